@@ -1,0 +1,235 @@
+//! The operations that a worker performs, and their answers.
+//!
+//! These are wire types. The JSON that models see is declared apart from them, in the gateway.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+/// The first message on a call's stream. Dropping the stream cancels the call.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Call {
+    pub cwd: Option<String>,
+    pub request: Request,
+}
+
+/// What comes back: any amount of output, then exactly one `Done`.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event<Answer> {
+    /// Text from a [`Shell`] command, already cut to its limit.
+    Text(String),
+    Stdout(ByteBuf),
+    Stderr(ByteBuf),
+    Done(Result<Answer, Failure>),
+}
+
+/// Ties a request to the type of its answer.
+pub trait Operation: Into<Request> {
+    type Answer: Serialize + DeserializeOwned + Send + Sync + 'static;
+}
+
+macro_rules! operations {
+    ($($name:ident -> $answer:ty,)*) => {
+        #[derive(Debug, Serialize, Deserialize)]
+        pub enum Request {
+            $($name($name),)*
+        }
+
+        $(
+            impl From<$name> for Request {
+                fn from(operation: $name) -> Self {
+                    Self::$name(operation)
+                }
+            }
+
+            impl Operation for $name {
+                type Answer = $answer;
+            }
+        )*
+    };
+}
+
+operations! {
+    ReadLines -> String,
+    ReadBytes -> ByteBuf,
+    Write -> (),
+    Edit -> (),
+    Glob -> Listing,
+    Grep -> Matches,
+    Shell -> Exit,
+    Run -> Exit,
+    Control -> (),
+    Describe -> Description,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReadLines {
+    pub path: String,
+    /// Counted from 1.
+    pub first: u64,
+    pub last: Option<u64>,
+    pub numbered: bool,
+    /// The argument that the reader should set to go on from a later line.
+    pub resume_with: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReadBytes {
+    pub path: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Write {
+    pub path: String,
+    pub content: ByteBuf,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Edit {
+    pub path: String,
+    pub replacements: Vec<Replacement>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Replacement {
+    pub old: String,
+    pub new: String,
+}
+
+/// Which files a search looks at.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Scope {
+    pub path: String,
+    pub include: Option<String>,
+    pub exclude: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Glob {
+    pub scope: Scope,
+    pub files: bool,
+    pub folders: bool,
+    pub max_depth: Option<usize>,
+    pub limit: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Listing {
+    pub base: String,
+    /// The first entries by path, up to the limit.
+    pub entries: Vec<Entry>,
+    pub total: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub path: String,
+    pub is_folder: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Grep {
+    pub scope: Scope,
+    pub pattern: String,
+    pub literal: bool,
+    pub ignore_case: bool,
+    pub numbered: bool,
+    pub context: usize,
+    /// How many matching lines to pass over.
+    pub offset: u64,
+}
+
+/// One page of search results.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Matches {
+    pub text: String,
+    pub count: u64,
+    pub more: bool,
+    /// Some of the files whose search was given up, each with the reason.
+    pub unfinished: Vec<String>,
+}
+
+/// A shell command with no input, and with stdout and stderr merged into [`Event::Text`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Shell {
+    pub command: String,
+    pub timeout: Duration,
+    pub max_output: usize,
+}
+
+/// A program with its own stdio. Later messages on the stream are its input, as `ByteBuf`s.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Run {
+    /// The caller's name for this program, for use in [`Control`].
+    pub job: u64,
+    /// Empty for the runtime's shell.
+    pub argv: Vec<OsString>,
+    pub terminal: Option<Terminal>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Terminal {
+    pub size: WindowSize,
+    /// Whether stderr goes to the terminal too.
+    pub takes_stderr: bool,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct WindowSize {
+    pub rows: u16,
+    pub columns: u16,
+}
+
+/// Steers a [`Run`]. It is a call of its own, so that it never waits behind unread input.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Control {
+    pub job: u64,
+    pub action: Action,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum Action {
+    Signal(i32),
+    Resize(WindowSize),
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Exit {
+    /// As shells report it: 128 and the number, for a signal.
+    pub code: i32,
+    pub timed_out: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Describe;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Description {
+    pub os: String,
+    pub cwd: String,
+}
+
+/// Why an operation failed, in words that let a model correct itself.
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub message: String,
+    pub obstacle: Option<Obstacle>,
+}
+
+/// A cause that the runtime may be behind. The gateway knows whether it is, and how to lift it.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Obstacle {
+    Missing { path: String },
+    ReadOnly { path: String },
+    Hidden,
+}
+
+impl Failure {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), obstacle: None }
+    }
+}

@@ -1,0 +1,65 @@
+//! The first words on a worker's pipe: a greeting, the plan, and whether the plan holds.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::message;
+use crate::plan::Plan;
+
+/// The worker's first bytes. The number changes whenever a wire type does.
+pub const GREETING: &[u8] = b"\0toolgate-worker 1\n";
+
+/// How much may come before the greeting: a login script can print there.
+const MAX_NOISE: usize = 64 << 10;
+
+/// The worker's answer to its plan.
+pub type Verdict = Result<Ready, Unready>;
+
+/// What a worker found, once confined.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Ready {
+    /// Where relative paths lead.
+    pub cwd: String,
+    /// The version of Landlock that binds the worker, if any does.
+    pub landlock_abi: Option<u32>,
+}
+
+/// Why a worker could not carry out its plan. It has run nothing.
+#[derive(Debug, Clone, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Unready {
+    pub lacks: Option<Facility>,
+    pub message: String,
+}
+
+/// A kernel facility that a machine may forbid or lack.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Facility {
+    Namespaces,
+    Landlock,
+    Seccomp,
+}
+
+/// The gateway's side: waits for the greeting, sends `plan`, and reads the answer.
+pub async fn propose(
+    from_worker: &mut (impl AsyncBufRead + Unpin),
+    to_worker: &mut (impl AsyncWrite + Unpin),
+    plan: &Plan,
+) -> io::Result<Verdict> {
+    let mut heard = Vec::new();
+    while !heard.ends_with(GREETING) {
+        if heard.len() > MAX_NOISE {
+            return Err(message::invalid("output that is no worker's greeting"));
+        }
+        heard.push(from_worker.read_u8().await?);
+    }
+    to_worker.write_all(&message::encode(plan)?).await?;
+
+    let mut prefix = [0; message::PREFIX_SIZE];
+    from_worker.read_exact(&mut prefix).await?;
+    let mut body = vec![0; message::body_size(prefix)?];
+    from_worker.read_exact(&mut body).await?;
+    message::decode(&body)
+}

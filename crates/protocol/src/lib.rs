@@ -1,0 +1,15 @@
+//! What the gateway and the worker say to each other. Internal to toolgate: no stable API.
+//!
+//! A runtime starts the worker and hands back its stdin and stdout. On those:
+//!
+//! 1. the gateway sends a [`plan::Plan`], and the worker answers whether it holds ([`handshake`]);
+//! 2. from then on both ends speak [`pipe`] frames. Each call is one stream, which opens with a
+//!    [`call::Call`] and is answered by [`call::Event`]s.
+//!
+//! The worker lives among untrusted code, so all that is decoded here is bounded in size.
+
+pub mod call;
+pub mod handshake;
+pub mod message;
+pub mod pipe;
+pub mod plan;

@@ -1,0 +1,51 @@
+//! One value on a byte stream: a 32-bit length, then postcard.
+
+use std::io::{self, Read, Write};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Room for the largest file or request body that a call carries, and its envelope.
+pub const MAX_SIZE: usize = 40 << 20;
+
+pub(crate) const PREFIX_SIZE: usize = 4;
+
+/// Writes one message to a blocking stream.
+pub fn write(mut stream: impl Write, value: &impl Serialize) -> io::Result<()> {
+    stream.write_all(&encode(value)?)
+}
+
+/// Reads one message from a blocking stream, and not a byte more.
+pub fn read<T: DeserializeOwned>(mut stream: impl Read) -> io::Result<T> {
+    let mut prefix = [0; PREFIX_SIZE];
+    stream.read_exact(&mut prefix)?;
+    let mut body = vec![0; body_size(prefix)?];
+    stream.read_exact(&mut body)?;
+    decode(&body)
+}
+
+pub(crate) fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut bytes = postcard::to_extend(value, vec![0; PREFIX_SIZE]).map_err(io::Error::other)?;
+    let size = within_limit(bytes.len() - PREFIX_SIZE)?;
+    bytes[..PREFIX_SIZE].copy_from_slice(&(size as u32).to_le_bytes());
+    Ok(bytes)
+}
+
+pub(crate) fn body_size(prefix: [u8; PREFIX_SIZE]) -> io::Result<usize> {
+    within_limit(u32::from_le_bytes(prefix) as usize)
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(body: &[u8]) -> io::Result<T> {
+    postcard::from_bytes(body).map_err(|cause| invalid(format!("a malformed message: {cause}")))
+}
+
+pub(crate) fn invalid(what: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, what.into())
+}
+
+fn within_limit(size: usize) -> io::Result<usize> {
+    if size > MAX_SIZE {
+        return Err(invalid(format!("a message of {size} bytes, past the limit of {MAX_SIZE}")));
+    }
+    Ok(size)
+}

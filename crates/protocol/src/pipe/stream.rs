@@ -1,0 +1,93 @@
+//! The two halves of a stream, which carry typed messages.
+
+use std::future::poll_fn;
+use std::io;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Shared;
+use super::frame::StreamId;
+use crate::message::{self, PREFIX_SIZE};
+
+pub struct Stream {
+    pub sender: Sender,
+    pub receiver: Receiver,
+}
+
+/// Dropping it tells the peer that no more will come.
+pub struct Sender {
+    shared: Shared,
+    id: StreamId,
+}
+
+/// Dropping it tells the peer to stop sending.
+pub struct Receiver {
+    shared: Shared,
+    id: StreamId,
+    buffer: Vec<u8>,
+    /// How much of `buffer` has been decoded.
+    consumed: usize,
+}
+
+impl Stream {
+    pub(super) fn new(shared: &Shared, id: StreamId) -> Self {
+        Self {
+            sender: Sender { shared: shared.clone(), id },
+            receiver: Receiver { shared: shared.clone(), id, buffer: Vec::new(), consumed: 0 },
+        }
+    }
+}
+
+impl Sender {
+    /// Waits while the peer's reader is behind. If cancelled, it may leave half a message, so the
+    /// sender must then be dropped.
+    pub async fn send(&mut self, value: &impl Serialize) -> io::Result<()> {
+        let bytes = message::encode(value)?;
+        let mut rest = bytes.as_slice();
+        while !rest.is_empty() {
+            let sent = poll_fn(|cx| self.shared.lock().poll_send(self.id, rest, cx)).await?;
+            rest = &rest[sent..];
+        }
+        Ok(())
+    }
+
+    /// Completes once nobody listens any more. Only one of these may wait at a time.
+    pub fn hangup(&self) -> impl Future<Output = ()> + use<> {
+        let (shared, id) = (self.shared.clone(), self.id);
+        poll_fn(move |cx| shared.lock().poll_hangup(id, cx))
+    }
+}
+
+impl Receiver {
+    /// The next message, or `None` after the last. Safe to cancel.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        loop {
+            if let Some((prefix, rest)) = self.buffer[self.consumed..].split_first_chunk()
+                && let Some(body) = rest.get(..message::body_size(*prefix)?)
+            {
+                self.consumed += PREFIX_SIZE + body.len();
+                return message::decode(body).map(Some);
+            }
+            self.buffer.drain(..std::mem::take(&mut self.consumed));
+            let more = poll_fn(|cx| self.shared.lock().poll_receive(self.id, &mut self.buffer, cx));
+            match more.await? {
+                0 if self.buffer.is_empty() => return Ok(None),
+                0 => return Err(message::invalid("a stream that ends in mid-message")),
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        self.shared.lock().end_sending(self.id);
+    }
+}
+
+impl Drop for Receiver {
+    fn drop(&mut self) {
+        self.shared.lock().stop_receiving(self.id);
+    }
+}

@@ -1,0 +1,136 @@
+//! What a worker may reach, as plain data.
+//!
+//! The gateway makes a [`Plan`] once. The same value builds the sandbox and describes it to the
+//! user, so the two cannot disagree.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// The second place where a sandbox shows its workspace, the same on every machine.
+pub const WORKSPACE_ALIAS: &str = "/workspace";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Plan {
+    pub isolation: Isolation,
+    pub restriction: Restriction,
+    /// Where relative paths lead; by default, where the worker was started.
+    pub cwd: Option<PathBuf>,
+    /// Set for every command, on top of the worker's own environment.
+    pub env: BTreeMap<String, OsString>,
+}
+
+/// What the worker builds around itself.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Isolation {
+    None,
+    /// Namespaces, Landlock and seccomp.
+    Sandbox(View),
+}
+
+/// How far the worker is held back within what it can see. Each level includes those before it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Restriction {
+    #[default]
+    None,
+    /// No writes and no new processes.
+    ReadOnly,
+    /// Reads reach only the workspace and the user's mounts.
+    ConfinedReads,
+}
+
+/// The file system as seen from inside. What is not listed does not exist.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct View {
+    /// In mounting order: a folder comes before what lies in it.
+    pub mounts: Vec<Mount>,
+    /// A folder to show again at [`WORKSPACE_ALIAS`].
+    pub aliased: Option<PathBuf>,
+    pub guards: Vec<Guard>,
+    /// Links for the worker to make in the private home, as `(link, target)`. The host never
+    /// writes there, since the agent can.
+    pub home_links: Vec<(PathBuf, PathBuf)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    pub at: PathBuf,
+    pub source: Source,
+    pub access: Access,
+    pub purpose: Purpose,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    /// A file or folder of the host, by a path with no link in it.
+    Host(PathBuf),
+    /// An empty folder in memory.
+    Scratch,
+    /// A file with this content.
+    Text(String),
+    /// A symbolic link to this target.
+    Link(PathBuf),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// Why a mount is there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    System,
+    Toolchain,
+    /// The sandbox's own home and temporary folders.
+    Private,
+    /// Parts of the workspace's repository that lie outside the workspace.
+    Repository,
+    Workspace,
+    /// Named by the user.
+    Requested,
+}
+
+/// A standing order to mask some of a folder's contents, whenever they appear.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Guard {
+    pub folder: PathBuf,
+    pub select: Select,
+    pub mask: Mask,
+}
+
+/// Paths are relative to the guard's folder. They are `OsString`s, which need not be UTF-8.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Select {
+    Paths(BTreeSet<OsString>),
+    Globs { patterns: Vec<String>, except: BTreeSet<OsString> },
+    /// Whatever its mode keeps from other users.
+    NotWorldReadable,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mask {
+    /// The name stays; opening it fails.
+    Hidden,
+    ReadOnly,
+}
+
+impl Plan {
+    pub fn view(&self) -> Option<&View> {
+        match &self.isolation {
+            Isolation::None => None,
+            Isolation::Sandbox(view) => Some(view),
+        }
+    }
+}
+
+impl Mount {
+    /// Shows `path` of the host under its own name.
+    pub fn host(path: impl Into<PathBuf>, access: Access, purpose: Purpose) -> Self {
+        let at = path.into();
+        Self { source: Source::Host(at.clone()), at, access, purpose }
+    }
+}
