@@ -49,9 +49,6 @@ pub struct View {
     /// A folder to show again at [`WORKSPACE_ALIAS`].
     pub aliased: Option<PathBuf>,
     pub guards: Vec<Guard>,
-    /// Links for the worker to make in the private home, as `(link, target)`. The host never
-    /// writes there, since the agent can.
-    pub home_links: Vec<(PathBuf, PathBuf)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,7 +103,11 @@ pub struct Guard {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Select {
     Paths(BTreeSet<OsString>),
-    Globs { patterns: Vec<String>, except: BTreeSet<OsString> },
+    Globs {
+        patterns: Vec<String>,
+        except: BTreeSet<OsString>,
+    },
+    AllBut(BTreeSet<OsString>),
     /// Whatever its mode keeps from other users.
     NotWorldReadable,
 }

@@ -1,0 +1,141 @@
+//! The HTTP door. Internal to toolgate: no stable API.
+//!
+//! A request passes the Host and Origin checks, then the key check, and is then translated into a
+//! call for the gateway. Nothing is decided here that another door would have to decide again.
+
+mod body;
+mod error;
+mod formats;
+mod keys;
+mod listen;
+mod openapi;
+mod origins;
+mod tools;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use axum::routing::get;
+use axum::serve::ListenerExt;
+use axum::{Json, Router, middleware};
+use serde_json::json;
+use tokio::net::TcpListener;
+use toolgate_gateway::{Gateway, StartError};
+
+use error::ApiError;
+use keys::Keys;
+use origins::Origins;
+
+/// How long open connections get to take their last replies.
+const DRAIN_LIMIT: Duration = Duration::from_secs(2);
+
+/// What the user asked for.
+pub struct Options {
+    pub host: String,
+    pub port: Option<u16>,
+    pub keys: Vec<String>,
+    pub key_file: Option<PathBuf>,
+    pub prefix: String,
+    pub cors_origins: Vec<String>,
+    pub allow_unauthenticated_tools: bool,
+    pub has_tools: bool,
+}
+
+/// A bound socket, and who may use it.
+pub struct Server {
+    listener: TcpListener,
+    address: SocketAddr,
+    prefix: String,
+    keys: Keys,
+    origins: Origins,
+    pub warnings: Vec<String>,
+}
+
+impl Server {
+    pub async fn bind(options: &Options) -> Result<Self, StartError> {
+        let keys = Keys::load(&options.keys, options.key_file.as_deref())?;
+        let prefix = normalize_prefix(&options.prefix)?;
+        let (listener, address) = listen::bind(&options.host, options.port).await?;
+        let origins = Origins::new(options, address)?;
+
+        let mut warnings = Vec::new();
+        if options.port.is_none() && address.port() != listen::DEFAULT_PORT {
+            warnings.push(format!(
+                "port {} is taken; using {}",
+                listen::DEFAULT_PORT,
+                address.port()
+            ));
+        }
+        if options.has_tools && keys.is_empty() {
+            if !address.ip().is_loopback() {
+                if !options.allow_unauthenticated_tools {
+                    let message = format!("{address} is not loopback, and the tools have no key");
+                    let hint = "pass --api-key, or --allow-unauthenticated-tools if you mean it";
+                    return Err(StartError::new(message).hint(hint));
+                }
+                warnings.push("anyone who can reach this address can use the tools".into());
+            }
+            if origins.allows_any() {
+                warnings
+                    .push("any web page that you visit can use the tools; set --api-key".into());
+            }
+        }
+        Ok(Self { listener, address, prefix, keys, origins, warnings })
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}{}", self.address, self.prefix)
+    }
+
+    /// Serves until `stop` completes. With no gateway, the tool routes answer 403.
+    pub async fn serve(self, gateway: Option<Arc<Gateway>>, stop: impl Future<Output = ()>) {
+        let document = openapi::document(&self.prefix);
+        let mut routes = Router::new()
+            .route("/tools", get(tools::list).post(tools::call))
+            .route("/openapi.json", get(async || Json(document)))
+            .route_layer(middleware::from_fn_with_state(Arc::new(self.keys), keys::check))
+            .route("/health", get(async || Json(json!({"status": "ok"}))))
+            .method_not_allowed_fallback(async || {
+                ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "this route has no such method")
+            })
+            .with_state(gateway.clone());
+        if !self.prefix.is_empty() {
+            routes = Router::new().nest(&self.prefix, routes);
+        }
+        let routes = routes
+            .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "no such route"))
+            .layer(self.origins.cors())
+            .layer(middleware::from_fn_with_state(Arc::new(self.origins), origins::check));
+
+        let listener = self.listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+        let (drain, draining) = tokio::sync::oneshot::channel::<()>();
+        let serving = axum::serve(listener, routes).with_graceful_shutdown(async {
+            let _ = draining.await;
+        });
+        let serving = tokio::spawn(serving.into_future());
+
+        stop.await;
+        drop(drain);
+        if let Some(gateway) = gateway {
+            gateway.shut_down().await;
+        }
+        let _ = tokio::time::timeout(DRAIN_LIMIT, serving).await;
+    }
+}
+
+/// Empty, or `/a/b`.
+fn normalize_prefix(prefix: &str) -> Result<String, StartError> {
+    let parts: Vec<_> = prefix.split('/').filter(|part| !part.is_empty()).collect();
+    let is_plain = |part: &&str| {
+        part.chars().all(|c| c.is_ascii_alphanumeric() || "-._~".contains(c))
+            && !matches!(*part, "." | "..")
+    };
+    if !parts.iter().all(is_plain) {
+        let error = StartError::new(format!("invalid --api-prefix {prefix:?}"));
+        return Err(error.hint("use letters, digits, - . _ ~ and /"));
+    }
+    Ok(parts.iter().map(|part| format!("/{part}")).collect())
+}

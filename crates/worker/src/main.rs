@@ -1,1 +1,74 @@
-fn main(){}
+//! The program that runs tools inside a runtime. Internal to toolgate: no stable interface.
+//!
+//! It is linked statically and embedded in `toolgate`. It reads a plan on stdin, confines itself,
+//! and then serves calls over stdin and stdout until they close.
+
+mod cancel;
+mod files;
+mod globs;
+mod guards;
+mod paths;
+mod process;
+mod search;
+mod serve;
+mod text;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::stdio;
+use toolgate_protocol::handshake::{GREETING, Ready, Unready, Verdict};
+use toolgate_protocol::message;
+use toolgate_protocol::plan::Plan;
+
+use guards::Guards;
+use paths::Folder;
+use process::Processes;
+use serve::Worker;
+
+fn main() -> io::Result<()> {
+    let mut stdout = io::stdout();
+    stdout.write_all(GREETING)?;
+    stdout.flush()?;
+    // Unbuffered, so that nothing after the plan is swallowed.
+    let plan: Plan = message::read(File::from(stdio::stdin().try_clone_to_owned()?))?;
+
+    let (worker, verdict): (_, Verdict) = match set_up(&plan) {
+        Ok((worker, ready)) => (Some(worker), Ok(ready)),
+        Err(unready) => (None, Err(unready)),
+    };
+    message::write(&stdout, &verdict)?;
+    stdout.flush()?;
+    let Some(worker) = worker else { std::process::exit(1) };
+
+    let (input, output) = take_the_pipe()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let served = runtime.block_on(worker.serve(input, output));
+    toolgate_jail::family::kill_descendants();
+    // Dropping the runtime would wait for threads that may be stuck in a read.
+    runtime.shutdown_background();
+    served
+}
+
+fn set_up(plan: &Plan) -> Result<(Worker, Ready), Unready> {
+    let jail = toolgate_jail::enter(plan)?;
+    let unready = |cause: io::Error| Unready { lacks: None, message: cause.to_string() };
+
+    let guards =
+        plan.view().zip(jail.keeper).map(|(view, keeper)| Guards::post(&view.guards, keeper));
+    let guards = guards.transpose().map_err(unready)?;
+    let processes = Processes::new(&plan.env);
+    let cwd = std::env::current_dir().map_err(unready)?;
+    let ready = Ready { cwd: paths::spell(&cwd), landlock_abi: jail.landlock_abi };
+    let folder = Folder::new(cwd, processes.variable("HOME").map(Into::into));
+    Ok((Worker::new(folder, processes, guards), ready))
+}
+
+/// Moves the pipe to close-on-exec descriptors, where no command inherits it.
+fn take_the_pipe() -> io::Result<(OwnedFd, OwnedFd)> {
+    let pipe = (stdio::stdin().try_clone_to_owned()?, stdio::stdout().try_clone_to_owned()?);
+    stdio::dup2_stdin(io::stderr().as_fd())?;
+    stdio::dup2_stdout(io::stderr().as_fd())?;
+    Ok(pipe)
+}

@@ -1,0 +1,119 @@
+//! Tells a model when the sandbox is why something failed, and which flag would allow it.
+//!
+//! The kernel does not report what it refused, so for commands this goes by their error messages.
+//! Nothing is enforced here: a missed message costs only a hint.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use toolgate_protocol::call::Obstacle;
+use toolgate_protocol::plan::{Mask, Plan, WORKSPACE_ALIAS};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Cause {
+    ReadOnly,
+    GitConfig,
+    GitHooks,
+    Hidden,
+    Network,
+    Loopback,
+}
+
+/// What programs print, in lower case.
+const MESSAGES: [(&str, Cause); 12] = [
+    ("read-only file system", Cause::ReadOnly),
+    ("could not write config file", Cause::GitConfig),
+    ("permission denied", Cause::Hidden),
+    ("network is unreachable", Cause::Network),
+    ("enetunreach", Cause::Network),
+    ("temporary failure in name resolution", Cause::Network),
+    ("eai_again", Cause::Network),
+    ("could not resolve host", Cause::Network),
+    ("you're using offline mode", Cause::Network),
+    ("connection refused", Cause::Loopback),
+    ("econnrefused", Cause::Loopback),
+    ("failed to connect to", Cause::Loopback),
+];
+
+impl Cause {
+    fn advice(self) -> &'static str {
+        match self {
+            Self::ReadOnly => {
+                "the sandbox allows writes only to the workspace, /tmp and ~. The user can allow \
+                 another folder with --mount PATH:rw"
+            }
+            Self::GitConfig => {
+                "the sandbox keeps the repository's config read-only. Use `git -c` or `git config \
+                 --global`; or the user can allow it with --allow-git-config"
+            }
+            Self::GitHooks => "the sandbox keeps git's hooks read-only, since they run on the host",
+            Self::Hidden => {
+                "the sandbox hides .env files, keys and what --hide names. The user can show such a \
+                 file with --mount PATH"
+            }
+            Self::Network => "the sandbox has no network. The user can allow it with --unsecure",
+            Self::Loopback => {
+                "the sandbox has no network, and its localhost is its own. The user can allow other \
+                 servers with --unsecure"
+            }
+        }
+    }
+
+    /// `line` is in lower case.
+    fn refine(self, line: &str) -> Self {
+        let in_git = |name| line.split_once(".git/").is_some_and(|(_, rest)| rest.contains(name));
+        match self {
+            Self::ReadOnly if in_git("hooks") => Self::GitHooks,
+            Self::ReadOnly if in_git("config") => Self::GitConfig,
+            other => other,
+        }
+    }
+}
+
+/// Signs of a refusal in a command's output.
+#[derive(Default)]
+pub(crate) struct Symptoms {
+    mentioned: BTreeSet<Cause>,
+    /// Those in the form of `perror`, which is unlikely to be mere text.
+    reported: BTreeSet<Cause>,
+}
+
+impl Symptoms {
+    pub(crate) fn observe(&mut self, output: &str) {
+        let output = output.to_ascii_lowercase();
+        for (message, cause) in MESSAGES.into_iter().filter(|(text, _)| output.contains(text)) {
+            for line in output.lines().filter(|line| line.contains(message)) {
+                self.mentioned.insert(cause.refine(line));
+                if line.strip_suffix(message).is_some_and(|start| start.ends_with(": ")) {
+                    self.reported.insert(cause.refine(line));
+                }
+            }
+        }
+    }
+
+    pub(crate) fn notes(self, exit_code: i32, plan: &Plan) -> Vec<String> {
+        let Some(view) = plan.view() else { return Vec::new() };
+        let hides = view.guards.iter().any(|guard| guard.mask == Mask::Hidden);
+        let causes = if exit_code == 0 { self.reported } else { self.mentioned };
+        let causes = causes.into_iter().filter(|&cause| cause != Cause::Hidden || hides);
+        causes.map(|cause| format!("note: {}", cause.advice())).collect()
+    }
+}
+
+/// Advice on a file tool's failure, if the plan is behind it.
+pub(crate) fn on_obstacle(obstacle: &Obstacle, plan: &Plan) -> Option<&'static str> {
+    let view = plan.view()?;
+    match obstacle {
+        Obstacle::Hidden => Some(Cause::Hidden.advice()),
+        Obstacle::ReadOnly { path } => Some(Cause::ReadOnly.refine(path).advice()),
+        Obstacle::Missing { path } => {
+            let shown = view.mounts.iter().map(|mount| mount.at.as_path());
+            let mut shown = shown.chain([Path::new(WORKSPACE_ALIAS)]);
+            let is_shown = shown.any(|at| Path::new(path).starts_with(at)) && !path.contains("/..");
+            (!is_shown).then_some(
+                "the sandbox shows only some of the host's folders. The user can add one with \
+                 --mount PATH",
+            )
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! A call, and all that can become of it.
+
+use std::fmt::{self, Display};
+
+use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
+use tokio::sync::mpsc;
+
+pub struct Call {
+    pub id: CallId,
+    pub tool: String,
+    /// An object, or a string that holds one.
+    pub params: Value,
+    pub cwd: Option<String>,
+    /// Asks `read_file` for the file's bytes in place of its text.
+    pub wants_bytes: bool,
+    /// Takes a command's output as it comes, in which case the reply holds only the rest.
+    pub live_output: Option<mpsc::Sender<String>>,
+}
+
+impl Call {
+    pub fn new(id: CallId, tool: String, params: Value) -> Self {
+        Self { id, tool, params, cwd: None, wants_bytes: false, live_output: None }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CallId(u64);
+
+impl CallId {
+    pub fn fresh() -> Self {
+        Self(fastrand::u64(..))
+    }
+}
+
+impl Display for CallId {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{:016x}", self.0)
+    }
+}
+
+/// The call was not a valid one, and nothing ran.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("unknown tool \"{name}\". The tools here are: {enabled}")]
+    UnknownTool { name: String, enabled: String },
+    #[error("tool \"{0}\" does not support stream = true")]
+    CannotStream(&'static str),
+    #[error("invalid arguments for {tool}: {problem}")]
+    InvalidArguments { tool: &'static str, problem: String },
+}
+
+/// An accepted call. It runs as it is awaited, and dropping it cancels it.
+pub type Running = BoxFuture<'static, Result<Reply, ToolError>>;
+
+/// The tool failed or was denied. The words are for a model.
+#[derive(Debug, thiserror::Error, Serialize, JsonSchema)]
+#[error("{error}")]
+pub struct ToolError {
+    error: String,
+}
+
+impl ToolError {
+    pub(crate) fn new(error: impl Into<String>) -> Self {
+        Self { error: error.into() }
+    }
+}
+
+/// What a tool returns.
+#[derive(Debug, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Reply {
+    /// From the tools that read, grep and run commands.
+    Text { plain_text_response: String },
+    /// From `file_glob_search`. Paths are relative to `base`.
+    Listing { plain_text_response: String, entries: Vec<ListedPath>, base: String },
+    /// From `read_file` with `x-resp-type: base64`.
+    Bytes { base64: String, size_bytes: usize },
+    /// From the tools that write.
+    Written { result: &'static str, path: String, bytes: usize },
+    /// From the tools that edit.
+    Edited { result: &'static str, path: String, edits_applied: usize },
+    /// From `get_datetime`.
+    Time { result: String },
+    /// From `get_info`.
+    Info { os: String, cwd: String },
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct ListedPath {
+    pub(crate) path: String,
+    /// `file` or `dir`.
+    pub(crate) r#type: &'static str,
+}
+
+impl Reply {
+    pub(crate) fn text(plain_text_response: String) -> Self {
+        Self::Text { plain_text_response }
+    }
+
+    /// What a model should read: the text where there is one, else the JSON.
+    pub fn into_text(self) -> String {
+        match self {
+            Self::Text { plain_text_response } | Self::Listing { plain_text_response, .. } => {
+                plain_text_response
+            }
+            structured => serde_json::json!(structured).to_string(),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Git's configuration inside: who the user is, and which files are not to be added.
+//!
+//! It stands in for the system's, the lowest layer, so the repository's own settings still win.
+
+use std::fmt::Write;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use super::repository::Repository;
+use crate::plan::hiding::ENV_FILES;
+use crate::plan::sandbox::Draft;
+use crate::plan::{in_home, untrusted};
+
+const CONFIG: &str = "/sandbox/git/config";
+const REPOSITORY_CONFIG: &str = "/sandbox/git/repository";
+const EXCLUDES: &str = "/sandbox/git/excludes";
+
+/// The user's settings that shape a commit. Credential helpers, signing and URLs stay outside.
+const CARRIED: &str =
+    r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol|excludesfile))$";
+/// A repository's config can include a FIFO, which git would wait on for ever.
+const TIME_LIMIT: Duration = Duration::from_secs(2);
+
+pub(super) fn add(draft: &mut Draft, repository: Option<&Repository>, hidden: &[String]) {
+    let mut config = "[include]\n\tpath = /etc/gitconfig\n".to_owned();
+    let xdg = std::env::var_os("XDG_CONFIG_HOME").map_or_else(|| "~/.config".into(), PathBuf::from);
+    let mut own_excludes = xdg.join("git/ignore");
+    for (key, value) in users_settings(draft, repository) {
+        match key.split_once('.') {
+            Some(("core", "excludesfile")) => own_excludes = value.into(),
+            Some((section, name)) => {
+                config += &format!("[{section}]\n\t{name} = {}\n", quote(&value));
+            }
+            None => {}
+        }
+    }
+
+    if let Some((repository, workspace)) = repository.zip(draft.workspace.clone()) {
+        let own = untrusted::Route::outside(&in_home(&own_excludes), &draft.writable);
+        let own = own.and_then(|route| untrusted::read_text(&route.end)).unwrap_or_default();
+        draft.add_text(EXCLUDES, own + "\n" + &excludes(&repository.work_tree, &workspace, hidden));
+        draft.add_text(REPOSITORY_CONFIG, format!("[core]\n\texcludesFile = {EXCLUDES}\n"));
+        for git_dir in [&escape(&repository.git_dir), "/workspace/.git"] {
+            let condition = quote(&format!("gitdir:{git_dir}"));
+            let _ = writeln!(config, "[includeIf {condition}]\n\tpath = {REPOSITORY_CONFIG}");
+        }
+    }
+    draft.add_text(CONFIG, config);
+    draft.set("GIT_CONFIG_SYSTEM", CONFIG);
+}
+
+/// `git add -A` would stop at a file that is hidden but not ignored.
+fn excludes(work_tree: &Path, workspace: &Path, hidden: &[String]) -> String {
+    let (mut text, mut prefix) = (String::new(), String::new());
+    for step in workspace.strip_prefix(work_tree).into_iter().flatten() {
+        let _ = writeln!(text, "{prefix}/*");
+        prefix += &format!("/{}", escape(step.as_ref()));
+        let _ = writeln!(text, "!{prefix}");
+    }
+    for glob in ENV_FILES.into_iter().chain(hidden.iter().map(String::as_str)) {
+        let in_workspace = Path::new(glob).strip_prefix(workspace).ok().and_then(Path::to_str);
+        let _ = match in_workspace.or(glob.strip_prefix("./")).or(glob.strip_prefix('/')) {
+            Some(anchored) => writeln!(text, "{prefix}/{anchored}"),
+            None => writeln!(text, "{prefix}/**/{glob}"),
+        };
+    }
+    text
+}
+
+/// Asks the host's git, from outside the workspace. `git config` runs no hook, filter or monitor.
+fn users_settings(draft: &Draft, repository: Option<&Repository>) -> Vec<(String, String)> {
+    let Some(git) = untrusted::find_program("git", &draft.writable) else { return Vec::new() };
+    let mut command = Command::new(git);
+    command.current_dir("/").args(["config", "--null", "--show-scope", "--get-regexp", CARRIED]);
+    // Only so that `includeIf "gitdir:…"` picks the identity that the user has for this project.
+    command.envs(repository.map(|repository| ("GIT_DIR", &repository.git_dir)));
+    let output = output_of(command).unwrap_or_default();
+
+    let fields: Vec<_> = output.split('\0').collect();
+    let own = fields.chunks_exact(2).filter(|pair| pair[0] == "global");
+    own.filter_map(|pair| pair[1].split_once('\n')).map(|(k, v)| (k.into(), v.into())).collect()
+}
+
+fn output_of(mut command: Command) -> Option<String> {
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut child = command.spawn().ok()?;
+    let stdout = child.stdout.take()?;
+    let (finished, output) = mpsc::channel();
+    std::thread::spawn(move || finished.send(std::io::read_to_string(stdout.take(1 << 20))));
+    let output = output.recv_timeout(TIME_LIMIT);
+    let _ = child.kill();
+    let _ = child.wait();
+    output.ok()?.ok()
+}
+
+fn quote(value: &str) -> String {
+    format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+}
+
+/// A path as a glob that matches only itself.
+fn escape(path: &Path) -> String {
+    let mut glob = String::new();
+    for character in path.to_string_lossy().chars() {
+        match character {
+            '\n' => glob.push('?'),
+            '\\' | '*' | '?' | '[' | ' ' => glob.extend(['\\', character]),
+            _ => glob.push(character),
+        }
+    }
+    glob
+}

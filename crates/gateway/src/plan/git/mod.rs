@@ -1,0 +1,146 @@
+//! Makes git work in the sandbox, without letting it carry code or secrets across.
+
+mod config;
+mod index;
+mod repository;
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use toolgate_protocol::plan::{Access, Guard, Mask, Mount, Purpose, Restriction, Select};
+
+use super::sandbox::Draft;
+use super::untrusted;
+use crate::error::StartError;
+use crate::settings::Settings;
+use crate::state;
+use index::Index;
+use repository::Repository;
+
+const MAX_INDEX_SIZE: u64 = 512 << 20;
+const MAX_HASHED_SIZE: u64 = 64 << 20;
+
+pub(super) struct Git {
+    repository: Option<Repository>,
+    first_index: PathBuf,
+    /// The index as it is now, and as it first was. Parsed only if a question needs them.
+    indexes: OnceCell<(Index, Index)>,
+}
+
+impl Git {
+    /// `own_state` is this workspace's folder in toolgate's state.
+    pub(super) fn find(draft: &Draft, own_state: &Path) -> Result<Self, StartError> {
+        let repository = draft.workspace.as_ref().and_then(|at| Repository::around(at, draft));
+        let git = Self {
+            repository,
+            first_index: own_state.join("first-index"),
+            indexes: OnceCell::new(),
+        };
+        if draft.workspace.is_some() && !git.first_index.exists() {
+            state::put(&git.first_index, &git.read_index(), 0o600)?;
+        }
+        Ok(git)
+    }
+
+    /// Where commits go, which the agent must be able to write.
+    pub(super) fn shared_folder(&self) -> Option<&Path> {
+        self.repository.as_ref().map(|repository| repository.common_dir.as_path())
+    }
+
+    /// Whether git tracks `path`, and not merely on the agent's word.
+    ///
+    /// The agent can add any name to the index. So the file must have been there before any agent
+    /// ran, or the index must hold its hash, which only one who knew the content could put there.
+    pub(super) fn vouches_for(&self, path: &Path) -> bool {
+        let relative = self.repository.as_ref().and_then(|r| path.strip_prefix(&r.work_tree).ok());
+        let (Some(relative), (now, first)) = (relative, self.indexes()) else { return false };
+        now.get(relative).is_some_and(|hash| {
+            first.get(relative).is_some()
+                || path.is_symlink()
+                || untrusted::read(path, MAX_HASHED_SIZE).is_some_and(|c| index::hash(&c) == hash)
+        })
+    }
+
+    pub(super) fn add(&self, draft: &mut Draft, settings: &Settings) {
+        config::add(draft, self.repository.as_ref(), &settings.hide);
+        let (Some(repository), Some(workspace)) = (&self.repository, draft.workspace.clone())
+        else {
+            return;
+        };
+        if repository.work_tree != workspace {
+            self.add_rest_of_work_tree(draft, &repository.work_tree, &workspace);
+        }
+        if !repository.common_dir.starts_with(&workspace) {
+            draft.mounts.push(Mount::host(
+                &repository.common_dir,
+                Access::Write,
+                Purpose::Repository,
+            ));
+        }
+        if settings.restriction == Restriction::None {
+            freeze_what_the_host_runs(draft, repository, &workspace, settings.allow_git_config);
+        }
+    }
+
+    /// If it were missing, `git commit -a` would record its deletion. Only tracked files show,
+    /// and the repository holds those anyway.
+    fn add_rest_of_work_tree(&self, draft: &mut Draft, work_tree: &Path, workspace: &Path) {
+        let tracked = self.indexes().0.paths().filter(|path| {
+            let path = work_tree.join(path);
+            !path.starts_with(workspace) && self.vouches_for(&path)
+        });
+        let own = [Path::new(".git")].into_iter().chain(workspace.strip_prefix(work_tree));
+        let select = Select::AllBut(tracked.chain(own).map(OsString::from).collect());
+        draft.mounts.push(Mount::host(work_tree, Access::Read, Purpose::Repository));
+        draft.guards.push(Guard { folder: work_tree.into(), select, mask: Mask::Hidden });
+    }
+
+    fn indexes(&self) -> &(Index, Index) {
+        self.indexes.get_or_init(|| {
+            let first = fs::read(&self.first_index).unwrap_or_default();
+            (Index::parse(&self.read_index()), Index::parse(&first))
+        })
+    }
+
+    fn read_index(&self) -> Vec<u8> {
+        let path = self.repository.as_ref().map(|repository| repository.git_dir.join("index"));
+        path.and_then(|path| untrusted::read(&path, MAX_INDEX_SIZE)).unwrap_or_default()
+    }
+}
+
+fn freeze_what_the_host_runs(
+    draft: &mut Draft,
+    repository: &Repository,
+    workspace: &Path,
+    allow_config: bool,
+) {
+    let mut paths = repository.pointers();
+    for git_dir in repository.with_submodules() {
+        paths.push(git_dir.join("hooks"));
+        if !allow_config {
+            paths.push(git_dir.join("config"));
+        }
+    }
+    if !allow_config {
+        paths.extend(Some(repository.git_dir.join("config.worktree")).filter(|path| path.exists()));
+    }
+
+    // Counted from a mount point, so that each folder on the way, `.git` included, is pinned.
+    let outside = Some(repository.common_dir.as_path()).filter(|at| !at.starts_with(workspace));
+    for folder in [workspace].into_iter().chain(outside) {
+        let inside = paths.iter().filter_map(|path| path.strip_prefix(folder).ok());
+        let select = Select::Paths(inside.map(OsString::from).collect::<BTreeSet<_>>());
+        draft.guards.push(Guard { folder: folder.into(), select, mask: Mask::ReadOnly });
+    }
+
+    let hooks = repository.common_dir.join("hooks");
+    if !hooks.exists() {
+        let hooks = hooks.display();
+        draft.warnings.push(format!(
+            "{hooks} does not exist, so the agent can create hooks there; `mkdir` it to prevent that"
+        ));
+    }
+}

@@ -1,0 +1,95 @@
+//! Finds the repository that a workspace belongs to, without running git in it.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use crate::plan::sandbox::Draft;
+use crate::plan::untrusted::{self, Route};
+
+/// How deep submodules' folders are looked for under `modules`.
+const MAX_MODULE_DEPTH: usize = 8;
+
+pub(super) struct Repository {
+    pub(super) work_tree: PathBuf,
+    /// Holds the index and HEAD.
+    pub(super) git_dir: PathBuf,
+    /// Holds objects, refs, config and hooks. Linked worktrees share one.
+    pub(super) common_dir: PathBuf,
+}
+
+impl Repository {
+    pub(super) fn around(workspace: &Path, draft: &Draft) -> Option<Self> {
+        // A repository of dotfiles does not make the whole home one project.
+        let folders =
+            workspace.ancestors().take_while(|&at| at == workspace || !draft.holds_home(at));
+        let (work_tree, found) = folders
+            .filter_map(|folder| Some((folder, folder.join(".git").symlink_metadata().ok()?)))
+            .next()?;
+        // As in git itself: anyone could have made /tmp/.git.
+        if work_tree != workspace && found.uid() != rustix::process::geteuid().as_raw() {
+            return None;
+        }
+        let dot_git = work_tree.join(".git");
+        let (git_dir, common_dir) = match found.is_dir() {
+            true => (dot_git.clone(), dot_git),
+            false => follow_pointer(work_tree, &draft.writable)?,
+        };
+        git_dir.join("HEAD").is_file().then(|| Self {
+            work_tree: work_tree.into(),
+            git_dir,
+            common_dir,
+        })
+    }
+
+    /// The files that tell git where the rest of the repository is.
+    pub(super) fn pointers(&self) -> Vec<PathBuf> {
+        let dot_git = Some(self.work_tree.join(".git")).filter(|path| *path != self.git_dir);
+        let is_linked = self.git_dir != self.common_dir;
+        let linked = ["commondir", "gitdir"].map(|name| self.git_dir.join(name));
+        dot_git.into_iter().chain(linked.into_iter().filter(|_| is_linked)).collect()
+    }
+
+    /// The common folder, and that of each submodule.
+    pub(super) fn with_submodules(&self) -> Vec<PathBuf> {
+        let mut found = vec![self.common_dir.clone()];
+        collect_submodules(&self.common_dir.join("modules"), MAX_MODULE_DEPTH, &mut found);
+        found
+    }
+}
+
+/// A `.git` file could name any of the user's repositories, so the one that it names must name
+/// this work tree in return.
+fn follow_pointer(work_tree: &Path, writable: &[PathBuf]) -> Option<(PathBuf, PathBuf)> {
+    let dot_git = work_tree.join(".git");
+    let pointer = untrusted::read_text(&dot_git)?;
+    let named = work_tree.join(pointer.strip_prefix("gitdir:")?.trim());
+    let git_dir = Route::outside(&named, writable)?.end;
+    let leads_to =
+        |text: &str, to: &Path| git_dir.join(text.trim()).canonicalize().is_ok_and(|p| p == to);
+
+    if let Some(back) = untrusted::read_text(&git_dir.join("gitdir")) {
+        let common_dir =
+            git_dir.parent().filter(|folder| folder.ends_with("worktrees"))?.parent()?;
+        return leads_to(&back, &dot_git).then(|| (git_dir.clone(), common_dir.into()));
+    }
+    let config = untrusted::read_text(&git_dir.join("config"))?;
+    let mut settings = config.lines().filter_map(|line| line.split_once('='));
+    let is_submodule =
+        settings.any(|(key, to)| key.trim() == "worktree" && leads_to(to, work_tree));
+    is_submodule.then(|| (git_dir.clone(), git_dir.clone()))
+}
+
+fn collect_submodules(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) {
+    if depth == 0 || folder.is_symlink() {
+        return;
+    }
+    for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        if path.join("HEAD").is_file() && !path.is_symlink() {
+            collect_submodules(&path.join("modules"), depth - 1, found);
+            found.push(path);
+        } else {
+            collect_submodules(&path, depth - 1, found);
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! The mounts that the user names with `--mount`.
+
+use std::path::{Path, PathBuf};
+
+use toolgate_protocol::plan::{Access, Mount, Purpose, WORKSPACE_ALIAS};
+
+use super::in_home;
+use super::sandbox::{Draft, HOME};
+use super::untrusted::Route;
+use crate::error::StartError;
+use crate::settings::MountSpec;
+
+/// Also notes in `draft` which folders the agent can write.
+pub(super) fn resolve(specs: &[MountSpec], draft: &mut Draft) -> Result<Vec<Mount>, StartError> {
+    let route = |spec: &MountSpec| {
+        std::path::absolute(in_home(&spec.source))
+            .and_then(|path| Ok((Route::of(&path)?, path)))
+            .map_err(StartError::cannot("mount", &spec.source))
+    };
+    let routes = specs.iter().map(route).collect::<Result<Vec<_>, _>>()?;
+    let writable = specs.iter().zip(&routes).filter(|(spec, _)| spec.access == Access::Write);
+    draft.writable.extend(writable.map(|(_, (route, _))| route.end.clone()));
+
+    let mut mounts = Vec::new();
+    for (spec, (route, typed)) in specs.iter().zip(routes) {
+        let refuse =
+            |why: String| StartError::new(format!("cannot mount {}: {why}", typed.display()));
+        if let Some(link) = route.link_within(&draft.writable) {
+            let why = format!("{} is a link that the agent can change", link.display());
+            return Err(refuse(why).hint(format!("if you mean it, mount {}", route.end.display())));
+        }
+        for at in places(spec, &typed, &route, draft) {
+            if at == Path::new("/") || at.starts_with("/proc") || at.starts_with("/sys") {
+                return Err(refuse(format!("the sandbox needs {} for itself", at.display()))
+                    .hint("name another place: --mount PATH:DEST"));
+            }
+            mounts.push(Mount { at, ..Mount::host(&route.end, spec.access, Purpose::Requested) });
+        }
+    }
+    Ok(mounts)
+}
+
+fn places(spec: &MountSpec, typed: &Path, route: &Route, draft: &Draft) -> Vec<PathBuf> {
+    if let Some(destination) = &spec.destination {
+        let in_workspace =
+            draft.workspace.as_ref().zip(destination.strip_prefix(WORKSPACE_ALIAS).ok());
+        let place = match (destination.strip_prefix("~"), in_workspace) {
+            (Ok(rest), _) => Path::new(HOME).join(rest),
+            (_, Some((workspace, rest))) => workspace.join(rest),
+            _ => destination.clone(),
+        };
+        return vec![place.components().collect()];
+    }
+    let mut places = vec![route.end.clone()];
+    let typed: PathBuf = typed.components().collect();
+    if typed != route.end && !typed.iter().any(|part| part == "..") && !under_system_link(route) {
+        places.push(typed.clone());
+    }
+    // Programs look for `~/.m2` or `~/.npmrc` in the home that they are given.
+    let in_home = draft.home.as_ref().and_then(|home| typed.strip_prefix(home).ok());
+    let is_dotfile = |rest: &&Path| rest.as_os_str().as_encoded_bytes().starts_with(b".");
+    places.extend(in_home.filter(is_dotfile).map(|rest| Path::new(HOME).join(rest)));
+    places
+}
+
+/// Such a link is in the sandbox already, and leads to the same place there.
+fn under_system_link(route: &Route) -> bool {
+    route.links.iter().any(|(link, _)| super::system::contains(link))
+}

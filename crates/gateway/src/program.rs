@@ -1,0 +1,102 @@
+//! A program in the runtime whose stdio and signals the caller holds.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use serde_bytes::Bytes;
+use toolgate_protocol::call::{Action, Control, Event, Exit, Run, Terminal};
+use toolgate_protocol::pipe::Sender;
+
+use crate::advice::Symptoms;
+use crate::call::ToolError;
+use crate::runtime::{Answers, Runtime};
+
+/// Three parts, so that none waits for another.
+pub struct Program {
+    pub input: Input,
+    pub output: Outputs,
+    pub controller: Controller,
+}
+
+/// Dropping it closes the program's stdin.
+pub struct Input(Sender);
+
+/// Dropping it kills the program.
+pub struct Outputs {
+    answers: Answers<Exit>,
+    runtime: Arc<Runtime>,
+    /// The end of the output, where a failing program says why.
+    recent: Vec<u8>,
+}
+
+pub enum Output {
+    Stdout(Vec<u8>),
+    Stderr(Vec<u8>),
+    /// The last item. `notes` explain what the runtime seems to have blocked.
+    Exit {
+        code: i32,
+        notes: Vec<String>,
+    },
+}
+
+pub struct Controller {
+    runtime: Arc<Runtime>,
+    job: u64,
+}
+
+const RECENT_SIZE: usize = 4 << 10;
+
+impl Program {
+    pub(crate) async fn start(
+        runtime: Arc<Runtime>,
+        argv: Vec<OsString>,
+        terminal: Option<Terminal>,
+    ) -> Result<Self, ToolError> {
+        let job = fastrand::u64(..);
+        let (input, answers) = runtime.open(None, Run { job, argv, terminal }).await?;
+        Ok(Self {
+            input: Input(input),
+            output: Outputs { answers, runtime: runtime.clone(), recent: Vec::new() },
+            controller: Controller { runtime, job },
+        })
+    }
+}
+
+impl Input {
+    /// Returns whether the program still reads.
+    pub async fn write(&mut self, bytes: &[u8]) -> bool {
+        self.0.send(&Bytes::new(bytes)).await.is_ok()
+    }
+}
+
+impl Outputs {
+    pub async fn next(&mut self) -> Result<Output, ToolError> {
+        Ok(match self.answers.next().await? {
+            Event::Stdout(bytes) => Output::Stdout(self.remember(bytes.into_vec())),
+            Event::Text(text) => Output::Stdout(self.remember(text.into_bytes())),
+            Event::Stderr(bytes) => Output::Stderr(self.remember(bytes.into_vec())),
+            Event::Done(exit) => {
+                let code = exit.map_err(|failure| self.runtime.explain(failure))?.code;
+                let mut symptoms = Symptoms::default();
+                // A program that succeeds gets its stderr exactly as it wrote it.
+                if code != 0 {
+                    symptoms.observe(&String::from_utf8_lossy(&self.recent));
+                }
+                Output::Exit { code, notes: symptoms.notes(code, self.runtime.plan()) }
+            }
+        })
+    }
+
+    fn remember(&mut self, bytes: Vec<u8>) -> Vec<u8> {
+        self.recent.extend(&bytes[bytes.len().saturating_sub(RECENT_SIZE)..]);
+        self.recent.drain(..self.recent.len().saturating_sub(RECENT_SIZE));
+        bytes
+    }
+}
+
+impl Controller {
+    /// Does nothing if the program has ended.
+    pub async fn send(&self, action: Action) {
+        let _ = self.runtime.ask(None, Control { job: self.job, action }).await;
+    }
+}

@@ -1,0 +1,33 @@
+//! The worker's program: embedded here, and run from the state folder.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::error::StartError;
+use crate::state::{self, State};
+
+const WORKER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/worker"));
+const HASH: &str = env!("WORKER_HASH");
+
+/// Another version's worker is kept this long, in case that version is still in use.
+const KEEP_OTHERS: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// Unpacks the worker, unless it is there already.
+pub(super) fn install(state: &State) -> Result<PathBuf, StartError> {
+    let path = state.root.join("workers").join(HASH);
+    if !fs::metadata(&path).is_ok_and(|found| found.len() == WORKER.len() as u64) {
+        remove_old(&state.folder("workers")?);
+        state::put(&path, WORKER, 0o755)?;
+    }
+    Ok(path)
+}
+
+fn remove_old(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let age = entry.metadata().and_then(|found| found.modified()).map(|time| time.elapsed());
+        if matches!(age, Ok(Ok(age)) if age > KEEP_OTHERS) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! One running worker: the process that a runtime started, and the pipe to it.
+
+use std::io;
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, BufReader};
+use tokio::process::{Child, ChildStderr, Command};
+use tokio::sync::Mutex;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+use toolgate_protocol::handshake::{self, Facility, Ready, Unready};
+use toolgate_protocol::pipe::{Pipe, Side};
+use toolgate_protocol::plan::Plan;
+
+use crate::error::StartError;
+
+/// Scanning a vast workspace for files to hide is the slowest part of a start.
+const START_LIMIT: Duration = Duration::from_secs(120);
+const EXIT_LIMIT: Duration = Duration::from_secs(5);
+const STDERR_KEPT: usize = 2 << 10;
+
+pub(super) struct Worker {
+    pub(super) pipe: Pipe,
+    pub(super) ready: Ready,
+    process: Mutex<Child>,
+}
+
+impl Worker {
+    /// Runs `command`, which must lead to a worker, and has that carry out `plan`.
+    pub(super) async fn start(mut command: Command, plan: &Plan) -> Result<Self, StartError> {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut process = command.spawn().map_err(|cause| {
+            StartError::cannot("run", command.as_std().get_program().as_ref())(cause)
+        })?;
+        let (Some(mut input), Some(output), Some(errors)) =
+            (process.stdin.take(), process.stdout.take(), process.stderr.take())
+        else {
+            unreachable!("all three are piped")
+        };
+        let last_words = tokio::spawn(last_words(errors));
+        let mut output = BufReader::new(output);
+
+        let verdict = timeout(START_LIMIT, handshake::propose(&mut output, &mut input, plan)).await;
+        let error = match verdict.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
+            Ok(Ok(ready)) => {
+                // No stream that a worker opens is served, so `Incoming` is dropped.
+                let (pipe, _) = Pipe::start(Side::Gateway, output, input);
+                return Ok(Self { pipe, ready, process: Mutex::new(process) });
+            }
+            Ok(Err(unready)) => refused(unready),
+            Err(cause) => {
+                drop((input, output));
+                no_answer(&cause, last_words).await
+            }
+        };
+        let _ = process.kill().await;
+        Err(error)
+    }
+
+    /// Closing the pipe tells the worker to end its processes and exit.
+    pub(super) async fn stop(&self) {
+        self.pipe.close();
+        let mut process = self.process.lock().await;
+        if timeout(EXIT_LIMIT, process.wait()).await.is_err() {
+            let _ = process.kill().await;
+        }
+    }
+}
+
+fn refused(Unready { lacks, message }: Unready) -> StartError {
+    let error = StartError { lacks, ..StartError::new(message) };
+    match lacks {
+        Some(Facility::Namespaces | Facility::Landlock | Facility::Seccomp) => {
+            error.hint("`toolgate doctor` says what this machine lacks, and how to fix it")
+        }
+        None => error,
+    }
+}
+
+async fn no_answer(cause: &io::Error, last_words: JoinHandle<String>) -> StartError {
+    let said = timeout(EXIT_LIMIT, last_words).await.ok().and_then(Result::ok);
+    let why = said.filter(|words| !words.is_empty()).unwrap_or_else(|| cause.to_string());
+    StartError::new(format!("the worker did not start: {why}"))
+}
+
+/// Reads stderr to its end, so that the process never blocks on it, and keeps the last part.
+async fn last_words(mut stderr: ChildStderr) -> String {
+    let (mut kept, mut chunk) = (Vec::new(), [0; 512]);
+    while let Ok(size @ 1..) = stderr.read(&mut chunk).await {
+        kept.extend(&chunk[..size]);
+        kept.drain(..kept.len().saturating_sub(STDERR_KEPT));
+    }
+    String::from_utf8_lossy(&kept).trim().to_owned()
+}

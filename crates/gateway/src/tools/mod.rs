@@ -1,0 +1,137 @@
+//! The built-in tools.
+//!
+//! Each is one struct of arguments that implements [`BuiltIn`]. Its doc comments are the
+//! descriptions that models read, so they are kept short; its schema, its listing and its page in
+//! the manual all derive from it.
+
+mod arguments;
+mod exec;
+mod files;
+mod info;
+mod schema;
+mod search;
+mod short_names;
+
+use std::sync::{Arc, LazyLock};
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::sync::mpsc;
+use toolgate_protocol::call::Operation;
+
+use crate::call::{Refusal, Reply, Running, ToolError};
+use crate::error::StartError;
+use crate::runtime::Runtime;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+    Execute,
+}
+
+/// An entry of the catalog.
+pub struct Tool {
+    pub name: &'static str,
+    pub display_name: &'static str,
+    pub access: Access,
+    pub uses_cwd: bool,
+    /// Whether `--tools all` turns it on.
+    pub in_all: bool,
+    /// Made on first use, which `toolgate run` never pays for.
+    schema: LazyLock<schema::Described>,
+    start: fn(Value, Context) -> Result<Running, String>,
+}
+
+trait BuiltIn: DeserializeOwned + JsonSchema + 'static {
+    const NAME: &str;
+    const DISPLAY_NAME: &str;
+    const ACCESS: Access;
+    const USES_CWD: bool = true;
+    const IN_ALL: bool = true;
+
+    fn run(self, context: Context) -> impl Future<Output = Result<Reply, ToolError>> + Send;
+}
+
+/// What a call brings besides its arguments.
+pub(crate) struct Context {
+    pub(crate) runtime: Arc<Runtime>,
+    pub(crate) cwd: Option<String>,
+    pub(crate) wants_bytes: bool,
+    pub(crate) live_output: Option<mpsc::Sender<String>>,
+}
+
+static CATALOG: [Tool; 12] = [
+    Tool::of::<files::ReadFile>(),
+    Tool::of::<search::FileGlobSearch>(),
+    Tool::of::<search::GrepSearch>(),
+    Tool::of::<exec::ExecShellCommand>(),
+    Tool::of::<files::WriteFile>(),
+    Tool::of::<files::EditFile>(),
+    Tool::of::<info::GetDatetime>(),
+    Tool::of::<info::GetInfo>(),
+    Tool::of::<short_names::Read>(),
+    Tool::of::<short_names::Write>(),
+    Tool::of::<short_names::Patch>(),
+    Tool::of::<short_names::Exec>(),
+];
+
+pub fn catalog() -> &'static [Tool] {
+    &CATALOG
+}
+
+/// The tools that `wanted` turns on, in the catalog's order.
+pub(crate) fn select(wanted: &[String]) -> Result<Vec<&'static Tool>, StartError> {
+    let covers = |name: &str, tool: &Tool| name == tool.name || (name == "all" && tool.in_all);
+    if let Some(unknown) = wanted.iter().find(|name| !CATALOG.iter().any(|t| covers(name, t))) {
+        let known = format!("the tools are: all, {}", names(&CATALOG));
+        return Err(StartError::new(format!("unknown tool \"{unknown}\"")).hint(known));
+    }
+    Ok(CATALOG.iter().filter(|tool| wanted.iter().any(|name| covers(name, tool))).collect())
+}
+
+pub(crate) fn names<'a>(tools: impl IntoIterator<Item = &'a Tool>) -> String {
+    tools.into_iter().map(|tool| tool.name).collect::<Vec<_>>().join(", ")
+}
+
+impl Tool {
+    const fn of<T: BuiltIn>() -> Self {
+        Self {
+            name: T::NAME,
+            display_name: T::DISPLAY_NAME,
+            access: T::ACCESS,
+            uses_cwd: T::USES_CWD,
+            in_all: T::IN_ALL,
+            schema: LazyLock::new(schema::describe::<T>),
+            start: |params, context| Ok(Box::pin(arguments::parse::<T>(params)?.run(context))),
+        }
+    }
+
+    pub fn description(&self) -> &str {
+        &self.schema.description
+    }
+
+    /// The JSON Schema of the arguments.
+    pub fn parameters(&self) -> &Value {
+        &self.schema.parameters
+    }
+
+    /// Checks the arguments. Nothing runs until the result is awaited.
+    pub(crate) fn prepare(&self, params: Value, context: Context) -> Result<Running, Refusal> {
+        arguments::mend(params, self.parameters())
+            .and_then(|params| (self.start)(params, context))
+            .map_err(|problem| Refusal::InvalidArguments { tool: self.name, problem })
+    }
+}
+
+impl Context {
+    async fn ask<Op: Operation>(self, operation: Op) -> Result<Op::Answer, ToolError> {
+        self.runtime.ask(self.cwd, operation).await
+    }
+}
+
+/// Models write 0 or -1 for a number that they mean to leave out.
+fn positive<T: TryFrom<i64>>(number: Option<i64>) -> Option<T> {
+    number.filter(|&number| number > 0)?.try_into().ok()
+}

@@ -1,0 +1,37 @@
+use std::fmt::Display;
+use std::io;
+
+use toolgate_protocol::handshake::{Facility, Unready};
+
+/// The step of set-up that failed, and why.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {step}: {cause}")]
+pub struct Error {
+    step: String,
+    cause: io::Error,
+    lacks: Option<Facility>,
+}
+
+impl Error {
+    /// Marks the failure as the machine's, not the plan's.
+    pub(crate) fn for_lack_of(self, facility: Facility) -> Self {
+        Self { lacks: Some(facility), ..self }
+    }
+}
+
+impl From<Error> for Unready {
+    fn from(error: Error) -> Self {
+        Self { lacks: error.lacks, message: error.to_string() }
+    }
+}
+
+pub(crate) trait Doing<T> {
+    /// Names the step, in words that follow "cannot".
+    fn doing(self, step: impl Display) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
+    fn doing(self, step: impl Display) -> Result<T, Error> {
+        self.map_err(|cause| Error { step: step.to_string(), cause: cause.into(), lacks: None })
+    }
+}

@@ -1,0 +1,75 @@
+//! Finds and ends the processes that descend from this one.
+
+use std::collections::HashSet;
+use std::fs;
+
+use rustix::process::{self, Pid, Signal, WaitStatus};
+
+use crate::error::{Doing, Error};
+
+/// A family that forks faster than this many sweeps can stop is killed as far as it was seen.
+const MAX_SWEEPS: usize = 20;
+
+/// Keeps daemons in the family: when their parent exits, they become this process's children.
+pub(crate) fn adopt_orphans() -> Result<(), Error> {
+    process::set_child_subreaper(Some(process::getpid())).doing("adopt orphans")
+}
+
+/// The status as a shell reports it.
+pub fn exit_code(status: WaitStatus) -> i32 {
+    status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)).unwrap_or(1)
+}
+
+/// Kills every process in the session that `leader` began, and all that descend from those.
+pub fn kill_session(leader: Pid) {
+    let _ = process::kill_process_group(leader, Signal::STOP);
+    kill_with_descendants(|process| process.session == leader.as_raw_pid());
+    let _ = process::kill_process_group(leader, Signal::KILL);
+}
+
+pub fn kill_descendants() {
+    let own = process::getpid().as_raw_pid();
+    kill_with_descendants(|process| process.parent == own);
+}
+
+/// All are stopped before any is killed: a dead parent would cut the trail to its children.
+fn kill_with_descendants(is_root: impl Fn(&Process) -> bool) {
+    let mut doomed = HashSet::new();
+    for _ in 0..MAX_SWEEPS {
+        let known = doomed.len();
+        for process in all_processes() {
+            if (is_root(&process) || doomed.contains(&process.parent)) && doomed.insert(process.id)
+            {
+                signal(process.id, Signal::STOP);
+            }
+        }
+        if doomed.len() == known {
+            break;
+        }
+    }
+    doomed.into_iter().for_each(|id| signal(id, Signal::KILL));
+}
+
+fn signal(id: i32, signal: Signal) {
+    // It may have exited by itself.
+    let _ = Pid::from_raw(id).map(|pid| process::kill_process(pid, signal));
+}
+
+struct Process {
+    id: i32,
+    parent: i32,
+    session: i32,
+}
+
+fn all_processes() -> impl Iterator<Item = Process> {
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| {
+        let id = entry.file_name().to_str()?.parse().ok()?;
+        let stat = fs::read(entry.path().join("stat")).ok()?;
+        // The program's name comes first, in parentheses, and may hold any byte.
+        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+        let mut fields = str::from_utf8(after_name).ok()?.split_whitespace();
+        let parent = fields.nth(1)?.parse().ok()?;
+        let session = fields.nth(1)?.parse().ok()?;
+        Some(Process { id, parent, session })
+    })
+}

@@ -1,0 +1,131 @@
+//! Mounts that cover part of a folder. Each is idempotent, and can only take access away.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{
+    self, AtFlags, FileType, Mode, OFlags, StatVfsMountFlags, StatxAttributes, StatxFlags,
+};
+use serde::{Deserialize, Serialize};
+use toolgate_protocol::plan::{Mask, View, WORKSPACE_ALIAS};
+
+use crate::mounts::{READ_ONLY, attach_to, bind, copy_of, new_mount, open_exactly};
+use crate::sys;
+
+/// What the worker asks of the keeper.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Order {
+    Mask(OsString, Mask),
+    /// Keeps a folder from being renamed or removed, which would move a mask out from under the
+    /// path that it was asked for.
+    Pin(OsString),
+}
+
+impl Order {
+    pub fn path(&self) -> &Path {
+        let (Self::Mask(path, _) | Self::Pin(path)) = self;
+        Path::new(path)
+    }
+
+    pub(crate) fn carry_out(&self, view: &View) -> Result<(), String> {
+        let path = self.path();
+        let twin = alias_of(path, view);
+        let mut both = [Some(path), twin.as_deref()].into_iter().flatten();
+        match self {
+            Self::Mask(_, Mask::Hidden) => both.try_for_each(hide),
+            Self::Mask(_, Mask::ReadOnly) => both.try_for_each(freeze),
+            // A mount point in one view is fixed in all. Renames across a mount point fail, so the
+            // view that commands start in is spared.
+            Self::Pin(_) => pin(twin.as_deref().unwrap_or(path)),
+        }
+        .map_err(|cause| format!("cannot protect {}: {cause}", path.display()))
+    }
+}
+
+fn alias_of(path: &Path, view: &View) -> Option<PathBuf> {
+    let rest = path.strip_prefix(view.aliased.as_ref()?).ok()?;
+    Some(Path::new(WORKSPACE_ALIAS).join(rest))
+}
+
+/// Whether `path` leads to a mask that hides something.
+pub fn is_hidden(path: &Path) -> bool {
+    Place::follow(path).is_some_and(|place| place.is_cover())
+}
+
+pub fn is_mount_point(path: &Path) -> bool {
+    Place::follow(path).is_some_and(|place| place.is_mount)
+}
+
+pub(crate) fn hide(path: &Path) -> io::Result<()> {
+    let Some(place) = Place::find(path)? else { return Ok(()) };
+    let cover = match place.kind {
+        _ if place.is_cover() => return Ok(()),
+        FileType::Directory => new_mount("tmpfs", &[("mode", "0")], READ_ONLY)?,
+        // A device on a mount that allows none: it cannot be opened, and git will not mistake it
+        // for an emptied file.
+        _ => bind(Path::new("/dev/null"), READ_ONLY)?,
+    };
+    attach_to(cover, place.handle)
+}
+
+fn freeze(path: &Path) -> io::Result<()> {
+    let Some(place) = Place::find(path)? else { return Ok(()) };
+    if place.is_mounted(StatVfsMountFlags::RDONLY) {
+        return Ok(());
+    }
+    let copy = copy_of(&place.handle)?;
+    sys::restrict_mount(&copy, READ_ONLY, true)?;
+    attach_to(copy, place.handle)
+}
+
+fn pin(path: &Path) -> io::Result<()> {
+    match Place::find(path)? {
+        Some(place) if !place.is_mount => attach_to(copy_of(&place.handle)?, place.handle),
+        _ => Ok(()),
+    }
+}
+
+struct Place {
+    handle: OwnedFd,
+    kind: FileType,
+    mode: u16,
+    is_mount: bool,
+}
+
+impl Place {
+    /// `None` if there is nothing to protect any more.
+    fn find(path: &Path) -> io::Result<Option<Self>> {
+        match open_exactly(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            opened => Self::new(opened?).map(Some),
+        }
+    }
+
+    fn follow(path: &Path) -> Option<Self> {
+        Self::new(fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?).ok()
+    }
+
+    fn new(handle: OwnedFd) -> io::Result<Self> {
+        let status = fs::statx(&handle, "", AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS)?;
+        Ok(Self {
+            handle,
+            kind: FileType::from_raw_mode(status.stx_mode.into()),
+            mode: status.stx_mode & 0o777,
+            is_mount: status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
+        })
+    }
+
+    fn is_cover(&self) -> bool {
+        let is_shut = match self.kind {
+            FileType::Directory => self.mode == 0,
+            kind => kind == FileType::CharacterDevice,
+        };
+        is_shut && self.is_mount && self.is_mounted(StatVfsMountFlags::NODEV)
+    }
+
+    fn is_mounted(&self, how: StatVfsMountFlags) -> bool {
+        fs::fstatvfs(&self.handle).is_ok_and(|status| status.f_flag.contains(how))
+    }
+}

@@ -1,0 +1,231 @@
+//! Builds the sandbox's root file system from a [`View`].
+//!
+//! Every source is first taken hold of as a detached mount. They are attached only after the old
+//! root is gone, so no link met on the way can lead to the host.
+
+use std::fs;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use rustix::fs::{
+    AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxFlags, fstat, openat2, statx,
+};
+use rustix::mount::{
+    self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
+    OpenTreeFlags, UnmountFlags,
+};
+use rustix::process::{chdir, fchdir, pivot_root};
+use toolgate_protocol::handshake::Facility;
+use toolgate_protocol::plan::{Access, Mount, Purpose, Source, View, WORKSPACE_ALIAS};
+
+use crate::error::{Doing, Error};
+use crate::sys;
+
+pub(crate) const DEVICES: [&str; 6] =
+    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+
+const DEVICE_LINKS: [(&str, &str); 5] = [
+    ("/dev/ptmx", "pts/ptmx"),
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+];
+
+/// What root may read in `/proc` by its user id alone, about the whole machine.
+const PROC_SECRETS: [&str; 8] = [
+    "/proc/keys",
+    "/proc/kpagecgroup",
+    "/proc/kpagecount",
+    "/proc/kpageflags",
+    "/proc/pagetypeinfo",
+    "/proc/slabinfo",
+    "/proc/timer_list",
+    "/proc/vmallocinfo",
+];
+
+const INERT: MountAttrFlags =
+    MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
+pub(crate) const READ_ONLY: MountAttrFlags = INERT.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
+
+pub(crate) fn build(view: &View) -> Result<(), Error> {
+    let (root, kernel_mounts) =
+        prepare().map_err(|error| error.for_lack_of(Facility::Namespaces))?;
+    let sources: Vec<_> = view.mounts.iter().map(take_hold).collect::<Result<_, _>>()?;
+    let mut tree = Tree::pivot_to(&root).doing("switch to the new root")?;
+
+    for (at, mount) in &kernel_mounts {
+        tree.attach(mount, Path::new(at)).doing(format_args!("mount {at}"))?;
+    }
+    for (at, target) in DEVICE_LINKS {
+        symlink(target, at).doing(format_args!("link {at}"))?;
+    }
+    for secret in PROC_SECRETS {
+        crate::masks::hide(Path::new(secret)).doing(format_args!("hide {secret}"))?;
+    }
+    for (mount, source) in view.mounts.iter().zip(&sources) {
+        tree.place(mount, source.as_ref()).doing(format_args!("mount {}", mount.at.display()))?;
+    }
+    if let Some(folder) = &view.aliased {
+        open_exactly(folder)
+            .and_then(|folder| tree.attach(&copy_of(folder)?, Path::new(WORKSPACE_ALIAS)))
+            .doing(format_args!("mount {WORKSPACE_ALIAS}"))?;
+    }
+    let private = view.mounts.iter().zip(&sources).filter_map(|(mount, source)| {
+        source
+            .as_ref()
+            .filter(|_| mount.purpose == Purpose::Private && mount.access == Access::Read)
+    });
+    let seal = |mount| sys::restrict_mount(mount, READ_ONLY, false);
+    private.chain([&root]).try_for_each(seal).doing("make the root read-only")
+}
+
+/// Makes the new root, and what every sandbox has under `/proc` and `/dev`.
+fn prepare() -> Result<(OwnedFd, Vec<(&'static str, OwnedFd)>), Error> {
+    // What the host mounts later would arrive writable.
+    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .doing("detach from the host's mounts")?;
+    let root = new_mount("tmpfs", &[("mode", "755")], INERT).doing("create the new root")?;
+
+    // Read-only, since root needs no capability to write to `/proc/sys`.
+    let proc = new_mount("proc", &[], READ_ONLY).doing("mount a private /proc")?;
+    let terminals = new_mount("devpts", &[("ptmxmode", "666")], MountAttrFlags::MOUNT_ATTR_NOSUID)
+        .doing("mount a private /dev/pts")?;
+    let mut mounts = vec![("/proc", proc), ("/dev/pts", terminals)];
+    for device in DEVICES {
+        // The device still takes writes; its mode and owner on the host cannot be changed.
+        let mount = bind(Path::new(device), MountAttrFlags::MOUNT_ATTR_RDONLY);
+        mounts.push((device, mount.doing(format_args!("mount {device}"))?));
+    }
+    Ok((root, mounts))
+}
+
+fn take_hold(mount: &Mount) -> Result<Option<OwnedFd>, Error> {
+    // Mount points have yet to be made in the private folders, so those are sealed last.
+    let is_writable = mount.access == Access::Write || mount.purpose == Purpose::Private;
+    let attributes = if is_writable { INERT } else { READ_ONLY };
+    match &mount.source {
+        Source::Host(path) => {
+            bind(path, attributes).map(Some).doing(format_args!("open {}", path.display()))
+        }
+        Source::Scratch => new_mount("tmpfs", &[("mode", "1777")], attributes)
+            .map(Some)
+            .doing(format_args!("create {}", mount.at.display())),
+        Source::Text(_) | Source::Link(_) => Ok(None),
+    }
+}
+
+/// The new root while it is being filled.
+struct Tree {
+    /// The mounts that are ours to create mount points in.
+    own_mounts: Vec<u64>,
+}
+
+impl Tree {
+    fn pivot_to(root: &OwnedFd) -> io::Result<Self> {
+        attach_to(root, open_exactly(Path::new("/proc"))?)?;
+        fchdir(root)?;
+        // Stacks the old root on the new one, from where it can be lifted off.
+        pivot_root(".", ".")?;
+        mount::unmount(".", UnmountFlags::DETACH)?;
+        chdir("/")?;
+        Ok(Self { own_mounts: vec![mount_id(root, "".as_ref())?] })
+    }
+
+    fn place(&mut self, mount: &Mount, held: Option<&OwnedFd>) -> io::Result<()> {
+        match (&mount.source, held) {
+            (_, Some(held)) => {
+                if mount.purpose == Purpose::Private {
+                    self.own_mounts.push(mount_id(held, "".as_ref())?);
+                }
+                self.attach(held, &mount.at)
+            }
+            (Source::Link(target), None) => {
+                self.make_room(&mount.at)?;
+                symlink(target, &mount.at)
+            }
+            (Source::Text(text), None) => {
+                // Written aside and then mounted, so that it can also cover a file of the host.
+                let draft = Path::new("/draft");
+                fs::write(draft, text)?;
+                self.attach(&bind(draft, READ_ONLY)?, &mount.at)?;
+                fs::remove_file(draft)
+            }
+            (Source::Host(_) | Source::Scratch, None) => {
+                unreachable!("held since before the pivot")
+            }
+        }
+    }
+
+    fn attach(&self, mount: &OwnedFd, at: &Path) -> io::Result<()> {
+        if !at.try_exists()? {
+            self.make_room(at)?;
+            if FileType::from_raw_mode(fstat(mount)?.st_mode).is_dir() {
+                fs::create_dir(at)?;
+            } else {
+                fs::File::create_new(at)?;
+            }
+        }
+        attach_to(mount, rustix::fs::open(at, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
+    }
+
+    /// Creates the parents of `at`, but never in a folder of the host.
+    fn make_room(&self, at: &Path) -> io::Result<()> {
+        let nearest = at.ancestors().skip(1).find_map(|folder| mount_id(CWD, folder).ok());
+        if !nearest.is_some_and(|mount| self.own_mounts.contains(&mount)) {
+            return Err(io::Error::other(
+                "it does not exist, and would have to be created in a folder of the host",
+            ));
+        }
+        at.parent().map_or(Ok(()), fs::create_dir_all)
+    }
+}
+
+fn mount_id(folder: impl AsFd, path: &Path) -> io::Result<u64> {
+    Ok(statx(folder, path, AtFlags::EMPTY_PATH, StatxFlags::MNT_ID)?.stx_mnt_id)
+}
+
+pub(crate) fn new_mount(
+    kind: &str,
+    options: &[(&str, &str)],
+    attributes: MountAttrFlags,
+) -> io::Result<OwnedFd> {
+    let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    for &(key, value) in options {
+        mount::fsconfig_set_string(&context, key, value)?;
+    }
+    mount::fsconfig_create(&context)?;
+    Ok(mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)?)
+}
+
+/// A detached copy of `path` and all that is mounted beneath it.
+pub(crate) fn bind(path: &Path, attributes: MountAttrFlags) -> io::Result<OwnedFd> {
+    let source = open_exactly(path)?;
+    if FileType::from_raw_mode(fstat(&source)?.st_mode).is_symlink() {
+        return Err(io::Error::other("it has been replaced by a link"));
+    }
+    let mount = copy_of(source)?;
+    sys::restrict_mount(&mount, attributes, true)?;
+    Ok(mount)
+}
+
+pub(crate) fn copy_of(place: impl AsFd) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH
+        | OpenTreeFlags::AT_RECURSIVE;
+    Ok(mount::open_tree(place, "", flags)?)
+}
+
+pub(crate) fn attach_to(mount: impl AsFd, place: impl AsFd) -> io::Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(mount::move_mount(mount, "", place, "", flags)?)
+}
+
+/// Opens `path` itself. The agent may have swapped a part of it for a link, so none is followed.
+pub(crate) fn open_exactly(path: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+}

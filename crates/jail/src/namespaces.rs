@@ -1,0 +1,36 @@
+//! A user namespace, and with its rights one of every other kind.
+
+use std::fs;
+
+use rustix::process::{chdir, getegid, geteuid};
+use rustix::thread::UnshareFlags;
+use toolgate_protocol::handshake::Facility;
+
+use crate::error::{Doing, Error};
+use crate::sys;
+
+pub(crate) fn create() -> Result<(), Error> {
+    unshare_all().map_err(|error| error.for_lack_of(Facility::Namespaces))
+}
+
+fn unshare_all() -> Result<(), Error> {
+    let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+    // `pivot_root` moves only those processes along whose folder is the old root.
+    chdir("/").doing("enter /")?;
+    sys::unshare(
+        UnshareFlags::NEWUSER
+            | UnshareFlags::NEWNS
+            | UnshareFlags::NEWPID
+            | UnshareFlags::NEWNET
+            | UnshareFlags::NEWIPC
+            | UnshareFlags::NEWUTS
+            | UnshareFlags::NEWCGROUP,
+    )
+    .doing("create namespaces")?;
+
+    // The user keeps their ids, so new files are theirs on the host.
+    fs::write("/proc/self/setgroups", "deny").doing("give up setgroups")?;
+    fs::write("/proc/self/uid_map", format!("{user} {user} 1")).doing("map the user")?;
+    fs::write("/proc/self/gid_map", format!("{group} {group} 1")).doing("map the group")?;
+    sys::bring_up_loopback().doing("bring up the private loopback")
+}

@@ -1,0 +1,131 @@
+//! seccomp: closes the routes that namespaces and Landlock leave open.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
+    SeccompFilter, SeccompRule, sock_filter,
+};
+use toolgate_protocol::handshake::Facility;
+use toolgate_protocol::plan::Restriction;
+
+use crate::error::{Doing, Error};
+
+/// By system call; with no rule, every use of the call matches.
+type Rules = BTreeMap<i64, Vec<SeccompRule>>;
+
+/// Refused outright.
+const FORBIDDEN: &[i64] = &[
+    // The user's keys: keyrings have no namespace.
+    libc::SYS_add_key,
+    libc::SYS_keyctl,
+    libc::SYS_request_key,
+    // Lifting a mask, or reaching a file without a path.
+    libc::SYS_fsconfig,
+    libc::SYS_fsmount,
+    libc::SYS_fsopen,
+    libc::SYS_fspick,
+    libc::SYS_mount,
+    libc::SYS_mount_setattr,
+    libc::SYS_move_mount,
+    libc::SYS_open_by_handle_at,
+    libc::SYS_open_tree,
+    libc::SYS_pivot_root,
+    libc::SYS_setns,
+    libc::SYS_umount2,
+    // The kernel's log, and the parts of the kernel that exploits favour.
+    libc::SYS_bpf,
+    libc::SYS_perf_event_open,
+    libc::SYS_syslog,
+    libc::SYS_userfaultfd,
+];
+
+/// Said not to exist, so that programs fall back on calls that this filter can judge.
+const ABSENT: &[i64] = &[
+    // Its flags lie in memory, out of a filter's sight.
+    libc::SYS_clone3,
+    // It performs operations without passing through seccomp.
+    libc::SYS_io_uring_enter,
+    libc::SYS_io_uring_register,
+    libc::SYS_io_uring_setup,
+];
+
+const NEW_PROCESS: &[i64] = &[
+    libc::SYS_execve,
+    libc::SYS_execveat,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_fork,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_vfork,
+];
+
+/// The families that a network namespace contains. `AF_VSOCK`, for one, reaches past it.
+const SOCKET_FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
+
+pub(crate) fn restrict(restriction: Restriction) -> Result<(), Error> {
+    install(restriction)
+        .map_err(io::Error::other)
+        .doing("install the seccomp filter")
+        .map_err(|error| error.for_lack_of(Facility::Seccomp))
+}
+
+fn install(restriction: Restriction) -> Result<(), seccompiler::Error> {
+    let absent = [refuse_x32(), compile(whole(ABSENT).collect(), libc::ENOSYS)?].concat();
+    seccompiler::apply_filter(&absent)?;
+    seccompiler::apply_filter(&compile(refusals(restriction)?, libc::EPERM)?)
+}
+
+fn refusals(restriction: Restriction) -> Result<Rules, BackendError> {
+    let mut rules: Rules = whole(FORBIDDEN).collect();
+
+    // A nested user namespace would bring capabilities back.
+    let new_user = libc::CLONE_NEWUSER as u64;
+    let nests = rule(0, SeccompCmpOp::MaskedEq(new_user), new_user)?;
+    rules.insert(libc::SYS_unshare, vec![nests.clone()]);
+    rules.insert(libc::SYS_clone, vec![nests]);
+
+    // Typing into a terminal that is shared with the user.
+    let types = [libc::TIOCSTI, libc::TIOCLINUX].map(|request| rule(1, SeccompCmpOp::Eq, request));
+    rules.insert(libc::SYS_ioctl, types.into_iter().collect::<Result<_, _>>()?);
+
+    let other_family = SOCKET_FAMILIES
+        .map(|family| SeccompCondition::new(0, ARGUMENT, SeccompCmpOp::Ne, family as u64));
+    let other_family = other_family.into_iter().collect::<Result<_, _>>()?;
+    rules.insert(libc::SYS_socket, vec![SeccompRule::new(other_family)?]);
+
+    if restriction >= Restriction::ReadOnly {
+        rules.extend(whole(NEW_PROCESS));
+        let no_thread = rule(0, SeccompCmpOp::MaskedEq(libc::CLONE_THREAD as u64), 0)?;
+        rules.entry(libc::SYS_clone).or_default().push(no_thread);
+    }
+    Ok(rules)
+}
+
+/// The kernel ignores the upper half of these arguments, so a comparison must too.
+const ARGUMENT: SeccompCmpArgLen = SeccompCmpArgLen::Dword;
+
+fn rule(argument: u8, comparison: SeccompCmpOp, value: u64) -> Result<SeccompRule, BackendError> {
+    SeccompRule::new(vec![SeccompCondition::new(argument, ARGUMENT, comparison, value)?])
+}
+
+fn whole(calls: &[i64]) -> impl Iterator<Item = (i64, Vec<SeccompRule>)> {
+    calls.iter().map(|&call| (call, Vec::new()))
+}
+
+fn compile(rules: Rules, errno: i32) -> Result<BpfProgram, BackendError> {
+    let architecture = std::env::consts::ARCH.try_into()?;
+    let refuse = SeccompAction::Errno(errno as u32);
+    SeccompFilter::new(rules, SeccompAction::Allow, refuse, architecture)?.try_into()
+}
+
+/// x32 offers every call again under another number, and seccompiler cannot express a range.
+fn refuse_x32() -> BpfProgram {
+    const X32_BIT: u32 = 0x4000_0000;
+    let op = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
+    vec![
+        op(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        op(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, 1, X32_BIT),
+        op(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
+    ]
+}

@@ -1,0 +1,65 @@
+//! The system calls that rustix has no safe form of.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+
+use rustix::mount::MountAttrFlags;
+use rustix::net::{AddressFamily, SocketType};
+use rustix::process::Pid;
+use rustix::thread::UnshareFlags;
+
+fn check(result: impl Into<i64>) -> io::Result<()> {
+    if result.into() < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+/// The child's id in the parent, and `None` in the child.
+pub(crate) fn fork() -> io::Result<Option<Pid>> {
+    // SAFETY: `enter` runs before any thread, so the child inherits no lock that another holds.
+    let child = unsafe { libc::fork() };
+    check(child)?;
+    Ok(Pid::from_raw(child))
+}
+
+pub(crate) fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
+    assert!(!namespaces.contains(UnshareFlags::FILES));
+    // SAFETY: only unsharing the descriptor table can invalidate what Rust owns.
+    Ok(unsafe { rustix::thread::unshare_unsafe(namespaces) }?)
+}
+
+pub(crate) fn close_inherited_descriptors() {
+    // SAFETY: `enter` calls this first, when nothing in this process owns a descriptor past stderr.
+    // It fails only before Linux 5.9, where no isolation of ours can be had either.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+}
+
+/// Adds `attributes` to the mount behind `mount`, and with `recursive` to those beneath it.
+pub(crate) fn restrict_mount(
+    mount: impl AsFd,
+    attributes: MountAttrFlags,
+    recursive: bool,
+) -> io::Result<()> {
+    let request = libc::mount_attr {
+        attr_set: attributes.bits().into(),
+        attr_clr: 0,
+        propagation: 0,
+        userns_fd: 0,
+    };
+    let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
+    let (mount, size) = (mount.as_fd().as_raw_fd(), size_of_val(&request));
+    // SAFETY: the path and the request outlive the call, and `size` is the request's.
+    check(unsafe {
+        libc::syscall(libc::SYS_mount_setattr, mount, c"".as_ptr(), flags, &request, size)
+    })
+}
+
+pub(crate) fn bring_up_loopback() -> io::Result<()> {
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    let mut request = libc::ifreq {
+        ifr_name: [0; libc::IFNAMSIZ],
+        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as libc::c_short },
+    };
+    request.ifr_name[..2].copy_from_slice(&b"lo".map(|byte| byte as libc::c_char));
+    // SAFETY: SIOCSIFFLAGS reads the name and the flags of an `ifreq`, and both are set.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) })
+}

@@ -1,0 +1,59 @@
+//! Request bodies: bounded, and JSON whatever their `Content-Type` says.
+
+use std::borrow::Cow;
+
+use axum::body::{Body, HttpBody};
+use axum::http::{HeaderMap, StatusCode, header};
+use encoding_rs::{Encoding, UTF_8};
+use futures_util::StreamExt;
+use serde::de::DeserializeOwned;
+
+use crate::error::ApiError;
+
+const MAX_SIZE: usize = 32 << 20;
+/// A client that is still sending sees a reset and not our answer, so this much is thrown away first.
+const MAX_DISCARDED: usize = 256 << 20;
+
+pub(crate) async fn read(body: Body, headers: &HeaderMap) -> Result<Vec<u8>, ApiError> {
+    let too_large = || {
+        let message = format!("the request body is larger than {} MiB", MAX_SIZE >> 20);
+        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message)
+    };
+    let waits_for_leave = headers.contains_key(header::EXPECT);
+    if body.size_hint().lower() > if waits_for_leave { MAX_SIZE } else { MAX_DISCARDED } as u64 {
+        return Err(too_large());
+    }
+
+    let (mut chunks, mut bytes, mut size) = (body.into_data_stream(), Vec::new(), 0);
+    while size <= MAX_DISCARDED
+        && let Some(chunk) = chunks.next().await
+    {
+        let chunk =
+            chunk.map_err(|cause| ApiError::bad_request(format!("broken body: {cause}")))?;
+        size += chunk.len();
+        if size <= MAX_SIZE {
+            bytes.extend_from_slice(&chunk);
+        }
+    }
+    if size > MAX_SIZE { Err(too_large()) } else { Ok(bytes) }
+}
+
+pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
+    let text = decode(bytes).ok_or_else(|| ApiError::bad_request("the body is not UTF-8"))?;
+    let invalid = |problem: String| ApiError::bad_request(format!("{problem:.400}"));
+    let mut parser = serde_json::Deserializer::from_str(&text);
+    let value = serde_path_to_error::deserialize(&mut parser).map_err(|error| {
+        invalid(match error.inner().is_data() {
+            true => format!("invalid request: {error}"),
+            false => format!("the body is not valid JSON: {}", error.inner()),
+        })
+    })?;
+    parser.end().map_err(|error| invalid(format!("the body is not valid JSON: {error}")))?;
+    Ok(value)
+}
+
+/// UTF-8, or what a BOM says: Windows tools save both.
+pub(crate) fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
+    let (encoding, bom_size) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
+    encoding.decode_without_bom_handling_and_without_replacement(&bytes[bom_size..])
+}

@@ -1,0 +1,60 @@
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use schemars::JsonSchema;
+use serde::Serialize;
+use toolgate_gateway::Refusal;
+
+/// The body of every reply that is not 200.
+#[derive(Debug, Serialize, JsonSchema)]
+pub(crate) struct ApiError {
+    error: ErrorDetail,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+struct ErrorDetail {
+    message: String,
+    r#type: &'static str,
+    /// The HTTP status.
+    code: u16,
+}
+
+impl ApiError {
+    pub(crate) fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        let kind = match status {
+            StatusCode::UNAUTHORIZED => "authentication_error",
+            StatusCode::FORBIDDEN => "permission_error",
+            StatusCode::NOT_FOUND => "not_found_error",
+            _ if status.is_server_error() => "server_error",
+            _ => "invalid_request_error",
+        };
+        Self { error: ErrorDetail { message: message.into(), r#type: kind, code: status.as_u16() } }
+    }
+
+    pub(crate) fn bad_request(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub(crate) fn feature_disabled(message: &str) -> Self {
+        let mut disabled = Self::new(StatusCode::FORBIDDEN, message);
+        disabled.error.r#type = "feature_disabled";
+        disabled
+    }
+}
+
+impl From<Refusal> for ApiError {
+    fn from(refusal: Refusal) -> Self {
+        let status = match refusal {
+            Refusal::UnknownTool { .. } | Refusal::CannotStream(_) => StatusCode::NOT_FOUND,
+            Refusal::InvalidArguments { .. } => StatusCode::BAD_REQUEST,
+        };
+        Self::new(status, refusal.to_string())
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.error.code).unwrap_or(StatusCode::BAD_REQUEST);
+        (status, Json(self)).into_response()
+    }
+}

@@ -1,0 +1,116 @@
+//! Tools, calls and results in the shapes of the three model APIs.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use toolgate_gateway::Tool;
+
+use crate::body;
+use crate::error::ApiError;
+
+/// OpenAI Chat Completions, OpenAI Responses, or Anthropic Messages.
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Format {
+    Openai,
+    Responses,
+    Anthropic,
+}
+
+/// A model's tool call, whichever API it came from.
+pub(crate) struct ModelCall {
+    pub(crate) id: String,
+    pub(crate) tool: String,
+    pub(crate) arguments: Value,
+}
+
+/// An item of `tool_calls`, for `format=openai`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(expecting = "one item of tool_calls")]
+pub(crate) struct ChatToolCall {
+    id: String,
+    function: ChatFunction,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct ChatFunction {
+    name: String,
+    #[serde(default)]
+    arguments: Value,
+}
+
+/// A `function_call` item, for `format=responses`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(expecting = "one function_call item")]
+pub(crate) struct FunctionCall {
+    call_id: String,
+    name: String,
+    #[serde(default)]
+    arguments: Value,
+}
+
+/// A `tool_use` block, for `format=anthropic`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(expecting = "one tool_use block")]
+pub(crate) struct ToolUse {
+    id: String,
+    name: String,
+    #[serde(default)]
+    input: Value,
+}
+
+impl Format {
+    pub(crate) fn definition(self, tool: &Tool) -> Value {
+        let (name, description, parameters) = (tool.name, tool.description(), tool.parameters());
+        match self {
+            Self::Openai => json!({
+                "type": "function",
+                "function": {"name": name, "description": description, "parameters": parameters},
+            }),
+            // Strict mode, the default there, would make every optional argument required.
+            Self::Responses => json!({
+                "type": "function", "name": name, "description": description,
+                "parameters": parameters, "strict": false,
+            }),
+            Self::Anthropic => {
+                json!({"name": name, "description": description, "input_schema": parameters})
+            }
+        }
+    }
+
+    pub(crate) fn parse_call(self, bytes: &[u8]) -> Result<ModelCall, ApiError> {
+        let (id, tool, arguments) = match self {
+            Self::Openai => {
+                let ChatToolCall { id, function } = body::parse(bytes)?;
+                (id, function.name, function.arguments)
+            }
+            Self::Responses => {
+                let FunctionCall { call_id, name, arguments } = body::parse(bytes)?;
+                (call_id, name, arguments)
+            }
+            Self::Anthropic => {
+                let ToolUse { id, name, input } = body::parse(bytes)?;
+                (id, name, input)
+            }
+        };
+        Ok(ModelCall { id, tool, arguments })
+    }
+
+    /// The message to append to the conversation.
+    pub(crate) fn result(self, id: &str, outcome: Result<String, String>) -> Value {
+        let is_error = outcome.is_err();
+        let text = outcome.unwrap_or_else(|error| format!("Error: {error}"));
+        match self {
+            Self::Openai => json!({"role": "tool", "tool_call_id": id, "content": text}),
+            Self::Responses => {
+                json!({"type": "function_call_output", "call_id": id, "output": text})
+            }
+            Self::Anthropic => json!({
+                "role": "user",
+                "content": [
+                    {"type": "tool_result", "tool_use_id": id, "content": text, "is_error": is_error},
+                ],
+            }),
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! `/openapi.json`. Its schemas come from the types that the routes parse and return.
+
+use schemars::generate::SchemaSettings;
+use serde_json::{Value, json};
+use toolgate_gateway::{Reply, ToolError, catalog};
+
+use crate::error::ApiError;
+use crate::formats::{ChatToolCall, Format, FunctionCall, ToolUse};
+use crate::tools::{CALL_ID, ToolEntry, ToolRequest};
+
+pub(crate) fn document(prefix: &str) -> Value {
+    let mut types = SchemaSettings::draft2020_12()
+        .with(|settings| settings.definitions_path = "/components/schemas".into())
+        .into_generator();
+    let error = json!(types.subschema_for::<ApiError>());
+    let failure = |why: &str| json!({"description": why, "content": as_json(&error)});
+    let format = json!({
+        "name": "format", "in": "query", "schema": types.subschema_for::<Format>(),
+        "description": "Speak this model API's shapes",
+    });
+    let (unauthorized, forbidden) =
+        (failure("Bad key"), failure("No tool is enabled, or a foreign Host or Origin"));
+
+    let list = json!({
+        "operationId": "listTools",
+        "summary": "List the enabled tools",
+        "parameters": [format],
+        "responses": {
+            "200": {
+                "description": "The tools; with `format`, a `tools` array for that API",
+                "content": as_json(&json!({"type": "array", "items": {
+                    "anyOf": [types.subschema_for::<ToolEntry>(), {"type": "object"}],
+                }})),
+            },
+            "400": failure("Unknown format"), "401": unauthorized, "403": forbidden,
+        },
+    });
+    let call = json!({
+        "operationId": "callTool",
+        "summary": "Call a tool",
+        "parameters": [
+            format,
+            header("x-tool-cwd", "The working directory"),
+            header("x-resp-type", "`base64` makes read_file return the file's bytes"),
+        ],
+        "requestBody": {"required": true, "content": as_json(&json!({"anyOf": [
+            types.subschema_for::<ToolRequest>(), types.subschema_for::<ChatToolCall>(),
+            types.subschema_for::<FunctionCall>(), types.subschema_for::<ToolUse>(),
+        ]}))},
+        "responses": {
+            "200": {
+                "description": "The tool's reply or error; with `format`, the message to append",
+                "headers": {CALL_ID: {"schema": {"type": "string"}}},
+                "content": {
+                    "application/json": {"schema": {"anyOf": [
+                        types.subschema_for::<Reply>(), types.subschema_for::<ToolError>(),
+                        {"type": "object"},
+                    ]}},
+                    "text/event-stream": {"schema": {"type": "string"}},
+                },
+            },
+            "400": failure("Bad JSON or arguments"), "401": unauthorized, "403": forbidden,
+            "404": failure("Unknown or disabled tool, or one that cannot stream"),
+            "413": failure("Body too large"),
+        },
+    });
+
+    let mut schemas = types.take_definitions(true);
+    for tool in catalog() {
+        schemas.insert(format!("{}_params", tool.name), tool.parameters().clone());
+    }
+    json!({
+        "openapi": "3.1.0",
+        "info": {"title": "toolgate", "version": env!("CARGO_PKG_VERSION")},
+        "servers": [{"url": if prefix.is_empty() { "/" } else { prefix }}],
+        "security": [{"bearer": []}, {"apiKey": []}, {}],
+        "paths": {
+            "/tools": {"get": list, "post": call},
+            "/health": plain_get("health", "Check that the server is up; needs no key"),
+            "/openapi.json": plain_get("openapi", "This document"),
+        },
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {
+                "bearer": {"type": "http", "scheme": "bearer"},
+                "apiKey": {"type": "apiKey", "in": "header", "name": "X-Api-Key"},
+            },
+        },
+    })
+}
+
+fn as_json(schema: &Value) -> Value {
+    json!({"application/json": {"schema": schema}})
+}
+
+fn header(name: &str, description: &str) -> Value {
+    json!({"name": name, "in": "header", "description": description, "schema": {"type": "string"}})
+}
+
+fn plain_get(id: &str, summary: &str) -> Value {
+    let ok = json!({"description": "OK", "content": as_json(&json!({"type": "object"}))});
+    json!({"get": {"operationId": id, "summary": summary, "responses": {"200": ok}}})
+}

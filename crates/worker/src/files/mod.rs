@@ -1,0 +1,22 @@
+//! Reading, writing and editing one file.
+
+mod atomic;
+mod edit;
+mod fuzzy;
+mod nearest;
+mod read;
+mod replace;
+
+use toolgate_protocol::call::{Failure, Write};
+
+use crate::cancel::Cancel;
+use crate::paths::Folder;
+pub(crate) use edit::edit;
+pub(crate) use read::{open, read_bytes, read_lines};
+
+pub(crate) fn write(request: Write, folder: &Folder, _: &Cancel) -> Result<(), Failure> {
+    let target = folder.resolve(&request.path);
+    atomic::Claim::new(&target.path, atomic::Parents::Create)
+        .and_then(|claim| claim.replace(&request.content))
+        .map_err(|cause| target.failure("write", &cause))
+}

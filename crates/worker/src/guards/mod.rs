@@ -1,0 +1,133 @@
+//! Keeps masks on the files that the plan guards.
+//!
+//! Each guard's folder is scanned once. After that only the entries that inotify reports are looked
+//! at, so a call in a large workspace costs no more than in an empty one. Without inotify, every call
+//! scans again.
+
+mod rule;
+mod watch;
+
+use std::collections::BTreeSet;
+use std::fs::{self, FileType};
+use std::io;
+use std::path::Path;
+
+use toolgate_jail::{Keeper, Order};
+use toolgate_protocol::plan::{Guard, Mask, Select};
+
+use rule::{Rule, Verdict};
+use watch::Watch;
+
+/// A folder deeper than this is hidden whole, since paths inside it may grow too long to mask.
+const MAX_PATH_SIZE: usize = 3500;
+
+pub(crate) struct Guards {
+    rules: Vec<Rule>,
+    keeper: Keeper,
+    /// `None` while changes could go unnoticed.
+    watch: Option<Watch>,
+    orders: Vec<Order>,
+}
+
+impl Guards {
+    pub(crate) fn post(guards: &[Guard], keeper: Keeper) -> io::Result<Self> {
+        let rules = guards.iter().map(Rule::new).collect::<Result<_, _>>();
+        let rules = rules.map_err(io::Error::other)?;
+        let mut guards = Self { rules, keeper, watch: None, orders: Vec::new() };
+        guards.restore()?;
+        Ok(guards)
+    }
+
+    /// When this succeeds, all that a guard selects is masked.
+    pub(crate) fn restore(&mut self) -> io::Result<()> {
+        let restored = self.inspect().and_then(|()| match self.orders.is_empty() {
+            true => Ok(()),
+            false => self.keeper.carry_out(&self.orders),
+        });
+        self.orders.clear();
+        if restored.is_err() {
+            // The events are spent, so the next call must look at everything.
+            self.watch = None;
+        }
+        restored
+    }
+
+    fn inspect(&mut self) -> io::Result<()> {
+        let known = self.rules.len();
+        let mut unscanned = match self.watch.as_mut().and_then(Watch::changes) {
+            Some(changes) => {
+                for (rule, path) in changes {
+                    self.examine(rule, &path, None)?;
+                }
+                known
+            }
+            None => {
+                self.watch = if known > 0 { Watch::new() } else { None };
+                0
+            }
+        };
+        // Hiding a link adds a rule for its target.
+        while let Some(rule) = self.rules.get(unscanned) {
+            let folder = rule.folder.clone();
+            self.scan(unscanned, &folder).map_err(|cause| {
+                io::Error::other(format!("cannot look through {}: {cause}", folder.display()))
+            })?;
+            unscanned += 1;
+        }
+        Ok(())
+    }
+
+    fn scan(&mut self, rule: usize, folder: &Path) -> io::Result<()> {
+        if folder.as_os_str().len() > MAX_PATH_SIZE {
+            return Err(rustix::io::Errno::NAMETOOLONG.into());
+        }
+        // Watched before it is listed, so that nothing slips in between.
+        let modes_matter = self.rules[rule].looks_at_modes();
+        if let Some(watch) = &mut self.watch
+            && watch.add(rule, folder, modes_matter).is_err()
+        {
+            self.watch = None;
+        }
+        if let Some(names) = self.rules[rule].only_names_in(folder) {
+            return names.iter().try_for_each(|name| self.examine(rule, &folder.join(name), None));
+        }
+        fs::read_dir(folder)?.try_for_each(|entry| {
+            let entry = entry?;
+            self.examine(rule, &entry.path(), entry.file_type().ok())
+        })
+    }
+
+    fn examine(&mut self, rule: usize, path: &Path, kind: Option<FileType>) -> io::Result<()> {
+        match self.rules[rule].judge(path, kind) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => return Err(error),
+            Ok(Verdict::Pass) => {}
+            Ok(Verdict::Mask) => self.mask(rule, path, self.rules[rule].mask),
+            Ok(Verdict::Enter) => match self.scan(rule, path) {
+                // The agent could lock a folder now and open it after the scan.
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    self.orders.retain(|order| !order.path().starts_with(path));
+                    self.mask(rule, path, Mask::Hidden);
+                }
+                _ => {}
+            },
+        }
+        Ok(())
+    }
+
+    fn mask(&mut self, rule: usize, path: &Path, mask: Mask) {
+        let rule = &self.rules[rule];
+        self.orders.extend(rule.folders_to_pin(path).map(|folder| Order::Pin(folder.into())));
+        self.orders.push(Order::Mask(path.into(), mask));
+
+        if rule.hides_link_targets()
+            && path.is_symlink()
+            && let Ok(target) = path.canonicalize()
+            && let Ok(relative) = target.strip_prefix(&rule.folder)
+        {
+            let folder = rule.folder.clone();
+            let select = Select::Paths(BTreeSet::from([relative.into()]));
+            self.rules.extend(Rule::new(&Guard { folder, select, mask }));
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Decides, for one guard, which paths it masks and which folders could hold such paths.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::fs::FileType;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use toolgate_protocol::plan::{Guard, Mask, Select};
+
+use crate::globs::Globs;
+
+pub(super) struct Rule {
+    pub(super) folder: PathBuf,
+    pub(super) mask: Mask,
+    test: Test,
+}
+
+enum Test {
+    Paths(PathSet),
+    AllBut(PathSet),
+    Globs {
+        globs: Globs,
+        /// Those that would stop matching if a folder on the way were renamed.
+        by_path: Globs,
+        except: BTreeSet<OsString>,
+    },
+    NotWorldReadable,
+}
+
+struct PathSet {
+    paths: BTreeSet<OsString>,
+    /// For each folder on the way to one of the paths, the names that lead on from there.
+    routes: BTreeMap<PathBuf, BTreeSet<OsString>>,
+}
+
+impl PathSet {
+    fn new(paths: &BTreeSet<OsString>) -> Self {
+        let mut routes = BTreeMap::<_, BTreeSet<_>>::new();
+        for step in paths.iter().flat_map(|path| Path::new(path).ancestors()) {
+            if let Some((folder, name)) = step.parent().zip(step.file_name()) {
+                routes.entry(folder.to_owned()).or_default().insert(name.to_owned());
+            }
+        }
+        Self { paths: paths.clone(), routes }
+    }
+
+    /// Whether `relative` is one of the paths, and whether it is on the way to one.
+    fn locate(&self, relative: &Path) -> (bool, bool) {
+        (self.paths.contains(relative.as_os_str()), self.routes.contains_key(relative))
+    }
+}
+
+pub(super) enum Verdict {
+    Mask,
+    Enter,
+    Pass,
+}
+
+impl Rule {
+    pub(super) fn new(guard: &Guard) -> Result<Self, String> {
+        let test = match &guard.select {
+            Select::Paths(paths) => Test::Paths(PathSet::new(paths)),
+            Select::AllBut(paths) => Test::AllBut(PathSet::new(paths)),
+            Select::Globs { patterns, except } => {
+                let names_folders = |glob: &&String| glob.trim_matches('/').contains('/');
+                let by_path: Vec<_> = patterns.iter().filter(names_folders).collect();
+                let (globs, by_path) = (Globs::new(patterns)?, Globs::new(&by_path)?);
+                Test::Globs { globs, by_path, except: except.clone() }
+            }
+            Select::NotWorldReadable => Test::NotWorldReadable,
+        };
+        Ok(Self { folder: guard.folder.clone(), mask: guard.mask, test })
+    }
+
+    pub(super) fn looks_at_modes(&self) -> bool {
+        matches!(self.test, Test::NotWorldReadable)
+    }
+
+    /// A link that is hidden by name stands for its target; one that is merely not spared does not.
+    pub(super) fn hides_link_targets(&self) -> bool {
+        self.mask == Mask::Hidden && !matches!(self.test, Test::AllBut(_))
+    }
+
+    /// The entries of `folder` that matter, where that is known without listing it.
+    pub(super) fn only_names_in(&self, folder: &Path) -> Option<BTreeSet<OsString>> {
+        let Test::Paths(PathSet { routes, .. }) = &self.test else { return None };
+        Some(routes.get(self.relative(folder)).cloned().unwrap_or_default())
+    }
+
+    /// `kind` is the entry's type, if the caller knows it already.
+    pub(super) fn judge(&self, path: &Path, kind: Option<FileType>) -> io::Result<Verdict> {
+        let relative = self.relative(path);
+        let (selected, may_hold_more) = match &self.test {
+            Test::Paths(set) => set.locate(relative),
+            Test::AllBut(set) => {
+                let (is_spared, is_on_the_way) = set.locate(relative);
+                (!is_spared && !is_on_the_way, !is_spared)
+            }
+            Test::Globs { globs, except, .. } => (
+                globs.matches(relative) && !except.contains(relative.as_os_str()),
+                globs.may_match_within(relative),
+            ),
+            Test::NotWorldReadable if kind.is_some_and(|kind| kind.is_symlink()) => (false, false),
+            Test::NotWorldReadable => {
+                (path.symlink_metadata()?.permissions().mode() & 0o004 == 0, true)
+            }
+        };
+        if selected {
+            // Fails where the folder cannot be searched, and so no mask could be placed in it.
+            return path.symlink_metadata().map(|_| Verdict::Mask);
+        }
+        let kind = || kind.map_or_else(|| path.symlink_metadata().map(|m| m.file_type()), Ok);
+        Ok(if may_hold_more && kind()?.is_dir() { Verdict::Enter } else { Verdict::Pass })
+    }
+
+    /// The folders above a masked `path` whose renaming would take it out of this rule's reach.
+    pub(super) fn folders_to_pin<'a>(&self, path: &'a Path) -> impl Iterator<Item = &'a Path> {
+        let relative = self.relative(path);
+        let depends_on_folders = match &self.test {
+            Test::Paths(_) => true,
+            Test::Globs { by_path, .. } => by_path.matches(relative),
+            Test::AllBut(_) | Test::NotWorldReadable => false,
+        };
+        let count = if depends_on_folders { relative.iter().count().saturating_sub(1) } else { 0 };
+        path.ancestors().skip(1).take(count)
+    }
+
+    fn relative<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(&self.folder).unwrap_or(path)
+    }
+}

@@ -1,0 +1,69 @@
+//! Learns from inotify which entries have appeared in the guarded folders.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::OsStr;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
+
+/// File systems that other machines change without this kernel hearing of it: NFS, SMB (three
+/// ways), Ceph, 9p, and FUSE, which carries sshfs and virtiofs.
+const SILENT_FILE_SYSTEMS: [u32; 7] =
+    [0x6969, 0x517B, 0xFF53_4D42, 0xFE53_4D42, 0x00C3_6400, 0x0102_1997, 0x6573_5546];
+
+pub(super) struct Watch {
+    inotify: OwnedFd,
+    /// For each watched folder, the rules that care, and the path that each knows it by.
+    folders: HashMap<i32, BTreeMap<usize, PathBuf>>,
+    vetted_rules: BTreeSet<usize>,
+}
+
+impl Watch {
+    pub(super) fn new() -> Option<Self> {
+        let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
+        Some(Self { inotify, folders: HashMap::new(), vetted_rules: BTreeSet::new() })
+    }
+
+    /// Fails if changes in `folder` could go unreported.
+    pub(super) fn add(&mut self, rule: usize, folder: &Path, modes: bool) -> Result<(), Errno> {
+        if self.vetted_rules.insert(rule)
+            && SILENT_FILE_SYSTEMS.contains(&(rustix::fs::statfs(folder)?.f_type as u32))
+        {
+            return Err(Errno::NOTSUP);
+        }
+        let mut events = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::MASK_ADD;
+        events.set(WatchFlags::ATTRIB, modes);
+        match inotify::add_watch(&self.inotify, folder, events) {
+            Ok(id) => drop(self.folders.entry(id).or_default().insert(rule, folder.to_owned())),
+            // The scan finds the same: the folder is gone, or it must be hidden whole.
+            Err(Errno::NOENT | Errno::ACCESS) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// The paths that each rule should look at again, or `None` if events were lost.
+    pub(super) fn changes(&mut self) -> Option<BTreeSet<(usize, PathBuf)>> {
+        let mut buffer = [MaybeUninit::uninit(); 4096];
+        let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
+        let mut changes = BTreeSet::new();
+        loop {
+            let event = match events.next() {
+                Ok(event) if !event.events().contains(ReadFlags::QUEUE_OVERFLOW) => event,
+                Err(Errno::AGAIN) => return Some(changes),
+                _ => return None,
+            };
+            if event.events().contains(ReadFlags::IGNORED) {
+                self.folders.remove(&event.wd());
+            }
+            if let Some((name, rules)) = event.file_name().zip(self.folders.get(&event.wd())) {
+                let name = OsStr::from_bytes(name.to_bytes());
+                changes.extend(rules.iter().map(|(&rule, folder)| (rule, folder.join(name))));
+            }
+        }
+    }
+}

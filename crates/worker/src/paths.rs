@@ -1,0 +1,125 @@
+//! Paths as callers write them, and what to say when one cannot be used.
+
+use std::ffi::OsString;
+use std::fmt::Write;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use toolgate_protocol::call::{Failure, Obstacle};
+
+/// A working directory: what relative paths and `~` mean.
+#[derive(Clone)]
+pub(crate) struct Folder {
+    path: PathBuf,
+    home: Option<PathBuf>,
+}
+
+/// A path, both as the caller wrote it and as the kernel needs it.
+pub(crate) struct Target<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) path: PathBuf,
+}
+
+impl Folder {
+    pub(crate) fn new(path: PathBuf, home: Option<PathBuf>) -> Self {
+        Self { path, home }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn enter(&self, name: &str) -> Result<Self, Failure> {
+        let target = self.resolve(name);
+        // The trailing dot makes the kernel check that it is a folder that we may enter.
+        fs::metadata(target.path.join("."))
+            .and_then(|_| target.tidy())
+            .map(|path| Self { path, home: self.home.clone() })
+            .map_err(|cause| target.failure("use the working directory", &cause))
+    }
+
+    pub(crate) fn resolve<'a>(&self, name: &'a str) -> Target<'a> {
+        let (base, rest) = match (&self.home, name.strip_prefix('~')) {
+            (Some(home), Some(rest)) if rest.is_empty() || rest.starts_with('/') => {
+                (home, rest.trim_start_matches('/'))
+            }
+            _ => (&self.path, name),
+        };
+        let mut path = base.join(rest);
+        if rest.contains("\\x") && path.symlink_metadata().is_err() {
+            path = base.join(unspell(rest));
+        }
+        Target { name, path }
+    }
+}
+
+impl Target<'_> {
+    /// The path without `.` and `..`. Links are kept unless a `..` depends on them.
+    pub(crate) fn tidy(&self) -> io::Result<PathBuf> {
+        if self.path.iter().any(|part| part == "..") {
+            self.path.canonicalize()
+        } else {
+            Ok(self.path.components().collect())
+        }
+    }
+
+    pub(crate) fn refusal(&self, verb: &str, why: impl std::fmt::Display) -> Failure {
+        Failure::new(format!("cannot {verb} {}: {why}", self.name))
+    }
+
+    pub(crate) fn failure(&self, verb: &str, cause: &io::Error) -> Failure {
+        let path = spell(&self.path);
+        let (why, obstacle) = match cause.kind() {
+            _ if self.is_hidden() => ("it is hidden".to_owned(), Some(Obstacle::Hidden)),
+            io::ErrorKind::NotFound => (plainly(cause), Some(Obstacle::Missing { path })),
+            io::ErrorKind::ReadOnlyFilesystem => {
+                (plainly(cause), Some(Obstacle::ReadOnly { path }))
+            }
+            _ => (plainly(cause), None),
+        };
+        Failure { obstacle, ..self.refusal(verb, why) }
+    }
+
+    fn is_hidden(&self) -> bool {
+        self.path.ancestors().any(toolgate_jail::is_hidden)
+    }
+}
+
+/// An error without the "(os error 2)" that means nothing to a reader.
+pub(crate) fn plainly(cause: &io::Error) -> String {
+    let text = cause.to_string();
+    text.split(" (os error").next().unwrap_or_default().to_owned()
+}
+
+/// A path as one line of text that [`Folder::resolve`] takes back: control characters and bytes
+/// that are not UTF-8 become `\xNN`.
+pub(crate) fn spell(path: &Path) -> String {
+    let mut text = String::new();
+    for chunk in path.as_os_str().as_bytes().utf8_chunks() {
+        for character in chunk.valid().chars() {
+            if character.is_ascii_control() {
+                let _ = write!(text, "\\x{:02X}", character as u32);
+            } else {
+                text.push(character);
+            }
+        }
+        for byte in chunk.invalid() {
+            let _ = write!(text, "\\x{byte:02X}");
+        }
+    }
+    text
+}
+
+fn unspell(text: &str) -> OsString {
+    let mut pieces = text.split("\\x");
+    let mut bytes = Vec::from(pieces.next().unwrap_or_default());
+    for piece in pieces {
+        let byte = piece.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok());
+        match byte.filter(|byte| !byte.is_ascii() || byte.is_ascii_control()) {
+            Some(byte) => bytes.extend([&[byte], &piece.as_bytes()[2..]].concat()),
+            None => bytes.extend([b"\\x", piece.as_bytes()].concat()),
+        }
+    }
+    OsString::from_vec(bytes)
+}

@@ -1,0 +1,102 @@
+//! Starting commands, and seeing them to their end.
+
+mod clip;
+mod outlet;
+mod reaper;
+mod run;
+mod shell;
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr, OsString};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::Access;
+use toolgate_jail::spawn::{Command, Stdio};
+use toolgate_protocol::call::Failure;
+
+use crate::paths::{self, Folder};
+use reaper::{Child, Reaper};
+
+/// Searched after `PATH`, which a container may lack.
+const SYSTEM_PATH: &str = "/usr/bin:/bin";
+
+pub(crate) struct Processes {
+    env: BTreeMap<OsString, OsString>,
+    /// The part of `env` that the plan set.
+    planned: Vec<String>,
+    reaper: Reaper,
+    jobs: run::Jobs,
+}
+
+/// One program to start.
+struct Launch<'a> {
+    program: &'a Path,
+    argv: &'a [OsString],
+    folder: &'a Folder,
+    /// Variables that give way only to the plan's.
+    defaults: &'a [(&'a str, &'a str)],
+    stdio: [Stdio<'a>; 3],
+}
+
+impl Processes {
+    pub(crate) fn new(planned: &BTreeMap<String, OsString>) -> Self {
+        let set = planned.iter().map(|(name, value)| (name.into(), value.clone()));
+        Self {
+            env: std::env::vars_os().chain(set).collect(),
+            planned: planned.keys().cloned().collect(),
+            reaper: Reaper::default(),
+            jobs: run::Jobs::default(),
+        }
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
+        self.env.get(OsStr::new(name)).map(OsString::as_os_str)
+    }
+
+    pub(crate) fn start_reaping(&self) -> io::Result<()> {
+        self.reaper.start()
+    }
+
+    /// Models write bash, so it is preferred; the system's comes before any that shadows it.
+    fn default_shell(&self) -> Result<PathBuf, Failure> {
+        let find = |name| find_in(SYSTEM_PATH.as_ref(), name).or_else(|| self.find_on_path(name));
+        let shell = find("bash".as_ref()).or_else(|| find("sh".as_ref()));
+        shell.ok_or_else(|| Failure::new("this runtime has no shell: neither bash nor sh is there"))
+    }
+
+    fn find_on_path(&self, name: &OsStr) -> Option<PathBuf> {
+        find_in(self.variable("PATH").unwrap_or(SYSTEM_PATH.as_ref()), name)
+    }
+
+    fn launch(&self, launch: Launch) -> io::Result<Child> {
+        let Launch { program, argv, folder, defaults, stdio } = launch;
+        let mut env: BTreeMap<&OsStr, &OsStr> =
+            self.env.iter().map(|(name, value)| (name.as_ref(), value.as_ref())).collect();
+        let unplanned = defaults.iter().filter(|(name, _)| !self.planned.iter().any(|n| n == name));
+        env.extend(unplanned.map(|(name, value)| (OsStr::new(name), OsStr::new(value))));
+        env.insert("PWD".as_ref(), folder.path().as_ref());
+
+        let assignment = |(name, value): (&OsStr, &OsStr)| {
+            CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())
+        };
+        let env = env.into_iter().map(assignment).collect::<Result<Vec<_>, _>>()?;
+        self.reaper
+            .adopt(|| Command { program, argv, env: &env, cwd: folder.path(), stdio }.spawn())
+    }
+}
+
+fn find_in(folders: &OsStr, name: &OsStr) -> Option<PathBuf> {
+    let runs = |path: &PathBuf| path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok();
+    std::env::split_paths(folders).map(|folder| folder.join(name)).find(runs)
+}
+
+fn cannot_run(cause: io::Error) -> Failure {
+    Failure::new(match cause.kind() {
+        io::ErrorKind::ArgumentListTooLong => {
+            "the command is too long: the limit is 128 KiB. Write it to a file and run that".into()
+        }
+        _ => format!("cannot run the command: {}", paths::plainly(&cause)),
+    })
+}

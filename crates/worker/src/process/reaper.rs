@@ -1,0 +1,68 @@
+//! Collects every child's exit. The worker inherits orphans, so it cannot wait for each by name.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rustix::process::{self, Pid, WaitOptions};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+use toolgate_jail::family;
+
+#[derive(Clone, Default)]
+pub(super) struct Reaper(Arc<Mutex<HashMap<Pid, oneshot::Sender<i32>>>>);
+
+/// The leader of a session. If it is dropped while it runs, the whole session is killed.
+pub(super) struct Child {
+    pub(super) pid: Pid,
+    exit: oneshot::Receiver<i32>,
+}
+
+impl Reaper {
+    pub(super) fn start(&self) -> io::Result<()> {
+        let mut exits = signal(SignalKind::child())?;
+        let reaper = self.clone();
+        tokio::spawn(async move {
+            while exits.recv().await.is_some() {
+                let mut waiting = reaper.waiting();
+                while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
+                    waiting.remove(&pid).map(|waiter| waiter.send(family::exit_code(status)));
+                }
+            }
+        });
+        Ok(())
+    }
+
+    /// Holds the list while `spawn` runs, so the child cannot be reaped before it is on it.
+    pub(super) fn adopt(&self, spawn: impl FnOnce() -> io::Result<Pid>) -> io::Result<Child> {
+        let mut waiting = self.waiting();
+        let pid = spawn()?;
+        let (waiter, exit) = oneshot::channel();
+        waiting.insert(pid, waiter);
+        Ok(Child { pid, exit })
+    }
+
+    fn waiting(&self) -> MutexGuard<'_, HashMap<Pid, oneshot::Sender<i32>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Child {
+    /// The exit code. Safe to cancel, but not to call again once it has answered.
+    pub(super) async fn wait(&mut self) -> i32 {
+        (&mut self.exit).await.expect("the reaper outlives every call")
+    }
+
+    /// Does nothing once the leader has exited: what it left in the background is meant to live on.
+    pub(super) fn kill(&self) {
+        if self.exit.is_empty() && !self.exit.is_terminated() {
+            family::kill_session(self.pid);
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

@@ -1,0 +1,189 @@
+//! A program whose stdio, terminal and signals belong to a caller on the other side of the pipe.
+
+use std::collections::HashMap;
+use std::ffi::{CString, OsString};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustix::pipe::PipeFlags;
+use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::pty::{self, OpenptFlags};
+use rustix::termios::{Winsize, tcsetwinsize};
+use serde_bytes::ByteBuf;
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe;
+use toolgate_jail::spawn::Stdio;
+use toolgate_protocol::call::{Action, Control, Event, Exit, Failure, Run, Terminal, WindowSize};
+use toolgate_protocol::pipe::{Receiver, Sender};
+
+use super::outlet::Outlet;
+use super::{Launch, Processes, cannot_run};
+use crate::paths::{self, Folder};
+
+/// What shells exit with.
+const NOT_FOUND: i32 = 127;
+const NOT_EXECUTABLE: i32 = 126;
+
+/// The running programs, by the caller's numbers.
+#[derive(Default)]
+pub(super) struct Jobs(Mutex<HashMap<u64, Job>>);
+
+struct Job {
+    leader: Pid,
+    terminal: Option<OwnedFd>,
+}
+
+/// Takes a job off the list when dropped.
+struct Listed<'a>(&'a Jobs, u64);
+
+impl Processes {
+    pub(crate) async fn run(
+        &self,
+        request: Run,
+        folder: &Folder,
+        out: &mut Sender,
+        input: Receiver,
+    ) -> Result<Exit, Failure> {
+        let mut argv = request.argv;
+        if argv.is_empty() {
+            let chosen = self.variable("SHELL").map(PathBuf::from).filter(|shell| shell.is_file());
+            argv.push(chosen.map_or_else(|| self.default_shell(), Ok)?.into());
+        }
+        let (ours, theirs) = connect(request.terminal).map_err(cannot_run)?;
+        let launched = self.find_program(&argv[0], folder).and_then(|program| {
+            let stdio = theirs.each_ref().map(ChildsEnd::as_stdio);
+            self.launch(Launch { program: &program, argv: &argv, folder, defaults: &[], stdio })
+        });
+        let mut child = match launched {
+            Ok(child) => child,
+            Err(cause) => return report(&argv[0], &cause, out).await.map_err(cannot_run),
+        };
+        drop(theirs);
+
+        let Ends { stdin, stdout, stderr, terminal } = ours;
+        self.jobs.lock().insert(request.job, Job { leader: child.pid, terminal });
+        let _listed = Listed(&self.jobs, request.job);
+        let feeding = tokio::spawn(feed(input, stdin));
+        let code = relay(child.wait(), &stdout, &stderr, out).await;
+        feeding.abort();
+        Ok(Exit { code: code.map_err(cannot_run)?, timed_out: false })
+    }
+
+    pub(crate) fn control(&self, request: &Control) -> Result<(), Failure> {
+        let jobs = self.jobs.lock();
+        let job =
+            jobs.get(&request.job).ok_or_else(|| Failure::new("the program is not running"))?;
+        let done = match (request.action, &job.terminal) {
+            (Action::Signal(number), _) => Signal::from_named_raw(number)
+                .ok_or(rustix::io::Errno::INVAL)
+                .and_then(|signal| kill_process_group(job.leader, signal)),
+            (Action::Resize(size), Some(terminal)) => resize(terminal, size),
+            (Action::Resize(_), None) => Ok(()),
+        };
+        done.map_err(|cause| Failure::new(format!("cannot reach the program: {cause}")))
+    }
+
+    fn find_program(&self, name: &OsString, folder: &Folder) -> io::Result<PathBuf> {
+        if name.as_encoded_bytes().contains(&b'/') {
+            return Ok(folder.path().join(name));
+        }
+        let missing = || io::Error::new(io::ErrorKind::NotFound, "command not found");
+        self.find_on_path(name).ok_or_else(missing)
+    }
+}
+
+impl Jobs {
+    fn lock(&self) -> MutexGuard<'_, HashMap<u64, Job>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Listed<'_> {
+    fn drop(&mut self) {
+        self.0.lock().remove(&self.1);
+    }
+}
+
+/// A program that cannot start fails as it would in a shell.
+async fn report(name: &OsString, cause: &io::Error, out: &mut Sender) -> io::Result<Exit> {
+    let line = format!("toolgate: {}: {}\n", paths::spell(Path::new(name)), paths::plainly(cause));
+    out.send(&Event::<Exit>::Stderr(line.into_bytes().into())).await?;
+    let code = if cause.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE };
+    Ok(Exit { code, timed_out: false })
+}
+
+async fn feed(mut input: Receiver, mut stdin: pipe::Sender) {
+    while let Ok(Some(bytes)) = input.receive::<ByteBuf>().await
+        && stdin.write_all(&bytes).await.is_ok()
+    {}
+}
+
+async fn relay(
+    exit: impl Future<Output = i32>,
+    stdout: &Outlet,
+    stderr: &Outlet,
+    out: &mut Sender,
+) -> io::Result<i32> {
+    tokio::pin!(exit);
+    loop {
+        let event: Event<Exit> = tokio::select! {
+            Some(bytes) = stdout.read() => Event::Stdout(bytes.into()),
+            Some(bytes) = stderr.read() => Event::Stderr(bytes.into()),
+            code = &mut exit => {
+                out.send(&Event::<Exit>::Stdout(stdout.leftover().into())).await?;
+                out.send(&Event::<Exit>::Stderr(stderr.leftover().into())).await?;
+                return Ok(code);
+            }
+        };
+        out.send(&event).await?;
+    }
+}
+
+/// The worker's ends of a program's stdio.
+struct Ends {
+    stdin: pipe::Sender,
+    stdout: Outlet,
+    stderr: Outlet,
+    terminal: Option<OwnedFd>,
+}
+
+enum ChildsEnd {
+    Pipe(OwnedFd),
+    Terminal(CString),
+}
+
+impl ChildsEnd {
+    fn as_stdio(&self) -> Stdio<'_> {
+        match self {
+            Self::Pipe(pipe) => Stdio::Descriptor(pipe.as_fd()),
+            Self::Terminal(path) => Stdio::Device(path),
+        }
+    }
+}
+
+fn connect(terminal: Option<Terminal>) -> io::Result<(Ends, [ChildsEnd; 3])> {
+    let (stderr, childs_stderr) = Outlet::pipe()?;
+    let Some(Terminal { size, takes_stderr }) = terminal else {
+        let (childs_stdin, stdin) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+        let stdin = pipe::Sender::from_owned_fd(stdin)?;
+        let (stdout, childs_stdout) = Outlet::pipe()?;
+        let theirs = [childs_stdin, childs_stdout, childs_stderr].map(ChildsEnd::Pipe);
+        return Ok((Ends { stdin, stdout, stderr, terminal: None }, theirs));
+    };
+
+    let master = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
+    pty::unlockpt(&master)?;
+    resize(&master, size)?;
+    let path = pty::ptsname(&master, Vec::new())?;
+    let slave = || ChildsEnd::Terminal(path.clone());
+    let third = if takes_stderr { slave() } else { ChildsEnd::Pipe(childs_stderr) };
+    let stdout = Outlet::new(master.try_clone()?)?;
+    let stdin = pipe::Sender::from_owned_fd_unchecked(master.try_clone()?)?;
+    Ok((Ends { stdin, stdout, stderr, terminal: Some(master) }, [slave(), slave(), third]))
+}
+
+fn resize(terminal: &OwnedFd, WindowSize { rows, columns }: WindowSize) -> rustix::io::Result<()> {
+    tcsetwinsize(terminal, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })
+}

@@ -1,0 +1,62 @@
+//! Lists paths. Only the first few are kept, however many there are.
+
+use std::collections::BinaryHeap;
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use ignore::DirEntry;
+use toolgate_protocol::call::{Entry, Failure, Glob, Listing};
+
+use super::walk::Walk;
+use crate::cancel::Cancel;
+use crate::paths::{self, Folder};
+
+#[derive(Default)]
+struct Found {
+    /// The last by path is on top, ready to be pushed out.
+    first: BinaryHeap<(OsString, bool)>,
+    total: u64,
+}
+
+pub(crate) fn glob(request: Glob, folder: &Folder, cancel: &Cancel) -> Result<Listing, Failure> {
+    let walk = Walk::new(&folder.resolve(&request.scope.path), &request.scope)?
+        .with_folders(request.folders)
+        .with_max_depth(request.max_depth);
+    let found = Mutex::new(Found::default());
+    walk.run(cancel, || {
+        |entry: &DirEntry, relative: &Path| {
+            let is_folder = is_folder(entry);
+            if if is_folder { request.folders } else { request.files } {
+                let mut found = found.lock().unwrap_or_else(PoisonError::into_inner);
+                found.add(relative, is_folder, request.limit);
+            }
+        }
+    });
+
+    let Found { first, total } = found.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let entry =
+        |(path, is_folder): (OsString, _)| Entry { path: paths::spell(path.as_ref()), is_folder };
+    let entries = first.into_sorted_vec().into_iter().map(entry).collect();
+    Ok(Listing { base: paths::spell(&walk.base), entries, total })
+}
+
+impl Found {
+    fn add(&mut self, path: &Path, is_folder: bool, limit: usize) {
+        self.total += 1;
+        if self.first.len() == limit {
+            if self.first.peek().is_none_or(|(last, _)| last.as_os_str() < path.as_os_str()) {
+                return;
+            }
+            self.first.pop();
+        }
+        self.first.push((path.into(), is_folder));
+    }
+}
+
+/// A link counts as what it leads to.
+fn is_folder(entry: &DirEntry) -> bool {
+    entry
+        .file_type()
+        .is_some_and(|kind| kind.is_dir() || kind.is_symlink() && entry.path().is_dir())
+}

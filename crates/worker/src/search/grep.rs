@@ -1,0 +1,155 @@
+//! Searches file contents, in order of path, in flat memory.
+//!
+//! A parallel pass only counts matches, and keeps the first files that could fill the page. A second
+//! pass reads just the files that fall on the page, with line numbers and context.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkMatch};
+use ignore::DirEntry;
+use toolgate_protocol::call::{Failure, Grep, Matches};
+
+use super::page::{MAX_MATCHES, Page};
+use super::pattern::Pattern;
+use super::walk::Walk;
+use crate::cancel::Cancel;
+use crate::paths::{self, Folder};
+use crate::{files, text};
+
+/// A line, with its context, must fit in this.
+const MAX_BUFFER: usize = 64 << 20;
+const MAX_UNFINISHED_NAMED: usize = 5;
+
+pub(crate) fn grep(request: Grep, folder: &Folder, cancel: &Cancel) -> Result<Matches, Failure> {
+    let pattern = Pattern::new(&request)?;
+    let target = folder.resolve(&request.scope.path);
+    let mut page = Page::new(&request, &pattern);
+    let mut searcher = searcher()
+        .line_number(true)
+        .before_context(request.context)
+        .after_context(request.context)
+        .build();
+
+    if !target.path.is_dir() {
+        let searched = files::open(&target.path).and_then(|(file, _)| {
+            let text = text::reader(cancel.guard(file))?;
+            let text = text.ok_or_else(|| io::Error::other("it is a binary file"))?;
+            search(&mut searcher, &pattern, text, page.file(target.name, u64::MAX))
+        });
+        searched.map_err(|cause| target.failure("search", &cause))?;
+        return Ok(page.finish());
+    }
+
+    let walk = Walk::new(&target, &request.scope)?;
+    let tally =
+        count_matches(&walk, &pattern, request.offset.saturating_add(MAX_MATCHES + 1), cancel);
+    for (relative, &count) in &tally.counts {
+        if page.has_more() {
+            break;
+        }
+        // A file that has gone since it was counted has no matches now.
+        if !page.passes_over(count)
+            && let Some(text) = open_text(&walk.base.join(relative), cancel)
+        {
+            let name = paths::spell(relative.as_ref());
+            let _ = search(&mut searcher, &pattern, text, page.file(&name, count));
+        }
+    }
+    Ok(Matches { unfinished: tally.unfinished, ..page.finish() })
+}
+
+/// The first files by path that together hold `wanted` matches.
+#[derive(Default)]
+struct Tally {
+    wanted: u64,
+    counts: BTreeMap<OsString, u64>,
+    sum: u64,
+    unfinished: Vec<String>,
+}
+
+impl Tally {
+    fn is_settled_before(&self, path: &OsStr) -> bool {
+        self.sum >= self.wanted
+            && self.counts.last_key_value().is_some_and(|(last, _)| **last < *path)
+    }
+
+    fn add(&mut self, path: &OsStr, count: u64) {
+        self.counts.insert(path.to_owned(), count);
+        self.sum += count;
+        while let Some(last) = self.counts.last_entry()
+            && self.sum - last.get() >= self.wanted
+        {
+            self.sum -= last.remove();
+        }
+    }
+}
+
+fn count_matches(walk: &Walk, pattern: &Pattern, wanted: u64, cancel: &Cancel) -> Tally {
+    let shared = Mutex::new(Tally { wanted, ..Tally::default() });
+    let tally = || -> MutexGuard<Tally> { shared.lock().unwrap_or_else(PoisonError::into_inner) };
+    walk.run(cancel, || {
+        let mut searcher = searcher().line_number(false).build();
+        move |entry: &DirEntry, relative: &Path| {
+            let is_file = entry.file_type().is_some_and(|kind| kind.is_file());
+            if !is_file || tally().is_settled_before(relative.as_os_str()) {
+                return;
+            }
+            let Some(text) = open_text(entry.path(), cancel) else { return };
+            let mut counter = Counter { count: 0, wanted };
+            if let Err(cause) = search(&mut searcher, pattern, text, &mut counter) {
+                let unfinished = &mut tally().unfinished;
+                if unfinished.len() < MAX_UNFINISHED_NAMED {
+                    unfinished.push(format!("{}: {cause}", paths::spell(relative)));
+                }
+            }
+            if counter.count > 0 {
+                tally().add(relative.as_os_str(), counter.count);
+            }
+        }
+    });
+    shared.into_inner().unwrap_or_else(PoisonError::into_inner)
+}
+
+struct Counter {
+    count: u64,
+    wanted: u64,
+}
+
+impl Sink for Counter {
+    type Error = io::Error;
+
+    fn matched(&mut self, _: &Searcher, _: &SinkMatch) -> io::Result<bool> {
+        self.count += 1;
+        Ok(self.count < self.wanted)
+    }
+}
+
+/// `None` for a file that is binary, hidden or otherwise unreadable.
+fn open_text<'a>(path: &Path, cancel: &'a Cancel) -> Option<Box<dyn Read + 'a>> {
+    text::reader(cancel.guard(File::open(path).ok()?)).ok()?
+}
+
+fn searcher() -> SearcherBuilder {
+    let mut builder = SearcherBuilder::new();
+    // A log can have a run of NULs in its middle, and what follows is still worth searching.
+    builder.binary_detection(BinaryDetection::none());
+    builder.bom_sniffing(false).heap_limit(Some(MAX_BUFFER));
+    builder
+}
+
+fn search(
+    searcher: &mut Searcher,
+    pattern: &Pattern,
+    text: impl Read,
+    sink: impl Sink<Error = io::Error>,
+) -> io::Result<()> {
+    match pattern {
+        Pattern::Linear(matcher) => searcher.search_reader(&**matcher, text, sink),
+        Pattern::Backtracking(matcher) => searcher.search_reader(matcher, text, sink),
+    }
+}

@@ -1,0 +1,105 @@
+//! The parallel walk that both searches share, and its rules for what to pass over.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use ignore::{DirEntry, WalkBuilder, WalkState};
+use toolgate_protocol::call::{Failure, Scope};
+
+use crate::cancel::Cancel;
+use crate::globs::Globs;
+use crate::paths::Target;
+
+/// Where no `.gitignore` says what is bulk, these are shown but not entered.
+const BULK_FOLDERS: [&str; 13] = [
+    ".git",
+    ".svn",
+    ".hg",
+    "node_modules",
+    "__pycache__",
+    ".venv",
+    "venv",
+    "dist",
+    "build",
+    "target",
+    ".cache",
+    ".idea",
+    ".vscode",
+];
+
+/// More threads than this only fight over the disk.
+const MAX_THREADS: usize = 12;
+
+pub(super) struct Walk {
+    pub(super) base: PathBuf,
+    include: Option<Globs>,
+    exclude: Option<Globs>,
+    follows_gitignore: bool,
+    max_depth: Option<usize>,
+}
+
+impl Walk {
+    pub(super) fn new(target: &Target, scope: &Scope) -> Result<Self, Failure> {
+        let base = fs::read_dir(&target.path).and_then(|_| target.tidy());
+        let base = base.map_err(|cause| target.failure("search", &cause))?;
+        let compile = |glob: &Option<String>| {
+            let glob = glob.as_ref().filter(|glob| !glob.is_empty());
+            glob.map(|glob| Globs::new(&[glob])).transpose().map_err(Failure::new)
+        };
+        Ok(Self {
+            follows_gitignore: base.ancestors().any(|folder| folder.join(".git").exists()),
+            base,
+            include: compile(&scope.include)?,
+            exclude: compile(&scope.exclude)?,
+            max_depth: None,
+        })
+    }
+
+    /// A listing of folders shows ignored ones too, as a file manager does.
+    pub(super) fn with_folders(self, folders: bool) -> Self {
+        Self { follows_gitignore: self.follows_gitignore && !folders, ..self }
+    }
+
+    pub(super) fn with_max_depth(self, max_depth: Option<usize>) -> Self {
+        Self { max_depth, ..self }
+    }
+
+    /// Each thread makes one visitor, which gets entries with their paths relative to the base.
+    /// Links are not followed, and what cannot be read is passed over.
+    pub(super) fn run<'a, V>(&'a self, cancel: &'a Cancel, visitor: impl Fn() -> V)
+    where
+        V: FnMut(&DirEntry, &Path) + Send + 'a,
+    {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        let mut walk = WalkBuilder::new(&self.base);
+        walk.standard_filters(false)
+            .parents(self.follows_gitignore)
+            .git_ignore(self.follows_gitignore)
+            .git_exclude(self.follows_gitignore)
+            .max_depth(self.max_depth)
+            .threads(threads.min(MAX_THREADS));
+        walk.build_parallel().run(|| {
+            let mut visit = visitor();
+            Box::new(move |entry| match entry {
+                _ if cancel.is_set() => WalkState::Quit,
+                Ok(entry) if entry.depth() > 0 => self.step(&entry, &mut visit),
+                _ => WalkState::Continue,
+            })
+        });
+    }
+
+    fn step(&self, entry: &DirEntry, visit: &mut impl FnMut(&DirEntry, &Path)) -> WalkState {
+        let relative = entry.path().strip_prefix(&self.base).unwrap_or(entry.path());
+        if self.exclude.as_ref().is_some_and(|exclude| exclude.matches(relative)) {
+            return WalkState::Skip;
+        }
+        if self.include.as_ref().is_none_or(|include| include.matches(relative)) {
+            visit(entry, relative);
+        }
+        let unentered = if self.follows_gitignore { &BULK_FOLDERS[..1] } else { &BULK_FOLDERS };
+        if unentered.iter().any(|&name| entry.file_name() == name) {
+            return WalkState::Skip;
+        }
+        WalkState::Continue
+    }
+}

@@ -1,0 +1,114 @@
+//! Accepts calls from the pipe, and hands each to the code that performs it.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use serde::Serialize;
+use tokio::io::BufReader;
+use tokio::net::unix::pipe;
+use toolgate_protocol::call::{Call, Description, Event, Failure, Request};
+use toolgate_protocol::pipe::{Pipe, Sender, Side, Stream};
+
+use crate::cancel::{self, Cancel};
+use crate::guards::Guards;
+use crate::paths::{self, Folder};
+use crate::process::Processes;
+use crate::{files, search};
+
+pub(crate) struct Worker {
+    folder: Folder,
+    processes: Processes,
+    guards: Option<Mutex<Guards>>,
+}
+
+impl Worker {
+    pub(crate) fn new(folder: Folder, processes: Processes, guards: Option<Guards>) -> Self {
+        Self { folder, processes, guards: guards.map(Mutex::new) }
+    }
+
+    /// Returns when the pipe closes.
+    pub(crate) async fn serve(self, input: OwnedFd, output: OwnedFd) -> io::Result<()> {
+        // Unchecked, since some runtimes hand us sockets in place of pipes.
+        rustix::io::ioctl_fionbio(&input, true)?;
+        rustix::io::ioctl_fionbio(&output, true)?;
+        let input = BufReader::new(pipe::Receiver::from_owned_fd_unchecked(input)?);
+        let output = pipe::Sender::from_owned_fd_unchecked(output)?;
+        let (_pipe, mut calls) = Pipe::start(Side::Worker, input, output);
+
+        self.processes.start_reaping()?;
+        let worker = Arc::new(self);
+        while let Some(stream) = calls.accept().await {
+            let (worker, hangup) = (worker.clone(), stream.sender.hangup());
+            tokio::spawn(async move {
+                // A hangup drops the call, which stops whatever it had started.
+                tokio::select! {
+                    biased;
+                    () = hangup => {}
+                    _ = worker.answer(stream) => {}
+                }
+            });
+        }
+        Ok(())
+    }
+
+    async fn answer(&self, Stream { mut sender, mut receiver }: Stream) -> io::Result<()> {
+        let Some(Call { cwd, request }) = receiver.receive().await? else { return Ok(()) };
+        let out = &mut sender;
+        let folder = match self.admit(cwd.as_deref()) {
+            Ok(folder) => folder,
+            Err(failure) => return finish::<()>(out, Err(failure)).await,
+        };
+        match request {
+            Request::ReadLines(op) => on_thread(out, folder, op, files::read_lines).await,
+            Request::ReadBytes(op) => on_thread(out, folder, op, files::read_bytes).await,
+            Request::Write(op) => on_thread(out, folder, op, files::write).await,
+            Request::Edit(op) => on_thread(out, folder, op, files::edit).await,
+            Request::Glob(op) => on_thread(out, folder, op, search::glob).await,
+            Request::Grep(op) => on_thread(out, folder, op, search::grep).await,
+            Request::Shell(op) => {
+                let exit = self.processes.shell(op, &folder, out).await;
+                finish(out, exit).await
+            }
+            Request::Run(op) => {
+                let exit = self.processes.run(op, &folder, out, receiver).await;
+                finish(out, exit).await
+            }
+            Request::Control(op) => finish(out, self.processes.control(&op)).await,
+            Request::Describe(_) => finish(out, Ok(describe(&folder))).await,
+        }
+    }
+
+    /// Nothing runs until the masks are in place again.
+    fn admit(&self, cwd: Option<&str>) -> Result<Folder, Failure> {
+        if let Some(guards) = &self.guards {
+            let restored = guards.lock().unwrap_or_else(PoisonError::into_inner).restore();
+            restored.map_err(|cause| Failure::new(format!("the call did not run: {cause}")))?;
+        }
+        cwd.map_or_else(|| Ok(self.folder.clone()), |cwd| self.folder.enter(cwd))
+    }
+}
+
+/// File work blocks, so it stays off the thread that moves frames.
+async fn on_thread<Op: Send + 'static, Answer: Serialize + Send + 'static>(
+    out: &mut Sender,
+    folder: Folder,
+    operation: Op,
+    perform: fn(Op, &Folder, &Cancel) -> Result<Answer, Failure>,
+) -> io::Result<()> {
+    let (cancel, _on_drop) = cancel::pair();
+    let outcome = tokio::task::spawn_blocking(move || perform(operation, &folder, &cancel)).await;
+    let crashed = |cause| Err(Failure::new(format!("the tool crashed: {cause}")));
+    finish(out, outcome.unwrap_or_else(crashed)).await
+}
+
+async fn finish<A: Serialize>(out: &mut Sender, outcome: Result<A, Failure>) -> io::Result<()> {
+    out.send(&Event::Done(outcome)).await
+}
+
+fn describe(folder: &Folder) -> Description {
+    let system = rustix::system::uname();
+    let words = [system.sysname(), system.release(), system.machine()];
+    let os = words.map(|word| word.to_string_lossy()).join(" ");
+    Description { os, cwd: paths::spell(folder.path()) }
+}

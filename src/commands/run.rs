@@ -1,0 +1,118 @@
+use std::error::Error;
+use std::ffi::OsString;
+use std::io;
+use std::process::ExitCode;
+
+use rustix::process::Signal;
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::signal::unix::{SignalKind, signal};
+use toolgate_gateway::{Controller, Gateway, Input, Output, Outputs, Program};
+use toolgate_protocol::call::Action;
+
+use super::Outcome;
+use crate::flags::RuntimeFlags;
+use crate::report;
+use crate::terminal::{self, RawMode};
+
+/// As `env` and `timeout` have it: apart from the codes that a command is likely to use.
+pub(crate) const OWN_FAILURE: u8 = 125;
+
+const PASSED_ON: [Signal; 7] = [
+    Signal::HUP,
+    Signal::INT,
+    Signal::QUIT,
+    Signal::TERM,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::WINCH,
+];
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The program and its arguments [default: a shell]
+    #[arg(trailing_var_arg = true)]
+    command: Vec<OsString>,
+
+    #[command(flatten)]
+    runtime: RuntimeFlags,
+}
+
+pub(crate) async fn main(args: Args) -> Outcome {
+    let gateway = Gateway::start(&args.runtime.into_settings()?).await?;
+    let ended = attend(&gateway, args.command).await;
+    gateway.shut_down().await;
+    let (code, notes) = ended?;
+    notes.iter().for_each(|note| report::say(io::stderr(), format_args!("toolgate: {note}")));
+    Ok(ExitCode::from(code as u8))
+}
+
+/// The exit code, and notes on it.
+type Ending = Result<(i32, Vec<String>), Box<dyn Error>>;
+
+async fn attend(gateway: &Gateway, command: Vec<OsString>) -> Ending {
+    let terminal = terminal::wanted();
+    let signals = listen_for_signals()?;
+    let _raw_mode = terminal.map(|_| RawMode::enter()).transpose()?;
+    let Program { input, output, controller } = gateway.run(command, terminal).await?;
+    if terminal::is_background() {
+        drop(input);
+    } else {
+        tokio::spawn(feed(input));
+    }
+    tokio::spawn(steer(controller, signals));
+    relay(output).await
+}
+
+async fn feed(mut input: Input) {
+    let (mut stdin, mut chunk) = (tokio::io::stdin(), vec![0; 64 << 10]);
+    while let Ok(size @ 1..) = stdin.read(&mut chunk).await
+        && input.write(&chunk[..size]).await
+    {}
+}
+
+async fn relay(mut output: Outputs) -> Ending {
+    let (mut stdout, mut stderr) = (tokio::io::stdout(), tokio::io::stderr());
+    loop {
+        let written = match output.next().await? {
+            Output::Stdout(bytes) => write(&mut stdout, &bytes).await,
+            Output::Stderr(bytes) => write(&mut stderr, &bytes).await,
+            Output::Exit { code, notes } => return Ok((code, notes)),
+        };
+        match written {
+            // As in `yes | head`: the program ends as if it had met the closed pipe itself.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                return Ok((128 + Signal::PIPE.as_raw(), Vec::new()));
+            }
+            written => written?,
+        }
+    }
+}
+
+async fn write(stream: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
+    stream.write_all(bytes).await?;
+    stream.flush().await
+}
+
+type Signals = tokio::sync::mpsc::Receiver<Signal>;
+
+fn listen_for_signals() -> io::Result<Signals> {
+    let (arrived, signals) = tokio::sync::mpsc::channel(PASSED_ON.len());
+    for kind in PASSED_ON {
+        let (mut listener, arrived) =
+            (signal(SignalKind::from_raw(kind.as_raw()))?, arrived.clone());
+        tokio::spawn(async move {
+            while listener.recv().await.is_some() && arrived.send(kind).await.is_ok() {}
+        });
+    }
+    Ok(signals)
+}
+
+async fn steer(controller: Controller, mut signals: Signals) {
+    while let Some(signal) = signals.recv().await {
+        let action = match signal {
+            Signal::WINCH => Action::Resize(terminal::size()),
+            other => Action::Signal(other.as_raw()),
+        };
+        controller.send(action).await;
+    }
+}

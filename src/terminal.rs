@@ -1,0 +1,46 @@
+//! The user's terminal, lent to a program in the runtime.
+//!
+//! The program gets a terminal of its own, and only bytes cross between the two. It never holds
+//! the user's, so it cannot type into the user's shell.
+
+use std::io::{self, IsTerminal};
+
+use rustix::termios::{self, OptionalActions, Termios};
+use toolgate_protocol::call::{Terminal, WindowSize};
+
+/// What to ask the runtime for: nothing in a pipeline, or in the background.
+pub(crate) fn wanted() -> Option<Terminal> {
+    let is_interactive =
+        io::stdin().is_terminal() && io::stdout().is_terminal() && !is_background();
+    is_interactive.then(|| Terminal { size: size(), takes_stderr: io::stderr().is_terminal() })
+}
+
+/// Whether touching the terminal on stdin would stop this process.
+pub(crate) fn is_background() -> bool {
+    termios::tcgetpgrp(io::stdin()).is_ok_and(|foreground| foreground != rustix::process::getpgrp())
+}
+
+pub(crate) fn size() -> WindowSize {
+    let size = termios::tcgetwinsize(io::stdout());
+    let (rows, columns) = size.map_or((24, 80), |size| (size.ws_row, size.ws_col));
+    WindowSize { rows, columns }
+}
+
+/// Passes every key on, Ctrl-C included, until it is dropped.
+pub(crate) struct RawMode(Termios);
+
+impl RawMode {
+    pub(crate) fn enter() -> io::Result<Self> {
+        let original = termios::tcgetattr(io::stdin())?;
+        let mut raw = original.clone();
+        raw.make_raw();
+        termios::tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
+        Ok(Self(original))
+    }
+}
+
+impl Drop for RawMode {
+    fn drop(&mut self) {
+        let _ = termios::tcsetattr(io::stdin(), OptionalActions::Drain, &self.0);
+    }
+}

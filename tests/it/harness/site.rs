@@ -1,0 +1,124 @@
+//! A user of the test's own: a home folder with a project in it.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+use std::sync::Arc;
+
+use tempfile::TempDir;
+
+use super::Server;
+
+#[derive(Clone)]
+pub(crate) struct Site {
+    pub(crate) home: PathBuf,
+    pub(crate) workspace: PathBuf,
+    _root: Arc<TempDir>,
+}
+
+impl Site {
+    pub(crate) fn new() -> Self {
+        let root = tempfile::Builder::new().prefix("toolgate-test-").tempdir().unwrap();
+        let home = root.path().canonicalize().unwrap().join("home");
+        let site = Self { workspace: home.join("project"), home, _root: Arc::new(root) };
+        fs::create_dir_all(&site.workspace).unwrap();
+        site.put("~/.gitconfig", "[user]\nname = Test User\nemail = test@example.com\n");
+        site
+    }
+
+    /// A workspace that is a repository with one commit.
+    pub(crate) fn with_repository() -> Self {
+        let site = Self::new();
+        site.sh("git init -q -b main && mkdir -p .git/hooks && echo one > tracked.txt");
+        site.sh("git add . && git commit -qm first");
+        site
+    }
+
+    /// The same user, in another folder.
+    pub(crate) fn at(&self, folder: &str) -> Self {
+        Self { workspace: self.path(folder), ..self.clone() }
+    }
+
+    /// Relative to the workspace, or with `~/` to the home.
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        name.strip_prefix("~/").map_or_else(|| self.workspace.join(name), |n| self.home.join(n))
+    }
+
+    /// Writes a file from the host, and returns its full path.
+    pub(crate) fn put(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, content).unwrap();
+        path.to_str().unwrap().to_owned()
+    }
+
+    pub(crate) fn get(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub(crate) fn program(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().current_dir(&self.workspace).stdin(Stdio::null());
+        command.env("HOME", &self.home).env("LANG", "C.UTF-8").env("TOOLGATE", binary());
+        command.env("PATH", std::env::var_os("PATH").unwrap());
+        for (name, default) in [("CARGO_HOME", ".cargo"), ("RUSTUP_HOME", ".rustup")] {
+            let default = std::env::home_dir().unwrap().join(default);
+            command.env(name, std::env::var_os(name).unwrap_or(default.into()));
+        }
+        command
+    }
+
+    pub(crate) fn toolgate(&self, args: &[&str]) -> Command {
+        let mut command = self.program(binary());
+        command.args(args);
+        command
+    }
+
+    /// Runs a script on the host, where `$TOOLGATE` is the binary. It must succeed.
+    #[track_caller]
+    pub(crate) fn sh(&self, script: &str) -> String {
+        let output = self.program("sh").args(["-ec", script]).output().unwrap();
+        assert!(output.status.success(), "{script}\n{}{}", stdout(&output), stderr(&output));
+        stdout(&output)
+    }
+
+    /// With every tool on.
+    #[track_caller]
+    pub(crate) fn serve(&self, flags: &[&str]) -> Server {
+        Server::start(self, self.serve_command(flags))
+    }
+
+    pub(crate) fn serve_command(&self, flags: &[&str]) -> Command {
+        let mut command =
+            self.toolgate(&["serve", "--port=0", "--tools=all,read,write,patch,exec"]);
+        command.args(flags);
+        command
+    }
+
+    /// What start-up fails with.
+    #[track_caller]
+    pub(crate) fn refusal(&self, flags: &[&str]) -> String {
+        Server::try_start(self, self.serve_command(flags)).err().expect("start-up should fail")
+    }
+}
+
+/// Looked up at run time first, so that the built tests can be moved to another user.
+fn binary() -> PathBuf {
+    std::env::var_os("CARGO_BIN_EXE_toolgate")
+        .unwrap_or(env!("CARGO_BIN_EXE_toolgate").into())
+        .into()
+}
+
+pub(crate) fn source_root() -> PathBuf {
+    let root = std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
+    Path::new(&root).to_owned()
+}
+
+pub(crate) fn stdout(output: &Output) -> String {
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+pub(crate) fn stderr(output: &Output) -> String {
+    String::from_utf8_lossy(&output.stderr).into_owned()
+}

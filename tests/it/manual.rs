@@ -1,0 +1,84 @@
+//! The reference pages come from the binary. To bring them up to date:
+//! `UPDATE_DOCS=1 cargo test manual`.
+
+use std::fmt::Write;
+use std::fs;
+
+use serde_json::Value;
+
+use crate::harness::{Site, source_root, stdout};
+
+const MARKER: &str = "<!-- Generated from here on: UPDATE_DOCS=1 cargo test manual -->\n";
+
+/// What a page has above its marker is written by hand.
+#[track_caller]
+fn assert_current(name: &str, generated: &str) {
+    let path = source_root().join("docs").join(name);
+    let found = fs::read_to_string(&path).unwrap_or_default();
+    let by_hand = found.find(MARKER).map_or(0, |start| start + MARKER.len());
+    let expected = format!("{}{generated}", &found[..by_hand]);
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        fs::write(path, expected).unwrap();
+    } else {
+        assert!(found == expected, "docs/{name} has drifted; run UPDATE_DOCS=1 cargo test manual");
+    }
+}
+
+#[test]
+fn the_command_reference_is_current() {
+    let site = Site::new();
+    let mut page = String::new();
+    for command in ["serve", "run", "doctor", "completions"] {
+        let help = stdout(&site.toolgate(&[command, "--help"]).output().unwrap());
+        let help: Vec<_> =
+            help.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
+        // `run` has the same runtime flags as `serve`.
+        let own = help.iter().take_while(|&&line| command == "serve" || line != "Runtime:");
+        let own: String = own.map(|line| format!("{line}\n")).collect();
+        write!(page, "\n### toolgate {command}\n\n```text\n{own}```\n").unwrap();
+    }
+    assert_current("cli.md", &page);
+}
+
+#[test]
+fn the_tool_reference_is_current() {
+    let mut page = String::new();
+    for tool in
+        Site::new().serve(&[]).get("/tools?format=anthropic", &[]).json().as_array().unwrap()
+    {
+        let (name, description) = (text(&tool["name"]), text(&tool["description"]));
+        assert!(!description.is_empty(), "{name}");
+        write!(page, "\n### {name}\n\n{description}\n").unwrap();
+        let rows = argument_rows("", &tool["input_schema"]);
+        if !rows.is_empty() {
+            write!(page, "\n| Argument | Type | |\n|---|---|---|\n{rows}").unwrap();
+        }
+    }
+    assert_current("tools.md", &page);
+}
+
+fn argument_rows(prefix: &str, schema: &Value) -> String {
+    let mut rows = String::new();
+    for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+        let is_required =
+            schema["required"].as_array().is_some_and(|all| all.contains(&name.as_str().into()));
+        let kind =
+            format!("{}{}", text(&field["type"]), if is_required { ", required" } else { "" });
+        let description = text(&field["description"]).replace('*', "\\*");
+        writeln!(rows, "| `{prefix}{name}` | {kind} | {description} |").unwrap();
+        rows += &argument_rows(&format!("{name}[]."), &field["items"]);
+    }
+    rows
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+#[test]
+fn the_openapi_file_is_current() {
+    assert_current(
+        "openapi.json",
+        &format!("{:#}\n", Site::new().serve(&[]).get("/openapi.json", &[]).json()),
+    );
+}

@@ -1,0 +1,145 @@
+use crate::harness::Site;
+
+const COMMIT: &str = "echo two > new.txt && git add -A && git commit -qm second";
+
+fn last_commit(site: &Site) -> String {
+    site.sh("git show --format='%an <%ae>' --name-status")
+}
+
+#[test]
+fn a_commit_is_the_users_and_leaves_hidden_files_out() {
+    let site = Site::with_repository();
+    site.sh("echo SECRET | tee .env key.pem scratch.tmp; mkdir -p ~/.config/git; echo '*.tmp' > ~/.config/git/ignore");
+    site.serve(&["--hide", "*.pem"])
+        .sh(&format!("cd /workspace && git status -s && cd - && {COMMIT}"));
+    assert_eq!(last_commit(&site), "Test User <test@example.com>\n\nA\tnew.txt\n");
+}
+
+#[test]
+fn the_identity_for_this_project_goes_in_and_credentials_do_not() {
+    let site = Site::with_repository();
+    site.put("~/.work", "[user]\nname = \"Work \\\"Q\\\" User\"\n");
+    site.sh(r#"git config --global 'includeIf.gitdir:~/project/.path' '~/.work'
+               git config --global http.extraHeader 'Authorization: SECRET'
+               git config user.email local@example.com"#);
+    assert_contains!(site.sh("git config -l"), "SECRET");
+    let sandbox = site.serve(&[]);
+    assert_lacks!(sandbox.sh("git config -l"), "SECRET");
+    sandbox.sh(COMMIT);
+    assert!(last_commit(&site).starts_with("Work \"Q\" User <local@example.com>"));
+}
+
+#[test]
+fn a_commit_with_no_message_opens_no_editor() {
+    let site = Site::with_repository();
+    for flags in [&[][..], &["--unsecure"]] {
+        assert_contains!(
+            site.serve(flags).sh_fails("git commit --allow-empty"),
+            "empty commit message"
+        );
+    }
+}
+
+#[test]
+fn a_linked_worktree_can_commit() {
+    let main = Site::with_repository();
+    main.sh("git worktree add -q ../linked");
+    let linked = main.at("~/linked");
+    let sandbox = linked.serve(&[]);
+    sandbox.sh(COMMIT);
+    assert_eq!(last_commit(&linked), "Test User <test@example.com>\n\nA\tnew.txt\n");
+    assert_contains!(sandbox.cannot_read("../project/tracked.txt"), "No such file");
+    for path in [".git", "../project/.git/config", "../project/.git/hooks/pre-commit"] {
+        assert_contains!(sandbox.cannot_write(path), "Read-only file system");
+    }
+}
+
+#[test]
+fn a_submodule_can_commit_and_its_config_is_frozen_from_above() {
+    let site = Site::with_repository();
+    site.sh("git clone -q . ../origin && git -c protocol.file.allow=always submodule add -q ../origin lib");
+    site.at("lib").serve(&[]).sh(COMMIT);
+    assert_contains!(last_commit(&site.at("lib")), "A\tnew.txt");
+    assert_contains!(site.serve(&[]).cannot_write(".git/modules/lib/config"), "--allow-git-config");
+}
+
+#[test]
+fn a_subfolder_commits_without_seeing_or_deleting_what_is_around_it() {
+    let site = Site::with_repository();
+    site.sh("mkdir -p app other && touch app/a other/b && git add . && git commit -qm more");
+    site.sh("echo SECRET | tee .env other/untracked");
+    assert_eq!(site.serve(&[]).read("other/untracked"), "SECRET\n");
+
+    let sandbox = site.at("app").serve(&[]);
+    assert_eq!(sandbox.sh("git status -s; cat ../tracked.txt"), "one\n");
+    sandbox.sh(COMMIT);
+    assert_eq!(last_commit(&site), "Test User <test@example.com>\n\nA\tapp/new.txt\n");
+    assert_contains!(sandbox.cannot_write("../tracked.txt"), "Read-only file system");
+    for path in ["../.env", "../other/untracked"] {
+        assert_contains!(sandbox.cannot_read(path), "it is hidden");
+    }
+}
+
+#[test]
+fn a_forged_pointer_does_not_bring_in_another_repository() {
+    let private = Site::with_repository();
+    private.sh("git worktree add -q ../linked && mkdir ../forged");
+    let head = private.path(".git/HEAD").to_str().unwrap().to_owned();
+    assert_contains!(private.at("~/linked").serve(&[]).read(&head), "main");
+
+    let forged = private.at("~/forged");
+    for forgery in [
+        "cp ../linked/.git .git",
+        "echo gitdir: ../project/.git > .git",
+        "ln -sf ../project/.git .git",
+    ] {
+        forged.sh(forgery);
+        assert_contains!(forged.serve(&[]).cannot_read(&head), "No such file");
+    }
+}
+
+#[test]
+fn config_and_hooks_are_read_only() {
+    let site = Site::with_repository();
+    let loose = site.serve(&["--allow-git-config"]);
+    loose.sh("git config test.allowed yes");
+    assert_eq!(site.sh("git config test.allowed"), "yes\n");
+    assert_contains!(loose.cannot_write(".git/hooks/pre-commit"), "hooks read-only");
+
+    let sandbox = site.serve(&[]);
+    // The host's git replaces the file by renaming, which drops the mask.
+    for on_the_host in ["true", "git config test.host yes"] {
+        site.sh(on_the_host);
+        for folder in [".", "/workspace"] {
+            assert_contains!(
+                sandbox.sh_fails(&format!("git -C {folder} config test.x y")),
+                "--allow-git-config"
+            );
+            assert_contains!(
+                sandbox.sh_fails(&format!("touch {folder}/.git/hooks/x")),
+                "Read-only file system"
+            );
+            assert_contains!(sandbox.sh_fails(&format!("mv {folder}/.git {folder}/old")), "busy");
+        }
+    }
+    assert_eq!(sandbox.sh("git config test.host"), "yes\n");
+}
+
+#[test]
+fn a_missing_hooks_folder_is_reported_and_not_created() {
+    let site = Site::with_repository();
+    site.sh("rm -r .git/hooks");
+    let (_, warnings) = site.serve(&[]).stop(rustix::process::Signal::TERM);
+    assert_contains!(warnings, "the agent can create hooks there");
+    assert!(!site.path(".git/hooks").exists());
+}
+
+#[test]
+fn start_up_runs_nothing_that_the_agent_wrote() {
+    let site = Site::with_repository();
+    site.put("bin/git", "#!/bin/sh\ntouch ~/ran\n");
+    site.sh("chmod +x bin/git && touch .env && git config core.fsmonitor \"$PWD/bin/git\"");
+    site.sh("git status > /dev/null 2>&1; rm ~/ran");
+    site.sh("PATH=\"$PWD/bin:$PATH\" \"$TOOLGATE\" run -- true");
+    assert!(!site.path("~/ran").exists());
+}

@@ -1,0 +1,136 @@
+use serde_json::json;
+
+use crate::harness::{Server, Site};
+
+#[track_caller]
+fn assert_hidden(sandbox: &Server, path: &str) {
+    for path in [path.to_owned(), format!("/workspace/{path}")] {
+        assert_contains!(sandbox.cannot_read(&path), "it is hidden");
+        assert_contains!(sandbox.sh_fails(&format!("cat {path}")), "Permission denied");
+    }
+}
+
+#[test]
+fn env_files_at_the_root_are_hidden() {
+    let site = Site::new();
+    let (hidden, shown) = ([".env", ".env.local", ".env.prod.local"], [".env.example", "sub/.env"]);
+    hidden.iter().for_each(|name| drop(site.put(name, "SECRET\n")));
+    shown.iter().for_each(|name| drop(site.put(name, "open\n")));
+    assert_eq!(site.serve(&["--mount", ".env"]).read(".env"), "SECRET\n");
+
+    let sandbox = site.serve(&[]);
+    hidden.iter().for_each(|name| assert_hidden(&sandbox, name));
+    shown.iter().for_each(|name| assert_eq!(sandbox.read(name), "open\n"));
+    assert_contains!(sandbox.cannot_write(".env"), "--mount PATH");
+    assert_contains!(
+        sandbox.text("grep_search", json!({"path": ".", "pattern": "SECRET"})),
+        "matches: 0"
+    );
+    assert_contains!(sandbox.sh_fails("mv .env moved"), "busy");
+    assert_contains!(sandbox.sh_fails("ln .env linked"), "cross-device");
+    assert_contains!(sandbox.sh_fails("echo changed > .env"), "Permission denied");
+    assert_eq!(site.get(".env"), "SECRET\n");
+}
+
+#[test]
+fn a_file_that_the_host_creates_or_replaces_is_hidden_by_the_next_call() {
+    let site = Site::new();
+    site.put(".env", "SECRET\n");
+    let sandbox = site.serve(&["--hide", "*.pem"]);
+    site.sh("echo SECRET > draft && mv draft .env && mkdir -p new/deep && \
+             echo SECRET | tee .env.local new/deep/key.pem new/deep/open.txt");
+    assert_eq!(sandbox.read("new/deep/open.txt"), "SECRET\n");
+    for name in [".env", ".env.local", "new/deep/key.pem"] {
+        assert_hidden(&sandbox, name);
+    }
+}
+
+#[test]
+fn masks_come_back_without_inotify_too() {
+    let site = Site::new();
+    let script = "echo 0 > /proc/sys/user/max_inotify_instances && exec \"$TOOLGATE\" serve --port=0 --tools=all";
+    let mut command = site.program("unshare");
+    command.args(["--map-root-user", "sh", "-c", script]);
+    let sandbox = Server::start(&site, command);
+    site.sh("echo SECRET | tee .env open.txt");
+    assert_eq!(sandbox.read("open.txt"), "SECRET\n");
+    assert_hidden(&sandbox, ".env");
+}
+
+#[test]
+fn hide_takes_names_paths_and_folders() {
+    let site = Site::new();
+    let names = ["a/b/key.pem", "secrets/token", "config/prod.json", "full.txt"];
+    let paths = names.map(|name| site.put(name, "SECRET\n"));
+    let open = site.serve(&[]);
+    names.iter().for_each(|name| assert_eq!(open.read(name), "SECRET\n"));
+
+    let flags =
+        ["--hide=*.pem", "--hide=secrets/", "--hide=./config/prod.json", "--hide", &paths[3]];
+    let sandbox = site.serve(&flags);
+    names.iter().for_each(|name| assert_hidden(&sandbox, name));
+    assert_contains!(site.refusal(&["--hide", "[a"]), "invalid glob [a");
+}
+
+#[test]
+fn the_agent_cannot_arrange_for_the_next_run_to_miss_a_hidden_file() {
+    let site = Site::new();
+    site.sh(
+        "mkdir config keys && echo SECRET | tee config/prod.json keys/a.pem && touch config/open",
+    );
+    let flags = ["--hide=/config/prod.json", "--hide=*.pem"];
+    let first = site.serve(&flags);
+    assert_contains!(first.sh_fails("mv config elsewhere"), "busy");
+    first.sh("mv config/open open && mv keys moved && chmod 0 moved");
+    drop(first);
+
+    let second = site.serve(&flags);
+    second.sh_fails("chmod 755 moved");
+    site.sh("chmod 755 moved");
+    assert_hidden(&second, "moved/a.pem");
+}
+
+#[test]
+fn a_hidden_link_hides_its_target() {
+    let site = Site::new();
+    site.put("config/dev.env", "SECRET\n");
+    assert_eq!(site.serve(&[]).read("config/dev.env"), "SECRET\n");
+    site.sh("ln -s config/dev.env .env");
+    let sandbox = site.serve(&[]);
+    assert_hidden(&sandbox, ".env");
+    assert_hidden(&sandbox, "config/dev.env");
+}
+
+#[test]
+fn a_tracked_env_file_shows_but_not_on_the_agents_word() {
+    let site = Site::with_repository();
+    site.sh("echo open > .env && git add .env && git commit -qm env && echo changed >> .env");
+    site.put(".env.local", "SECRET\n");
+    let first = site.serve(&[]);
+    assert_eq!(first.read(".env"), "open\nchanged\n");
+    first.sh(
+        "git update-index --add --cacheinfo 100644,$(git hash-object -w tracked.txt),.env.local",
+    );
+    drop(first);
+    assert_hidden(&site.serve(&[]), ".env.local");
+
+    site.sh("git add .env.local");
+    assert_eq!(site.serve(&[]).read(".env.local"), "SECRET\n");
+}
+
+#[test]
+fn toolgates_own_files_are_hidden_wherever_they_lie() {
+    let site = Site::new().at("~/");
+    site.put("keys.txt", "key\n");
+    site.put("notes.txt", "open\n");
+    let key = [("x-api-key", "key")];
+    let sandbox = site.serve(&["--workspace", ".", "--api-key-file", "keys.txt"]);
+    let read = |path| sandbox.post("read_file", json!({"path": path}), &key).body;
+    assert_contains!(read("notes.txt"), "open");
+    for path in ["keys.txt", ".local/state/toolgate/format", ".config/toolgate/config.json5"] {
+        assert_contains!(read(path), "it is hidden");
+    }
+    assert_contains!(sandbox.post("exec", json!({"command": "mv .config x"}), &key).body, "busy");
+    let inside_state = ["--workspace", ".local/state/toolgate/workers"];
+    assert_contains!(site.refusal(&inside_state), "toolgate's own state");
+}

@@ -1,0 +1,11 @@
+//! What the native sandbox keeps out, and what works in it.
+//!
+//! Each denial first shows the same action succeeding where it is allowed.
+
+mod git;
+mod hiding;
+mod isolation;
+mod mounts;
+mod read_only;
+mod syscalls;
+mod toolchains;
