@@ -40,7 +40,7 @@ pub(crate) struct Args {
 pub(crate) async fn main(args: Args) -> Outcome {
     let gateway = Gateway::start(&args.runtime.into_settings()?).await?;
     let ended = attend(&gateway, args.command).await;
-    gateway.shut_down().await;
+    gateway.abandon().await;
     let (code, notes) = ended?;
     notes.iter().for_each(|note| report::say(io::stderr(), format_args!("toolgate: {note}")));
     Ok(ExitCode::from(code as u8))

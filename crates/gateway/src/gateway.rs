@@ -63,6 +63,11 @@ impl Gateway {
         self.runtime.shut_down().await;
     }
 
+    /// For a process that is about to exit: ends every command, and leaves the worker to follow.
+    pub async fn abandon(self) {
+        self.runtime.abandon().await;
+    }
+
     fn resolve(&self, name: String) -> Result<&'static Tool, Refusal> {
         let found = self.tools.iter().copied().find(|tool| tool.name == name);
         found.ok_or_else(|| Refusal::UnknownTool {

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::fs;
 
-use rustix::process::{self, Pid, Signal, WaitStatus};
+use rustix::io::Errno;
+use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitStatus};
 
 use crate::error::{Doing, Error};
 
@@ -28,6 +29,11 @@ pub fn kill_session(leader: Pid) {
 }
 
 pub fn kill_descendants() {
+    // Orphans become our children, so with no child there is nobody to look for.
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    if matches!(process::waitid(WaitId::All, peek), Err(Errno::CHILD)) {
+        return;
+    }
     let own = process::getpid().as_raw_pid();
     kill_with_descendants(|process| process.parent == own);
 }

@@ -8,6 +8,7 @@
 
 mod error;
 pub mod family;
+mod idmap;
 mod keeper;
 mod landlock;
 mod masks;
@@ -21,7 +22,7 @@ mod sys;
 use std::os::unix::net::UnixStream;
 
 use rustix::process::{self, DumpableBehavior, Signal};
-use toolgate_protocol::plan::{Isolation, Plan, Restriction, View};
+use toolgate_protocol::plan::{Guard, Isolation, Plan, Restriction, View};
 
 use error::Doing;
 pub use error::Error;
@@ -33,6 +34,8 @@ pub use masks::{Order, is_hidden, is_mount_point};
 pub struct Jail {
     /// Present where masks can be mounted.
     pub keeper: Option<Keeper>,
+    /// Those of the plan's guards that are left for the worker to keep.
+    pub guards: Vec<Guard>,
     pub landlock_abi: Option<u32>,
 }
 
@@ -67,6 +70,7 @@ fn enter_unconfined() -> Result<Jail, Error> {
 }
 
 fn enter_sandbox(view: &View, restriction: Restriction) -> Result<Jail, Error> {
+    let disowned = idmap::disown(view);
     namespaces::create()?;
     let (keepers_end, workers_end) = UnixStream::pair().doing("connect to the keeper")?;
     // Only a child enters the new PID namespace. As its first process, it takes the rest with it.
@@ -77,9 +81,9 @@ fn enter_sandbox(view: &View, restriction: Restriction) -> Result<Jail, Error> {
     drop(keepers_end);
     process::set_parent_process_death_signal(Some(Signal::KILL)).doing("follow the keeper")?;
 
-    mounts::build(view)?;
+    let guards = mounts::build(view, disowned)?;
     privileges::drop_all()?;
     let landlock_abi = landlock::restrict(view, restriction)?;
     seccomp::restrict(restriction)?;
-    Ok(Jail { keeper: Some(Keeper::new(workers_end)), landlock_abi: Some(landlock_abi) })
+    Ok(Jail { keeper: Some(Keeper::new(workers_end)), guards, landlock_abi: Some(landlock_abi) })
 }

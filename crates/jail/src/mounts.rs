@@ -7,7 +7,7 @@ use std::fs;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{
     AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxFlags, fstat, openat2, statx,
@@ -18,7 +18,9 @@ use rustix::mount::{
 };
 use rustix::process::{chdir, fchdir, pivot_root};
 use toolgate_protocol::handshake::Facility;
-use toolgate_protocol::plan::{Access, Mount, Purpose, Source, View, WORKSPACE_ALIAS};
+use toolgate_protocol::plan::{
+    Access, Guard, Mount, Purpose, Select, Source, View, WORKSPACE_ALIAS,
+};
 
 use crate::error::{Doing, Error};
 use crate::sys;
@@ -50,10 +52,20 @@ const INERT: MountAttrFlags =
     MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 pub(crate) const READ_ONLY: MountAttrFlags = INERT.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
 
-pub(crate) fn build(view: &View) -> Result<(), Error> {
+/// Puts each `disowned` mount in place of its folder, and returns the guards that are still needed.
+pub(crate) fn build(view: &View, disowned: Vec<(PathBuf, OwnedFd)>) -> Result<Vec<Guard>, Error> {
     let (root, kernel_mounts) =
         prepare().map_err(|error| error.for_lack_of(Facility::Namespaces))?;
-    let sources: Vec<_> = view.mounts.iter().map(take_hold).collect::<Result<_, _>>()?;
+    let mut sources: Vec<_> = view.mounts.iter().map(take_hold).collect::<Result<_, _>>()?;
+    let mut guards = view.guards.clone();
+    for (folder, mount) in disowned {
+        // Of two mounts at one place, the later is seen.
+        let top = view.mounts.iter().rposition(|mount| mount.at == folder);
+        if let Some(top) = top.filter(|&top| view.mounts[top].purpose == Purpose::System) {
+            sources[top] = Some(mount);
+            guards.retain(|g| g.folder != folder || !matches!(g.select, Select::NotWorldReadable));
+        }
+    }
     let mut tree = Tree::pivot_to(&root).doing("switch to the new root")?;
 
     for (at, mount) in &kernel_mounts {
@@ -79,7 +91,8 @@ pub(crate) fn build(view: &View) -> Result<(), Error> {
             .filter(|_| mount.purpose == Purpose::Private && mount.access == Access::Read)
     });
     let seal = |mount| sys::restrict_mount(mount, READ_ONLY, false);
-    private.chain([&root]).try_for_each(seal).doing("make the root read-only")
+    private.chain([&root]).try_for_each(seal).doing("make the root read-only")?;
+    Ok(guards)
 }
 
 /// Makes the new root, and what every sandbox has under `/proc` and `/dev`.

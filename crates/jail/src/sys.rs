@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use rustix::mount::MountAttrFlags;
 use rustix::net::{AddressFamily, SocketType};
@@ -45,6 +45,22 @@ pub(crate) fn restrict_mount(
         propagation: 0,
         userns_fd: 0,
     };
+    set_attributes(mount, request, recursive)
+}
+
+/// Has `mount` and those beneath it show owners as `namespace` maps them, and follow the host's
+/// mounts no further.
+pub(crate) fn map_ids(mount: BorrowedFd, namespace: BorrowedFd) -> io::Result<()> {
+    let request = libc::mount_attr {
+        attr_set: MountAttrFlags::MOUNT_ATTR_IDMAP.bits().into(),
+        attr_clr: 0,
+        propagation: libc::MS_PRIVATE,
+        userns_fd: namespace.as_raw_fd() as u64,
+    };
+    set_attributes(mount, request, true)
+}
+
+fn set_attributes(mount: impl AsFd, request: libc::mount_attr, recursive: bool) -> io::Result<()> {
     let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
     let (mount, size) = (mount.as_fd().as_raw_fd(), size_of_val(&request));
     // SAFETY: the path and the request outlive the call, and `size` is the request's.

@@ -62,6 +62,7 @@ operations! {
     Shell -> Exit,
     Run -> Exit,
     Control -> (),
+    KillAll -> (),
     Describe -> Description,
 }
 
@@ -195,6 +196,10 @@ pub enum Action {
     Signal(i32),
     Resize(WindowSize),
 }
+
+/// Kills every process that any call has started.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct KillAll;
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Exit {

@@ -55,8 +55,7 @@ fn set_up(plan: &Plan) -> Result<(Worker, Ready), Unready> {
     let jail = toolgate_jail::enter(plan)?;
     let unready = |cause: io::Error| Unready { lacks: None, message: cause.to_string() };
 
-    let guards =
-        plan.view().zip(jail.keeper).map(|(view, keeper)| Guards::post(&view.guards, keeper));
+    let guards = jail.keeper.map(|keeper| Guards::post(&jail.guards, keeper));
     let guards = guards.transpose().map_err(unready)?;
     let processes = Processes::new(&plan.env);
     let cwd = std::env::current_dir().map_err(unready)?;

@@ -75,6 +75,10 @@ impl Worker {
                 finish(out, exit).await
             }
             Request::Control(op) => finish(out, self.processes.control(&op)).await,
+            Request::KillAll(_) => {
+                toolgate_jail::family::kill_descendants();
+                finish(out, Ok(())).await
+            }
             Request::Describe(_) => finish(out, Ok(describe(&folder))).await,
         }
     }

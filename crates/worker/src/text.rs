@@ -1,13 +1,13 @@
 //! Text files as people save them: UTF-8 with or without a BOM, UTF-16, or one byte a character.
 
 use std::borrow::Cow;
-use std::io::{self, Cursor, Read};
+use std::io::{self, Read};
 
 use encoding_rs::{UTF_16BE, UTF_16LE, WINDOWS_1252};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 /// How much of a file decides its encoding, when it is not read whole.
-const SAMPLE_SIZE: usize = 8 << 10;
+pub(crate) const SAMPLE_SIZE: usize = 8 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Encoding {
@@ -86,20 +86,36 @@ impl Encoding {
     }
 }
 
-/// Reads `file` as UTF-8 without a BOM, or gives `None` if it is binary.
-pub(crate) fn reader<'a>(mut file: impl Read + 'a) -> io::Result<Option<Box<dyn Read + 'a>>> {
-    let mut sample = vec![0; SAMPLE_SIZE];
-    let size = file.read(&mut sample)?;
-    sample.truncate(size);
-    let Some(encoding) = Encoding::detect(&sample, size < SAMPLE_SIZE) else { return Ok(None) };
+/// A file's content as UTF-8, without a BOM.
+pub(crate) enum Text<'a> {
+    Whole(&'a [u8]),
+    Stream(Box<dyn Read + 'a>),
+}
 
-    let mut sample = Cursor::new(sample);
-    sample.set_position(encoding.bom().len() as u64);
-    let body = sample.chain(file);
-    Ok(Some(match encoding.decoder() {
-        None => Box::new(body),
-        decoder => Box::new(DecodeReaderBytesBuilder::new().encoding(decoder).build(body)),
-    }))
+impl<'a> Text<'a> {
+    /// `None` for a binary file. The file's start is read into `buffer`; if it all fits, and needs no
+    /// decoding, it is never copied again.
+    pub(crate) fn new(mut file: impl Read + 'a, buffer: &'a mut [u8]) -> io::Result<Option<Self>> {
+        let mut size = 0;
+        while size < buffer.len()
+            && let more @ 1.. = file.read(&mut buffer[size..])?
+        {
+            size += more;
+        }
+        let sample = &buffer[..size.min(SAMPLE_SIZE)];
+        let Some(encoding) = Encoding::detect(sample, size < SAMPLE_SIZE) else { return Ok(None) };
+
+        let start = &buffer[encoding.bom().len()..size];
+        Ok(Some(match encoding.decoder() {
+            None if size < buffer.len() => Self::Whole(start),
+            None => Self::Stream(Box::new(start.chain(file))),
+            decoder => {
+                let decoded =
+                    DecodeReaderBytesBuilder::new().encoding(decoder).build(start.chain(file));
+                Self::Stream(Box::new(decoded))
+            }
+        }))
+    }
 }
 
 /// Text for a reply. Stray bytes are shown as Windows-1252, the likeliest thing that they meant.

@@ -121,20 +121,26 @@ fn what_only_root_may_read_in_etc_stays_unreadable() {
     let site = Site::new();
     site.sh("mkdir -p ~/etc/private && cd ~/etc && echo public > open && \
              echo SECRET | tee shadow private/key && chmod 600 shadow && chmod 700 private");
-    let serve_as_root = |flag| {
-        let script = "mount --bind ~/etc /etc && exec \"$TOOLGATE\" serve --port=0 --tools=all $0";
-        let mut command = site.program("unshare");
-        command.args(["--map-root-user", "--mount", "sh", "-c", script, flag]);
-        Server::start(&site, command)
-    };
-    assert_eq!(serve_as_root("--unsecure").read("/etc/shadow"), "SECRET\n");
+    // The machine's real root gets an id-mapped mount, and any other root gets masks.
+    let real_root = rustix::process::geteuid().is_root().then_some("--mount");
+    for namespaces in real_root.into_iter().chain(["-rm"]) {
+        let serve = |flag| {
+            let script =
+                "mount --bind ~/etc /etc && exec \"$TOOLGATE\" serve --port=0 --tools=all $0";
+            let mut command = site.program("unshare");
+            command.args([namespaces, "sh", "-c", script, flag]);
+            Server::start(&site, command)
+        };
+        assert_eq!(serve("--unsecure").read("/etc/shadow"), "SECRET\n");
 
-    let sandbox = serve_as_root("--tools-runtime=sandbox");
-    assert_eq!(sandbox.read("/etc/open"), "public\n");
-    for change in ["true", "cp -p shadow new && mv new shadow"] {
-        site.at("~/etc").sh(change);
-        assert_contains!(sandbox.cannot_read("/etc/shadow"), "it is hidden");
-        assert_contains!(sandbox.sh_fails("cat /etc/private/key"), "Permission denied");
+        let sandbox = serve("--tools-runtime=sandbox");
+        assert_eq!(sandbox.read("/etc/open"), "public\n");
+        for change in ["true", "cp -p shadow new && mv new shadow"] {
+            site.at("~/etc").sh(change);
+            assert_lacks!(sandbox.cannot_read("/etc/shadow"), "No such file");
+            assert_contains!(sandbox.sh_fails("cat /etc/shadow"), "Permission denied");
+            assert_contains!(sandbox.sh_fails("cat /etc/private/key"), "Permission denied");
+        }
     }
 }
 

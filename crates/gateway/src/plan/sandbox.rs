@@ -46,9 +46,10 @@ pub(super) fn plan(
 
     draft.set("HOME", HOME);
     if settings.restriction < Restriction::ConfinedReads {
+        let identity = git.ask_for_identity(&draft);
         system::add(&mut draft, &state.folder(own_state.join("home"))?);
         toolchains::add(&mut draft);
-        git.add(&mut draft, settings);
+        git.add(&mut draft, identity, settings);
     }
     let cwd = add_workspace(&mut draft)?;
     draft.mounts.extend(requested);

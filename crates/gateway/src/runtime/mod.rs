@@ -12,7 +12,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use tokio::process::Command;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
-use toolgate_protocol::call::{Call, Event, Failure, Operation};
+use toolgate_protocol::call::{Call, Event, Failure, KillAll, Operation};
 use toolgate_protocol::handshake::Ready;
 use toolgate_protocol::pipe::{Receiver, Sender, Stream};
 use toolgate_protocol::plan::Plan;
@@ -25,7 +25,7 @@ use crate::reach::Reach;
 use crate::settings::Settings;
 use crate::state::State;
 pub use spec::RuntimeSpec;
-use worker::Worker;
+use worker::{Starting, Worker};
 
 /// Further calls wait their turn.
 const MAX_CALLS_AT_ONCE: usize = 256;
@@ -53,8 +53,10 @@ impl Runtime {
     pub(crate) async fn start(settings: &Settings) -> Result<Self, StartError> {
         let spec = settings.runtime.clone().unwrap_or(RuntimeSpec::Sandbox);
         let state = State::open()?;
+        // The worker loads while its plan is made.
+        let starting = spawn(&spec, &state)?;
         let planned = plan::make(&spec, settings, &state)?;
-        let worker = launch(&spec, &state, &planned.plan).await?;
+        let worker = starting.carry_out(&planned.plan).await?;
         Ok(Self {
             spec,
             state,
@@ -119,6 +121,16 @@ impl Runtime {
         self.worker.lock().await.stop().await;
     }
 
+    /// Like `shut_down`, but returns once the commands are dead. The kernel takes longer to dismantle
+    /// an empty sandbox than it took to build it.
+    pub(crate) async fn abandon(&self) {
+        let is_alive = self.worker.lock().await.pipe.is_open();
+        if !is_alive || self.ask(None, KillAll).await.is_err() {
+            self.shut_down().await;
+        }
+        self.turns.close();
+    }
+
     async fn living_worker(&self) -> Result<Arc<Worker>, ToolError> {
         let mut worker = self.worker.lock().await;
         if self.turns.is_closed() {
@@ -126,7 +138,8 @@ impl Runtime {
         }
         if !worker.pipe.is_open() {
             worker.stop().await;
-            let fresh = launch(&self.spec, &self.state, self.plan()).await;
+            let fresh =
+                async { spawn(&self.spec, &self.state)?.carry_out(self.plan()).await }.await;
             *worker = Arc::new(fresh.map_err(|error| {
                 ToolError::new(format!("the call did not run: the runtime is down: {error}"))
             })?);
@@ -143,7 +156,7 @@ impl<A: DeserializeOwned> Answers<A> {
     }
 }
 
-async fn launch(spec: &RuntimeSpec, state: &State, plan: &Plan) -> Result<Worker, StartError> {
+fn spawn(spec: &RuntimeSpec, state: &State) -> Result<Starting, StartError> {
     let mut command = Command::new(binary::install(state)?);
     command.env_clear();
     if *spec == RuntimeSpec::Host {
@@ -151,7 +164,7 @@ async fn launch(spec: &RuntimeSpec, state: &State, plan: &Plan) -> Result<Worker
         let is_ours = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b"TOOLGATE_");
         command.envs(std::env::vars_os().filter(|(name, _)| !is_ours(name)));
     }
-    Worker::start(command, plan).await
+    Starting::spawn(command)
 }
 
 fn shutting_down() -> ToolError {

@@ -26,13 +26,20 @@ pub(super) struct Worker {
     process: Mutex<Child>,
 }
 
-impl Worker {
-    /// Runs `command`, which must lead to a worker, and has that carry out `plan`.
-    pub(super) async fn start(mut command: Command, plan: &Plan) -> Result<Self, StartError> {
+/// A worker that has yet to hear its plan. If this is dropped, it exits.
+pub(super) struct Starting(Child);
+
+impl Starting {
+    /// Runs `command`, which must lead to a worker.
+    pub(super) fn spawn(mut command: Command) -> Result<Self, StartError> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut process = command.spawn().map_err(|cause| {
+        command.spawn().map(Self).map_err(|cause| {
             StartError::cannot("run", command.as_std().get_program().as_ref())(cause)
-        })?;
+        })
+    }
+
+    pub(super) async fn carry_out(self, plan: &Plan) -> Result<Worker, StartError> {
+        let Self(mut process) = self;
         let (Some(mut input), Some(output), Some(errors)) =
             (process.stdin.take(), process.stdout.take(), process.stderr.take())
         else {
@@ -46,7 +53,7 @@ impl Worker {
             Ok(Ok(ready)) => {
                 // No stream that a worker opens is served, so `Incoming` is dropped.
                 let (pipe, _) = Pipe::start(Side::Gateway, output, input);
-                return Ok(Self { pipe, ready, process: Mutex::new(process) });
+                return Ok(Worker { pipe, ready, process: Mutex::new(process) });
             }
             Ok(Err(unready)) => refused(unready),
             Err(cause) => {
@@ -57,7 +64,9 @@ impl Worker {
         let _ = process.kill().await;
         Err(error)
     }
+}
 
+impl Worker {
     /// Closing the pipe tells the worker to end its processes and exit.
     pub(super) async fn stop(&self) {
         self.pipe.close();

@@ -12,7 +12,7 @@ use toolgate_protocol::call::{Failure, ReadBytes, ReadLines};
 
 use crate::cancel::Cancel;
 use crate::paths::Folder;
-use crate::text;
+use crate::text::{self, Text};
 
 const PAGE_SIZE: usize = 16 << 10;
 const MAX_WHOLE_FILE: u64 = 32 << 20;
@@ -25,8 +25,11 @@ pub(crate) fn read_lines(
     let target = folder.resolve(&request.path);
     let read = || {
         let (file, size) = open(&target.path)?;
-        let binary = || io::Error::other(format!("it is a binary file of {size} bytes"));
-        page(BufReader::new(text::reader(cancel.guard(file))?.ok_or_else(binary)?), &request)
+        match Text::new(cancel.guard(file), &mut [0; text::SAMPLE_SIZE])? {
+            Some(Text::Whole(bytes)) => page(bytes, &request),
+            Some(Text::Stream(stream)) => page(BufReader::new(stream), &request),
+            None => Err(io::Error::other(format!("it is a binary file of {size} bytes"))),
+        }
     };
     read().map_err(|cause| target.failure("read", &cause))
 }

@@ -8,7 +8,7 @@ mod rule;
 mod watch;
 
 use std::collections::BTreeSet;
-use std::fs::{self, FileType};
+use std::fs::{self, DirEntry};
 use std::io;
 use std::path::Path;
 
@@ -93,12 +93,12 @@ impl Guards {
         }
         fs::read_dir(folder)?.try_for_each(|entry| {
             let entry = entry?;
-            self.examine(rule, &entry.path(), entry.file_type().ok())
+            self.examine(rule, &entry.path(), Some(&entry))
         })
     }
 
-    fn examine(&mut self, rule: usize, path: &Path, kind: Option<FileType>) -> io::Result<()> {
-        match self.rules[rule].judge(path, kind) {
+    fn examine(&mut self, rule: usize, path: &Path, entry: Option<&DirEntry>) -> io::Result<()> {
+        match self.rules[rule].judge(path, entry) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => return Err(error),
             Ok(Verdict::Pass) => {}

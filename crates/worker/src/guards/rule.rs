@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::fs::FileType;
+use std::fs::DirEntry;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -89,9 +89,11 @@ impl Rule {
         Some(routes.get(self.relative(folder)).cloned().unwrap_or_default())
     }
 
-    /// `kind` is the entry's type, if the caller knows it already.
-    pub(super) fn judge(&self, path: &Path, kind: Option<FileType>) -> io::Result<Verdict> {
+    /// With the `entry` that `path` was listed as, fewer and cheaper system calls are needed.
+    pub(super) fn judge(&self, path: &Path, entry: Option<&DirEntry>) -> io::Result<Verdict> {
         let relative = self.relative(path);
+        let metadata = || entry.map_or_else(|| path.symlink_metadata(), DirEntry::metadata);
+        let kind = || entry.map_or_else(|| Ok(metadata()?.file_type()), DirEntry::file_type);
         let (selected, may_hold_more) = match &self.test {
             Test::Paths(set) => set.locate(relative),
             Test::AllBut(set) => {
@@ -102,16 +104,13 @@ impl Rule {
                 globs.matches(relative) && !except.contains(relative.as_os_str()),
                 globs.may_match_within(relative),
             ),
-            Test::NotWorldReadable if kind.is_some_and(|kind| kind.is_symlink()) => (false, false),
-            Test::NotWorldReadable => {
-                (path.symlink_metadata()?.permissions().mode() & 0o004 == 0, true)
-            }
+            Test::NotWorldReadable if kind()?.is_symlink() => (false, false),
+            Test::NotWorldReadable => (metadata()?.permissions().mode() & 0o004 == 0, true),
         };
         if selected {
             // Fails where the folder cannot be searched, and so no mask could be placed in it.
-            return path.symlink_metadata().map(|_| Verdict::Mask);
+            return metadata().map(|_| Verdict::Mask);
         }
-        let kind = || kind.map_or_else(|| path.symlink_metadata().map(|m| m.file_type()), Ok);
         Ok(if may_hold_more && kind()?.is_dir() { Verdict::Enter } else { Verdict::Pass })
     }
 

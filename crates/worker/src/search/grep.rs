@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -18,11 +18,14 @@ use super::page::{MAX_MATCHES, Page};
 use super::pattern::Pattern;
 use super::walk::Walk;
 use crate::cancel::Cancel;
+use crate::files;
 use crate::paths::{self, Folder};
-use crate::{files, text};
+use crate::text::Text;
 
 /// A line, with its context, must fit in this.
 const MAX_BUFFER: usize = 64 << 20;
+/// A file up to this size is searched in one piece.
+const SMALL_FILE: usize = 128 << 10;
 const MAX_UNFINISHED_NAMED: usize = 5;
 
 pub(crate) fn grep(request: Grep, folder: &Folder, cancel: &Cancel) -> Result<Matches, Failure> {
@@ -34,10 +37,11 @@ pub(crate) fn grep(request: Grep, folder: &Folder, cancel: &Cancel) -> Result<Ma
         .before_context(request.context)
         .after_context(request.context)
         .build();
+    let mut buffer = vec![0; SMALL_FILE];
 
     if !target.path.is_dir() {
         let searched = files::open(&target.path).and_then(|(file, _)| {
-            let text = text::reader(cancel.guard(file))?;
+            let text = Text::new(cancel.guard(file), &mut buffer)?;
             let text = text.ok_or_else(|| io::Error::other("it is a binary file"))?;
             search(&mut searcher, &pattern, text, page.file(target.name, u64::MAX))
         });
@@ -54,7 +58,7 @@ pub(crate) fn grep(request: Grep, folder: &Folder, cancel: &Cancel) -> Result<Ma
         }
         // A file that has gone since it was counted has no matches now.
         if !page.passes_over(count)
-            && let Some(text) = open_text(&walk.base.join(relative), cancel)
+            && let Some(text) = open_text(&walk.base.join(relative), &mut buffer, cancel)
         {
             let name = paths::spell(relative.as_ref());
             let _ = search(&mut searcher, &pattern, text, page.file(&name, count));
@@ -94,14 +98,17 @@ fn count_matches(walk: &Walk, pattern: &Pattern, wanted: u64, cancel: &Cancel) -
     let tally = || -> MutexGuard<Tally> { shared.lock().unwrap_or_else(PoisonError::into_inner) };
     walk.run(cancel, || {
         let mut searcher = searcher().line_number(false).build();
+        let mut buffer = vec![0; SMALL_FILE];
+        // Threads that shared a pattern would queue for its scratch space.
+        let pattern = pattern.clone();
         move |entry: &DirEntry, relative: &Path| {
             let is_file = entry.file_type().is_some_and(|kind| kind.is_file());
             if !is_file || tally().is_settled_before(relative.as_os_str()) {
                 return;
             }
-            let Some(text) = open_text(entry.path(), cancel) else { return };
+            let Some(text) = open_text(entry.path(), &mut buffer, cancel) else { return };
             let mut counter = Counter { count: 0, wanted };
-            if let Err(cause) = search(&mut searcher, pattern, text, &mut counter) {
+            if let Err(cause) = search(&mut searcher, &pattern, text, &mut counter) {
                 let unfinished = &mut tally().unfinished;
                 if unfinished.len() < MAX_UNFINISHED_NAMED {
                     unfinished.push(format!("{}: {cause}", paths::spell(relative)));
@@ -130,8 +137,8 @@ impl Sink for Counter {
 }
 
 /// `None` for a file that is binary, hidden or otherwise unreadable.
-fn open_text<'a>(path: &Path, cancel: &'a Cancel) -> Option<Box<dyn Read + 'a>> {
-    text::reader(cancel.guard(File::open(path).ok()?)).ok()?
+fn open_text<'a>(path: &Path, buffer: &'a mut [u8], cancel: &'a Cancel) -> Option<Text<'a>> {
+    Text::new(cancel.guard(File::open(path).ok()?), buffer).ok()?
 }
 
 fn searcher() -> SearcherBuilder {
@@ -145,11 +152,21 @@ fn searcher() -> SearcherBuilder {
 fn search(
     searcher: &mut Searcher,
     pattern: &Pattern,
-    text: impl Read,
+    text: Text,
     sink: impl Sink<Error = io::Error>,
 ) -> io::Result<()> {
-    match pattern {
-        Pattern::Linear(matcher) => searcher.search_reader(&**matcher, text, sink),
-        Pattern::Backtracking(matcher) => searcher.search_reader(matcher, text, sink),
+    match (pattern, text) {
+        (Pattern::Linear(linear), Text::Whole(bytes)) => {
+            searcher.search_slice(&**linear, bytes, sink)
+        }
+        (Pattern::Linear(linear), Text::Stream(text)) => {
+            searcher.search_reader(&**linear, text, sink)
+        }
+        (Pattern::Backtracking(fancy), Text::Whole(bytes)) => {
+            searcher.search_slice(fancy, bytes, sink)
+        }
+        (Pattern::Backtracking(fancy), Text::Stream(text)) => {
+            searcher.search_reader(fancy, text, sink)
+        }
     }
 }

@@ -10,6 +10,7 @@ use toolgate_protocol::call::{Failure, Grep};
 
 const MAX_PATTERN_SIZE: usize = 16 << 10;
 
+#[derive(Clone)]
 pub(super) enum Pattern {
     Linear(Box<RegexMatcher>),
     Backtracking(Backtracking),
@@ -55,6 +56,7 @@ impl Pattern {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Backtracking(fancy_regex::Regex);
 
 /// With no line terminator declared, the searcher hands over one line at a time.

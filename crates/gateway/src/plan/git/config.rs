@@ -3,11 +3,10 @@
 //! It stands in for the system's, the lowest layer, so the repository's own settings still win.
 
 use std::fmt::Write;
-use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::sync::mpsc;
-use std::time::Duration;
+use std::process::{Child, Command, Stdio};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::repository::Repository;
 use crate::plan::hiding::ENV_FILES;
@@ -22,13 +21,18 @@ const EXCLUDES: &str = "/sandbox/git/excludes";
 const CARRIED: &str =
     r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol|excludesfile))$";
 /// A repository's config can include a FIFO, which git would wait on for ever.
-const TIME_LIMIT: Duration = Duration::from_secs(2);
+const TIME_LIMIT: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 
-pub(super) fn add(draft: &mut Draft, repository: Option<&Repository>, hidden: &[String]) {
+pub(super) fn add(
+    draft: &mut Draft,
+    query: Query,
+    repository: Option<&Repository>,
+    hidden: &[String],
+) {
     let mut config = "[include]\n\tpath = /etc/gitconfig\n".to_owned();
     let xdg = std::env::var_os("XDG_CONFIG_HOME").map_or_else(|| "~/.config".into(), PathBuf::from);
     let mut own_excludes = xdg.join("git/ignore");
-    for (key, value) in users_settings(draft, repository) {
+    for (key, value) in query.settings() {
         match key.split_once('.') {
             Some(("core", "excludesfile")) => own_excludes = value.into(),
             Some((section, name)) => {
@@ -70,30 +74,51 @@ fn excludes(work_tree: &Path, workspace: &Path, hidden: &[String]) -> String {
     text
 }
 
-/// Asks the host's git, from outside the workspace. `git config` runs no hook, filter or monitor.
-fn users_settings(draft: &Draft, repository: Option<&Repository>) -> Vec<(String, String)> {
-    let Some(git) = untrusted::find_program("git", &draft.writable) else { return Vec::new() };
-    let mut command = Command::new(git);
-    command.current_dir("/").args(["config", "--null", "--show-scope", "--get-regexp", CARRIED]);
-    // Only so that `includeIf "gitdir:…"` picks the identity that the user has for this project.
-    command.envs(repository.map(|repository| ("GIT_DIR", &repository.git_dir)));
-    let output = output_of(command).unwrap_or_default();
+/// The host's git, being asked for the user's settings while the rest of the plan is made.
+pub(crate) struct Query(Option<Child>);
 
-    let fields: Vec<_> = output.split('\0').collect();
-    let own = fields.chunks_exact(2).filter(|pair| pair[0] == "global");
-    own.filter_map(|pair| pair[1].split_once('\n')).map(|(k, v)| (k.into(), v.into())).collect()
+impl Query {
+    /// From outside the workspace. `git config` runs no hook, filter or monitor.
+    pub(super) fn start(draft: &Draft, repository: Option<&Repository>) -> Self {
+        Self(untrusted::find_program("git", &draft.writable).and_then(|git| {
+            let mut git = Command::new(git);
+            git.current_dir("/").args([
+                "config",
+                "--null",
+                "--show-scope",
+                "--get-regexp",
+                CARRIED,
+            ]);
+            // Only so that `includeIf "gitdir:…"` picks the user's identity for this project.
+            git.envs(repository.map(|repository| ("GIT_DIR", &repository.git_dir)));
+            git.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()
+        }))
+    }
+
+    fn settings(mut self) -> Vec<(String, String)> {
+        let output = self.output().unwrap_or_default();
+        let fields: Vec<_> = output.split('\0').collect();
+        let own = fields.chunks_exact(2).filter(|pair| pair[0] == "global");
+        own.filter_map(|pair| pair[1].split_once('\n')).map(|(k, v)| (k.into(), v.into())).collect()
+    }
+
+    fn output(&mut self) -> Option<String> {
+        let stdout = self.0.as_mut()?.stdout.take()?;
+        // With no event asked for, this waits for git to close the pipe.
+        poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&TIME_LIMIT))
+            .ok()
+            .filter(|&n| n > 0)?;
+        std::io::read_to_string(stdout).ok()
+    }
 }
 
-fn output_of(mut command: Command) -> Option<String> {
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut child = command.spawn().ok()?;
-    let stdout = child.stdout.take()?;
-    let (finished, output) = mpsc::channel();
-    std::thread::spawn(move || finished.send(std::io::read_to_string(stdout.take(1 << 20))));
-    let output = output.recv_timeout(TIME_LIMIT);
-    let _ = child.kill();
-    let _ = child.wait();
-    output.ok()?.ok()
+impl Drop for Query {
+    fn drop(&mut self) {
+        if let Some(git) = &mut self.0 {
+            let _ = git.kill();
+            let _ = git.wait();
+        }
+    }
 }
 
 fn quote(value: &str) -> String {

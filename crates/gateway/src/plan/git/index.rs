@@ -139,7 +139,7 @@ mod tests {
         for (version, algorithm) in [("3", "sha1"), ("4", "sha1"), ("3", "sha256"), ("4", "sha256")]
         {
             let index = Index::parse(&written_by_git(version, algorithm));
-            assert_eq!(index.paths().collect::<Vec<_>>(), names(), "{version} {algorithm}");
+            assert!(index.paths().eq(names().iter().map(Path::new)), "{version} {algorithm}");
             assert_eq!(index.get(".env".as_ref()).unwrap() == hash(b".env"), algorithm == "sha1");
         }
     }

@@ -64,8 +64,12 @@ impl Git {
         })
     }
 
-    pub(super) fn add(&self, draft: &mut Draft, settings: &Settings) {
-        config::add(draft, self.repository.as_ref(), &settings.hide);
+    pub(super) fn ask_for_identity(&self, draft: &Draft) -> config::Query {
+        config::Query::start(draft, self.repository.as_ref())
+    }
+
+    pub(super) fn add(&self, draft: &mut Draft, identity: config::Query, settings: &Settings) {
+        config::add(draft, identity, self.repository.as_ref(), &settings.hide);
         let (Some(repository), Some(workspace)) = (&self.repository, draft.workspace.clone())
         else {
             return;

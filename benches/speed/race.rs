@@ -1,0 +1,51 @@
+//! Times two things in turn, so that a busy machine slows both alike, and prints a table's row.
+
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+pub(crate) struct Race<'a, F> {
+    work: &'a str,
+    rounds: usize,
+    ours: F,
+}
+
+pub(crate) fn print_heading() {
+    println!("| Work | toolgate | Beside | | Ratio | Target |\n|---|--:|---|--:|--:|---|");
+}
+
+pub(crate) fn race<F: FnMut()>(work: &str, rounds: usize, ours: F) -> Race<'_, F> {
+    Race { work, rounds, ours }
+}
+
+impl<F: FnMut()> Race<'_, F> {
+    /// `target` is the highest acceptable ratio of our median to the peer's.
+    pub(crate) fn against(mut self, peer: &str, target: f64, mut theirs: impl FnMut()) {
+        let warm_up = self.rounds.div_ceil(10);
+        let rounds = (0..warm_up + self.rounds).map(|_| (time(&mut self.ours), time(&mut theirs)));
+        let (ours, theirs): (Vec<_>, Vec<_>) =
+            rounds.collect::<Vec<_>>().into_iter().skip(warm_up).unzip();
+        let (ours, theirs) = (median_ms(ours), median_ms(theirs));
+        let (work, ratio) = (self.work, ours / theirs);
+        let digits = if target < 0.1 { 4 } else { 2 };
+        let verdict = if ratio <= target { "met" } else { "missed" };
+        println!(
+            "| {work} | {ours:.2} ms | {peer} | {theirs:.2} ms | {ratio:.digits$} | ≤ {target}: {verdict} |"
+        );
+    }
+}
+
+pub(crate) fn succeed(command: &mut Command) {
+    let status = command.stdout(Stdio::null()).status();
+    assert!(status.as_ref().is_ok_and(|status| status.success()), "{command:?}: {status:?}");
+}
+
+fn time(work: &mut impl FnMut()) -> Duration {
+    let start = Instant::now();
+    work();
+    start.elapsed()
+}
+
+fn median_ms(mut times: Vec<Duration>) -> f64 {
+    times.sort();
+    times[times.len() / 2].as_secs_f64() * 1000.0
+}

@@ -1,0 +1,41 @@
+//! Seeded trees of files to search.
+
+use std::fmt::Write;
+use std::fs;
+use std::path::Path;
+
+use fastrand::Rng;
+
+/// In one file of every hundred.
+pub(crate) const RARE_WORD: &str = "needle_31415";
+
+const FILES: usize = 4600;
+const TOTAL_SIZE: usize = 200_000_000;
+
+/// 4,600 files and 200 MB of lines that look like code.
+pub(crate) fn source_code(root: &Path) {
+    let mut random = Rng::with_seed(1);
+    let mut word = || (0..random.usize(2..11)).map(|_| random.lowercase()).collect::<String>();
+    let words: Vec<_> = (0..5000).map(|_| word()).collect();
+    for file in 0..FILES {
+        let size = random.usize(..2 * TOTAL_SIZE / FILES);
+        let mut text = String::new();
+        while text.len() < size {
+            let [a, b, c, d] = [(); 4].map(|()| &words[random.usize(..words.len())]);
+            writeln!(text, "    let {a} = {b}_{c}({d}, {});", random.u16(..999)).unwrap();
+        }
+        if file % 100 == 0 {
+            writeln!(text, "    {RARE_WORD}();").unwrap();
+        }
+        put(&root.join(format!("part{}/module{}/file{file}.rs", file % 20, file % 230)), &text);
+    }
+}
+
+pub(crate) fn empty_files(root: &Path, count: usize) {
+    (0..count).for_each(|file| put(&root.join(format!("d{}/f{file}", file / 100)), ""));
+}
+
+fn put(path: &Path, text: &str) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, text).unwrap();
+}
