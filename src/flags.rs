@@ -1,7 +1,12 @@
 //! The flags of every command that starts a runtime.
 
+use std::path::PathBuf;
+
 use clap::builder::{BoolishValueParser, OsStringValueParser, TypedValueParser};
-use toolgate_gateway::{EnvSpec, MountSpec, RuntimeSpec, Settings, StartError, WorkspaceSpec};
+use toolgate_gateway::{
+    EnvSpec, Limits, MountSpec, RuntimeSpec, Settings, StartError, WorkspaceSpec, limits,
+    read_template,
+};
 use toolgate_protocol::plan::Restriction;
 
 #[derive(clap::Args)]
@@ -16,7 +21,9 @@ pub(crate) struct RuntimeFlags {
     #[arg(value_parser = OsStringValueParser::new().map(WorkspaceSpec::from))]
     workspace: Option<WorkspaceSpec>,
 
-    /// Where tools run: sandbox or host [default: sandbox]
+    /// Where tools run: sandbox, landlock, host, docker:IMAGE, podman:IMAGE, k8s:IMAGE,
+    /// docker-container:ID, podman-container:ID, k8s-pod:[NAMESPACE/]NAME or ssh:TARGET
+    /// [default: sandbox]
     #[arg(long, env = "TOOLGATE_TOOLS_RUNTIME", value_name = "SPEC")]
     tools_runtime: Option<RuntimeSpec>,
 
@@ -33,11 +40,11 @@ pub(crate) struct RuntimeFlags {
     confine_reads: bool,
 
     /// Show a host file or folder, read-only unless it ends in :rw; repeatable
-    #[arg(long, env = "TOOLGATE_MOUNT", value_name = "PATH[:DEST][:rw]", value_delimiter = '\n')]
-    mount: Vec<MountSpec>,
+    #[arg(long, env = "TOOLGATE_MOUNT", value_name = "PATH[:DEST][:rw]")]
+    mount: Vec<String>,
 
     /// Make matching files and folders unreadable; repeatable
-    #[arg(long, env = "TOOLGATE_HIDE", value_name = "GLOB", value_delimiter = '\n')]
+    #[arg(long, env = "TOOLGATE_HIDE", value_name = "GLOB")]
     hide: Vec<String>,
 
     /// Set a variable, or pass the host's value in; repeatable
@@ -47,6 +54,34 @@ pub(crate) struct RuntimeFlags {
     /// Let the agent change .git/config, which can make git on the host run its code
     #[arg(long, env = "TOOLGATE_ALLOW_GIT_CONFIG", value_parser = BoolishValueParser::new())]
     allow_git_config: bool,
+
+    /// The most memory, such as 512m or 2g
+    #[arg(long, env = "TOOLGATE_MEMORY", value_name = "SIZE", value_parser = limits::parse_memory)]
+    memory: Option<u64>,
+
+    /// The most CPU time, in cores
+    #[arg(long, env = "TOOLGATE_CPUS", value_name = "N", value_parser = limits::parse_cpus)]
+    cpus: Option<f64>,
+
+    /// The most processes and threads
+    #[arg(long, env = "TOOLGATE_PIDS", value_name = "N", value_parser = limits::parse_pids)]
+    pids: Option<u64>,
+
+    /// A container's user [default: you]
+    #[arg(long, env = "TOOLGATE_USER", value_name = "USER[:GROUP]")]
+    user: Option<String>,
+
+    /// A worker that the target has already, to start in place of uploading one
+    #[arg(long, env = "TOOLGATE_WORKER_PATH", value_name = "PATH")]
+    worker_path: Option<String>,
+
+    /// The namespace for pods [default: kubectl's]
+    #[arg(long, env = "TOOLGATE_K8S_NAMESPACE", value_name = "NAME")]
+    k8s_namespace: Option<String>,
+
+    /// A Pod, in YAML or JSON, to base ours on
+    #[arg(long, env = "TOOLGATE_K8S_POD_TEMPLATE", value_name = "FILE")]
+    k8s_pod_template: Option<PathBuf>,
 }
 
 impl RuntimeFlags {
@@ -62,13 +97,32 @@ impl RuntimeFlags {
             runtime: choose_runtime(self.tools_runtime, self.unsecure)?,
             workspace: self.workspace.unwrap_or_default(),
             restriction,
-            mounts: self.mount,
-            hide: self.hide,
+            mounts: lines(&self.mount).map(parse_mount).collect::<Result<_, _>>()?,
+            hide: lines(&self.hide).map(Into::into).collect(),
             env: self.env,
             allow_git_config: self.allow_git_config,
-            key_files: Vec::new(),
+            // Also for commands that serve nothing.
+            key_files: std::env::var_os("TOOLGATE_API_KEY_FILE")
+                .into_iter()
+                .map(Into::into)
+                .collect(),
+            limits: Limits { memory: self.memory, cpus: self.cpus, pids: self.pids },
+            user: self.user,
+            worker_path: self.worker_path,
+            k8s_namespace: self.k8s_namespace,
+            k8s_pod_template: self.k8s_pod_template.as_deref().map(read_template).transpose()?,
+            ..Settings::default()
         })
     }
+}
+
+/// A variable holds one value a line.
+pub(crate) fn lines(values: &[String]) -> impl Iterator<Item = &str> {
+    values.iter().flat_map(|value| value.lines()).map(str::trim).filter(|line| !line.is_empty())
+}
+
+fn parse_mount(text: &str) -> Result<MountSpec, StartError> {
+    text.parse().map_err(|why| StartError::new(format!("--mount {text}: {why}")))
 }
 
 /// Two flags say the same thing, and either beats the other's variable.

@@ -1,5 +1,6 @@
 //! The `toolgate` command line: one file a command, under `commands`.
 
+mod apparmor;
 mod commands;
 mod flags;
 mod report;
@@ -9,7 +10,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use commands::{completions, doctor, run, serve};
+use commands::{completions, doctor, run, serve, worker};
 
 /// Tools for LLM agents, run inside a sandbox.
 #[derive(Parser)]
@@ -26,17 +27,20 @@ enum Command {
     /// Run one command, or a shell, in a fresh runtime
     Run(run::Args),
     /// Check what works on this machine, and say how to fix the rest
-    Doctor,
+    Doctor(doctor::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
+    /// Write the worker's program to a file, for an image that uses --worker-path
+    Worker(worker::Args),
 }
 
 fn main() -> ExitCode {
     let (outcome, failure) = match Cli::parse().command {
         Command::Serve(args) => (block_on(serve::main(args)), ExitCode::FAILURE),
         Command::Run(args) => (block_on(run::main(args)), run::OWN_FAILURE.into()),
-        Command::Doctor => (block_on(doctor::main()), ExitCode::FAILURE),
+        Command::Doctor(args) => (block_on(doctor::main(args)), ExitCode::FAILURE),
         Command::Completions(args) => (completions::main(&args), ExitCode::FAILURE),
+        Command::Worker(args) => (worker::main(&args), ExitCode::FAILURE),
     };
     outcome.unwrap_or_else(|error| {
         report::error(&error);

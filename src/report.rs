@@ -24,10 +24,16 @@ pub(crate) fn reach(reach: &Reach) {
     row("runtime", &reach.runtime);
     row("folder", &reach.cwd);
     row("writes", list(&reach.write).unwrap_or_else(|| "nothing".into()));
-    let exceptions = [("reads", &reach.read), ("hidden", &reach.hidden), ("frozen", &reach.frozen)];
+    let exceptions = [
+        ("reads", &reach.read),
+        ("hidden", &reach.hidden),
+        ("frozen", &reach.frozen),
+        ("limits", &reach.limits),
+    ];
     for (label, items) in exceptions {
         list(items).into_iter().for_each(|items| row(label, items));
     }
+    reach.gaps.iter().for_each(|gap| row("lacks", gap));
     row("network", &reach.network);
 }
 

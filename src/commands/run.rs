@@ -39,6 +39,10 @@ pub(crate) struct Args {
 
 pub(crate) async fn main(args: Args) -> Outcome {
     let gateway = Gateway::start(&args.runtime.into_settings()?).await?;
+    let reach = gateway.reach();
+    if reach.is_fallback {
+        report::warnings(&reach.warnings);
+    }
     let ended = attend(&gateway, args.command).await;
     gateway.abandon().await;
     let (code, notes) = ended?;

@@ -4,12 +4,13 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::builder::BoolishValueParser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use toolgate_gateway::Gateway;
 use toolgate_server::{Options, Server};
 
 use super::Outcome;
-use crate::flags::RuntimeFlags;
+use crate::flags::{self, RuntimeFlags};
 use crate::report;
 
 #[derive(clap::Args)]
@@ -45,6 +46,14 @@ pub(crate) struct Args {
     #[arg(value_parser = BoolishValueParser::new())]
     allow_unauthenticated_tools: bool,
 
+    /// The runtimes that a request may choose, such as 'docker:python*'; repeatable
+    #[arg(long, env = "TOOLGATE_ALLOW_RUNTIME", value_name = "GLOB")]
+    allow_runtime: Vec<String>,
+
+    /// The most sandboxes that /sandboxes keeps at once
+    #[arg(long, env = "TOOLGATE_MAX_SANDBOXES", value_name = "N", default_value_t = 64)]
+    max_sandboxes: u16,
+
     /// Does nothing; accepted so that a llamafile command line works
     #[arg(long)]
     server: bool,
@@ -56,6 +65,8 @@ pub(crate) struct Args {
 pub(crate) async fn main(args: Args) -> Outcome {
     let mut settings = args.runtime.into_settings()?;
     settings.key_files.extend(args.api_key_file.clone());
+    settings.allow_runtime = flags::lines(&args.allow_runtime).map(Into::into).collect();
+    settings.max_sandboxes = args.max_sandboxes.into();
     let options = Options {
         host: args.host,
         port: args.port,
@@ -67,11 +78,16 @@ pub(crate) async fn main(args: Args) -> Outcome {
         has_tools: !settings.tools.is_empty(),
     };
     let server = Server::bind(&options).await?;
+    allow_many_files();
+    let mut stop = Box::pin(stop_signal()?);
     let gateway = match options.has_tools {
-        true => Some(Arc::new(Gateway::start(&settings).await?)),
+        // A start that is given up removes what it had made.
+        true => tokio::select! {
+            gateway = Gateway::start(&settings) => Some(Arc::new(gateway?)),
+            () = &mut stop => return Ok(ExitCode::SUCCESS),
+        },
         false => None,
     };
-    let stop = stop_signal()?;
 
     report::warnings(&server.warnings);
     announce(&server, gateway.as_deref());
@@ -89,6 +105,15 @@ fn announce(server: &Server, gateway: Option<&Gateway>) {
     let reach = gateway.reach();
     report::reach(&reach);
     report::warnings(&reach.warnings);
+}
+
+/// Each sandbox takes five descriptors, and the usual allowance is 1,024.
+fn allow_many_files() {
+    const ENOUGH: u64 = 65_536;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.unwrap_or(ENOUGH).min(ENOUGH);
+    let _ =
+        setrlimit(Resource::Nofile, Rlimit { current: current.map(|n| n.max(wanted)), maximum });
 }
 
 fn stop_signal() -> io::Result<impl Future<Output = ()>> {

@@ -9,7 +9,7 @@ fn start_up_says_where_it_listens_and_what_tools_can_reach() {
         "toolgate is listening on http://127.0.0.1:",
         "  tools     read_file, file_glob_search, ",
         "  runtime   sandbox (namespaces, Landlock, seccomp)\n",
-        &format!("  writes    {workspace}, a private home and /tmp\n"),
+        &format!("  writes    {workspace}, private home and temporary folders\n"),
         "  reads     /usr/share, ",
         "*.pem",
         "  frozen    .git/config, .git/hooks\n",
@@ -41,11 +41,57 @@ fn an_unknown_name_stops_start_up_and_nothing_runs() {
 #[test]
 fn what_the_host_runtime_cannot_enforce_stops_start_up() {
     let site = Site::new();
-    for flag in ["--read-only", "--confine-reads", "--hide=x", "--mount=/usr"] {
+    for flag in ["--hide=x", "--mount=/usr", "--memory=1g", "--user=1"] {
         let name = flag.split('=').next().unwrap();
         assert_contains!(site.refusal(&["--unsecure", flag]), format!("cannot enforce {name}"));
     }
     assert_contains!(site.refusal(&["--unsecure", "--tools-runtime=sandbox"]), "contradicts");
+    assert_contains!(
+        site.refusal(&["--unsecure", "--workspace=none"]),
+        "cannot be without its files"
+    );
+}
+
+#[test]
+fn a_bad_name_or_a_missing_or_planted_client_is_named_and_nothing_runs() {
+    let site = Site::new();
+    site.put("bin/docker", "#!/bin/sh\n: > ~/ran\n");
+    site.sh("chmod +x bin/docker");
+    for (runtime, message) in [
+        ("ssh:-oProxyCommand=x", "invalid ssh target: -oProxyCommand=x"),
+        ("docker-container:-x", "invalid container id: -x"),
+        ("docker:--privileged", "invalid image: --privileged"),
+        ("k8s-pod:a/-b", "invalid pod name: -b"),
+        ("podman:x", "podman is not installed"),
+        ("k8s:x", "kubectl is not installed"),
+        ("docker:x", "which the agent can write"),
+    ] {
+        let mut run =
+            site.toolgate(&["run", "--tools-runtime", runtime, "--", "/bin/touch", "ran"]);
+        assert_contains!(stderr(&run.env("PATH", site.path("bin")).output().unwrap()), message);
+    }
+    assert!(!site.path("ran").exists() && !site.path("~/ran").exists());
+}
+
+/// AppArmor cannot be turned on for a test, so its setting and its parser are stand-ins.
+#[test]
+fn doctor_fix_installs_a_profile_only_where_apparmor_is_in_the_way() {
+    let site = Site::new();
+    site.put("~/sbin/apparmor_parser", "#!/bin/sh\necho \"$@\" > ~/loaded\n");
+    site.sh("chmod +x ~/sbin/*; mkdir -p ~/etc/apparmor.d ~/kernel");
+    let set_up = "mount --bind ~/kernel /proc/sys/kernel && mount --bind ~/etc /etc && mount --bind ~/sbin /usr/sbin";
+    let fix = |setting| {
+        site.put("~/kernel/apparmor_restrict_unprivileged_userns", setting);
+        stdout(&site.unshared("-rm", set_up, &["doctor", "--fix"]).output().unwrap())
+    };
+    assert_contains!(fix("0"), "AppArmor is not in the way");
+    assert!(!site.path("~/loaded").exists());
+    assert_contains!(fix("1"), "installed /etc/apparmor.d/toolgate");
+    assert_eq!(site.get("~/loaded"), "--replace /etc/apparmor.d/toolgate\n");
+    assert_contains!(
+        site.get("~/etc/apparmor.d/toolgate"),
+        "/toolgate\" flags=(unconfined) {\n  userns,"
+    );
 }
 
 #[test]

@@ -6,11 +6,15 @@
 #[macro_use]
 mod harness;
 
+mod backends;
 mod cli;
 mod formats;
 mod http;
+mod landlock;
+mod limits;
 mod manual;
 mod real_work;
 mod run;
 mod sandbox;
+mod sandboxes;
 mod tools;

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use std::fs;
 
 use serde_json::Value;
+use toolgate_gateway::protections::{COLUMNS, Level, PROTECTIONS};
 
 use crate::harness::{Site, source_root, stdout};
 
@@ -28,7 +29,7 @@ fn assert_current(name: &str, generated: &str) {
 fn the_command_reference_is_current() {
     let site = Site::new();
     let mut page = String::new();
-    for command in ["serve", "run", "doctor", "completions"] {
+    for command in ["serve", "run", "doctor", "completions", "worker"] {
         let help = stdout(&site.toolgate(&[command, "--help"]).output().unwrap());
         let help: Vec<_> =
             help.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
@@ -73,6 +74,24 @@ fn argument_rows(prefix: &str, schema: &Value) -> String {
 
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
+}
+
+#[test]
+fn the_table_of_protections_is_current() {
+    let mut table =
+        format!("\n| | {} |\n|---{}|\n", COLUMNS.join(" | "), "|---".repeat(COLUMNS.len()));
+    for protection in &PROTECTIONS {
+        let cells = protection.levels.map(|level| match level {
+            Level::Enforced => "yes".to_owned(),
+            Level::Except(gap) => format!("yes, but {gap}"),
+            Level::DependsOn(what) => format!("up to {what}"),
+            Level::Absent => "no".to_owned(),
+        });
+        let name = protection.name;
+        let name = if name.starts_with("--") { format!("`{name}`") } else { name.to_owned() };
+        writeln!(table, "| {name} | {} |", cells.join(" | ")).unwrap();
+    }
+    assert_current("runtimes.md", &table);
 }
 
 #[test]

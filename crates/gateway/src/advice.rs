@@ -6,8 +6,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use toolgate_protocol::call::Obstacle;
-use toolgate_protocol::plan::{Mask, Plan, WORKSPACE_ALIAS};
+use toolgate_protocol::call::{Exit, Obstacle, Resource};
+use toolgate_protocol::plan::{Isolation, Plan, Select, WORKSPACE_ALIAS};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Cause {
@@ -15,21 +15,28 @@ enum Cause {
     GitConfig,
     GitHooks,
     Hidden,
+    Denied,
+    Shut,
+    Masked,
     Network,
     Loopback,
 }
 
 /// What programs print, in lower case.
-const MESSAGES: [(&str, Cause); 12] = [
+const MESSAGES: [(&str, Cause); 16] = [
     ("read-only file system", Cause::ReadOnly),
     ("could not write config file", Cause::GitConfig),
-    ("permission denied", Cause::Hidden),
+    ("permission denied", Cause::Denied),
+    ("socket: operation not permitted", Cause::Network),
+    ("cannot create special file", Cause::Masked),
+    ("can only add regular files", Cause::Masked),
+    ("unsupported file type", Cause::Masked),
     ("network is unreachable", Cause::Network),
     ("enetunreach", Cause::Network),
     ("temporary failure in name resolution", Cause::Network),
     ("eai_again", Cause::Network),
     ("could not resolve host", Cause::Network),
-    ("you're using offline mode", Cause::Network),
+    ("offline mode", Cause::Network),
     ("connection refused", Cause::Loopback),
     ("econnrefused", Cause::Loopback),
     ("failed to connect to", Cause::Loopback),
@@ -47,9 +54,15 @@ impl Cause {
                  --global`; or the user can allow it with --allow-git-config"
             }
             Self::GitHooks => "the sandbox keeps git's hooks read-only, since they run on the host",
-            Self::Hidden => {
-                "the sandbox hides .env files, keys and what --hide names. The user can show such a \
-                 file with --mount PATH"
+            Self::Shut => {
+                "the sandbox allows only the workspace, ~ and $TMPDIR, and reading system folders.                  The user can add another folder with --mount PATH[:rw]"
+            }
+            Self::Masked => {
+                "the sandbox shows a hidden file as a device, so leave it out. If git has come to                  track it, the user can restart toolgate to show it"
+            }
+            Self::Hidden | Self::Denied => {
+                "the sandbox hides .env files, keys and what --hide names. The user can show a \
+                 .env file with --mount PATH"
             }
             Self::Network => "the sandbox has no network. The user can allow it with --unsecure",
             Self::Loopback => {
@@ -65,7 +78,19 @@ impl Cause {
         match self {
             Self::ReadOnly if in_git("hooks") => Self::GitHooks,
             Self::ReadOnly if in_git("config") => Self::GitConfig,
+            Self::Denied if line.contains(".env") => Self::Hidden,
             other => other,
+        }
+    }
+
+    /// The cause as far as `plan` can be behind it.
+    fn under(self, plan: &Plan) -> Option<Self> {
+        let globs = plan.view()?.guards.iter().filter(|g| matches!(g.select, Select::Globs { .. }));
+        match (self, &plan.isolation) {
+            (Self::Hidden | Self::Denied, Isolation::Landlock(_)) => Some(Self::Shut),
+            // The first globs are those for `.env`.
+            (Self::Denied, _) => (globs.count() > 1).then_some(Self::Hidden),
+            _ => Some(self),
         }
     }
 }
@@ -91,19 +116,40 @@ impl Symptoms {
         }
     }
 
-    pub(crate) fn notes(self, exit_code: i32, plan: &Plan) -> Vec<String> {
-        let Some(view) = plan.view() else { return Vec::new() };
-        let hides = view.guards.iter().any(|guard| guard.mask == Mask::Hidden);
-        let causes = if exit_code == 0 { self.reported } else { self.mentioned };
-        let causes = causes.into_iter().filter(|&cause| cause != Cause::Hidden || hides);
-        causes.map(|cause| format!("note: {}", cause.advice())).collect()
+    pub(crate) fn notes(self, exit: &Exit, plan: &Plan) -> Vec<String> {
+        let causes = if exit.code == 0 { self.reported } else { self.mentioned };
+        let advice = causes.into_iter().filter_map(|cause| cause.under(plan)).map(Cause::advice);
+        let limit = exit.exceeded.map(|resource| on_limit(resource, plan));
+        advice.map(String::from).chain(limit).map(|note| format!("note: {note}")).collect()
     }
+}
+
+fn on_limit(resource: Resource, plan: &Plan) -> String {
+    let (limit, flag) = match resource {
+        Resource::Memory => {
+            (format!("{} MiB of memory", plan.limits.memory.unwrap_or(0) >> 20), "--memory")
+        }
+        Resource::Processes => {
+            (format!("{} processes and threads", plan.limits.pids.unwrap_or(0)), "--pids")
+        }
+    };
+    format!(
+        "the sandbox met its limit of {limit}, and what used the most was killed. The user can raise it with {flag}"
+    )
 }
 
 /// Advice on a file tool's failure, if the plan is behind it.
 pub(crate) fn on_obstacle(obstacle: &Obstacle, plan: &Plan) -> Option<&'static str> {
     let view = plan.view()?;
     match obstacle {
+        Obstacle::Unmasked => Some(
+            "a container cannot mask a new file, so the next call starts a new one. Send the call again",
+        ),
+        Obstacle::Denied if matches!(plan.isolation, Isolation::Landlock(_)) => {
+            Some(Cause::Shut.advice())
+        }
+        Obstacle::Denied => None,
+        Obstacle::Missing { .. } if !matches!(plan.isolation, Isolation::Sandbox(_)) => None,
         Obstacle::Hidden => Some(Cause::Hidden.advice()),
         Obstacle::ReadOnly { path } => Some(Cause::ReadOnly.refine(path).advice()),
         Obstacle::Missing { path } => {

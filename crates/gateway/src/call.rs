@@ -8,11 +8,15 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::mpsc;
 
+use crate::error::StartError;
+use crate::runtime::RuntimeSpec;
+
 pub struct Call {
     pub id: CallId,
     pub tool: String,
     /// An object, or a string that holds one.
     pub params: Value,
+    pub place: Place,
     pub cwd: Option<String>,
     /// Asks `read_file` for the file's bytes in place of its text.
     pub wants_bytes: bool,
@@ -22,9 +26,28 @@ pub struct Call {
 
 impl Call {
     pub fn new(id: CallId, tool: String, params: Value) -> Self {
-        Self { id, tool, params, cwd: None, wants_bytes: false, live_output: None }
+        Self {
+            id,
+            tool,
+            params,
+            place: Place::Default,
+            cwd: None,
+            wants_bytes: false,
+            live_output: None,
+        }
     }
 }
+
+/// Where a call runs.
+pub enum Place {
+    Default,
+    Attached(RuntimeSpec),
+    Sandbox { owner: Owner, id: String },
+}
+
+/// Tells a door's callers apart. A sandbox is seen only by the one who made it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Owner(pub usize);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct CallId(u64);
@@ -41,7 +64,7 @@ impl Display for CallId {
     }
 }
 
-/// The call was not a valid one, and nothing ran.
+/// The request was not a valid one, and nothing ran.
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
     #[error("unknown tool \"{name}\". The tools here are: {enabled}")]
@@ -50,6 +73,14 @@ pub enum Refusal {
     CannotStream(&'static str),
     #[error("invalid arguments for {tool}: {problem}")]
     InvalidArguments { tool: &'static str, problem: String },
+    #[error("unknown sandbox: {0}. It may have expired")]
+    UnknownSandbox(String),
+    #[error("{0}")]
+    NotGranted(String),
+    #[error("{0}")]
+    TooMany(String),
+    #[error("{0}")]
+    DidNotStart(StartError),
 }
 
 /// An accepted call. It runs as it is awaited, and dropping it cancels it.
@@ -65,6 +96,10 @@ pub struct ToolError {
 impl ToolError {
     pub(crate) fn new(error: impl Into<String>) -> Self {
         Self { error: error.into() }
+    }
+
+    pub(crate) fn out_of_turn() -> Self {
+        Self::new("the worker sent what it was not asked for")
     }
 }
 

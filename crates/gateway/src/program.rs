@@ -76,13 +76,14 @@ impl Outputs {
             Event::Text(text) => Output::Stdout(self.remember(text.into_bytes())),
             Event::Stderr(bytes) => Output::Stderr(self.remember(bytes.into_vec())),
             Event::Done(exit) => {
-                let code = exit.map_err(|failure| self.runtime.explain(failure))?.code;
+                let exit = exit.map_err(|failure| self.runtime.explain(failure))?;
+                let code = exit.code;
                 let mut symptoms = Symptoms::default();
                 // A program that succeeds gets its stderr exactly as it wrote it.
                 if code != 0 {
                     symptoms.observe(&String::from_utf8_lossy(&self.recent));
                 }
-                Output::Exit { code, notes: symptoms.notes(code, self.runtime.plan()) }
+                Output::Exit { code, notes: symptoms.notes(&exit, self.runtime.plan()) }
             }
         })
     }

@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use toolgate_protocol::plan::{
-    Access, Guard, Mask, Mount, Plan, Purpose, Restriction, Select, Source, View,
+    Access, Guard, Limits, Mask, Mount, Plan, Purpose, Restriction, Select, Source, View,
 };
 
+use crate::protections;
 use crate::runtime::RuntimeSpec;
 
 pub struct Reach {
@@ -17,7 +18,12 @@ pub struct Reach {
     /// Exceptions within those.
     pub hidden: Vec<String>,
     pub frozen: Vec<String>,
+    pub limits: Vec<String>,
+    /// The protections that look as if they held, and do not in full.
+    pub gaps: Vec<String>,
     pub network: String,
+    /// Whether this is a weaker runtime than the default that was wanted.
+    pub is_fallback: bool,
     pub landlock_abi: Option<u32>,
     /// What the user might expect, and does not get.
     pub warnings: Vec<String>,
@@ -25,30 +31,58 @@ pub struct Reach {
 
 impl Reach {
     pub(crate) fn of(runtime: &RuntimeSpec, plan: &Plan, cwd: &str) -> Self {
-        let unconfined = Self {
-            runtime: format!("{runtime} (no isolation)"),
-            cwd: cwd.to_owned(),
-            read: vec!["all that you can".into()],
-            write: vec!["all that you can".into()],
-            hidden: Vec::new(),
-            frozen: Vec::new(),
-            network: "open".into(),
-            landlock_abi: None,
-            warnings: Vec::new(),
+        let (how, own, network) = match runtime {
+            RuntimeSpec::Sandbox => ("namespaces, Landlock, seccomp", None, "none"),
+            RuntimeSpec::Landlock => ("Landlock, seccomp", None, "none"),
+            RuntimeSpec::Host => ("no isolation", Some("all that you can"), "open"),
+            RuntimeSpec::Container { .. } => {
+                ("a container", Some("the container's own files"), "none")
+            }
+            RuntimeSpec::Pod { .. } => (
+                "a pod",
+                Some("the pod's own files"),
+                "denied by a NetworkPolicy, if the cluster enforces those",
+            ),
+            _ => ("as found", Some("all that its user can there"), "its own"),
         };
-        let Some(view) = plan.view() else { return unconfined };
-        let limit = match plan.restriction {
-            Restriction::None => "",
-            Restriction::ReadOnly | Restriction::ConfinedReads => "; read-only, no commands",
+        let empty = View::default();
+        let view = plan.view().unwrap_or(&empty);
+        let (mut read, mut write) = (mounts(view, Access::Read), mounts(view, Access::Write));
+        let own = own.map(String::from);
+        let restriction = match plan.restriction {
+            Restriction::None => {
+                write.extend(own);
+                ""
+            }
+            Restriction::ReadOnly => {
+                read.extend(own);
+                "; read-only, no commands"
+            }
+            Restriction::ConfinedReads => {
+                read.extend(plan.view().is_none().then(|| cwd.to_owned()));
+                "; read-only, no commands"
+            }
         };
+        let Limits { memory, cpus, pids } = plan.limits;
+        let limits = [
+            memory.map(|bytes| format!("{} MiB", bytes >> 20)),
+            cpus.map(|cpus| format!("{cpus} CPUs")),
+            pids.map(|pids| format!("{pids} processes")),
+        ];
+        let has_gaps_to_name = matches!(runtime, RuntimeSpec::Landlock);
         Self {
-            runtime: format!("{runtime} (namespaces, Landlock, seccomp{limit})"),
-            read: mounts(view, Access::Read),
-            write: mounts(view, Access::Write),
+            runtime: format!("{runtime} ({how}{restriction})"),
+            cwd: cwd.to_owned(),
+            read,
+            write,
             hidden: masks(view, Mask::Hidden, Path::new(cwd)),
             frozen: masks(view, Mask::ReadOnly, Path::new(cwd)),
-            network: "none".into(),
-            ..unconfined
+            limits: limits.into_iter().flatten().collect(),
+            gaps: if has_gaps_to_name { protections::not_enforced(runtime) } else { Vec::new() },
+            network: network.into(),
+            landlock_abi: None,
+            is_fallback: false,
+            warnings: Vec::new(),
         }
     }
 }
@@ -67,7 +101,7 @@ fn mounts(view: &View, access: Access) -> Vec<String> {
         let name = match (mount.purpose, &mount.source) {
             (Purpose::System, _) => "system folders".to_owned(),
             (Purpose::Toolchain, _) => "the toolchains on PATH".to_owned(),
-            (Purpose::Private, _) => "a private home and /tmp".to_owned(),
+            (Purpose::Private, _) => "private home and temporary folders".to_owned(),
             (_, Source::Host(path)) => path.display().to_string(),
             _ => format!("an empty {}", mount.at.display()),
         };

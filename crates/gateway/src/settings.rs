@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use toolgate_protocol::plan::{Access, Restriction};
+use toolgate_protocol::plan::{Access, Limits, Restriction};
 
 use crate::runtime::RuntimeSpec;
 
@@ -21,6 +21,14 @@ pub struct Settings {
     pub allow_git_config: bool,
     /// Files that hold toolgate's own keys. An isolating runtime never shows them.
     pub key_files: Vec<PathBuf>,
+    pub limits: Limits,
+    pub user: Option<String>,
+    pub worker_path: Option<String>,
+    pub k8s_namespace: Option<String>,
+    pub k8s_pod_template: Option<serde_json::Value>,
+    /// Globs for the runtimes that a request may choose.
+    pub allow_runtime: Vec<String>,
+    pub max_sandboxes: usize,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -29,6 +37,8 @@ pub enum WorkspaceSpec {
     CurrentFolder,
     Folder(PathBuf),
     None,
+    /// An empty one, with a home of its own, that lasts as long as the runtime.
+    Disposable,
 }
 
 impl From<OsString> for WorkspaceSpec {

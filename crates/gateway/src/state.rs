@@ -4,8 +4,10 @@
 //! $XDG_STATE_HOME/toolgate/
 //!   format                     the version of this layout
 //!   workers/HASH               the worker's program; can be deleted at any time
+//!   leases/ID/                 what one running runtime needs; see `lease`
 //!   workspaces/NAME-HASH/      one for each workspace
 //!     home/                    the sandbox's private home
+//!     landlock-home/           the same for the Landlock tier
 //!     first-index              git's index as it was before any agent ran there
 //! ```
 

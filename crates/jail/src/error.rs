@@ -21,7 +21,7 @@ impl Error {
 
 impl From<Error> for Unready {
     fn from(error: Error) -> Self {
-        Self { lacks: error.lacks, message: error.to_string() }
+        Self { lacks: error.lacks, message: error.to_string(), unmet: Vec::new() }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Finds and ends the processes that descend from this one.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 
 use rustix::io::Errno;
@@ -26,6 +26,24 @@ pub fn kill_session(leader: Pid) {
     let _ = process::kill_process_group(leader, Signal::STOP);
     kill_with_descendants(|process| process.session == leader.as_raw_pid());
     let _ = process::kill_process_group(leader, Signal::KILL);
+}
+
+/// Kills whichever of the other sessions among our descendants has the most threads.
+pub fn kill_largest_session() {
+    let all: Vec<_> = all_processes().collect();
+    let parents: HashMap<_, _> = all.iter().map(|process| (process.id, process.parent)).collect();
+    let own = process::getpid().as_raw_pid();
+    let own_session = all.iter().find(|process| process.id == own).map(|process| process.session);
+    let descends = |id: i32| {
+        let ancestors = std::iter::successors(Some(id), |id| parents.get(id).copied());
+        ancestors.take(all.len()).any(|ancestor| ancestor == own)
+    };
+    let mut sizes = HashMap::<_, i32>::new();
+    for process in all.iter().filter(|p| Some(p.session) != own_session && descends(p.id)) {
+        *sizes.entry(process.session).or_default() += process.threads;
+    }
+    let largest = sizes.into_iter().max_by_key(|&(_, size)| size);
+    largest.and_then(|(session, _)| Pid::from_raw(session)).into_iter().for_each(kill_session);
 }
 
 pub fn kill_descendants() {
@@ -65,6 +83,7 @@ struct Process {
     id: i32,
     parent: i32,
     session: i32,
+    threads: i32,
 }
 
 fn all_processes() -> impl Iterator<Item = Process> {
@@ -76,6 +95,7 @@ fn all_processes() -> impl Iterator<Item = Process> {
         let mut fields = str::from_utf8(after_name).ok()?.split_whitespace();
         let parent = fields.nth(1)?.parse().ok()?;
         let session = fields.nth(1)?.parse().ok()?;
-        Some(Process { id, parent, session })
+        let threads = fields.nth(13)?.parse().ok()?;
+        Some(Process { id, parent, session, threads })
     })
 }

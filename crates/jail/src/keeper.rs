@@ -9,10 +9,9 @@ use std::os::unix::net::UnixStream;
 
 use rustix::process::{self, Pid, WaitOptions};
 use toolgate_protocol::message;
-use toolgate_protocol::plan::View;
+use toolgate_protocol::plan::{Order, View};
 
-use crate::family;
-use crate::masks::Order;
+use crate::{family, masks};
 
 /// The worker's line to its keeper.
 pub struct Keeper(UnixStream);
@@ -33,7 +32,7 @@ impl Keeper {
 pub(crate) fn serve(worker: Pid, socket: UnixStream, view: &View) -> ! {
     let_go_of_the_pipe();
     while let Ok(orders) = message::read::<Vec<Order>>(&socket) {
-        let outcome = orders.iter().try_for_each(|order| order.carry_out(view));
+        let outcome = orders.iter().try_for_each(|order| masks::carry_out(order, view));
         if message::write(&socket, &outcome).is_err() {
             break;
         }

@@ -1,4 +1,4 @@
-//! Landlock: a second wall behind the mounts, and the one that `--read-only` rests on.
+//! Landlock: a second wall behind a sandbox's mounts, and the only one where there are none.
 
 use std::io;
 use std::path::Path;
@@ -8,7 +8,7 @@ use landlock::{
     RulesetError, Scope, path_beneath_rules,
 };
 use toolgate_protocol::handshake::Facility;
-use toolgate_protocol::plan::{Access, Restriction, Source, View};
+use toolgate_protocol::plan::{Access, Mount, Restriction, Source, View};
 
 use crate::error::{Doing, Error};
 use crate::mounts::DEVICES;
@@ -18,9 +18,12 @@ const NEWEST: ABI = ABI::V9;
 /// Version 1 forbids every rename between folders, which no build survives.
 const OLDEST: ABI = ABI::V2;
 
+/// What a path, and all beneath it, may be used for.
+pub(crate) type Rule<'a> = (&'a Path, BitFlags<AccessFs>);
+
 /// Returns the version of Landlock in force.
-pub(crate) fn restrict(view: &View, restriction: Restriction) -> Result<u32, Error> {
-    let problem = match apply(&rules(view, restriction)) {
+pub(crate) fn restrict(rules: &[Rule]) -> Result<u32, Error> {
+    let problem = match apply(rules) {
         Ok(LandlockStatus::Available { effective_abi, kernel_abi }) if effective_abi >= OLDEST => {
             return Ok(kernel_abi.unwrap_or(effective_abi as i32).unsigned_abs());
         }
@@ -32,25 +35,51 @@ pub(crate) fn restrict(view: &View, restriction: Restriction) -> Result<u32, Err
     Err(problem).doing("use Landlock").map_err(|error| error.for_lack_of(Facility::Landlock))
 }
 
-type Rule<'a> = (&'a Path, BitFlags<AccessFs>);
-
-fn rules(view: &View, restriction: Restriction) -> Vec<Rule<'_>> {
-    // A socket that the user mounts is there to be connected to.
-    let read = AccessFs::from_read(NEWEST) | AccessFs::ResolveUnix;
-    let write = if restriction == Restriction::None { AccessFs::from_all(NEWEST) } else { read };
-
-    let mut rules = Vec::new();
+/// For a sandbox, where all that can be named was mounted on purpose.
+pub(crate) fn behind_mounts(view: &View, restriction: Restriction) -> Vec<Rule<'_>> {
+    let mut rules = kernel_files(&["/dev/pts"], restriction);
     if restriction < Restriction::ConfinedReads {
-        rules.extend([(Path::new("/"), AccessFs::ReadDir.into()), (Path::new("/proc"), read)]);
-        rules.extend(DEVICES.iter().chain(&["/dev/pts"]).map(|device| (Path::new(device), write)));
+        rules.push((Path::new("/"), AccessFs::ReadDir.into()));
     }
     // A rule on a link would apply to its target.
     let mounts = view.mounts.iter().filter(|mount| !matches!(mount.source, Source::Link(_)));
-    rules.extend(mounts.map(|mount| match mount.access {
-        Access::Read => (mount.at.as_path(), read),
-        Access::Write => (mount.at.as_path(), write),
-    }));
+    rules.extend(mounts.map(|mount| (mount.at.as_path(), rights(mount.access, restriction))));
     rules
+}
+
+/// For the host's own file system. `/dev/pts` holds the user's other terminals, so only ours is open.
+pub(crate) fn alone<'a>(
+    view: &'a View,
+    terminal: Option<&'a Path>,
+    restriction: Restriction,
+) -> Vec<Rule<'a>> {
+    let mut rules = kernel_files(&[], restriction);
+    rules.extend(terminal.map(|path| (path, rights(Access::Write, restriction))));
+    let rule = |mount: &'a Mount| Some((mount.host_path()?, rights(mount.access, restriction)));
+    rules.extend(view.mounts.iter().filter_map(rule));
+    rules
+}
+
+/// For a read-only worker in a place that is not ours to describe.
+pub(crate) fn reading_only<'a>(folders: &[&'a Path]) -> Vec<Rule<'a>> {
+    folders.iter().map(|&folder| (folder, rights(Access::Read, Restriction::ReadOnly))).collect()
+}
+
+fn kernel_files(more_devices: &[&'static str], restriction: Restriction) -> Vec<Rule<'static>> {
+    if restriction == Restriction::ConfinedReads {
+        return Vec::new();
+    }
+    let devices = DEVICES.iter().chain(more_devices).map(|&device| (device, Access::Write));
+    let rule = |(path, access)| (Path::new(path), rights(access, restriction));
+    devices.chain([("/proc", Access::Read)]).map(rule).collect()
+}
+
+fn rights(access: Access, restriction: Restriction) -> BitFlags<AccessFs> {
+    match (access, restriction) {
+        (Access::Write, Restriction::None) => AccessFs::from_all(NEWEST),
+        // A socket that the user mounts is there to be connected to.
+        _ => AccessFs::from_read(NEWEST) | AccessFs::ResolveUnix,
+    }
 }
 
 fn apply(rules: &[Rule]) -> Result<LandlockStatus, RulesetError> {

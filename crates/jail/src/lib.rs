@@ -6,6 +6,7 @@
 //!
 //! All of toolgate's `unsafe` code is here, in `sys` and [`spawn`].
 
+mod cgroup;
 mod error;
 pub mod family;
 mod idmap;
@@ -18,16 +19,21 @@ mod privileges;
 mod seccomp;
 pub mod spawn;
 mod sys;
+mod terminal;
 
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 
 use rustix::process::{self, DumpableBehavior, Signal};
-use toolgate_protocol::plan::{Guard, Isolation, Plan, Restriction, View};
+use toolgate_protocol::plan::{Guard, Isolation, Plan, Purpose, Restriction, View};
 
+pub use cgroup::Cgroup;
 use error::Doing;
 pub use error::Error;
 pub use keeper::Keeper;
-pub use masks::{Order, is_hidden, is_mount_point};
+pub use masks::{holds, is_hidden, is_mount_point};
+use seccomp::Namespaces;
+pub use terminal::Pty;
 
 /// The confinement that the calling process is now under.
 #[derive(Default)]
@@ -36,6 +42,10 @@ pub struct Jail {
     pub keeper: Option<Keeper>,
     /// Those of the plan's guards that are left for the worker to keep.
     pub guards: Vec<Guard>,
+    /// Present where the plan has limits.
+    pub cgroup: Option<Cgroup>,
+    /// A terminal opened beforehand, where none can be opened now.
+    pub terminal: Option<Pty>,
     pub landlock_abi: Option<u32>,
 }
 
@@ -49,8 +59,9 @@ pub fn enter(plan: &Plan) -> Result<Jail, Error> {
     let _ = process::setsid();
 
     let jail = match &plan.isolation {
-        Isolation::None => enter_unconfined()?,
-        Isolation::Sandbox(view) => enter_sandbox(view, plan.restriction)?,
+        Isolation::Sandbox(view) => enter_sandbox(plan, view)?,
+        Isolation::Landlock(view) => enter_landlock(plan, view)?,
+        Isolation::Container(_) | Isolation::None => enter_as_found(plan)?,
     };
     // Commands run as the same user, and must not reach the pipe through /proc or ptrace.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable).doing("shield the worker")?;
@@ -60,16 +71,7 @@ pub fn enter(plan: &Plan) -> Result<Jail, Error> {
     Ok(jail)
 }
 
-fn enter_unconfined() -> Result<Jail, Error> {
-    family::adopt_orphans()?;
-    if let Some(worker) = sys::fork().doing("fork the worker")? {
-        keeper::outlive(worker);
-    }
-    family::adopt_orphans()?;
-    Ok(Jail::default())
-}
-
-fn enter_sandbox(view: &View, restriction: Restriction) -> Result<Jail, Error> {
+fn enter_sandbox(plan: &Plan, view: &View) -> Result<Jail, Error> {
     let disowned = idmap::disown(view);
     namespaces::create()?;
     let (keepers_end, workers_end) = UnixStream::pair().doing("connect to the keeper")?;
@@ -81,9 +83,63 @@ fn enter_sandbox(view: &View, restriction: Restriction) -> Result<Jail, Error> {
     drop(keepers_end);
     process::set_parent_process_death_signal(Some(Signal::KILL)).doing("follow the keeper")?;
 
+    let cgroup = Cgroup::open(plan)?;
     let guards = mounts::build(view, disowned)?;
     privileges::drop_all()?;
-    let landlock_abi = landlock::restrict(view, restriction)?;
-    seccomp::restrict(restriction)?;
-    Ok(Jail { keeper: Some(Keeper::new(workers_end)), guards, landlock_abi: Some(landlock_abi) })
+    let landlock_abi = Some(landlock::restrict(&landlock::behind_mounts(view, plan.restriction))?);
+    seccomp::restrict(Namespaces::Own, plan.restriction)?;
+    Ok(Jail {
+        keeper: Some(Keeper::new(workers_end)),
+        guards,
+        cgroup,
+        terminal: None,
+        landlock_abi,
+    })
+}
+
+fn enter_landlock(plan: &Plan, view: &View) -> Result<Jail, Error> {
+    leave_a_keeper()?;
+    let (cgroup, terminal) = (Cgroup::open(plan)?, Pty::open().ok());
+    privileges::drop_all()?;
+    let rules = landlock::alone(view, terminal.as_ref().map(Pty::path), plan.restriction);
+    let landlock_abi = Some(landlock::restrict(&rules)?);
+    seccomp::restrict(Namespaces::Shared, plan.restriction)?;
+
+    // A link stands in for a mount in the private home. Whatever the agent put in its way stays.
+    for mount in &view.mounts {
+        if let Some(source) = mount.host_path().filter(|source| *source != mount.at) {
+            let _ = mount.at.parent().map(std::fs::create_dir_all);
+            let _ = std::os::unix::fs::symlink(source, &mount.at);
+        }
+    }
+    Ok(Jail { cgroup, terminal, landlock_abi, ..Jail::default() })
+}
+
+/// Whatever isolation there is, something else made. Only a restriction is ours to add.
+fn enter_as_found(plan: &Plan) -> Result<Jail, Error> {
+    leave_a_keeper()?;
+    let guards = plan.view().map(|view| view.guards.clone()).unwrap_or_default();
+    let mut jail = Jail { guards, cgroup: Cgroup::open(plan)?, ..Jail::default() };
+    let readable = match plan.restriction {
+        Restriction::None => return Ok(jail),
+        Restriction::ReadOnly => vec![Path::new("/")],
+        Restriction::ConfinedReads => {
+            let mounts = plan.view().into_iter().flat_map(|view| &view.mounts);
+            let requested = mounts.filter(|mount| mount.purpose == Purpose::Requested);
+            let workspace = plan.cwd.as_deref().unwrap_or(Path::new("."));
+            requested.map(|mount| mount.at.as_path()).chain([workspace]).collect()
+        }
+    };
+    jail.landlock_abi = Some(landlock::restrict(&landlock::reading_only(&readable))?);
+    seccomp::restrict(Namespaces::Shared, plan.restriction)?;
+    Ok(jail)
+}
+
+/// Returns in the child.
+fn leave_a_keeper() -> Result<(), Error> {
+    family::adopt_orphans()?;
+    if let Some(worker) = sys::fork().doing("fork the worker")? {
+        keeper::outlive(worker);
+    }
+    family::adopt_orphans()
 }

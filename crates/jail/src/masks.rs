@@ -1,6 +1,5 @@
 //! Mounts that cover part of a folder. Each is idempotent, and can only take access away.
 
-use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -8,39 +7,34 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{
     self, AtFlags, FileType, Mode, OFlags, StatVfsMountFlags, StatxAttributes, StatxFlags,
 };
-use serde::{Deserialize, Serialize};
-use toolgate_protocol::plan::{Mask, View, WORKSPACE_ALIAS};
+use toolgate_protocol::plan::{Mask, Order, View, WORKSPACE_ALIAS};
 
 use crate::mounts::{READ_ONLY, attach_to, bind, copy_of, new_mount, open_exactly};
 use crate::sys;
 
-/// What the worker asks of the keeper.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Order {
-    Mask(OsString, Mask),
-    /// Keeps a folder from being renamed or removed, which would move a mask out from under the
-    /// path that it was asked for.
-    Pin(OsString),
+pub(crate) fn carry_out(order: &Order, view: &View) -> Result<(), String> {
+    let path = order.path();
+    let twin = alias_of(path, view);
+    let mut both = [Some(path), twin.as_deref()].into_iter().flatten();
+    match order {
+        Order::Mask(_, Mask::Hidden) => both.try_for_each(hide),
+        Order::Mask(_, Mask::ReadOnly) => both.try_for_each(freeze),
+        // A mount point in one view is fixed in all. Renames across a mount point fail, so the
+        // view that commands start in is spared.
+        Order::Pin(_) => pin(twin.as_deref().unwrap_or(path)),
+    }
+    .map_err(|cause| format!("cannot protect {}: {cause}", path.display()))
 }
 
-impl Order {
-    pub fn path(&self) -> &Path {
-        let (Self::Mask(path, _) | Self::Pin(path)) = self;
-        Path::new(path)
-    }
-
-    pub(crate) fn carry_out(&self, view: &View) -> Result<(), String> {
-        let path = self.path();
-        let twin = alias_of(path, view);
-        let mut both = [Some(path), twin.as_deref()].into_iter().flatten();
-        match self {
-            Self::Mask(_, Mask::Hidden) => both.try_for_each(hide),
-            Self::Mask(_, Mask::ReadOnly) => both.try_for_each(freeze),
-            // A mount point in one view is fixed in all. Renames across a mount point fail, so the
-            // view that commands start in is spared.
-            Self::Pin(_) => pin(twin.as_deref().unwrap_or(path)),
-        }
-        .map_err(|cause| format!("cannot protect {}: {cause}", path.display()))
+/// Whether something else has carried out `order`. An engine cannot mount on a link.
+pub fn holds(order: &Order) -> bool {
+    match (Place::find(order.path()), order) {
+        (Err(_), _) => false,
+        (Ok(None), _) => true,
+        (Ok(Some(place)), _) if place.kind.is_symlink() => true,
+        (Ok(Some(place)), Order::Mask(_, Mask::Hidden)) => place.is_cover(),
+        (Ok(Some(place)), Order::Mask(..)) => place.is_mounted(StatVfsMountFlags::RDONLY),
+        (Ok(Some(place)), Order::Pin(_)) => place.is_mount,
     }
 }
 
@@ -119,10 +113,10 @@ impl Place {
 
     fn is_cover(&self) -> bool {
         let is_shut = match self.kind {
-            FileType::Directory => self.mode == 0,
-            kind => kind == FileType::CharacterDevice,
+            FileType::CharacterDevice => self.is_mounted(StatVfsMountFlags::NODEV),
+            _ => self.mode == 0 && self.is_mounted(StatVfsMountFlags::RDONLY),
         };
-        is_shut && self.is_mount && self.is_mounted(StatVfsMountFlags::NODEV)
+        is_shut && self.is_mount
     }
 
     fn is_mounted(&self, how: StatVfsMountFlags) -> bool {

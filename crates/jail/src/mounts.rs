@@ -95,8 +95,10 @@ pub(crate) fn build(view: &View, disowned: Vec<(PathBuf, OwnedFd)>) -> Result<Ve
     Ok(guards)
 }
 
+type KernelMount = (&'static str, OwnedFd);
+
 /// Makes the new root, and what every sandbox has under `/proc` and `/dev`.
-fn prepare() -> Result<(OwnedFd, Vec<(&'static str, OwnedFd)>), Error> {
+fn prepare() -> Result<(OwnedFd, Vec<KernelMount>), Error> {
     // What the host mounts later would arrive writable.
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .doing("detach from the host's mounts")?;

@@ -1,4 +1,4 @@
-//! Gives up the capabilities that came with the user namespace.
+//! Gives up the capabilities that came with the user namespace, or with being root.
 
 use rustix::io::Errno;
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
@@ -13,6 +13,8 @@ pub(crate) fn drop_all() -> Result<(), Error> {
         {
             // Past the last capability that this kernel knows.
             Err(Errno::INVAL) => break,
+            // An ordinary user has none to drop, and `no_new_privs` keeps it so.
+            Err(Errno::PERM) => break,
             dropped => dropped.doing("empty the bounding set")?,
         }
     }

@@ -63,20 +63,46 @@ const NEW_PROCESS: &[i64] = &[
 /// The families that a network namespace contains. `AF_VSOCK`, for one, reaches past it.
 const SOCKET_FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
 
-pub(crate) fn restrict(restriction: Restriction) -> Result<(), Error> {
-    install(restriction)
+/// What only namespaces would make safe.
+const SHARED_WITH_THE_HOST: &[i64] = &[
+    // Landlock stops neither UDP nor, in most kernels, Unix sockets.
+    libc::SYS_socket,
+    // The memory and queues of the user's other programs.
+    libc::SYS_mq_open,
+    libc::SYS_mq_unlink,
+    libc::SYS_msgctl,
+    libc::SYS_msgget,
+    libc::SYS_msgrcv,
+    libc::SYS_msgsnd,
+    libc::SYS_semctl,
+    libc::SYS_semget,
+    libc::SYS_semop,
+    libc::SYS_semtimedop,
+    libc::SYS_shmat,
+    libc::SYS_shmctl,
+    libc::SYS_shmget,
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Namespaces {
+    Own,
+    Shared,
+}
+
+pub(crate) fn restrict(namespaces: Namespaces, restriction: Restriction) -> Result<(), Error> {
+    install(namespaces, restriction)
         .map_err(io::Error::other)
         .doing("install the seccomp filter")
         .map_err(|error| error.for_lack_of(Facility::Seccomp))
 }
 
-fn install(restriction: Restriction) -> Result<(), seccompiler::Error> {
+fn install(namespaces: Namespaces, restriction: Restriction) -> Result<(), seccompiler::Error> {
     let absent = [refuse_x32(), compile(whole(ABSENT).collect(), libc::ENOSYS)?].concat();
     seccompiler::apply_filter(&absent)?;
-    seccompiler::apply_filter(&compile(refusals(restriction)?, libc::EPERM)?)
+    seccompiler::apply_filter(&compile(refusals(namespaces, restriction)?, libc::EPERM)?)
 }
 
-fn refusals(restriction: Restriction) -> Result<Rules, BackendError> {
+fn refusals(namespaces: Namespaces, restriction: Restriction) -> Result<Rules, BackendError> {
     let mut rules: Rules = whole(FORBIDDEN).collect();
 
     // A nested user namespace would bring capabilities back.
@@ -94,6 +120,13 @@ fn refusals(restriction: Restriction) -> Result<Rules, BackendError> {
     let other_family = other_family.into_iter().collect::<Result<_, _>>()?;
     rules.insert(libc::SYS_socket, vec![SeccompRule::new(other_family)?]);
 
+    if namespaces == Namespaces::Shared {
+        rules.extend(whole(SHARED_WITH_THE_HOST));
+        // One of a pair of datagram sockets can still send to any address. Raw ones are the same.
+        let datagrams = [libc::SOCK_DGRAM, libc::SOCK_RAW]
+            .map(|kind| rule(1, SeccompCmpOp::MaskedEq(0xF), kind as u64));
+        rules.insert(libc::SYS_socketpair, datagrams.into_iter().collect::<Result<_, _>>()?);
+    }
     if restriction >= Restriction::ReadOnly {
         rules.extend(whole(NEW_PROCESS));
         let no_thread = rule(0, SeccompCmpOp::MaskedEq(libc::CLONE_THREAD as u64), 0)?;

@@ -57,6 +57,8 @@ operations! {
     ReadBytes -> ByteBuf,
     Write -> (),
     Edit -> (),
+    Pack -> (),
+    Unpack -> (),
     Glob -> Listing,
     Grep -> Matches,
     Shell -> Exit,
@@ -98,6 +100,18 @@ pub struct Edit {
 pub struct Replacement {
     pub old: String,
     pub new: String,
+}
+
+/// A file, or a folder's contents, as a tar archive in [`Event::Stdout`]s.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Pack {
+    pub path: String,
+}
+
+/// Later messages on the stream are a tar archive, as `ByteBuf`s, to unpack into this folder.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Unpack {
+    pub path: String,
 }
 
 /// Which files a search looks at.
@@ -206,6 +220,14 @@ pub struct Exit {
     /// As shells report it: 128 and the number, for a signal.
     pub code: i32,
     pub timed_out: bool,
+    /// A limit that the runtime met while the command ran.
+    pub exceeded: Option<Resource>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Resource {
+    Memory,
+    Processes,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -228,9 +250,16 @@ pub struct Failure {
 /// A cause that the runtime may be behind. The gateway knows whether it is, and how to lift it.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Obstacle {
-    Missing { path: String },
-    ReadOnly { path: String },
+    Missing {
+        path: String,
+    },
+    ReadOnly {
+        path: String,
+    },
+    Denied,
     Hidden,
+    /// A mask is missing that this worker cannot mount, so the call did not run.
+    Unmasked,
 }
 
 impl Failure {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::message;
-use crate::plan::Plan;
+use crate::plan::{Order, Plan};
 
 /// The worker's first bytes. The number changes whenever a wire type does.
 pub const GREETING: &[u8] = b"\0toolgate-worker 1\n";
@@ -32,6 +32,8 @@ pub struct Ready {
 pub struct Unready {
     pub lacks: Option<Facility>,
     pub message: String,
+    /// The masks that a container would have to be started with.
+    pub unmet: Vec<Order>,
 }
 
 /// A kernel facility that a machine may forbid or lack.

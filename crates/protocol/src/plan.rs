@@ -5,14 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 /// The second place where a sandbox shows its workspace, the same on every machine.
 pub const WORKSPACE_ALIAS: &str = "/workspace";
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Plan {
     pub isolation: Isolation,
     pub restriction: Restriction,
@@ -20,14 +20,32 @@ pub struct Plan {
     pub cwd: Option<PathBuf>,
     /// Set for every command, on top of the worker's own environment.
     pub env: BTreeMap<String, OsString>,
+    /// The runtime sets these. The worker checks that they hold, and reports a command that meets one.
+    pub limits: Limits,
+    /// The worker's cgroups, where it finds those limits.
+    pub cgroups: Vec<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    /// In bytes.
+    pub memory: Option<u64>,
+    pub cpus: Option<f64>,
+    /// Processes and threads.
+    pub pids: Option<u64>,
 }
 
 /// What the worker builds around itself.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub enum Isolation {
+    #[default]
     None,
     /// Namespaces, Landlock and seccomp.
     Sandbox(View),
+    /// Landlock and seccomp only. Each mount is a right to its source, and there are no guards.
+    Landlock(View),
+    /// An engine has built the view. The worker cannot mount, so it only checks the guards.
+    Container(View),
 }
 
 /// How far the worker is held back within what it can see. Each level includes those before it.
@@ -119,16 +137,41 @@ pub enum Mask {
     ReadOnly,
 }
 
+/// One mount that a guard calls for.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Order {
+    Mask(OsString, Mask),
+    /// Keeps a folder from being renamed or removed, which would move a mask out from under the
+    /// path that it was asked for.
+    Pin(OsString),
+}
+
+impl Order {
+    pub fn path(&self) -> &Path {
+        let (Self::Mask(path, _) | Self::Pin(path)) = self;
+        Path::new(path)
+    }
+}
+
 impl Plan {
     pub fn view(&self) -> Option<&View> {
         match &self.isolation {
             Isolation::None => None,
-            Isolation::Sandbox(view) => Some(view),
+            Isolation::Sandbox(view) | Isolation::Landlock(view) | Isolation::Container(view) => {
+                Some(view)
+            }
         }
     }
 }
 
 impl Mount {
+    pub fn host_path(&self) -> Option<&Path> {
+        match &self.source {
+            Source::Host(path) => Some(path),
+            _ => None,
+        }
+    }
+
     /// Shows `path` of the host under its own name.
     pub fn host(path: impl Into<PathBuf>, access: Access, purpose: Purpose) -> Self {
         let at = path.into();

@@ -1,12 +1,10 @@
 //! Request bodies: bounded, and JSON whatever their `Content-Type` says.
 
-use std::borrow::Cow;
-
 use axum::body::{Body, HttpBody};
 use axum::http::{HeaderMap, StatusCode, header};
-use encoding_rs::{Encoding, UTF_8};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
+use toolgate_gateway::text::decode;
 
 use crate::error::ApiError;
 
@@ -50,10 +48,4 @@ pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
     })?;
     parser.end().map_err(|error| invalid(format!("the body is not valid JSON: {error}")))?;
     Ok(value)
-}
-
-/// UTF-8, or what a BOM says: Windows tools save both.
-pub(crate) fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
-    let (encoding, bom_size) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
-    encoding.decode_without_bom_handling_and_without_replacement(&bytes[bom_size..])
 }

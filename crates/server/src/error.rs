@@ -25,6 +25,7 @@ impl ApiError {
             StatusCode::UNAUTHORIZED => "authentication_error",
             StatusCode::FORBIDDEN => "permission_error",
             StatusCode::NOT_FOUND => "not_found_error",
+            StatusCode::TOO_MANY_REQUESTS => "rate_limit_error",
             _ if status.is_server_error() => "server_error",
             _ => "invalid_request_error",
         };
@@ -45,7 +46,12 @@ impl ApiError {
 impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
         let status = match refusal {
-            Refusal::UnknownTool { .. } | Refusal::CannotStream(_) => StatusCode::NOT_FOUND,
+            Refusal::UnknownTool { .. } | Refusal::UnknownSandbox(_) | Refusal::CannotStream(_) => {
+                StatusCode::NOT_FOUND
+            }
+            Refusal::NotGranted(_) => StatusCode::FORBIDDEN,
+            Refusal::TooMany(_) => StatusCode::TOO_MANY_REQUESTS,
+            Refusal::DidNotStart(_) => StatusCode::INTERNAL_SERVER_ERROR,
             Refusal::InvalidArguments { .. } => StatusCode::BAD_REQUEST,
         };
         Self::new(status, refusal.to_string())

@@ -7,10 +7,9 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use subtle::{Choice, ConstantTimeEq};
-use toolgate_gateway::StartError;
+use subtle::ConstantTimeEq;
+use toolgate_gateway::{Owner, StartError, text};
 
-use crate::body;
 use crate::error::ApiError;
 
 pub(crate) struct Keys(Vec<String>);
@@ -33,23 +32,31 @@ impl Keys {
         self.0.is_empty()
     }
 
-    fn admit(&self, headers: &HeaderMap) -> bool {
+    /// Each key is a caller of its own. With no keys, everyone is the same caller.
+    fn admit(&self, headers: &HeaderMap) -> Option<Owner> {
         let value = |name| headers.get(name).and_then(|value| value.to_str().ok());
         let authorization = value(header::AUTHORIZATION.as_str()).map(|value| {
             let bearer =
                 value.split_once(' ').filter(|(kind, _)| kind.eq_ignore_ascii_case("bearer"));
             bearer.map_or(value, |(_, key)| key.trim())
         });
-        let is_known = |offered: &str| {
-            let matches = self.0.iter().map(|key| key.as_bytes().ct_eq(offered.as_bytes()));
-            bool::from(matches.fold(Choice::from(0), |any, this| any | this))
+        let holder = |offered: &str| {
+            let matches =
+                self.0.iter().map(|key| bool::from(key.as_bytes().ct_eq(offered.as_bytes())));
+            matches.collect::<Vec<_>>().into_iter().position(|is_match| is_match).map(Owner)
         };
-        self.is_empty() || authorization.into_iter().chain(value("x-api-key")).any(is_known)
+        let mut offered = authorization.into_iter().chain(value("x-api-key"));
+        if self.is_empty() { Some(Owner::default()) } else { offered.find_map(holder) }
     }
 }
 
-pub(crate) async fn check(State(keys): State<Arc<Keys>>, request: Request, next: Next) -> Response {
-    if keys.admit(request.headers()) {
+pub(crate) async fn check(
+    State(keys): State<Arc<Keys>>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    if let Some(owner) = keys.admit(request.headers()) {
+        request.extensions_mut().insert(owner);
         return next.run(request).await;
     }
     let message = "invalid API key: send it as `Authorization: Bearer KEY` or `X-Api-Key: KEY`";
@@ -59,7 +66,7 @@ pub(crate) async fn check(State(keys): State<Arc<Keys>>, request: Request, next:
 
 fn read(file: &Path) -> Result<Vec<String>, String> {
     let bytes = std::fs::read(file).map_err(|cause| cause.to_string())?;
-    let text = body::decode(&bytes).ok_or("it is neither UTF-8 nor UTF-16 with a BOM")?;
+    let text = text::decode(&bytes).ok_or("it is neither UTF-8 nor UTF-16 with a BOM")?;
     let mut keys = Vec::new();
     for (index, line) in text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
         let words = line.split_whitespace().take_while(|word| !word.starts_with('#'));
@@ -75,6 +82,7 @@ fn read(file: &Path) -> Result<Vec<String>, String> {
 fn validate(key: &str) -> Result<String, &'static str> {
     match key.trim() {
         "" => Err("a key is empty"),
+        key if key.contains([',', '"', '\'']) => Err("a key may hold no comma or quote"),
         key if key.chars().all(|c| c.is_ascii_graphic()) => Ok(key.to_owned()),
         _ => Err("a key may hold only visible ASCII characters, and no spaces"),
     }

@@ -10,6 +10,7 @@ mod keys;
 mod listen;
 mod openapi;
 mod origins;
+mod sandboxes;
 mod tools;
 
 use std::net::SocketAddr;
@@ -18,7 +19,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use axum::routing::get;
+use axum::routing::{delete, get};
 use axum::serve::ListenerExt;
 use axum::{Json, Router, middleware};
 use serde_json::json;
@@ -95,6 +96,9 @@ impl Server {
         let document = openapi::document(&self.prefix);
         let mut routes = Router::new()
             .route("/tools", get(tools::list).post(tools::call))
+            .route("/sandboxes", get(sandboxes::list).post(sandboxes::create))
+            .route("/sandboxes/{id}", delete(sandboxes::delete))
+            .route("/sandboxes/{id}/files", get(sandboxes::get_files).put(sandboxes::put_files))
             .route("/openapi.json", get(async || Json(document)))
             .route_layer(middleware::from_fn_with_state(Arc::new(self.keys), keys::check))
             .route("/health", get(async || Json(json!({"status": "ok"}))))

@@ -2,10 +2,11 @@
 
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
-use toolgate_gateway::{Reply, ToolError, catalog};
+use toolgate_gateway::{Reply, SandboxInfo, ToolError, catalog};
 
 use crate::error::ApiError;
 use crate::formats::{ChatToolCall, Format, FunctionCall, ToolUse};
+use crate::sandboxes::NewSandbox;
 use crate::tools::{CALL_ID, ToolEntry, ToolRequest};
 
 pub(crate) fn document(prefix: &str) -> Value {
@@ -18,8 +19,10 @@ pub(crate) fn document(prefix: &str) -> Value {
         "name": "format", "in": "query", "schema": types.subschema_for::<Format>(),
         "description": "Speak this model API's shapes",
     });
-    let (unauthorized, forbidden) =
-        (failure("Bad key"), failure("No tool is enabled, or a foreign Host or Origin"));
+    let (unauthorized, forbidden) = (
+        failure("Bad key"),
+        failure("No tool is enabled, not granted, or a foreign Host or Origin"),
+    );
 
     let list = json!({
         "operationId": "listTools",
@@ -41,6 +44,8 @@ pub(crate) fn document(prefix: &str) -> Value {
         "parameters": [
             format,
             header("x-tool-cwd", "The working directory"),
+            header("x-tool-runtime", "A running container, pod or ssh target to run in"),
+            header("x-sandbox", "A sandbox from `POST /sandboxes` to run in"),
             header("x-resp-type", "`base64` makes read_file return the file's bytes"),
         ],
         "requestBody": {"required": true, "content": as_json(&json!({"anyOf": [
@@ -60,10 +65,30 @@ pub(crate) fn document(prefix: &str) -> Value {
                 },
             },
             "400": failure("Bad JSON or arguments"), "401": unauthorized, "403": forbidden,
-            "404": failure("Unknown or disabled tool, or one that cannot stream"),
+            "404": failure("Unknown tool or sandbox, or a tool that cannot stream"),
             "413": failure("Body too large"),
+            "500": failure("Malformed x-tool-runtime"),
         },
     });
+
+    let operation = |id: &str, summary: &str, parameters: Value, content: Value| {
+        let responses = json!({"200": {"description": "OK", "content": content}, "default": failure("Refused")});
+        json!({"operationId": id, "summary": summary, "parameters": parameters, "responses": responses})
+    };
+    let id = json!({"name": "id", "in": "path", "required": true, "schema": {"type": "string"}});
+    let path = json!({"name": "path", "in": "query", "schema": {"type": "string", "default": "."}});
+    let (info, object) = (json!(types.subschema_for::<SandboxInfo>()), json!({"type": "object"}));
+    let tar = json!({"application/x-tar": {}});
+    let mut create = operation("createSandbox", "Start a sandbox", json!([]), as_json(&info));
+    create["requestBody"] =
+        json!({"content": as_json(&json!(types.subschema_for::<NewSandbox>()))});
+    let infos = as_json(&json!({"type": "array", "items": info}));
+    let sandboxes = operation("listSandboxes", "List this key's sandboxes", json!([]), infos);
+    let delete = operation("deleteSandbox", "Remove a sandbox", json!([id]), as_json(&object));
+    let get_files = operation("getFiles", "Fetch files as tar", json!([id, path]), tar.clone());
+    let mut put_files =
+        operation("putFiles", "Unpack a tar archive", json!([id, path]), as_json(&object));
+    put_files["requestBody"] = json!({"required": true, "content": tar});
 
     let mut schemas = types.take_definitions(true);
     for tool in catalog() {
@@ -76,6 +101,9 @@ pub(crate) fn document(prefix: &str) -> Value {
         "security": [{"bearer": []}, {"apiKey": []}, {}],
         "paths": {
             "/tools": {"get": list, "post": call},
+            "/sandboxes": {"get": sandboxes, "post": create},
+            "/sandboxes/{id}": {"delete": delete},
+            "/sandboxes/{id}/files": {"get": get_files, "put": put_files},
             "/health": plain_get("health", "Check that the server is up; needs no key"),
             "/openapi.json": plain_get("openapi", "This document"),
         },

@@ -46,7 +46,9 @@ impl Origins {
                             .hint("write *, localhost, or origins like https://app.example.com")
                     })?;
                     origins.host_names.push(authority.host().to_owned());
-                    origins.listed.push(origin.to_owned());
+                    // Browsers leave a scheme's own port out.
+                    let port = if origin.starts_with("https:") { ":443" } else { ":80" };
+                    origins.listed.push(origin.strip_suffix(port).unwrap_or(origin).to_owned());
                 }
             }
         }
@@ -61,7 +63,7 @@ impl Origins {
     pub(crate) fn cors(&self) -> CorsLayer {
         CorsLayer::new()
             .allow_origin(if self.any { AllowOrigin::any() } else { AllowOrigin::mirror_request() })
-            .allow_methods([Method::GET, Method::POST])
+            .allow_methods([Method::GET, Method::POST, Method::PUT, Method::DELETE])
             .allow_headers(AllowHeaders::mirror_request())
             .expose_headers([HeaderName::from_static(CALL_ID)])
     }

@@ -3,19 +3,21 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use futures_util::{FutureExt, StreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
-use toolgate_gateway::{Access, Call, CallId, Gateway, Reply, Running, Tool};
+use toolgate_gateway::{
+    Access, Call, CallId, Gateway, Owner, Place, Refusal, Reply, Running, Tool,
+};
 
 use crate::body;
 use crate::error::ApiError;
@@ -26,7 +28,7 @@ pub(crate) const CALL_ID: &str = "x-call-id";
 /// Chunks on their way to a slow client. Past this, the command waits.
 const CHUNKS_BUFFERED: usize = 4;
 
-type Shared = State<Option<Arc<Gateway>>>;
+pub(crate) type Shared = State<Option<Arc<Gateway>>>;
 type Shape = Result<Query<Dialect>, QueryRejection>;
 
 #[derive(Deserialize)]
@@ -76,6 +78,7 @@ pub(crate) async fn list(State(gateway): Shared, shape: Shape) -> Result<Respons
 
 pub(crate) async fn call(
     State(gateway): Shared,
+    Extension(owner): Extension<Owner>,
     shape: Shape,
     headers: HeaderMap,
     body: Body,
@@ -84,7 +87,7 @@ pub(crate) async fn call(
     let answer = async {
         let bytes = body::read(body, &headers).await?;
         let gateway = enabled(&gateway)?;
-        let new_call = |tool, params| with_headers(Call::new(id, tool, params), &headers);
+        let new_call = |tool, params| with_headers(Call::new(id, tool, params), owner, &headers);
         match format_of(shape)? {
             None => {
                 let ToolRequest { tool, params, stream } = body::parse(&bytes)?;
@@ -92,7 +95,7 @@ pub(crate) async fn call(
             }
             Some(format) => {
                 let ModelCall { id, tool, arguments } = format.parse_call(&bytes)?;
-                let outcome = answer_model(gateway, new_call(tool, arguments)?).await;
+                let outcome = answer_model(gateway, new_call(tool, arguments)?).await?;
                 Ok(Json(format.result(&id, outcome)).into_response())
             }
         }
@@ -109,10 +112,15 @@ async fn answer_program(gateway: &Gateway, call: Call, stream: bool) -> Result<R
     Ok(gateway.call(call)?.await.map(Json).map_err(Json).into_response())
 }
 
-/// A model must hear of its own mistakes too, so a refusal is a result like any other.
-async fn answer_model(gateway: &Gateway, call: Call) -> Result<String, String> {
-    let running = gateway.call(call).map_err(|refusal| refusal.to_string())?;
-    running.await.map(Reply::into_text).map_err(|error| error.to_string())
+/// A model must hear of its own mistakes, so those are results like any other.
+async fn answer_model(gateway: &Gateway, call: Call) -> Result<Result<String, String>, Refusal> {
+    match gateway.call(call) {
+        Ok(running) => Ok(running.await.map(Reply::into_text).map_err(|error| error.to_string())),
+        Err(mistake @ (Refusal::UnknownTool { .. } | Refusal::InvalidArguments { .. })) => {
+            Ok(Err(mistake.to_string()))
+        }
+        Err(refusal) => Err(refusal),
+    }
 }
 
 /// The response owns the call, so a client that hangs up cancels it.
@@ -133,21 +141,29 @@ fn events(running: Running, mut chunks: mpsc::Receiver<String>) -> Response {
     Sse::new(events).into_response()
 }
 
-fn with_headers(call: Call, headers: &HeaderMap) -> Result<Call, ApiError> {
+fn with_headers(call: Call, owner: Owner, headers: &HeaderMap) -> Result<Call, ApiError> {
     let text = |name| match headers.get(name).map(|value| str::from_utf8(value.as_bytes())) {
         Some(Err(_)) => Err(ApiError::bad_request(format!("{name} is not UTF-8"))),
         value => Ok(value.and_then(Result::ok).filter(|value| !value.is_empty())),
     };
     // A caller who asks for some other place must never get this one in its stead.
-    if let Some(runtime) = text("x-tool-runtime")? {
-        let message = format!("unknown tool runtime: {runtime}");
-        return Err(ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, message));
+    if let Some(name) = text("x-agent")? {
+        return Err(ApiError::new(StatusCode::NOT_FOUND, format!("unknown agent: {name}")));
     }
-    for (header, kind) in [("x-agent", "agent"), ("x-sandbox", "sandbox")] {
-        if let Some(name) = text(header)? {
-            return Err(ApiError::new(StatusCode::NOT_FOUND, format!("unknown {kind}: {name}")));
+    let place = match (text("x-tool-runtime")?, headers.get("x-sandbox")) {
+        (None, None) => Place::Default,
+        // Also when it is empty, as it is after a creation that failed.
+        (None, Some(id)) => {
+            Place::Sandbox { owner, id: String::from_utf8_lossy(id.as_bytes()).into() }
         }
-    }
+        // 500 is what llama.cpp answers.
+        (Some(spec), None) => Place::Attached(
+            spec.parse().map_err(|why| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, why))?,
+        ),
+        (Some(_), Some(_)) => {
+            return Err(ApiError::bad_request("send x-tool-runtime or x-sandbox, not both"));
+        }
+    };
     let wants_bytes = match text("x-resp-type")? {
         None => false,
         Some("base64") => true,
@@ -157,10 +173,10 @@ fn with_headers(call: Call, headers: &HeaderMap) -> Result<Call, ApiError> {
             )));
         }
     };
-    Ok(Call { cwd: text("x-tool-cwd")?.map(Into::into), wants_bytes, ..call })
+    Ok(Call { place, cwd: text("x-tool-cwd")?.map(Into::into), wants_bytes, ..call })
 }
 
-fn enabled(gateway: &Option<Arc<Gateway>>) -> Result<&Gateway, ApiError> {
+pub(crate) fn enabled(gateway: &Option<Arc<Gateway>>) -> Result<&Gateway, ApiError> {
     let message = "no tool is enabled; start toolgate with --tools all, or --tools NAME,NAME";
     gateway.as_deref().ok_or_else(|| ApiError::feature_disabled(message))
 }

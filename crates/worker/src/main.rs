@@ -3,7 +3,9 @@
 //! It is linked statically and embedded in `toolgate`. It reads a plan on stdin, confines itself,
 //! and then serves calls over stdin and stdout until they close.
 
+mod archive;
 mod cancel;
+mod delivery;
 mod files;
 mod globs;
 mod guards;
@@ -22,12 +24,13 @@ use toolgate_protocol::handshake::{GREETING, Ready, Unready, Verdict};
 use toolgate_protocol::message;
 use toolgate_protocol::plan::Plan;
 
-use guards::Guards;
+use guards::{Breach, Guards};
 use paths::Folder;
 use process::Processes;
 use serve::Worker;
 
 fn main() -> io::Result<()> {
+    delivery::obey_arguments()?;
     let mut stdout = io::stdout();
     stdout.write_all(GREETING)?;
     stdout.flush()?;
@@ -53,12 +56,14 @@ fn main() -> io::Result<()> {
 
 fn set_up(plan: &Plan) -> Result<(Worker, Ready), Unready> {
     let jail = toolgate_jail::enter(plan)?;
-    let unready = |cause: io::Error| Unready { lacks: None, message: cause.to_string() };
+    let unready = |message, unmet| Unready { lacks: None, message, unmet };
 
-    let guards = jail.keeper.map(|keeper| Guards::post(&jail.guards, keeper));
-    let guards = guards.transpose().map_err(unready)?;
-    let processes = Processes::new(&plan.env);
-    let cwd = std::env::current_dir().map_err(unready)?;
+    let guards = Guards::post(&jail.guards, jail.keeper).map_err(|breach| match &breach {
+        Breach::Unmet(orders) => unready(breach.to_string(), orders.clone()),
+        Breach::Failed(_) => unready(breach.to_string(), Vec::new()),
+    })?;
+    let processes = Processes::new(&plan.env, jail.cgroup, jail.terminal);
+    let cwd = std::env::current_dir().map_err(|cause| unready(cause.to_string(), Vec::new()))?;
     let ready = Ready { cwd: paths::spell(&cwd), landlock_abi: jail.landlock_abi };
     let folder = Folder::new(cwd, processes.variable("HOME").map(Into::into));
     Ok((Worker::new(folder, processes, guards), ready))

@@ -76,6 +76,7 @@ impl Target<'_> {
             io::ErrorKind::ReadOnlyFilesystem => {
                 (plainly(cause), Some(Obstacle::ReadOnly { path }))
             }
+            io::ErrorKind::PermissionDenied => (plainly(cause), Some(Obstacle::Denied)),
             _ => (plainly(cause), None),
         };
         Failure { obstacle, ..self.refusal(verb, why) }

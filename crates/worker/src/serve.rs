@@ -7,24 +7,24 @@ use std::sync::{Arc, Mutex, PoisonError};
 use serde::Serialize;
 use tokio::io::BufReader;
 use tokio::net::unix::pipe;
-use toolgate_protocol::call::{Call, Description, Event, Failure, Request};
+use toolgate_protocol::call::{Call, Description, Event, Failure, Obstacle, Request};
 use toolgate_protocol::pipe::{Pipe, Sender, Side, Stream};
 
 use crate::cancel::{self, Cancel};
-use crate::guards::Guards;
+use crate::guards::{Breach, Guards};
 use crate::paths::{self, Folder};
 use crate::process::Processes;
-use crate::{files, search};
+use crate::{archive, files, search};
 
 pub(crate) struct Worker {
     folder: Folder,
     processes: Processes,
-    guards: Option<Mutex<Guards>>,
+    guards: Mutex<Guards>,
 }
 
 impl Worker {
-    pub(crate) fn new(folder: Folder, processes: Processes, guards: Option<Guards>) -> Self {
-        Self { folder, processes, guards: guards.map(Mutex::new) }
+    pub(crate) fn new(folder: Folder, processes: Processes, guards: Guards) -> Self {
+        Self { folder, processes, guards: Mutex::new(guards) }
     }
 
     /// Returns when the pipe closes.
@@ -36,7 +36,7 @@ impl Worker {
         let output = pipe::Sender::from_owned_fd_unchecked(output)?;
         let (_pipe, mut calls) = Pipe::start(Side::Worker, input, output);
 
-        self.processes.start_reaping()?;
+        self.processes.start_watching()?;
         let worker = Arc::new(self);
         while let Some(stream) = calls.accept().await {
             let (worker, hangup) = (worker.clone(), stream.sender.hangup());
@@ -64,6 +64,12 @@ impl Worker {
             Request::ReadBytes(op) => on_thread(out, folder, op, files::read_bytes).await,
             Request::Write(op) => on_thread(out, folder, op, files::write).await,
             Request::Edit(op) => on_thread(out, folder, op, files::edit).await,
+            Request::Pack(op) => {
+                transfer(sender, move |out| archive::pack(&op, &folder, out)).await
+            }
+            Request::Unpack(op) => {
+                transfer(sender, move |_| archive::unpack(&op, &folder, receiver)).await
+            }
             Request::Glob(op) => on_thread(out, folder, op, search::glob).await,
             Request::Grep(op) => on_thread(out, folder, op, search::grep).await,
             Request::Shell(op) => {
@@ -85,10 +91,10 @@ impl Worker {
 
     /// Nothing runs until the masks are in place again.
     fn admit(&self, cwd: Option<&str>) -> Result<Folder, Failure> {
-        if let Some(guards) = &self.guards {
-            let restored = guards.lock().unwrap_or_else(PoisonError::into_inner).restore();
-            restored.map_err(|cause| Failure::new(format!("the call did not run: {cause}")))?;
-        }
+        self.guards.lock().unwrap_or_else(PoisonError::into_inner).restore().map_err(|breach| {
+            let obstacle = matches!(breach, Breach::Unmet(_)).then_some(Obstacle::Unmasked);
+            Failure { message: format!("the call did not run: {breach}"), obstacle }
+        })?;
         cwd.map_or_else(|| Ok(self.folder.clone()), |cwd| self.folder.enter(cwd))
     }
 }
@@ -104,6 +110,15 @@ async fn on_thread<Op: Send + 'static, Answer: Serialize + Send + 'static>(
     let outcome = tokio::task::spawn_blocking(move || perform(operation, &folder, &cancel)).await;
     let crashed = |cause| Err(Failure::new(format!("the tool crashed: {cause}")));
     finish(out, outcome.unwrap_or_else(crashed)).await
+}
+
+/// A transfer needs no cancelling: its next read or write fails once the caller has gone.
+async fn transfer(
+    mut out: Sender,
+    perform: impl FnOnce(&mut Sender) -> Result<(), Failure> + Send + 'static,
+) -> io::Result<()> {
+    let (outcome, mut out) = tokio::task::spawn_blocking(move || (perform(&mut out), out)).await?;
+    finish(&mut out, outcome).await
 }
 
 async fn finish<A: Serialize>(out: &mut Sender, outcome: Result<A, Failure>) -> io::Result<()> {

@@ -21,7 +21,7 @@ async fn perform<Op: Operation>(restriction: Restriction, operation: Op) -> Resu
     let mounts =
         system.chain([Mount::host(&workspace, Access::Write, Purpose::Workspace)]).collect();
     let isolation = Isolation::Sandbox(View { mounts, ..View::default() });
-    let plan = Plan { isolation, restriction, cwd: Some(workspace), env: Default::default() };
+    let plan = Plan { isolation, restriction, cwd: Some(workspace), ..Plan::default() };
 
     let mut worker = Command::new(env!("CARGO_BIN_EXE_toolgate-worker"));
     let mut worker = worker.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();

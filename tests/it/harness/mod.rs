@@ -9,16 +9,37 @@ pub(crate) use site::{Site, source_root, stderr, stdout};
 /// Turns each `fn(&Server)` into one test for each runtime.
 macro_rules! on_every_runtime {
     ($($test:ident),* $(,)?) => {
-        on_every_runtime!(@ on_sandbox "sandbox" [$($test)*]);
-        on_every_runtime!(@ on_host "host" [$($test)*]);
+        on_every_runtime!(@ [$($test)*] on_sandbox "sandbox");
+        on_every_runtime!(@ [$($test)*] on_landlock "landlock");
+        on_every_runtime!(@ [$($test)*] on_host "host");
+        mod backends {
+            use super::*;
+            on_every_runtime!(@@ [$($test)*] on_docker "docker:localhost/busybox:1");
+            on_every_runtime!(@@ [$($test)*] on_podman "podman:localhost/busybox:1");
+            on_every_runtime!(@@ [$($test)*] on_k8s "k8s:localhost/busybox:1");
+            on_every_runtime!(@@ [$($test)*] in_docker "docker-container:toolgate-test");
+            on_every_runtime!(@@ [$($test)*] in_podman "podman-container:toolgate-test");
+            on_every_runtime!(@@ [$($test)*] in_pod "k8s-pod:default/toolgate-test");
+            on_every_runtime!(@@ [$($test)*] over_ssh "ssh:testbox");
+        }
     };
-    (@ $module:ident $runtime:literal [$($test:ident)*]) => {
+    (@ [$($test:ident)*] $module:ident $runtime:literal) => {
         mod $module {
             $(
                 #[test]
                 fn $test() {
-                    let site = $crate::harness::Site::new();
-                    super::$test(&site.serve(&["--tools-runtime", $runtime]));
+                    super::$test(&$crate::harness::Site::new().serve_on($runtime, &[]));
+                }
+            )*
+        }
+    };
+    (@@ [$($test:ident)*] $module:ident $runtime:literal) => {
+        mod $module {
+            $(
+                #[test]
+                #[ignore = "needs .ci/backends"]
+                fn $test() {
+                    super::$test(&$crate::harness::Site::with_backends().serve_on($runtime, &[]));
                 }
             )*
         }

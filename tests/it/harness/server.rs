@@ -26,6 +26,7 @@ pub(crate) struct Answer {
     pub(crate) status: u16,
     pub(crate) headers: HeaderMap,
     pub(crate) body: String,
+    pub(crate) bytes: Vec<u8>,
 }
 
 impl Answer {
@@ -93,12 +94,14 @@ impl Server {
         let request = Request::builder().method(method).uri(format!("{}{route}", self.url));
         let request = headers.iter().fold(request, |request, &(k, v)| request.header(k, v));
         let response = match method {
-            "POST" => self.client.run(request.body(body.as_ref()).unwrap()),
+            "POST" | "PUT" => self.client.run(request.body(body.as_ref()).unwrap()),
             _ => self.client.run(request.body(()).unwrap()),
         };
         let (head, body) = response.unwrap().into_parts();
-        let body = std::io::read_to_string(body.into_reader()).unwrap();
-        Answer { status: head.status.as_u16(), headers: head.headers, body }
+        let mut bytes = Vec::new();
+        body.into_reader().read_to_end(&mut bytes).unwrap();
+        let body = String::from_utf8_lossy(&bytes).into_owned();
+        Answer { status: head.status.as_u16(), headers: head.headers, body, bytes }
     }
 
     pub(crate) fn get(&self, route: &str, headers: &[(&str, &str)]) -> Answer {
@@ -212,6 +215,18 @@ impl Server {
         let bytes = BASE64_STANDARD.decode(json["base64"].as_str().expect(&reply.body)).unwrap();
         assert_eq!(json["size_bytes"], bytes.len());
         bytes
+    }
+
+    /// Returns the new sandbox's id.
+    #[track_caller]
+    pub(crate) fn new_sandbox(&self, request: Value) -> String {
+        let answer = self.send("POST", "/sandboxes", &[], request.to_string());
+        answer.json()["id"].as_str().expect(&answer.body).to_owned()
+    }
+
+    /// The whole reply's body, for a command in the place that `header` names.
+    pub(crate) fn exec_in(&self, header: (&str, &str), command: &str) -> String {
+        self.post("exec", json!({"command": command}), &[header]).body
     }
 
     /// The most memory that the gateway or the worker has ever held, in MiB.

@@ -14,6 +14,8 @@ use super::Server;
 pub(crate) struct Site {
     pub(crate) home: PathBuf,
     pub(crate) workspace: PathBuf,
+    /// The folder of `.ci/backends`, for a test that uses them.
+    backends: Option<PathBuf>,
     _root: Arc<TempDir>,
 }
 
@@ -21,7 +23,8 @@ impl Site {
     pub(crate) fn new() -> Self {
         let root = tempfile::Builder::new().prefix("toolgate-test-").tempdir().unwrap();
         let home = root.path().canonicalize().unwrap().join("home");
-        let site = Self { workspace: home.join("project"), home, _root: Arc::new(root) };
+        let site =
+            Self { workspace: home.join("project"), home, backends: None, _root: Arc::new(root) };
         fs::create_dir_all(&site.workspace).unwrap();
         site.put("~/.gitconfig", "[user]\nname = Test User\nemail = test@example.com\n");
         site
@@ -33,6 +36,12 @@ impl Site {
         site.sh("git init -q -b main && mkdir -p .git/hooks && echo one > tracked.txt");
         site.sh("git add . && git commit -qm first");
         site
+    }
+
+    /// Clients are pointed at the back ends that `.ci/backends` started, never at the machine's own.
+    pub(crate) fn with_backends() -> Self {
+        let folder = std::env::var_os("BACKENDS_DIR").expect("start them: see .ci/backends");
+        Self { backends: Some(folder.into()), ..Self::new() }
     }
 
     /// The same user, in another folder.
@@ -66,6 +75,15 @@ impl Site {
             let default = std::env::home_dir().unwrap().join(default);
             command.env(name, std::env::var_os(name).unwrap_or(default.into()));
         }
+        if let Some(folder) = &self.backends {
+            command.env("BACKENDS_DIR", folder);
+            let folder = folder.display();
+            command.env("PATH", format!("{folder}/bin:{}", std::env::var("PATH").unwrap()));
+            command.env("DOCKER_HOST", format!("unix://{folder}/docker.sock"));
+            command.env("CONTAINERS_CONF", format!("{folder}/containers.conf"));
+            command.env("CONTAINERS_STORAGE_CONF", format!("{folder}/storage.conf"));
+            command.env("KUBECONFIG", format!("{folder}/k8s/kubeconfig"));
+        }
         command
     }
 
@@ -87,6 +105,33 @@ impl Site {
     #[track_caller]
     pub(crate) fn serve(&self, flags: &[&str]) -> Server {
         Server::start(self, self.serve_command(flags))
+    }
+
+    /// In an empty folder, also where the runtime is shared with other tests.
+    #[track_caller]
+    pub(crate) fn serve_on(&self, runtime: &str, flags: &[&str]) -> Server {
+        let folder = self.workspace.to_str().unwrap();
+        let enter = match runtime.split(':').next().unwrap() {
+            "docker-container" => Some("docker exec toolgate-test"),
+            "podman-container" => Some("podman exec toolgate-test"),
+            "k8s-pod" => Some("kubectl exec toolgate-test --"),
+            "ssh" => Some("ssh testbox"),
+            _ => None,
+        };
+        let mut flags = [&["--tools-runtime", runtime], flags].concat();
+        if let Some(enter) = enter {
+            self.sh(&format!("{enter} mkdir -p {folder}"));
+            flags.extend(["--workspace", folder]);
+        }
+        self.serve(&flags)
+    }
+
+    /// Runs toolgate as root of new namespaces, after `set_up` has changed what they hold.
+    pub(crate) fn unshared(&self, namespaces: &str, set_up: &str, args: &[&str]) -> Command {
+        let mut command = self.program("unshare");
+        let script = format!("{set_up} && exec \"$TOOLGATE\" \"$@\"");
+        command.args([namespaces, "sh", "-c", &script, "sh"]).args(args);
+        command
     }
 
     pub(crate) fn serve_command(&self, flags: &[&str]) -> Command {

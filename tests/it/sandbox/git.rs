@@ -126,6 +126,18 @@ fn config_and_hooks_are_read_only() {
 }
 
 #[test]
+fn a_repository_made_after_start_up_is_protected_too() {
+    let site = Site::new();
+    site.put(".env", "SECRET");
+    let sandbox = site.serve(&[]);
+    site.sh("git init -q && mkdir -p .git/hooks");
+    sandbox.sh(COMMIT);
+    for path in [".git/config", ".git/hooks/pre-commit"] {
+        assert_contains!(sandbox.cannot_write(path), "Read-only file system");
+    }
+}
+
+#[test]
 fn a_missing_hooks_folder_is_reported_and_not_created() {
     let site = Site::with_repository();
     site.sh("rm -r .git/hooks");

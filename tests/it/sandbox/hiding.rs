@@ -73,6 +73,39 @@ fn hide_takes_names_paths_and_folders() {
 }
 
 #[test]
+fn hide_takes_a_path_as_the_host_or_the_sandbox_has_it() {
+    let site = Site::new();
+    site.sh(
+        "mkdir ~/data && ln -s project ~/link && echo SECRET | tee ~/data/d.pem a.pem 'x[1]' open",
+    );
+    let parent = format!("{}/**/*.pem", site.home.display());
+    let mount = "--mount=../data:/data";
+    assert_eq!(
+        site.serve(&[mount, "--hide=\r\n"]).sh("cat a.pem /data/d.pem x*"),
+        "SECRET\n".repeat(3)
+    );
+    for (glob, file) in [
+        ("/workspace/*.pem", "a.pem"),
+        ("~/link/*.pem", "a.pem"),
+        (&parent, "a.pem"),
+        (&parent, "/data/d.pem"),
+        ("../data/d.pem", "/data/d.pem"),
+        ("/data/d.pem", "/data/d.pem"),
+        ("*.key,*.pem", "a.pem"),
+        ("*.key\r\n*.pem\r\n", "a.pem"),
+        ("x[1]", "x[1]"),
+        ("/etc/grou*", "/etc/group"),
+    ] {
+        let sandbox = site.serve(&[mount, "--hide", glob]);
+        assert_contains!(sandbox.cannot_read(file), "it is hidden");
+        sandbox.read("open");
+    }
+    for flags in [["--hide=*.pem", "--mount=../data/d.pem"], ["--hide=/etc", mount]] {
+        assert_contains!(site.refusal(&flags), "would hide all of");
+    }
+}
+
+#[test]
 fn the_agent_cannot_arrange_for_the_next_run_to_miss_a_hidden_file() {
     let site = Site::new();
     site.sh(

@@ -6,8 +6,13 @@ use crate::harness::{Site, descendants};
 fn read_only_reads_and_searches_but_does_not_write_or_run() {
     let site = Site::new();
     site.serve(&[]).write("f", "a\n");
-    for flag in ["--read-only", "--confine-reads"] {
-        let sandbox = site.serve(&[flag]);
+    let runtimes = ["sandbox", "landlock", "host"];
+    for (runtime, flag) in
+        runtimes.into_iter().flat_map(|at| [(at, "--read-only"), (at, "--confine-reads")])
+    {
+        let sandbox = site.serve_on(runtime, &[flag]);
+        let outside = sandbox.post("read", json!({"path": "/etc/passwd"}), &[]).body;
+        assert_eq!(outside.contains("root:"), flag == "--read-only", "{runtime}: {outside}");
         assert_eq!(sandbox.read("f"), "a\n");
         assert_contains!(
             sandbox.text("grep_search", json!({"path": ".", "pattern": "a"})),

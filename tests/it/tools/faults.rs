@@ -1,11 +1,13 @@
-//! Workers, gateways and disks that fail. These reach for processes from the host.
+//! Workers, gateways and disks that fail. These reach for processes from the host; `backends` has
+//! the same for runtimes elsewhere.
 
 use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 use serde_json::json;
 
 use crate::harness::{Server, Site, descendants, eventually, is_alive, kill};
 
-const RUNTIMES: [&str; 2] = ["--tools-runtime=sandbox", "--tools-runtime=host"];
+const RUNTIMES: [&str; 3] =
+    ["--tools-runtime=sandbox", "--tools-runtime=landlock", "--tools-runtime=host"];
 
 fn worker_of(server: &Server) -> u32 {
     descendants(server.pid())[1]
@@ -21,7 +23,7 @@ fn a_worker_killed_in_mid_call_fails_it_once_and_the_next_call_works() {
             eventually("the command starts", || server.site.path("log").exists());
             let family = descendants(server.pid());
             kill(worker_of(&server), Signal::KILL);
-            assert_contains!(call.join().unwrap(), "worker died during this call");
+            assert_contains!(call.join().unwrap(), "worker died or was cut off during this call");
             eventually("its processes end", || !family.iter().any(|&pid| is_alive(pid)));
         });
         assert_eq!(server.sh("cat log"), "ran\n");
@@ -53,7 +55,7 @@ fn a_call_in_flight_at_shutdown_is_told_so() {
     let mut events = server.begin(json!({"tool": "exec", "params": params, "stream": true}));
     Server::read_until(&mut events, "up");
     assert!(server.stop(Signal::TERM).0.success());
-    Server::read_until(&mut events, r#"{"done":true,"error":"toolgate is shutting down"}"#);
+    Server::read_until(&mut events, r#"{"done":true,"error":"the runtime is shutting down"}"#);
 }
 
 #[test]

@@ -5,11 +5,11 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use toolgate_protocol::plan::{Guard, Mask, Mount, Purpose, Select, Source};
+use toolgate_protocol::plan::{Guard, Mask, Mount, Purpose, Select};
 
+use super::draft::Draft;
 use super::git::Git;
-use super::in_home;
-use super::sandbox::Draft;
+use super::hide_flag;
 use super::untrusted::is_within;
 use crate::error::StartError;
 use crate::settings::Settings;
@@ -27,16 +27,11 @@ pub(super) fn add(
     if let Some(workspace) = draft.workspace.clone() {
         hide_env_files(draft, workspace, git);
     }
-    for glob in &settings.hide {
-        // Shells complete paths, so a glob may well be one, of the workspace or of a system folder.
-        if let Some(path) = host_path(glob) {
-            hide_wherever_shown(draft, &path);
-        }
-    }
-    hide_globs(draft, &settings.hide);
+    hide_flag::add(draft, &settings.hide)?;
 
     for path in own_files(draft, settings, state) {
-        let mut chosen = draft.mounts.iter().filter(|mount| is_chosen(mount)).filter_map(source);
+        let mut chosen =
+            draft.mounts.iter().filter(|mount| is_chosen(mount)).filter_map(Mount::host_path);
         if let Some(folder) = chosen.find(|folder| folder.starts_with(&path)) {
             let folder = folder.display();
             let message = format!("{folder} holds toolgate's own state, config or keys");
@@ -53,7 +48,10 @@ fn hide_env_files(draft: &mut Draft, workspace: PathBuf, git: &Git) {
     let mounted = mounted.filter_map(|mount| mount.at.file_name().map(OsString::from));
     let present = fs::read_dir(&workspace).into_iter().flatten().flatten();
     let present = present.map(|entry| entry.file_name()).filter(is_env_file);
-    let tracked = present.filter(|name| git.vouches_for(&workspace.join(name)));
+    // Some people call their venv `.env`.
+    let is_venv = |path: &Path| !path.is_symlink() && path.join("pyvenv.cfg").is_file();
+    let tracked = present
+        .filter(|name| git.vouches_for(&workspace.join(name)) || is_venv(&workspace.join(name)));
 
     let except = mounted.filter(is_env_file).chain(tracked).collect();
     let select = Select::Globs { patterns: ENV_FILES.map(String::from).into(), except };
@@ -65,28 +63,7 @@ fn is_env_file(name: &OsString) -> bool {
     name == b".env" || (name.starts_with(b".env.") && name.ends_with(b".local"))
 }
 
-/// In the workspace, and in each folder that the user mounts.
-fn hide_globs(draft: &mut Draft, globs: &[String]) {
-    if globs.is_empty() {
-        return;
-    }
-    for mount in draft.mounts.iter().filter(|mount| is_chosen(mount)) {
-        let Some(folder) = source(mount).filter(|source| source.is_dir()) else { continue };
-        let anchored = |glob: &String| match in_home(glob.as_ref()).strip_prefix(folder) {
-            Ok(rest) => format!("/{}", rest.display()),
-            Err(_) => glob.clone(),
-        };
-        let patterns = globs.iter().map(anchored).collect();
-        let select = Select::Globs { patterns, except: BTreeSet::new() };
-        draft.guards.push(Guard { folder: mount.at.clone(), select, mask: Mask::Hidden });
-    }
-}
-
-fn host_path(glob: &str) -> Option<PathBuf> {
-    Some(in_home(glob.as_ref())).filter(|path| path.is_absolute())?.canonicalize().ok()
-}
-
-fn own_files(draft: &Draft, settings: &Settings, state: &State) -> Vec<PathBuf> {
+pub(super) fn own_files(draft: &Draft, settings: &Settings, state: &State) -> Vec<PathBuf> {
     let config = state::config_folder();
     // Were it missing, the agent could be the one to create it.
     if let Some(config) = config.as_ref().filter(|config| is_within(config, &draft.writable)) {
@@ -98,7 +75,7 @@ fn own_files(draft: &Draft, settings: &Settings, state: &State) -> Vec<PathBuf> 
 
 fn hide_wherever_shown(draft: &mut Draft, path: &Path) {
     for mount in &draft.mounts {
-        let relative = source(mount).and_then(|source| path.strip_prefix(source).ok());
+        let relative = mount.host_path().and_then(|source| path.strip_prefix(source).ok());
         if let Some(relative) = relative.filter(|relative| relative.iter().next().is_some()) {
             let select = Select::Paths(BTreeSet::from([relative.into()]));
             draft.guards.push(Guard { folder: mount.at.clone(), select, mask: Mask::Hidden });
@@ -108,11 +85,4 @@ fn hide_wherever_shown(draft: &mut Draft, path: &Path) {
 
 fn is_chosen(mount: &Mount) -> bool {
     matches!(mount.purpose, Purpose::Workspace | Purpose::Requested)
-}
-
-fn source(mount: &Mount) -> Option<&Path> {
-    match &mount.source {
-        Source::Host(path) => Some(path),
-        _ => None,
-    }
 }

@@ -3,68 +3,116 @@
 //! An earlier agent may have written anything in the workspace. What is read from there may narrow
 //! the plan, but widens it only where something outside the agent's reach agrees.
 
+mod container;
+mod draft;
 mod git;
+mod hide_flag;
 mod hiding;
+mod landlock;
 mod requested;
 mod sandbox;
 mod system;
 mod toolchains;
-mod untrusted;
+pub(crate) mod untrusted;
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use toolgate_protocol::plan::{Isolation, Plan, Restriction};
+use toolgate_protocol::plan::{Limits, Plan, WORKSPACE_ALIAS};
 
 use crate::error::StartError;
+use crate::lease::Lease;
+use crate::protections;
 use crate::runtime::RuntimeSpec;
 use crate::settings::{EnvSpec, Settings, WorkspaceSpec};
 use crate::state::{self, State};
+use draft::Draft;
 
+/// Where a container finds its own cgroups, in version 2 and in version 1.
+const CONTAINER_CGROUPS: [&str; 4] =
+    ["/sys/fs/cgroup", "/sys/fs/cgroup/memory", "/sys/fs/cgroup/cpu", "/sys/fs/cgroup/pids"];
+
+#[derive(Default)]
 pub(crate) struct Planned {
     pub(crate) plan: Plan,
     pub(crate) warnings: Vec<String>,
+    /// Whether this is a weaker runtime than the default that was wanted.
+    pub(crate) is_fallback: bool,
+    /// The folders of this machine that the agent can write.
+    pub(crate) writable: Vec<PathBuf>,
+}
+
+/// Whether the runtime has anything on this machine or in a cluster that must go when it does.
+pub(crate) fn needs_lease(runtime: &RuntimeSpec, settings: &Settings) -> bool {
+    match runtime {
+        RuntimeSpec::Sandbox => {
+            settings.workspace == WorkspaceSpec::Disposable || settings.limits != Limits::default()
+        }
+        RuntimeSpec::Host => false,
+        other => !other.is_attached(),
+    }
 }
 
 pub(crate) fn make(
     runtime: &RuntimeSpec,
     settings: &Settings,
     state: &State,
+    lease: Option<&Lease>,
 ) -> Result<Planned, StartError> {
-    let workspace = workspace(&settings.workspace)?;
-    let mut planned = match runtime {
-        RuntimeSpec::Sandbox => sandbox::plan(settings, workspace, state)?,
-        RuntimeSpec::Host => host(settings, workspace)?,
+    protections::check(runtime, settings)?;
+    let draft = || Draft::new(workspace(&settings.workspace)?, state);
+    let mut planned = match (runtime, lease) {
+        (RuntimeSpec::Sandbox, _) => {
+            let disposable = lease.filter(|_| settings.workspace == WorkspaceSpec::Disposable);
+            sandbox::plan(draft()?, settings, state, disposable)?
+        }
+        (RuntimeSpec::Landlock, Some(lease)) => landlock::plan(draft()?, settings, state, lease)?,
+        (RuntimeSpec::Container { .. }, Some(lease)) => {
+            container::plan(draft()?, settings, state, lease)?
+        }
+        _ => as_found(runtime, &settings.workspace)?,
+    };
+    let plan = &mut planned.plan;
+    (plan.restriction, plan.limits) = (settings.restriction, settings.limits);
+    plan.cgroups = match lease {
+        Some(lease) if runtime.is_local() => crate::runtime::cgroup::create(&plan.limits, lease)?,
+        Some(_) => CONTAINER_CGROUPS.map(PathBuf::from).into(),
+        None => Vec::new(),
     };
     for variable in &settings.env {
-        planned.plan.env.insert(variable.name.clone(), value_of(variable)?);
+        plan.env.insert(variable.name.clone(), value_of(variable)?);
     }
     Ok(planned)
 }
 
-fn host(settings: &Settings, cwd: Option<PathBuf>) -> Result<Planned, StartError> {
-    let asked = [
-        (settings.restriction == Restriction::ReadOnly, "--read-only"),
-        (settings.restriction == Restriction::ConfinedReads, "--confine-reads"),
-        (!settings.mounts.is_empty(), "--mount"),
-        (!settings.hide.is_empty(), "--hide"),
-    ];
-    if let Some((_, flag)) = asked.into_iter().find(|&(is_asked, _)| is_asked) {
-        let message = format!("the host runtime has no isolation, so it cannot enforce {flag}");
-        return Err(StartError::new(message).hint("use the sandbox runtime, or drop the flag"));
-    }
-    let (isolation, restriction) = (Isolation::None, Restriction::None);
-    let warning = "tools run on this machine with all your rights, files and keys";
-    Ok(Planned {
-        plan: Plan { isolation, restriction, cwd, env: BTreeMap::new() },
-        warnings: vec![warning.to_owned()],
-    })
+/// For a runtime whose files are its own: there is only a folder to start in.
+fn as_found(runtime: &RuntimeSpec, spec: &WorkspaceSpec) -> Result<Planned, StartError> {
+    let mut planned = Planned::default();
+    let refuse =
+        |why| Err(StartError::new(format!("the runtime {runtime} {why}")).hint("drop --workspace"));
+    planned.plan.cwd = match (runtime, spec) {
+        (RuntimeSpec::Pod { .. }, WorkspaceSpec::Folder(_)) => {
+            return refuse("has an empty workspace of its own");
+        }
+        (RuntimeSpec::Pod { .. }, _) => Some(WORKSPACE_ALIAS.into()),
+        (_, WorkspaceSpec::None | WorkspaceSpec::Disposable) => {
+            return refuse("cannot be without its files");
+        }
+        (RuntimeSpec::Host, _) => {
+            planned
+                .warnings
+                .push("tools run on this machine with all your rights, files and keys".into());
+            workspace(spec)?
+        }
+        (_, WorkspaceSpec::Folder(there)) => Some(there.clone()),
+        (_, WorkspaceSpec::CurrentFolder) => None,
+    };
+    Ok(planned)
 }
 
 fn workspace(spec: &WorkspaceSpec) -> Result<Option<PathBuf>, StartError> {
     let named = match spec {
-        WorkspaceSpec::None => return Ok(None),
+        WorkspaceSpec::None | WorkspaceSpec::Disposable => return Ok(None),
         WorkspaceSpec::CurrentFolder => Path::new("."),
         WorkspaceSpec::Folder(folder) => folder,
     };

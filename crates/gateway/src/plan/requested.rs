@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use toolgate_protocol::plan::{Access, Mount, Purpose, WORKSPACE_ALIAS};
 
+use super::draft::Draft;
 use super::in_home;
-use super::sandbox::{Draft, HOME};
 use super::untrusted::Route;
 use crate::error::StartError;
 use crate::settings::MountSpec;
@@ -45,7 +45,7 @@ fn places(spec: &MountSpec, typed: &Path, route: &Route, draft: &Draft) -> Vec<P
         let in_workspace =
             draft.workspace.as_ref().zip(destination.strip_prefix(WORKSPACE_ALIAS).ok());
         let place = match (destination.strip_prefix("~"), in_workspace) {
-            (Ok(rest), _) => Path::new(HOME).join(rest),
+            (Ok(rest), _) => draft.private_home.join(rest),
             (_, Some((workspace, rest))) => workspace.join(rest),
             _ => destination.clone(),
         };
@@ -59,7 +59,7 @@ fn places(spec: &MountSpec, typed: &Path, route: &Route, draft: &Draft) -> Vec<P
     // Programs look for `~/.m2` or `~/.npmrc` in the home that they are given.
     let in_home = draft.home.as_ref().and_then(|home| typed.strip_prefix(home).ok());
     let is_dotfile = |rest: &&Path| rest.as_os_str().as_encoded_bytes().starts_with(b".");
-    places.extend(in_home.filter(is_dotfile).map(|rest| Path::new(HOME).join(rest)));
+    places.extend(in_home.filter(is_dotfile).map(|rest| draft.private_home.join(rest)));
     places
 }
 

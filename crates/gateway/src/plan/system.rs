@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::process::{getegid, geteuid};
 use toolgate_protocol::plan::{Access, Guard, Mask, Mount, Purpose, Select, Source};
 
-use super::sandbox::{Draft, HOME};
+use super::draft::Draft;
 
 const SYSTEM_FOLDERS: [&str; 13] = [
     "/usr",
@@ -31,7 +31,8 @@ const SCRATCH_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 /// Besides `LC_*`, and `PATH`, which is the toolchains' business.
 const LOCALE_AND_TERMINAL: [&str; 6] = ["LANG", "LANGUAGE", "TZ", "TERM", "COLORTERM", "NO_COLOR"];
 
-pub(super) fn add(draft: &mut Draft, private_home: &Path) {
+/// The parts of the host that need no mount to be shared.
+pub(super) fn add_shared(draft: &mut Draft) {
     for folder in SYSTEM_FOLDERS {
         let source = match fs::read_link(folder) {
             Ok(target) => Source::Link(target),
@@ -42,27 +43,7 @@ pub(super) fn add(draft: &mut Draft, private_home: &Path) {
         };
         draft.mounts.push(Mount { source, ..Mount::host(folder, Access::Read, Purpose::System) });
     }
-    // Without capabilities, root can still read what root owns.
-    if geteuid().is_root() {
-        let select = Select::NotWorldReadable;
-        draft.guards.push(Guard { folder: "/etc".into(), select, mask: Mask::Hidden });
-    }
-
-    let private =
-        |at: &Path, source| Mount { source, ..Mount::host(at, Access::Write, Purpose::Private) };
-    // A service's home may lie in a system folder, as /opt/builder does.
-    let exposed_home = draft.home.clone().filter(|home| {
-        draft.shows(home)
-            && home.iter().count() > 2
-            && !home.ends_with("bin")
-            && !home.ends_with("sbin")
-            && home.is_dir()
-    });
-    let scratch = SCRATCH_FOLDERS.iter().map(Path::new).chain(exposed_home.as_deref());
-    draft.mounts.extend(scratch.map(|at| private(at, Source::Scratch)));
-    draft.mounts.push(private(HOME.as_ref(), Source::Host(private_home.into())));
-
-    add_user(draft);
+    draft.set("SHELL", shell());
     for (name, value) in std::env::vars_os() {
         let is_passed = |name: &&str| name.starts_with("LC_") || LOCALE_AND_TERMINAL.contains(name);
         if let Some(name) = name.to_str().filter(is_passed) {
@@ -71,11 +52,33 @@ pub(super) fn add(draft: &mut Draft, private_home: &Path) {
     }
 }
 
+/// What a mount namespace lets us put in place of the host's. `home` holds the private home.
+pub(super) fn add_private(draft: &mut Draft, home: PathBuf) {
+    // Without capabilities, root can still read what root owns.
+    if geteuid().is_root() {
+        let select = Select::NotWorldReadable;
+        draft.guards.push(Guard { folder: "/etc".into(), select, mask: Mask::Hidden });
+    }
+    // A service's home may lie in a system folder, as /opt/builder does. A daemon's may be one.
+    let is_system =
+        |home: &Path| home.iter().count() <= 2 || home.ends_with("bin") || home.ends_with("sbin");
+    let exposed =
+        draft.home.clone().filter(|home| draft.shows(home) && !is_system(home) && home.is_dir());
+    for folder in SCRATCH_FOLDERS.into_iter().map(PathBuf::from).chain(exposed) {
+        draft.add_private(folder, Source::Scratch);
+    }
+    draft.add_private(draft.private_home.clone(), Source::Host(home));
+    add_user(draft);
+}
+
+fn shell() -> &'static str {
+    if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" }
+}
+
 /// ssh and Java take the home folder from `/etc/passwd`, and a user from LDAP is not in it at all.
 fn add_user(draft: &mut Draft) {
     let (user, group) = (geteuid().as_raw().to_string(), getegid().as_raw());
-    let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
-    draft.set("SHELL", shell);
+    let shell = shell();
     let Ok(passwd) = fs::read_to_string("/etc/passwd") else { return };
 
     let (own, others): (Vec<_>, Vec<_>) =
@@ -88,7 +91,8 @@ fn add_user(draft: &mut Draft) {
 
     draft.set("USER", name);
     draft.set("LOGNAME", name);
-    let entry = format!("{name}:x:{user}:{group}:{full_name}:{HOME}:{shell}");
+    let entry =
+        format!("{name}:x:{user}:{group}:{full_name}:{}:{shell}", draft.private_home.display());
     draft.add_text("/etc/passwd", format!("{entry}\n{}\n", others.join("\n")));
 }
 

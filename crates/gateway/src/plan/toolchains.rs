@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use toolgate_protocol::plan::{Access, Mount, Purpose, Source};
 
-use super::sandbox::{Draft, HOME};
+use super::draft::Draft;
 use super::untrusted::{self, Route};
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -29,9 +29,10 @@ pub(super) fn add(draft: &mut Draft) {
         add_rust(draft);
     }
 
+    let has_workspace = draft.workspace.is_some();
     // On PATH even before they exist, since the agent may be the one to create them.
-    let venvs: Vec<_> = draft.workspace.iter().flat_map(|at| VENVS.map(|v| at.join(v))).collect();
-    for venv in &venvs {
+    let venvs = VENVS.map(|name| draft.cwd.join(name));
+    for venv in venvs.iter().filter(|_| has_workspace) {
         add_python_of(draft, venv);
     }
     let with_venvs = venvs.iter().map(|venv| venv.join("bin")).chain(folders);
@@ -114,7 +115,7 @@ fn add_rust(draft: &mut Draft) {
         let route =
             cargo.as_ref().and_then(|home| Route::outside(&home.join(part), &draft.writable));
         draft.mounts.extend(route.map(|route| Mount {
-            at: Path::new(HOME).join(".cargo").join(part),
+            at: draft.private_home.join(".cargo").join(part),
             ..Mount::host(route.end, Access::Read, Purpose::Toolchain)
         }));
     }

@@ -27,15 +27,15 @@ pub(super) fn read_text(path: &Path) -> Option<String> {
 }
 
 /// Where a path leads, and by way of which links.
-pub(super) struct Route {
-    pub(super) end: PathBuf,
+pub(crate) struct Route {
+    pub(crate) end: PathBuf,
     /// As `(link, target)`.
-    pub(super) links: Vec<(PathBuf, PathBuf)>,
+    pub(crate) links: Vec<(PathBuf, PathBuf)>,
 }
 
 impl Route {
     /// `path` must be absolute.
-    pub(super) fn of(path: &Path) -> io::Result<Self> {
+    pub(crate) fn of(path: &Path) -> io::Result<Self> {
         let mut route = Self { end: PathBuf::new(), links: Vec::new() };
         route.follow(path)?;
         Ok(route)
@@ -69,7 +69,7 @@ impl Route {
     }
 
     /// The route of `path`, unless it is missing or an agent has a say in where it leads.
-    pub(super) fn outside(path: &Path, writable: &[PathBuf]) -> Option<Self> {
+    pub(crate) fn outside(path: &Path, writable: &[PathBuf]) -> Option<Self> {
         let route = Self::of(path).ok().filter(|_| path.is_absolute())?;
         (route.link_within(writable).is_none() && !is_within(&route.end, writable)).then_some(route)
     }

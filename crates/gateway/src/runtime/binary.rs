@@ -7,8 +7,8 @@ use std::time::Duration;
 use crate::error::StartError;
 use crate::state::{self, State};
 
-const WORKER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/worker"));
-const HASH: &str = env!("WORKER_HASH");
+pub const WORKER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/worker"));
+pub(super) const HASH: &str = env!("WORKER_HASH");
 
 /// Another version's worker is kept this long, in case that version is still in use.
 const KEEP_OTHERS: Duration = Duration::from_secs(7 * 24 * 3600);

@@ -1,31 +1,41 @@
 //! Where effects land. A runtime starts a worker, keeps it across calls, and starts another if it
 //! dies. Calls in flight then fail; none is ever sent twice.
 
+mod backend;
 mod binary;
+pub(crate) mod cgroup;
+mod cli;
+mod container;
+mod manifest;
+mod pod;
+mod remote;
 mod spec;
 mod worker;
 
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use tokio::process::Command;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
-use toolgate_protocol::call::{Call, Event, Failure, KillAll, Operation};
-use toolgate_protocol::handshake::Ready;
+use toolgate_protocol::call::{Call, Event, Failure, KillAll, Obstacle, Operation};
+use toolgate_protocol::handshake::{Facility, Ready};
 use toolgate_protocol::pipe::{Receiver, Sender, Stream};
 use toolgate_protocol::plan::Plan;
 
 use crate::advice;
 use crate::call::ToolError;
 use crate::error::StartError;
+use crate::lease::Lease;
 use crate::plan::{self, Planned};
 use crate::reach::Reach;
 use crate::settings::Settings;
 use crate::state::State;
-pub use spec::RuntimeSpec;
-use worker::{Starting, Worker};
+use backend::{Backend, Local};
+pub use binary::WORKER;
+pub use manifest::read_template;
+pub use spec::{Engine, RuntimeSpec};
+use worker::Worker;
 
 /// Further calls wait their turn.
 const MAX_CALLS_AT_ONCE: usize = 256;
@@ -34,37 +44,72 @@ const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 pub(crate) struct Runtime {
     spec: RuntimeSpec,
-    state: State,
+    state: Arc<State>,
     planned: Planned,
-    ready: Ready,
-    worker: Mutex<Arc<Worker>>,
+    backend: Backend,
+    ready: OnceLock<Ready>,
+    worker: Mutex<Option<Arc<Worker>>>,
     /// Closed at shutdown.
     turns: Arc<Semaphore>,
+    /// Last, so that it is dropped after all that it stands for.
+    lease: Option<Lease>,
 }
 
 /// What comes back from one operation. Dropping it cancels the operation.
 pub(crate) struct Answers<A> {
     receiver: Receiver,
+    worker: Arc<Worker>,
     turn: OwnedSemaphorePermit,
     answer: PhantomData<fn() -> A>,
 }
 
 impl Runtime {
-    pub(crate) async fn start(settings: &Settings) -> Result<Self, StartError> {
-        let spec = settings.runtime.clone().unwrap_or(RuntimeSpec::Sandbox);
-        let state = State::open()?;
-        // The worker loads while its plan is made.
-        let starting = spawn(&spec, &state)?;
-        let planned = plan::make(&spec, settings, &state)?;
-        let worker = starting.carry_out(&planned.plan).await?;
-        Ok(Self {
-            spec,
-            state,
-            planned,
-            ready: worker.ready.clone(),
-            worker: Mutex::new(Arc::new(worker)),
-            turns: Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE)),
-        })
+    /// Only the default gives way to the Landlock tier. A runtime that was named never degrades.
+    pub(crate) async fn start(settings: &Settings, state: &Arc<State>) -> Result<Self, StartError> {
+        let start = async |spec| {
+            let runtime = Self::new(spec, settings, state)?;
+            runtime.living_worker().await.map(|_| runtime)
+        };
+        match start(settings.runtime.clone().unwrap_or(RuntimeSpec::Sandbox)).await {
+            Err(cause)
+                if settings.runtime.is_none() && cause.lacks == Some(Facility::Namespaces) =>
+            {
+                let why = format!("this machine forbids the sandbox ({})", cause.message);
+                let mut runtime = start(RuntimeSpec::Landlock).await.map_err(|error| {
+                    StartError { message: format!("{why}, and {}", error.message), ..cause }
+                })?;
+                let lacks = crate::protections::not_enforced(&runtime.spec).join("; ");
+                runtime.planned.warnings.push(format!(
+                    "{why}, so the weaker landlock runtime is used. Not enforced in full: {lacks}. \
+                     `toolgate doctor` has the fix"
+                ));
+                runtime.planned.is_fallback = true;
+                Ok(runtime)
+            }
+            started => started,
+        }
+    }
+
+    /// Makes the plan. The first call starts the worker.
+    pub(crate) fn new(
+        spec: RuntimeSpec,
+        settings: &Settings,
+        state: &Arc<State>,
+    ) -> Result<Self, StartError> {
+        let local = spec.is_local().then(|| Local::new(&spec, state)).transpose()?;
+        let lease = plan::needs_lease(&spec, settings).then(|| Lease::new(state)).transpose()?;
+        let planned = plan::make(&spec, settings, state, lease.as_ref())?;
+        let backend = match local {
+            Some(local) => Backend::Local(local),
+            None => Backend::elsewhere(&spec, settings, &planned.writable, state, lease.as_ref())?,
+        };
+        let (ready, worker) = Default::default();
+        let turns = Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE));
+        Ok(Self { spec, state: state.clone(), planned, backend, ready, worker, turns, lease })
+    }
+
+    pub(crate) fn spec(&self) -> &RuntimeSpec {
+        &self.spec
     }
 
     pub(crate) fn plan(&self) -> &Plan {
@@ -72,10 +117,12 @@ impl Runtime {
     }
 
     pub(crate) fn reach(&self) -> Reach {
+        let ready = self.ready.get();
         Reach {
-            landlock_abi: self.ready.landlock_abi,
+            landlock_abi: ready.and_then(|ready| ready.landlock_abi),
             warnings: self.planned.warnings.clone(),
-            ..Reach::of(&self.spec, self.plan(), &self.ready.cwd)
+            is_fallback: self.planned.is_fallback,
+            ..Reach::of(&self.spec, self.plan(), ready.map_or("", |ready| &ready.cwd))
         }
     }
 
@@ -88,7 +135,7 @@ impl Runtime {
         let (_sender, mut answers) = self.open(cwd, operation).await?;
         match tokio::time::timeout(TIME_LIMIT, answers.next()).await {
             Ok(Ok(Event::Done(outcome))) => outcome.map_err(|failure| self.explain(failure)),
-            Ok(Ok(_)) => Err(ToolError::new("the worker answered out of turn")),
+            Ok(Ok(_)) => Err(ToolError::out_of_turn()),
             Ok(Err(lost)) => Err(lost),
             Err(_) => Err(ToolError::new(format!("the call was given up after {TIME_LIMIT:?}"))),
         }
@@ -101,11 +148,13 @@ impl Runtime {
         operation: Op,
     ) -> Result<(Sender, Answers<Op::Answer>), ToolError> {
         let turn = self.turns.clone().acquire_owned().await.map_err(|_| shutting_down())?;
-        let worker = self.living_worker().await?;
+        let worker = self.living_worker().await.map_err(|error| {
+            ToolError::new(format!("the call did not run: {} is down: {error}", self.spec))
+        })?;
         let Stream { mut sender, receiver } = worker.pipe.open().map_err(|e| lost(&e, &turn))?;
         let call = Call { cwd, request: operation.into() };
         sender.send(&call).await.map_err(|cause| lost(&cause, &turn))?;
-        Ok((sender, Answers { receiver, turn, answer: PhantomData }))
+        Ok((sender, Answers { receiver, worker, turn, answer: PhantomData }))
     }
 
     /// Adds to a worker's failure what only the plan can tell.
@@ -118,33 +167,36 @@ impl Runtime {
 
     pub(crate) async fn shut_down(&self) {
         self.turns.close();
-        self.worker.lock().await.stop().await;
+        if let Some(worker) = self.worker.lock().await.take() {
+            worker.stop().await;
+        }
+        if let Some(lease) = &self.lease {
+            self.backend.remove(lease).await;
+        }
     }
 
-    /// Like `shut_down`, but returns once the commands are dead. The kernel takes longer to dismantle
-    /// an empty sandbox than it took to build it.
+    /// Like `shut_down`, but where nothing else needs removing, returns once the commands are dead.
+    /// The kernel takes longer to dismantle an empty sandbox than it took to build it.
     pub(crate) async fn abandon(&self) {
-        let is_alive = self.worker.lock().await.pipe.is_open();
-        if !is_alive || self.ask(None, KillAll).await.is_err() {
+        let is_alive = self.worker.lock().await.as_ref().is_some_and(|w| w.pipe.is_open());
+        let is_bare = self.spec.is_local() && self.lease.is_none();
+        if !is_alive || !is_bare || self.ask(None, KillAll).await.is_err() {
             self.shut_down().await;
         }
         self.turns.close();
     }
 
-    async fn living_worker(&self) -> Result<Arc<Worker>, ToolError> {
-        let mut worker = self.worker.lock().await;
-        if self.turns.is_closed() {
-            return Err(shutting_down());
+    async fn living_worker(&self) -> Result<Arc<Worker>, StartError> {
+        let mut current = self.worker.lock().await;
+        match &*current {
+            _ if self.turns.is_closed() => return Err(StartError::new("it has been shut down")),
+            Some(worker) if worker.pipe.is_open() => return Ok(worker.clone()),
+            Some(dead) => dead.stop().await,
+            None => {}
         }
-        if !worker.pipe.is_open() {
-            worker.stop().await;
-            let fresh =
-                async { spawn(&self.spec, &self.state)?.carry_out(self.plan()).await }.await;
-            *worker = Arc::new(fresh.map_err(|error| {
-                ToolError::new(format!("the call did not run: the runtime is down: {error}"))
-            })?);
-        }
-        Ok(worker.clone())
+        let fresh = self.backend.launch(self.plan(), &self.state, self.lease.as_ref()).await?;
+        self.ready.get_or_init(|| fresh.ready.clone());
+        Ok(current.insert(Arc::new(fresh)).clone())
     }
 }
 
@@ -152,23 +204,16 @@ impl<A: DeserializeOwned> Answers<A> {
     pub(crate) async fn next(&mut self) -> Result<Event<A>, ToolError> {
         let event = self.receiver.receive().await;
         let event = event.and_then(|event| event.ok_or(std::io::ErrorKind::UnexpectedEof.into()));
+        if let Ok(Event::Done(Err(Failure { obstacle: Some(Obstacle::Unmasked), .. }))) = &event {
+            // Only a new container can have the mask.
+            self.worker.pipe.close();
+        }
         event.map_err(|cause| lost(&cause, &self.turn))
     }
 }
 
-fn spawn(spec: &RuntimeSpec, state: &State) -> Result<Starting, StartError> {
-    let mut command = Command::new(binary::install(state)?);
-    command.env_clear();
-    if *spec == RuntimeSpec::Host {
-        // toolgate's own variables hold its keys.
-        let is_ours = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b"TOOLGATE_");
-        command.envs(std::env::vars_os().filter(|(name, _)| !is_ours(name)));
-    }
-    Starting::spawn(command)
-}
-
 fn shutting_down() -> ToolError {
-    ToolError::new("toolgate is shutting down")
+    ToolError::new("the runtime is shutting down")
 }
 
 fn lost(cause: &std::io::Error, turn: &OwnedSemaphorePermit) -> ToolError {
@@ -177,7 +222,7 @@ fn lost(cause: &std::io::Error, turn: &OwnedSemaphorePermit) -> ToolError {
     }
     let how = match cause.kind() {
         std::io::ErrorKind::InvalidData => format!("sent {cause}"),
-        _ => "died".to_owned(),
+        _ => "died or was cut off".to_owned(),
     };
     ToolError::new(format!(
         "the runtime's worker {how} during this call, which may or may not have taken effect. \

@@ -3,29 +3,128 @@
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum RuntimeSpec {
     Sandbox,
+    Landlock,
     Host,
+    Container { engine: Engine, image: String },
+    RunningContainer { engine: Engine, id: String },
+    Ssh { target: String },
+    Pod { image: String },
+    RunningPod { namespace: Option<String>, name: String },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Engine {
+    Docker,
+    Podman,
+}
+
+impl Engine {
+    pub(crate) fn program(self) -> &'static str {
+        match self {
+            Self::Docker => "docker",
+            Self::Podman => "podman",
+        }
+    }
+}
+
+impl RuntimeSpec {
+    /// Whether it is a place that exists without us, and is only joined.
+    pub(crate) fn is_attached(&self) -> bool {
+        matches!(self, Self::RunningContainer { .. } | Self::Ssh { .. } | Self::RunningPod { .. })
+    }
+
+    /// Whether the worker is a child of the gateway.
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(self, Self::Sandbox | Self::Landlock | Self::Host)
+    }
 }
 
 impl FromStr for RuntimeSpec {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text {
-            "sandbox" => Ok(Self::Sandbox),
-            "host" => Ok(Self::Host),
+        let image = |name| checked("image", name, "._-/:@");
+        let container = |engine, name| Ok(Self::Container { engine, image: image(name)? });
+        let running = |engine, id| {
+            Ok(Self::RunningContainer { engine, id: checked("container id", id, "._-")? })
+        };
+        match text.split_once(':').map_or((text, None), |(kind, name)| (kind, Some(name))) {
+            ("sandbox", None) => Ok(Self::Sandbox),
+            ("landlock", None) => Ok(Self::Landlock),
+            ("host", None) => Ok(Self::Host),
+            ("docker", Some(name)) => container(Engine::Docker, name),
+            ("podman", Some(name)) => container(Engine::Podman, name),
+            ("docker-container", Some(id)) => running(Engine::Docker, id),
+            ("podman-container", Some(id)) => running(Engine::Podman, id),
+            ("ssh", Some(target)) if !target.contains("@-") && !target.contains("/-") => {
+                Ok(Self::Ssh { target: checked("ssh target", target, "._-@:/[]")? })
+            }
+            ("ssh", Some(target)) => Err(format!("invalid ssh target: {target}")),
+            ("k8s", Some(name)) => Ok(Self::Pod { image: image(name)? }),
+            ("k8s-pod", Some(name)) => {
+                let (namespace, name) =
+                    name.split_once('/').map_or((None, name), |(s, n)| (Some(s), n));
+                let namespace =
+                    namespace.map(|space| checked("namespace", space, "-")).transpose()?;
+                Ok(Self::RunningPod { namespace, name: checked("pod name", name, ".-")? })
+            }
             _ => Err(format!("unknown tool runtime: {text}")),
         }
     }
 }
 
+/// A name becomes an argument of another program, which must not take it for an option.
+fn checked(what: &str, name: &str, punctuation: &str) -> Result<String, String> {
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c));
+    match is_plain && (1..=512).contains(&name.len()) && !name.starts_with('-') {
+        true => Ok(name.to_owned()),
+        false => Err(format!("invalid {what}: {name}")),
+    }
+}
+
 impl Display for RuntimeSpec {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(match self {
-            Self::Sandbox => "sandbox",
-            Self::Host => "host",
-        })
+        match self {
+            Self::Sandbox => write!(out, "sandbox"),
+            Self::Landlock => write!(out, "landlock"),
+            Self::Host => write!(out, "host"),
+            Self::Container { engine, image } => write!(out, "{}:{image}", engine.program()),
+            Self::RunningContainer { engine, id } => {
+                write!(out, "{}-container:{id}", engine.program())
+            }
+            Self::Ssh { target } => write!(out, "ssh:{target}"),
+            Self::Pod { image } => write!(out, "k8s:{image}"),
+            Self::RunningPod { namespace: Some(space), name } => {
+                write!(out, "k8s-pod:{space}/{name}")
+            }
+            Self::RunningPod { namespace: None, name } => write!(out, "k8s-pod:{name}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), ..Default::default() })]
+
+        #[test]
+        fn what_parses_prints_as_typed_and_is_no_option_or_script(
+            kind in "docker|podman-container|ssh|k8s|k8s-pod|host",
+            name in "[ab/@:. ;$-]{0,4}",
+        ) {
+            let text = format!("{kind}:{name}");
+            if let Ok(spec) = text.parse::<RuntimeSpec>() {
+                prop_assert_eq!(spec.to_string(), text);
+                prop_assert!(!name.is_empty() && !name.starts_with('-') && !name.contains([' ', ';', '$']));
+            }
+        }
     }
 }

@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use toolgate_protocol::handshake::{self, Facility, Ready, Unready};
 use toolgate_protocol::pipe::{Pipe, Side};
-use toolgate_protocol::plan::Plan;
+use toolgate_protocol::plan::{Order, Plan};
 
 use crate::error::StartError;
 
@@ -26,6 +26,25 @@ pub(super) struct Worker {
     process: Mutex<Child>,
 }
 
+/// A start that failed, with what a second try could use.
+pub(super) struct NoWorker {
+    error: StartError,
+    pub(super) exit_code: Option<i32>,
+    pub(super) unmet: Vec<Order>,
+}
+
+impl From<StartError> for NoWorker {
+    fn from(error: StartError) -> Self {
+        Self { error, exit_code: None, unmet: Vec::new() }
+    }
+}
+
+impl From<NoWorker> for StartError {
+    fn from(failure: NoWorker) -> Self {
+        failure.error
+    }
+}
+
 /// A worker that has yet to hear its plan. If this is dropped, it exits.
 pub(super) struct Starting(Child);
 
@@ -38,7 +57,11 @@ impl Starting {
         })
     }
 
-    pub(super) async fn carry_out(self, plan: &Plan) -> Result<Worker, StartError> {
+    pub(super) fn pid(&self) -> Option<u32> {
+        self.0.id()
+    }
+
+    pub(super) async fn carry_out(self, plan: &Plan) -> Result<Worker, NoWorker> {
         let Self(mut process) = self;
         let (Some(mut input), Some(output), Some(errors)) =
             (process.stdin.take(), process.stdout.take(), process.stderr.take())
@@ -49,20 +72,19 @@ impl Starting {
         let mut output = BufReader::new(output);
 
         let verdict = timeout(START_LIMIT, handshake::propose(&mut output, &mut input, plan)).await;
-        let error = match verdict.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
+        let (error, unmet) = match verdict.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
             Ok(Ok(ready)) => {
                 // No stream that a worker opens is served, so `Incoming` is dropped.
                 let (pipe, _) = Pipe::start(Side::Gateway, output, input);
                 return Ok(Worker { pipe, ready, process: Mutex::new(process) });
             }
-            Ok(Err(unready)) => refused(unready),
+            Ok(Err(unready)) => (refused(&unready), unready.unmet),
             Err(cause) => {
                 drop((input, output));
-                no_answer(&cause, last_words).await
+                (no_answer(&cause, last_words).await, Vec::new())
             }
         };
-        let _ = process.kill().await;
-        Err(error)
+        Err(NoWorker { error, exit_code: end(&mut process).await, unmet })
     }
 }
 
@@ -70,15 +92,21 @@ impl Worker {
     /// Closing the pipe tells the worker to end its processes and exit.
     pub(super) async fn stop(&self) {
         self.pipe.close();
-        let mut process = self.process.lock().await;
-        if timeout(EXIT_LIMIT, process.wait()).await.is_err() {
-            let _ = process.kill().await;
-        }
+        end(&mut *self.process.lock().await).await;
     }
 }
 
-fn refused(Unready { lacks, message }: Unready) -> StartError {
-    let error = StartError { lacks, ..StartError::new(message) };
+/// Waits for a process that should be exiting, and kills it if it is not.
+async fn end(process: &mut Child) -> Option<i32> {
+    let exit = timeout(EXIT_LIMIT, process.wait()).await;
+    if exit.is_err() {
+        let _ = process.kill().await;
+    }
+    exit.ok()?.ok()?.code()
+}
+
+fn refused(Unready { lacks, message, .. }: &Unready) -> StartError {
+    let error = StartError { lacks: *lacks, ..StartError::new(message) };
     match lacks {
         Some(Facility::Namespaces | Facility::Landlock | Facility::Seccomp) => {
             error.hint("`toolgate doctor` says what this machine lacks, and how to fix it")

@@ -58,12 +58,12 @@ impl BuiltIn for ExecShellCommand {
                     }
                 }
                 Event::Done(exit) => break exit.map_err(|failure| runtime.explain(failure))?,
-                _ => return Err(ToolError::new("the worker sent more than it was asked for")),
+                _ => return Err(ToolError::out_of_turn()),
             }
         };
 
-        let Exit { code, timed_out } = exit;
-        for note in symptoms.notes(code, runtime.plan()) {
+        let Exit { code, timed_out, .. } = exit;
+        for note in symptoms.notes(&exit, runtime.plan()) {
             text += &format!("\n[{note}]");
         }
         text += &format!("\n[exit code: {code}]");

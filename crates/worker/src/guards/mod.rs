@@ -9,11 +9,11 @@ mod watch;
 
 use std::collections::BTreeSet;
 use std::fs::{self, DirEntry};
-use std::io;
 use std::path::Path;
+use std::{fmt, io};
 
-use toolgate_jail::{Keeper, Order};
-use toolgate_protocol::plan::{Guard, Mask, Select};
+use toolgate_jail::Keeper;
+use toolgate_protocol::plan::{Guard, Mask, Order, Select};
 
 use rule::{Rule, Verdict};
 use watch::Watch;
@@ -23,28 +23,51 @@ const MAX_PATH_SIZE: usize = 3500;
 
 pub(crate) struct Guards {
     rules: Vec<Rule>,
-    keeper: Keeper,
+    keeper: Option<Keeper>,
     /// `None` while changes could go unnoticed.
     watch: Option<Watch>,
     orders: Vec<Order>,
 }
 
+/// Why some file is not masked.
+pub(crate) enum Breach {
+    Failed(io::Error),
+    /// With no keeper, only a new container can have these.
+    Unmet(Vec<Order>),
+}
+
+impl fmt::Display for Breach {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Failed(cause) => write!(out, "{cause}"),
+            Self::Unmet(orders) => {
+                let last = orders.last().map_or(Path::new(""), Order::path);
+                write!(out, "{} is not protected", last.display())
+            }
+        }
+    }
+}
+
 impl Guards {
-    pub(crate) fn post(guards: &[Guard], keeper: Keeper) -> io::Result<Self> {
+    pub(crate) fn post(guards: &[Guard], keeper: Option<Keeper>) -> Result<Self, Breach> {
         let rules = guards.iter().map(Rule::new).collect::<Result<_, _>>();
-        let rules = rules.map_err(io::Error::other)?;
+        let rules = rules.map_err(|why| Breach::Failed(io::Error::other(why)))?;
         let mut guards = Self { rules, keeper, watch: None, orders: Vec::new() };
         guards.restore()?;
         Ok(guards)
     }
 
     /// When this succeeds, all that a guard selects is masked.
-    pub(crate) fn restore(&mut self) -> io::Result<()> {
-        let restored = self.inspect().and_then(|()| match self.orders.is_empty() {
-            true => Ok(()),
-            false => self.keeper.carry_out(&self.orders),
+    pub(crate) fn restore(&mut self) -> Result<(), Breach> {
+        let inspected = self.inspect().map_err(Breach::Failed);
+        let mut orders = std::mem::take(&mut self.orders);
+        let restored = inspected.and_then(|()| match &mut self.keeper {
+            Some(keeper) if !orders.is_empty() => keeper.carry_out(&orders).map_err(Breach::Failed),
+            _ => {
+                orders.retain(|order| !toolgate_jail::holds(order));
+                if orders.is_empty() { Ok(()) } else { Err(Breach::Unmet(orders)) }
+            }
         });
-        self.orders.clear();
         if restored.is_err() {
             // The events are spent, so the next call must look at everything.
             self.watch = None;

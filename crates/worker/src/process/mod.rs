@@ -1,6 +1,7 @@
 //! Starting commands, and seeing them to their end.
 
 mod clip;
+mod limits;
 mod outlet;
 mod reaper;
 mod run;
@@ -11,12 +12,15 @@ use std::ffi::{CString, OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use rustix::fs::Access;
 use toolgate_jail::spawn::{Command, Stdio};
+use toolgate_jail::{Cgroup, Pty};
 use toolgate_protocol::call::Failure;
 
 use crate::paths::{self, Folder};
+use limits::Limits;
 use reaper::{Child, Reaper};
 
 /// Searched after `PATH`, which a container may lack.
@@ -27,6 +31,8 @@ pub(crate) struct Processes {
     /// The part of `env` that the plan set.
     planned: Vec<String>,
     reaper: Reaper,
+    limits: Limits,
+    spare_terminal: Mutex<Option<Pty>>,
     jobs: run::Jobs,
 }
 
@@ -41,12 +47,18 @@ struct Launch<'a> {
 }
 
 impl Processes {
-    pub(crate) fn new(planned: &BTreeMap<String, OsString>) -> Self {
+    pub(crate) fn new(
+        planned: &BTreeMap<String, OsString>,
+        cgroup: Option<Cgroup>,
+        terminal: Option<Pty>,
+    ) -> Self {
         let set = planned.iter().map(|(name, value)| (name.into(), value.clone()));
         Self {
             env: std::env::vars_os().chain(set).collect(),
             planned: planned.keys().cloned().collect(),
             reaper: Reaper::default(),
+            limits: Limits::new(cgroup),
+            spare_terminal: Mutex::new(terminal),
             jobs: run::Jobs::default(),
         }
     }
@@ -55,7 +67,8 @@ impl Processes {
         self.env.get(OsStr::new(name)).map(OsString::as_os_str)
     }
 
-    pub(crate) fn start_reaping(&self) -> io::Result<()> {
+    pub(crate) fn start_watching(&self) -> io::Result<()> {
+        self.limits.start_patrol();
         self.reaper.start()
     }
 
@@ -82,8 +95,8 @@ impl Processes {
             CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())
         };
         let env = env.into_iter().map(assignment).collect::<Result<Vec<_>, _>>()?;
-        self.reaper
-            .adopt(|| Command { program, argv, env: &env, cwd: folder.path(), stdio }.spawn())
+        let command = Command { program, argv, env: &env, cwd: folder.path(), stdio };
+        self.reaper.adopt(|| self.limits.expendable(|| command.spawn()))
     }
 }
 

@@ -9,11 +9,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustix::pipe::PipeFlags;
 use rustix::process::{Pid, Signal, kill_process_group};
-use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{Winsize, tcsetwinsize};
 use serde_bytes::ByteBuf;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
+use toolgate_jail::Pty;
 use toolgate_jail::spawn::Stdio;
 use toolgate_protocol::call::{Action, Control, Event, Exit, Failure, Run, Terminal, WindowSize};
 use toolgate_protocol::pipe::{Receiver, Sender};
@@ -51,7 +51,9 @@ impl Processes {
             let chosen = self.variable("SHELL").map(PathBuf::from).filter(|shell| shell.is_file());
             argv.push(chosen.map_or_else(|| self.default_shell(), Ok)?.into());
         }
-        let (ours, theirs) = connect(request.terminal).map_err(cannot_run)?;
+        let spare = self.spare_terminal.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let (ours, theirs) = connect(request.terminal, spare).map_err(cannot_run)?;
+        let start = self.limits.reading();
         let launched = self.find_program(&argv[0], folder).and_then(|program| {
             let stdio = theirs.each_ref().map(ChildsEnd::as_stdio);
             self.launch(Launch { program: &program, argv: &argv, folder, defaults: &[], stdio })
@@ -68,7 +70,8 @@ impl Processes {
         let feeding = tokio::spawn(feed(input, stdin));
         let code = relay(child.wait(), &stdout, &stderr, out).await;
         feeding.abort();
-        Ok(Exit { code: code.map_err(cannot_run)?, timed_out: false })
+        let code = code.map_err(cannot_run)?;
+        Ok(Exit { code, timed_out: false, exceeded: self.limits.blame(&start, code, child.pid) })
     }
 
     pub(crate) fn control(&self, request: &Control) -> Result<(), Failure> {
@@ -111,7 +114,7 @@ async fn report(name: &OsString, cause: &io::Error, out: &mut Sender) -> io::Res
     let line = format!("toolgate: {}: {}\n", paths::spell(Path::new(name)), paths::plainly(cause));
     out.send(&Event::<Exit>::Stderr(line.into_bytes().into())).await?;
     let code = if cause.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE };
-    Ok(Exit { code, timed_out: false })
+    Ok(Exit { code, timed_out: false, exceeded: None })
 }
 
 async fn feed(mut input: Receiver, mut stdin: pipe::Sender) {
@@ -163,7 +166,7 @@ impl ChildsEnd {
     }
 }
 
-fn connect(terminal: Option<Terminal>) -> io::Result<(Ends, [ChildsEnd; 3])> {
+fn connect(terminal: Option<Terminal>, spare: Option<Pty>) -> io::Result<(Ends, [ChildsEnd; 3])> {
     let (stderr, childs_stderr) = Outlet::pipe()?;
     let Some(Terminal { size, takes_stderr }) = terminal else {
         let (childs_stdin, stdin) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
@@ -173,10 +176,8 @@ fn connect(terminal: Option<Terminal>) -> io::Result<(Ends, [ChildsEnd; 3])> {
         return Ok((Ends { stdin, stdout, stderr, terminal: None }, theirs));
     };
 
-    let master = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
-    pty::unlockpt(&master)?;
+    let Pty { master, slave: path } = spare.map_or_else(Pty::open, Ok)?;
     resize(&master, size)?;
-    let path = pty::ptsname(&master, Vec::new())?;
     let slave = || ChildsEnd::Terminal(path.clone());
     let third = if takes_stderr { slave() } else { ChildsEnd::Pipe(childs_stderr) };
     let stdout = Outlet::new(master.try_clone()?)?;

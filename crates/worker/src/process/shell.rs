@@ -37,6 +37,7 @@ impl Processes {
         let (output, childs_end) = Outlet::pipe()?;
         let merged = Stdio::Descriptor(childs_end.as_fd());
         let name = shell.file_name().unwrap_or_default().to_owned();
+        let start = self.limits.reading();
         let mut child = self.launch(Launch {
             program: shell,
             argv: &[name, "-c".into(), "--".into(), request.command.into()],
@@ -55,7 +56,7 @@ impl Processes {
             let timed_out = waited.is_err();
             let code = if let Ok(code) = waited { code } else { child.wait().await };
             let _ = exited.send(());
-            Ok(Exit { code, timed_out })
+            Ok(Exit { code, timed_out, exceeded: self.limits.blame(&start, code, child.pid) })
         };
         let relay = async {
             loop {

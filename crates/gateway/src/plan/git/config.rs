@@ -9,13 +9,10 @@ use std::process::{Child, Command, Stdio};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::repository::Repository;
+use crate::plan::draft::Draft;
 use crate::plan::hiding::ENV_FILES;
-use crate::plan::sandbox::Draft;
 use crate::plan::{in_home, untrusted};
-
-const CONFIG: &str = "/sandbox/git/config";
-const REPOSITORY_CONFIG: &str = "/sandbox/git/repository";
-const EXCLUDES: &str = "/sandbox/git/excludes";
+use crate::settings::Settings;
 
 /// The user's settings that shape a commit. Credential helpers, signing and URLs stay outside.
 const CARRIED: &str =
@@ -27,8 +24,11 @@ pub(super) fn add(
     draft: &mut Draft,
     query: Query,
     repository: Option<&Repository>,
-    hidden: &[String],
+    settings: &Settings,
 ) {
+    let [path, repository_path, excludes_path] =
+        ["gitconfig", "gitconfig-repository", "gitignore"].map(|name| draft.own_folder.join(name));
+    let as_value = |path: &Path| quote(&path.to_string_lossy());
     let mut config = "[include]\n\tpath = /etc/gitconfig\n".to_owned();
     let xdg = std::env::var_os("XDG_CONFIG_HOME").map_or_else(|| "~/.config".into(), PathBuf::from);
     let mut own_excludes = xdg.join("git/ignore");
@@ -45,15 +45,30 @@ pub(super) fn add(
     if let Some((repository, workspace)) = repository.zip(draft.workspace.clone()) {
         let own = untrusted::Route::outside(&in_home(&own_excludes), &draft.writable);
         let own = own.and_then(|route| untrusted::read_text(&route.end)).unwrap_or_default();
-        draft.add_text(EXCLUDES, own + "\n" + &excludes(&repository.work_tree, &workspace, hidden));
-        draft.add_text(REPOSITORY_CONFIG, format!("[core]\n\texcludesFile = {EXCLUDES}\n"));
+        let keys = settings
+            .key_files
+            .iter()
+            .filter_map(|file| file.canonicalize().ok()?.to_str().map(Into::into));
+        let hidden: Vec<String> = settings.hide.iter().cloned().chain(keys).collect();
+        draft.add_text(
+            &excludes_path,
+            own + "\n" + &excludes(&repository.work_tree, &workspace, &hidden),
+        );
+        draft.add_text(
+            &repository_path,
+            format!("[core]\n\texcludesFile = {}\n", as_value(&excludes_path)),
+        );
         for git_dir in [&escape(&repository.git_dir), "/workspace/.git"] {
             let condition = quote(&format!("gitdir:{git_dir}"));
-            let _ = writeln!(config, "[includeIf {condition}]\n\tpath = {REPOSITORY_CONFIG}");
+            let _ = writeln!(
+                config,
+                "[includeIf {condition}]\n\tpath = {}",
+                as_value(&repository_path)
+            );
         }
     }
-    draft.add_text(CONFIG, config);
-    draft.set("GIT_CONFIG_SYSTEM", CONFIG);
+    draft.add_text(&path, config);
+    draft.set("GIT_CONFIG_SYSTEM", path);
 }
 
 /// `git add -A` would stop at a file that is hidden but not ignored.
@@ -65,7 +80,9 @@ fn excludes(work_tree: &Path, workspace: &Path, hidden: &[String]) -> String {
         let _ = writeln!(text, "!{prefix}");
     }
     for glob in ENV_FILES.into_iter().chain(hidden.iter().map(String::as_str)) {
-        let in_workspace = Path::new(glob).strip_prefix(workspace).ok().and_then(Path::to_str);
+        let in_workspace = [workspace, Path::new("/workspace")]
+            .iter()
+            .find_map(|root| Path::new(glob).strip_prefix(root).ok()?.to_str());
         let _ = match in_workspace.or(glob.strip_prefix("./")).or(glob.strip_prefix('/')) {
             Some(anchored) => writeln!(text, "{prefix}/{anchored}"),
             None => writeln!(text, "{prefix}/**/{glob}"),

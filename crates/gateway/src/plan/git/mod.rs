@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use toolgate_protocol::plan::{Access, Guard, Mask, Mount, Purpose, Restriction, Select};
 
-use super::sandbox::Draft;
+use super::draft::Draft;
 use super::untrusted;
 use crate::error::StartError;
 use crate::settings::Settings;
@@ -31,18 +31,29 @@ pub(super) struct Git {
 }
 
 impl Git {
-    /// `own_state` is this workspace's folder in toolgate's state.
-    pub(super) fn find(draft: &Draft, own_state: &Path) -> Result<Self, StartError> {
-        let repository = draft.workspace.as_ref().and_then(|at| Repository::around(at, draft));
+    pub(super) fn find(draft: &Draft) -> Result<Self, StartError> {
+        let repository = draft
+            .workspace
+            .as_ref()
+            .map(|at| Repository::around(at, draft).unwrap_or_else(|| Repository::yet_to_come(at)));
         let git = Self {
             repository,
-            first_index: own_state.join("first-index"),
+            first_index: draft.own_state.join("first-index"),
             indexes: OnceCell::new(),
         };
         if draft.workspace.is_some() && !git.first_index.exists() {
             state::put(&git.first_index, &git.read_index(), 0o600)?;
         }
         Ok(git)
+    }
+
+    /// Forgets a repository that the workspace is only a subfolder of.
+    pub(super) fn unless_above(self, draft: &Draft) -> Self {
+        if self.is_above(draft) { Self { repository: None, ..self } } else { self }
+    }
+
+    fn is_above(&self, draft: &Draft) -> bool {
+        self.repository.as_ref().is_some_and(|repository| repository.work_tree != draft.cwd)
     }
 
     /// Where commits go, which the agent must be able to write.
@@ -69,14 +80,11 @@ impl Git {
     }
 
     pub(super) fn add(&self, draft: &mut Draft, identity: config::Query, settings: &Settings) {
-        config::add(draft, identity, self.repository.as_ref(), &settings.hide);
+        config::add(draft, identity, self.repository.as_ref(), settings);
         let (Some(repository), Some(workspace)) = (&self.repository, draft.workspace.clone())
         else {
             return;
         };
-        if repository.work_tree != workspace {
-            self.add_rest_of_work_tree(draft, &repository.work_tree, &workspace);
-        }
         if !repository.common_dir.starts_with(&workspace) {
             draft.mounts.push(Mount::host(
                 &repository.common_dir,
@@ -91,7 +99,17 @@ impl Git {
 
     /// If it were missing, `git commit -a` would record its deletion. Only tracked files show,
     /// and the repository holds those anyway.
-    fn add_rest_of_work_tree(&self, draft: &mut Draft, work_tree: &Path, workspace: &Path) {
+    pub(super) fn add_rest_of_work_tree(&self, draft: &mut Draft) {
+        let Some(Repository { work_tree, .. }) =
+            self.repository.as_ref().filter(|_| self.is_above(draft))
+        else {
+            return;
+        };
+        let workspace = &draft.cwd.clone();
+        draft.warnings.push(format!(
+            "only this folder of {} is writable, so switching branches inside would leave the rest behind",
+            work_tree.display()
+        ));
         let tracked = self.indexes().0.paths().filter(|path| {
             let path = work_tree.join(path);
             !path.starts_with(workspace) && self.vouches_for(&path)
@@ -141,7 +159,7 @@ fn freeze_what_the_host_runs(
     }
 
     let hooks = repository.common_dir.join("hooks");
-    if !hooks.exists() {
+    if repository.git_dir.exists() && !hooks.exists() {
         let hooks = hooks.display();
         draft.warnings.push(format!(
             "{hooks} does not exist, so the agent can create hooks there; `mkdir` it to prevent that"

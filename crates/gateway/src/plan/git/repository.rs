@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::plan::sandbox::Draft;
+use crate::plan::draft::Draft;
 use crate::plan::untrusted::{self, Route};
 
 /// How deep submodules' folders are looked for under `modules`.
@@ -40,6 +40,12 @@ impl Repository {
             git_dir,
             common_dir,
         })
+    }
+
+    /// Where `git init` would put one, so that it is protected from then on.
+    pub(super) fn yet_to_come(workspace: &Path) -> Self {
+        let git_dir = workspace.join(".git");
+        Self { work_tree: workspace.into(), common_dir: git_dir.clone(), git_dir }
     }
 
     /// The files that tell git where the rest of the repository is.

@@ -1,0 +1,89 @@
+//! A folder for one runtime, whose lock tells other toolgate processes that its owner is alive.
+//!
+//! The lease's id also names the runtime's container, pod and cgroup. So whatever `kill -9` leaves
+//! behind can be recognised, and is removed at a later start.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Once;
+
+use crate::error::StartError;
+use crate::runtime::cgroup;
+use crate::state::State;
+
+/// Dropping it removes the folder.
+pub(crate) struct Lease {
+    pub(crate) id: String,
+    pub(crate) path: PathBuf,
+    _lock: File,
+}
+
+impl Lease {
+    pub(crate) fn new(state: &State) -> Result<Self, StartError> {
+        static SWEEP: Once = Once::new();
+        let leases = state.folder("leases")?;
+        SWEEP.call_once(|| remove_abandoned(state, &leases));
+
+        let id = format!("{:016x}", fastrand::u64(..));
+        let (draft, path) = (leases.join(format!(".{id}")), leases.join(&id));
+        // It gets its name only once it is locked, so that no sweep takes it for abandoned.
+        let lock = fs::create_dir(&draft).and_then(|()| File::open(&draft)).and_then(|lock| {
+            lock.lock()?;
+            fs::rename(&draft, &path).map(|()| lock)
+        });
+        Ok(Self { _lock: lock.map_err(StartError::cannot("create", &path))?, id, path })
+    }
+
+    /// The name for things outside the state folder.
+    pub(crate) fn name(&self) -> String {
+        format!("toolgate-{}", self.id)
+    }
+
+    /// A container may run as any user. The state folder above keeps the machine's other users out.
+    pub(crate) fn folder(&self, name: &str) -> Result<PathBuf, StartError> {
+        let folder = self.path.join(name);
+        fs::create_dir_all(&folder)
+            .and_then(|()| fs::set_permissions(&folder, Permissions::from_mode(0o777)))
+            .map_err(StartError::cannot("create", &folder))?;
+        Ok(folder)
+    }
+
+    pub(crate) fn is_held(state: &State, id: &str) -> bool {
+        File::open(state.root.join("leases").join(id)).is_ok_and(|lock| lock.try_lock().is_err())
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        remove(&self.path);
+    }
+}
+
+fn remove_abandoned(state: &State, leases: &Path) {
+    for entry in fs::read_dir(leases).into_iter().flatten().flatten() {
+        let id = entry.file_name();
+        if id.to_str().is_some_and(|id| !id.starts_with('.') && !Lease::is_held(state, id)) {
+            remove(&entry.path());
+        }
+    }
+}
+
+fn remove(folder: &Path) {
+    cgroup::remove_listed(folder);
+    // Go, for one, leaves folders that their owner may not write.
+    if fs::remove_dir_all(folder).is_err() {
+        let _ = unlock(folder);
+        let _ = fs::remove_dir_all(folder);
+    }
+}
+
+fn unlock(folder: &Path) -> io::Result<()> {
+    fs::set_permissions(folder, Permissions::from_mode(0o700))?;
+    let entries = fs::read_dir(folder)?.flatten();
+    for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+        let _ = unlock(&entry.path());
+    }
+    Ok(())
+}

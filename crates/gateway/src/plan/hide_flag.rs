@@ -1,0 +1,103 @@
+//! `--hide`. Users write a glob for the workspace, for the host or for the sandbox, so it is applied
+//! in every sense that it could have, and one that cannot be honoured is an error.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use globset::GlobBuilder;
+use toolgate_protocol::plan::{Access, Guard, Mask, Mount, Purpose, Select, WORKSPACE_ALIAS};
+
+use super::draft::Draft;
+use super::in_home;
+use crate::error::StartError;
+
+pub(super) fn add(draft: &mut Draft, globs: &[String]) -> Result<(), StartError> {
+    for mount in draft.mounts.iter().filter(|mount| mount.purpose != Purpose::Private) {
+        let Some(source) = mount.host_path() else { continue };
+        let mut patterns = Vec::new();
+        for glob in globs {
+            let refuse = || {
+                StartError::new(format!("--hide {glob} would hide all of {}", source.display()))
+                    .hint("hide what is in it, or do not mount it")
+            };
+            patterns.extend(patterns_within(mount, source, glob, draft).ok_or_else(refuse)?);
+        }
+        patterns.dedup();
+        if !patterns.is_empty() {
+            let select = Select::Globs { patterns, except: BTreeSet::new() };
+            draft.guards.push(Guard { folder: mount.at.clone(), select, mask: Mask::Hidden });
+        }
+    }
+    Ok(())
+}
+
+/// What `glob` means from the root of one mount, or `None` if it covers the mount itself.
+fn patterns_within(mount: &Mount, source: &Path, glob: &str, draft: &Draft) -> Option<Vec<String>> {
+    let is_users = matches!(mount.purpose, Purpose::Workspace | Purpose::Requested)
+        || (mount.purpose == Purpose::Repository && mount.access == Access::Read);
+    let mut patterns = Vec::new();
+    let mut names_a_path = false;
+
+    let alias = (mount.purpose == Purpose::Workspace).then_some(Path::new(WORKSPACE_ALIAS));
+    // `/home` may well mean the workspace's `home`, and not all that lies in the host's.
+    let first_name = glob.strip_prefix('/').and_then(|rest| rest.split('/').next());
+    let is_in_workspace = first_name.is_some_and(|name| draft.cwd.join(name).exists());
+    for path in as_paths(glob) {
+        for root in [source, &mount.at].into_iter().chain(alias) {
+            match remainder(&path, root) {
+                Some(rest) if rest.is_empty() && !is_in_workspace => return None,
+                // Only the user's folders are searched in depth: a system's are vast.
+                Some(rest)
+                    if !rest.is_empty()
+                        && source.is_dir()
+                        && (is_users || path.starts_with(root)) =>
+                {
+                    names_a_path = true;
+                    patterns.push(format!("/{rest}"));
+                }
+                _ => {}
+            }
+        }
+    }
+    if is_users && source.is_dir() && (!names_a_path || is_in_workspace) && !glob.starts_with("../")
+    {
+        patterns.push(glob.to_owned());
+    }
+    let name = source.file_name().unwrap_or_default();
+    (!is_users || source.is_dir() || !matches_name(glob, name.as_ref())).then_some(patterns)
+}
+
+/// The glob as an absolute path: as typed, and with the links in its plain start resolved.
+fn as_paths(glob: &str) -> Vec<PathBuf> {
+    if !["/", "~/", "../"].iter().any(|start| glob.starts_with(start)) {
+        return Vec::new();
+    }
+    let Ok(typed) = std::path::absolute(in_home(glob.as_ref())) else { return Vec::new() };
+    let resolve =
+        |start: &Path| Some(start.canonicalize().ok()?.join(typed.strip_prefix(start).ok()?));
+    let resolved = typed.ancestors().find_map(resolve).filter(|resolved| *resolved != typed);
+    [typed].into_iter().chain(resolved).collect()
+}
+
+/// What is left of the glob `path` once it has matched its way down to `root`.
+fn remainder(path: &Path, root: &Path) -> Option<String> {
+    let mut parts = path.iter().map(|part| part.to_string_lossy()).peekable();
+    for name in root {
+        match parts.peek() {
+            Some(part) if part == "**" => break,
+            Some(part)
+                if **part == *name.to_string_lossy() || matches_name(part, name.as_ref()) =>
+            {
+                parts.next()
+            }
+            Some(_) => return None,
+            None => break,
+        };
+    }
+    Some(parts.collect::<Vec<_>>().join("/"))
+}
+
+fn matches_name(glob: &str, name: &Path) -> bool {
+    let glob = GlobBuilder::new(glob).literal_separator(true).build();
+    glob.is_ok_and(|glob| glob.compile_matcher().is_match(name))
+}

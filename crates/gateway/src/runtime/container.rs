@@ -1,0 +1,238 @@
+//! A Docker or Podman container that we start. The worker is its main process, so it ends, and is
+//! removed, as soon as the pipe closes, however the gateway went.
+
+use std::collections::BTreeMap;
+use std::env::consts::ARCH;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use rustix::process::{getegid, geteuid};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use toolgate_protocol::plan::{Access, Guard, Mask, Order, Plan, Select, View};
+
+use super::binary;
+use super::cli::Cli;
+use super::spec::Engine;
+use super::worker::{NoWorker, Starting, Worker};
+use crate::error::StartError;
+use crate::lease::Lease;
+use crate::plan::untrusted::Route;
+use crate::state::State;
+
+const WORKER_PATH: &str = "/.toolgate/worker";
+/// One start finds the files to mask and the next has them. More are needed only if they keep changing.
+const MAX_STARTS: usize = 4;
+
+const CONFINEMENT: [&str; 9] = [
+    "--rm",
+    "--interactive",
+    "--network=none",
+    "--cap-drop=ALL",
+    "--security-opt=no-new-privileges",
+    // SELinux would need the user's files relabelled.
+    "--security-opt=label=disable",
+    // The log would keep every frame on disk.
+    "--log-driver=none",
+    "--no-healthcheck",
+    "--pull=never",
+];
+
+pub(super) struct Container {
+    engine: Engine,
+    cli: Cli,
+    image: String,
+    user: Option<String>,
+}
+
+/// By the place inside: the source on the host, and the access.
+type Binds = BTreeMap<PathBuf, (PathBuf, Access)>;
+
+impl Container {
+    pub(super) fn new(engine: Engine, cli: Cli, image: String, user: Option<String>) -> Self {
+        Self { engine, cli, image, user }
+    }
+
+    pub(super) async fn launch(
+        &self,
+        plan: &Plan,
+        state: &State,
+        lease: &Lease,
+    ) -> Result<Worker, StartError> {
+        let view = plan.view().expect("a container's plan has a view");
+        let user = self.prepare().await?;
+        let mut orders: Vec<_> = view.guards.iter().flat_map(known_orders).collect();
+        for start in 1.. {
+            let mut binds = binds(view, &orders, lease)?;
+            binds.insert(WORKER_PATH.into(), (binary::install(state)?, Access::Read));
+            // The last container may not have gone yet, so each has a name of its own.
+            let name = format!("--name={}-{:04x}", lease.name(), fastrand::u16(..));
+            let run = (self.cli.with(["run", &name, &format!("--label={}", label(lease))]))
+                .with(CONFINEMENT.into_iter().chain(self.own_flags()))
+                .with(user.iter().cloned().chain(limit_flags(plan)))
+                .with(binds.iter().map(|(at, (source, access))| mount_flag(source, at, *access)))
+                .with([&format!("--entrypoint={WORKER_PATH}"), "--", &self.image]);
+            match Starting::spawn(run.command())?.carry_out(plan).await {
+                Err(NoWorker { unmet, .. }) if !unmet.is_empty() && start < MAX_STARTS => {
+                    orders.extend(unmet)
+                }
+                started => return Ok(started?),
+            }
+        }
+        unreachable!("the last start returns")
+    }
+
+    /// For a container whose worker did not end by itself.
+    pub(super) async fn remove(&self, lease: &Lease) {
+        let filter = format!("--filter=label={}", label(lease));
+        let left =
+            self.cli.with(["ps", "--all", "--quiet", &filter]).run("list containers", b"").await;
+        if let Some(ids) = left.ok().filter(|ids| !ids.trim().is_empty()) {
+            let remove = self.cli.with(["rm", "--force"]).with(ids.split_whitespace());
+            let _ = remove.run("remove the container", b"").await;
+        }
+    }
+
+    /// Makes sure of the image, and returns the flags that choose the user.
+    async fn prepare(&self) -> Result<Vec<String>, StartError> {
+        let inspect =
+            self.cli.with(["image", "inspect", "--format={{.Architecture}}", "--", &self.image]);
+        let architecture = match inspect.run("inspect the image", b"").await {
+            Ok(architecture) => architecture,
+            Err(_) => self.pull().await.and(inspect.run("inspect the image", b"").await)?,
+        };
+        let (found, own) =
+            (architecture.trim(), ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64"));
+        if found != own && !found.is_empty() {
+            let image = &self.image;
+            let message =
+                format!("foreign architecture: {image} is for {found}, and toolgate is for {own}");
+            return Err(StartError::new(message).hint(format!("use an image for {own}")));
+        }
+
+        // New files must be the host user's. A rootless engine maps that user to root.
+        let own = format!("{}:{}", geteuid().as_raw(), getegid().as_raw());
+        let (user, keep_id) = match (&self.user, self.engine) {
+            (Some(named), _) => (named.clone(), false),
+            (None, Engine::Podman) => (own, !geteuid().is_root()),
+            (None, Engine::Docker) if self.is_rootless().await? => ("0:0".to_owned(), false),
+            (None, Engine::Docker) => (own, false),
+        };
+        Ok([format!("--user={user}")]
+            .into_iter()
+            .chain(keep_id.then(|| "--userns=keep-id".into()))
+            .collect())
+    }
+
+    async fn is_rootless(&self) -> Result<bool, StartError> {
+        let info = self.cli.with(["info", "--format={{.SecurityOptions}}"]);
+        Ok(!geteuid().is_root() && info.run("reach Docker", b"").await?.contains("rootless"))
+    }
+
+    /// The engine's own progress goes to our stderr.
+    async fn pull(&self) -> Result<(), StartError> {
+        let failed = |why: &str| StartError::new(format!("cannot pull {}: {why}", self.image));
+        eprintln!("toolgate: pulling {}", self.image);
+        let mut pull = self.cli.with(["pull", "--", &self.image]).command();
+        pull.stdin(Stdio::null()).stdout(std::io::stderr()).stderr(Stdio::piped());
+        let mut pull =
+            pull.kill_on_drop(true).spawn().map_err(|cause| failed(&cause.to_string()))?;
+        let mut lines = BufReader::new(pull.stderr.take().expect("it is piped")).lines();
+        let mut last = String::new();
+        while let Ok(Some(line)) = lines.next_line().await {
+            eprintln!("{line}");
+            last = line;
+        }
+        if pull.wait().await.is_ok_and(|status| status.success()) {
+            Ok(())
+        } else {
+            Err(failed(&last))
+        }
+    }
+
+    /// Podman would pass in the host's proxy variables, passwords and all.
+    fn own_flags(&self) -> Option<&'static str> {
+        (self.engine == Engine::Podman).then_some("--http-proxy=false")
+    }
+}
+
+fn label(lease: &Lease) -> String {
+    format!("toolgate.lease={}", lease.id)
+}
+
+fn limit_flags(plan: &Plan) -> Vec<String> {
+    let limits = plan.limits;
+    let memory = limits
+        .memory
+        .into_iter()
+        .flat_map(|n| [format!("--memory={n}"), format!("--memory-swap={n}")]);
+    let cpus = limits.cpus.map(|cpus| format!("--cpus={cpus}"));
+    memory.chain(cpus).chain(limits.pids.map(|pids| format!("--pids-limit={pids}"))).collect()
+}
+
+/// What a guard calls for, where that is known without looking.
+fn known_orders(guard: &Guard) -> Vec<Order> {
+    let Select::Paths(paths) = &guard.select else { return Vec::new() };
+    let mut orders = Vec::new();
+    for path in paths.iter().map(Path::new) {
+        let folders = path.ancestors().skip(1).filter(|folder| folder.iter().next().is_some());
+        orders.extend(folders.map(|folder| Order::Pin(guard.folder.join(folder).into())));
+        orders.push(Order::Mask(guard.folder.join(path).into(), guard.mask));
+    }
+    orders
+}
+
+fn binds(view: &View, orders: &[Order], lease: &Lease) -> Result<Binds, StartError> {
+    let planned = view
+        .mounts
+        .iter()
+        .filter_map(|m| Some((m.at.clone(), (m.host_path()?.to_owned(), m.access))));
+    let planned: Binds = planned.collect();
+    // The engine follows links with root's rights, and creates what is missing.
+    let is_itself = |path: &Path| {
+        Route::of(path).is_ok_and(|route| route.links.is_empty() && route.end == path)
+    };
+    if let Some((source, _)) = planned.values().find(|(source, _)| !is_itself(source)) {
+        return Err(StartError::new(format!("{} is gone, or has become a link", source.display())));
+    }
+
+    let mut binds = planned.clone();
+    let hidden: Vec<_> =
+        orders.iter().filter(|o| matches!(o, Order::Mask(_, Mask::Hidden))).collect();
+    for order in orders {
+        let at = order.path();
+        let around = at.ancestors().find_map(|folder| planned.get_key_value(folder));
+        let Some((folder, (source, access))) = around else { continue };
+        let source: PathBuf = source.iter().chain(at.strip_prefix(folder).unwrap_or(at)).collect();
+        let is_covered = hidden.iter().any(|other| at.starts_with(other.path()) && order != *other);
+        match order {
+            _ if is_covered || !is_itself(&source) => {}
+            Order::Pin(_) => drop(binds.entry(at.into()).or_insert((source, *access))),
+            Order::Mask(_, Mask::ReadOnly) => drop(binds.insert(at.into(), (source, Access::Read))),
+            Order::Mask(_, Mask::Hidden) => {
+                binds.insert(at.into(), (cover(lease, source.is_dir())?, Access::Read));
+            }
+        }
+    }
+    Ok(binds)
+}
+
+/// An empty file or folder that nobody without capabilities may open.
+fn cover(lease: &Lease, is_folder: bool) -> Result<PathBuf, StartError> {
+    let path = lease.path.join(if is_folder { "shut-folder" } else { "shut-file" });
+    if !path.exists() {
+        if is_folder { fs::create_dir(&path) } else { fs::write(&path, "") }
+            .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o000)))
+            .map_err(StartError::cannot("create", &path))?;
+    }
+    Ok(path)
+}
+
+/// The value is one row of CSV, so a path with a comma must not be able to add a field.
+fn mount_flag(source: &Path, at: &Path, access: Access) -> String {
+    let field =
+        |key, path: &Path| format!("\"{key}={}\"", path.to_string_lossy().replace('"', "\"\""));
+    let read_only = if access == Access::Read { ",readonly" } else { "" };
+    format!("--mount=type=bind,{},{}{read_only}", field("source", source), field("target", at))
+}

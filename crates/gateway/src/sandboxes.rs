@@ -1,0 +1,140 @@
+//! Separate sandboxes, each with an empty workspace, an owner and a time to live.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Serialize;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::AbortHandle;
+use toolgate_protocol::plan::Limits;
+
+use crate::call::{Owner, Refusal};
+use crate::runtime::{Runtime, RuntimeSpec};
+use crate::settings::Settings;
+use crate::state::State;
+
+pub struct SandboxRequest {
+    pub runtime: Option<RuntimeSpec>,
+    pub limits: Limits,
+    pub env: BTreeMap<String, String>,
+    pub time_to_live: Duration,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct SandboxInfo {
+    pub id: String,
+    runtime: String,
+    /// RFC 3339.
+    created_at: String,
+    expires_at: String,
+}
+
+pub(crate) struct Sandboxes {
+    entries: Mutex<HashMap<String, Entry>>,
+    /// A slot is held from before a start until after the removal.
+    slots: Arc<Semaphore>,
+    capacity: usize,
+}
+
+struct Entry {
+    owner: Owner,
+    info: SandboxInfo,
+    runtime: Arc<Runtime>,
+    expiry: AbortHandle,
+    _slot: OwnedSemaphorePermit,
+}
+
+impl Sandboxes {
+    pub(crate) fn new(capacity: usize) -> Arc<Self> {
+        Arc::new(Self {
+            entries: Mutex::default(),
+            slots: Semaphore::new(capacity).into(),
+            capacity,
+        })
+    }
+
+    pub(crate) async fn create(
+        self: &Arc<Self>,
+        owner: Owner,
+        settings: &Settings,
+        state: &Arc<State>,
+        time_to_live: Duration,
+    ) -> Result<SandboxInfo, Refusal> {
+        let full = || {
+            let most = self.capacity;
+            Refusal::TooMany(format!(
+                "there are {most} sandboxes already (--max-sandboxes); delete one"
+            ))
+        };
+        let slot = self.slots.clone().try_acquire_owned().map_err(|_| full())?;
+        let runtime =
+            Arc::new(Runtime::start(settings, state).await.map_err(Refusal::DidNotStart)?);
+
+        let (id, now) = (format!("{:032x}", fastrand::u128(..)), Timestamp::now());
+        let info = SandboxInfo {
+            id: id.clone(),
+            runtime: runtime.spec().to_string(),
+            created_at: format!("{now:.3}"),
+            expires_at: format!("{:.3}", now + time_to_live),
+        };
+        let (sandboxes, expiring) = (self.clone(), id.clone());
+        let expiry = tokio::spawn(async move {
+            tokio::time::sleep(time_to_live).await;
+            let _ = sandboxes.delete(owner, &expiring).await;
+        });
+        let entry = Entry {
+            owner,
+            info: info.clone(),
+            runtime,
+            expiry: expiry.abort_handle(),
+            _slot: slot,
+        };
+        self.lock().insert(id, entry);
+        Ok(info)
+    }
+
+    pub(crate) fn list(&self, owner: Owner) -> Vec<SandboxInfo> {
+        let entries = self.lock();
+        let mut own: Vec<_> =
+            entries.values().filter(|e| e.owner == owner).map(|e| e.info.clone()).collect();
+        own.sort_by(|a, b| a.created_at.cmp(&b.created_at));
+        own
+    }
+
+    /// Another owner's sandbox is as unknown as one that never was.
+    pub(crate) fn get(&self, owner: Owner, id: &str) -> Result<Arc<Runtime>, Refusal> {
+        let found =
+            self.lock().get(id).filter(|entry| entry.owner == owner).map(|e| e.runtime.clone());
+        found.ok_or_else(|| Refusal::UnknownSandbox(format!("{id:.100}")))
+    }
+
+    pub(crate) async fn delete(&self, owner: Owner, id: &str) -> Result<(), Refusal> {
+        self.get(owner, id)?;
+        let entry = self.lock().remove(id);
+        // In a task, so that a client which hangs up cannot leave the job half done.
+        let _ = tokio::spawn(join_all(entry.map(Entry::end))).await;
+        Ok(())
+    }
+
+    pub(crate) async fn delete_all(&self) {
+        let entries = std::mem::take(&mut *self.lock());
+        join_all(entries.into_values().map(Entry::end)).await;
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<String, Entry>> {
+        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Entry {
+    async fn end(self) {
+        self.expiry.abort();
+        self.runtime.shut_down().await;
+        // Deleting a large workspace blocks.
+        let _ = tokio::task::spawn_blocking(move || drop(self)).await;
+    }
+}

@@ -1,0 +1,153 @@
+//! `/sandboxes`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::extract::{Path, Query, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use futures_util::{StreamExt, stream};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Number, Value, json};
+use toolgate_gateway::{Limits, Owner, Place, SandboxInfo, SandboxRequest, limits};
+
+use crate::body;
+use crate::error::ApiError;
+use crate::tools::{Shared, enabled};
+
+const DEFAULT_TTL: u64 = 3600;
+const MAX_TTL: u64 = 30 * 24 * 3600;
+
+type Id = Result<Path<String>, PathRejection>;
+type Location = Result<Query<Files>, QueryRejection>;
+
+/// A misspelt limit must not be ignored, so unknown fields are refused.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "an object")]
+pub(crate) struct NewSandbox {
+    /// The server's own by default; any other must match `--allow-runtime`.
+    runtime: Option<String>,
+    /// Bytes, or a size such as `512m`.
+    memory: Option<Amount>,
+    cpus: Option<Amount>,
+    pids: Option<Amount>,
+    env: Option<BTreeMap<String, String>>,
+    /// From when it is ready until it is removed. An hour by default.
+    ttl_seconds: Option<u64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a number or a string")]
+enum Amount {
+    Number(Number),
+    Text(String),
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Files {
+    path: Option<String>,
+}
+
+pub(crate) async fn create(
+    State(gateway): Shared,
+    Extension(owner): Extension<Owner>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<SandboxInfo>, ApiError> {
+    let bytes = body::read(body, &headers).await?;
+    let asked = if bytes.is_empty() { NewSandbox::default() } else { body::parse(&bytes)? };
+    let request = asked.resolve().map_err(ApiError::bad_request)?;
+    Ok(Json(enabled(&gateway)?.create_sandbox(owner, &request).await?))
+}
+
+pub(crate) async fn list(
+    State(gateway): Shared,
+    Extension(owner): Extension<Owner>,
+) -> Result<Json<Vec<SandboxInfo>>, ApiError> {
+    Ok(Json(enabled(&gateway)?.sandboxes(owner)))
+}
+
+pub(crate) async fn delete(
+    State(gateway): Shared,
+    Extension(owner): Extension<Owner>,
+    id: Id,
+) -> Result<Json<Value>, ApiError> {
+    let Path(id) = id.map_err(|cause| ApiError::bad_request(cause.body_text()))?;
+    enabled(&gateway)?.delete_sandbox(owner, &id).await?;
+    Ok(Json(json!({"id": id, "deleted": true})))
+}
+
+pub(crate) async fn put_files(
+    State(gateway): Shared,
+    Extension(owner): Extension<Owner>,
+    id: Id,
+    location: Location,
+    body: Body,
+) -> Result<Json<Value>, ApiError> {
+    let (place, path) = locate(owner, id, location)?;
+    let unpacked =
+        enabled(&gateway)?.put_files(place, path.clone(), body.into_data_stream()).await?;
+    unpacked.map_err(|error| ApiError::bad_request(error.to_string()))?;
+    Ok(Json(json!({"result": "files written successfully", "path": path})))
+}
+
+pub(crate) async fn get_files(
+    State(gateway): Shared,
+    Extension(owner): Extension<Owner>,
+    id: Id,
+    location: Location,
+) -> Result<Response, ApiError> {
+    let (place, path) = locate(owner, id, location)?;
+    let mut archive = Box::pin(enabled(&gateway)?.get_files(place, path)?);
+    // An early failure can still have a status. A later one breaks the connection off.
+    let first = archive.next().await.transpose();
+    let first = first.map_err(|error| ApiError::new(StatusCode::NOT_FOUND, error.to_string()))?;
+    let body = Body::from_stream(stream::iter(first.map(Ok)).chain(archive));
+    Ok(([(header::CONTENT_TYPE, "application/x-tar")], body).into_response())
+}
+
+fn locate(owner: Owner, id: Id, location: Location) -> Result<(Place, String), ApiError> {
+    let Path(id) = id.map_err(|cause| ApiError::bad_request(cause.body_text()))?;
+    let Query(Files { path }) =
+        location.map_err(|cause| ApiError::bad_request(cause.body_text()))?;
+    Ok((Place::Sandbox { owner, id }, path.filter(|path| !path.is_empty()).unwrap_or(".".into())))
+}
+
+impl NewSandbox {
+    fn resolve(self) -> Result<SandboxRequest, String> {
+        let seconds = self.ttl_seconds.unwrap_or(DEFAULT_TTL);
+        if !(1..=MAX_TTL).contains(&seconds) {
+            return Err(format!("ttl_seconds must be from 1 to {MAX_TTL}"));
+        }
+        let env = self.env.unwrap_or_default();
+        let is_bad = |(name, value): &(&String, &String)| {
+            name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')
+        };
+        if let Some((name, _)) = env.iter().find(is_bad) {
+            return Err(format!("env: {name:?} is no valid variable"));
+        }
+        let limits = Limits {
+            memory: parse("memory", self.memory, limits::parse_memory)?,
+            cpus: parse("cpus", self.cpus, limits::parse_cpus)?,
+            pids: parse("pids", self.pids, limits::parse_pids)?,
+        };
+        let runtime = self.runtime.map(|name| name.parse()).transpose()?;
+        Ok(SandboxRequest { runtime, limits, env, time_to_live: Duration::from_secs(seconds) })
+    }
+}
+
+fn parse<T>(
+    name: &str,
+    amount: Option<Amount>,
+    parse: fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, String> {
+    let text = amount.map(|amount| match amount {
+        Amount::Number(number) => number.to_string(),
+        Amount::Text(text) => text,
+    });
+    text.map(|text| parse(&text).map_err(|why| format!("{name}: {why}"))).transpose()
+}

@@ -1,0 +1,122 @@
+//! Files in and out as tar, streamed in flat memory. Both directions block, on a thread of their own.
+
+use std::fs;
+use std::io::{self, BufRead, BufReader, BufWriter, Cursor, Read, Write};
+use std::path::Path;
+
+use serde_bytes::ByteBuf;
+use tokio::runtime::Handle;
+use toolgate_protocol::call::{Event, Failure, Pack, Unpack};
+use toolgate_protocol::pipe::{Receiver, Sender};
+
+use crate::paths::{self, Folder};
+
+const CHUNK_SIZE: usize = 64 << 10;
+const GZIP_MAGIC: [u8; 2] = [0x1F, 0x8B];
+
+pub(crate) fn pack(request: &Pack, folder: &Folder, out: &mut Sender) -> Result<(), Failure> {
+    let target = folder.resolve(&request.path);
+    let is_folder =
+        fs::metadata(&target.path).map_err(|cause| target.failure("pack", &cause))?.is_dir();
+    let mut archive = tar::Builder::new(BufWriter::with_capacity(CHUNK_SIZE, Outflow(out)));
+    archive.follow_symlinks(false);
+    archive.sparse(false);
+    match target.path.file_name().filter(|_| !is_folder) {
+        Some(name) => {
+            target.path.canonicalize().and_then(|file| add(&mut archive, &file, name.as_ref()))
+        }
+        None => add_contents(&mut archive, &target.path),
+    }
+    .and_then(|()| archive.into_inner()?.flush())
+    .map_err(|cause| target.refusal("pack", cause))
+}
+
+/// In order of name, so the same files give the same archive.
+fn add_contents(archive: &mut tar::Builder<impl Write>, root: &Path) -> io::Result<()> {
+    let mut walk = ignore::WalkBuilder::new(root);
+    for entry in walk.standard_filters(false).sort_by_file_name(Ord::cmp).build().skip(1) {
+        let path = entry.map_err(io::Error::other)?.into_path();
+        add(archive, &path, path.strip_prefix(root).unwrap_or(&path))?;
+    }
+    Ok(())
+}
+
+/// Sockets, FIFOs and devices hold no content, and are left out.
+fn add(archive: &mut tar::Builder<impl Write>, path: &Path, name: &Path) -> io::Result<()> {
+    let added = path.symlink_metadata().and_then(|found| {
+        let has_content = found.is_file() || found.is_dir() || found.is_symlink();
+        if has_content { archive.append_path_with_name(path, name) } else { Ok(()) }
+    });
+    added.map_err(|cause| {
+        io::Error::other(format!("{}: {}", paths::spell(name), paths::plainly(&cause)))
+    })
+}
+
+pub(crate) fn unpack(request: &Unpack, folder: &Folder, input: Receiver) -> Result<(), Failure> {
+    let target = folder.resolve(&request.path);
+    fs::create_dir_all(&target.path).map_err(|cause| target.failure("unpack into", &cause))?;
+    let mut input = BufReader::new(Inflow { input, chunk: Cursor::default() });
+    let unpacked = input.fill_buf().map(|start| (start.is_empty(), start.starts_with(&GZIP_MAGIC)));
+    unpacked
+        .and_then(|start| match start {
+            (true, _) => Err(io::Error::other("the archive is empty")),
+            (_, true) => extract(flate2::bufread::MultiGzDecoder::new(input), &target.path),
+            _ => extract(input, &target.path),
+        })
+        .map_err(|cause| {
+            let source = std::error::Error::source(&cause).map(|source| format!(": {source}"));
+            target.refusal(
+                "unpack the tar archive into",
+                format!("{cause}{}", source.unwrap_or_default()),
+            )
+        })
+}
+
+fn extract(input: impl Read, root: &Path) -> io::Result<()> {
+    let mut archive = tar::Archive::new(input);
+    let mut folders = Vec::new();
+    let place = |mut entry: tar::Entry<_>| match entry.unpack_in(root)? {
+        true => Ok(()),
+        false => Err(io::Error::other(format!("{} leads out of it", paths::spell(&entry.path()?)))),
+    };
+    for entry in archive.entries()? {
+        match entry? {
+            entry if entry.header().entry_type().is_dir() => folders.push(entry),
+            entry => place(entry)?,
+        }
+    }
+    // Last, and deepest first, since a folder's mode may forbid filling it.
+    folders.into_iter().rev().try_for_each(place)?;
+    // The padding at the end, and gzip's checksum.
+    io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop)
+}
+
+struct Outflow<'a>(&'a mut Sender);
+
+impl Write for Outflow<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        Handle::current().block_on(self.0.send(&Event::<()>::Stdout(bytes.to_vec().into())))?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+struct Inflow {
+    input: Receiver,
+    chunk: Cursor<Vec<u8>>,
+}
+
+impl Read for Inflow {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.chunk.fill_buf()?.is_empty() {
+            match Handle::current().block_on(self.input.receive::<ByteBuf>())? {
+                Some(chunk) => self.chunk = Cursor::new(chunk.into_vec()),
+                None => break,
+            }
+        }
+        self.chunk.read(buffer)
+    }
+}

@@ -1,0 +1,247 @@
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::{lease, start_error};
+use crate::harness::{Site, descendants, eventually, is_alive, stderr};
+
+const ENGINES: [&str; 2] = ["docker", "podman"];
+const ROOTFS: &str = "$BACKENDS_DIR/busybox.tar";
+
+fn busybox(engine: &str) -> String {
+    format!("{engine}:localhost/busybox:1")
+}
+
+fn unique(name: &str) -> String {
+    format!("{name}-{:x}", fastrand::u64(..))
+}
+
+#[test]
+#[ignore = "needs .ci/backends"]
+fn a_container_is_reused_restarted_and_removed() {
+    for (engine, signal) in ENGINES.into_iter().flat_map(|e| [(e, Signal::TERM), (e, Signal::KILL)])
+    {
+        let site = Site::with_backends();
+        let server = site.serve_on(&busybox(engine), &[]);
+        let list = format!("{engine} ps -aq --filter label=toolgate.lease={}", lease(&site));
+        server.sh("echo kept > /tmp/f; echo shared > f");
+        assert_eq!(server.sh("cat /tmp/f; pwd"), "kept\n/workspace\n");
+        let log =
+            site.sh(&format!("{engine} inspect -f '{{{{.HostConfig.LogConfig.Type}}}}' $({list})"));
+        assert_eq!(log, "none\n");
+
+        assert_contains!(
+            server.failure("exec", json!({"command": "kill -9 $PPID; sleep 300"})),
+            "worker died"
+        );
+        assert_eq!(server.sh("cat f; test ! -e /tmp/f; sleep 300 &"), "shared\n");
+        let family = descendants(server.pid());
+        server.stop(signal);
+        let is_gone = || site.sh(&list).is_empty() && !family.iter().any(|&pid| is_alive(pid));
+        match signal {
+            Signal::KILL => eventually("the container goes", is_gone),
+            _ => assert!(is_gone()),
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs .ci/backends"]
+fn a_container_has_no_network_capabilities_or_secrets() {
+    for engine in ENGINES {
+        let site = Site::with_backends().at("~/a,b=c \"d");
+        site.put(".env", "SECRET\n");
+        site.sh("git init -q && mkdir -p .git/hooks keys && echo SECRET > keys/a.pem");
+        let open = site.serve_on(&busybox(engine), &["--mount=.env", "--allow-git-config"]);
+        assert_eq!(open.sh("cat .env keys/a.pem; echo >> .git/config"), "SECRET\nSECRET\n");
+
+        let server = site.serve_on(&busybox(engine), &["--hide=*.pem"]);
+        assert_eq!(
+            server.sh("ls /sys/class/net; grep CapEff /proc/self/status"),
+            "lo\nCapEff:\t0000000000000000\n"
+        );
+        for on_the_host in ["", "echo SECRET > new && mv new .env && git config a.b c"] {
+            if !on_the_host.is_empty() {
+                site.sh(on_the_host);
+                assert_contains!(server.cannot_read(".env"), "Send the call again");
+            }
+            assert_contains!(server.cannot_read(".env"), "it is hidden");
+            assert_contains!(server.sh_fails("cat keys/a.pem"), "Permission denied");
+            assert_contains!(server.cannot_write(".git/config"), "Read-only file system");
+            assert_contains!(server.sh_fails("mv .git old"), "busy");
+        }
+        assert_eq!(site.sh("ls -A"), ".env\n.git\nkeys\n");
+
+        let read_only = site.serve_on(&busybox(engine), &["--confine-reads"]);
+        assert_eq!(read_only.read("keys/a.pem"), "SECRET\n");
+        open.read("/proc/cpuinfo");
+        assert_contains!(read_only.cannot_read("/proc/cpuinfo"), "Permission denied");
+    }
+}
+
+#[test]
+#[ignore = "needs .ci/backends"]
+fn new_files_are_the_host_users_unless_another_is_named() {
+    let (site, image) = (Site::with_backends(), unique("localhost/other-user"));
+    site.sh(&format!("chmod 777 . && docker import -c 'USER 4321' {ROOTFS} {image}"));
+    site.serve_on(&format!("docker:{image}"), &[]).sh("touch own");
+    site.serve_on(&format!("docker:{image}"), &["--user=1234:5"]).sh("touch named ~/f");
+    assert_eq!(site.sh("stat -c %u own named"), site.sh("id -u; echo 1234"));
+    site.sh(&format!("docker rmi {image}"));
+}
+
+#[test]
+#[ignore = "needs .ci/backends"]
+fn an_image_may_be_debian_or_empty() {
+    let (site, empty) = (Site::with_backends(), unique("localhost/empty"));
+    let debian = site.serve_on("docker:localhost/debian:12", &[]);
+    assert_eq!(
+        debian.sh("[[ -n $BASH_VERSION ]] && test -e /etc/debian_version && echo ok"),
+        "ok\n"
+    );
+    for engine in ENGINES {
+        site.sh(&format!(
+            "tar -cf ~/empty.tar -T /dev/null && {engine} import ~/empty.tar {empty}"
+        ));
+        let server = site.serve_on(&format!("{engine}:{empty}"), &[]);
+        server.write("f", "old\n");
+        server.edit("f", "old", "new");
+        assert_contains!(
+            server.text("grep_search", json!({"path": ".", "pattern": "new"})),
+            "f:new"
+        );
+        assert_contains!(server.failure("exec", json!({"command": "true"})), "has no shell");
+        drop(server);
+        site.sh(&format!("{engine} rmi {empty}"));
+    }
+}
+
+#[test]
+#[ignore = "needs .ci/backends"]
+fn an_attached_container_is_chosen_by_header_and_left_as_found() {
+    for engine in ENGINES {
+        let (site, name) = (Site::with_backends(), unique("attached"));
+        let spec = format!("{engine}-container:{name}");
+        site.sh(&format!("{engine} run -d --network=none --stop-timeout=0 -e WHERE=inside --name {name} localhost/busybox:1"));
+        let look = format!(
+            "{engine} exec {name} sh -c 'ls -A / /tmp /dev/shm /root; ps -o comm | grep -c .'"
+        );
+        let before = site.sh(&look);
+        for flag in ["--unsecure", "--allow-runtime=*-container:attached-*"] {
+            let server = site.serve(&[flag]);
+            assert_contains!(
+                server.exec_in(("x-tool-runtime", &spec), "sleep 300 & echo $WHERE"),
+                "inside"
+            );
+            assert_eq!(server.sh("echo $WHERE"), "\n");
+        }
+        assert_eq!(site.sh(&look), before);
+        let other = site.serve(&["--allow-runtime=*-container:other"]);
+        assert_contains!(other.exec_in(("x-tool-runtime", &spec), "true"), "is not allowed");
+
+        site.sh(&format!("\"$TOOLGATE\" worker ~/worker && {engine} cp ~/worker {name}:/worker && {engine} exec {name} rm /bin/cat"));
+        assert_contains!(start_error(&site, &["--tools-runtime", &spec]), "--worker-path");
+        site.serve(&["--tools-runtime", &spec, "--worker-path=/worker"]).sh("true");
+        site.sh(&format!("{engine} stop {name}"));
+        assert_contains!(start_error(&site, &["--tools-runtime", &spec]), "running");
+        site.sh(&format!("{engine} rm {name}"));
+    }
+}
+
+#[test]
+#[ignore = "needs .ci/backends"]
+fn a_foreign_architecture_is_named() {
+    let (site, name) = (Site::with_backends(), unique("foreign"));
+    site.sh(&format!("docker import --platform linux/riscv64 {ROOTFS} {name}"));
+    assert_contains!(
+        start_error(&site, &[&format!("--tools-runtime=docker:{name}")]),
+        "is for riscv64"
+    );
+
+    // The personality of a 32-bit machine, for what `docker exec` starts.
+    site.sh(&format!(r#"docker rmi {name}; docker run -d --rm --network=none --stop-timeout=0 --name {name} localhost/busybox:1
+        docker exec {name} sh -c 'rm /bin/uname; echo "busybox linux32 busybox uname -m" > /bin/uname; chmod +x /bin/uname'"#));
+    assert_contains!(
+        start_error(&site, &[&format!("--tools-runtime=docker-container:{name}")]),
+        "foreign architecture"
+    );
+    site.sh(&format!("docker stop {name}"));
+}
+
+/// A registry with one image, `found`, whose parts lie in `folder` under their digests.
+fn serve_registry(folder: std::path::PathBuf) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    std::thread::spawn(move || {
+        for mut connection in listener.incoming().flatten() {
+            let mut reader = BufReader::new(connection.try_clone().unwrap());
+            // The engine tries TLS first.
+            let is_http = reader
+                .fill_buf()
+                .is_ok_and(|start| start.first().is_some_and(u8::is_ascii_uppercase));
+            let lines = reader.lines().take(if is_http { 99 } else { 0 }).map_while(Result::ok);
+            let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+            let path = head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default();
+            let file = match path.strip_prefix("/v2/found/") {
+                Some(rest) if rest.starts_with("manifests/") => "manifest",
+                Some(rest) => rest.rsplit(':').next().unwrap(),
+                None => "",
+            };
+            let body = std::fs::read(folder.join(file)).unwrap_or_default();
+            let status = if body.is_empty() && path != "/v2/" { "404 Not Found" } else { "200 OK" };
+            let kind = "application/vnd.docker.distribution.manifest.v2+json";
+            let head = format!(
+                "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+                body.len()
+            );
+            let _ = connection.write_all(&[head.as_bytes(), &body].concat());
+        }
+    });
+    address
+}
+
+#[test]
+#[ignore = "needs .ci/backends"]
+fn a_missing_image_is_pulled_with_progress_or_named() {
+    let site = Site::with_backends();
+    let digest = |file: &str| {
+        site.sh(&format!(
+            "cd ~/registry; sum=$(sha256sum {file} | cut -c-64); cp {file} $sum; printf sha256:$sum"
+        ))
+    };
+    let part = |kind: &str, file: &str| {
+        let size = site.path(&format!("~/registry/{file}")).metadata().unwrap().len();
+        json!({"mediaType": format!("application/vnd.docker.{kind}"), "size": size, "digest": digest(file)})
+    };
+    site.sh(&format!("mkdir ~/registry; cd ~/registry; cp {ROOTFS} layer; echo $$ > pid; tar -rf layer pid; gzip -1k layer"));
+    let config =
+        json!({"os": "linux", "rootfs": {"type": "layers", "diff_ids": [digest("layer")]}});
+    site.put("~/registry/config", config.to_string());
+    let manifest = json!({
+        "schemaVersion": 2, "mediaType": "application/vnd.docker.distribution.manifest.v2+json",
+        "config": part("container.image.v1+json", "config"), "layers": [part("image.rootfs.diff.tar.gzip", "layer.gz")],
+    });
+    site.put("~/registry/manifest", manifest.to_string());
+    let registry = serve_registry(site.path("~/registry"));
+
+    let run = site
+        .toolgate(&["run", &format!("--tools-runtime=docker:{registry}/found"), "true"])
+        .output()
+        .unwrap();
+    assert!(run.status.success(), "{}", stderr(&run));
+    assert_contains!(stderr(&run), "Pull complete");
+    site.sh(&format!("docker rmi {registry}/found"));
+    let missing = start_error(&site, &[&format!("--tools-runtime=docker:{registry}/missing")]);
+    assert_contains!(missing, format!("cannot pull {registry}/missing"));
+}
+
+#[test]
+#[ignore = "needs .ci/backends"]
+fn a_sandbox_can_be_a_container() {
+    let server = Site::with_backends().serve(&["--allow-runtime=*:localhost/*"]);
+    for engine in ENGINES {
+        crate::sandboxes::use_one(&server, json!({"runtime": busybox(engine), "memory": "64m"}));
+    }
+}
