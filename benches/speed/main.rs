@@ -1,11 +1,13 @@
 //! `cargo bench`: toolgate beside its peers and floors. Needs `rg` and `bwrap` on PATH.
 //!
-//! Name groups to run only those: `cargo bench -- search start`.
+//! Name groups to run only those: `cargo bench -- search start`. The groups `docker`, `ssh` and
+//! `pods` need `.ci/backends`.
 
 #[allow(dead_code, unused_imports, unused_macros)]
 #[path = "../../tests/it/harness/mod.rs"]
 mod harness;
 mod race;
+mod runtimes;
 mod tree;
 
 use serde_json::json;
@@ -13,7 +15,15 @@ use serde_json::json;
 use harness::Site;
 use race::{race, succeed};
 
-const GROUPS: [(&str, fn()); 3] = [("calls", calls), ("search", search), ("start", start)];
+const GROUPS: [(&str, fn()); 7] = [
+    ("calls", calls),
+    ("search", search),
+    ("start", start),
+    ("docker", runtimes::docker),
+    ("ssh", runtimes::ssh),
+    ("crowd", runtimes::crowd),
+    ("pods", runtimes::pods),
+];
 
 fn main() {
     let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();

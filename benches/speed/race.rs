@@ -7,6 +7,7 @@ pub(crate) struct Race<'a, F> {
     work: &'a str,
     rounds: usize,
     ours: F,
+    run_length: u32,
 }
 
 pub(crate) fn print_heading() {
@@ -14,14 +15,20 @@ pub(crate) fn print_heading() {
 }
 
 pub(crate) fn race<F: FnMut()>(work: &str, rounds: usize, ours: F) -> Race<'_, F> {
-    Race { work, rounds, ours }
+    Race { work, rounds, ours, run_length: 1 }
 }
 
 impl<F: FnMut()> Race<'_, F> {
+    /// Times our side as the mean of this many calls in a row.
+    pub(crate) fn in_runs_of(self, run_length: u32) -> Self {
+        Self { run_length, ..self }
+    }
+
     /// `target` is the highest acceptable ratio of our median to the peer's.
     pub(crate) fn against(mut self, peer: &str, target: f64, mut theirs: impl FnMut()) {
         let warm_up = self.rounds.div_ceil(10);
-        let rounds = (0..warm_up + self.rounds).map(|_| (time(&mut self.ours), time(&mut theirs)));
+        let rounds = (0..warm_up + self.rounds)
+            .map(|_| (time(&mut self.ours, self.run_length), time(&mut theirs, 1)));
         let (ours, theirs): (Vec<_>, Vec<_>) =
             rounds.collect::<Vec<_>>().into_iter().skip(warm_up).unzip();
         let (ours, theirs) = (median_ms(ours), median_ms(theirs));
@@ -39,10 +46,10 @@ pub(crate) fn succeed(command: &mut Command) {
     assert!(status.as_ref().is_ok_and(|status| status.success()), "{command:?}: {status:?}");
 }
 
-fn time(work: &mut impl FnMut()) -> Duration {
+fn time(work: &mut impl FnMut(), times: u32) -> Duration {
     let start = Instant::now();
-    work();
-    start.elapsed()
+    (0..times).for_each(|_| work());
+    start.elapsed() / times
 }
 
 fn median_ms(mut times: Vec<Duration>) -> f64 {

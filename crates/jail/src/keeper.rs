@@ -45,6 +45,8 @@ pub(crate) fn outlive(worker: Pid) -> ! {
     let_go_of_the_pipe();
     let code = wait_for(worker);
     family::kill_descendants();
+    // A container's own first process may never reap them.
+    while process::wait(WaitOptions::empty()).is_ok() {}
     std::process::exit(code)
 }
 

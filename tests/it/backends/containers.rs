@@ -141,7 +141,7 @@ fn an_attached_container_is_chosen_by_header_and_left_as_found() {
         let other = site.serve(&["--allow-runtime=*-container:other"]);
         assert_contains!(other.exec_in(("x-tool-runtime", &spec), "true"), "is not allowed");
 
-        site.sh(&format!("\"$TOOLGATE\" worker ~/worker && {engine} cp ~/worker {name}:/worker && {engine} exec {name} rm /bin/cat"));
+        site.sh(&format!("\"$TOOLGATE\" worker ~/worker && {engine} cp ~/worker {name}:/worker && {engine} exec {name} rm /bin/sh"));
         assert_contains!(start_error(&site, &["--tools-runtime", &spec]), "--worker-path");
         site.serve(&["--tools-runtime", &spec, "--worker-path=/worker"]).sh("true");
         site.sh(&format!("{engine} stop {name}"));
@@ -161,8 +161,8 @@ fn a_foreign_architecture_is_named() {
     );
 
     // The personality of a 32-bit machine, for what `docker exec` starts.
-    site.sh(&format!(r#"docker rmi {name}; docker run -d --rm --network=none --stop-timeout=0 --name {name} localhost/busybox:1
-        docker exec {name} sh -c 'rm /bin/uname; echo "busybox linux32 busybox uname -m" > /bin/uname; chmod +x /bin/uname'"#));
+    site.sh(&format!(r#"docker rmi {name}; docker run -d --rm --network=none --stop-timeout=0 --name {name} localhost/debian:12 sleep 600
+        docker exec {name} sh -c 'mv /bin/uname /real; echo "setarch linux32 /real -m" > /bin/uname; chmod +x /bin/uname'"#));
     assert_contains!(
         start_error(&site, &[&format!("--tools-runtime=docker-container:{name}")]),
         "foreign architecture"
