@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use clap::builder::{BoolishValueParser, OsStringValueParser, TypedValueParser};
+use clap::builder::{
+    BoolishValueParser, NonEmptyStringValueParser, OsStringValueParser, TypedValueParser,
+};
 use toolgate_gateway::{
     EnvSpec, Limits, MountSpec, RuntimeSpec, Settings, StartError, WorkspaceSpec, limits,
     read_template,
@@ -69,9 +71,10 @@ pub(crate) struct RuntimeFlags {
 
     /// A container's user [default: you]
     #[arg(long, env = "TOOLGATE_USER", value_name = "USER[:GROUP]")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     user: Option<String>,
 
-    /// A worker that the target has already, to start in place of uploading one
+    /// A worker that a pod or attached runtime has already, to start in place of uploading one
     #[arg(long, env = "TOOLGATE_WORKER_PATH", value_name = "PATH")]
     worker_path: Option<String>,
 

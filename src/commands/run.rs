@@ -38,12 +38,17 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn main(args: Args) -> Outcome {
-    let gateway = Gateway::start(&args.runtime.into_settings()?).await?;
+    let (settings, mut signals) = (args.runtime.into_settings()?, listen_for_signals()?);
+    // A start that is given up removes what it had made.
+    let gateway = tokio::select! {
+        gateway = Gateway::start(&settings) => gateway?,
+        signal = next_fatal(&mut signals) => return Ok(ExitCode::from(128 + signal.as_raw() as u8)),
+    };
     let reach = gateway.reach();
     if reach.is_fallback {
         report::warnings(&reach.warnings);
     }
-    let ended = attend(&gateway, args.command).await;
+    let ended = attend(&gateway, args.command, signals).await;
     gateway.abandon().await;
     let (code, notes) = ended?;
     notes.iter().for_each(|note| report::say(io::stderr(), format_args!("toolgate: {note}")));
@@ -53,9 +58,8 @@ pub(crate) async fn main(args: Args) -> Outcome {
 /// The exit code, and notes on it.
 type Ending = Result<(i32, Vec<String>), Box<dyn Error>>;
 
-async fn attend(gateway: &Gateway, command: Vec<OsString>) -> Ending {
+async fn attend(gateway: &Gateway, command: Vec<OsString>, signals: Signals) -> Ending {
     let terminal = terminal::wanted();
-    let signals = listen_for_signals()?;
     let _raw_mode = terminal.map(|_| RawMode::enter()).transpose()?;
     let Program { input, output, controller } = gateway.run(command, terminal).await?;
     if terminal::is_background() {
@@ -109,6 +113,15 @@ fn listen_for_signals() -> io::Result<Signals> {
         });
     }
     Ok(signals)
+}
+
+async fn next_fatal(signals: &mut Signals) -> Signal {
+    loop {
+        match signals.recv().await {
+            Some(Signal::WINCH) => {}
+            other => return other.unwrap_or(Signal::TERM),
+        }
+    }
 }
 
 async fn steer(controller: Controller, mut signals: Signals) {

@@ -46,7 +46,7 @@ pub(crate) struct Args {
     #[arg(value_parser = BoolishValueParser::new())]
     allow_unauthenticated_tools: bool,
 
-    /// The runtimes that a request may choose, such as 'docker:python*'; repeatable
+    /// The runtimes that a request may choose, such as 'docker:python:*'; repeatable
     #[arg(long, env = "TOOLGATE_ALLOW_RUNTIME", value_name = "GLOB")]
     allow_runtime: Vec<String>,
 

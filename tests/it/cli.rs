@@ -139,16 +139,11 @@ fn doctor_tries_the_sandbox_and_says_how_to_fix_it() {
     assert_contains!(healthy, "sandbox   works");
     assert_contains!(healthy, "git       works inside: git version");
 
-    let script = "echo 0 > /proc/sys/user/max_user_namespaces && exec \"$TOOLGATE\" $0";
-    let without_namespaces = |args| {
-        site.program("unshare")
-            .args(["--map-root-user", "sh", "-c", script, args])
-            .output()
-            .unwrap()
-    };
-    let doctor = without_namespaces("doctor");
+    let forbid = "echo 0 > /proc/sys/user/max_user_namespaces";
+    let without_namespaces = |args: &[&str]| site.unshared("-r", forbid, args).output().unwrap();
+    let doctor = without_namespaces(&["doctor"]);
     assert_contains!(stdout(&doctor), "sysctl user.max_user_namespaces");
-    let run = without_namespaces("run --tools-runtime=sandbox -- touch ran");
+    let run = without_namespaces(&["run", "--tools-runtime=sandbox", "touch", "ran"]);
     assert_contains!(stderr(&run), "cannot create namespaces");
     assert!(run.status.code() == Some(125) && !site.path("ran").exists());
 }

@@ -193,10 +193,8 @@ fn listed_origins_get_cors_headers_and_need_no_key_to_ask() {
 fn tools_beyond_loopback_need_a_key() {
     let site = Site::new();
     let start = |flag| {
-        let script = "exec \"$TOOLGATE\" serve --tools=all --unsecure --host=0.0.0.0 $0";
-        let mut command = site.program("unshare");
-        command.args(["--map-root-user", "--net", "sh", "-c", script, flag]);
-        Server::try_start(&site, command).map(|server| server.stop(Signal::TERM).1)
+        let server = site.serve_unshared("-rn", "export TOOLGATE_HOST=0.0.0.0", flag);
+        server.map(|server| server.stop(Signal::TERM).1)
     };
     assert_lacks!(start("--api-key=k").unwrap(), "anyone");
     assert_contains!(start("--allow-unauthenticated-tools").unwrap(), "anyone who can reach");

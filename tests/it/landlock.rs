@@ -11,12 +11,7 @@ const FORBID: &str = "echo 0 > /proc/sys/user/max_user_namespaces";
 #[test]
 fn only_the_default_runtime_falls_back_and_it_says_what_it_lacks() {
     let site = Site::new();
-    let start = |flag| {
-        Server::try_start(
-            &site,
-            site.unshared("-r", FORBID, &["serve", "--port=0", "--tools=all", flag]),
-        )
-    };
+    let start = |flag| site.serve_unshared("-r", FORBID, flag);
     let fallback = start("--server").unwrap();
     assert_contains!(fallback.banner, "runtime   landlock");
     assert_eq!(fallback.sh("echo a > f; cat f /etc/passwd | head -1"), "a\n");
@@ -62,12 +57,9 @@ fn files_sockets_processes_and_variables_of_the_host_are_out_of_reach() {
 fn root_cannot_read_what_is_only_roots_in_etc() {
     let site = Site::new();
     site.sh("mkdir -p ~/etc/ssl && cd ~/etc/ssl && echo public > open && echo SECRET > key && chmod 600 key");
-    let serve = |runtime| {
-        let args = ["serve", "--port=0", "--tools=all", "--tools-runtime", runtime];
-        Server::start(&site, site.unshared("-rm", "mount --bind ~/etc /etc", &args))
-    };
-    assert_eq!(serve("host").read("/etc/ssl/key"), "SECRET\n");
-    let confined = serve("landlock");
+    let serve = |flag| site.serve_unshared("-rm", "mount --bind ~/etc /etc", flag).unwrap();
+    assert_eq!(serve("--unsecure").read("/etc/ssl/key"), "SECRET\n");
+    let confined = serve("--tools-runtime=landlock");
     assert_eq!(confined.read("/etc/ssl/open"), "public\n");
     assert_contains!(confined.cannot_read("/etc/ssl/key"), "Permission denied");
 }

@@ -40,6 +40,9 @@ fn a_local_command_that_passes_a_limit_is_killed_and_told_why() {
     for runtime in ["sandbox", "landlock"] {
         all_are_limited(&Site::new().serve_on(runtime, &LIMITS));
     }
+    let sandbox = Site::new().serve(&LIMITS);
+    assert_contains!(sandbox.sh_fails("head -c 200000000 /dev/zero > /tmp/big"), "No space left");
+    sandbox.sh("rm /tmp/big");
 }
 
 #[test]
@@ -53,15 +56,15 @@ fn so_is_one_in_a_container() {
 
 #[test]
 #[ignore = "needs cgroups that this user may create"]
-fn the_cpu_quota_is_counted_and_the_cgroups_go_even_after_a_kill() {
+fn cpu_is_throttled_and_the_cgroups_go_even_after_a_kill() {
     let site = Site::new();
-    let server = site.serve(&LIMITS);
+    let server = site.serve(&["--memory=64m", "--cpus=0.05"]);
     let cgroups = site.sh("cat ~/.local/state/toolgate/leases/*/cgroups");
     server.text("exec", json!({"command": "while :; do :; done", "timeout": 2}));
     let stat = |at| std::fs::read_to_string(format!("{at}/cpu.stat")).unwrap_or_default();
     let stat: String = cgroups.lines().map(stat).collect();
-    assert_contains!(stat, "nr_periods ");
-    assert_lacks!(stat, "nr_periods 0\n");
+    assert_contains!(stat, "nr_throttled ");
+    assert_lacks!(stat, "nr_throttled 0\n");
 
     let family = descendants(server.pid());
     server.stop(Signal::KILL);
@@ -75,12 +78,9 @@ fn the_cpu_quota_is_counted_and_the_cgroups_go_even_after_a_kill() {
 #[test]
 fn a_limit_that_cannot_be_had_stops_start_up() {
     let site = Site::new();
-    let args = ["serve", "--port=0", "--tools=all", "--memory=1g"];
-    let without_cgroups = site.unshared("-rm", "mount -t tmpfs none /sys/fs/cgroup", &args);
-    assert_contains!(
-        Server::try_start(&site, without_cgroups).err().unwrap(),
-        "cannot enforce --memory"
-    );
+    let without_cgroups =
+        site.serve_unshared("-rm", "mount -t tmpfs none /sys/fs/cgroup", "--memory=1g");
+    assert_contains!(without_cgroups.err().unwrap(), "cannot enforce --memory");
     assert_contains!(site.refusal(&["--memory=512"]), "at least 16m");
     assert_contains!(
         site.refusal(&["--tools-runtime=k8s:x", "--pids=99"]),

@@ -123,7 +123,7 @@ fn a_bad_archive_or_path_is_named() {
     let server = Site::new().serve(&[]);
     let (site, id) = (&server.site, server.new_sandbox(json!({})));
     site.sh("cd; mkdir in; seq 9000 > in/f; tar -czf good.tgz -C in f; tar -cf whole.tar -C in f
-             head -c 2000 whole.tar > cut.tar; cd in; tar -cPf ../out.tar ../in/f; : > ../empty");
+             head -c 2000 whole.tar > cut.tar; tar -cf - -C in . | head -c 512 > ends.tar; cd in; tar -cPf ../out.tar ../in/f; : > ../empty");
     let put = |name: &str| {
         let archive = std::fs::read(site.path(&format!("~/{name}"))).unwrap();
         server.send("PUT", &format!("/sandboxes/{id}/files?path=a/b"), &[], archive)
@@ -131,6 +131,7 @@ fn a_bad_archive_or_path_is_named() {
     for (name, why) in [
         ("cut.tar", "failed to"),
         ("out.tar", "leads out"),
+        ("ends.tar", "cut short"),
         ("empty", "is empty"),
         ("in/f", "tar archive"),
     ] {
@@ -142,5 +143,14 @@ fn a_bad_archive_or_path_is_named() {
     assert_contains!(
         server.get(&format!("/sandboxes/{id}/files?path=gone"), &[]).error(404),
         "No such file"
+    );
+    server.exec_in(("x-sandbox", &id), "chmod 0 a/b/f");
+    assert_contains!(
+        server.get(&format!("/sandboxes/{id}/files"), &[]).error(404),
+        "a/b/f cannot be read"
+    );
+    assert_contains!(
+        server.get(&format!("/sandboxes/{id}/files?pth=a"), &[]).error(400),
+        "unknown field"
     );
 }

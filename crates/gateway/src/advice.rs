@@ -134,7 +134,7 @@ fn on_limit(resource: Resource, plan: &Plan) -> String {
         }
     };
     format!(
-        "the sandbox met its limit of {limit}, and what used the most was killed. The user can raise it with {flag}"
+        "while this ran, the sandbox met its limit of {limit}, and the command that used the most was killed. The user can raise it with {flag}"
     )
 }
 

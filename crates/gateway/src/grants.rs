@@ -7,7 +7,7 @@ use toolgate_protocol::plan::Limits;
 use crate::call::Refusal;
 use crate::error::StartError;
 use crate::protections::takes_flag;
-use crate::runtime::RuntimeSpec;
+use crate::runtime::{RuntimeSpec, template_limit};
 use crate::sandboxes::SandboxRequest;
 use crate::settings::{EnvSpec, Settings, WorkspaceSpec};
 
@@ -53,6 +53,19 @@ impl Grants {
 
         let mut settings = self.inherited(spec, WorkspaceSpec::Disposable);
         let (asked, most) = (request.limits, settings.limits);
+        let template =
+            settings.k8s_pod_template.as_ref().filter(|_| matches!(spec, RuntimeSpec::Pod { .. }));
+        let unbounded = [
+            ("memory", asked.memory.is_some() && most.memory.is_none()),
+            ("cpu", asked.cpus.is_some() && most.cpus.is_none()),
+        ];
+        for (resource, _) in unbounded.into_iter().filter(|&(_, is_unbounded)| is_unbounded) {
+            if let Some(limit) = template.and_then(|pod| template_limit(pod, resource)) {
+                return Err(Refusal::NotGranted(format!(
+                    "the pod template fixes {resource} at {limit}"
+                )));
+            }
+        }
         settings.limits = Limits {
             memory: tighter("memory", asked.memory, most.memory)?,
             cpus: tighter("cpus", asked.cpus, most.cpus)?,

@@ -3,6 +3,8 @@
 const MIN_MEMORY: u64 = 16 << 20;
 const MIN_CPUS: f64 = 0.01;
 const MIN_PIDS: u64 = 16;
+/// The kernel's own.
+const MAX_PIDS: u64 = 1 << 22;
 
 /// Bytes, or `512m`, `2G`, `1.5GiB`, `2Gi`. Every unit is a power of 1024, as in Docker.
 pub fn parse_memory(text: &str) -> Result<u64, String> {
@@ -29,8 +31,8 @@ pub fn parse_cpus(text: &str) -> Result<f64, String> {
 }
 
 pub fn parse_pids(text: &str) -> Result<u64, String> {
-    let pids = text.trim().parse().ok().filter(|&pids| pids >= MIN_PIDS);
-    pids.ok_or_else(|| format!("expected a whole number of at least {MIN_PIDS}"))
+    let pids = text.trim().parse().ok().filter(|pids| (MIN_PIDS..=MAX_PIDS).contains(pids));
+    pids.ok_or_else(|| format!("expected a whole number from {MIN_PIDS} to {MAX_PIDS}"))
 }
 
 #[cfg(test)]

@@ -42,7 +42,7 @@ pub static PROTECTIONS: [Protection; 14] = [
         "no other processes",
         [
             YES,
-            Level::Except("they can be listed, and before Linux 6.12 signalled"),
+            Level::Except("they can be listed and reniced, and before Linux 6.12 signalled"),
             YES,
             YES,
             TARGET,

@@ -13,6 +13,7 @@ use tokio::task::AbortHandle;
 use toolgate_protocol::plan::Limits;
 
 use crate::call::{Owner, Refusal};
+use crate::error::StartError;
 use crate::runtime::{Runtime, RuntimeSpec};
 use crate::settings::Settings;
 use crate::state::State;
@@ -35,7 +36,7 @@ pub struct SandboxInfo {
 
 pub(crate) struct Sandboxes {
     entries: Mutex<HashMap<String, Entry>>,
-    /// A slot is held from before a start until after the removal.
+    /// A slot is held from before a start until after the removal. Closed at shutdown.
     slots: Arc<Semaphore>,
     capacity: usize,
 }
@@ -73,6 +74,11 @@ impl Sandboxes {
         let slot = self.slots.clone().try_acquire_owned().map_err(|_| full())?;
         let runtime =
             Arc::new(Runtime::start(settings, state).await.map_err(Refusal::DidNotStart)?);
+
+        if self.slots.is_closed() {
+            runtime.shut_down().await;
+            return Err(Refusal::DidNotStart(StartError::new("toolgate is shutting down")));
+        }
 
         let (id, now) = (format!("{:032x}", fastrand::u128(..)), Timestamp::now());
         let info = SandboxInfo {
@@ -121,6 +127,7 @@ impl Sandboxes {
     }
 
     pub(crate) async fn delete_all(&self) {
+        self.slots.close();
         let entries = std::mem::take(&mut *self.lock());
         join_all(entries.into_values().map(Entry::end)).await;
     }

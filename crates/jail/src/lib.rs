@@ -84,7 +84,7 @@ fn enter_sandbox(plan: &Plan, view: &View) -> Result<Jail, Error> {
     process::set_parent_process_death_signal(Some(Signal::KILL)).doing("follow the keeper")?;
 
     let cgroup = Cgroup::open(plan)?;
-    let guards = mounts::build(view, disowned)?;
+    let guards = mounts::build(view, disowned, plan.limits.memory)?;
     privileges::drop_all()?;
     let landlock_abi = Some(landlock::restrict(&landlock::behind_mounts(view, plan.restriction))?);
     seccomp::restrict(Namespaces::Own, plan.restriction)?;

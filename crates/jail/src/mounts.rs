@@ -53,10 +53,15 @@ const INERT: MountAttrFlags =
 pub(crate) const READ_ONLY: MountAttrFlags = INERT.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
 
 /// Puts each `disowned` mount in place of its folder, and returns the guards that are still needed.
-pub(crate) fn build(view: &View, disowned: Vec<(PathBuf, OwnedFd)>) -> Result<Vec<Guard>, Error> {
+pub(crate) fn build(
+    view: &View,
+    disowned: Vec<(PathBuf, OwnedFd)>,
+    memory: Option<u64>,
+) -> Result<Vec<Guard>, Error> {
     let (root, kernel_mounts) =
         prepare().map_err(|error| error.for_lack_of(Facility::Namespaces))?;
-    let mut sources: Vec<_> = view.mounts.iter().map(take_hold).collect::<Result<_, _>>()?;
+    let mut sources: Vec<_> =
+        view.mounts.iter().map(|mount| take_hold(mount, memory)).collect::<Result<_, _>>()?;
     let mut guards = view.guards.clone();
     for (folder, mount) in disowned {
         // Of two mounts at one place, the later is seen.
@@ -117,15 +122,18 @@ fn prepare() -> Result<(OwnedFd, Vec<KernelMount>), Error> {
     Ok((root, mounts))
 }
 
-fn take_hold(mount: &Mount) -> Result<Option<OwnedFd>, Error> {
+fn take_hold(mount: &Mount, memory: Option<u64>) -> Result<Option<OwnedFd>, Error> {
     // Mount points have yet to be made in the private folders, so those are sealed last.
     let is_writable = mount.access == Access::Write || mount.purpose == Purpose::Private;
     let attributes = if is_writable { INERT } else { READ_ONLY };
+    // Files in memory count against the limit and cannot be killed, so the four scratch folders
+    // together must leave room for the command that would empty them.
+    let size = memory.map_or("50%".to_owned(), |bytes| (bytes / 5).to_string());
     match &mount.source {
         Source::Host(path) => {
             bind(path, attributes).map(Some).doing(format_args!("open {}", path.display()))
         }
-        Source::Scratch => new_mount("tmpfs", &[("mode", "1777")], attributes)
+        Source::Scratch => new_mount("tmpfs", &[("mode", "1777"), ("size", &size)], attributes)
             .map(Some)
             .doing(format_args!("create {}", mount.at.display())),
         Source::Text(_) | Source::Link(_) => Ok(None),

@@ -122,6 +122,8 @@ fn refusals(namespaces: Namespaces, restriction: Restriction) -> Result<Rules, B
 
     if namespaces == Namespaces::Shared {
         rules.extend(whole(SHARED_WITH_THE_HOST));
+        // Lowering another process's limits can kill it.
+        rules.insert(libc::SYS_prlimit64, vec![rule(0, SeccompCmpOp::Ne, 0)?]);
         // One of a pair of datagram sockets can still send to any address. Raw ones are the same.
         let datagrams = [libc::SOCK_DGRAM, libc::SOCK_RAW]
             .map(|kind| rule(1, SeccompCmpOp::MaskedEq(0xF), kind as u64));

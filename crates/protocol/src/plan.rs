@@ -20,6 +20,8 @@ pub struct Plan {
     pub cwd: Option<PathBuf>,
     /// Set for every command, on top of the worker's own environment.
     pub env: BTreeMap<String, OsString>,
+    /// The home to use if the runtime's user has none that it can write.
+    pub spare_home: Option<PathBuf>,
     /// The runtime sets these. The worker checks that they hold, and reports a command that meets one.
     pub limits: Limits,
     /// The worker's cgroups, where it finds those limits.

@@ -48,6 +48,7 @@ enum Amount {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Files {
     path: Option<String>,
 }

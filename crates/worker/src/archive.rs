@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{self, BufRead, BufReader, BufWriter, Cursor, Read, Write};
 use std::path::Path;
 
+use rustix::fs::Access;
 use serde_bytes::ByteBuf;
 use tokio::runtime::Handle;
 use toolgate_protocol::call::{Event, Failure, Pack, Unpack};
@@ -21,24 +22,38 @@ pub(crate) fn pack(request: &Pack, folder: &Folder, out: &mut Sender) -> Result<
     let mut archive = tar::Builder::new(BufWriter::with_capacity(CHUNK_SIZE, Outflow(out)));
     archive.follow_symlinks(false);
     archive.sparse(false);
-    match target.path.file_name().filter(|_| !is_folder) {
+    let added = match target.path.file_name().filter(|_| !is_folder) {
         Some(name) => {
             target.path.canonicalize().and_then(|file| add(&mut archive, &file, name.as_ref()))
         }
         None => add_contents(&mut archive, &target.path),
-    }
-    .and_then(|()| archive.into_inner()?.flush())
-    .map_err(|cause| target.refusal("pack", cause))
+    };
+    let finished = archive.into_inner().and_then(|mut buffered| match added {
+        Ok(()) => buffered.flush(),
+        Err(cause) => {
+            // Dropping it would send the end marker, and a part would pass for the whole.
+            let _ = buffered.into_parts();
+            Err(cause)
+        }
+    });
+    finished.map_err(|cause| target.refusal("pack", cause))
 }
 
 /// In order of name, so the same files give the same archive.
 fn add_contents(archive: &mut tar::Builder<impl Write>, root: &Path) -> io::Result<()> {
     let mut walk = ignore::WalkBuilder::new(root);
-    for entry in walk.standard_filters(false).sort_by_file_name(Ord::cmp).build().skip(1) {
-        let path = entry.map_err(io::Error::other)?.into_path();
-        add(archive, &path, path.strip_prefix(root).unwrap_or(&path))?;
+    walk.standard_filters(false).sort_by_file_name(Ord::cmp);
+    let paths =
+        || walk.build().skip(1).map(|entry| entry.map(|e| e.into_path()).map_err(io::Error::other));
+    let name = |path: &Path| path.strip_prefix(root).unwrap_or(path).to_owned();
+    // Before the first byte goes out, while an error can still say which file it was.
+    for path in paths() {
+        let path = path?;
+        if !path.is_symlink() && rustix::fs::access(&path, Access::READ_OK).is_err() {
+            return Err(io::Error::other(format!("{} cannot be read", paths::spell(&name(&path)))));
+        }
     }
-    Ok(())
+    paths().try_for_each(|path| path.and_then(|path| add(archive, &path, &name(&path))))
 }
 
 /// Sockets, FIFOs and devices hold no content, and are left out.
@@ -87,8 +102,11 @@ fn extract(input: impl Read, root: &Path) -> io::Result<()> {
     }
     // Last, and deepest first, since a folder's mode may forbid filling it.
     folders.into_iter().rev().try_for_each(place)?;
-    // The padding at the end, and gzip's checksum.
-    io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop)
+    // The second half of the end marker, any padding, and gzip's checksum.
+    match io::copy(&mut archive.into_inner(), &mut io::sink())? {
+        0 => Err(io::Error::other("it is cut short: its end marker is missing")),
+        _ => Ok(()),
+    }
 }
 
 struct Outflow<'a>(&'a mut Sender);

@@ -15,10 +15,13 @@ mod search;
 mod serve;
 mod text;
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 
+use rustix::fs::Access;
 use rustix::stdio;
 use toolgate_protocol::handshake::{GREETING, Ready, Unready, Verdict};
 use toolgate_protocol::message;
@@ -62,11 +65,22 @@ fn set_up(plan: &Plan) -> Result<(Worker, Ready), Unready> {
         Breach::Unmet(orders) => unready(breach.to_string(), orders.clone()),
         Breach::Failed(_) => unready(breach.to_string(), Vec::new()),
     })?;
-    let processes = Processes::new(&plan.env, jail.cgroup, jail.terminal);
+    let processes = Processes::new(&variables(plan), jail.cgroup, jail.terminal);
     let cwd = std::env::current_dir().map_err(|cause| unready(cause.to_string(), Vec::new()))?;
     let ready = Ready { cwd: paths::spell(&cwd), landlock_abi: jail.landlock_abi };
     let folder = Folder::new(cwd, processes.variable("HOME").map(Into::into));
     Ok((Worker::new(folder, processes, guards), ready))
+}
+
+fn variables(plan: &Plan) -> BTreeMap<String, OsString> {
+    let mut variables = plan.env.clone();
+    let is_writable = |home: OsString| rustix::fs::access(home, Access::WRITE_OK).is_ok();
+    if let Some(spare) = &plan.spare_home
+        && !std::env::var_os("HOME").is_some_and(is_writable)
+    {
+        variables.entry("HOME".into()).or_insert_with(|| spare.into());
+    }
+    variables
 }
 
 /// Moves the pipe to close-on-exec descriptors, where no command inherits it.

@@ -143,7 +143,7 @@ fn an_attached_container_is_chosen_by_header_and_left_as_found() {
 
         site.sh(&format!("\"$TOOLGATE\" worker ~/worker && {engine} cp ~/worker {name}:/worker && {engine} exec {name} rm /bin/sh"));
         assert_contains!(start_error(&site, &["--tools-runtime", &spec]), "--worker-path");
-        site.serve(&["--tools-runtime", &spec, "--worker-path=/worker"]).sh("true");
+        site.serve(&["--tools-runtime", &spec, "--worker-path=/worker"]).read("/proc/cpuinfo");
         site.sh(&format!("{engine} stop {name}"));
         assert_contains!(start_error(&site, &["--tools-runtime", &spec]), "running");
         site.sh(&format!("{engine} rm {name}"));
@@ -154,14 +154,14 @@ fn an_attached_container_is_chosen_by_header_and_left_as_found() {
 #[ignore = "needs .ci/backends"]
 fn a_foreign_architecture_is_named() {
     let (site, name) = (Site::with_backends(), unique("foreign"));
-    site.sh(&format!("docker import --platform linux/riscv64 {ROOTFS} {name}"));
+    site.sh(&format!("podman import --arch riscv64 {ROOTFS} localhost/{name}"));
     assert_contains!(
-        start_error(&site, &[&format!("--tools-runtime=docker:{name}")]),
+        start_error(&site, &[&format!("--tools-runtime=podman:localhost/{name}")]),
         "is for riscv64"
     );
 
     // The personality of a 32-bit machine, for what `docker exec` starts.
-    site.sh(&format!(r#"docker rmi {name}; docker run -d --rm --network=none --stop-timeout=0 --name {name} localhost/debian:12 sleep 600
+    site.sh(&format!(r#"podman rmi localhost/{name}; docker run -d --rm --network=none --stop-timeout=0 --name {name} localhost/debian:12 sleep 600
         docker exec {name} sh -c 'mv /bin/uname /real; echo "setarch linux32 /real -m" > /bin/uname; chmod +x /bin/uname'"#));
     assert_contains!(
         start_error(&site, &[&format!("--tools-runtime=docker-container:{name}")]),

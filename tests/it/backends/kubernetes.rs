@@ -28,9 +28,9 @@ fn a_pod_outlives_its_worker_is_replaced_if_deleted_and_goes_at_the_end() {
     assert_lacks!(site.sh(&format!("kubectl logs toolgate-{lease}")), "kept");
 
     site.sh(&format!("kubectl delete pod --now toolgate-{lease}"));
-    eventually("there is a new pod", || {
-        server.post("exec", json!({"command": "ls; pwd"}), &[]).body.contains(r#""/workspace\n"#)
-    });
+    let list = || server.post("exec", json!({"command": "ls"}), &[]).body;
+    eventually("the loss is reported", || list().contains("the pod is gone, and its files"));
+    assert_eq!(server.sh("ls; pwd"), "/workspace\n");
     server.stop(Signal::TERM);
     assert_eq!(objects(&site, &lease), "");
 }
@@ -58,12 +58,13 @@ fn after_a_kill_the_container_ends_and_the_next_start_removes_the_pod() {
 fn a_template_and_a_namespace_shape_the_pod_but_cannot_give_it_a_token() {
     let site = Site::with_backends();
     let template = "\u{FEFF}kind: Pod\r\nmetadata:\r\n  labels: {team: a}\r\nspec:\r\n  automountServiceAccountToken: true\r\n  \
-                    containers:\r\n  - name: any\r\n    env: [{name: FROM, value: template}]\r\n";
+                    containers:\r\n  - name: any\r\n    env: [{name: FROM, value: template}]\r\n    \
+                    resources: {limits: {memory: 200Mi}}\r\n";
     let template = site.put("~/pod.yaml", template);
     let flags = ["--k8s-pod-template", &template, "--k8s-namespace=kube-public", "--user=1234"];
     let server = site.serve_on(POD, &flags);
     assert_eq!(
-        server.sh("touch f; echo $FROM; id -u; grep CapBnd /proc/self/status"),
+        server.sh("touch f ~/f; echo $FROM; id -u; grep CapBnd /proc/self/status"),
         "template\n1234\nCapBnd:\t0000000000000000\n"
     );
     let pod = site.sh(&format!("kubectl get pod -n kube-public toolgate-{} -o json", lease(&site)));
@@ -73,9 +74,13 @@ fn a_template_and_a_namespace_shape_the_pod_but_cannot_give_it_a_token() {
         (&json!("a"), &json!(false))
     );
 
+    let more = server.send("POST", "/sandboxes", &[], json!({"memory": "1g"}).to_string());
+    assert_contains!(more.error(403), "the pod template fixes memory");
+
     for (text, why) in [
         ("kind: Job", "one Pod"),
         ("a: [", "line 2"),
+        ("spec: {containers: {env: []}}", "/spec/containers must be a list"),
         ("spec: {nodeSelektor: {a: b}}", "nodeSelektor"),
     ] {
         let flags = ["--tools-runtime", POD, "--k8s-pod-template", &site.put("~/bad.yaml", text)];

@@ -134,6 +134,16 @@ impl Site {
         command
     }
 
+    pub(crate) fn serve_unshared(
+        &self,
+        namespaces: &str,
+        set_up: &str,
+        flag: &str,
+    ) -> Result<Server, String> {
+        let args = ["serve", "--port=0", "--tools=all", flag];
+        Server::try_start(self, self.unshared(namespaces, set_up, &args))
+    }
+
     pub(crate) fn serve_command(&self, flags: &[&str]) -> Command {
         let mut command =
             self.toolgate(&["serve", "--port=0", "--tools=all,read,write,patch,exec"]);

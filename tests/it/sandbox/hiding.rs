@@ -48,10 +48,8 @@ fn a_file_that_the_host_creates_or_replaces_is_hidden_by_the_next_call() {
 #[test]
 fn masks_come_back_without_inotify_too() {
     let site = Site::new();
-    let script = "echo 0 > /proc/sys/user/max_inotify_instances && exec \"$TOOLGATE\" serve --port=0 --tools=all";
-    let mut command = site.program("unshare");
-    command.args(["--map-root-user", "sh", "-c", script]);
-    let sandbox = Server::start(&site, command);
+    let forbid = "echo 0 > /proc/sys/user/max_inotify_instances";
+    let sandbox = site.serve_unshared("-r", forbid, "--tools-runtime=sandbox").unwrap();
     site.sh("echo SECRET | tee .env open.txt");
     assert_eq!(sandbox.read("open.txt"), "SECRET\n");
     assert_hidden(&sandbox, ".env");

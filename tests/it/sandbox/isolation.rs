@@ -124,13 +124,8 @@ fn what_only_root_may_read_in_etc_stays_unreadable() {
     // The machine's real root gets an id-mapped mount, and any other root gets masks.
     let real_root = rustix::process::geteuid().is_root().then_some("--mount");
     for namespaces in real_root.into_iter().chain(["-rm"]) {
-        let serve = |flag| {
-            let script =
-                "mount --bind ~/etc /etc && exec \"$TOOLGATE\" serve --port=0 --tools=all $0";
-            let mut command = site.program("unshare");
-            command.args([namespaces, "sh", "-c", script, flag]);
-            Server::start(&site, command)
-        };
+        let serve =
+            |flag| site.serve_unshared(namespaces, "mount --bind ~/etc /etc", flag).unwrap();
         assert_eq!(serve("--unsecure").read("/etc/shadow"), "SECRET\n");
 
         let sandbox = serve("--tools-runtime=sandbox");

@@ -81,11 +81,8 @@ fn a_write_that_is_cut_short_leaves_the_old_content_and_no_draft() {
 fn a_full_disk_leaves_the_old_content_and_no_draft() {
     for runtime in RUNTIMES {
         let site = Site::new();
-        let script = "mount -t tmpfs -o size=1m small . && cd \"$PWD\" && \
-                      exec \"$TOOLGATE\" serve --port=0 --tools=all $0";
-        let mut command = site.program("unshare");
-        command.args(["--map-root-user", "--mount", "sh", "-c", script, runtime]);
-        let server = Server::start(&site, command);
+        let small_disk = "mount -t tmpfs -o size=1m small . && cd \"$PWD\"";
+        let server = site.serve_unshared("-rm", small_disk, runtime).unwrap();
 
         let old = format!("first {}", "a".repeat(600_000));
         server.write("f", &old);

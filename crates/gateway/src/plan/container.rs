@@ -18,14 +18,8 @@ pub(super) fn plan(
     lease: &Lease,
 ) -> Result<Planned, StartError> {
     let git = draft.survey(settings)?;
-    // An image's author may have prepared root's home, but no other user has one there.
-    let is_root = settings.user.as_deref().map_or(rustix::process::geteuid().is_root(), |user| {
-        matches!(user.split(':').next(), Some("0" | "root"))
-    });
-    if !is_root {
-        draft.add_private(draft.private_home.clone(), Source::Host(lease.folder("home")?));
-        draft.set("HOME", draft.private_home.clone());
-    }
+    let spare_home = draft.private_home.clone();
+    draft.add_private(spare_home.clone(), Source::Host(lease.folder("home")?));
     draft.env.extend(std::env::var_os("TERM").map(|terminal| ("TERM".to_owned(), terminal)));
     // Above /workspace there is no room for the rest of a work tree.
     let git = git.unless_above(&draft);
@@ -50,5 +44,7 @@ pub(super) fn plan(
     };
     draft.mounts.iter_mut().for_each(|mount| relocate(&mut mount.at));
     draft.guards.iter_mut().for_each(|guard| relocate(&mut guard.folder));
-    Ok(draft.finish(settings, Isolation::Container))
+    let mut planned = draft.finish(settings, Isolation::Container);
+    planned.plan.spare_home = Some(spare_home);
+    Ok(planned)
 }

@@ -23,7 +23,7 @@ use toolgate_protocol::plan::{Limits, Plan, WORKSPACE_ALIAS};
 use crate::error::StartError;
 use crate::lease::Lease;
 use crate::protections;
-use crate::runtime::RuntimeSpec;
+use crate::runtime::{POD_FOLDER, RuntimeSpec};
 use crate::settings::{EnvSpec, Settings, WorkspaceSpec};
 use crate::state::{self, State};
 use draft::Draft;
@@ -94,7 +94,10 @@ fn as_found(runtime: &RuntimeSpec, spec: &WorkspaceSpec) -> Result<Planned, Star
         (RuntimeSpec::Pod { .. }, WorkspaceSpec::Folder(_)) => {
             return refuse("has an empty workspace of its own");
         }
-        (RuntimeSpec::Pod { .. }, _) => Some(WORKSPACE_ALIAS.into()),
+        (RuntimeSpec::Pod { .. }, _) => {
+            planned.plan.spare_home = Some(POD_FOLDER.into());
+            Some(WORKSPACE_ALIAS.into())
+        }
         (_, WorkspaceSpec::None | WorkspaceSpec::Disposable) => {
             return refuse("cannot be without its files");
         }

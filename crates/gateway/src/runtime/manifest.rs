@@ -9,6 +9,8 @@ use crate::error::StartError;
 use crate::text;
 
 pub(super) const CONTAINER: &str = "toolgate";
+/// A writable folder in every pod of ours, for the worker.
+pub(crate) const POD_FOLDER: &str = "/.toolgate";
 pub(super) const LEASE_LABEL: &str = "toolgate/lease";
 /// Tells the pods of this state folder from other users' in the same namespace.
 pub(super) const OWNER_LABEL: &str = "toolgate/owner";
@@ -31,16 +33,45 @@ pub fn read_template(path: &Path) -> Result<Value, StartError> {
     let text = text::decode(&bytes).ok_or_else(|| invalid("it is neither UTF-8 nor UTF-16"))?;
     let template: Value =
         yaml_serde::from_str(&text).map_err(|cause| invalid(&cause.to_string()))?;
-    let is_pod = template.is_object() && template.get("kind").is_none_or(|kind| kind == "Pod");
-    let known = ["apiVersion", "kind", "metadata", "spec", "status"];
-    match template
-        .as_object()
-        .and_then(|keys| keys.keys().find(|key| !known.contains(&key.as_str())))
-    {
-        _ if !is_pod => Err(invalid("it must be one Pod")),
-        Some(key) => Err(invalid(&format!("a Pod has no {key:?}; settings go under spec"))),
-        None => Ok(template),
+    misshapen(&template).map_or(Ok(template), |why| Err(invalid(&why)))
+}
+
+/// The cluster checks the rest. It cannot check what [`overlay`] would replace first.
+fn misshapen(template: &Value) -> Option<String> {
+    let Some(fields) = template.as_object() else {
+        return Some("it must be one Pod, as a mapping".into());
+    };
+    if let Some(kind) = fields.get("kind").filter(|kind| *kind != "Pod") {
+        return Some(format!("it must be one Pod, but its kind is {kind}"));
     }
+    let known = ["apiVersion", "kind", "metadata", "spec", "status"];
+    if let Some(key) = fields.keys().find(|key| !known.contains(&key.as_str())) {
+        return Some(format!("a Pod has no {key:?}; settings go under spec"));
+    }
+    let wrong = |places: &[&'static str], is_right: fn(&Value) -> bool| {
+        let is_wrong =
+            |place: &&str| template.pointer(place).is_some_and(|v| !v.is_null() && !is_right(v));
+        places.iter().copied().find(is_wrong)
+    };
+    let mappings = [
+        "/metadata",
+        "/metadata/labels",
+        "/spec",
+        "/spec/containers/0",
+        "/spec/containers/0/resources",
+        "/spec/containers/0/resources/limits",
+        "/spec/containers/0/securityContext",
+    ];
+    let lists = ["/spec/containers", "/spec/volumes", "/spec/containers/0/volumeMounts"];
+    let not_mapping =
+        wrong(&mappings, Value::is_object).map(|place| format!("{place} must be a mapping"));
+    not_mapping
+        .or_else(|| wrong(&lists, Value::is_array).map(|place| format!("{place} must be a list")))
+}
+
+/// What the template allows our container of `resource`, which is `memory` or `cpu`.
+pub(crate) fn template_limit<'a>(template: &'a Value, resource: &str) -> Option<&'a Value> {
+    template["spec"]["containers"][0]["resources"]["limits"].get(resource)
 }
 
 /// A list of the pod and of a NetworkPolicy that allows it no traffic.
@@ -98,7 +129,7 @@ fn container(wish: &Wish) -> Result<Value, StartError> {
         },
         "volumeMounts": [
             {"name": "toolgate-workspace", "mountPath": WORKSPACE_ALIAS},
-            {"name": "toolgate-worker", "mountPath": "/.toolgate"},
+            {"name": "toolgate-worker", "mountPath": POD_FOLDER},
         ],
     });
     let amounts = [("memory", wish.limits.memory.map(|n| n as f64)), ("cpu", wish.limits.cpus)];

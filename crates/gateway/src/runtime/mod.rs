@@ -34,6 +34,7 @@ use crate::state::State;
 use backend::{Backend, Local};
 pub use binary::WORKER;
 pub use manifest::read_template;
+pub(crate) use manifest::{POD_FOLDER, template_limit};
 pub use spec::{Engine, RuntimeSpec};
 use worker::Worker;
 

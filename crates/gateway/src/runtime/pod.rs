@@ -77,7 +77,14 @@ impl Pod {
                 launched => return launched,
             }
         }
+        let was_running = lifeline.is_some();
         self.delete(&mut lifeline).await;
+        if was_running {
+            // Otherwise an empty workspace would pass for the agent's work.
+            return Err(StartError::new(
+                "the pod is gone, and its files with it. The next call starts an empty one",
+            ));
+        }
         self.may_exist.store(true, Ordering::Relaxed);
         let create = self.kubectl.with(["create", "--validate=strict", "--filename=-"]);
         create.run("create the pod", self.objects.as_bytes()).await?;
