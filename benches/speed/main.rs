@@ -45,8 +45,8 @@ fn calls() {
 
     let mut bash = site.program("/bin/bash");
     bash.args(["-c", "true"]);
-    race("`exec true`", 2000, || drop(server.sh("true"))).against(
-        "`bash -c true`, which it runs",
+    race("`exec true;`, which needs bash", 2000, || drop(server.sh("true;"))).against(
+        "`bash -c true`",
         1.5,
         || succeed(&mut bash),
     );

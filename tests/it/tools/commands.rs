@@ -12,6 +12,7 @@ on_every_runtime!(
     nothing_waits_for_input,
     endless_output_takes_flat_memory,
     the_shell_is_bash_where_there_is_one,
+    plain_words_do_what_the_shell_would,
     streamed_output_comes_before_the_command_ends,
     a_client_that_stops_reading_holds_up_no_other,
     commands_cannot_reach_the_workers_pipe,
@@ -101,6 +102,16 @@ fn the_shell_is_bash_where_there_is_one(tools: &Server) {
     let has_bash = tools.exec("command -v bash").ends_with("[exit code: 0]");
     assert_eq!(tools.sh("[[ -n a ]] && echo ok"), "ok\n");
     assert_eq!(tools.sh("echo $BASH_VERSION") != "\n", has_bash);
+}
+
+/// A `;` makes any command go through the shell.
+fn plain_words_do_what_the_shell_would(tools: &Server) {
+    tools.sh("echo 'echo no interpreter line' > script; chmod +x script");
+    for command in
+        ["ls  -A .", "cat gone", "false", "no-such-program", "./script", "pwd", "A=1 cat"]
+    {
+        assert_eq!(tools.exec(command), tools.exec(&format!("{command};")), "{command}");
+    }
 }
 
 fn streamed_output_comes_before_the_command_ends(tools: &Server) {

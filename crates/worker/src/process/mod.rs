@@ -3,6 +3,7 @@
 mod clip;
 mod limits;
 mod outlet;
+mod plain;
 mod reaper;
 mod run;
 mod shell;

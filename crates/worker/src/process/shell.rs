@@ -1,16 +1,19 @@
 //! A model's shell command: no input, one stream of output, a time limit.
 
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use toolgate_jail::spawn::Stdio;
 use toolgate_protocol::call::{Event, Exit, Failure, Shell};
 use toolgate_protocol::pipe::Sender;
 
 use super::clip::Clip;
+use super::limits::Reading;
 use super::outlet::Outlet;
-use super::{Launch, Processes, cannot_run};
+use super::reaper::Child;
+use super::{Launch, Processes, cannot_run, plain};
 use crate::paths::Folder;
 
 /// Nobody is there to page, edit or type a password.
@@ -24,28 +27,45 @@ impl Processes {
         folder: &Folder,
         out: &mut Sender,
     ) -> Result<Exit, Failure> {
-        self.attend(&self.default_shell()?, request, folder, out).await.map_err(cannot_run)
+        let (output, childs_end) = Outlet::pipe().map_err(cannot_run)?;
+        let merged = Stdio::Descriptor(childs_end.as_fd());
+        let stdio = [Stdio::Device(c"/dev/null"), merged, merged];
+        let launch = |program: &Path, argv: &[OsString]| {
+            self.launch(Launch { program, argv, folder, defaults: &UNATTENDED, stdio })
+        };
+
+        let start = self.limits.reading();
+        // If it cannot be started directly, the shell either can or says why not.
+        let direct =
+            self.plain_program(&request.command).and_then(|(at, argv)| launch(&at, &argv).ok());
+        let child = match direct {
+            Some(child) => child,
+            None => {
+                let shell = self.default_shell()?;
+                let name = shell.file_name().unwrap_or_default();
+                let argv = [name, "-c".as_ref(), "--".as_ref(), request.command.as_ref()];
+                launch(&shell, &argv.map(OsStr::to_owned)).map_err(cannot_run)?
+            }
+        };
+        // Our copy of the child's end stays open, which spares a wake-up just before the exit.
+        self.attend(child, &start, output, &request, out).await.map_err(cannot_run)
+    }
+
+    fn plain_program(&self, command: &str) -> Option<(PathBuf, Vec<OsString>)> {
+        let is_safe = !self.env.iter().any(|(name, value)| plain::changes_meaning(name, value));
+        let words = plain::words(command).filter(|_| is_safe)?;
+        let is_bare_name = !words[0].as_encoded_bytes().contains(&b'/');
+        Some((self.find_on_path(&words[0]).filter(|_| is_bare_name)?, words))
     }
 
     async fn attend(
         &self,
-        shell: &Path,
-        request: Shell,
-        folder: &Folder,
+        mut child: Child,
+        start: &Reading,
+        output: Outlet,
+        request: &Shell,
         out: &mut Sender,
     ) -> io::Result<Exit> {
-        let (output, childs_end) = Outlet::pipe()?;
-        let merged = Stdio::Descriptor(childs_end.as_fd());
-        let name = shell.file_name().unwrap_or_default().to_owned();
-        let start = self.limits.reading();
-        let mut child = self.launch(Launch {
-            program: shell,
-            argv: &[name, "-c".into(), "--".into(), request.command.into()],
-            folder,
-            defaults: &UNATTENDED,
-            stdio: [Stdio::Device(c"/dev/null"), merged, merged],
-        })?;
-
         let mut clip = Clip::new(request.max_output);
         // The time limit must hold even while the caller is slow to take output, so the two
         // proceed side by side.
@@ -56,7 +76,7 @@ impl Processes {
             let timed_out = waited.is_err();
             let code = if let Ok(code) = waited { code } else { child.wait().await };
             let _ = exited.send(());
-            Ok(Exit { code, timed_out, exceeded: self.limits.blame(&start, code, child.pid) })
+            Ok(Exit { code, timed_out, exceeded: self.limits.blame(start, code, child.pid) })
         };
         let relay = async {
             loop {
@@ -68,8 +88,6 @@ impl Processes {
             }
         };
         let (exit, ()) = tokio::try_join!(watch, relay)?;
-        // Held until now, which spares a wake-up for the pipe's end just before the exit.
-        drop(childs_end);
 
         let last = clip.push(&output.leftover());
         // A process left in the background would die of SIGPIPE if nobody read on.
