@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use clap::builder::{
     BoolishValueParser, NonEmptyStringValueParser, OsStringValueParser, TypedValueParser,
 };
+use toolgate_gateway::config::Config;
 use toolgate_gateway::{
-    EnvSpec, Limits, MountSpec, RuntimeSpec, Settings, StartError, WorkspaceSpec, limits,
+    EnvSpec, Limits, MountSpec, RuntimeSpec, Settings, Setup, StartError, WorkspaceSpec, limits,
     read_template,
 };
 use toolgate_protocol::plan::Restriction;
@@ -17,6 +18,9 @@ pub(crate) struct RuntimeFlags {
     /// The tools to turn on: `all`, or names. None is on by default
     #[arg(long, env = "TOOLGATE_TOOLS", value_name = "all|a,b", value_delimiter = ',')]
     tools: Vec<String>,
+
+    #[command(flatten)]
+    agent: AgentFlags,
 
     /// The folder to work in [default: the current one, but never / or your home]
     #[arg(long, env = "TOOLGATE_WORKSPACE", value_name = "DIR|none")]
@@ -87,23 +91,40 @@ pub(crate) struct RuntimeFlags {
     k8s_pod_template: Option<PathBuf>,
 }
 
+#[derive(clap::Args)]
+pub(crate) struct AgentFlags {
+    /// An agent from the config
+    #[arg(long = "as", env = "TOOLGATE_AS", value_name = "NAME")]
+    pub(crate) name: Option<String>,
+
+    /// The config [default: $XDG_CONFIG_HOME/toolgate/config.json5]
+    #[arg(long, env = "TOOLGATE_CONFIG", value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+}
+
 impl RuntimeFlags {
-    pub(crate) fn into_settings(self) -> Result<Settings, StartError> {
-        let restriction = match (self.confine_reads, self.read_only) {
-            (true, _) => Restriction::ConfinedReads,
-            (_, true) => Restriction::ReadOnly,
-            _ => Restriction::None,
-        };
+    /// `amend` adds what the command's own flags say.
+    pub(crate) fn into_setup(
+        mut self,
+        amend: impl FnOnce(&mut Settings),
+    ) -> Result<Setup, StartError> {
+        let (config, agent) = (Config::load(self.agent.config.as_deref())?, self.agent.name.take());
+        let mut flags = self.into_settings()?;
+        amend(&mut flags);
+        config.apply(flags, agent.as_deref())
+    }
+
+    fn into_settings(self) -> Result<Settings, StartError> {
         let names = self.tools.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
         Ok(Settings {
             tools: names.map(Into::into).collect(),
             runtime: choose_runtime(self.tools_runtime, self.unsecure)?,
             workspace: self.workspace.unwrap_or_default(),
-            restriction,
+            restriction: Restriction::of(self.read_only, self.confine_reads),
             mounts: lines(&self.mount).map(parse_mount).collect::<Result<_, _>>()?,
             hide: lines(&self.hide).map(Into::into).collect(),
             env: self.env,
-            allow_git_config: self.allow_git_config,
+            allow_git_config: self.allow_git_config.then_some(true),
             // Also for commands that serve nothing.
             key_files: std::env::var_os("TOOLGATE_API_KEY_FILE")
                 .into_iter()

@@ -1,16 +1,22 @@
 //! The `toolgate` command line: one file a command, under `commands`.
 
 mod apparmor;
+mod calls;
+mod command_line;
 mod commands;
 mod flags;
+mod logging;
+mod moment;
+mod printable;
 mod report;
 mod terminal;
 
+use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use commands::{completions, doctor, run, serve, worker};
+use commands::{approvals, completions, doctor, explain, init, log, run, serve, show, worker};
 
 /// Tools for LLM agents, run inside a sandbox.
 #[derive(Parser)]
@@ -26,6 +32,16 @@ enum Command {
     Serve(serve::Args),
     /// Run one command, or a shell, in a fresh runtime
     Run(run::Args),
+    /// Say what a call, or the whole set-up, could reach; runs nothing
+    Explain(explain::Args),
+    /// List or answer the calls that wait, in every running toolgate of yours
+    Approvals(approvals::Args),
+    /// List this workspace's calls, oldest first
+    Log(log::Args),
+    /// Print one call from the log
+    Show(show::Args),
+    /// Write a commented config to start from
+    Init(init::Args),
     /// Check what works on this machine, and say how to fix the rest
     Doctor(doctor::Args),
     /// Print a shell's completion script
@@ -38,11 +54,20 @@ fn main() -> ExitCode {
     let (outcome, failure) = match Cli::parse().command {
         Command::Serve(args) => (block_on(serve::main(args)), ExitCode::FAILURE),
         Command::Run(args) => (block_on(run::main(args)), run::OWN_FAILURE.into()),
+        Command::Explain(args) => (block_on(explain::main(args)), ExitCode::FAILURE),
+        Command::Approvals(args) => (block_on(approvals::main(args)), ExitCode::FAILURE),
+        Command::Log(args) => (log::main(&args), ExitCode::FAILURE),
+        Command::Show(args) => (show::main(&args), ExitCode::FAILURE),
+        Command::Init(args) => (init::main(args), ExitCode::FAILURE),
         Command::Doctor(args) => (block_on(doctor::main(args)), ExitCode::FAILURE),
         Command::Completions(args) => (completions::main(&args), ExitCode::FAILURE),
         Command::Worker(args) => (worker::main(&args), ExitCode::FAILURE),
     };
     outcome.unwrap_or_else(|error| {
+        // As in `toolgate log | head`.
+        if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
         report::error(&error);
         failure
     })

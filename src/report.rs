@@ -44,7 +44,7 @@ pub(crate) fn say(mut stream: impl Write, line: impl Display) {
     let _ = writeln!(stream, "{line}");
 }
 
-fn list(items: &[String]) -> Option<String> {
+pub(crate) fn list(items: &[String]) -> Option<String> {
     let shown = items[..items.len().min(MAX_LISTED)].join(", ").replace('\n', "\u{FFFD}");
     match items.len() {
         0 => None,

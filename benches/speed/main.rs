@@ -6,6 +6,7 @@
 #[allow(dead_code, unused_imports, unused_macros)]
 #[path = "../../tests/it/harness/mod.rs"]
 mod harness;
+mod journal;
 mod race;
 mod runtimes;
 mod tree;
@@ -15,10 +16,11 @@ use serde_json::json;
 use harness::Site;
 use race::{race, succeed};
 
-const GROUPS: [(&str, fn()); 7] = [
+const GROUPS: [(&str, fn()); 8] = [
     ("calls", calls),
     ("search", search),
     ("start", start),
+    ("journal", journal::journal),
     ("docker", runtimes::docker),
     ("ssh", runtimes::ssh),
     ("crowd", runtimes::crowd),

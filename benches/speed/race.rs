@@ -25,19 +25,33 @@ impl<F: FnMut()> Race<'_, F> {
     }
 
     /// `target` is the highest acceptable ratio of our median to the peer's.
-    pub(crate) fn against(mut self, peer: &str, target: f64, mut theirs: impl FnMut()) {
-        let warm_up = self.rounds.div_ceil(10);
-        let rounds = (0..warm_up + self.rounds)
-            .map(|_| (time(&mut self.ours, self.run_length), time(&mut theirs, 1)));
-        let (ours, theirs): (Vec<_>, Vec<_>) =
-            rounds.collect::<Vec<_>>().into_iter().skip(warm_up).unzip();
-        let (ours, theirs) = (median_ms(ours), median_ms(theirs));
+    pub(crate) fn against(mut self, peer: &str, target: f64, theirs: impl FnMut()) {
+        let (ours, theirs) = self.medians(theirs, 1);
         let (work, ratio) = (self.work, ours / theirs);
         let digits = if target < 0.1 { 4 } else { 2 };
         let verdict = if ratio <= target { "met" } else { "missed" };
         println!(
             "| {work} | {ours:.2} ms | {peer} | {theirs:.2} ms | {ratio:.digits$} | ≤ {target}: {verdict} |"
         );
+    }
+
+    /// `target` is the highest acceptable difference, in milliseconds.
+    pub(crate) fn adds_at_most(mut self, target: f64, peer: &str, theirs: impl FnMut()) {
+        let (ours, theirs) = self.medians(theirs, self.run_length);
+        let (work, added) = (self.work, ours - theirs);
+        let verdict = if added <= target { "met" } else { "missed" };
+        println!(
+            "| {work} | {ours:.3} ms | {peer} | {theirs:.3} ms | +{added:.3} ms | ≤ +{target} ms: {verdict} |"
+        );
+    }
+
+    fn medians(&mut self, mut theirs: impl FnMut(), their_run_length: u32) -> (f64, f64) {
+        let warm_up = self.rounds.div_ceil(10);
+        let rounds = (0..warm_up + self.rounds)
+            .map(|_| (time(&mut self.ours, self.run_length), time(&mut theirs, their_run_length)));
+        let (ours, theirs): (Vec<_>, Vec<_>) =
+            rounds.collect::<Vec<_>>().into_iter().skip(warm_up).unzip();
+        (median_ms(ours), median_ms(theirs))
     }
 }
 

@@ -5,7 +5,8 @@ use std::io;
 use std::process::ExitCode;
 
 use toolgate_gateway::{
-    Call, CallId, Gateway, Limits, RuntimeSpec, Settings, StartError, WorkspaceSpec,
+    Call, CallId, Caller, Gateway, Limits, RuntimeSpec, Settings, Setup, Standing, StartError,
+    WorkspaceSpec,
 };
 use toolgate_protocol::handshake::Facility;
 
@@ -61,17 +62,18 @@ pub(crate) async fn main(args: Args) -> Outcome {
     Ok(if is_healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn bare(runtime: RuntimeSpec) -> Settings {
+fn bare(runtime: RuntimeSpec, limits: Limits) -> Setup {
     let (tools, workspace) = (vec!["exec".into()], WorkspaceSpec::None);
-    Settings { tools, runtime: Some(runtime), workspace, ..Settings::default() }
+    let main = Settings { tools, runtime: Some(runtime), workspace, limits, ..Settings::default() };
+    Setup { main, ..Setup::default() }
 }
 
 async fn try_runtime(runtime: RuntimeSpec) -> Option<Gateway> {
     let name = runtime.to_string();
-    let started = Gateway::start(&bare(runtime)).await;
+    let started = Gateway::start(&bare(runtime, Limits::default())).await;
     match &started {
         Ok(gateway) => {
-            let landlock = gateway.reach().landlock_abi.unwrap_or_default();
+            let landlock = gateway.agents()[0].reach().landlock_abi.unwrap_or_default();
             report::row(&name, format_args!("works, with Landlock version {landlock}"));
         }
         Err(error) => {
@@ -85,7 +87,7 @@ async fn try_runtime(runtime: RuntimeSpec) -> Option<Gateway> {
 async fn try_limits(has_sandbox: bool) -> String {
     let runtime = if has_sandbox { RuntimeSpec::Sandbox } else { RuntimeSpec::Landlock };
     let limits = Limits { memory: Some(1 << 30), cpus: Some(1.0), pids: Some(256) };
-    match Gateway::start(&Settings { limits, ..bare(runtime) }).await {
+    match Gateway::start(&bare(runtime, limits)).await {
         Ok(gateway) => {
             gateway.shut_down().await;
             "--memory, --cpus and --pids work".into()
@@ -104,8 +106,9 @@ async fn try_inside(
 ) -> Result<String, Box<dyn std::error::Error>> {
     let command = format!("{program} {}", if program == "go" { "version" } else { "--version" });
     let params = [("command", command)].into_iter().collect();
-    let output =
-        sandbox.call(Call::new(CallId::fresh(), "exec".into(), params))?.await?.into_text();
+    let call =
+        Call::new(CallId::fresh(), Caller::new("doctor", Standing::User), "exec".into(), params);
+    let output = sandbox.call(call).await?.await?.into_text();
     let first_line = output.lines().next().unwrap_or_default();
     Ok(match output.ends_with("[exit code: 0]") {
         true => format!("works inside: {first_line}"),

@@ -1,7 +1,12 @@
+pub(crate) mod approvals;
 pub(crate) mod completions;
 pub(crate) mod doctor;
+pub(crate) mod explain;
+pub(crate) mod init;
+pub(crate) mod log;
 pub(crate) mod run;
 pub(crate) mod serve;
+pub(crate) mod show;
 pub(crate) mod worker;
 
 pub(crate) type Outcome = Result<std::process::ExitCode, Box<dyn std::error::Error>>;

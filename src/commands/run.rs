@@ -38,13 +38,16 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn main(args: Args) -> Outcome {
-    let (settings, mut signals) = (args.runtime.into_settings()?, listen_for_signals()?);
+    // The user's own command needs no tool to be on, but the rules for `exec` hold for it.
+    let mut setup = args.runtime.into_setup(|flags| flags.tools.push("exec".into()))?;
+    setup.others.clear();
+    let mut signals = listen_for_signals()?;
     // A start that is given up removes what it had made.
     let gateway = tokio::select! {
-        gateway = Gateway::start(&settings) => gateway?,
+        gateway = Gateway::start(&setup) => gateway?,
         signal = next_fatal(&mut signals) => return Ok(ExitCode::from(128 + signal.as_raw() as u8)),
     };
-    let reach = gateway.reach();
+    let reach = gateway.agents()[0].reach();
     if reach.is_fallback {
         report::warnings(&reach.warnings);
     }
@@ -58,10 +61,16 @@ pub(crate) async fn main(args: Args) -> Outcome {
 /// The exit code, and notes on it.
 type Ending = Result<(i32, Vec<String>), Box<dyn Error>>;
 
-async fn attend(gateway: &Gateway, command: Vec<OsString>, signals: Signals) -> Ending {
+async fn attend(gateway: &Gateway, command: Vec<OsString>, mut signals: Signals) -> Ending {
     let terminal = terminal::wanted();
+    let Program { input, output, controller } = tokio::select! {
+        biased;
+        program = gateway.run(command, terminal) => program?,
+        signal = next_fatal(&mut signals), if announce_wait(gateway) => {
+            return Ok((128 + signal.as_raw(), Vec::new()));
+        }
+    };
     let _raw_mode = terminal.map(|_| RawMode::enter()).transpose()?;
-    let Program { input, output, controller } = gateway.run(command, terminal).await?;
     if terminal::is_background() {
         drop(input);
     } else {
@@ -69,6 +78,15 @@ async fn attend(gateway: &Gateway, command: Vec<OsString>, signals: Signals) -> 
     }
     tokio::spawn(steer(controller, signals));
     relay(output).await
+}
+
+/// Returns whether the command has to wait.
+fn announce_wait(gateway: &Gateway) -> bool {
+    let waits = gateway.agents()[0].asks_before_commands();
+    if waits {
+        report::say(io::stderr(), "toolgate: a rule asks first; answer with `toolgate approvals`");
+    }
+    waits
 }
 
 async fn feed(mut input: Input) {

@@ -4,14 +4,16 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::builder::BoolishValueParser;
+use rustix::fs::FileType;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use toolgate_gateway::Gateway;
+use toolgate_gateway::{Agent, Gateway};
 use toolgate_server::{Options, Server};
 
 use super::Outcome;
 use crate::flags::{self, RuntimeFlags};
-use crate::report;
+use crate::logging::LogFlags;
+use crate::{command_line, report};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -31,6 +33,10 @@ pub(crate) struct Args {
     /// A file of keys: one a line, # for comments
     #[arg(long, env = "TOOLGATE_API_KEY_FILE", value_name = "FILE")]
     api_key_file: Option<PathBuf>,
+
+    /// What /api takes in place of a key [default: a new one, printed at start]
+    #[arg(long, env = "TOOLGATE_OPERATOR_TOKEN", value_name = "TOKEN", hide_env_values = true)]
+    operator_token: Option<String>,
 
     /// A path to put before every route
     #[arg(long, env = "TOOLGATE_API_PREFIX", value_name = "/PATH")]
@@ -59,14 +65,19 @@ pub(crate) struct Args {
     server: bool,
 
     #[command(flatten)]
+    logs: LogFlags,
+
+    #[command(flatten)]
     runtime: RuntimeFlags,
 }
 
 pub(crate) async fn main(args: Args) -> Outcome {
-    let mut settings = args.runtime.into_settings()?;
-    settings.key_files.extend(args.api_key_file.clone());
-    settings.allow_runtime = flags::lines(&args.allow_runtime).map(Into::into).collect();
-    settings.max_sandboxes = args.max_sandboxes.into();
+    let _logging = args.logs.start();
+    let mut setup = args.runtime.into_setup(|settings| {
+        settings.key_files.extend(args.api_key_file.clone());
+        settings.allow_runtime = flags::lines(&args.allow_runtime).map(Into::into).collect();
+    })?;
+    setup.max_sandboxes = args.max_sandboxes.into();
     let options = Options {
         host: args.host,
         port: args.port,
@@ -75,36 +86,53 @@ pub(crate) async fn main(args: Args) -> Outcome {
         prefix: args.api_prefix.unwrap_or_default(),
         cors_origins: args.cors_origins,
         allow_unauthenticated_tools: args.allow_unauthenticated_tools,
-        has_tools: !settings.tools.is_empty(),
+        operator_token: args.operator_token,
     };
-    let server = Server::bind(&options).await?;
+    let mut server = Server::bind(&options, &mut setup).await?;
+    if command_line::conceal(&["--api-key", "--operator-token"]).is_none() {
+        server.warnings.push("other processes can read the keys on the command line".into());
+    }
     allow_many_files();
     let mut stop = Box::pin(stop_signal()?);
-    let gateway = match options.has_tools {
-        // A start that is given up removes what it had made.
-        true => tokio::select! {
-            gateway = Gateway::start(&settings) => Some(Arc::new(gateway?)),
-            () = &mut stop => return Ok(ExitCode::SUCCESS),
-        },
-        false => None,
+    // A start that is given up removes what it had made.
+    let gateway = tokio::select! {
+        gateway = Gateway::start(&setup) => Arc::new(gateway?),
+        () = &mut stop => return Ok(ExitCode::SUCCESS),
     };
 
     report::warnings(&server.warnings);
-    announce(&server, gateway.as_deref());
+    report::say(io::stdout(), format_args!("toolgate is listening on {}", server.url()));
+    gateway.agents().iter().for_each(announce);
+    if gateway.agents().is_empty() {
+        report::row("tools", "none; turn them on with --tools all");
+    }
+    announce_token(setup.operator_token.filter(|_| options.operator_token.is_none()));
     server.serve(gateway, stop).await;
     Ok(ExitCode::SUCCESS)
 }
 
-fn announce(server: &Server, gateway: Option<&Gateway>) {
-    report::say(io::stdout(), format_args!("toolgate is listening on {}", server.url()));
-    let Some(gateway) = gateway else {
-        return report::row("tools", "none; turn them on with --tools all");
-    };
-    let names: Vec<_> = gateway.tools().iter().map(|tool| tool.name).collect();
+fn announce(agent: &Agent) {
+    if let Some(name) = &agent.name {
+        report::say(io::stdout(), format_args!("agent {name}"));
+    }
+    let names: Vec<_> = agent.tools.iter().map(|tool| tool.name).collect();
     report::row("tools", names.join(", "));
-    let reach = gateway.reach();
+    let reach = agent.reach();
     report::reach(&reach);
     report::warnings(&reach.warnings);
+}
+
+/// The last line of the start.
+fn announce_token(generated: Option<String>) {
+    // Such a file may lie in the workspace.
+    let is_kept = rustix::fs::fstat(io::stdout())
+        .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile);
+    let token = match &generated {
+        None => "as given",
+        Some(_) if is_kept => "not written to a file; pass --operator-token to know it",
+        Some(token) => token,
+    };
+    report::say(io::stdout(), format_args!("operator token: {token}"));
 }
 
 /// Each sandbox takes five descriptors, and the usual allowance is 1,024.

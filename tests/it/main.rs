@@ -6,14 +6,21 @@
 #[macro_use]
 mod harness;
 
+mod agents;
+mod approvals;
 mod backends;
 mod cli;
+mod config;
+mod explain;
 mod formats;
 mod http;
+mod journal;
 mod landlock;
 mod limits;
 mod manual;
+mod monitoring;
 mod real_work;
+mod rules;
 mod run;
 mod sandbox;
 mod sandboxes;

@@ -29,11 +29,22 @@ fn assert_current(name: &str, generated: &str) {
 fn the_command_reference_is_current() {
     let site = Site::new();
     let mut page = String::new();
-    for command in ["serve", "run", "doctor", "completions", "worker"] {
+    for command in [
+        "serve",
+        "run",
+        "explain",
+        "approvals",
+        "log",
+        "show",
+        "init",
+        "doctor",
+        "completions",
+        "worker",
+    ] {
         let help = stdout(&site.toolgate(&[command, "--help"]).output().unwrap());
         let help: Vec<_> =
             help.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
-        // `run` has the same runtime flags as `serve`.
+        // `run` and `explain` have the same runtime flags as `serve`.
         let own = help.iter().take_while(|&&line| command == "serve" || line != "Runtime:");
         let own: String = own.map(|line| format!("{line}\n")).collect();
         write!(page, "\n### toolgate {command}\n\n```text\n{own}```\n").unwrap();
@@ -100,4 +111,9 @@ fn the_openapi_file_is_current() {
         "openapi.json",
         &format!("{:#}\n", Site::new().serve(&[]).get("/openapi.json", &[]).json()),
     );
+}
+
+#[test]
+fn the_config_schema_is_current() {
+    assert_current("toolgate.schema.json", &Site::new().says(&["init", "--schema"]));
 }

@@ -31,7 +31,8 @@ fn files_go_in_and_come_out_as_tar() {
     let server = Site::new().serve(&["--allow-runtime=landlock"]);
     use_one(&server, json!({}));
     use_one(&server, json!({"runtime": "landlock"}));
-    assert_eq!(server.site.sh("ls ~/.local/state/toolgate/leases"), "");
+    let only_the_gateways = "ls ~/.local/state/toolgate/leases/*";
+    assert_eq!(server.site.sh(only_the_gateways), "approvals.sock\n");
 }
 
 #[test]

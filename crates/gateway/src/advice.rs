@@ -7,11 +7,12 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use toolgate_protocol::call::{Exit, Obstacle, Resource};
-use toolgate_protocol::plan::{Isolation, Plan, Select, WORKSPACE_ALIAS};
+use toolgate_protocol::plan::{Access, Isolation, Plan, Select, WORKSPACE_ALIAS};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Cause {
     ReadOnly,
+    Frozen,
     GitConfig,
     GitHooks,
     Hidden,
@@ -49,16 +50,19 @@ impl Cause {
                 "the sandbox allows writes only to the workspace, /tmp and ~. The user can allow \
                  another folder with --mount PATH:rw"
             }
+            Self::Frozen => "a rule denies write, so commands can write only to ~ and $TMPDIR",
             Self::GitConfig => {
                 "the sandbox keeps the repository's config read-only. Use `git -c` or `git config \
                  --global`; or the user can allow it with --allow-git-config"
             }
             Self::GitHooks => "the sandbox keeps git's hooks read-only, since they run on the host",
             Self::Shut => {
-                "the sandbox allows only the workspace, ~ and $TMPDIR, and reading system folders.                  The user can add another folder with --mount PATH[:rw]"
+                "the sandbox allows only the workspace, ~ and $TMPDIR, and reading system folders. \
+                 The user can add another folder with --mount PATH[:rw]"
             }
             Self::Masked => {
-                "the sandbox shows a hidden file as a device, so leave it out. If git has come to                  track it, the user can restart toolgate to show it"
+                "the sandbox shows a hidden file as a device, so leave it out. If git has come to \
+                 track it, the user can restart toolgate to show it"
             }
             Self::Hidden | Self::Denied => {
                 "the sandbox hides .env files, keys and what --hide names. The user can show a \
@@ -86,7 +90,16 @@ impl Cause {
     /// The cause as far as `plan` can be behind it.
     fn under(self, plan: &Plan) -> Option<Self> {
         let globs = plan.view()?.guards.iter().filter(|g| matches!(g.select, Select::Globs { .. }));
+        let mut mounts = plan.view()?.mounts.iter();
+        let is_frozen =
+            mounts.any(|m| Some(&m.at) == plan.cwd.as_ref() && m.access == Access::Read);
         match (self, &plan.isolation) {
+            (Self::ReadOnly | Self::GitConfig | Self::GitHooks, _)
+            | (Self::Denied, Isolation::Landlock(_))
+                if is_frozen =>
+            {
+                Some(Self::Frozen)
+            }
             (Self::Hidden | Self::Denied, Isolation::Landlock(_)) => Some(Self::Shut),
             // The first globs are those for `.env`.
             (Self::Denied, _) => (globs.count() > 1).then_some(Self::Hidden),

@@ -1,18 +1,20 @@
 //! A call, and all that can become of it.
 
-use std::fmt::{self, Display};
-
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::mpsc;
 
+use crate::agent::Agent;
+use crate::call_id::CallId;
 use crate::error::StartError;
 use crate::runtime::RuntimeSpec;
+use crate::sandboxes::Owner;
 
 pub struct Call {
     pub id: CallId,
+    pub caller: Caller,
     pub tool: String,
     /// An object, or a string that holds one.
     pub params: Value,
@@ -25,9 +27,10 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn new(id: CallId, tool: String, params: Value) -> Self {
+    pub fn new(id: CallId, caller: Caller, tool: String, params: Value) -> Self {
         Self {
             id,
+            caller,
             tool,
             params,
             place: Place::Default,
@@ -38,35 +41,64 @@ impl Call {
     }
 }
 
+/// Who asks, as far as a door has established it.
+#[derive(Clone)]
+pub struct Caller {
+    /// For the log: the door, and the key's number. Callers with one name are one caller.
+    pub name: String,
+    pub standing: Standing,
+    /// The agent that it asks to act as.
+    pub agent: Option<String>,
+    /// A tag of its own choice, to find the calls by.
+    pub conversation: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Standing {
+    /// Whoever started toolgate.
+    User,
+    /// May act as any agent that has no keys.
+    Client,
+    /// Holds a key of this agent.
+    KeyOf(String),
+}
+
+impl Caller {
+    pub fn user() -> Self {
+        Self::new("cli", Standing::User)
+    }
+
+    pub fn new(name: impl Into<String>, standing: Standing) -> Self {
+        Self { name: name.into(), standing, agent: None, conversation: None }
+    }
+
+    pub(crate) fn own_agent(&self) -> Option<&str> {
+        match &self.standing {
+            Standing::KeyOf(agent) => Some(agent),
+            Standing::User | Standing::Client => None,
+        }
+    }
+
+    pub(crate) fn owner(&self, agent: &Agent) -> Owner {
+        Owner { caller: self.name.clone(), agent: agent.name.clone() }
+    }
+}
+
 /// Where a call runs.
 pub enum Place {
     Default,
     Attached(RuntimeSpec),
-    Sandbox { owner: Owner, id: String },
-}
-
-/// Tells a door's callers apart. A sandbox is seen only by the one who made it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Owner(pub usize);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct CallId(u64);
-
-impl CallId {
-    pub fn fresh() -> Self {
-        Self(fastrand::u64(..))
-    }
-}
-
-impl Display for CallId {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{:016x}", self.0)
-    }
+    /// By its id.
+    Sandbox(String),
 }
 
 /// The request was not a valid one, and nothing ran.
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
+    #[error("no tool is enabled; start toolgate with --tools all, or --tools NAME,NAME")]
+    NoTools,
+    #[error("unknown agent: {0}")]
+    UnknownAgent(String),
     #[error("unknown tool \"{name}\". The tools here are: {enabled}")]
     UnknownTool { name: String, enabled: String },
     #[error("tool \"{0}\" does not support stream = true")]
@@ -107,8 +139,17 @@ impl ToolError {
 #[derive(Debug, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Reply {
-    /// From the tools that read, grep and run commands.
+    /// From the tools that read and grep.
     Text { plain_text_response: String },
+    /// From the tools that run commands.
+    Command {
+        plain_text_response: String,
+        /// What came before, and has gone to a listener.
+        #[serde(skip)]
+        streamed: String,
+        #[serde(skip)]
+        exit_code: i32,
+    },
     /// From `file_glob_search`. Paths are relative to `base`.
     Listing { plain_text_response: String, entries: Vec<ListedPath>, base: String },
     /// From `read_file` with `x-resp-type: base64`.
@@ -138,9 +179,9 @@ impl Reply {
     /// What a model should read: the text where there is one, else the JSON.
     pub fn into_text(self) -> String {
         match self {
-            Self::Text { plain_text_response } | Self::Listing { plain_text_response, .. } => {
-                plain_text_response
-            }
+            Self::Text { plain_text_response }
+            | Self::Command { plain_text_response, .. }
+            | Self::Listing { plain_text_response, .. } => plain_text_response,
             structured => serde_json::json!(structured).to_string(),
         }
     }

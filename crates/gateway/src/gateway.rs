@@ -1,69 +1,138 @@
-//! The one path that every call takes: resolve, decide, run.
+//! The one path that every call takes: resolve, decide, record, run, record the outcome.
 
-use std::collections::HashMap;
 use std::ffi::OsString;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use futures_util::future::join_all;
-use futures_util::{Stream, TryFutureExt};
+use futures_util::future::{join_all, try_join_all};
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
 use toolgate_protocol::call::Terminal;
-use toolgate_protocol::plan::Restriction;
 
-use crate::call::{Call, Owner, Place, Refusal, Running, ToolError};
+use crate::admission::{Admission, Ending};
+use crate::agent::{Agent, Purpose};
+use crate::approvals::{Approvals, socket};
+use crate::call::{Call, Caller, Place, Refusal, Reply, Running, Standing, ToolError};
+use crate::call_id::CallId;
 use crate::error::StartError;
-use crate::grants::Grants;
+use crate::explanation::Explanation;
+use crate::intent::Intent;
 use crate::program::Program;
-use crate::reach::Reach;
-use crate::runtime::{Runtime, RuntimeSpec};
-use crate::sandboxes::{SandboxInfo, SandboxRequest, Sandboxes};
-use crate::settings::Settings;
+use crate::runtime::Runtime;
+use crate::sandboxes::Sandboxes;
+use crate::settings::Setup;
 use crate::state::State;
-use crate::tools::{self, Access, Context, Tool};
-use crate::transfer;
-
-/// Past this many, an idle one is let go.
-const MAX_ATTACHED: usize = 64;
+use crate::tools::{Access, Context, Tool};
 
 pub struct Gateway {
-    tools: Vec<&'static Tool>,
-    state: Arc<State>,
-    runtime: Arc<Runtime>,
-    grants: Grants,
-    attached: Mutex<HashMap<RuntimeSpec, Arc<Runtime>>>,
-    sandboxes: Arc<Sandboxes>,
+    /// The one that a caller gets by naming none comes first, if it has any tools.
+    agents: Vec<Agent>,
+    main_name: Option<String>,
+    /// Where the log lists a call that reached no agent.
+    workspace: String,
+    pub(crate) state: Arc<State>,
+    pub(crate) admission: Arc<Admission>,
+    pub(crate) sandboxes: Arc<Sandboxes>,
+    _chores: JoinSet<()>,
 }
 
 impl Gateway {
-    /// Returns once the runtime is up and confined as asked.
-    pub async fn start(settings: &Settings) -> Result<Self, StartError> {
-        let tools = tools::select(&settings.tools)?;
+    /// Returns once the journal is open, and every runtime is up and confined as asked.
+    pub async fn start(setup: &Setup) -> Result<Self, StartError> {
+        setup.check()?;
         let state = Arc::new(State::open()?);
-        let runtime = Arc::new(Runtime::start(settings, &state).await?);
-        let grants = Grants::new(settings, runtime.spec().clone())?;
-        let sandboxes = Sandboxes::new(settings.max_sandboxes);
-        Ok(Self { tools, state, runtime, grants, attached: Mutex::default(), sandboxes })
-    }
+        let opening = Admission::open(setup, &state);
+        let start = |settings| Agent::start(settings, &state, Purpose::Work);
+        let agents = try_join_all(setup.agents().map(start)).await;
+        let (admission, agents) = (Arc::new(opening.await?), agents?);
 
-    pub fn tools(&self) -> &[&'static Tool] {
-        &self.tools
-    }
-
-    pub fn reach(&self) -> Reach {
-        self.runtime.reach()
-    }
-
-    pub fn call(&self, call: Call) -> Result<Running, Refusal> {
-        let Call { tool, params, place, cwd, wants_bytes, live_output, .. } = call;
-        let tool = self.resolve(tool)?;
-        if live_output.is_some() && tool.access != Access::Execute {
-            return Err(Refusal::CannotStream(tool.name));
-        }
-        let context = Context { runtime: self.locate(place)?, cwd, wants_bytes, live_output };
-        let running = tool.prepare(params, context)?;
-        Ok(match self.decide(tool.name, tool.access) {
-            Ok(()) => running,
-            Err(denial) => Box::pin(async { Err(denial) }),
+        let mut chores = JoinSet::new();
+        chores.spawn(socket::listen(&admission.lease.path, admission.approvals.clone())?);
+        let keeper = admission.clone();
+        chores.spawn(async move { keeper.journal.keep_pruned().await });
+        Ok(Self {
+            agents,
+            main_name: setup.main.name.clone(),
+            workspace: setup.main.logged_workspace(),
+            state,
+            admission,
+            sandboxes: Sandboxes::new(setup.max_sandboxes),
+            _chores: chores,
         })
+    }
+
+    pub fn agents(&self) -> &[Agent] {
+        &self.agents
+    }
+
+    /// The agent that `caller` acts as.
+    pub fn agent(&self, caller: &Caller) -> Result<&Agent, Refusal> {
+        let name = match (&caller.standing, &caller.agent) {
+            (Standing::KeyOf(own), Some(other)) if own != other => {
+                return Err(Refusal::NotGranted(format!("this key acts only as the agent {own}")));
+            }
+            (Standing::KeyOf(name), _) | (_, Some(name)) => Some(name),
+            (_, None) => self.main_name.as_ref(),
+        };
+        match (self.agents.iter().find(|agent| agent.name.as_ref() == name), name) {
+            (Some(agent), Some(name)) if agent.has_keys && caller.standing == Standing::Client => {
+                Err(Refusal::NotGranted(format!("only its own keys act as the agent {name}")))
+            }
+            (Some(agent), _) if !agent.tools.is_empty() => Ok(agent),
+            (None, Some(name)) => Err(Refusal::UnknownAgent(format!("{name:.100}"))),
+            _ => Err(Refusal::NoTools),
+        }
+    }
+
+    pub async fn call(&self, call: Call) -> Result<Running, Refusal> {
+        let Call { id, caller, tool, params, place, cwd, wants_bytes, live_output } = call;
+        let mut intent = self.intent(id, &caller, &tool, params);
+        let prepare = || {
+            let agent = intent.reach_agent(self.agent(&caller)?);
+            let tool = agent.tool(&tool)?;
+            intent.name(tool.name, tool.family);
+            let runtime = self.locate(agent, &caller, &place)?;
+            intent.place(&runtime, cwd.as_deref());
+            if live_output.is_some() && tool.access != Access::Execute {
+                return Err(Refusal::CannotStream(tool.name));
+            }
+            let context = Context { runtime: runtime.clone(), cwd, wants_bytes, live_output };
+            let running = tool.prepare(&mut intent.params, context)?;
+            intent.find_path(&runtime);
+            Ok((tool.access, agent.policy.decide(tool.family, tool.access), running))
+        };
+        let prepared = { prepare }();
+        let (access, verdict, running) = self.unless_refused(&intent, prepared).await?;
+
+        let admission = self.admission.clone();
+        Ok(Box::pin(async move {
+            let ticket = admission.admit(intent, verdict).await?;
+            let outcome = running.await;
+            ticket.finish(ending(&outcome, access)).await;
+            outcome
+        }))
+    }
+
+    /// For a door that could not make a call of a request.
+    pub async fn record_refusal(&self, call: Call, why: &str) {
+        let mut intent = self.intent(call.id, &call.caller, &call.tool, call.params);
+        self.agent(&call.caller).ok().map(|agent| intent.reach_agent(agent));
+        self.admission.refuse(&intent, &why).await;
+    }
+
+    /// Runs nothing, asks nobody and records nothing.
+    pub fn explain(&self, call: Call) -> Result<Explanation, Refusal> {
+        let agent = self.agent(&call.caller)?;
+        let tool = agent.tool(&call.tool)?;
+        let runtime = self.locate(agent, &call.caller, &call.place)?;
+        tool.check(call.params, &runtime)?;
+        let mut intent = self.intent(call.id, &call.caller, tool.name, Value::Null);
+        intent.reach_agent(agent);
+        intent.place(&runtime, call.cwd.as_deref());
+        let judge = |tool: &Tool| {
+            let intent = Intent { family: tool.family.into(), ..intent.clone() };
+            self.admission.settle(&intent, agent.policy.decide(tool.family, tool.access))
+        };
+        Ok(Explanation::new(agent, &runtime, intent.cwd.clone(), Some(tool), judge))
     }
 
     /// Starts a program for the user, with its own stdio. With no `argv`, it is a shell.
@@ -72,106 +141,82 @@ impl Gateway {
         argv: Vec<OsString>,
         terminal: Option<Terminal>,
     ) -> Result<Program, ToolError> {
-        self.decide("toolgate run", Access::Execute)?;
-        Program::start(self.runtime.clone(), argv, terminal).await
+        let (caller, words) = (Caller::user(), argv.iter().map(|word| word.to_string_lossy()));
+        let agent = self.agent(&caller).map_err(|refusal| ToolError::new(refusal.to_string()))?;
+        let params = json!({"argv": words.collect::<Vec<_>>()});
+        let mut intent = self.intent(CallId::fresh(), &caller, "run", params);
+        intent.reach_agent(agent);
+        intent.name("run", "exec");
+        intent.place(&agent.runtime, None);
+        let verdict = agent.policy.decide("exec", Access::Execute);
+        let ticket = self.admission.admit(intent, verdict).await?;
+        Program::start(agent.runtime.clone(), argv, terminal, ticket).await
     }
 
-    /// Answers when the sandbox is ready.
-    pub async fn create_sandbox(
-        &self,
-        owner: Owner,
-        request: &SandboxRequest,
-    ) -> Result<SandboxInfo, Refusal> {
-        let settings = self.grants.sandbox(request)?;
-        self.sandboxes.create(owner, &settings, &self.state, request.time_to_live).await
+    pub fn approvals(&self) -> &Approvals {
+        &self.admission.approvals
     }
 
-    pub fn sandboxes(&self, owner: Owner) -> Vec<SandboxInfo> {
-        self.sandboxes.list(owner)
-    }
-
-    pub async fn delete_sandbox(&self, owner: Owner, id: &str) -> Result<(), Refusal> {
-        self.sandboxes.delete(owner, id).await
-    }
-
-    /// Unpacks a tar stream into the folder `path`.
-    pub async fn put_files<E: ToString>(
-        &self,
-        place: Place,
-        path: String,
-        archive: impl Stream<Item = Result<impl AsRef<[u8]>, E>> + Unpin,
-    ) -> Result<Result<(), ToolError>, Refusal> {
-        let runtime = self.locate(place)?;
-        self.decide("the upload", Access::Write)
-            .map_err(|denial| Refusal::NotGranted(denial.to_string()))?;
-        Ok(transfer::put(&runtime, path, archive).await)
-    }
-
-    /// A file, or a folder's contents, as a tar stream.
-    pub fn get_files(
-        &self,
-        place: Place,
-        path: String,
-    ) -> Result<impl Stream<Item = Result<Vec<u8>, ToolError>> + use<>, Refusal> {
-        Ok(transfer::get(self.locate(place)?, path).try_flatten_stream())
+    /// In the OpenMetrics text format.
+    pub fn metrics(&self) -> String {
+        let metrics = &self.admission.metrics;
+        metrics.waiting.set(self.approvals().count() as i64);
+        metrics.sandboxes.set(self.sandboxes.count() as i64);
+        metrics.text()
     }
 
     /// Ends every runtime and all their processes. Calls in flight fail, and so do later ones.
     pub async fn shut_down(&self) {
-        let attached =
-            std::mem::take(&mut *self.attached.lock().unwrap_or_else(PoisonError::into_inner));
-        let runtimes = attached.values().chain([&self.runtime]).map(|runtime| runtime.shut_down());
-        tokio::join!(join_all(runtimes), self.sandboxes.delete_all());
+        self.admission.approvals.close();
+        tokio::join!(
+            join_all(self.agents.iter().map(Agent::shut_down)),
+            self.sandboxes.delete_all()
+        );
+        self.admission.journal.settle();
     }
 
     /// For a process that is about to exit: ends every command, and leaves the worker to follow.
     pub async fn abandon(self) {
-        self.runtime.abandon().await;
+        join_all(self.agents.iter().map(|agent| agent.runtime.abandon())).await;
     }
 
-    fn resolve(&self, name: String) -> Result<&'static Tool, Refusal> {
-        let found = self.tools.iter().copied().find(|tool| tool.name == name);
-        found.ok_or_else(|| Refusal::UnknownTool {
-            name: format!("{name:.100}"),
-            enabled: tools::names(self.tools.iter().copied()),
-        })
+    pub(crate) fn intent(&self, id: CallId, caller: &Caller, tool: &str, params: Value) -> Intent {
+        Intent::new(id, caller, self.workspace.clone(), tool, params)
     }
 
-    fn locate(&self, place: Place) -> Result<Arc<Runtime>, Refusal> {
+    pub(crate) async fn unless_refused<T>(
+        &self,
+        intent: &Intent,
+        prepared: Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        if let Err(refusal) = &prepared {
+            self.admission.refuse(intent, refusal).await;
+        }
+        prepared
+    }
+
+    pub(crate) fn locate(
+        &self,
+        agent: &Agent,
+        caller: &Caller,
+        place: &Place,
+    ) -> Result<Arc<Runtime>, Refusal> {
         match place {
-            Place::Sandbox { owner, id } => self.sandboxes.get(owner, &id),
-            Place::Attached(spec) if spec != *self.runtime.spec() => self.attach(spec),
-            Place::Attached(_) | Place::Default => Ok(self.runtime.clone()),
+            Place::Default => Ok(agent.runtime.clone()),
+            Place::Attached(spec) => agent.attach(spec),
+            Place::Sandbox(id) => self.sandboxes.get(&caller.owner(agent), id),
         }
     }
+}
 
-    fn attach(&self, spec: RuntimeSpec) -> Result<Arc<Runtime>, Refusal> {
-        let mut attached = self.attached.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(runtime) = attached.get(&spec) {
-            return Ok(runtime.clone());
+/// What a read returned is still in the files, and the log is no place for a second copy.
+fn ending(outcome: &Result<Reply, ToolError>, access: Access) -> Ending {
+    let (exit_code, output) = match outcome {
+        Ok(Reply::Command { plain_text_response, streamed, exit_code }) => {
+            (Some(*exit_code), Some(format!("{streamed}{plain_text_response}")))
         }
-        let settings = self.grants.attach(&spec)?;
-        if attached.len() == MAX_ATTACHED {
-            let idle = attached.iter().find(|(_, runtime)| Arc::strong_count(runtime) == 1);
-            let busy = || Refusal::TooMany(format!("{MAX_ATTACHED} other runtimes are in use"));
-            let idle = idle.map(|(spec, _)| spec.clone()).ok_or_else(busy)?;
-            attached.remove(&idle);
-        }
-        let runtime =
-            Runtime::new(spec.clone(), &settings, &self.state).map_err(Refusal::DidNotStart)?;
-        Ok(attached.entry(spec).or_insert(Arc::new(runtime)).clone())
-    }
-
-    /// The kernel would refuse these too; this says why.
-    fn decide(&self, what: &str, access: Access) -> Result<(), ToolError> {
-        let flag = match (access, self.runtime.plan().restriction) {
-            (Access::Read, _) | (_, Restriction::None) => return Ok(()),
-            (_, Restriction::ReadOnly) => "--read-only",
-            (_, Restriction::ConfinedReads) => "--confine-reads",
-        };
-        Err(ToolError::new(format!(
-            "{what} is denied: toolgate is read-only ({flag}), so nothing can be written and no \
-             command can run"
-        )))
-    }
+        Ok(reply) if access != Access::Read => (None, Some(json!(reply).to_string())),
+        _ => (None, None),
+    };
+    Ending { exit_code, output, ..Ending::of(outcome) }
 }

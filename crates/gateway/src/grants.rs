@@ -36,8 +36,9 @@ impl Grants {
             return Err(Refusal::NotGranted(format!("{spec} is not allowed: {why}")));
         }
         // Who can run commands on the host can run `ssh` there too.
-        let has_the_host =
-            self.own == RuntimeSpec::Host && self.settings.restriction == Default::default();
+        let has_the_host = self.own == RuntimeSpec::Host
+            && self.settings.restriction == Default::default()
+            && self.settings.rules.is_empty();
         self.check(spec, has_the_host)?;
         Ok(self.inherited(spec, WorkspaceSpec::CurrentFolder))
     }
@@ -75,6 +76,7 @@ impl Grants {
         let variable = |(name, value): (&String, &String)| EnvSpec {
             name: name.clone(),
             value: Some(value.clone()),
+            is_from_host: false,
         };
         settings.env.extend(request.env.iter().map(variable));
         Ok(settings)

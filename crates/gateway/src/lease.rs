@@ -1,4 +1,4 @@
-//! A folder for one runtime, whose lock tells other toolgate processes that its owner is alive.
+//! A folder for one runtime or gateway, whose lock tells other toolgate processes that its owner is alive.
 //!
 //! The lease's id also names the runtime's container, pod and cgroup. So whatever `kill -9` leaves
 //! behind can be recognised, and is removed at a later start.
@@ -51,7 +51,8 @@ impl Lease {
     }
 
     pub(crate) fn is_held(state: &State, id: &str) -> bool {
-        File::open(state.root.join("leases").join(id)).is_ok_and(|lock| lock.try_lock().is_err())
+        File::open(state.root.join("leases").join(id))
+            .is_ok_and(|lock| lock.try_lock_shared().is_err())
     }
 }
 

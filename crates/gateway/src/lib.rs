@@ -1,36 +1,56 @@
 //! The tool catalog, the runtimes, and the one path of every call. Internal to toolgate: no stable
 //! API.
 //!
-//! [`Settings`] are what the user asked for. [`Gateway::start`] resolves them once into a plan, has
-//! a worker carry it out, and fails if any part cannot be enforced. A door then turns each of its
-//! requests into a [`Call`] for [`Gateway::call`]. This crate knows no door.
+//! A [`Setup`] is what the user asked for, in flags and [`config`]. [`Gateway::start`] resolves each
+//! agent's [`Settings`] once into a plan, has a worker carry it out, and fails if any part cannot be
+//! enforced. A door then turns each of its requests into a [`Call`] for [`Gateway::call`]. This crate
+//! knows no door.
 
+mod admission;
 mod advice;
+mod agent;
+pub mod approvals;
 mod call;
+mod call_id;
+pub mod config;
 mod error;
+mod explanation;
 mod gateway;
 mod grants;
+mod intent;
+pub mod journal;
+pub mod keys;
 mod lease;
 pub mod limits;
+mod metrics;
 mod plan;
+mod policy;
 mod program;
 pub mod protections;
 mod reach;
 mod runtime;
+mod sandbox_calls;
 mod sandboxes;
+mod secrets;
 mod settings;
 mod state;
 pub mod text;
 mod tools;
 mod transfer;
 
-pub use call::{Call, CallId, Owner, Place, Refusal, Reply, Running, ToolError};
+pub use agent::Agent;
+pub use call::{Call, Caller, Place, Refusal, Reply, Running, Standing, ToolError};
+pub use call_id::CallId;
 pub use error::StartError;
+pub use explanation::Explanation;
 pub use gateway::Gateway;
+pub use intent::without_dots;
+pub use policy::Decision;
 pub use program::{Controller, Input, Output, Outputs, Program};
 pub use reach::Reach;
 pub use runtime::{Engine, RuntimeSpec, WORKER, read_template};
 pub use sandboxes::{SandboxInfo, SandboxRequest};
-pub use settings::{EnvSpec, MountSpec, Settings, WorkspaceSpec};
+pub use secrets::Secret;
+pub use settings::{EnvSpec, MountSpec, Settings, Setup, WorkspaceSpec};
 pub use toolgate_protocol::plan::Limits;
 pub use tools::{Access, Tool, catalog};

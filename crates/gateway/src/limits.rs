@@ -1,10 +1,32 @@
 //! Limits as users write them. Each has a floor, below which not even the worker could run.
 
+use std::fmt::{self, Display};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
 const MIN_MEMORY: u64 = 16 << 20;
 const MIN_CPUS: f64 = 0.01;
 const MIN_PIDS: u64 = 16;
 /// The kernel's own.
 const MAX_PIDS: u64 = 1 << 22;
+
+/// A limit in JSON, where it may be written either way.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a number or a string")]
+pub enum Amount {
+    Number(serde_json::Number),
+    Text(String),
+}
+
+impl Display for Amount {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(out),
+            Self::Text(text) => text.fmt(out),
+        }
+    }
+}
 
 /// Bytes, or `512m`, `2G`, `1.5GiB`, `2Gi`. Every unit is a power of 1024, as in Docker.
 pub fn parse_memory(text: &str) -> Result<u64, String> {

@@ -7,8 +7,10 @@ use serde_bytes::Bytes;
 use toolgate_protocol::call::{Action, Control, Event, Exit, Run, Terminal};
 use toolgate_protocol::pipe::Sender;
 
+use crate::admission::{Ending, Ticket};
 use crate::advice::Symptoms;
 use crate::call::ToolError;
+use crate::journal::Status;
 use crate::runtime::{Answers, Runtime};
 
 /// Three parts, so that none waits for another.
@@ -27,6 +29,7 @@ pub struct Outputs {
     runtime: Arc<Runtime>,
     /// The end of the output, where a failing program says why.
     recent: Vec<u8>,
+    ticket: Option<Ticket>,
 }
 
 pub enum Output {
@@ -51,12 +54,20 @@ impl Program {
         runtime: Arc<Runtime>,
         argv: Vec<OsString>,
         terminal: Option<Terminal>,
+        ticket: Ticket,
     ) -> Result<Self, ToolError> {
         let job = fastrand::u64(..);
-        let (input, answers) = runtime.open(None, Run { job, argv, terminal }).await?;
+        let (input, answers) = match runtime.open(None, Run { job, argv, terminal }).await {
+            Ok(opened) => opened,
+            Err(error) => {
+                ticket.finish(Ending::with_error(Status::Failed, &error)).await;
+                return Err(error);
+            }
+        };
+        let (recent, ticket) = (Vec::new(), Some(ticket));
         Ok(Self {
             input: Input(input),
-            output: Outputs { answers, runtime: runtime.clone(), recent: Vec::new() },
+            output: Outputs { answers, runtime: runtime.clone(), recent, ticket },
             controller: Controller { runtime, job },
         })
     }
@@ -71,6 +82,19 @@ impl Input {
 
 impl Outputs {
     pub async fn next(&mut self) -> Result<Output, ToolError> {
+        let output = self.receive().await;
+        let exit_code = match &output {
+            Ok(Output::Stdout(_) | Output::Stderr(_)) => return output,
+            Ok(Output::Exit { code, .. }) => Some(*code),
+            Err(_) => None,
+        };
+        if let Some(ticket) = self.ticket.take() {
+            ticket.finish(Ending { exit_code, ..Ending::of(&output) }).await;
+        }
+        output
+    }
+
+    async fn receive(&mut self) -> Result<Output, ToolError> {
         Ok(match self.answers.next().await? {
             Event::Stdout(bytes) => Output::Stdout(self.remember(bytes.into_vec())),
             Event::Text(text) => Output::Stdout(self.remember(text.into_bytes())),

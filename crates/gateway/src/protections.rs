@@ -31,7 +31,7 @@ pub struct Protection {
 use Level::{Absent as NO, Enforced as YES};
 const TARGET: Level = Level::DependsOn("the target");
 
-pub static PROTECTIONS: [Protection; 14] = [
+pub static PROTECTIONS: [Protection; 15] = [
     given(
         "no other files of yours",
         [YES, Level::Except("their modes and times can be changed"), YES, YES, TARGET, NO],
@@ -53,6 +53,11 @@ pub static PROTECTIONS: [Protection; 14] = [
     given("`.env` hidden, git hooks and config read-only", [YES, NO, YES, NO, NO, NO]),
     flag("--read-only", |s| s.restriction == Restriction::ReadOnly, [YES; 6]),
     flag("--confine-reads", |s| s.restriction == Restriction::ConfinedReads, [YES; 6]),
+    flag(
+        "a rule that denies write, for commands",
+        |s| s.commands_cannot_write,
+        [YES, YES, YES, NO, NO, NO],
+    ),
     flag("--hide", |s| !s.hide.is_empty(), [YES, NO, YES, NO, NO, NO]),
     flag(
         "--mount",
@@ -107,7 +112,7 @@ pub(crate) fn check(runtime: &RuntimeSpec, settings: &Settings) -> Result<(), St
         PROTECTIONS.iter().filter(|p| p.is_asked.is_some_and(|is_asked| is_asked(settings)));
     asked.find(|protection| !takes_flag(runtime, protection.name)).map_or(Ok(()), |lacking| {
         let message = format!("the runtime {runtime} cannot enforce {}", lacking.name);
-        Err(StartError::new(message).hint("use another runtime, or drop the flag"))
+        Err(StartError::new(message).hint("use another runtime, or do without it"))
     })
 }
 

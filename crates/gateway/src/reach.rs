@@ -88,12 +88,7 @@ impl Reach {
 }
 
 fn mounts(view: &View, access: Access) -> Vec<String> {
-    // Where two mounts share a place, the later one covers the earlier.
-    let is_on_top = |index: usize, at| view.mounts[index + 1..].iter().all(|later| later.at != at);
-    let mut mounts: Vec<&Mount> = (view.mounts.iter().enumerate())
-        .filter(|&(index, mount)| mount.access == access && is_on_top(index, mount.at.as_path()))
-        .map(|(_, mount)| mount)
-        .collect();
+    let mut mounts: Vec<&Mount> = view.uppermost().filter(|m| m.access == access).collect();
     mounts.sort_by_key(|mount| std::cmp::Reverse(mount.purpose as u8));
 
     let mut names = Vec::new();

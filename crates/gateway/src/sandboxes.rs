@@ -8,11 +8,12 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
+use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::AbortHandle;
 use toolgate_protocol::plan::Limits;
 
-use crate::call::{Owner, Refusal};
+use crate::call::Refusal;
 use crate::error::StartError;
 use crate::runtime::{Runtime, RuntimeSpec};
 use crate::settings::Settings;
@@ -23,6 +24,25 @@ pub struct SandboxRequest {
     pub limits: Limits,
     pub env: BTreeMap<String, String>,
     pub time_to_live: Duration,
+}
+
+impl SandboxRequest {
+    /// A variable's value may be a secret that we were never told of.
+    pub(crate) fn logged(&self) -> Value {
+        let Limits { memory, cpus, pids } = self.limits;
+        let runtime = self.runtime.as_ref().map(RuntimeSpec::to_string);
+        json!({
+            "runtime": runtime, "memory": memory, "cpus": cpus, "pids": pids,
+            "env": self.env.keys().collect::<Vec<_>>(), "ttl_seconds": self.time_to_live.as_secs(),
+        })
+    }
+}
+
+/// A sandbox is seen only by the one who made it, and only as the same agent.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Owner {
+    pub(crate) caller: String,
+    pub(crate) agent: Option<String>,
 }
 
 #[derive(Clone, Serialize, JsonSchema)]
@@ -72,25 +92,26 @@ impl Sandboxes {
             ))
         };
         let slot = self.slots.clone().try_acquire_owned().map_err(|_| full())?;
-        let runtime =
-            Arc::new(Runtime::start(settings, state).await.map_err(Refusal::DidNotStart)?);
+        let id = crate::keys::generate();
+        let runtime = Runtime::start(settings, state).await.map_err(Refusal::DidNotStart)?;
+        let runtime = Arc::new(runtime.of_sandbox(&id));
 
         if self.slots.is_closed() {
             runtime.shut_down().await;
             return Err(Refusal::DidNotStart(StartError::new("toolgate is shutting down")));
         }
 
-        let (id, now) = (format!("{:032x}", fastrand::u128(..)), Timestamp::now());
+        let now = Timestamp::now();
         let info = SandboxInfo {
             id: id.clone(),
             runtime: runtime.spec().to_string(),
             created_at: format!("{now:.3}"),
             expires_at: format!("{:.3}", now + time_to_live),
         };
-        let (sandboxes, expiring) = (self.clone(), id.clone());
+        let (sandboxes, expiring, same_owner) = (self.clone(), id.clone(), owner.clone());
         let expiry = tokio::spawn(async move {
             tokio::time::sleep(time_to_live).await;
-            let _ = sandboxes.delete(owner, &expiring).await;
+            let _ = sandboxes.delete(&same_owner, &expiring).await;
         });
         let entry = Entry {
             owner,
@@ -103,22 +124,26 @@ impl Sandboxes {
         Ok(info)
     }
 
-    pub(crate) fn list(&self, owner: Owner) -> Vec<SandboxInfo> {
+    pub(crate) fn list(&self, owner: &Owner) -> Vec<SandboxInfo> {
         let entries = self.lock();
         let mut own: Vec<_> =
-            entries.values().filter(|e| e.owner == owner).map(|e| e.info.clone()).collect();
+            entries.values().filter(|e| e.owner == *owner).map(|e| e.info.clone()).collect();
         own.sort_by(|a, b| a.created_at.cmp(&b.created_at));
         own
     }
 
+    pub(crate) fn count(&self) -> usize {
+        self.lock().len()
+    }
+
     /// Another owner's sandbox is as unknown as one that never was.
-    pub(crate) fn get(&self, owner: Owner, id: &str) -> Result<Arc<Runtime>, Refusal> {
+    pub(crate) fn get(&self, owner: &Owner, id: &str) -> Result<Arc<Runtime>, Refusal> {
         let found =
-            self.lock().get(id).filter(|entry| entry.owner == owner).map(|e| e.runtime.clone());
+            self.lock().get(id).filter(|entry| entry.owner == *owner).map(|e| e.runtime.clone());
         found.ok_or_else(|| Refusal::UnknownSandbox(format!("{id:.100}")))
     }
 
-    pub(crate) async fn delete(&self, owner: Owner, id: &str) -> Result<(), Refusal> {
+    pub(crate) async fn delete(&self, owner: &Owner, id: &str) -> Result<(), Refusal> {
         self.get(owner, id)?;
         let entry = self.lock().remove(id);
         // In a task, so that a client which hangs up cannot leave the job half done.

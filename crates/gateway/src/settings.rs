@@ -3,13 +3,77 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use toolgate_protocol::plan::{Access, Limits, Restriction};
 
+use crate::error::StartError;
+use crate::policy::Rule;
 use crate::runtime::RuntimeSpec;
+use crate::secrets::Secret;
 
+/// A value from the host that is shorter than this is a setting, not a credential.
+const MIN_SECRET_VARIABLE: usize = 8;
+
+/// All that one toolgate process serves.
+#[derive(Debug, Clone)]
+pub struct Setup {
+    /// The agent that a caller gets by naming none.
+    pub main: Settings,
+    pub others: Vec<Settings>,
+    pub max_sandboxes: usize,
+    pub approval_limit: Duration,
+    /// Zero is for ever. Without one, each workspace keeps what it has.
+    pub retention: Option<Duration>,
+    /// Besides the agents' own.
+    pub secrets: Vec<Secret>,
+    pub operator_token: Option<String>,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self {
+            main: Settings::default(),
+            others: Vec::new(),
+            max_sandboxes: 0,
+            approval_limit: Duration::from_secs(300),
+            retention: None,
+            secrets: Vec::new(),
+            operator_token: None,
+        }
+    }
+}
+
+impl Setup {
+    /// Those that get a runtime.
+    pub fn agents(&self) -> impl Iterator<Item = &Settings> {
+        let main = Some(&self.main).filter(|main| main.name.is_some() || !main.tools.is_empty());
+        main.into_iter().chain(&self.others)
+    }
+
+    pub(crate) fn check(&self) -> Result<(), StartError> {
+        let Some(token) = &self.operator_token else { return Ok(()) };
+        let holds_token = |variable: &&EnvSpec| {
+            variable.resolve().is_some_and(|value| value.to_string_lossy().contains(token))
+        };
+        match self.agents().flat_map(|agent| &agent.env).find(holds_token) {
+            Some(EnvSpec { name, .. }) => {
+                let message = format!("the variable {name} would carry the operator token inside");
+                Err(StartError::new(message).hint("with it, an agent could approve its own calls"))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+/// One agent, or one layer of it: flags, or a part of the config.
 #[derive(Debug, Clone, Default)]
 pub struct Settings {
+    pub name: Option<String>,
+    pub api_keys: Vec<String>,
+    pub rules: Vec<Rule>,
+    /// Follows from the rules and the tools.
+    pub commands_cannot_write: bool,
     /// Tool names, or `all`.
     pub tools: Vec<String>,
     pub runtime: Option<RuntimeSpec>,
@@ -18,7 +82,7 @@ pub struct Settings {
     pub mounts: Vec<MountSpec>,
     pub hide: Vec<String>,
     pub env: Vec<EnvSpec>,
-    pub allow_git_config: bool,
+    pub allow_git_config: Option<bool>,
     /// Files that hold toolgate's own keys. An isolating runtime never shows them.
     pub key_files: Vec<PathBuf>,
     pub limits: Limits,
@@ -28,7 +92,58 @@ pub struct Settings {
     pub k8s_pod_template: Option<serde_json::Value>,
     /// Globs for the runtimes that a request may choose.
     pub allow_runtime: Vec<String>,
-    pub max_sandboxes: usize,
+}
+
+impl Settings {
+    /// `top` decides where it has a value. Lists add up, and no layer lifts a restriction.
+    pub(crate) fn under(self, top: Self) -> Self {
+        let Limits { memory, cpus, pids } = top.limits;
+        Self {
+            name: top.name.or(self.name),
+            api_keys: [self.api_keys, top.api_keys].concat(),
+            rules: [self.rules, top.rules].concat(),
+            commands_cannot_write: false,
+            tools: if top.tools.is_empty() { self.tools } else { top.tools },
+            runtime: top.runtime.or(self.runtime),
+            workspace: match top.workspace {
+                WorkspaceSpec::CurrentFolder => self.workspace,
+                chosen => chosen,
+            },
+            restriction: top.restriction.max(self.restriction),
+            mounts: [self.mounts, top.mounts].concat(),
+            hide: [self.hide, top.hide].concat(),
+            env: [self.env, top.env].concat(),
+            allow_git_config: top.allow_git_config.or(self.allow_git_config),
+            key_files: [self.key_files, top.key_files].concat(),
+            limits: Limits {
+                memory: memory.or(self.limits.memory),
+                cpus: cpus.or(self.limits.cpus),
+                pids: pids.or(self.limits.pids),
+            },
+            user: top.user.or(self.user),
+            worker_path: top.worker_path.or(self.worker_path),
+            k8s_namespace: top.k8s_namespace.or(self.k8s_namespace),
+            k8s_pod_template: top.k8s_pod_template.or(self.k8s_pod_template),
+            allow_runtime: [self.allow_runtime, top.allow_runtime].concat(),
+        }
+    }
+
+    /// Its keys, and the values that come from the host's variables.
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = Secret> {
+        let variables = self.env.iter().filter(|variable| variable.is_from_host);
+        let variables = variables.filter_map(|variable| {
+            let value = variable.resolve()?.into_string().ok()?;
+            (value.len() >= MIN_SECRET_VARIABLE).then(|| Secret::new(&variable.name, value))
+        });
+        self.api_keys.iter().map(|key| Secret::new("API key", key)).chain(variables)
+    }
+
+    /// Work that is not on this machine goes under the folder that toolgate was started in.
+    pub(crate) fn logged_workspace(&self) -> String {
+        let is_elsewhere = self.runtime.as_ref().is_some_and(RuntimeSpec::is_attached);
+        let workspace = if is_elsewhere { &WorkspaceSpec::CurrentFolder } else { &self.workspace };
+        workspace.folder().display().to_string()
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -39,6 +154,17 @@ pub enum WorkspaceSpec {
     None,
     /// An empty one, with a home of its own, that lasts as long as the runtime.
     Disposable,
+}
+
+impl WorkspaceSpec {
+    /// The folder that it names if that exists here, and else the current one.
+    pub fn folder(&self) -> PathBuf {
+        let named = match self {
+            Self::Folder(folder) => crate::plan::in_home(folder).canonicalize().ok(),
+            _ => None,
+        };
+        named.or_else(|| std::env::current_dir().ok()).unwrap_or_else(|| "/".into())
+    }
 }
 
 impl From<OsString> for WorkspaceSpec {
@@ -81,6 +207,19 @@ impl FromStr for MountSpec {
 pub struct EnvSpec {
     pub name: String,
     pub value: Option<String>,
+    /// Such a value may be a credential.
+    pub is_from_host: bool,
+}
+
+impl EnvSpec {
+    pub(crate) fn is_valid(name: &str, value: &str) -> bool {
+        let is_foreign = |c: char| c.is_whitespace() || c == '=' || c == '\0';
+        !name.is_empty() && !name.contains(is_foreign) && !value.contains('\0')
+    }
+
+    pub(crate) fn resolve(&self) -> Option<OsString> {
+        self.value.as_ref().map(Into::into).or_else(|| std::env::var_os(&self.name))
+    }
 }
 
 impl FromStr for EnvSpec {
@@ -88,9 +227,9 @@ impl FromStr for EnvSpec {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (name, value) = text.split_once('=').map_or((text, None), |(n, v)| (n, Some(v)));
-        if name.is_empty() || name.contains(char::is_whitespace) || text.contains('\0') {
+        if !Self::is_valid(name, value.unwrap_or_default()) {
             return Err("expected NAME or NAME=VALUE".into());
         }
-        Ok(Self { name: name.into(), value: value.map(Into::into) })
+        Ok(Self { name: name.into(), is_from_host: value.is_none(), value: value.map(Into::into) })
     }
 }

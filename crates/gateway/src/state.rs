@@ -3,11 +3,12 @@
 //! ```text
 //! $XDG_STATE_HOME/toolgate/
 //!   format                     the version of this layout
+//!   journal/journal.db         every call; it has a format of its own, see `journal`
 //!   workers/HASH               the worker's program; can be deleted at any time
-//!   leases/ID/                 what one running runtime needs; see `lease`
+//!   leases/ID/                 what one running runtime or gateway needs; see `lease`
 //!   workspaces/NAME-HASH/      one for each workspace
-//!     home/                    the sandbox's private home
-//!     landlock-home/           the same for the Landlock tier
+//!     home[@AGENT]/            the sandbox's private home
+//!     landlock-home[@AGENT]/   the same for the Landlock tier
 //!     first-index              git's index as it was before any agent ran there
 //! ```
 

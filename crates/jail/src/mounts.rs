@@ -185,11 +185,11 @@ impl Tree {
     fn attach(&self, mount: &OwnedFd, at: &Path) -> io::Result<()> {
         if !at.try_exists()? {
             self.make_room(at)?;
-            if FileType::from_raw_mode(fstat(mount)?.st_mode).is_dir() {
-                fs::create_dir(at)?;
-            } else {
-                fs::File::create_new(at)?;
-            }
+            let is_folder = FileType::from_raw_mode(fstat(mount)?.st_mode).is_dir();
+            let made =
+                if is_folder { fs::create_dir(at) } else { fs::File::create_new(at).map(drop) };
+            // Another sandbox with the same home may be starting too.
+            made.or_else(|cause| if at.exists() { Ok(()) } else { Err(cause) })?;
         }
         attach_to(mount, rustix::fs::open(at, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
     }

@@ -166,6 +166,34 @@ impl Plan {
     }
 }
 
+impl Restriction {
+    pub fn of(read_only: bool, confine_reads: bool) -> Self {
+        match (confine_reads, read_only) {
+            (true, _) => Self::ConfinedReads,
+            (_, true) => Self::ReadOnly,
+            _ => Self::None,
+        }
+    }
+
+    pub fn flag(self) -> Option<&'static str> {
+        match self {
+            Self::None => None,
+            Self::ReadOnly => Some("--read-only"),
+            Self::ConfinedReads => Some("--confine-reads"),
+        }
+    }
+}
+
+impl View {
+    /// Where two mounts share a place, the later one covers the earlier.
+    pub fn uppermost(&self) -> impl Iterator<Item = &Mount> {
+        let is_on_top = |&(index, mount): &(usize, &Mount)| {
+            self.mounts[index + 1..].iter().all(|later| later.at != mount.at)
+        };
+        self.mounts.iter().enumerate().filter(is_on_top).map(|(_, mount)| mount)
+    }
+}
+
 impl Mount {
     pub fn host_path(&self) -> Option<&Path> {
         match &self.source {

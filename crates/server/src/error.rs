@@ -36,25 +36,28 @@ impl ApiError {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
-    pub(crate) fn feature_disabled(message: &str) -> Self {
-        let mut disabled = Self::new(StatusCode::FORBIDDEN, message);
-        disabled.error.r#type = "feature_disabled";
-        disabled
+    pub(crate) fn message(&self) -> &str {
+        &self.error.message
     }
 }
 
 impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
         let status = match refusal {
-            Refusal::UnknownTool { .. } | Refusal::UnknownSandbox(_) | Refusal::CannotStream(_) => {
-                StatusCode::NOT_FOUND
-            }
-            Refusal::NotGranted(_) => StatusCode::FORBIDDEN,
+            Refusal::UnknownTool { .. }
+            | Refusal::UnknownAgent(_)
+            | Refusal::UnknownSandbox(_)
+            | Refusal::CannotStream(_) => StatusCode::NOT_FOUND,
+            Refusal::NoTools | Refusal::NotGranted(_) => StatusCode::FORBIDDEN,
             Refusal::TooMany(_) => StatusCode::TOO_MANY_REQUESTS,
             Refusal::DidNotStart(_) => StatusCode::INTERNAL_SERVER_ERROR,
             Refusal::InvalidArguments { .. } => StatusCode::BAD_REQUEST,
         };
-        Self::new(status, refusal.to_string())
+        let mut reply = Self::new(status, refusal.to_string());
+        if matches!(refusal, Refusal::NoTools) {
+            reply.error.r#type = "feature_disabled";
+        }
+        reply
     }
 }
 

@@ -1,4 +1,4 @@
-//! API keys.
+//! API keys and the operator token: who a request comes from.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -8,60 +8,146 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use subtle::ConstantTimeEq;
-use toolgate_gateway::{Owner, StartError, text};
+use toolgate_gateway::keys::{generate, validate};
+use toolgate_gateway::{Caller, Secret, Setup, Standing, StartError, text};
 
+use crate::Options;
 use crate::error::ApiError;
 
-pub(crate) struct Keys(Vec<String>);
+const MAX_TAG_SIZE: usize = 256;
+
+pub(crate) struct Keys {
+    holders: Vec<(String, Caller)>,
+    pub(crate) operator: String,
+}
 
 impl Keys {
     /// Asking for keys and giving none is an error: an unset variable must not open the door.
-    pub(crate) fn load(listed: &[String], file: Option<&Path>) -> Result<Self, StartError> {
-        let mut keys = Vec::new();
-        for key in listed {
-            keys.push(validate(key).map_err(|why| StartError::new(format!("--api-key: {why}")))?);
-        }
-        if let Some(file) = file {
+    pub(crate) fn load(options: &Options, setup: &Setup) -> Result<Self, StartError> {
+        let checked = |flag: &str, key: &str| {
+            validate(key).map_err(|why| StartError::new(format!("{flag}: {why}")))
+        };
+        let listed = options.keys.iter().map(|key| checked("--api-key", key));
+        let mut plain = listed.collect::<Result<Vec<_>, _>>()?;
+        if let Some(file) = &options.key_file {
             let failed = |why| StartError::new(format!("--api-key-file {}: {why}", file.display()));
-            keys.extend(read(file).map_err(failed)?);
+            plain.extend(read(file).map_err(failed)?);
         }
-        Ok(Self(keys))
+        let holder = |index: usize, key: &String, standing| {
+            (key.clone(), Caller::new(format!("http, key {}", index + 1), standing))
+        };
+        let mut holders: Vec<_> =
+            plain.iter().enumerate().map(|(at, key)| holder(at, key, Standing::Client)).collect();
+        for agent in setup.agents() {
+            let name = agent.name.clone().unwrap_or_default();
+            if agent.api_keys.iter().any(|key| plain.contains(key)) {
+                let message = format!("a key of the agent {name} is also a plain API key");
+                return Err(StartError::new(message).hint("give each agent keys of its own"));
+            }
+            let keys = agent.api_keys.iter().enumerate();
+            holders.extend(keys.map(|(at, key)| holder(at, key, Standing::KeyOf(name.clone()))));
+        }
+
+        let named = options.operator_token.as_ref().map(|token| checked("--operator-token", token));
+        let operator = named.transpose()?.unwrap_or_else(generate);
+        if holders.iter().any(|(key, _)| *key == operator) {
+            let error = StartError::new("the operator token is also an API key");
+            return Err(error.hint("with it, a client could approve its own calls"));
+        }
+        Ok(Self { holders, operator })
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.holders.is_empty()
     }
 
-    /// Each key is a caller of its own. With no keys, everyone is the same caller.
-    fn admit(&self, headers: &HeaderMap) -> Option<Owner> {
-        let value = |name| headers.get(name).and_then(|value| value.to_str().ok());
-        let authorization = value(header::AUTHORIZATION.as_str()).map(|value| {
-            let bearer =
-                value.split_once(' ').filter(|(kind, _)| kind.eq_ignore_ascii_case("bearer"));
-            bearer.map_or(value, |(_, key)| key.trim())
-        });
+    pub(crate) fn has_plain(&self) -> bool {
+        self.holders.iter().any(|(_, caller)| caller.standing == Standing::Client)
+    }
+
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = Secret> {
+        let keys = self.holders.iter().map(|(key, _)| Secret::new("API key", key));
+        keys.chain([Secret::new("operator token", &self.operator)])
+    }
+
+    /// Once there is any key, all need one. Otherwise an agent could shed its rules with its key.
+    fn caller(&self, headers: &HeaderMap) -> Option<Caller> {
         let holder = |offered: &str| {
-            let matches =
-                self.0.iter().map(|key| bool::from(key.as_bytes().ct_eq(offered.as_bytes())));
-            matches.collect::<Vec<_>>().into_iter().position(|is_match| is_match).map(Owner)
+            let matches = self.holders.iter().filter(|(key, _)| is_same(key, offered));
+            matches.collect::<Vec<_>>().first().map(|(_, caller)| caller.clone())
         };
-        let mut offered = authorization.into_iter().chain(value("x-api-key"));
-        if self.is_empty() { Some(Owner::default()) } else { offered.find_map(holder) }
+        match self.is_empty() {
+            true => Some(Caller::new("http", Standing::Client)),
+            false => offered(headers).find_map(holder),
+        }
+    }
+
+    fn is_operator(&self, headers: &HeaderMap) -> bool {
+        offered(headers).any(|token| is_same(&self.operator, token))
     }
 }
 
-pub(crate) async fn check(
-    State(keys): State<Arc<Keys>>,
-    mut request: Request,
+type Known = State<Arc<Keys>>;
+
+/// Leaves the [`Caller`] in the request.
+pub(crate) async fn need_key(State(keys): Known, mut request: Request, next: Next) -> Response {
+    let Some(caller) = keys.caller(request.headers()) else { return bad_key() };
+    // An empty x-agent, as an unset variable gives, must not stand for the default agent.
+    let (agent, conversation) = (text(&request, "x-agent"), text(&request, "x-conversation"));
+    if conversation.as_ref().is_some_and(|tag| tag.len() > MAX_TAG_SIZE) {
+        let message = format!("x-conversation is longer than {MAX_TAG_SIZE} bytes");
+        return ApiError::bad_request(message).into_response();
+    }
+    let caller = Caller { agent, conversation, ..caller };
+    request.extensions_mut().insert(caller);
+    next.run(request).await
+}
+
+pub(crate) async fn need_key_or_token(
+    State(keys): Known,
+    request: Request,
     next: Next,
 ) -> Response {
-    if let Some(owner) = keys.admit(request.headers()) {
-        request.extensions_mut().insert(owner);
-        return next.run(request).await;
+    match keys.caller(request.headers()).is_some() || keys.is_operator(request.headers()) {
+        true => next.run(request).await,
+        false => bad_key(),
     }
-    let message = "invalid API key: send it as `Authorization: Bearer KEY` or `X-Api-Key: KEY`";
+}
+
+pub(crate) async fn need_token(State(keys): Known, request: Request, next: Next) -> Response {
+    match keys.is_operator(request.headers()) {
+        true => next.run(request).await,
+        false => unauthorized(
+            "/api needs the operator token, as `Authorization: Bearer TOKEN`; no API key will do",
+        ),
+    }
+}
+
+fn text(request: &Request, header: &str) -> Option<String> {
+    request.headers().get(header).map(|value| String::from_utf8_lossy(value.as_bytes()).into())
+}
+
+fn bad_key() -> Response {
+    unauthorized("invalid API key: send it as `Authorization: Bearer KEY` or `X-Api-Key: KEY`")
+}
+
+fn unauthorized(message: &str) -> Response {
+    tracing::info!(reason = message, "request refused");
     let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
     (challenge, ApiError::new(StatusCode::UNAUTHORIZED, message)).into_response()
+}
+
+fn offered(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+    let value = |name| headers.get(name).and_then(|value| value.to_str().ok());
+    let authorization = value(header::AUTHORIZATION.as_str()).map(|value| {
+        let bearer = value.split_once(' ').filter(|(kind, _)| kind.eq_ignore_ascii_case("bearer"));
+        bearer.map_or(value, |(_, key)| key.trim())
+    });
+    authorization.into_iter().chain(value("x-api-key"))
+}
+
+fn is_same(key: &str, offered: &str) -> bool {
+    key.as_bytes().ct_eq(offered.as_bytes()).into()
 }
 
 fn read(file: &Path) -> Result<Vec<String>, String> {
@@ -76,14 +162,4 @@ fn read(file: &Path) -> Result<Vec<String>, String> {
         }
     }
     if keys.is_empty() { Err("it holds no key".into()) } else { Ok(keys) }
-}
-
-/// The key itself stays out of the message.
-fn validate(key: &str) -> Result<String, &'static str> {
-    match key.trim() {
-        "" => Err("a key is empty"),
-        key if key.contains([',', '"', '\'']) => Err("a key may hold no comma or quote"),
-        key if key.chars().all(|c| c.is_ascii_graphic()) => Ok(key.to_owned()),
-        _ => Err("a key may hold only visible ASCII characters, and no spaces"),
-    }
 }

@@ -9,6 +9,7 @@ mod formats;
 mod keys;
 mod listen;
 mod openapi;
+mod operator;
 mod origins;
 mod sandboxes;
 mod tools;
@@ -19,12 +20,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use axum::routing::{delete, get};
+use axum::middleware::from_fn_with_state;
+use axum::routing::{delete, get, post};
 use axum::serve::ListenerExt;
-use axum::{Json, Router, middleware};
+use axum::{Json, Router};
 use serde_json::json;
 use tokio::net::TcpListener;
-use toolgate_gateway::{Gateway, StartError};
+use toolgate_gateway::{Gateway, Setup, StartError};
 
 use error::ApiError;
 use keys::Keys;
@@ -42,7 +44,7 @@ pub struct Options {
     pub prefix: String,
     pub cors_origins: Vec<String>,
     pub allow_unauthenticated_tools: bool,
-    pub has_tools: bool,
+    pub operator_token: Option<String>,
 }
 
 /// A bound socket, and who may use it.
@@ -56,11 +58,15 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn bind(options: &Options) -> Result<Self, StartError> {
-        let keys = Keys::load(&options.keys, options.key_file.as_deref())?;
+    /// Adds the keys to what `setup` knows to be secret.
+    pub async fn bind(options: &Options, setup: &mut Setup) -> Result<Self, StartError> {
+        let keys = Keys::load(options, setup)?;
+        setup.secrets.extend(keys.secrets());
+        setup.operator_token = Some(keys.operator.clone());
+        let has_tools = setup.agents().any(|agent| !agent.tools.is_empty());
         let prefix = normalize_prefix(&options.prefix)?;
         let (listener, address) = listen::bind(&options.host, options.port).await?;
-        let origins = Origins::new(options, address)?;
+        let origins = Origins::new(options, has_tools, address)?;
 
         let mut warnings = Vec::new();
         if options.port.is_none() && address.port() != listen::DEFAULT_PORT {
@@ -70,7 +76,17 @@ impl Server {
                 address.port()
             ));
         }
-        if options.has_tools && keys.is_empty() {
+        if !keys.is_empty() && !keys.has_plain() {
+            for agent in setup.agents().filter(|agent| agent.api_keys.is_empty()) {
+                let who =
+                    agent.name.as_ref().map_or("--tools".into(), |n| format!("the agent {n}"));
+                warnings.push(format!(
+                    "nobody can use {who}: once an agent has a key, every request needs one. \
+                     Pass --api-key"
+                ));
+            }
+        }
+        if has_tools && keys.is_empty() {
             if !address.ip().is_loopback() {
                 if !options.allow_unauthenticated_tools {
                     let message = format!("{address} is not loopback, and the tools have no key");
@@ -91,16 +107,27 @@ impl Server {
         format!("http://{}{}", self.address, self.prefix)
     }
 
-    /// Serves until `stop` completes. With no gateway, the tool routes answer 403.
-    pub async fn serve(self, gateway: Option<Arc<Gateway>>, stop: impl Future<Output = ()>) {
+    /// Serves until `stop` completes.
+    pub async fn serve(self, gateway: Arc<Gateway>, stop: impl Future<Output = ()>) {
         let document = openapi::document(&self.prefix);
+        let (keys, origins) = (Arc::new(self.keys), Arc::new(self.origins));
+        let api = Router::new()
+            .route("/api/approvals", get(operator::approvals))
+            .route("/api/approvals/{id}", post(operator::answer))
+            .route_layer(from_fn_with_state(keys.clone(), keys::need_token))
+            .route_layer(from_fn_with_state(origins.clone(), origins::need_own));
+        let metrics = get(operator::metrics)
+            .route_layer(from_fn_with_state(keys.clone(), keys::need_key_or_token));
         let mut routes = Router::new()
             .route("/tools", get(tools::list).post(tools::call))
+            .route("/tools/explain", post(tools::explain))
             .route("/sandboxes", get(sandboxes::list).post(sandboxes::create))
             .route("/sandboxes/{id}", delete(sandboxes::delete))
             .route("/sandboxes/{id}/files", get(sandboxes::get_files).put(sandboxes::put_files))
             .route("/openapi.json", get(async || Json(document)))
-            .route_layer(middleware::from_fn_with_state(Arc::new(self.keys), keys::check))
+            .route_layer(from_fn_with_state(keys, keys::need_key))
+            .merge(api)
+            .route("/metrics", metrics)
             .route("/health", get(async || Json(json!({"status": "ok"}))))
             .method_not_allowed_fallback(async || {
                 ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "this route has no such method")
@@ -111,8 +138,8 @@ impl Server {
         }
         let routes = routes
             .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "no such route"))
-            .layer(self.origins.cors())
-            .layer(middleware::from_fn_with_state(Arc::new(self.origins), origins::check));
+            .layer(origins.cors())
+            .layer(from_fn_with_state(origins, origins::check));
 
         let listener = self.listener.tap_io(|connection| drop(connection.set_nodelay(true)));
         let (drain, draining) = tokio::sync::oneshot::channel::<()>();
@@ -123,9 +150,7 @@ impl Server {
 
         stop.await;
         drop(drain);
-        if let Some(gateway) = gateway {
-            gateway.shut_down().await;
-        }
+        gateway.shut_down().await;
         let _ = tokio::time::timeout(DRAIN_LIMIT, serving).await;
     }
 }

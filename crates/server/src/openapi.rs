@@ -2,7 +2,8 @@
 
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
-use toolgate_gateway::{Reply, SandboxInfo, ToolError, catalog};
+use toolgate_gateway::approvals::{Answer, Question};
+use toolgate_gateway::{Explanation, Reply, SandboxInfo, ToolError, catalog};
 
 use crate::error::ApiError;
 use crate::formats::{ChatToolCall, Format, FunctionCall, ToolUse};
@@ -24,10 +25,11 @@ pub(crate) fn document(prefix: &str) -> Value {
         failure("No tool is enabled, not granted, or a foreign Host or Origin"),
     );
 
+    let agent = header("x-agent", "A configured agent that has no keys of its own");
     let list = json!({
         "operationId": "listTools",
         "summary": "List the enabled tools",
-        "parameters": [format],
+        "parameters": [format, agent],
         "responses": {
             "200": {
                 "description": "The tools; with `format`, a `tools` array for that API",
@@ -43,6 +45,8 @@ pub(crate) fn document(prefix: &str) -> Value {
         "summary": "Call a tool",
         "parameters": [
             format,
+            agent,
+            header("x-conversation", "A tag to find the call by in the log"),
             header("x-tool-cwd", "The working directory"),
             header("x-tool-runtime", "A running container, pod or ssh target to run in"),
             header("x-sandbox", "A sandbox from `POST /sandboxes` to run in"),
@@ -65,7 +69,7 @@ pub(crate) fn document(prefix: &str) -> Value {
                 },
             },
             "400": failure("Bad JSON or arguments"), "401": unauthorized, "403": forbidden,
-            "404": failure("Unknown tool or sandbox, or a tool that cannot stream"),
+            "404": failure("Unknown tool, agent or sandbox, or a tool that cannot stream"),
             "413": failure("Body too large"),
             "500": failure("Malformed x-tool-runtime"),
         },
@@ -90,6 +94,25 @@ pub(crate) fn document(prefix: &str) -> Value {
         operation("putFiles", "Unpack a tar archive", json!([id, path]), as_json(&object));
     put_files["requestBody"] = json!({"required": true, "content": tar});
 
+    let explanation = as_json(&json!(types.subschema_for::<Explanation>()));
+    let mut explain = operation(
+        "explainCall",
+        "Say what a call could do",
+        call["parameters"].clone(),
+        explanation,
+    );
+    explain["requestBody"] = call["requestBody"].clone();
+    let questions = as_json(&json!(types.subschema_for::<Vec<Question>>()));
+    let mut approvals = operation("listApprovals", "List waiting calls", json!([]), questions);
+    let mut answer = operation("answer", "Answer a waiting call", json!([id]), as_json(&object));
+    answer["requestBody"] =
+        json!({"required": true, "content": as_json(&json!(types.subschema_for::<Answer>()))});
+    for route in [&mut approvals, &mut answer] {
+        route["security"] = json!([{"operator": []}]);
+    }
+    let text = json!({"application/openmetrics-text": {}});
+    let metrics = operation("metrics", "Counters for Prometheus", json!([]), text);
+
     let mut schemas = types.take_definitions(true);
     for tool in catalog() {
         schemas.insert(format!("{}_params", tool.name), tool.parameters().clone());
@@ -101,9 +124,13 @@ pub(crate) fn document(prefix: &str) -> Value {
         "security": [{"bearer": []}, {"apiKey": []}, {}],
         "paths": {
             "/tools": {"get": list, "post": call},
+            "/tools/explain": {"post": explain},
             "/sandboxes": {"get": sandboxes, "post": create},
             "/sandboxes/{id}": {"delete": delete},
             "/sandboxes/{id}/files": {"get": get_files, "put": put_files},
+            "/api/approvals": {"get": approvals},
+            "/api/approvals/{id}": {"post": answer},
+            "/metrics": {"get": metrics},
             "/health": plain_get("health", "Check that the server is up; needs no key"),
             "/openapi.json": plain_get("openapi", "This document"),
         },
@@ -111,6 +138,7 @@ pub(crate) fn document(prefix: &str) -> Value {
             "schemas": schemas,
             "securitySchemes": {
                 "bearer": {"type": "http", "scheme": "bearer"},
+                "operator": {"type": "http", "scheme": "bearer"},
                 "apiKey": {"type": "apiKey", "in": "header", "name": "X-Api-Key"},
             },
         },

@@ -27,10 +27,14 @@ pub(crate) struct Origins {
 }
 
 impl Origins {
-    pub(crate) fn new(options: &Options, address: SocketAddr) -> Result<Self, StartError> {
+    pub(crate) fn new(
+        options: &Options,
+        has_tools: bool,
+        address: SocketAddr,
+    ) -> Result<Self, StartError> {
         let is_default = options.cors_origins.is_empty();
         let mut origins = Self {
-            any: is_default && !options.has_tools,
+            any: is_default && !has_tools,
             own: is_default,
             listed: Vec::new(),
             host_names: vec![options.host.to_lowercase()],
@@ -72,15 +76,13 @@ impl Origins {
         if self.any {
             return Ok(());
         }
-        let value =
-            |name| headers.get(name).map(|v| String::from_utf8_lossy(v.as_bytes()).to_lowercase());
-        let host = value(header::HOST);
+        let host = value(headers, header::HOST);
         if let Some(host) = host.as_ref().filter(|host| !self.allows_host(host)) {
             return Err(format!(
                 "foreign Host {host:?}; to allow it, add its origin to --cors-origins"
             ));
         }
-        match value(header::ORIGIN) {
+        match value(headers, header::ORIGIN) {
             Some(origin) if !self.allows_origin(&origin, host.as_deref()) => {
                 Err(format!("foreign Origin {origin:?}; to allow it, add it to --cors-origins"))
             }
@@ -97,14 +99,17 @@ impl Origins {
     }
 
     fn allows_origin(&self, origin: &str, host: Option<&str>) -> bool {
+        self.listed.iter().any(|listed| listed == origin) || (self.own && self.is_own(origin, host))
+    }
+
+    fn is_own(&self, origin: &str, host: Option<&str>) -> bool {
         let is_own = |authority: Authority| {
             let is_our_port = authority.port_u16().unwrap_or(80) == self.address.port();
             let name = authority.host();
             let is_our_name = name == "localhost" || ip_of(name) == Some(self.address.ip());
             Some(authority.as_str()) == host || (is_our_port && is_our_name)
         };
-        self.listed.iter().any(|listed| listed == origin)
-            || (self.own && authority_of(origin).is_some_and(is_own))
+        authority_of(origin).is_some_and(is_own)
     }
 }
 
@@ -117,6 +122,26 @@ pub(crate) async fn check(
         Ok(()) => next.run(request).await,
         Err(why) => ApiError::new(StatusCode::FORBIDDEN, why).into_response(),
     }
+}
+
+/// For `/api`, which --cors-origins does not open to other pages.
+pub(crate) async fn need_own(
+    State(origins): State<Arc<Origins>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let host = value(request.headers(), header::HOST);
+    match value(request.headers(), header::ORIGIN) {
+        Some(origin) if !origins.is_own(&origin, host.as_deref()) => {
+            let why = format!("foreign Origin {origin:?}; /api answers only toolgate's own pages");
+            ApiError::new(StatusCode::FORBIDDEN, why).into_response()
+        }
+        _ => next.run(request).await,
+    }
+}
+
+fn value(headers: &HeaderMap, name: HeaderName) -> Option<String> {
+    headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase())
 }
 
 /// `None` unless `origin` is a scheme and an authority, and no more.

@@ -12,12 +12,13 @@ use axum::{Extension, Json};
 use futures_util::{StreamExt, stream};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Number, Value, json};
-use toolgate_gateway::{Limits, Owner, Place, SandboxInfo, SandboxRequest, limits};
+use serde_json::{Value, json};
+use toolgate_gateway::limits::{self, Amount};
+use toolgate_gateway::{Caller, Limits, SandboxInfo, SandboxRequest};
 
 use crate::body;
 use crate::error::ApiError;
-use crate::tools::{Shared, enabled};
+use crate::tools::Shared;
 
 const DEFAULT_TTL: u64 = 3600;
 const MAX_TTL: u64 = 30 * 24 * 3600;
@@ -40,13 +41,6 @@ pub(crate) struct NewSandbox {
     ttl_seconds: Option<u64>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected a number or a string")]
-enum Amount {
-    Number(Number),
-    Text(String),
-}
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Files {
@@ -55,55 +49,54 @@ pub(crate) struct Files {
 
 pub(crate) async fn create(
     State(gateway): Shared,
-    Extension(owner): Extension<Owner>,
+    Extension(caller): Extension<Caller>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<SandboxInfo>, ApiError> {
     let bytes = body::read(body, &headers).await?;
     let asked = if bytes.is_empty() { NewSandbox::default() } else { body::parse(&bytes)? };
     let request = asked.resolve().map_err(ApiError::bad_request)?;
-    Ok(Json(enabled(&gateway)?.create_sandbox(owner, &request).await?))
+    Ok(Json(gateway.create_sandbox(&caller, &request).await?))
 }
 
 pub(crate) async fn list(
     State(gateway): Shared,
-    Extension(owner): Extension<Owner>,
+    Extension(caller): Extension<Caller>,
 ) -> Result<Json<Vec<SandboxInfo>>, ApiError> {
-    Ok(Json(enabled(&gateway)?.sandboxes(owner)))
+    Ok(Json(gateway.sandboxes(&caller)?))
 }
 
 pub(crate) async fn delete(
     State(gateway): Shared,
-    Extension(owner): Extension<Owner>,
+    Extension(caller): Extension<Caller>,
     id: Id,
 ) -> Result<Json<Value>, ApiError> {
     let Path(id) = id.map_err(|cause| ApiError::bad_request(cause.body_text()))?;
-    enabled(&gateway)?.delete_sandbox(owner, &id).await?;
+    gateway.delete_sandbox(&caller, &id).await?;
     Ok(Json(json!({"id": id, "deleted": true})))
 }
 
 pub(crate) async fn put_files(
     State(gateway): Shared,
-    Extension(owner): Extension<Owner>,
+    Extension(caller): Extension<Caller>,
     id: Id,
     location: Location,
     body: Body,
 ) -> Result<Json<Value>, ApiError> {
-    let (place, path) = locate(owner, id, location)?;
-    let unpacked =
-        enabled(&gateway)?.put_files(place, path.clone(), body.into_data_stream()).await?;
+    let (id, path) = locate(id, location)?;
+    let unpacked = gateway.put_files(&caller, &id, path.clone(), body.into_data_stream()).await?;
     unpacked.map_err(|error| ApiError::bad_request(error.to_string()))?;
     Ok(Json(json!({"result": "files written successfully", "path": path})))
 }
 
 pub(crate) async fn get_files(
     State(gateway): Shared,
-    Extension(owner): Extension<Owner>,
+    Extension(caller): Extension<Caller>,
     id: Id,
     location: Location,
 ) -> Result<Response, ApiError> {
-    let (place, path) = locate(owner, id, location)?;
-    let mut archive = Box::pin(enabled(&gateway)?.get_files(place, path)?);
+    let (id, path) = locate(id, location)?;
+    let mut archive = Box::pin(gateway.get_files(&caller, &id, path).await?);
     // An early failure can still have a status. A later one breaks the connection off.
     let first = archive.next().await.transpose();
     let first = first.map_err(|error| ApiError::new(StatusCode::NOT_FOUND, error.to_string()))?;
@@ -111,11 +104,11 @@ pub(crate) async fn get_files(
     Ok(([(header::CONTENT_TYPE, "application/x-tar")], body).into_response())
 }
 
-fn locate(owner: Owner, id: Id, location: Location) -> Result<(Place, String), ApiError> {
+fn locate(id: Id, location: Location) -> Result<(String, String), ApiError> {
     let Path(id) = id.map_err(|cause| ApiError::bad_request(cause.body_text()))?;
     let Query(Files { path }) =
         location.map_err(|cause| ApiError::bad_request(cause.body_text()))?;
-    Ok((Place::Sandbox { owner, id }, path.filter(|path| !path.is_empty()).unwrap_or(".".into())))
+    Ok((id, path.filter(|path| !path.is_empty()).unwrap_or(".".into())))
 }
 
 impl NewSandbox {
@@ -146,9 +139,7 @@ fn parse<T>(
     amount: Option<Amount>,
     parse: fn(&str) -> Result<T, String>,
 ) -> Result<Option<T>, String> {
-    let text = amount.map(|amount| match amount {
-        Amount::Number(number) => number.to_string(),
-        Amount::Text(text) => text,
-    });
-    text.map(|text| parse(&text).map_err(|why| format!("{name}: {why}"))).transpose()
+    amount
+        .map(|amount| parse(&amount.to_string()).map_err(|why| format!("{name}: {why}")))
+        .transpose()
 }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use toolgate_gateway::{
-    Access, Call, CallId, Gateway, Owner, Place, Refusal, Reply, Running, Tool,
+    Access, Call, CallId, Caller, Explanation, Gateway, Place, Refusal, Reply, Running, Tool,
 };
 
 use crate::body;
@@ -28,7 +28,7 @@ pub(crate) const CALL_ID: &str = "x-call-id";
 /// Chunks on their way to a slow client. Past this, the command waits.
 const CHUNKS_BUFFERED: usize = 4;
 
-pub(crate) type Shared = State<Option<Arc<Gateway>>>;
+pub(crate) type Shared = State<Arc<Gateway>>;
 type Shape = Result<Query<Dialect>, QueryRejection>;
 
 #[derive(Deserialize)]
@@ -66,8 +66,20 @@ pub(crate) struct ToolRequest {
     stream: Option<bool>,
 }
 
-pub(crate) async fn list(State(gateway): Shared, shape: Shape) -> Result<Response, ApiError> {
-    let tools = enabled(&gateway)?.tools().iter();
+/// What a request to `/tools` asks for.
+enum Wish {
+    Reply,
+    Stream,
+    /// The message that answers a model's tool call, which has this id.
+    Message(Format, String),
+}
+
+pub(crate) async fn list(
+    State(gateway): Shared,
+    Extension(caller): Extension<Caller>,
+    shape: Shape,
+) -> Result<Response, ApiError> {
+    let tools = gateway.agent(&caller)?.tools.iter();
     Ok(match format_of(shape)? {
         None => Json(tools.map(|tool| entry(tool)).collect::<Vec<_>>()).into_response(),
         Some(format) => {
@@ -78,43 +90,75 @@ pub(crate) async fn list(State(gateway): Shared, shape: Shape) -> Result<Respons
 
 pub(crate) async fn call(
     State(gateway): Shared,
-    Extension(owner): Extension<Owner>,
+    Extension(caller): Extension<Caller>,
     shape: Shape,
     headers: HeaderMap,
     body: Body,
 ) -> Response {
-    let id = CallId::fresh();
-    let answer = async {
-        let bytes = body::read(body, &headers).await?;
-        let gateway = enabled(&gateway)?;
-        let new_call = |tool, params| with_headers(Call::new(id, tool, params), owner, &headers);
-        match format_of(shape)? {
-            None => {
-                let ToolRequest { tool, params, stream } = body::parse(&bytes)?;
-                answer_program(gateway, new_call(tool, params)?, stream == Some(true)).await
-            }
-            Some(format) => {
-                let ModelCall { id, tool, arguments } = format.parse_call(&bytes)?;
-                let outcome = answer_model(gateway, new_call(tool, arguments)?).await?;
-                Ok(Json(format.result(&id, outcome)).into_response())
-            }
+    let mut call = Call::new(CallId::fresh(), caller, String::new(), Value::Null);
+    let id = [(CALL_ID, call.id.to_string())];
+    let answer = match read(&mut call, shape, &headers, body).await {
+        Ok(wish) => answer(&gateway, call, wish).await.map_err(ApiError::from),
+        Err(error) => {
+            let is_off = matches!(gateway.agent(&call.caller), Err(Refusal::NoTools));
+            let error = if is_off { Refusal::NoTools.into() } else { error };
+            gateway.record_refusal(call, error.message()).await;
+            Err(error)
         }
     };
-    ([(CALL_ID, id.to_string())], answer.await).into_response()
+    (id, answer).into_response()
 }
 
-async fn answer_program(gateway: &Gateway, call: Call, stream: bool) -> Result<Response, ApiError> {
-    if stream {
-        let (listener, chunks) = mpsc::channel(CHUNKS_BUFFERED);
-        let running = gateway.call(Call { live_output: Some(listener), ..call })?;
-        return Ok(events(running, chunks));
-    }
-    Ok(gateway.call(call)?.await.map(Json).map_err(Json).into_response())
+pub(crate) async fn explain(
+    State(gateway): Shared,
+    Extension(caller): Extension<Caller>,
+    shape: Shape,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<Explanation>, ApiError> {
+    let mut call = Call::new(CallId::fresh(), caller, String::new(), Value::Null);
+    read(&mut call, shape, &headers, body).await?;
+    Ok(Json(gateway.explain(call)?))
+}
+
+/// Fills in as much of `call` as the request makes sense for.
+async fn read(
+    call: &mut Call,
+    shape: Shape,
+    headers: &HeaderMap,
+    body: Body,
+) -> Result<Wish, ApiError> {
+    let bytes = body::read(body, headers).await?;
+    let wish;
+    (call.tool, call.params, wish) = match format_of(shape)? {
+        None => {
+            let ToolRequest { tool, params, stream } = body::parse(&bytes)?;
+            (tool, params, if stream == Some(true) { Wish::Stream } else { Wish::Reply })
+        }
+        Some(format) => {
+            let ModelCall { id, tool, arguments } = format.parse_call(&bytes)?;
+            (tool, arguments, Wish::Message(format, id))
+        }
+    };
+    read_headers(call, headers).map(|()| wish)
+}
+
+async fn answer(gateway: &Gateway, call: Call, wish: Wish) -> Result<Response, Refusal> {
+    Ok(match wish {
+        Wish::Reply => gateway.call(call).await?.await.map(Json).map_err(Json).into_response(),
+        Wish::Stream => {
+            let (listener, chunks) = mpsc::channel(CHUNKS_BUFFERED);
+            events(gateway.call(Call { live_output: Some(listener), ..call }).await?, chunks)
+        }
+        Wish::Message(format, id) => {
+            Json(format.result(&id, answer_model(gateway, call).await?)).into_response()
+        }
+    })
 }
 
 /// A model must hear of its own mistakes, so those are results like any other.
 async fn answer_model(gateway: &Gateway, call: Call) -> Result<Result<String, String>, Refusal> {
-    match gateway.call(call) {
+    match gateway.call(call).await {
         Ok(running) => Ok(running.await.map(Reply::into_text).map_err(|error| error.to_string())),
         Err(mistake @ (Refusal::UnknownTool { .. } | Refusal::InvalidArguments { .. })) => {
             Ok(Err(mistake.to_string()))
@@ -141,21 +185,15 @@ fn events(running: Running, mut chunks: mpsc::Receiver<String>) -> Response {
     Sse::new(events).into_response()
 }
 
-fn with_headers(call: Call, owner: Owner, headers: &HeaderMap) -> Result<Call, ApiError> {
+fn read_headers(call: &mut Call, headers: &HeaderMap) -> Result<(), ApiError> {
     let text = |name| match headers.get(name).map(|value| str::from_utf8(value.as_bytes())) {
         Some(Err(_)) => Err(ApiError::bad_request(format!("{name} is not UTF-8"))),
         value => Ok(value.and_then(Result::ok).filter(|value| !value.is_empty())),
     };
-    // A caller who asks for some other place must never get this one in its stead.
-    if let Some(name) = text("x-agent")? {
-        return Err(ApiError::new(StatusCode::NOT_FOUND, format!("unknown agent: {name}")));
-    }
-    let place = match (text("x-tool-runtime")?, headers.get("x-sandbox")) {
+    call.place = match (text("x-tool-runtime")?, headers.get("x-sandbox")) {
         (None, None) => Place::Default,
         // Also when it is empty, as it is after a creation that failed.
-        (None, Some(id)) => {
-            Place::Sandbox { owner, id: String::from_utf8_lossy(id.as_bytes()).into() }
-        }
+        (None, Some(id)) => Place::Sandbox(String::from_utf8_lossy(id.as_bytes()).into()),
         // 500 is what llama.cpp answers.
         (Some(spec), None) => Place::Attached(
             spec.parse().map_err(|why| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, why))?,
@@ -164,7 +202,7 @@ fn with_headers(call: Call, owner: Owner, headers: &HeaderMap) -> Result<Call, A
             return Err(ApiError::bad_request("send x-tool-runtime or x-sandbox, not both"));
         }
     };
-    let wants_bytes = match text("x-resp-type")? {
+    call.wants_bytes = match text("x-resp-type")? {
         None => false,
         Some("base64") => true,
         Some(other) => {
@@ -173,12 +211,8 @@ fn with_headers(call: Call, owner: Owner, headers: &HeaderMap) -> Result<Call, A
             )));
         }
     };
-    Ok(Call { place, cwd: text("x-tool-cwd")?.map(Into::into), wants_bytes, ..call })
-}
-
-pub(crate) fn enabled(gateway: &Option<Arc<Gateway>>) -> Result<&Gateway, ApiError> {
-    let message = "no tool is enabled; start toolgate with --tools all, or --tools NAME,NAME";
-    gateway.as_deref().ok_or_else(|| ApiError::feature_disabled(message))
+    call.cwd = text("x-tool-cwd")?.map(Into::into);
+    Ok(())
 }
 
 fn format_of(shape: Shape) -> Result<Option<Format>, ApiError> {

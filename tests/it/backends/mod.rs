@@ -15,7 +15,7 @@ fn start_error(site: &Site, flags: &[&str]) -> String {
     stderr(&output)
 }
 
-/// The one lease of this site's running toolgate, which names its container or pod.
+/// The lease of this site's one runtime, which names its container or pod.
 fn lease(site: &Site) -> String {
-    site.sh("ls ~/.local/state/toolgate/leases").trim().to_owned()
+    site.sh("cd ~/.local/state/toolgate/leases; for id in *; do test -e $id/approvals.sock || echo $id; done").trim().to_owned()
 }

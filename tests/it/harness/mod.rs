@@ -59,3 +59,13 @@ macro_rules! assert_lacks {
         assert!(!text.contains(part), "did not expect {part:?} in:\n{text:.3000}");
     }};
 }
+
+/// Asserts that an object has these fields, whatever else it has.
+macro_rules! assert_has {
+    ($object:expr, $fields:tt $(,)?) => {{
+        let (object, fields): (&serde_json::Value, _) = (&$object, serde_json::json!($fields));
+        for (name, value) in fields.as_object().unwrap() {
+            assert_eq!(object.get(name), Some(value), "{name} of {:.3000}", object.to_string());
+        }
+    }};
+}

@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use ureq::http::{HeaderMap, Request};
 
-use super::{Site, kill};
+use super::{Site, eventually, kill};
 
 pub(crate) struct Server {
     pub(crate) site: Site,
@@ -55,7 +55,7 @@ impl Server {
         let mut banner = String::new();
         for line in BufReader::new(process.stdout.take().unwrap()).lines().map(Result::unwrap) {
             banner += &format!("{line}\n");
-            if line.starts_with("  network") || line.contains("tools     none") {
+            if line.starts_with("operator token") {
                 break;
             }
         }
@@ -75,6 +75,32 @@ impl Server {
 
     pub(crate) fn address(&self) -> &str {
         self.url.split('/').nth(2).unwrap()
+    }
+
+    /// A request to `/api`, with the token that start-up printed.
+    pub(crate) fn operate(&self, method: &str, route: &str, body: Value) -> Answer {
+        let token = format!("Bearer {}", self.banner.split_whitespace().last().unwrap());
+        self.send(method, route, &[("authorization", &token)], body.to_string())
+    }
+
+    /// The calls that wait for approval, once there are this many.
+    #[track_caller]
+    pub(crate) fn waiting(&self, count: usize) -> Vec<Value> {
+        let mut waiting = Vec::new();
+        eventually("so many calls wait", || {
+            waiting = self
+                .operate("GET", "/api/approvals", Value::Null)
+                .json()
+                .as_array()
+                .unwrap()
+                .clone();
+            waiting.len() == count
+        });
+        waiting
+    }
+
+    pub(crate) fn answer(&self, call: &Value, answer: Value) -> Answer {
+        self.operate("POST", &format!("/api/approvals/{}", call["id"].as_str().unwrap()), answer)
     }
 
     /// How it exited, and what it had printed on stderr.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::sync::Arc;
 
+use serde_json::Value;
 use tempfile::TempDir;
 
 use super::Server;
@@ -99,6 +100,38 @@ impl Site {
         let output = self.program("sh").args(["-ec", script]).output().unwrap();
         assert!(output.status.success(), "{script}\n{}{}", stdout(&output), stderr(&output));
         stdout(&output)
+    }
+
+    /// What a command of toolgate's that must succeed prints.
+    #[track_caller]
+    pub(crate) fn says(&self, args: &[&str]) -> String {
+        let output = self.toolgate(args).output().unwrap();
+        assert!(output.status.success(), "{args:?}: {}", stderr(&output));
+        stdout(&output)
+    }
+
+    /// The error of a command of toolgate's that must fail.
+    #[track_caller]
+    pub(crate) fn complains(&self, args: &[&str]) -> String {
+        let output = self.toolgate(args).output().unwrap();
+        assert!(!output.status.success(), "{args:?}: {}", stdout(&output));
+        stderr(&output)
+    }
+
+    /// Writes the default config, and returns its path.
+    pub(crate) fn configure(&self, config: impl AsRef<[u8]>) -> String {
+        self.put("~/.config/toolgate/config.json5", config)
+    }
+
+    #[track_caller]
+    pub(crate) fn log(&self, filters: &[&str]) -> Vec<Value> {
+        let lines = self.says(&[&["log", "--json"], filters].concat());
+        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub(crate) fn last_call(&self) -> Value {
+        self.log(&["--all", "-n", "1"]).remove(0)
     }
 
     /// With every tool on.

@@ -69,6 +69,18 @@ impl Draft {
         Ok(git)
     }
 
+    /// The lasting folder for a private home. Agents share none: one could leave traps in it, and
+    /// so act with another's rights.
+    pub(super) fn lasting_home(
+        &self,
+        kind: &str,
+        settings: &Settings,
+        state: &State,
+    ) -> Result<PathBuf, StartError> {
+        let agent = settings.name.as_ref().map(|name| format!("@{name}")).unwrap_or_default();
+        state.folder(self.own_state.join(format!("{kind}{agent}")))
+    }
+
     /// Puts the user's own choices on top. `empty` stands in if there is no workspace.
     pub(super) fn add_chosen(&mut self, empty: Source) {
         match self.workspace.clone() {
@@ -129,6 +141,11 @@ impl Draft {
         mounts.sort_by_key(|mount| mount.at.iter().count());
         if settings.restriction >= Restriction::ReadOnly {
             mounts.iter_mut().for_each(|mount| mount.access = Access::Read);
+        }
+        if settings.commands_cannot_write {
+            let is_frozen =
+                |mount: &&mut Mount| mount.purpose != Purpose::Private || mount.at == cwd;
+            mounts.iter_mut().filter(is_frozen).for_each(|mount| mount.access = Access::Read);
         }
         let isolation = isolation(View { mounts, aliased: None, guards });
         Planned {

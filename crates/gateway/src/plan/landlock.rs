@@ -29,7 +29,7 @@ pub(super) fn plan(
     // Apart from the sandbox's home, which has mount points where this one has links.
     draft.private_home = match settings.workspace {
         WorkspaceSpec::Disposable => lease.folder("home")?,
-        _ => state.folder(draft.own_state.join("landlock-home"))?,
+        _ => draft.lasting_home("landlock-home", settings, state)?,
     };
     if draft.workspace.is_none() {
         draft.cwd = lease.folder("workspace")?;

@@ -135,15 +135,15 @@ fn workspace(spec: &WorkspaceSpec) -> Result<Option<PathBuf>, StartError> {
     Ok(Some(folder))
 }
 
-fn value_of(EnvSpec { name, value }: &EnvSpec) -> Result<OsString, StartError> {
-    value.as_ref().map(Into::into).or_else(|| std::env::var_os(name)).ok_or_else(|| {
+fn value_of(variable @ EnvSpec { name, .. }: &EnvSpec) -> Result<OsString, StartError> {
+    variable.resolve().ok_or_else(|| {
         StartError::new(format!("--env {name}: it is not set here"))
             .hint(format!("export it, or pass --env {name}=VALUE"))
     })
 }
 
 /// Expands a leading `~`, which a shell leaves alone after `=` or in a variable.
-fn in_home(path: &Path) -> PathBuf {
+pub(crate) fn in_home(path: &Path) -> PathBuf {
     match (path.strip_prefix("~"), state::home()) {
         (Ok(rest), Some(home)) => home.join(rest),
         _ => path.to_owned(),

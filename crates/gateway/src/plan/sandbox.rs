@@ -19,7 +19,7 @@ pub(super) fn plan(
     let git = draft.survey(settings)?;
     let (home, empty) = match disposable {
         Some(lease) => (lease.folder("home")?, Source::Host(lease.folder("workspace")?)),
-        None => (state.folder(draft.own_state.join("home"))?, Source::Scratch),
+        None => (draft.lasting_home("home", settings, state)?, Source::Scratch),
     };
     draft.set("HOME", draft.private_home.clone());
     if settings.restriction < Restriction::ConfinedReads {

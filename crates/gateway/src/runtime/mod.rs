@@ -45,6 +45,8 @@ const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 pub(crate) struct Runtime {
     spec: RuntimeSpec,
+    /// Its id, if it is one of the separate sandboxes.
+    sandbox: Option<String>,
     state: Arc<State>,
     planned: Planned,
     backend: Backend,
@@ -106,11 +108,31 @@ impl Runtime {
         };
         let (ready, worker) = Default::default();
         let turns = Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE));
-        Ok(Self { spec, state: state.clone(), planned, backend, ready, worker, turns, lease })
+        let (sandbox, state) = (None, state.clone());
+        Ok(Self { spec, sandbox, state, planned, backend, ready, worker, turns, lease })
     }
 
     pub(crate) fn spec(&self) -> &RuntimeSpec {
         &self.spec
+    }
+
+    pub(crate) fn of_sandbox(self, id: &str) -> Self {
+        Self { sandbox: Some(id.into()), ..self }
+    }
+
+    /// Tells it from every other runtime of its agent.
+    pub(crate) fn name(&self) -> String {
+        let sandbox = self.sandbox.as_ref().map(|id| format!(" ({id})")).unwrap_or_default();
+        format!("{}{sandbox}", self.spec)
+    }
+
+    /// Where relative paths lead. An attached runtime may know that only once it has started.
+    pub(crate) fn folder(&self) -> Option<&str> {
+        self.ready.get().map(|ready| &*ready.cwd).or_else(|| self.plan().cwd.as_ref()?.to_str())
+    }
+
+    pub(crate) fn warnings(&self) -> &[String] {
+        &self.planned.warnings
     }
 
     pub(crate) fn plan(&self) -> &Plan {
@@ -123,7 +145,7 @@ impl Runtime {
             landlock_abi: ready.and_then(|ready| ready.landlock_abi),
             warnings: self.planned.warnings.clone(),
             is_fallback: self.planned.is_fallback,
-            ..Reach::of(&self.spec, self.plan(), ready.map_or("", |ready| &ready.cwd))
+            ..Reach::of(&self.spec, self.plan(), self.folder().unwrap_or("its own"))
         }
     }
 

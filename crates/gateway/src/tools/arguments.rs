@@ -5,26 +5,25 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-/// Brings `params` as near to `schema` as it safely can.
-pub(super) fn mend(params: Value, schema: &Value) -> Result<Value, String> {
-    let params = match params {
+/// Brings `params` as near to `schema` as it safely can. Arguments that mean nothing are dropped,
+/// so that none can pose as a real one before the operator or in the log.
+pub(super) fn mend(params: &mut Value, schema: &Value) -> Result<(), String> {
+    let whole = match &*params {
         Value::Null => json!({}),
         Value::String(text) if text.trim().is_empty() => json!({}),
         Value::String(text) => {
-            serde_json::from_str(&text).map_err(|error| match error.is_eof() {
+            serde_json::from_str(text).map_err(|error| match error.is_eof() {
                 true => format!("the JSON is cut off ({error}). Nothing ran; send the call again"),
                 false => format!("they are not valid JSON ({error})"),
             })?
         }
-        other => other,
+        _ => params.take(),
     };
-    match coerce(params, schema) {
-        object @ Value::Object(_) => Ok(object),
-        _ => Err("they must be a JSON object".to_owned()),
-    }
+    *params = coerce(whole, schema);
+    if params.is_object() { Ok(()) } else { Err("they must be a JSON object".to_owned()) }
 }
 
-pub(super) fn parse<T: DeserializeOwned>(params: Value) -> Result<T, String> {
+pub(super) fn parse<T: DeserializeOwned>(params: &Value) -> Result<T, String> {
     serde_path_to_error::deserialize(params).map_err(|error| {
         let problem = error.inner().to_string();
         let problem = problem.replace("expected i64", "expected an integer");
@@ -57,7 +56,7 @@ fn coerce(value: Value, schema: &Value) -> Value {
         ("array", item @ Value::Object(_)) => json!([coerce(item, &schema["items"])]),
         ("object", Value::Object(fields)) => {
             let field = |(name, value): (String, Value)| {
-                let schema = &schema["properties"][&name];
+                let schema = schema["properties"].get(&name)?;
                 let is_blank = value == "" && schema["type"] != "string";
                 let value = coerce(value, schema);
                 (!value.is_null() && !is_blank).then_some((name, value))
@@ -79,6 +78,10 @@ mod tests {
         json!({"type": "object", "properties": {
             "text": {"type": "string"}, "count": {"type": "integer"}, "flag": {"type": "boolean"},
         }})
+    }
+
+    fn mend(mut params: Value, schema: &Value) -> Result<Value, String> {
+        super::mend(&mut params, schema).map(|()| params)
     }
 
     proptest! {

@@ -30,6 +30,7 @@ pub(super) struct ExecShellCommand {
 impl BuiltIn for ExecShellCommand {
     const NAME: &str = "exec_shell_command";
     const DISPLAY_NAME: &str = "Execute shell command";
+    const FAMILY: &str = "exec";
     const ACCESS: Access = Access::Execute;
 
     async fn run(self, context: Context) -> Result<Reply, ToolError> {
@@ -52,9 +53,9 @@ impl BuiltIn for ExecShellCommand {
                 Event::Text(chunk) if chunk.len() <= room => {
                     room -= chunk.len();
                     symptoms.observe(&chunk);
-                    match &live_output {
-                        Some(listener) => drop(listener.send(chunk).await),
-                        None => text += &chunk,
+                    text += &chunk;
+                    if let Some(listener) = &live_output {
+                        drop(listener.send(chunk).await);
                     }
                 }
                 Event::Done(exit) => break exit.map_err(|failure| runtime.explain(failure))?,
@@ -62,6 +63,7 @@ impl BuiltIn for ExecShellCommand {
             }
         };
 
+        let streamed = live_output.map(|_| std::mem::take(&mut text)).unwrap_or_default();
         let Exit { code, timed_out, .. } = exit;
         for note in symptoms.notes(&exit, runtime.plan()) {
             text += &format!("\n[{note}]");
@@ -70,6 +72,6 @@ impl BuiltIn for ExecShellCommand {
         if timed_out {
             text += " [exit due to timed out]";
         }
-        Ok(Reply::text(text))
+        Ok(Reply::Command { plain_text_response: text, streamed, exit_code: code })
     }
 }

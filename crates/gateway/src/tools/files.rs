@@ -25,6 +25,7 @@ pub(super) struct ReadFile {
 impl BuiltIn for ReadFile {
     const NAME: &str = "read_file";
     const DISPLAY_NAME: &str = "Read file";
+    const FAMILY: &str = "read";
     const ACCESS: Access = Access::Read;
 
     async fn run(self, context: Context) -> Result<Reply, ToolError> {
@@ -60,6 +61,7 @@ pub(super) struct WriteFile {
 impl BuiltIn for WriteFile {
     const NAME: &str = "write_file";
     const DISPLAY_NAME: &str = "Write file";
+    const FAMILY: &str = "write";
     const ACCESS: Access = Access::Write;
 
     async fn run(self, context: Context) -> Result<Reply, ToolError> {
@@ -93,6 +95,7 @@ pub(super) struct TextEdit {
 impl BuiltIn for EditFile {
     const NAME: &str = "edit_file";
     const DISPLAY_NAME: &str = "Edit file";
+    const FAMILY: &str = "patch";
     const ACCESS: Access = Access::Write;
 
     async fn run(self, context: Context) -> Result<Reply, ToolError> {

@@ -15,6 +15,7 @@ mod short_names;
 use std::sync::{Arc, LazyLock};
 
 use schemars::JsonSchema;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -24,7 +25,12 @@ use crate::call::{Refusal, Reply, Running, ToolError};
 use crate::error::StartError;
 use crate::runtime::Runtime;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// What every configured agent has, unless it says otherwise.
+pub(crate) const CORE: [&str; 4] = ["read", "write", "patch", "exec"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Access {
     Read,
     Write,
@@ -35,18 +41,21 @@ pub enum Access {
 pub struct Tool {
     pub name: &'static str,
     pub display_name: &'static str,
+    /// The name that it shares with its twin. Rules and approvals go by this.
+    pub(crate) family: &'static str,
     pub access: Access,
     pub uses_cwd: bool,
     /// Whether `--tools all` turns it on.
     pub in_all: bool,
     /// Made on first use, which `toolgate run` never pays for.
     schema: LazyLock<schema::Described>,
-    start: fn(Value, Context) -> Result<Running, String>,
+    start: fn(&Value, Context) -> Result<Running, String>,
 }
 
 trait BuiltIn: DeserializeOwned + JsonSchema + 'static {
     const NAME: &str;
     const DISPLAY_NAME: &str;
+    const FAMILY: &str = Self::NAME;
     const ACCESS: Access;
     const USES_CWD: bool = true;
     const IN_ALL: bool = true;
@@ -81,14 +90,22 @@ pub fn catalog() -> &'static [Tool] {
     &CATALOG
 }
 
+pub(crate) fn find(name: &str) -> Option<&'static Tool> {
+    CATALOG.iter().find(|tool| tool.name == name)
+}
+
 /// The tools that `wanted` turns on, in the catalog's order.
 pub(crate) fn select(wanted: &[String]) -> Result<Vec<&'static Tool>, StartError> {
     let covers = |name: &str, tool: &Tool| name == tool.name || (name == "all" && tool.in_all);
-    if let Some(unknown) = wanted.iter().find(|name| !CATALOG.iter().any(|t| covers(name, t))) {
-        let known = format!("the tools are: all, {}", names(&CATALOG));
-        return Err(StartError::new(format!("unknown tool \"{unknown}\"")).hint(known));
+    if let Some(name) = wanted.iter().find(|name| !CATALOG.iter().any(|t| covers(name, t))) {
+        return Err(unknown(name));
     }
     Ok(CATALOG.iter().filter(|tool| wanted.iter().any(|name| covers(name, tool))).collect())
+}
+
+pub(crate) fn unknown(name: &str) -> StartError {
+    let known = format!("the tools are: all, {}", names(&CATALOG));
+    StartError::new(format!("unknown tool \"{name}\"")).hint(known)
 }
 
 pub(crate) fn names<'a>(tools: impl IntoIterator<Item = &'a Tool>) -> String {
@@ -100,6 +117,7 @@ impl Tool {
         Self {
             name: T::NAME,
             display_name: T::DISPLAY_NAME,
+            family: T::FAMILY,
             access: T::ACCESS,
             uses_cwd: T::USES_CWD,
             in_all: T::IN_ALL,
@@ -117,11 +135,22 @@ impl Tool {
         &self.schema.parameters
     }
 
-    /// Checks the arguments. Nothing runs until the result is awaited.
-    pub(crate) fn prepare(&self, params: Value, context: Context) -> Result<Running, Refusal> {
+    /// Checks the arguments, and leaves them as they are understood. Nothing runs until the result
+    /// is awaited.
+    pub(crate) fn prepare(&self, params: &mut Value, context: Context) -> Result<Running, Refusal> {
         arguments::mend(params, self.parameters())
-            .and_then(|params| (self.start)(params, context))
+            .and_then(|()| (self.start)(params, context))
             .map_err(|problem| Refusal::InvalidArguments { tool: self.name, problem })
+    }
+
+    /// For an explanation, which may be asked for with no arguments at all.
+    pub(crate) fn check(&self, mut params: Value, runtime: &Arc<Runtime>) -> Result<(), Refusal> {
+        if params.is_null() || params.as_object().is_some_and(|fields| fields.is_empty()) {
+            return Ok(());
+        }
+        let runtime = runtime.clone();
+        let context = Context { runtime, cwd: None, wants_bytes: false, live_output: None };
+        self.prepare(&mut params, context).map(drop)
     }
 }
 

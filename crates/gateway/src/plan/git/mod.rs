@@ -93,7 +93,12 @@ impl Git {
             ));
         }
         if settings.restriction == Restriction::None {
-            freeze_what_the_host_runs(draft, repository, &workspace, settings.allow_git_config);
+            freeze_what_the_host_runs(
+                draft,
+                repository,
+                &workspace,
+                settings.allow_git_config.unwrap_or(false),
+            );
         }
     }
 

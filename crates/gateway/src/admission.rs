@@ -1,0 +1,207 @@
+//! Between a decision and its effect: the call is recorded, approved if it must be, and only then
+//! given a [`Ticket`], which records how it ended.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use jiff::Timestamp;
+
+use crate::approvals::{Approvals, Question, STANDING};
+use crate::call::ToolError;
+use crate::call_id::CallId;
+use crate::error::StartError;
+use crate::intent::Intent;
+use crate::journal::{Journal, Row, Status};
+use crate::lease::Lease;
+use crate::metrics::Metrics;
+use crate::policy::{Decision, Verdict};
+use crate::secrets::Redactor;
+use crate::settings::{Settings, Setup};
+use crate::state::State;
+
+pub(crate) struct Admission {
+    pub(crate) journal: Journal,
+    pub(crate) approvals: Arc<Approvals>,
+    pub(crate) metrics: Metrics,
+    /// Held for as long as any call may still be written.
+    pub(crate) lease: Lease,
+}
+
+#[derive(Clone)]
+pub(crate) struct Ending {
+    pub(crate) status: Status,
+    pub(crate) exit_code: Option<i32>,
+    pub(crate) error: Option<String>,
+    pub(crate) output: Option<String>,
+}
+
+/// Leave to run. If it is dropped unfinished, the caller has gone.
+pub(crate) struct Ticket {
+    admission: Arc<Admission>,
+    id: CallId,
+    label: &'static str,
+    agent: Option<String>,
+    row: Row,
+    started: Option<Instant>,
+    is_settled: bool,
+}
+
+impl From<Status> for Ending {
+    fn from(status: Status) -> Self {
+        Self { status, exit_code: None, error: None, output: None }
+    }
+}
+
+impl Ending {
+    pub(crate) fn with_error(status: Status, error: &impl ToString) -> Self {
+        Self { error: Some(error.to_string()), ..status.into() }
+    }
+
+    pub(crate) fn of<T, E: ToString>(outcome: &Result<T, E>) -> Self {
+        outcome
+            .as_ref()
+            .map_or_else(|e| Self::with_error(Status::Failed, e), |_| Status::Done.into())
+    }
+}
+
+impl Admission {
+    /// Begins at once, on another thread, so that it overlaps the start of the runtimes.
+    pub(crate) fn open(
+        setup: &Setup,
+        state: &Arc<State>,
+    ) -> impl Future<Output = Result<Self, StartError>> + use<> {
+        let (setup, state) = (setup.clone(), state.clone());
+        let opening = tokio::task::spawn_blocking(move || {
+            let all = || std::iter::once(&setup.main).chain(&setup.others);
+            let secrets = all().flat_map(Settings::secrets).chain(setup.secrets.clone());
+            let (lease, redactor) = (Lease::new(&state)?, Redactor::new(secrets));
+            let workspaces = all().map(Settings::logged_workspace).collect();
+            let journal =
+                Journal::open(&state, lease.id.clone(), redactor, workspaces, setup.retention)?;
+            let approvals = Arc::new(Approvals::new(setup.approval_limit));
+            Ok(Self { journal, approvals, metrics: Metrics::new(), lease })
+        });
+        async { opening.await.expect("it does not panic") }
+    }
+
+    /// A rule's verdict, in the light of what the operator has allowed for good.
+    pub(crate) fn settle(&self, intent: &Intent, verdict: Verdict) -> Verdict {
+        if verdict.decision != Decision::Ask || !self.approvals.is_standing(&intent.scope()) {
+            return verdict;
+        }
+        let reason = format!("{}, and the operator has allowed it from now on", verdict.reason);
+        Verdict { decision: Decision::Allow, by: STANDING.into(), reason }
+    }
+
+    pub(crate) async fn admit(
+        self: &Arc<Self>,
+        intent: Intent,
+        verdict: Verdict,
+    ) -> Result<Ticket, ToolError> {
+        let Verdict { decision, by, reason } = self.settle(&intent, verdict);
+        let denied = |why: &str| ToolError::new(format!("{} is denied: {why}", intent.tool));
+        let ending = match decision {
+            Decision::Allow => Status::Running.into(),
+            Decision::Ask => Status::Waiting.into(),
+            Decision::Deny => Ending::with_error(Status::Denied, &denied(&reason)),
+        };
+        let mut ticket = self.enter(&intent, decision, by, ending).await?;
+        match decision {
+            Decision::Allow => {}
+            Decision::Deny => return Err(denied(&reason)),
+            Decision::Ask => {
+                let ruling =
+                    self.approvals.ask(self.question(&intent, reason), intent.scope()).await;
+                ticket.row.decided_by = ruling.by;
+                if let Some(denial) = ruling.denial.as_deref().map(denied) {
+                    ticket.row.decision = Decision::Deny;
+                    ticket.finish(Ending::with_error(Status::Denied, &denial)).await;
+                    return Err(denial);
+                }
+                (ticket.row.decision, ticket.row.ending) =
+                    (Decision::Allow, Status::Running.into());
+                self.journal.update(&ticket.row).await.map_err(|cause| self.unrecorded(&cause))?;
+            }
+        }
+        ticket.started = Some(Instant::now());
+        self.metrics.running.inc();
+        Ok(ticket)
+    }
+
+    pub(crate) async fn refuse(self: &Arc<Self>, intent: &Intent, why: &impl ToString) {
+        let ending = Ending::with_error(Status::Refused, why);
+        let _ = self.enter(intent, Decision::Deny, "toolgate".into(), ending).await;
+    }
+
+    async fn enter(
+        self: &Arc<Self>,
+        intent: &Intent,
+        decision: Decision,
+        decided_by: String,
+        ending: Ending,
+    ) -> Result<Ticket, ToolError> {
+        let is_settled = !ending.status.is_open();
+        let mut row = Row { seq: 0, decision, decided_by, ending, duration: None };
+        self.journal.enter(intent, &mut row).await.map_err(|cause| self.unrecorded(&cause))?;
+        let (admission, id, label, agent) =
+            (self.clone(), intent.id, intent.label, intent.agent.clone());
+        Ok(Ticket { admission, id, label, agent, row, started: None, is_settled })
+    }
+
+    fn question(&self, intent: &Intent, reason: String) -> Question {
+        let Intent { id, tool, params, agent, caller, runtime, cwd, workspace, .. } =
+            intent.clone();
+        tracing::warn!(%id, tool, agent, "a call waits: answer it with `toolgate approvals`");
+        let expires_at = format!("{:.3}", Timestamp::now() + self.approvals.limit);
+        Question { id, tool, params, agent, caller, runtime, cwd, workspace, reason, expires_at }
+    }
+
+    fn unrecorded(&self, cause: &impl std::fmt::Display) -> ToolError {
+        self.metrics.journal_errors.inc();
+        tracing::error!(%cause, "cannot write the journal");
+        ToolError::new(format!("the call did not run: the journal cannot be written: {cause}"))
+    }
+
+    async fn conclude(&self, row: &Row) {
+        if let Err(cause) = self.journal.update(row).await {
+            self.unrecorded(&cause);
+        }
+    }
+}
+
+impl Ticket {
+    pub(crate) async fn finish(mut self, ending: Ending) {
+        self.end(ending);
+        self.admission.conclude(&self.row).await;
+        self.is_settled = true;
+    }
+
+    fn end(&mut self, ending: Ending) {
+        self.row.ending = ending;
+        self.row.duration = self.started.map(|started| started.elapsed());
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        if self.row.decision == Decision::Ask {
+            (self.row.decision, self.row.decided_by) = (Decision::Deny, "caller gone".into());
+            self.end(Status::Denied.into());
+        } else if self.row.ending.status.is_open() {
+            self.end(Status::Cancelled.into());
+        }
+        let Self { admission, id, label: tool, agent, row, .. } = self;
+        if !self.is_settled && admission.journal.try_update(row).is_err() {
+            let (admission, row) = (admission.clone(), row.clone());
+            let later = async move { admission.conclude(&row).await };
+            drop(tokio::runtime::Handle::try_current().map(|runtime| runtime.spawn(later)));
+        }
+
+        let Ending { status, exit_code, .. } = row.ending;
+        admission.metrics.running.dec_by(self.started.is_some().into());
+        admission.metrics.count(tool, status, row.duration);
+        let (duration_ms, decided_by) =
+            (row.duration.map(|d| d.as_secs_f64() * 1e3), &row.decided_by);
+        tracing::info!(%id, tool, agent, %status, decided_by, exit_code, duration_ms, "call");
+    }
+}

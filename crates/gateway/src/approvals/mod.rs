@@ -1,0 +1,158 @@
+//! Calls that wait for the operator.
+//!
+//! A question stands for one call, whose arguments and runtime were fixed before it was asked. So
+//! an answer cannot be carried over to another, and there is no token for a caller to replay.
+
+pub mod socket;
+
+use std::collections::HashSet;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::sync::oneshot;
+
+use crate::call_id::CallId;
+
+const MAX_WAITING: usize = 256;
+
+/// A call that waits, with its arguments whole.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Question {
+    pub id: CallId,
+    pub tool: String,
+    pub params: Value,
+    pub agent: Option<String>,
+    pub caller: String,
+    pub runtime: Option<String>,
+    pub cwd: Option<String>,
+    pub workspace: String,
+    /// The rule that asks.
+    pub reason: String,
+    /// When it is denied for want of an answer, in RFC 3339.
+    pub expires_at: String,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "an object with a decision")]
+pub struct Answer {
+    pub decision: Choice,
+    /// With `allow`: also this agent's later calls of this tool in this runtime, until toolgate
+    /// exits.
+    #[serde(default)]
+    pub always: bool,
+    /// With `deny`: words for the model.
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Choice {
+    Allow,
+    Deny,
+}
+
+/// What "from now on" covers.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Scope {
+    pub(crate) agent: Option<String>,
+    pub(crate) family: String,
+    pub(crate) runtime: Option<String>,
+}
+
+pub(crate) struct Ruling {
+    pub(crate) by: String,
+    /// Why not, in words for a model.
+    pub(crate) denial: Option<String>,
+}
+
+pub struct Approvals {
+    pub(crate) limit: Duration,
+    desk: Mutex<Desk>,
+}
+
+#[derive(Default)]
+struct Desk {
+    waiting: Vec<(Question, Scope, oneshot::Sender<Ruling>)>,
+    standing: HashSet<Scope>,
+    is_closed: bool,
+}
+
+pub(crate) const STANDING: &str = "operator (always)";
+
+impl Approvals {
+    pub(crate) fn new(limit: Duration) -> Self {
+        Self { limit, desk: Mutex::default() }
+    }
+
+    /// Oldest first.
+    pub fn waiting(&self) -> Vec<Question> {
+        self.lock().waiting.iter().map(|(question, ..)| question.clone()).collect()
+    }
+
+    /// Returns whether the call was waiting. `door` is how the operator came.
+    pub fn answer(&self, id: CallId, answer: &Answer, door: &str) -> bool {
+        let mut desk = self.lock();
+        let Some(index) = desk.waiting.iter().position(|(asked, ..)| asked.id == id) else {
+            return false;
+        };
+        let (_, scope, caller) = desk.waiting.remove(index);
+        let denial = (answer.decision == Choice::Deny).then(|| match &answer.note {
+            Some(note) => format!("the operator said no: {note:.2000}"),
+            None => "the operator said no".into(),
+        });
+        if answer.always && denial.is_none() {
+            for (.., caller) in desk.waiting.extract_if(.., |(_, other, _)| *other == scope) {
+                let _ = caller.send(Ruling { by: STANDING.into(), denial: None });
+            }
+            desk.standing.insert(scope);
+        }
+        caller.send(Ruling { by: format!("operator ({door})"), denial }).is_ok()
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.lock().waiting.len()
+    }
+
+    pub(crate) fn is_standing(&self, scope: &Scope) -> bool {
+        self.lock().standing.contains(scope)
+    }
+
+    /// Dropping the future withdraws the question.
+    pub(crate) async fn ask(&self, question: Question, scope: Scope) -> Ruling {
+        let no = |by: &str, why: String| Ruling { by: by.into(), denial: Some(why) };
+        let closed = || no("shutdown", "toolgate is shutting down".into());
+        let (caller, ruling) = oneshot::channel();
+        {
+            let mut desk = self.lock();
+            if desk.is_closed {
+                return closed();
+            }
+            if desk.waiting.len() == MAX_WAITING {
+                return no("overload", format!("{MAX_WAITING} calls wait for approval already"));
+            }
+            desk.waiting.push((question, scope, caller));
+        }
+        match tokio::time::timeout(self.limit, ruling).await {
+            Ok(ruling) => ruling.unwrap_or_else(|_| closed()),
+            Err(_) => no(
+                "timeout",
+                format!("it needs the operator's approval, and none came in {:?}", self.limit),
+            ),
+        }
+    }
+
+    /// Denies what waits, and all that comes later.
+    pub(crate) fn close(&self) {
+        *self.lock() = Desk { is_closed: true, ..Desk::default() };
+    }
+
+    /// Questions whose callers have gone are never seen.
+    fn lock(&self) -> MutexGuard<'_, Desk> {
+        let mut desk = self.desk.lock().unwrap_or_else(PoisonError::into_inner);
+        desk.waiting.retain(|(.., caller)| !caller.is_closed());
+        desk
+    }
+}

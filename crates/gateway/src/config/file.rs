@@ -1,0 +1,106 @@
+//! The config as it is written. These doc comments become the JSON Schema's descriptions.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::limits::Amount;
+use crate::policy::Decision;
+use crate::tools::Access;
+
+/// toolgate's config. In any string, ${VAR} and ${VAR:-default} are expanded at start.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(title = "toolgate config")]
+pub(super) struct File {
+    /// For editors; toolgate ignores it.
+    #[serde(rename = "$schema")]
+    _schema: Option<String>,
+    /// Named agents, for --as, x-agent and their own keys.
+    pub(super) agents: BTreeMap<String, Agent>,
+    /// For every agent.
+    pub(super) sandbox: Sandbox,
+    /// For every agent. Of the rules that match a call, the strictest wins.
+    pub(super) permissions: Vec<Rule>,
+    pub(super) approvals: Approvals,
+    pub(super) journal: Journal,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct Agent {
+    /// Tool names, or "all", on top of the core tools.
+    pub(super) tools: Vec<String>,
+    /// false drops read, write, patch and exec.
+    pub(super) core_tools: Option<bool>,
+    /// Such a key acts as this agent only, and only such a key does.
+    pub(super) api_keys: Vec<String>,
+    /// The folder to work in, or "none". The current one by default.
+    pub(super) workspace_dir: Option<String>,
+    /// On top of the top-level sandbox.
+    pub(super) sandbox: Sandbox,
+    /// On top of the top-level rules.
+    pub(super) permissions: Vec<Rule>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct Sandbox {
+    /// As --tools-runtime: sandbox, landlock, host, docker:IMAGE, ssh:TARGET and so on.
+    pub(super) runtime: Option<String>,
+    /// Short for runtime: "docker:IMAGE".
+    pub(super) image: Option<String>,
+    /// As --read-only: no writes and no new processes.
+    pub(super) read_only: bool,
+    /// As --confine-reads: read-only, and reads reach only the workspace and mounts.
+    pub(super) confine_reads: bool,
+    /// From a path on the host to its place inside, which ends in :rw if it may be written.
+    pub(super) extra_mounts: BTreeMap<String, String>,
+    /// Variables to set inside.
+    pub(super) extra_env: BTreeMap<String, String>,
+    /// Globs for files and folders to make unreadable.
+    pub(super) hide: Vec<String>,
+    /// As --allow-git-config.
+    pub(super) allow_git_config: Option<bool>,
+    /// The most memory, such as "512m" or "2g".
+    pub(super) memory_limit: Option<Amount>,
+    /// The most CPU time, in cores.
+    pub(super) cpus: Option<Amount>,
+    /// The most processes and threads.
+    pub(super) pids: Option<Amount>,
+    /// A container's USER[:GROUP].
+    pub(super) user: Option<String>,
+    /// As --worker-path.
+    pub(super) worker_path: Option<String>,
+    /// The namespace for pods.
+    pub(super) k8s_namespace: Option<String>,
+    /// A file with a Pod to base ours on.
+    pub(super) k8s_pod_template: Option<String>,
+}
+
+/// Names a tool or an access.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Rule {
+    /// Covers the tool's twin too, as write does write_file.
+    pub(super) tool: Option<String>,
+    /// Covers every tool of this kind. Denying write also makes the workspace read-only for
+    /// commands.
+    pub(super) access: Option<Access>,
+    pub(super) action: Decision,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct Approvals {
+    /// How long a call waits for an answer before it is denied. 300 by default.
+    pub(super) timeout_seconds: Option<f64>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct Journal {
+    /// How long calls are kept; 0 is for ever. 90 by default.
+    pub(super) retention_days: Option<f64>,
+}

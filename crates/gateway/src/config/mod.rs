@@ -1,0 +1,132 @@
+//! The config file: read, checked whole, and laid under the flags to give a [`Setup`].
+
+mod file;
+mod resolve;
+mod source;
+mod syntax;
+mod variables;
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use schemars::generate::SchemaSettings;
+
+use crate::error::StartError;
+use crate::settings::{Settings, Setup, WorkspaceSpec};
+use crate::state;
+use resolve::Section;
+use source::{Source, suggest};
+use syntax::Key;
+
+/// What `toolgate init` writes.
+pub const TEMPLATE: &str = include_str!("template.json5");
+
+const DAY: f64 = 24.0 * 3600.0;
+
+#[derive(Default)]
+pub struct Config {
+    /// The top level, as a set-up with no flags and no agent chosen.
+    base: Setup,
+    agents: Vec<Settings>,
+}
+
+impl Config {
+    /// Only the default file may be missing.
+    pub fn load(named: Option<&Path>) -> Result<Self, StartError> {
+        let Some(source) = open(named)? else { return Ok(Self::default()) };
+        let root = root(&source);
+        if !source.tree.is_object() {
+            return Err(root.error("expected an object, in { }"));
+        }
+        let file: file::File = source.typed(&root.key, &source.tree)?;
+
+        let mut base =
+            Setup { main: root.shared(file.sandbox, file.permissions)?, ..Setup::default() };
+        base.main.key_files.push(source.path.clone());
+        if let Some(seconds) = file.approvals.timeout_seconds {
+            let at = root.field("approvals").field("timeoutSeconds");
+            base.approval_limit = Duration::from_secs_f64(within(&at, seconds, 0.0, DAY)?);
+        }
+        if let Some(days) = file.journal.retention_days {
+            let at = root.field("journal").field("retentionDays");
+            base.retention = Some(Duration::from_secs_f64(within(&at, days, 0.0, 36500.0)? * DAY));
+        }
+
+        let (mut agents, mut keys) = (Vec::new(), HashSet::new());
+        for (name, agent) in file.agents {
+            let at = root.field("agents").field(&name);
+            let agent = at.agent(&name, agent)?;
+            if let Some(index) = agent.api_keys.iter().position(|key| !keys.insert(key.clone())) {
+                let error = at.field("apiKeys").item(index).error("this key is in use already");
+                return Err(error.hint("give each agent keys of its own"));
+            }
+            agents.push(agent);
+        }
+        Ok(Self { base, agents })
+    }
+
+    /// With `chosen`, there is only that agent, and flags beat its config. Without, the flags make
+    /// an agent with no name, and are defaults for the configured ones.
+    pub fn apply(self, mut flags: Settings, chosen: Option<&str>) -> Result<Setup, StartError> {
+        let Self { mut base, agents } = self;
+        for agent in &agents {
+            agent.secrets().for_each(|secret| base.secrets.push(secret));
+        }
+        // Also where only the default file's folder would be hidden: the file may be a link.
+        flags.key_files.extend(default_path());
+        let shared = base.main;
+        let Some(name) = chosen else {
+            let main = shared.under(flags);
+            let defaults = Settings { tools: Vec::new(), ..main.clone() };
+            let others = agents.into_iter().map(|agent| defaults.clone().under(agent)).collect();
+            return Ok(Setup { main, others, ..base });
+        };
+        let found = agents.iter().find(|agent| agent.name.as_deref() == Some(name));
+        let known = agents.iter().filter_map(|agent| agent.name.as_deref());
+        let agent = found.ok_or_else(|| unknown_agent(name, known))?;
+        Ok(Setup { main: shared.under(agent.clone()).under(flags), ..base })
+    }
+
+    /// Where a configured agent works. It needs none of the variables that hold keys.
+    pub fn workspace_of(named: Option<&Path>, agent: &str) -> Result<WorkspaceSpec, StartError> {
+        let Some(source) = open(named)? else { return Ok(WorkspaceSpec::CurrentFolder) };
+        let at = root(&source).field("agents").field(agent).field("workspaceDir");
+        at.workspace(source.typed(&at.key, at.written)?)
+    }
+}
+
+pub fn default_path() -> Option<PathBuf> {
+    Some(state::config_folder()?.join("config.json5"))
+}
+
+/// The file's JSON Schema.
+pub fn schema() -> String {
+    let schema = SchemaSettings::draft07().into_generator().into_root_schema_for::<file::File>();
+    format!("{:#}\n", schema.as_value())
+}
+
+fn open(named: Option<&Path>) -> Result<Option<Source>, StartError> {
+    // One that cannot be looked at, or a broken link, may hold rules: that is an error.
+    let is_missing = |path: &PathBuf| {
+        path.symlink_metadata().is_err_and(|cause| cause.kind() == std::io::ErrorKind::NotFound)
+    };
+    let path =
+        named.map(crate::plan::in_home).or_else(|| default_path().filter(|p| !is_missing(p)));
+    path.as_deref().map(Source::read).transpose()
+}
+
+fn root(source: &Source) -> Section<'_> {
+    Section { source, key: Key::default(), written: &source.tree }
+}
+
+fn within(at: &Section, number: f64, least: f64, most: f64) -> Result<f64, StartError> {
+    match (least..=most).contains(&number) {
+        true => Ok(number),
+        false => Err(at.error(format_args!("expected a number from {least} to {most}"))),
+    }
+}
+
+fn unknown_agent<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> StartError {
+    StartError::new(format!("unknown agent {name:?}")).hint(suggest(name, known))
+}

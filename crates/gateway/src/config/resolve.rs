@@ -1,0 +1,182 @@
+//! Checks each part of a config, and turns it into [`Settings`].
+
+use std::path::Path;
+
+use toolgate_protocol::plan::{Limits, Restriction};
+
+use super::file;
+use super::source::{Source, suggest};
+use super::syntax::Key;
+use crate::error::StartError;
+use crate::keys;
+use crate::limits::{self, Amount};
+use crate::policy::{Rule, Subject};
+use crate::runtime::{RuntimeSpec, read_template};
+use crate::settings::{EnvSpec, MountSpec, Settings, WorkspaceSpec};
+use crate::tools;
+
+const MAX_NAME_SIZE: usize = 64;
+
+/// One object of the file, as it was written.
+pub(super) struct Section<'a> {
+    pub(super) source: &'a Source,
+    pub(super) key: Key,
+    pub(super) written: &'a serde_json::Value,
+}
+
+impl Section<'_> {
+    pub(super) fn field(&self, name: &str) -> Self {
+        Self { key: self.key.field(name), written: &self.written[name], ..*self }
+    }
+
+    pub(super) fn item(&self, index: usize) -> Self {
+        Self { key: self.key.item(index), written: &self.written[index], ..*self }
+    }
+
+    pub(super) fn error(&self, problem: impl std::fmt::Display) -> StartError {
+        self.source.error(&self.key, problem)
+    }
+
+    /// Reads each item of the list here.
+    fn each<T, U>(
+        &self,
+        items: Vec<T>,
+        read: impl Fn(Self, T) -> Result<U, StartError>,
+    ) -> Result<Vec<U>, StartError> {
+        items.into_iter().enumerate().map(|(index, item)| read(self.item(index), item)).collect()
+    }
+
+    pub(super) fn agent(&self, name: &str, agent: file::Agent) -> Result<Settings, StartError> {
+        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        if !is_plain || !(1..=MAX_NAME_SIZE).contains(&name.len()) || name.starts_with('-') {
+            let hint = format!("use up to {MAX_NAME_SIZE} ASCII letters, digits, . _ and -");
+            return Err(self.error("invalid name for an agent").hint(hint));
+        }
+        let mut tools = self.field("tools").each(agent.tools, |at, name| match &*name {
+            "all" => Ok(name),
+            _ => at.tool(&name).map(|_| name),
+        })?;
+        if agent.core_tools != Some(false) {
+            tools.extend(tools::CORE.map(String::from));
+        }
+        let key = |at: Self, key: String| keys::validate(&key).map_err(|why| at.error(why));
+        Ok(Settings {
+            name: Some(name.into()),
+            tools,
+            api_keys: self.field("apiKeys").each(agent.api_keys, key)?,
+            workspace: self.field("workspaceDir").workspace(agent.workspace_dir)?,
+            ..self.shared(agent.sandbox, agent.permissions)?
+        })
+    }
+
+    pub(super) fn workspace(&self, folder: Option<String>) -> Result<WorkspaceSpec, StartError> {
+        Ok(match folder.as_deref() {
+            None => WorkspaceSpec::CurrentFolder,
+            // It would mean the config's own folder.
+            Some("") => return Err(self.error("it is empty").hint("name a folder, or \"none\"")),
+            Some("none") => WorkspaceSpec::None,
+            Some(folder) => WorkspaceSpec::Folder(self.source.place(folder)),
+        })
+    }
+
+    /// What may stand in an agent, and at the top level.
+    pub(super) fn shared(
+        &self,
+        sandbox: file::Sandbox,
+        permissions: Vec<file::Rule>,
+    ) -> Result<Settings, StartError> {
+        let rules = self.field("permissions").each(permissions, Self::rule)?;
+        Ok(Settings { rules, ..self.field("sandbox").sandbox(sandbox)? })
+    }
+
+    fn tool(&self, name: &str) -> Result<&'static tools::Tool, StartError> {
+        tools::find(name).ok_or_else(|| {
+            let known = tools::catalog().iter().map(|tool| tool.name);
+            self.error(format_args!("unknown tool {name:?}")).hint(suggest(name, known))
+        })
+    }
+
+    fn rule(self, rule: file::Rule) -> Result<Rule, StartError> {
+        let subject = match (rule.tool, rule.access) {
+            (Some(name), None) => Subject::Tool(self.field("tool").tool(&name)?.family),
+            (None, Some(access)) => Subject::Access(access),
+            _ => {
+                let hint = "write { tool: \"exec\", … } or { access: \"write\", … }";
+                return Err(self.error("a rule names either a tool or an access").hint(hint));
+            }
+        };
+        Ok(Rule { subject, decision: rule.action, origin: self.key.to_string() })
+    }
+
+    fn sandbox(&self, sandbox: file::Sandbox) -> Result<Settings, StartError> {
+        let runtime = match (sandbox.runtime, sandbox.image) {
+            (Some(_), Some(_)) => {
+                return Err(self.field("image").error("runtime is given too").hint("keep one"));
+            }
+            (Some(spec), None) => Some(self.field("runtime").runtime(&spec)?),
+            (None, Some(image)) => Some(self.field("image").runtime(&format!("docker:{image}"))?),
+            (None, None) => None,
+        };
+        let template = sandbox.k8s_pod_template.map(|path| {
+            read_template(&crate::plan::in_home(&self.source.place(&path)))
+                .map_err(|error| self.field("k8sPodTemplate").error(error))
+        });
+        let (mounts, env) = (self.field("extraMounts"), self.field("extraEnv"));
+        Ok(Settings {
+            runtime,
+            restriction: Restriction::of(sandbox.read_only, sandbox.confine_reads),
+            mounts: (sandbox.extra_mounts.iter())
+                .map(|(source, place)| mounts.field(source).mount(source, place))
+                .collect::<Result<_, _>>()?,
+            env: (sandbox.extra_env.into_iter())
+                .map(|(name, value)| env.field(&name).variable(name, value))
+                .collect::<Result<_, _>>()?,
+            hide: sandbox.hide,
+            allow_git_config: sandbox.allow_git_config,
+            limits: Limits {
+                memory: self
+                    .field("memoryLimit")
+                    .limit(sandbox.memory_limit, limits::parse_memory)?,
+                cpus: self.field("cpus").limit(sandbox.cpus, limits::parse_cpus)?,
+                pids: self.field("pids").limit(sandbox.pids, limits::parse_pids)?,
+            },
+            user: sandbox.user.filter(|user| !user.is_empty()),
+            worker_path: sandbox.worker_path,
+            k8s_namespace: sandbox.k8s_namespace,
+            k8s_pod_template: template.transpose()?,
+            ..Settings::default()
+        })
+    }
+
+    fn runtime(&self, spec: &str) -> Result<RuntimeSpec, StartError> {
+        let kinds = ["sandbox", "landlock", "host", "docker:IMAGE", "podman:IMAGE", "ssh:TARGET"];
+        spec.parse().map_err(|why| self.error(why).hint(suggest(spec, kinds)))
+    }
+
+    fn mount(&self, source: &str, place: &str) -> Result<MountSpec, StartError> {
+        let hint = "write \"/path/on/host\": \"/path/inside\", with :rw to allow writes";
+        let invalid = || self.error("invalid mount").hint(hint);
+        let mut mount: MountSpec = format!("{source}:{place}").parse().map_err(|_| invalid())?;
+        if !place.starts_with(['/', '~']) {
+            return Err(invalid());
+        }
+        mount.destination.take_if(|place| place == Path::new(source) && place.is_absolute());
+        Ok(MountSpec { source: self.source.place(source), ..mount })
+    }
+
+    fn variable(&self, name: String, value: String) -> Result<EnvSpec, StartError> {
+        if !EnvSpec::is_valid(&name, &value) {
+            return Err(self.error("invalid variable"));
+        }
+        let is_from_host = self.written.as_str().is_some_and(|text| text.contains("${"));
+        Ok(EnvSpec { name, value: Some(value), is_from_host })
+    }
+
+    fn limit<T>(
+        &self,
+        amount: Option<Amount>,
+        parse: fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, StartError> {
+        amount.map(|amount| parse(&amount.to_string()).map_err(|why| self.error(why))).transpose()
+    }
+}

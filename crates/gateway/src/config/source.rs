@@ -1,0 +1,141 @@
+//! A config file's text, and errors that point into it.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_path_to_error::Segment;
+
+use super::syntax::{self, Key, SyntaxError};
+use super::variables::{self, Problem};
+use crate::error::StartError;
+use crate::text;
+
+const MAX_SIZE: u64 = 1 << 20;
+
+pub(super) struct Source {
+    /// Absolute.
+    pub(super) path: PathBuf,
+    text: String,
+    /// As written, with no variable expanded.
+    pub(super) tree: Value,
+}
+
+impl Source {
+    pub(super) fn read(path: &Path) -> Result<Self, StartError> {
+        let mut bytes = Vec::new();
+        let path = File::open(path)
+            .and_then(|file| file.take(MAX_SIZE + 1).read_to_end(&mut bytes))
+            .and_then(|_| std::path::absolute(path))
+            .map_err(StartError::cannot("read the config", path))?;
+        let name = path.display();
+        if bytes.len() as u64 > MAX_SIZE {
+            return Err(StartError::new(format!("{name} is larger than {} MiB", MAX_SIZE >> 20)));
+        }
+        let text = text::decode(&bytes).ok_or_else(|| {
+            StartError::new(format!("{name} is neither UTF-8 nor UTF-16")).hint("save it as UTF-8")
+        })?;
+        let tree = syntax::parse(&text).map_err(|SyntaxError { line, problem }| {
+            StartError::new(format!("{name}:{line}: {problem}"))
+                .hint("the file is JSON5: quote every string, and put commas between entries")
+        })?;
+        Ok(Self { text: text.into_owned(), path, tree })
+    }
+
+    pub(super) fn error(&self, key: &Key, problem: impl std::fmt::Display) -> StartError {
+        let (file, line) = (self.path.display(), syntax::line_of(&self.text, key).unwrap_or(1));
+        let colon = if *key == Key::default() { "" } else { ": " };
+        StartError::new(format!("{file}:{line}: {key}{colon}{problem}"))
+    }
+
+    /// Reads `value`, which stands at `key`, with its variables expanded.
+    pub(super) fn typed<T: DeserializeOwned>(
+        &self,
+        key: &Key,
+        value: &Value,
+    ) -> Result<T, StartError> {
+        serde_path_to_error::deserialize(self.expand(key, value)?).map_err(|error| {
+            let key = error.path().iter().fold(key.clone(), |key, segment| match segment {
+                Segment::Seq { index } => key.item(*index),
+                Segment::Map { key: name } => key.field(name),
+                _ => key,
+            });
+            self.reword(&key, &error.inner().to_string())
+        })
+    }
+
+    /// A relative path starts at the file's folder.
+    pub(super) fn place(&self, path: &str) -> PathBuf {
+        match Path::new(path).starts_with("~") {
+            true => path.into(),
+            false => self.path.parent().unwrap_or(&self.path).join(path),
+        }
+    }
+
+    fn expand(&self, key: &Key, value: &Value) -> Result<Value, StartError> {
+        match value {
+            Value::String(text) => variables::expand(text, |name| std::env::var(name).ok())
+                .map(Value::String)
+                .map_err(|problem| match problem {
+                    Problem::Unset(name) => self
+                        .error(key, format_args!("the variable {name} is not set"))
+                        .hint(format!("export it, or write ${{{name}:-default}}")),
+                    Problem::Malformed => self
+                        .error(key, "malformed variable")
+                        .hint("write ${NAME} or ${NAME:-default}, and $${ for a plain ${"),
+                }),
+            Value::Array(items) => items
+                .iter()
+                .enumerate()
+                .map(|(at, item)| self.expand(&key.item(at), item))
+                .collect(),
+            Value::Object(fields) => {
+                let field = |(name, value): (&String, _)| {
+                    Ok((name.clone(), self.expand(&key.field(name), value)?))
+                };
+                fields.iter().map(field).collect()
+            }
+            other => Ok(other.clone()),
+        }
+    }
+
+    /// serde's messages speak of Rust, and quote the value, which may be a key.
+    fn reword(&self, key: &Key, message: &str) -> StartError {
+        let (found, expected) = message.rsplit_once(", expected ").unwrap_or((message, ""));
+        let names = expected.split('`').skip(1).step_by(2);
+        let quoted = found.split('`').nth(1).unwrap_or_default();
+        if found.starts_with("unknown field") {
+            self.error(key, "unknown key").hint(suggest(quoted, names))
+        } else if found.starts_with("unknown variant") {
+            self.error(key, format_args!("unknown value {quoted:?}")).hint(suggest(quoted, names))
+        } else if found.starts_with("missing field") {
+            self.error(key, format_args!("{quoted} is missing"))
+        } else if found.starts_with("invalid ") {
+            let plain = match expected {
+                "a sequence" => "a list, in [ ]",
+                "a boolean" => "true or false, without quotes",
+                "a string" | "string or map" => "a string, in quotes",
+                "f64" => "a number, without quotes",
+                _ if expected == "a map" || expected.starts_with("struct") => "an object, in { }",
+                other => other,
+            };
+            self.error(key, format_args!("expected {plain}"))
+        } else {
+            self.error(key, message)
+        }
+    }
+}
+
+/// A hint for a name that is none of `known`.
+pub(super) fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<_> = known.into_iter().collect();
+    let typed = format!("{typed:.100}").to_lowercase();
+    let likeness = |name: &str| strsim::jaro_winkler(&typed, &name.to_lowercase());
+    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(nearest) if likeness(nearest) > 0.8 => format!("did you mean \"{nearest}\"?"),
+        Some(_) => format!("use one of: {}", known.join(", ")),
+        None => "there are none; `toolgate init` writes a config to start from".into(),
+    }
+}

@@ -1,0 +1,180 @@
+//! What a call could reach, read off the plan that builds its runtime.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
+use toolgate_protocol::plan::{self, Mount, Plan, Restriction, Source, WORKSPACE_ALIAS};
+
+use crate::agent::{Agent, Purpose};
+use crate::error::StartError;
+use crate::policy::{Decision, Verdict};
+use crate::protections;
+use crate::reach::Reach;
+use crate::runtime::{Runtime, RuntimeSpec};
+use crate::settings::Settings;
+use crate::state::State;
+use crate::tools::{self, Access, Tool};
+
+/// In `read` and `write`, what starts with `/` is a path as the tool sees it, with all beneath.
+/// Where paths nest, the longest decides.
+#[derive(Serialize, JsonSchema)]
+pub struct Explanation {
+    pub agent: Option<String>,
+    /// Null when the whole set-up is explained, as are `decision` and `reason`.
+    pub tool: Option<&'static str>,
+    pub decision: Option<Decision>,
+    pub reason: Option<String>,
+    /// The decision on each of the agent's tools.
+    pub tools: Vec<Ruling>,
+    pub runtime: String,
+    /// Null if only the runtime can tell, and it has not started.
+    pub cwd: Option<String>,
+    pub read: Vec<String>,
+    pub write: Vec<String>,
+    /// Exceptions to `read`.
+    pub hidden: Vec<String>,
+    /// Exceptions to `write`.
+    pub frozen: Vec<String>,
+    /// The hosts that it can reach, or `all`.
+    pub network: Vec<String>,
+    /// The secrets that it can use.
+    pub secrets: Vec<String>,
+    /// The variables that are set for commands.
+    pub variables: Vec<String>,
+    pub limits: LimitsInForce,
+    /// What one might expect to hold, and does not in full.
+    pub not_enforced: Vec<String>,
+    #[serde(skip)]
+    pub runs_commands: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Ruling {
+    pub tool: &'static str,
+    pub decision: Decision,
+    pub reason: String,
+}
+
+/// Null is no limit.
+#[derive(Serialize, JsonSchema)]
+pub struct LimitsInForce {
+    /// In bytes.
+    pub memory: Option<u64>,
+    pub cpus: Option<f64>,
+    pub pids: Option<u64>,
+}
+
+impl Explanation {
+    /// With no gateway. A local sandbox is built and left empty, to learn whether it can be.
+    pub async fn ahead(
+        settings: &Settings,
+        call: Option<(&str, Value)>,
+    ) -> Result<(Self, Reach), StartError> {
+        let agent = Agent::start(settings, &Arc::new(State::open()?), Purpose::Explanation).await?;
+        if agent.runtime.spec().is_local() {
+            agent.shut_down().await;
+        }
+        let tool = match call {
+            None => None,
+            Some((name, params)) => {
+                let tool = tools::find(name).ok_or_else(|| tools::unknown(name))?;
+                tool.check(params, &agent.runtime)
+                    .map_err(|why| StartError::new(why.to_string()))?;
+                Some(tool)
+            }
+        };
+        let judge = |tool: &Tool| match agent.tool(tool.name) {
+            Ok(tool) => agent.policy.decide(tool.family, tool.access),
+            Err(_) => {
+                let reason = format!("the tool is off; turn it on with --tools {}", tool.name);
+                Verdict { decision: Decision::Deny, by: String::new(), reason }
+            }
+        };
+        let cwd = agent.runtime.folder().map(Into::into);
+        Ok((Self::new(&agent, &agent.runtime, cwd, tool, judge), agent.reach()))
+    }
+
+    /// `judge` gives the verdict on a tool. Without `tool`, it is about all that the agent has.
+    pub(crate) fn new(
+        agent: &Agent,
+        runtime: &Runtime,
+        cwd: Option<String>,
+        tool: Option<&'static Tool>,
+        judge: impl Fn(&'static Tool) -> Verdict,
+    ) -> Self {
+        let ruling = |tool: &'static Tool| {
+            let Verdict { decision, reason, .. } = judge(tool);
+            Ruling { tool: tool.name, decision, reason }
+        };
+        let (spec, plan, reach) = (runtime.spec(), runtime.plan(), runtime.reach());
+        let access = tool.map_or(Access::Execute, |tool| tool.access);
+        let has_files = tool.is_none_or(|tool| tool.uses_cwd);
+        let runs_commands = access == Access::Execute && plan.restriction == Restriction::None;
+        let only_if = |applies: bool, items: Vec<String>| if applies { items } else { Vec::new() };
+        let is_open = *spec == RuntimeSpec::Host || spec.is_attached();
+        let plan::Limits { memory, cpus, pids } = plan.limits;
+        let (decision, reason) = tool.map(ruling).map(|own| (own.decision, own.reason)).unzip();
+
+        let mut not_enforced = protections::not_enforced(spec);
+        not_enforced.extend(agent.policy.loopholes(&agent.tools));
+        if *spec == RuntimeSpec::Host {
+            not_enforced.push("approvals and the log (a command can answer or change them)".into());
+        }
+        not_enforced.extend(runtime.warnings().iter().filter(|_| plan.view().is_some()).cloned());
+        Self {
+            agent: agent.name.clone(),
+            tool: tool.map(|tool| tool.name),
+            decision,
+            reason,
+            tools: agent.tools.iter().copied().map(ruling).collect(),
+            runtime: spec.to_string(),
+            read: only_if(has_files, places(spec, plan, plan::Access::Read)),
+            write: only_if(access != Access::Read, places(spec, plan, plan::Access::Write)),
+            cwd,
+            hidden: reach.hidden,
+            frozen: reach.frozen,
+            network: only_if(runs_commands && is_open, vec!["all".into()]),
+            secrets: Vec::new(),
+            variables: only_if(runs_commands, plan.env.keys().cloned().collect()),
+            limits: LimitsInForce { memory, cpus, pids },
+            not_enforced,
+            runs_commands,
+        }
+    }
+}
+
+/// Where there is at least this access.
+fn places(spec: &RuntimeSpec, plan: &Plan, access: plan::Access) -> Vec<String> {
+    let has_access = |mount: &&Mount| access == plan::Access::Read || mount.access == access;
+    let mut places = Vec::new();
+    if let Some(view) = plan.view() {
+        let mounts = view.uppermost().filter(|mount| !matches!(mount.source, Source::Link(_)));
+        for mount in mounts.filter(has_access) {
+            // Nothing is mounted there, so each stays where it is.
+            let in_place = mount.host_path().filter(|_| *spec == RuntimeSpec::Landlock);
+            places.push(in_place.unwrap_or(&mount.at).display().to_string());
+            places
+                .extend((view.aliased.as_ref() == Some(&mount.at)).then(|| WORKSPACE_ALIAS.into()));
+        }
+    }
+    places.extend(match (spec, plan.restriction, access) {
+        (RuntimeSpec::Sandbox | RuntimeSpec::Landlock, ..) => None,
+        (_, Restriction::ReadOnly | Restriction::ConfinedReads, plan::Access::Write) => None,
+        (RuntimeSpec::Container { .. }, Restriction::ConfinedReads, _) => None,
+        (_, Restriction::ConfinedReads, _) => Some(match &plan.cwd {
+            Some(folder) => folder.display().to_string(),
+            None => "the folder that it starts in".into(),
+        }),
+        (RuntimeSpec::Container { .. }, ..) => Some("the container's own files".into()),
+        (RuntimeSpec::Pod { .. }, ..) => Some("the pod's own files".into()),
+        _ => Some("/".into()),
+    });
+    if let (RuntimeSpec::Pod { .. }, Restriction::None) = (spec, plan.restriction) {
+        places.push(WORKSPACE_ALIAS.into());
+    }
+    places.sort();
+    places.dedup();
+    places
+}

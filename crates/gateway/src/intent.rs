@@ -1,0 +1,114 @@
+//! Who wants what, and where: a call as the journal and the operator see it.
+
+use std::path::{Component, Path, PathBuf};
+
+use serde_json::Value;
+use toolgate_protocol::plan::WORKSPACE_ALIAS;
+
+use crate::agent::Agent;
+use crate::approvals::Scope;
+use crate::call::Caller;
+use crate::call_id::CallId;
+use crate::runtime::Runtime;
+
+/// It is filled in step by step, so a refused call has as much as had been worked out.
+#[derive(Clone)]
+pub(crate) struct Intent {
+    pub(crate) id: CallId,
+    pub(crate) parent: Option<CallId>,
+    pub(crate) caller: String,
+    pub(crate) conversation: Option<String>,
+    pub(crate) agent: Option<String>,
+    pub(crate) workspace: String,
+    pub(crate) tool: String,
+    /// For metrics: `tool`, once it is known to be one of ours.
+    pub(crate) label: &'static str,
+    /// What "from now on" would cover.
+    pub(crate) family: String,
+    pub(crate) params: Value,
+    pub(crate) runtime: Option<String>,
+    pub(crate) cwd: Option<String>,
+    /// The file that it names, as `log --path` looks for it.
+    pub(crate) path: Option<String>,
+}
+
+impl Intent {
+    pub(crate) fn new(
+        id: CallId,
+        caller: &Caller,
+        workspace: String,
+        tool: &str,
+        params: Value,
+    ) -> Self {
+        Self {
+            id,
+            parent: None,
+            caller: caller.name.clone(),
+            conversation: caller.conversation.clone(),
+            agent: caller.own_agent().map(Into::into),
+            workspace,
+            tool: tool.into(),
+            label: "unknown",
+            family: String::new(),
+            params,
+            runtime: None,
+            cwd: None,
+            path: None,
+        }
+    }
+
+    pub(crate) fn reach_agent<'a>(&mut self, agent: &'a Agent) -> &'a Agent {
+        (self.agent, self.workspace) = (agent.name.clone(), agent.workspace.clone());
+        agent
+    }
+
+    pub(crate) fn name(&mut self, label: &'static str, family: &str) {
+        (self.label, self.family) = (label, family.into());
+    }
+
+    pub(crate) fn place(&mut self, runtime: &Runtime, cwd: Option<&str>) {
+        self.runtime = Some(runtime.name());
+        self.cwd = match (runtime.folder(), cwd) {
+            (Some(start), Some(cwd)) => Some(join(start, cwd).display().to_string()),
+            (start, cwd) => cwd.or(start).map(Into::into),
+        };
+    }
+
+    /// A file in the workspace goes by its name on this machine, whatever the runtime calls it.
+    pub(crate) fn find_path(&mut self, runtime: &Runtime) {
+        let Some((named, cwd)) = self.params["path"].as_str().zip(self.cwd.as_deref()) else {
+            return;
+        };
+        let path = without_dots(&join(cwd, named));
+        let alias = runtime.plan().view().and_then(|view| view.aliased.as_ref());
+        let mut roots = runtime.folder().into_iter().chain(alias.map(|_| WORKSPACE_ALIAS));
+        let inside = roots.find_map(|root| path.strip_prefix(root).ok());
+        let outside = inside.map(|rest| Path::new(&self.workspace).iter().chain(rest).collect());
+        self.path = Some(outside.unwrap_or(path).display().to_string());
+    }
+
+    pub(crate) fn scope(&self) -> Scope {
+        let (agent, runtime) = (self.agent.clone(), self.runtime.clone());
+        Scope { agent, runtime, family: self.family.clone() }
+    }
+}
+
+/// Only the runtime knows where `~` is.
+fn join(folder: &str, path: &str) -> PathBuf {
+    match Path::new(path).starts_with("~") {
+        true => path.into(),
+        false => Path::new(folder).join(path).components().collect(),
+    }
+}
+
+/// By the text alone: the host looks at no path that an agent chose.
+pub fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(plain.pop()),
+            other => plain.push(other),
+        }
+    }
+    plain
+}

@@ -1,0 +1,235 @@
+//! Reads the journal.
+
+use std::path::Path;
+
+use jiff::Timestamp;
+use rusqlite::types::{FromSqlError, Value as Sql};
+use rusqlite::{Connection, Row, params_from_iter};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{Status, database};
+use crate::call_id::CallId;
+use crate::error::StartError;
+use crate::lease::Lease;
+use crate::state::State;
+
+/// No read stays open for longer than this many rows take, so a pager holds up no writer.
+const PAGE: usize = 500;
+
+const COLUMNS: &str = "seq, id, time_us, agent, tool, params, runtime, cwd, parent, decision,
+    decided_by, exit_code, duration_us, status, writer, caller, conversation, error,
+    (SELECT path FROM workspaces WHERE id = workspace)";
+
+pub struct Log {
+    state: State,
+    connection: Connection,
+}
+
+#[derive(Default, Clone)]
+pub struct Filter {
+    /// All of them, if `None`.
+    pub workspace: Option<String>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub agent: Option<String>,
+    pub conversation: Option<String>,
+    pub tool: Option<String>,
+    pub parent: Option<CallId>,
+    /// A file or folder, as an absolute path.
+    pub path: Option<String>,
+}
+
+/// A place in the journal, from which to read on.
+#[derive(Clone, Copy)]
+pub struct Cursor(i64);
+
+/// One call.
+#[derive(Clone, Serialize)]
+pub struct Record {
+    #[serde(skip)]
+    seq: i64,
+    pub id: CallId,
+    /// When it arrived, in RFC 3339.
+    pub time: String,
+    pub agent: Option<String>,
+    pub tool: String,
+    pub params: Value,
+    pub runtime: Option<String>,
+    pub cwd: Option<String>,
+    /// The call that made this one.
+    pub parent: Option<CallId>,
+    /// `allow` or `deny`; `ask` until there is an answer.
+    pub decision: String,
+    pub decided_by: String,
+    pub exit_code: Option<i32>,
+    pub duration_ms: Option<f64>,
+    /// Null: changes to files were not tracked.
+    pub changes: Option<Vec<Value>>,
+    pub status: Status,
+    /// The door, and the key if there was one.
+    pub caller: String,
+    pub conversation: Option<String>,
+    pub workspace: String,
+    pub error: Option<String>,
+}
+
+impl Log {
+    pub fn open() -> Result<Self, StartError> {
+        let state = State::open()?;
+        Ok(Self { connection: database::open(&database::path(&state)?)?, state })
+    }
+
+    /// The workspace that `folder` lies in, as far as the journal knows.
+    pub fn workspace_around<'a>(&self, folder: &'a Path) -> Result<&'a Path, StartError> {
+        for around in folder.ancestors() {
+            let sql = "SELECT 1 FROM workspaces WHERE path = ?";
+            let mut known = self.connection.prepare_cached(sql).map_err(unreadable)?;
+            if known.exists([around.to_string_lossy()]).map_err(unreadable)? {
+                return Ok(around);
+            }
+        }
+        Ok(folder)
+    }
+
+    /// Just before the first match, or before the `last` few.
+    pub fn start(&self, filter: &Filter, last: Option<u32>) -> Result<Cursor, StartError> {
+        let (end, (span, values)) = (self.end()?, filter.span());
+        let sql = format!("SELECT min(seq) - 1 FROM calls INDEXED BY calls_by_time WHERE {span}");
+        let first = self.number(&sql, values)?.unwrap_or(end.0);
+        let Some(last) = last else { return Ok(Cursor(first)) };
+        let (conditions, values) = filter.conditions();
+        let sql = format!(
+            "SELECT (SELECT seq FROM calls NOT INDEXED WHERE seq > {first} AND {conditions}
+                ORDER BY seq DESC LIMIT 1 OFFSET {last})"
+        );
+        Ok(Cursor(self.number(&sql, values)?.unwrap_or(first)))
+    }
+
+    /// The next matches, oldest first; none at the end.
+    pub fn read(&self, filter: &Filter, cursor: &mut Cursor) -> Result<Vec<Record>, StartError> {
+        let (Cursor(after), Cursor(end)) = (*cursor, self.end()?);
+        let (conditions, values) = filter.conditions();
+        let rest = format!(
+            "NOT INDEXED WHERE seq > {after} AND seq <= {end} AND {conditions}
+                ORDER BY seq LIMIT {PAGE}"
+        );
+        let records = self.select(&rest, values)?;
+        *cursor = Cursor(records.get(PAGE - 1).map_or(end, |last| last.seq));
+        Ok(records)
+    }
+
+    /// The calls whose ids are from `first` to `last`, but two at most.
+    pub fn between(&self, first: CallId, last: CallId) -> Result<Vec<Record>, StartError> {
+        self.select("WHERE id BETWEEN ? AND ? LIMIT 2", vec![first.into(), last.into()])
+    }
+
+    pub fn get(&self, id: CallId) -> Result<Option<Record>, StartError> {
+        Ok(self.between(id, id)?.pop())
+    }
+
+    /// What was kept of the reply.
+    pub fn output(&self, id: CallId) -> Result<Option<String>, StartError> {
+        let sql = "SELECT (SELECT output FROM calls WHERE id = ?)";
+        self.connection.query_row(sql, [id], |row| row.get(0)).map_err(unreadable)
+    }
+
+    fn end(&self) -> Result<Cursor, StartError> {
+        Ok(Cursor(self.number("SELECT max(seq) FROM calls", Vec::new())?.unwrap_or(0)))
+    }
+
+    fn number(&self, sql: &str, values: Vec<Sql>) -> Result<Option<i64>, StartError> {
+        self.connection
+            .query_row(sql, params_from_iter(values), |row| row.get(0))
+            .map_err(unreadable)
+    }
+
+    fn select(&self, rest: &str, values: Vec<Sql>) -> Result<Vec<Record>, StartError> {
+        let query = || {
+            let mut select =
+                self.connection.prepare(&format!("SELECT {COLUMNS} FROM calls {rest}"))?;
+            select.query_map(params_from_iter(&values), parse)?.collect::<Result<Vec<_>, _>>()
+        };
+        let mut rows = query().map_err(unreadable)?;
+        let open = rows.iter().filter(|(record, _)| record.status.is_open());
+        let mut dead: Vec<_> = open.map(|(_, writer)| writer.clone()).collect();
+        dead.dedup();
+        dead.retain(|writer| !Lease::is_held(&self.state, writer));
+        if !dead.is_empty() {
+            // The writer may have ended the call, and exited, since we looked.
+            rows = query().map_err(unreadable)?;
+        }
+        let judge = |(record, writer): (Record, String)| match record.status {
+            Status::Running if dead.contains(&writer) => {
+                Record { status: Status::Unfinished, ..record }
+            }
+            Status::Waiting if dead.contains(&writer) => {
+                let (decision, decided_by) = ("deny".into(), "no answer".into());
+                Record { status: Status::Denied, decision, decided_by, ..record }
+            }
+            _ => record,
+        };
+        Ok(rows.into_iter().map(judge).collect())
+    }
+}
+
+impl Filter {
+    /// The conditions that the index can answer.
+    fn span(&self) -> (String, Vec<Sql>) {
+        let bound = |time: Option<Timestamp>, none| time.map_or(none, Timestamp::as_microsecond);
+        let sql = "workspace IN (SELECT id FROM workspaces WHERE ?1 IS NULL OR path = ?1)
+            AND time_us BETWEEN ?2 AND ?3";
+        let (since, until) = (bound(self.since, i64::MIN), bound(self.until, i64::MAX));
+        (sql.into(), vec![self.workspace.clone().into(), since.into(), until.into()])
+    }
+
+    fn conditions(&self) -> (String, Vec<Sql>) {
+        let (mut sql, mut values) = self.span();
+        let text = |value: &Option<String>| value.clone().map(Sql::from);
+        let folder = self.path.as_ref().map(|path| format!("{}/", path.trim_end_matches('/')));
+        let tests = [
+            ("agent = ?", text(&self.agent)),
+            ("conversation = ?", text(&self.conversation)),
+            ("tool = ?", text(&self.tool)),
+            ("parent = ?", self.parent.map(Sql::from)),
+            ("instr(path || '/', ?) = 1", text(&folder)),
+        ];
+        for (test, value) in tests.into_iter().filter_map(|(test, value)| Some((test, value?))) {
+            sql += &format!(" AND {test}");
+            values.push(value);
+        }
+        (sql, values)
+    }
+}
+
+/// A call, and its writer.
+fn parse(row: &Row) -> rusqlite::Result<(Record, String)> {
+    let time = Timestamp::from_microsecond(row.get(2)?).map_err(FromSqlError::other)?;
+    let record = Record {
+        seq: row.get(0)?,
+        id: row.get(1)?,
+        time: format!("{time:.6}"),
+        agent: row.get(3)?,
+        tool: row.get(4)?,
+        params: serde_json::from_str(row.get_ref(5)?.as_str()?)
+            .unwrap_or_else(|_| row.get::<_, String>(5).unwrap_or_default().into()),
+        runtime: row.get(6)?,
+        cwd: row.get(7)?,
+        parent: row.get(8)?,
+        decision: row.get(9)?,
+        decided_by: row.get(10)?,
+        exit_code: row.get(11)?,
+        duration_ms: row.get::<_, Option<i64>>(12)?.map(|micros| micros as f64 / 1000.0),
+        changes: None,
+        status: row.get_ref(13)?.as_str()?.parse().map_err(FromSqlError::other)?,
+        caller: row.get(15)?,
+        conversation: row.get(16)?,
+        error: row.get(17)?,
+        workspace: row.get(18)?,
+    };
+    Ok((record, row.get(14)?))
+}
+
+fn unreadable(cause: rusqlite::Error) -> StartError {
+    StartError::new(format!("cannot read the journal: {cause}"))
+}

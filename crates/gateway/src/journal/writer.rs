@@ -1,0 +1,177 @@
+//! Writes to the journal. Each takes microseconds, so it is done in place, on the caller's thread.
+
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use rusqlite::{Connection, ErrorCode, params};
+
+use super::clip::{self, MAX_NAME, MAX_TEXT};
+use super::database::{self, BUSY_LIMIT};
+use crate::admission::Ending;
+use crate::error::StartError;
+use crate::intent::Intent;
+use crate::policy::Decision;
+use crate::secrets::Redactor;
+use crate::state::State;
+
+pub(crate) struct Journal {
+    path: PathBuf,
+    inode: u64,
+    /// The id of this process's lease, by which a reader tells a running call from a dead one.
+    writer: String,
+    redactor: Redactor,
+    workspaces: HashMap<String, i64>,
+    connection: Mutex<Connection>,
+}
+
+/// What changes about a call once it has been entered.
+#[derive(Clone)]
+pub(crate) struct Row {
+    pub(crate) seq: i64,
+    pub(crate) decision: Decision,
+    pub(crate) decided_by: String,
+    pub(crate) ending: Ending,
+    pub(crate) duration: Option<Duration>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum WriteError {
+    #[error("{0}")]
+    Sqlite(#[from] rusqlite::Error),
+    #[error("it has been moved or deleted; restart toolgate")]
+    Gone,
+}
+
+impl WriteError {
+    pub(crate) fn is_busy(&self) -> bool {
+        matches!(self, Self::Sqlite(e) if e.sqlite_error_code() == Some(ErrorCode::DatabaseBusy))
+    }
+}
+
+impl Journal {
+    /// `retention`, if there is one, becomes that of the `workspaces`.
+    pub(crate) fn open(
+        state: &State,
+        writer: String,
+        redactor: Redactor,
+        workspaces: Vec<String>,
+        retention: Option<Duration>,
+    ) -> Result<Self, StartError> {
+        let path = database::path(state)?;
+        let connection = database::open(&path)?;
+        let failed = |cause| {
+            StartError::new(format!("cannot write the journal {}: {cause}", path.display()))
+        };
+        let register = |path: String| {
+            let sql = "INSERT INTO workspaces (path, retention_us) VALUES (?1, ?2)
+                ON CONFLICT DO UPDATE SET retention_us = coalesce(?2, retention_us) RETURNING id";
+            let id = connection.query_row(sql, (&path, retention.map(micros)), |row| row.get(0));
+            id.map(|id| (path, id)).map_err(failed)
+        };
+        let workspaces = workspaces.into_iter().map(register).collect::<Result<_, _>>()?;
+        // SQLite would sleep, and stall every other call. `patiently` waits instead.
+        connection.busy_timeout(Duration::ZERO).map_err(failed)?;
+        let inode = path.metadata().map_err(StartError::cannot("read", &path))?.ino();
+        Ok(Self { path, inode, writer, redactor, workspaces, connection: connection.into() })
+    }
+
+    /// Adds a call, and gives `row` its place.
+    pub(crate) async fn enter(&self, intent: &Intent, row: &mut Row) -> Result<(), WriteError> {
+        let name = |text: &str| clip::text(text, MAX_NAME, &self.redactor);
+        let arguments = clip::params(&intent.params, &self.redactor);
+        let insert = |connection: &Connection| {
+            let sql = "INSERT INTO calls (id, time_us, workspace, writer, agent, caller,
+                conversation, parent, tool, runtime, cwd, path, decision, decided_by, status,
+                duration_us, error, params) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
+            connection.prepare_cached(sql)?.insert(params![
+                intent.id,
+                Timestamp::now().as_microsecond(),
+                self.workspaces.get(&intent.workspace),
+                self.writer,
+                intent.agent.as_deref().map(name),
+                intent.caller,
+                intent.conversation.as_deref().map(name),
+                intent.parent,
+                name(&intent.tool),
+                intent.runtime.as_deref().map(name),
+                intent.cwd.as_deref().map(name),
+                intent.path.as_deref().map(name),
+                <&str>::from(row.decision),
+                row.decided_by,
+                <&str>::from(row.ending.status),
+                row.duration.map(micros),
+                row.ending.error.as_deref().map(|text| self.kept(text)),
+                arguments,
+            ])
+        };
+        row.seq = patiently(|| self.write(insert)).await?;
+        Ok(())
+    }
+
+    pub(crate) async fn update(&self, row: &Row) -> Result<(), WriteError> {
+        patiently(|| self.try_update(row)).await
+    }
+
+    pub(crate) fn try_update(&self, row: &Row) -> Result<(), WriteError> {
+        let Ending { status, exit_code, error, output } = &row.ending;
+        self.write(|connection| {
+            let sql = "UPDATE calls SET decision = ?, decided_by = ?, status = ?, exit_code = ?,
+                duration_us = ?, error = ?, output = ? WHERE seq = ? AND writer = ?";
+            connection.prepare_cached(sql)?.execute(params![
+                <&str>::from(row.decision),
+                row.decided_by,
+                <&str>::from(*status),
+                exit_code,
+                row.duration.map(micros),
+                error.as_deref().map(|text| self.kept(text)),
+                output.as_deref().map(|text| self.kept(text)),
+                row.seq,
+                self.writer,
+            ])?;
+            Ok(())
+        })
+    }
+
+    /// Moves what is in the write-ahead log to the main file, and onto the disk.
+    pub(crate) fn settle(&self) {
+        let _ =
+            self.write(|connection| connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)"));
+    }
+
+    fn kept(&self, text: &str) -> String {
+        clip::text(text, MAX_TEXT, &self.redactor)
+    }
+
+    pub(super) fn write<T>(
+        &self,
+        change: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, WriteError> {
+        // SQLite would go on writing to a file that nobody can open any more.
+        if !self.path.metadata().is_ok_and(|found| found.ino() == self.inode) {
+            return Err(WriteError::Gone);
+        }
+        Ok(change(&self.connection.lock().unwrap_or_else(PoisonError::into_inner))?)
+    }
+}
+
+/// Tries again for as long as another process is writing.
+pub(super) async fn patiently<T>(
+    attempt: impl Fn() -> Result<T, WriteError>,
+) -> Result<T, WriteError> {
+    let start = Instant::now();
+    loop {
+        match attempt() {
+            Err(error) if error.is_busy() && start.elapsed() < BUSY_LIMIT => {}
+            outcome => return outcome,
+        }
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+}
+
+pub(super) fn micros(duration: Duration) -> i64 {
+    duration.as_micros().try_into().unwrap_or(i64::MAX)
+}

@@ -1,0 +1,118 @@
+//! Permission rules: whether a call may run. What it can then touch is the runtime's business.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use toolgate_protocol::plan::Restriction;
+
+use crate::settings::Settings;
+use crate::tools::{Access, Tool};
+
+/// From the mildest to the strictest.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::IntoStaticStr,
+    strum::Display,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Decision {
+    Allow,
+    Ask,
+    Deny,
+}
+
+#[derive(Debug, Clone)]
+pub struct Rule {
+    pub(crate) subject: Subject,
+    pub(crate) decision: Decision,
+    /// Its key in the config.
+    pub(crate) origin: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Subject {
+    /// By [`Tool::family`].
+    Tool(&'static str),
+    Access(Access),
+}
+
+pub(crate) struct Policy {
+    rules: Vec<Rule>,
+    restriction: Restriction,
+}
+
+#[derive(Clone)]
+pub(crate) struct Verdict {
+    pub(crate) decision: Decision,
+    /// The rule or flag, for the log.
+    pub(crate) by: String,
+    pub(crate) reason: String,
+}
+
+impl Verdict {
+    pub(crate) fn by_default() -> Self {
+        let reason = "no rule matches".into();
+        Self { decision: Decision::Allow, by: "default".into(), reason }
+    }
+}
+
+impl Rule {
+    fn covers(&self, family: &'static str, access: Access) -> bool {
+        [Subject::Tool(family), Subject::Access(access)].contains(&self.subject)
+    }
+
+    pub(crate) fn forbids_writes(&self) -> bool {
+        self.subject == Subject::Access(Access::Write) && self.decision == Decision::Deny
+    }
+}
+
+impl Policy {
+    pub(crate) fn new(settings: &Settings) -> Self {
+        Self { rules: settings.rules.clone(), restriction: settings.restriction }
+    }
+
+    pub(crate) fn decide(&self, family: &'static str, access: Access) -> Verdict {
+        // The kernel would refuse these too; this says why.
+        if let Some(flag) = self.restriction.flag().filter(|_| access != Access::Read) {
+            let reason = format!(
+                "toolgate is read-only ({flag}), so nothing can be written and no command can run"
+            );
+            return Verdict { decision: Decision::Deny, by: flag.into(), reason };
+        }
+        let matching = self.rules.iter().filter(|rule| rule.covers(family, access));
+        let Some(Rule { subject, decision, origin }) = matching.max_by_key(|rule| rule.decision)
+        else {
+            return Verdict::by_default();
+        };
+        let what = match subject {
+            Subject::Tool(family) => format!("the tool {family}"),
+            Subject::Access(access) => format!("{access} access"),
+        };
+        let reason = format!("the rule {origin} says {decision} to {what}");
+        Verdict { decision: *decision, by: format!("rule {origin}"), reason }
+    }
+
+    /// The rules that a command could go around, since none looks at a command's text.
+    pub(crate) fn loopholes(&self, tools: &[&Tool]) -> Vec<String> {
+        let commands = tools.iter().filter(|tool| tool.access == Access::Execute);
+        let mildest = commands.map(|tool| self.decide(tool.family, tool.access).decision).min();
+        let loophole = |rule: &Rule| {
+            let access = match rule.subject {
+                Subject::Access(access) => access,
+                Subject::Tool(family) => crate::tools::find(family)?.access,
+            };
+            (rule.decision > mildest? && !rule.forbids_writes())
+                .then(|| format!("the rule {} (commands can still {access})", rule.origin))
+        };
+        self.rules.iter().filter_map(loophole).collect()
+    }
+}

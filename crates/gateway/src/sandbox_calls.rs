@@ -1,0 +1,124 @@
+//! The calls on separate sandboxes. They are no tools, but take the same path.
+
+use futures_util::{Stream, StreamExt, TryFutureExt, stream};
+use serde_json::{Value, json};
+use std::sync::Arc;
+
+use crate::admission::{Ending, Ticket};
+use crate::agent::Agent;
+use crate::call::{Caller, Place, Refusal, ToolError};
+use crate::call_id::CallId;
+use crate::gateway::Gateway;
+use crate::intent::Intent;
+use crate::policy::Verdict;
+use crate::runtime::Runtime;
+use crate::sandboxes::{SandboxInfo, SandboxRequest};
+use crate::tools::Access;
+use crate::transfer;
+
+impl Gateway {
+    /// Answers when the sandbox is ready.
+    pub async fn create_sandbox(
+        &self,
+        caller: &Caller,
+        request: &SandboxRequest,
+    ) -> Result<SandboxInfo, Refusal> {
+        let prepare = |agent: &Agent, _: &mut Intent| {
+            Ok((caller.owner(agent), agent.grants.sandbox(request)?))
+        };
+        let (ticket, (owner, settings)) =
+            self.begin(caller, "create_sandbox", request.logged(), None, prepare).await?;
+        let created =
+            self.sandboxes.create(owner, &settings, &self.state, request.time_to_live).await;
+        let output = created.as_ref().ok().map(|info| json!(info).to_string());
+        ticket.finish(Ending { output, ..Ending::of(&created) }).await;
+        created
+    }
+
+    pub fn sandboxes(&self, caller: &Caller) -> Result<Vec<SandboxInfo>, Refusal> {
+        Ok(self.sandboxes.list(&caller.owner(self.agent(caller)?)))
+    }
+
+    pub async fn delete_sandbox(&self, caller: &Caller, id: &str) -> Result<(), Refusal> {
+        let prepare = |agent: &Agent, intent: &mut Intent| {
+            self.enter_sandbox(agent, caller, id, intent).map(|_| caller.owner(agent))
+        };
+        let (ticket, owner) =
+            self.begin(caller, "delete_sandbox", json!({"id": id}), None, prepare).await?;
+        let deleted = self.sandboxes.delete(&owner, id).await;
+        ticket.finish(Ending::of(&deleted)).await;
+        deleted
+    }
+
+    /// Unpacks a tar stream into the folder `path`.
+    pub async fn put_files<E: ToString>(
+        &self,
+        caller: &Caller,
+        id: &str,
+        path: String,
+        archive: impl Stream<Item = Result<impl AsRef<[u8]>, E>> + Unpin,
+    ) -> Result<Result<(), ToolError>, Refusal> {
+        let prepare = |agent: &Agent, intent: &mut _| self.enter_sandbox(agent, caller, id, intent);
+        let params = json!({"id": id, "path": path});
+        let (ticket, runtime) =
+            self.begin(caller, "put_files", params, Some(Access::Write), prepare).await?;
+        let unpacked = transfer::put(&runtime, path, archive).await;
+        ticket.finish(Ending::of(&unpacked)).await;
+        Ok(unpacked)
+    }
+
+    /// A file, or a folder's contents, as a tar stream.
+    pub async fn get_files(
+        &self,
+        caller: &Caller,
+        id: &str,
+        path: String,
+    ) -> Result<impl Stream<Item = Result<Vec<u8>, ToolError>> + use<>, Refusal> {
+        let prepare = |agent: &Agent, intent: &mut _| self.enter_sandbox(agent, caller, id, intent);
+        let params = json!({"id": id, "path": path});
+        let (ticket, runtime) =
+            self.begin(caller, "get_files", params, Some(Access::Read), prepare).await?;
+        let archive = transfer::get(runtime, path).try_flatten_stream().boxed();
+        Ok(stream::try_unfold((archive, ticket), async |(mut archive, ticket)| {
+            match archive.next().await.transpose() {
+                Ok(Some(chunk)) => Ok(Some((chunk, (archive, ticket)))),
+                end => {
+                    ticket.finish(Ending::of(&end)).await;
+                    end.map(|_| None)
+                }
+            }
+        }))
+    }
+
+    /// With an `access`, the rules for it apply.
+    async fn begin<T>(
+        &self,
+        caller: &Caller,
+        name: &'static str,
+        params: Value,
+        access: Option<Access>,
+        prepare: impl FnOnce(&Agent, &mut Intent) -> Result<T, Refusal>,
+    ) -> Result<(Ticket, T), Refusal> {
+        let mut intent = self.intent(CallId::fresh(), caller, name, params);
+        intent.name(name, name);
+        let prepared = self.agent(caller).and_then(|agent| {
+            let verdict = access.map(|access| agent.policy.decide(name, access));
+            Ok((verdict, prepare(intent.reach_agent(agent), &mut intent)?))
+        });
+        let (verdict, prepared) = self.unless_refused(&intent, prepared).await?;
+        let ticket = self.admission.admit(intent, verdict.unwrap_or_else(Verdict::by_default));
+        Ok((ticket.await.map_err(|denial| Refusal::NotGranted(denial.to_string()))?, prepared))
+    }
+
+    fn enter_sandbox(
+        &self,
+        agent: &Agent,
+        caller: &Caller,
+        id: &str,
+        intent: &mut Intent,
+    ) -> Result<Arc<Runtime>, Refusal> {
+        let runtime = self.locate(agent, caller, &Place::Sandbox(id.into()))?;
+        intent.place(&runtime, None);
+        Ok(runtime)
+    }
+}

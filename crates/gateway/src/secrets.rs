@@ -1,0 +1,53 @@
+//! Values that must never be stored.
+
+use std::borrow::Cow;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+
+/// Anything shorter is no secret, and would be found everywhere.
+const MIN_SIZE: usize = 4;
+
+#[derive(Debug, Clone)]
+pub struct Secret {
+    /// What stands in its place.
+    pub label: String,
+    pub value: String,
+}
+
+impl Secret {
+    pub fn new(label: impl Into<String>, value: impl Into<String>) -> Self {
+        Self { label: label.into(), value: value.into() }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Redactor {
+    finder: Option<AhoCorasick>,
+    stand_ins: Vec<String>,
+}
+
+impl Redactor {
+    pub(crate) fn new(secrets: impl IntoIterator<Item = Secret>) -> Self {
+        let (mut values, mut stand_ins) = (Vec::new(), Vec::new());
+        for Secret { label, value } in secrets.into_iter().filter(|s| s.value.len() >= MIN_SIZE) {
+            // Also as it looks inside JSON that is itself kept as text.
+            let quoted = serde_json::json!(value).to_string();
+            values.extend([quoted[1..quoted.len() - 1].to_owned(), value]);
+            stand_ins.extend(std::iter::repeat_n(format!("[secret: {label}]"), 2));
+        }
+        let finder = (!values.is_empty()).then(|| {
+            let built = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(values);
+            built.expect("a config is too small to overflow it")
+        });
+        Self { finder, stand_ins }
+    }
+
+    pub(crate) fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        match &self.finder {
+            Some(finder) if finder.is_match(text) => {
+                finder.replace_all(text, &self.stand_ins).into()
+            }
+            _ => text.into(),
+        }
+    }
+}

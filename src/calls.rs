@@ -1,0 +1,72 @@
+//! How calls look to the operator, in `log`, `show` and `approvals`.
+
+use std::fmt::Write;
+
+use serde_json::Value;
+use toolgate_gateway::journal::{Record, Status};
+
+use crate::{moment, printable};
+
+const MAX_SUMMARY: usize = 100;
+
+/// One line, with all that the agent chose at its end.
+pub(crate) fn line(call: &Record) -> String {
+    let (id, time, agent) = (call.id, moment::local(&call.time), call.agent.as_deref());
+    let tool = if call.tool.is_empty() { "-" } else { &call.tool };
+    let what = printable::text(&format!("{tool:.40}  {}", summary(&call.params)));
+    let cut = if what.chars().count() > MAX_SUMMARY { "…" } else { "" };
+    let (outcome, agent) = (outcome(call), agent.unwrap_or("-"));
+    format!("{id}  {time}  {agent:<8}  {outcome:<10}  {what:.MAX_SUMMARY$}{cut}")
+}
+
+pub(crate) fn outcome(call: &Record) -> String {
+    match (call.status, call.exit_code) {
+        (Status::Done, Some(code)) => format!("exit {code}"),
+        (status, _) => status.to_string(),
+    }
+}
+
+/// Those that have a value, one a line.
+pub(crate) fn rows(rows: &[(&str, Option<&str>)]) -> String {
+    let row = |&(label, value): &(&str, Option<&str>)| {
+        Some(format!("  {label:<10}{}\n", printable::text(value?)))
+    };
+    rows.iter().filter_map(row).collect()
+}
+
+/// Every argument, whole. Each of its lines is behind the margin.
+pub(crate) fn arguments(params: &Value) -> String {
+    let mut shown = String::new();
+    add_arguments(&mut shown, "", params);
+    shown
+}
+
+fn add_arguments(shown: &mut String, name: &str, value: &Value) {
+    let text = match value {
+        Value::Object(fields) => {
+            let dot = if name.is_empty() { "" } else { "." };
+            let add = |(field, value)| add_arguments(shown, &format!("{name}{dot}{field}"), value);
+            return fields.iter().for_each(add);
+        }
+        Value::Array(items) if items.iter().any(Value::is_object) => {
+            let add = |(index, item)| add_arguments(shown, &format!("{name}[{index}]"), item);
+            return items.iter().enumerate().for_each(add);
+        }
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    let name = printable::text(if name.is_empty() { "params" } else { name });
+    let _ = write!(shown, "  {name}:\n{}", printable::block(&text));
+}
+
+fn summary(params: &Value) -> String {
+    let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+    let telling = ["command", "pattern", "path"].iter().filter_map(|name| params.get(name));
+    let words: Vec<_> =
+        telling.chain(params["argv"].as_array().into_iter().flatten()).map(word).collect();
+    match params {
+        _ if !words.is_empty() => words.join(" "),
+        Value::Null => String::new(),
+        _ => params.to_string(),
+    }
+}

@@ -1,0 +1,88 @@
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use toolgate_gateway::CallId;
+use toolgate_gateway::approvals::{Answer, Choice, Question, socket};
+
+use super::Outcome;
+use crate::{calls, moment, printable};
+
+#[derive(clap::Args)]
+#[command(disable_help_subcommand = true)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    reply: Option<Reply>,
+
+    /// List them as a JSON array
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Reply {
+    /// Let a waiting call run
+    Allow {
+        /// Its id, or the first digits
+        id: String,
+
+        /// Also this agent's later calls of this tool in this runtime, until toolgate exits
+        #[arg(long)]
+        always: bool,
+    },
+    /// Refuse a waiting call
+    Deny {
+        /// Its id, or the first digits
+        id: String,
+
+        /// Words for the model
+        #[arg(long, value_name = "TEXT")]
+        note: Option<String>,
+    },
+}
+
+pub(crate) async fn main(args: Args) -> Outcome {
+    let (waiting, mut out) = (socket::waiting().await?, io::stdout());
+    let (id, answer, verb) = match args.reply {
+        Some(Reply::Allow { id, always }) => {
+            (id, Answer { decision: Choice::Allow, always, note: None }, "allowed")
+        }
+        Some(Reply::Deny { id, note }) => {
+            (id, Answer { decision: Choice::Deny, always: false, note }, "denied")
+        }
+        None => {
+            let list = if args.json { printable::json(&waiting) } else { describe(&waiting) };
+            writeln!(out, "{list}")?;
+            return Ok(ExitCode::SUCCESS);
+        }
+    };
+    let (first, last) = CallId::starting_with(&id)?;
+    let mut matching = waiting.iter().filter(|call| (first..=last).contains(&call.id));
+    match (matching.next(), matching.next()) {
+        (Some(_), Some(_)) => Err(format!("more than one id begins with {id}").into()),
+        (Some(call), None) if socket::answer(call.id, answer).await? => {
+            writeln!(out, "{verb} {}", call.id)?;
+            Ok(ExitCode::SUCCESS)
+        }
+        _ => Err(format!("no call {id} is waiting; `toolgate show {id}` tells its fate").into()),
+    }
+}
+
+fn describe(waiting: &[Question]) -> String {
+    let one = |call: &Question| {
+        let rows = calls::rows(&[
+            ("tool", Some(&call.tool)),
+            ("agent", call.agent.as_deref()),
+            ("caller", Some(&call.caller)),
+            ("runtime", call.runtime.as_deref()),
+            ("workspace", Some(&call.workspace)),
+            ("folder", call.cwd.as_deref()),
+            ("asked as", Some(&call.reason)),
+            ("expires", Some(&moment::local(&call.expires_at))),
+        ]);
+        format!("call {}\n{rows}{}\n", call.id, calls::arguments(&call.params))
+    };
+    match waiting.iter().map(one).collect::<String>() {
+        list if list.is_empty() => "no call is waiting".into(),
+        list => list + "Answer with `toolgate approvals allow ID [--always]`, or `deny ID`.",
+    }
+}

@@ -1,0 +1,87 @@
+use std::io;
+use std::process::ExitCode;
+
+use serde_json::Value;
+use toolgate_gateway::{Decision, Explanation, Reach};
+
+use super::Outcome;
+use crate::flags::RuntimeFlags;
+use crate::{printable, report};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A tool [default: the whole set-up]
+    tool: Option<String>,
+
+    /// Its arguments, to have them checked
+    #[arg(value_name = "JSON")]
+    params: Option<String>,
+
+    /// As POST /tools/explain answers, with every path spelt out
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    runtime: RuntimeFlags,
+}
+
+pub(crate) async fn main(args: Args) -> Outcome {
+    let setup = args.runtime.into_setup(|_| {})?;
+    let call = args.tool.as_deref().map(|tool| (tool, Value::from(args.params)));
+    let (explanation, reach) = Explanation::ahead(&setup.main, call).await?;
+    if args.json {
+        report::say(io::stdout(), printable::json(&explanation));
+        return Ok(ExitCode::SUCCESS);
+    }
+    describe(&explanation, reach);
+    let others: Vec<_> = setup.others.iter().filter_map(|agent| agent.name.as_deref()).collect();
+    if args.tool.is_none() && !others.is_empty() {
+        report::row("agents", format_args!("{}; explain one with --as", others.join(", ")));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn describe(explanation: &Explanation, mut reach: Reach) {
+    let Explanation { agent, tool, decision, reason, tools, read, write, .. } = explanation;
+    agent.iter().for_each(|name| report::row("agent", name));
+    match (tool, decision, reason) {
+        (Some(tool), Some(decision), Some(reason)) => {
+            report::row("tool", tool);
+            report::row("decision", format_args!("{decision}: {reason}"));
+        }
+        _ if tools.is_empty() => report::row("tools", "none; turn them on with --tools all"),
+        _ => {
+            let (allowed, others): (Vec<_>, Vec<_>) =
+                tools.iter().partition(|ruling| ruling.decision == Decision::Allow);
+            let allowed: Vec<_> = allowed.iter().map(|ruling| ruling.tool).collect();
+            report::row(
+                "allow",
+                if allowed.is_empty() { "none".into() } else { allowed.join(", ") },
+            );
+            for ruling in others {
+                report::row(
+                    ruling.decision.into(),
+                    format_args!("{}: {}", ruling.tool, ruling.reason),
+                );
+            }
+        }
+    }
+
+    // The summary is of the runtime; a tool may use less of it.
+    if write.is_empty() {
+        reach.read.splice(..0, std::mem::take(&mut reach.write));
+        reach.frozen.clear();
+    }
+    if read.is_empty() {
+        (reach.read, reach.hidden) = (vec!["nothing".into()], Vec::new());
+    }
+    if !explanation.runs_commands {
+        reach.network = "none".into();
+    }
+    reach.gaps = explanation.not_enforced.clone();
+    report::reach(&reach);
+    report::row("secrets", report::list(&explanation.secrets).unwrap_or_else(|| "none".into()));
+    if reach.limits.is_empty() {
+        report::row("limits", "none");
+    }
+}
