@@ -29,6 +29,10 @@ pub(crate) async fn main(args: Args) -> Outcome {
     let setup = args.runtime.into_setup(|_| {})?;
     let call = args.tool.as_deref().map(|tool| (tool, Value::from(args.params)));
     let (explanation, reach) = Explanation::ahead(&setup.main, call).await?;
+    for other in setup.others.iter().filter(|_| args.tool.is_none()) {
+        // `serve` would start these too, and fail with them.
+        Explanation::ahead(other, None).await?;
+    }
     if args.json {
         report::say(io::stdout(), printable::json(&explanation));
         return Ok(ExitCode::SUCCESS);

@@ -25,8 +25,7 @@ pub(crate) fn main(args: Args) -> Outcome {
         io::stdout().write_all(config::schema().as_bytes())?;
         return Ok(ExitCode::SUCCESS);
     }
-    let path =
-        args.config.or_else(config::default_path).ok_or("there is no home; pass --config")?;
+    let path = config::path(args.config.as_deref()).ok_or("there is no home; pass --config")?;
     let write = || {
         let folder = std::path::absolute(&path)?.with_file_name("");
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;

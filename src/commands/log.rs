@@ -33,7 +33,7 @@ pub(crate) struct Args {
     #[arg(long)]
     path: Option<PathBuf>,
 
-    /// Only this tool's calls
+    /// Only the calls of this tool and its twin
     #[arg(long, value_name = "NAME")]
     tool: Option<String>,
 
@@ -97,17 +97,11 @@ pub(crate) fn main(args: &Args) -> Outcome {
 impl Args {
     fn filter(&self, log: &Log) -> Result<Filter, Box<dyn std::error::Error>> {
         let AgentFlags { config, name: agent } = &self.agent;
-        let workspace = match (&self.workspace, agent) {
+        let own = agent.as_ref().map(|name| Config::workspace_of(config.as_deref(), name));
+        let workspace = match self.workspace.clone().map(Ok).or(own).transpose()? {
             _ if self.all => None,
-            // Its calls outlive it.
-            (Some(WorkspaceSpec::Folder(gone)), _) if !gone.exists() && !gone.starts_with("~") => {
-                Some(without_dots(&std::path::absolute(gone)?))
-            }
-            (Some(named), _) => Some(named.folder()),
-            (None, agent) => {
-                let own = agent.as_ref().map(|name| Config::workspace_of(config.as_deref(), name));
-                Some(log.workspace_around(&own.transpose()?.unwrap_or_default().folder())?.into())
-            }
+            Some(named @ WorkspaceSpec::Folder(_)) => Some(named.folder()),
+            _ => Some(log.workspace_around(&std::env::current_dir()?)?.into()),
         };
         // From outside the workspace, a relative path can only mean one inside.
         let here = std::env::current_dir()?;

@@ -104,6 +104,10 @@ fn a_restriction_on_the_command_line_holds_for_every_agent() {
     };
     assert_contains!(write(site.serve(&[])), "written");
     assert_contains!(write(site.serve(&["--read-only"])), "toolgate is read-only");
+    site.configure("{agents: {loose: {sandbox: {runtime: 'host'}}}}");
+    assert_contains!(site.serve(&[]).banner, "no isolation");
+    assert_lacks!(site.serve(&["--tools-runtime=sandbox"]).banner, "no isolation");
+    site.configure(KEYED);
     assert_contains!(site.refusal(&["--api-key=ada-key"]), "also a plain API key");
 }
 

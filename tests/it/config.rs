@@ -139,6 +139,18 @@ fn a_config_in_the_workspace_is_not_picked_up_and_is_hidden_if_named() {
 }
 
 #[test]
+fn a_link_to_the_config_that_the_agent_could_replace_is_refused() {
+    let site = Site::new();
+    let config = site.put("~/real.json5", "{}");
+    site.sh("ln -s ~/real.json5 ~/outside.json5; ln -s ~/real.json5 inside.json5");
+    site.says(&["run", "--config=../outside.json5", "true"]);
+    assert_contains!(
+        site.refusal(&["--config=inside.json5"]),
+        format!("can change\nhint: name {config}")
+    );
+}
+
+#[test]
 fn init_writes_a_config_whose_examples_all_load() {
     let site = Site::new();
     assert_contains!(site.says(&["init"]), "config.json5");

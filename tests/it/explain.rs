@@ -32,7 +32,10 @@ fn what_is_claimed_is_what_a_command_finds(server: &Server) {
     assert_eq!(server.sh("pwd").trim(), cwd);
     assert!(covers(&write, cwd) && works("touch probe && cat probe"));
     for place in read.iter().filter(|place| place.starts_with('/') && **place != "/") {
-        assert!(works(&format!("ls -d {place} || test -r {place}")), "{place}");
+        assert!(
+            works(&format!("if test -d {place}; then ls {place}; else head -c1 {place}; fi")),
+            "{place}"
+        );
         let can_write = works(&format!("rm $(mktemp {place}/probe-XXXXXX)"));
         assert_eq!(can_write, write.contains(place), "{place}");
     }
@@ -74,7 +77,7 @@ fn mounts_hidden_files_and_rules_are_explained_as_they_act() {
     assert_eq!(server.sh(&format!("cat {data}/file tracked.txt")), "dataone\n");
     assert!(!write.contains(&&*data) && !write.contains(&workspace));
     assert_contains!(server.sh_fails("touch new"), "Read-only file system");
-    assert_contains!(claims["hidden"].to_string(), "*.pem");
+    assert!(list(&claims, "hidden").contains(&&*format!("{workspace}/**/*.pem")));
     assert_contains!(server.sh_fails("cat key.pem"), "Permission denied");
     assert_eq!(
         claims["not_enforced"],

@@ -8,7 +8,6 @@ use jiff::Timestamp;
 
 use crate::approvals::{Approvals, Question, STANDING};
 use crate::call::ToolError;
-use crate::call_id::CallId;
 use crate::error::StartError;
 use crate::intent::Intent;
 use crate::journal::{Journal, Row, Status};
@@ -38,7 +37,6 @@ pub(crate) struct Ending {
 /// Leave to run. If it is dropped unfinished, the caller has gone.
 pub(crate) struct Ticket {
     admission: Arc<Admission>,
-    id: CallId,
     label: &'static str,
     agent: Option<String>,
     row: Row,
@@ -141,11 +139,10 @@ impl Admission {
         ending: Ending,
     ) -> Result<Ticket, ToolError> {
         let is_settled = !ending.status.is_open();
-        let mut row = Row { seq: 0, decision, decided_by, ending, duration: None };
+        let mut row = Row { id: intent.id, seq: 0, decision, decided_by, ending, duration: None };
         self.journal.enter(intent, &mut row).await.map_err(|cause| self.unrecorded(&cause))?;
-        let (admission, id, label, agent) =
-            (self.clone(), intent.id, intent.label, intent.agent.clone());
-        Ok(Ticket { admission, id, label, agent, row, started: None, is_settled })
+        let (admission, label, agent) = (self.clone(), intent.label, intent.agent.clone());
+        Ok(Ticket { admission, label, agent, row, started: None, is_settled })
     }
 
     fn question(&self, intent: &Intent, reason: String) -> Question {
@@ -190,7 +187,7 @@ impl Drop for Ticket {
         } else if self.row.ending.status.is_open() {
             self.end(Status::Cancelled.into());
         }
-        let Self { admission, id, label: tool, agent, row, .. } = self;
+        let Self { admission, label: tool, agent, row, .. } = self;
         if !self.is_settled && admission.journal.try_update(row).is_err() {
             let (admission, row) = (admission.clone(), row.clone());
             let later = async move { admission.conclude(&row).await };
@@ -202,6 +199,6 @@ impl Drop for Ticket {
         admission.metrics.count(tool, status, row.duration);
         let (duration_ms, decided_by) =
             (row.duration.map(|d| d.as_secs_f64() * 1e3), &row.decided_by);
-        tracing::info!(%id, tool, agent, %status, decided_by, exit_code, duration_ms, "call");
+        tracing::info!(id = %row.id, tool, agent, %status, decided_by, exit_code, duration_ms, "call");
     }
 }

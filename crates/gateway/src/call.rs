@@ -95,8 +95,8 @@ pub enum Place {
 /// The request was not a valid one, and nothing ran.
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
-    #[error("no tool is enabled; start toolgate with --tools all, or --tools NAME,NAME")]
-    NoTools,
+    #[error("no tool is enabled; {0}")]
+    NoTools(&'static str),
     #[error("unknown agent: {0}")]
     UnknownAgent(String),
     #[error("unknown tool \"{name}\". The tools here are: {enabled}")]

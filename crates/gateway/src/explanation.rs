@@ -5,13 +5,13 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
-use toolgate_protocol::plan::{self, Mount, Plan, Restriction, Source, WORKSPACE_ALIAS};
+use toolgate_protocol::plan::{self, Mask, Mount, Plan, Restriction, Source, WORKSPACE_ALIAS};
 
 use crate::agent::{Agent, Purpose};
 use crate::error::StartError;
 use crate::policy::{Decision, Verdict};
 use crate::protections;
-use crate::reach::Reach;
+use crate::reach::{Reach, masked};
 use crate::runtime::{Runtime, RuntimeSpec};
 use crate::settings::Settings;
 use crate::state::State;
@@ -33,7 +33,7 @@ pub struct Explanation {
     pub cwd: Option<String>,
     pub read: Vec<String>,
     pub write: Vec<String>,
-    /// Exceptions to `read`.
+    /// Exceptions to `read`, as paths or globs.
     pub hidden: Vec<String>,
     /// Exceptions to `write`.
     pub frozen: Vec<String>,
@@ -108,8 +108,10 @@ impl Explanation {
             let Verdict { decision, reason, .. } = judge(tool);
             Ruling { tool: tool.name, decision, reason }
         };
-        let (spec, plan, reach) = (runtime.spec(), runtime.plan(), runtime.reach());
-        let access = tool.map_or(Access::Execute, |tool| tool.access);
+        let (spec, plan) = (runtime.spec(), runtime.plan());
+        // With no tool on, there is still `toolgate run`.
+        let widest = agent.tools.iter().map(|tool| tool.access).max().unwrap_or(Access::Execute);
+        let access = tool.map_or(widest, |tool| tool.access);
         let has_files = tool.is_none_or(|tool| tool.uses_cwd);
         let runs_commands = access == Access::Execute && plan.restriction == Restriction::None;
         let only_if = |applies: bool, items: Vec<String>| if applies { items } else { Vec::new() };
@@ -133,8 +135,8 @@ impl Explanation {
             read: only_if(has_files, places(spec, plan, plan::Access::Read)),
             write: only_if(access != Access::Read, places(spec, plan, plan::Access::Write)),
             cwd,
-            hidden: reach.hidden,
-            frozen: reach.frozen,
+            hidden: masked(plan, Mask::Hidden),
+            frozen: masked(plan, Mask::ReadOnly),
             network: only_if(runs_commands && is_open, vec!["all".into()]),
             secrets: Vec::new(),
             variables: only_if(runs_commands, plan.env.keys().cloned().collect()),

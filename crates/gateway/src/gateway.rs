@@ -48,7 +48,7 @@ impl Gateway {
         let mut chores = JoinSet::new();
         chores.spawn(socket::listen(&admission.lease.path, admission.approvals.clone())?);
         let keeper = admission.clone();
-        chores.spawn(async move { keeper.journal.keep_pruned().await });
+        chores.spawn(async move { keeper.journal.keep_up().await });
         Ok(Self {
             agents,
             main_name: setup.main.name.clone(),
@@ -79,7 +79,13 @@ impl Gateway {
             }
             (Some(agent), _) if !agent.tools.is_empty() => Ok(agent),
             (None, Some(name)) => Err(Refusal::UnknownAgent(format!("{name:.100}"))),
-            _ => Err(Refusal::NoTools),
+            (Some(_), _) => Err(Refusal::NoTools("this agent's config gives it none")),
+            _ if self.agents.is_empty() => {
+                Err(Refusal::NoTools("start toolgate with --tools all, or --tools NAME,NAME"))
+            }
+            _ => Err(Refusal::NoTools(
+                "choose an agent with x-agent, or start toolgate with --tools",
+            )),
         }
     }
 

@@ -76,7 +76,6 @@ impl Grants {
         let variable = |(name, value): (&String, &String)| EnvSpec {
             name: name.clone(),
             value: Some(value.clone()),
-            is_from_host: false,
         };
         settings.env.extend(request.env.iter().map(variable));
         Ok(settings)

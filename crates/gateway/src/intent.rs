@@ -79,6 +79,9 @@ impl Intent {
         let Some((named, cwd)) = self.params["path"].as_str().zip(self.cwd.as_deref()) else {
             return;
         };
+        if runtime.is_separate() {
+            return;
+        }
         let path = without_dots(&join(cwd, named));
         let alias = runtime.plan().view().and_then(|view| view.aliased.as_ref());
         let mut roots = runtime.folder().into_iter().chain(alias.map(|_| WORKSPACE_ALIAS));

@@ -110,7 +110,8 @@ impl Policy {
                 Subject::Access(access) => access,
                 Subject::Tool(family) => crate::tools::find(family)?.access,
             };
-            (rule.decision > mildest? && !rule.forbids_writes())
+            let is_closed = access == Access::Write && self.rules.iter().any(Rule::forbids_writes);
+            (rule.decision > mildest? && !is_closed)
                 .then(|| format!("the rule {} (commands can still {access})", rule.origin))
         };
         self.rules.iter().filter_map(loophole).collect()

@@ -1,7 +1,5 @@
 //! What tools can reach, in words. It is read off the plan that built the runtime.
 
-use std::path::Path;
-
 use toolgate_protocol::plan::{
     Access, Guard, Limits, Mask, Mount, Plan, Purpose, Restriction, Select, Source, View,
 };
@@ -69,14 +67,16 @@ impl Reach {
             cpus.map(|cpus| format!("{cpus} CPUs")),
             pids.map(|pids| format!("{pids} processes")),
         ];
+        let inside = format!("{cwd}/");
+        let short = |path: &String| path.strip_prefix(&inside).unwrap_or(path).to_owned();
         let has_gaps_to_name = matches!(runtime, RuntimeSpec::Landlock);
         Self {
             runtime: format!("{runtime} ({how}{restriction})"),
             cwd: cwd.to_owned(),
             read,
             write,
-            hidden: masks(view, Mask::Hidden, Path::new(cwd)),
-            frozen: masks(view, Mask::ReadOnly, Path::new(cwd)),
+            hidden: masked(plan, Mask::Hidden).iter().map(short).collect(),
+            frozen: masked(plan, Mask::ReadOnly).iter().map(short).collect(),
             limits: limits.into_iter().flatten().collect(),
             gaps: if has_gaps_to_name { protections::not_enforced(runtime) } else { Vec::new() },
             network: network.into(),
@@ -107,29 +107,24 @@ fn mounts(view: &View, access: Access) -> Vec<String> {
     names
 }
 
-fn masks(view: &View, mask: Mask, cwd: &Path) -> Vec<String> {
-    let describe = |Guard { folder, select, .. }: &Guard| {
+pub(crate) fn masked(plan: &Plan, mask: Mask) -> Vec<String> {
+    let list = |Guard { folder, select, .. }: &Guard| {
         let place = folder.display();
         match select {
             Select::Paths(paths) => {
-                let short =
-                    |path: &Path| path.strip_prefix(cwd).unwrap_or(path).display().to_string();
-                paths.iter().map(|path| short(&folder.join(path))).collect()
+                paths.iter().map(|path| folder.join(path).display().to_string()).collect()
             }
             Select::Globs { patterns, except } => {
-                let mut text = patterns.join(", ");
-                if folder != cwd {
-                    text += &format!(" in {place}");
-                }
-                if !except.is_empty() {
-                    let names: Vec<_> = except.iter().map(|name| name.to_string_lossy()).collect();
-                    text += &format!(" (but not {})", names.join(", "));
-                }
-                vec![text]
+                let shown: Vec<_> = except.iter().map(|name| name.to_string_lossy()).collect();
+                let but = format!(" (but not {})", shown.join(", "));
+                let but = if shown.is_empty() { "" } else { &but };
+                let depth = |glob: &str| if glob.starts_with('/') { "" } else { "/**/" };
+                patterns.iter().map(|glob| format!("{place}{}{glob}{but}", depth(glob))).collect()
             }
             Select::AllBut(_) => vec![format!("untracked files elsewhere in {place}")],
             Select::NotWorldReadable => vec![format!("root's own files in {place}")],
         }
     };
-    view.guards.iter().filter(|guard| guard.mask == mask).flat_map(describe).collect()
+    let guards = plan.view().into_iter().flat_map(|view| &view.guards);
+    guards.filter(|guard| guard.mask == mask).flat_map(list).collect()
 }

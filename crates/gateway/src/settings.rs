@@ -82,6 +82,8 @@ pub struct Settings {
     pub mounts: Vec<MountSpec>,
     pub hide: Vec<String>,
     pub env: Vec<EnvSpec>,
+    /// The host's variables that the values in `env` were made of.
+    pub env_sources: Vec<String>,
     pub allow_git_config: Option<bool>,
     /// Files that hold toolgate's own keys. An isolating runtime never shows them.
     pub key_files: Vec<PathBuf>,
@@ -113,6 +115,7 @@ impl Settings {
             mounts: [self.mounts, top.mounts].concat(),
             hide: [self.hide, top.hide].concat(),
             env: [self.env, top.env].concat(),
+            env_sources: [self.env_sources, top.env_sources].concat(),
             allow_git_config: top.allow_git_config.or(self.allow_git_config),
             key_files: [self.key_files, top.key_files].concat(),
             limits: Limits {
@@ -130,10 +133,11 @@ impl Settings {
 
     /// Its keys, and the values that come from the host's variables.
     pub(crate) fn secrets(&self) -> impl Iterator<Item = Secret> {
-        let variables = self.env.iter().filter(|variable| variable.is_from_host);
-        let variables = variables.filter_map(|variable| {
-            let value = variable.resolve()?.into_string().ok()?;
-            (value.len() >= MIN_SECRET_VARIABLE).then(|| Secret::new(&variable.name, value))
+        let passed = self.env.iter().filter(|variable| variable.value.is_none());
+        let names = passed.map(|variable| &variable.name).chain(&self.env_sources);
+        let variables = names.filter_map(|name| {
+            let value = std::env::var(name).ok()?;
+            (value.len() >= MIN_SECRET_VARIABLE).then(|| Secret::new(name, value))
         });
         self.api_keys.iter().map(|key| Secret::new("API key", key)).chain(variables)
     }
@@ -157,10 +161,13 @@ pub enum WorkspaceSpec {
 }
 
 impl WorkspaceSpec {
-    /// The folder that it names if that exists here, and else the current one.
+    /// The folder that it names, which may be gone by now, or else the current one.
     pub fn folder(&self) -> PathBuf {
         let named = match self {
-            Self::Folder(folder) => crate::plan::in_home(folder).canonicalize().ok(),
+            Self::Folder(folder) => {
+                let typed = std::path::absolute(crate::plan::in_home(folder)).ok();
+                typed.map(|path| path.canonicalize().unwrap_or_else(|_| crate::without_dots(&path)))
+            }
             _ => None,
         };
         named.or_else(|| std::env::current_dir().ok()).unwrap_or_else(|| "/".into())
@@ -207,8 +214,6 @@ impl FromStr for MountSpec {
 pub struct EnvSpec {
     pub name: String,
     pub value: Option<String>,
-    /// Such a value may be a credential.
-    pub is_from_host: bool,
 }
 
 impl EnvSpec {
@@ -230,6 +235,6 @@ impl FromStr for EnvSpec {
         if !Self::is_valid(name, value.unwrap_or_default()) {
             return Err("expected NAME or NAME=VALUE".into());
         }
-        Ok(Self { name: name.into(), is_from_host: value.is_none(), value: value.map(Into::into) })
+        Ok(Self { name: name.into(), value: value.map(Into::into) })
     }
 }

@@ -48,13 +48,13 @@ impl From<Refusal> for ApiError {
             | Refusal::UnknownAgent(_)
             | Refusal::UnknownSandbox(_)
             | Refusal::CannotStream(_) => StatusCode::NOT_FOUND,
-            Refusal::NoTools | Refusal::NotGranted(_) => StatusCode::FORBIDDEN,
+            Refusal::NoTools(_) | Refusal::NotGranted(_) => StatusCode::FORBIDDEN,
             Refusal::TooMany(_) => StatusCode::TOO_MANY_REQUESTS,
             Refusal::DidNotStart(_) => StatusCode::INTERNAL_SERVER_ERROR,
             Refusal::InvalidArguments { .. } => StatusCode::BAD_REQUEST,
         };
         let mut reply = Self::new(status, refusal.to_string());
-        if matches!(refusal, Refusal::NoTools) {
+        if matches!(refusal, Refusal::NoTools(_)) {
             reply.error.r#type = "feature_disabled";
         }
         reply

@@ -14,8 +14,6 @@ use toolgate_gateway::{Caller, Secret, Setup, Standing, StartError, text};
 use crate::Options;
 use crate::error::ApiError;
 
-const MAX_TAG_SIZE: usize = 256;
-
 pub(crate) struct Keys {
     holders: Vec<(String, Caller)>,
     pub(crate) operator: String,
@@ -94,10 +92,6 @@ pub(crate) async fn need_key(State(keys): Known, mut request: Request, next: Nex
     let Some(caller) = keys.caller(request.headers()) else { return bad_key() };
     // An empty x-agent, as an unset variable gives, must not stand for the default agent.
     let (agent, conversation) = (text(&request, "x-agent"), text(&request, "x-conversation"));
-    if conversation.as_ref().is_some_and(|tag| tag.len() > MAX_TAG_SIZE) {
-        let message = format!("x-conversation is longer than {MAX_TAG_SIZE} bytes");
-        return ApiError::bad_request(message).into_response();
-    }
     let caller = Caller { agent, conversation, ..caller };
     request.extensions_mut().insert(caller);
     next.run(request).await

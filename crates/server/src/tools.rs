@@ -100,8 +100,10 @@ pub(crate) async fn call(
     let answer = match read(&mut call, shape, &headers, body).await {
         Ok(wish) => answer(&gateway, call, wish).await.map_err(ApiError::from),
         Err(error) => {
-            let is_off = matches!(gateway.agent(&call.caller), Err(Refusal::NoTools));
-            let error = if is_off { Refusal::NoTools.into() } else { error };
+            let error = match gateway.agent(&call.caller) {
+                Err(off @ Refusal::NoTools(_)) => off.into(),
+                _ => error,
+            };
             gateway.record_refusal(call, error.message()).await;
             Err(error)
         }

@@ -15,7 +15,9 @@ fn paths(site: &Site, filters: &[&str]) -> String {
 fn each_filter_narrows_the_log() {
     let site = Site::new();
     site.put("~/other/file", "");
-    site.configure("{agents: {near: {}, far: {workspaceDir: '~/other'}}}");
+    site.configure(
+        "{journal: {retentionDays: 0}, agents: {near: {}, far: {workspaceDir: '~/other'}}}",
+    );
     let server = site.serve(&[]);
     let write = |path, headers| server.post("write", json!({"path": path, "content": ""}), headers);
     write("src/a", &[]);

@@ -93,7 +93,7 @@ fn large_values_are_clipped() {
 fn configured_secrets_are_never_stored() {
     let site = Site::new();
     site.configure(
-        "{sandbox: {extraEnv: {A: '${FROM_CONFIG}'}}, agents: {a: {apiKeys: ['secret-1']}}}",
+        "{sandbox: {extraEnv: {A: 'Bearer ${FROM_CONFIG}'}}, agents: {a: {apiKeys: ['secret-1']}}}",
     );
     let mut command =
         site.serve_command(&["--api-key=secret-2", "--operator-token=secret-3", "--env=B"]);
@@ -102,14 +102,14 @@ fn configured_secrets_are_never_stored() {
     let all = "secret-1 secret-2 secret-3 secret-4 secret-5";
     let headers = [("x-api-key", "secret-2"), ("x-conversation", all)];
     let streamed =
-        json!({"tool": "exec", "params": {"command": "echo plain $A $B"}, "stream": true});
+        json!({"tool": "exec", "params": {"command": "echo plain ${A#* } $B"}, "stream": true});
     assert_contains!(
         server.send("POST", "/tools", &headers, streamed.to_string()).body,
         "secret-4 secret-5"
     );
     assert_contains!(
         show(&site, &site.last_call())["output"].to_string(),
-        "plain [secret: A] [secret: B]"
+        "plain [secret: FROM_CONFIG] [secret: B]"
     );
     server.post("read", json!({"path": all}), &[headers[0], ("x-tool-cwd", all)]);
     server.post(all, json!({all: [all]}), &headers);

@@ -9,7 +9,7 @@ use crate::limits::Amount;
 use crate::policy::Decision;
 use crate::tools::Access;
 
-/// toolgate's config. In any string, ${VAR} and ${VAR:-default} are expanded at start.
+/// toolgate's config. In any string value, ${VAR} and ${VAR:-default} are expanded at start.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(title = "toolgate config")]

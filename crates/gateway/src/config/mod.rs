@@ -66,8 +66,8 @@ impl Config {
         Ok(Self { base, agents })
     }
 
-    /// With `chosen`, there is only that agent, and flags beat its config. Without, the flags make
-    /// an agent with no name, and are defaults for the configured ones.
+    /// With `chosen`, there is only that agent. Without, the flags make an agent with no name, which
+    /// keeps `--tools` to itself. Flags beat the config, but no other agent loses its workspace.
     pub fn apply(self, mut flags: Settings, chosen: Option<&str>) -> Result<Setup, StartError> {
         let Self { mut base, agents } = self;
         for agent in &agents {
@@ -77,10 +77,14 @@ impl Config {
         flags.key_files.extend(default_path());
         let shared = base.main;
         let Some(name) = chosen else {
-            let main = shared.under(flags);
-            let defaults = Settings { tools: Vec::new(), ..main.clone() };
-            let others = agents.into_iter().map(|agent| defaults.clone().under(agent)).collect();
-            return Ok(Setup { main, others, ..base });
+            let other = |agent: Settings| {
+                let has_none = agent.workspace == WorkspaceSpec::CurrentFolder;
+                let workspace = if has_none { &flags.workspace } else { &agent.workspace }.clone();
+                let flags = Settings { tools: Vec::new(), workspace, ..flags.clone() };
+                shared.clone().under(agent).under(flags)
+            };
+            let others = agents.into_iter().map(other).collect();
+            return Ok(Setup { main: shared.under(flags), others, ..base });
         };
         let found = agents.iter().find(|agent| agent.name.as_deref() == Some(name));
         let known = agents.iter().filter_map(|agent| agent.name.as_deref());
@@ -96,7 +100,12 @@ impl Config {
     }
 }
 
-pub fn default_path() -> Option<PathBuf> {
+/// The file that `--config` means.
+pub fn path(named: Option<&Path>) -> Option<PathBuf> {
+    named.map(crate::plan::in_home).or_else(default_path)
+}
+
+fn default_path() -> Option<PathBuf> {
     Some(state::config_folder()?.join("config.json5"))
 }
 
@@ -111,8 +120,7 @@ fn open(named: Option<&Path>) -> Result<Option<Source>, StartError> {
     let is_missing = |path: &PathBuf| {
         path.symlink_metadata().is_err_and(|cause| cause.kind() == std::io::ErrorKind::NotFound)
     };
-    let path =
-        named.map(crate::plan::in_home).or_else(|| default_path().filter(|p| !is_missing(p)));
+    let path = path(named).filter(|path| named.is_some() || !is_missing(path));
     path.as_deref().map(Source::read).transpose()
 }
 

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
+use serde_json::Value;
 use toolgate_protocol::plan::{Limits, Restriction};
 
-use super::file;
 use super::source::{Source, suggest};
 use super::syntax::Key;
+use super::{file, variables};
 use crate::error::StartError;
 use crate::keys;
 use crate::limits::{self, Amount};
@@ -21,7 +22,7 @@ const MAX_NAME_SIZE: usize = 64;
 pub(super) struct Section<'a> {
     pub(super) source: &'a Source,
     pub(super) key: Key,
-    pub(super) written: &'a serde_json::Value,
+    pub(super) written: &'a Value,
 }
 
 impl Section<'_> {
@@ -131,6 +132,7 @@ impl Section<'_> {
             env: (sandbox.extra_env.into_iter())
                 .map(|(name, value)| env.field(&name).variable(name, value))
                 .collect::<Result<_, _>>()?,
+            env_sources: env.variables_used(),
             hide: sandbox.hide,
             allow_git_config: sandbox.allow_git_config,
             limits: Limits {
@@ -154,6 +156,7 @@ impl Section<'_> {
     }
 
     fn mount(&self, source: &str, place: &str) -> Result<MountSpec, StartError> {
+        let source: &String = &self.source.typed(&self.key, &source.into())?;
         let hint = "write \"/path/on/host\": \"/path/inside\", with :rw to allow writes";
         let invalid = || self.error("invalid mount").hint(hint);
         let mut mount: MountSpec = format!("{source}:{place}").parse().map_err(|_| invalid())?;
@@ -168,8 +171,13 @@ impl Section<'_> {
         if !EnvSpec::is_valid(&name, &value) {
             return Err(self.error("invalid variable"));
         }
-        let is_from_host = self.written.as_str().is_some_and(|text| text.contains("${"));
-        Ok(EnvSpec { name, value: Some(value), is_from_host })
+        Ok(EnvSpec { name, value: Some(value) })
+    }
+
+    /// In the values of the object here.
+    fn variables_used(&self) -> Vec<String> {
+        let values = self.written.as_object().into_iter().flat_map(|fields| fields.values());
+        values.filter_map(Value::as_str).flat_map(variables::names).collect()
     }
 
     fn limit<T>(

@@ -27,6 +27,15 @@ pub(super) fn expand(
     Ok(expanded + rest)
 }
 
+pub(super) fn names(text: &str) -> Vec<String> {
+    let mut names = Vec::new();
+    let _ = expand(text, |name| {
+        names.push(name.into());
+        Some(String::new())
+    });
+    names
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Problem {
     Unset(String),

@@ -49,6 +49,8 @@ fn connect(path: &Path) -> Result<(Connection, usize), Box<dyn std::error::Error
     }
     // A commit reaches the kernel before it returns, so it outlives `kill -9`, if not a power cut.
     connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST")?;
+    // The first process to open the journal reads the whole write-ahead log, so that is kept short.
+    connection.execute_batch("PRAGMA wal_autocheckpoint = 100")?;
     let format = format(&connection)?;
     Ok((connection, format))
 }

@@ -13,6 +13,7 @@ use crate::call_id::CallId;
 use crate::error::StartError;
 use crate::lease::Lease;
 use crate::state::State;
+use crate::tools;
 
 /// No read stays open for longer than this many rows take, so a pager holds up no writer.
 const PAGE: usize = 500;
@@ -190,7 +191,7 @@ impl Filter {
         let tests = [
             ("agent = ?", text(&self.agent)),
             ("conversation = ?", text(&self.conversation)),
-            ("tool = ?", text(&self.tool)),
+            ("tool IN (SELECT value FROM json_each(?))", text(&self.tool.as_deref().map(twins))),
             ("parent = ?", self.parent.map(Sql::from)),
             ("instr(path || '/', ?) = 1", text(&folder)),
         ];
@@ -200,6 +201,13 @@ impl Filter {
         }
         (sql, values)
     }
+}
+
+/// The names that a tool goes by, in JSON.
+fn twins(name: &str) -> String {
+    let family = tools::find(name).map(|tool| tool.family);
+    let twins = tools::catalog().iter().filter(|tool| Some(tool.family) == family);
+    twins.map(|tool| tool.name).chain([name]).collect::<Value>().to_string()
 }
 
 /// A call, and its writer.

@@ -4,7 +4,7 @@
 mod clip;
 mod database;
 mod log;
-mod retention;
+mod upkeep;
 mod writer;
 
 use serde::Serialize;

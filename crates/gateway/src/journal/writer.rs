@@ -7,11 +7,14 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use rusqlite::{Connection, ErrorCode, params};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
+use tokio::sync::Notify;
 
 use super::clip::{self, MAX_NAME, MAX_TEXT};
 use super::database::{self, BUSY_LIMIT};
+use super::upkeep::DEFAULT_RETENTION;
 use crate::admission::Ending;
+use crate::call_id::CallId;
 use crate::error::StartError;
 use crate::intent::Intent;
 use crate::policy::Decision;
@@ -19,7 +22,8 @@ use crate::secrets::Redactor;
 use crate::state::State;
 
 pub(crate) struct Journal {
-    path: PathBuf,
+    pub(super) path: PathBuf,
+    pub(super) written: Notify,
     inode: u64,
     /// The id of this process's lease, by which a reader tells a running call from a dead one.
     writer: String,
@@ -31,6 +35,7 @@ pub(crate) struct Journal {
 /// What changes about a call once it has been entered.
 #[derive(Clone)]
 pub(crate) struct Row {
+    pub(crate) id: CallId,
     pub(crate) seq: i64,
     pub(crate) decision: Decision,
     pub(crate) decided_by: String,
@@ -67,20 +72,22 @@ impl Journal {
             StartError::new(format!("cannot write the journal {}: {cause}", path.display()))
         };
         let register = |path: String| {
-            let sql = "INSERT INTO workspaces (path, retention_us) VALUES (?1, ?2)
-                ON CONFLICT DO UPDATE SET retention_us = coalesce(?2, retention_us) RETURNING id";
-            let id = connection.query_row(sql, (&path, retention.map(micros)), |row| row.get(0));
-            id.map(|id| (path, id)).map_err(failed)
+            register(&connection, &path, retention.map(micros)).map(|id| (path, id)).map_err(failed)
         };
         let workspaces = workspaces.into_iter().map(register).collect::<Result<_, _>>()?;
         // SQLite would sleep, and stall every other call. `patiently` waits instead.
         connection.busy_timeout(Duration::ZERO).map_err(failed)?;
         let inode = path.metadata().map_err(StartError::cannot("read", &path))?.ino();
-        Ok(Self { path, inode, writer, redactor, workspaces, connection: connection.into() })
+        let (written, connection) = (Notify::new(), connection.into());
+        Ok(Self { path, written, inode, writer, redactor, workspaces, connection })
     }
 
     /// Adds a call, and gives `row` its place.
     pub(crate) async fn enter(&self, intent: &Intent, row: &mut Row) -> Result<(), WriteError> {
+        // SQLite would go on writing to a file that nobody can open any more.
+        if !self.path.metadata().is_ok_and(|found| found.ino() == self.inode) {
+            return Err(WriteError::Gone);
+        }
         let name = |text: &str| clip::text(text, MAX_NAME, &self.redactor);
         let arguments = clip::params(&intent.params, &self.redactor);
         let insert = |connection: &Connection| {
@@ -120,7 +127,7 @@ impl Journal {
         let Ending { status, exit_code, error, output } = &row.ending;
         self.write(|connection| {
             let sql = "UPDATE calls SET decision = ?, decided_by = ?, status = ?, exit_code = ?,
-                duration_us = ?, error = ?, output = ? WHERE seq = ? AND writer = ?";
+                duration_us = ?, error = ?, output = ? WHERE seq = ? AND id = ?";
             connection.prepare_cached(sql)?.execute(params![
                 <&str>::from(row.decision),
                 row.decided_by,
@@ -130,7 +137,7 @@ impl Journal {
                 error.as_deref().map(|text| self.kept(text)),
                 output.as_deref().map(|text| self.kept(text)),
                 row.seq,
-                self.writer,
+                row.id,
             ])?;
             Ok(())
         })
@@ -150,18 +157,28 @@ impl Journal {
         &self,
         change: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T, WriteError> {
-        // SQLite would go on writing to a file that nobody can open any more.
-        if !self.path.metadata().is_ok_and(|found| found.ino() == self.inode) {
-            return Err(WriteError::Gone);
-        }
+        self.written.notify_one();
         Ok(change(&self.connection.lock().unwrap_or_else(PoisonError::into_inner))?)
     }
 }
 
+/// A toolgate with no retention of its own never shortens what a workspace has.
+fn register(connection: &Connection, path: &str, retention: Option<i64>) -> rusqlite::Result<i64> {
+    let find = "SELECT id, retention_us FROM workspaces WHERE path = ?";
+    let known: Option<(i64, Option<i64>)> =
+        connection.query_row(find, [path], |row| row.try_into()).optional()?;
+    let is_long = |&stored: &i64| stored == 0 || stored > micros(DEFAULT_RETENTION);
+    let retention = retention.or(known.and_then(|(_, stored)| stored).filter(is_long));
+    if let Some((id, _)) = known.filter(|&(_, stored)| stored == retention) {
+        return Ok(id);
+    }
+    let set = "INSERT INTO workspaces (path, retention_us) VALUES (?1, ?2)
+        ON CONFLICT DO UPDATE SET retention_us = ?2 RETURNING id";
+    connection.query_row(set, (path, retention), |row| row.get(0))
+}
+
 /// Tries again for as long as another process is writing.
-pub(super) async fn patiently<T>(
-    attempt: impl Fn() -> Result<T, WriteError>,
-) -> Result<T, WriteError> {
+async fn patiently<T>(attempt: impl Fn() -> Result<T, WriteError>) -> Result<T, WriteError> {
     let start = Instant::now();
     loop {
         match attempt() {

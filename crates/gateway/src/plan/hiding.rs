@@ -10,7 +10,7 @@ use toolgate_protocol::plan::{Guard, Mask, Mount, Purpose, Select};
 use super::draft::Draft;
 use super::git::Git;
 use super::hide_flag;
-use super::untrusted::is_within;
+use super::untrusted::{Route, is_within};
 use crate::error::StartError;
 use crate::settings::Settings;
 use crate::state::{self, State};
@@ -29,7 +29,7 @@ pub(super) fn add(
     }
     hide_flag::add(draft, &settings.hide)?;
 
-    for path in own_files(draft, settings, state) {
+    for path in own_files(draft, settings, state)? {
         let mut chosen =
             draft.mounts.iter().filter(|mount| is_chosen(mount)).filter_map(Mount::host_path);
         if let Some(folder) = chosen.find(|folder| folder.starts_with(&path)) {
@@ -63,14 +63,35 @@ fn is_env_file(name: &OsString) -> bool {
     name == b".env" || (name.starts_with(b".env.") && name.ends_with(b".local"))
 }
 
-pub(super) fn own_files(draft: &Draft, settings: &Settings, state: &State) -> Vec<PathBuf> {
+pub(super) fn own_files(
+    draft: &Draft,
+    settings: &Settings,
+    state: &State,
+) -> Result<Vec<PathBuf>, StartError> {
     let config = state::config_folder();
     // Were it missing, the agent could be the one to create it.
     if let Some(config) = config.as_ref().filter(|config| is_within(config, &draft.writable)) {
         let _ = state::create_private(config);
     }
-    let others = config.iter().chain(&settings.key_files).filter_map(|p| p.canonicalize().ok());
-    others.chain([state.root.clone()]).collect()
+    let mut found = vec![state.root.clone()];
+    for path in config.iter().chain(&settings.key_files) {
+        let Ok(route) = std::path::absolute(path).and_then(|path| Route::of(&path)) else {
+            continue;
+        };
+        // A mask covers what a link leads to, and the link itself could be pointed elsewhere.
+        let mut links = route.links.iter().map(|(link, _)| link);
+        let is_open =
+            |link: &&PathBuf| is_within(link, &draft.writable) && !is_within(link, &found);
+        if let Some(link) = links.find(is_open) {
+            let message = format!(
+                "{} leads to toolgate's config or keys, and is a link that the agent can change",
+                link.display()
+            );
+            return Err(StartError::new(message).hint(format!("name {}", route.end.display())));
+        }
+        found.push(route.end);
+    }
+    Ok(found)
 }
 
 fn hide_wherever_shown(draft: &mut Draft, path: &Path) {

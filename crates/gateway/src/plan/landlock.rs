@@ -57,7 +57,7 @@ pub(super) fn plan(
     let shown: Vec<_> = shown
         .filter(|path| !path.starts_with(&lease.path) && *path != draft.private_home)
         .collect();
-    for own in hiding::own_files(&draft, settings, state) {
+    for own in hiding::own_files(&draft, settings, state)? {
         if shown.iter().any(|folder| own.starts_with(folder) || folder.starts_with(&own)) {
             return Err(cannot(format!("hide {}", own.display()))
                 .hint("keep it outside the folders that are shown"));

@@ -120,6 +120,10 @@ impl Runtime {
         Self { sandbox: Some(id.into()), ..self }
     }
 
+    pub(crate) fn is_separate(&self) -> bool {
+        self.sandbox.is_some()
+    }
+
     /// Tells it from every other runtime of its agent.
     pub(crate) fn name(&self) -> String {
         let sandbox = self.sandbox.as_ref().map(|id| format!(" ({id})")).unwrap_or_default();

@@ -28,7 +28,9 @@ use crate::runtime::Runtime;
 /// What every configured agent has, unless it says otherwise.
 pub(crate) const CORE: [&str; 4] = ["read", "write", "patch", "exec"];
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema, strum::Display)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema, strum::Display,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Access {
