@@ -47,8 +47,8 @@ fn lengthen_history(site: &Site) {
         "UPDATE calls SET seq = seq + {CALLS};
         WITH RECURSIVE counter(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter WHERE n < {CALLS})
         INSERT INTO calls (seq, id, time_us, {same})
-        SELECT n, random(), time_us - ({CALLS} + 7200 - n) * 1000000, {same}
-        FROM counter, (SELECT * FROM calls ORDER BY seq LIMIT 1)"
+        SELECT n, id - (age << 11), time_us - age, {same}
+        FROM (SELECT n, ({CALLS} + 7200 - n) * 1000003 AS age FROM counter), (SELECT * FROM calls LIMIT 1)"
     );
     rusqlite::Connection::open(path).unwrap().execute_batch(&sql).unwrap();
 }

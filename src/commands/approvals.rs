@@ -1,7 +1,7 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use toolgate_gateway::CallId;
+use toolgate_gateway::IdPrefix;
 use toolgate_gateway::approvals::{Answer, Choice, Question, socket};
 
 use super::Outcome;
@@ -55,8 +55,8 @@ pub(crate) async fn main(args: Args) -> Outcome {
             return Ok(ExitCode::SUCCESS);
         }
     };
-    let (first, last) = CallId::starting_with(&id)?;
-    let mut matching = waiting.iter().filter(|call| (first..=last).contains(&call.id));
+    let prefix: IdPrefix = id.parse()?;
+    let mut matching = waiting.iter().filter(|call| prefix.matches(call.id));
     match (matching.next(), matching.next()) {
         (Some(_), Some(_)) => Err(format!("more than one id begins with {id}").into()),
         (Some(call), None) if socket::answer(call.id, answer).await? => {

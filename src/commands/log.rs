@@ -71,8 +71,8 @@ pub(crate) fn main(args: &Args) -> Outcome {
     loop {
         let page = log.read(&filter, &mut cursor)?;
         let is_at_end = page.is_empty();
-        let again = open.drain(..).filter_map(|call| log.get(call.id).transpose());
-        for call in again.collect::<Result<Vec<_>, _>>()?.into_iter().chain(page) {
+        let again = open.drain(..).map(|call| log.find(call.id));
+        for call in again.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().chain(page) {
             is_empty = false;
             match args.json {
                 _ if args.follow && call.status.is_open() => open.push(call),

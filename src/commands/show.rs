@@ -1,7 +1,7 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use toolgate_gateway::CallId;
+use toolgate_gateway::IdPrefix;
 use toolgate_gateway::journal::{Log, Status};
 
 use super::Outcome;
@@ -18,15 +18,15 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn main(args: &Args) -> Outcome {
-    let (log, (first, last)) = (Log::open()?, CallId::starting_with(&args.id)?);
-    let call = match &log.between(first, last)?[..] {
+    let (log, prefix) = (Log::open()?, args.id.parse::<IdPrefix>()?);
+    let call = match &log.find(prefix)?[..] {
         [] => {
             return Err(format!("no call has the id {}; `toolgate log` lists them", args.id).into());
         }
         [call] => call.clone(),
         _ => return Err(format!("more than one id begins with {}", args.id).into()),
     };
-    let (output, mut out) = (log.output(call.id)?, io::stdout().lock());
+    let (output, mut out) = (log.output(&call)?, io::stdout().lock());
     if args.json {
         let mut whole = serde_json::json!(call);
         whole["output"] = output.into();

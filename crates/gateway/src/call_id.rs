@@ -1,45 +1,69 @@
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
+use jiff::Timestamp;
 use rusqlite::types::{Assign, FromSql, FromSqlResult, ToSql, Value, ValueRef};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const DIGITS: usize = 16;
 const MIN_DIGITS: usize = 4;
+pub(crate) const RANDOM_BITS: u32 = 11;
 
-/// Sixteen hex digits.
-#[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
-)]
+/// The microsecond of a call's arrival, then some random bits, so the journal's index of times also
+/// finds ids. It is written lowest digit first, so that a few digits tell calls apart.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "String", try_from = "String")]
 #[schemars(with = "String", inline)]
 pub struct CallId(pub(crate) u64);
 
+/// The first digits of an id.
+#[derive(Clone, Copy)]
+pub struct IdPrefix {
+    pub(crate) bits: u64,
+    pub(crate) mask: u64,
+}
+
 impl CallId {
     pub fn fresh() -> Self {
-        Self(fastrand::u64(..))
+        let now = Timestamp::now().as_microsecond().cast_unsigned();
+        Self(now << RANDOM_BITS | fastrand::u64(..1 << RANDOM_BITS))
     }
 
-    /// The first and the last id that begin with `prefix`.
-    pub fn starting_with(prefix: &str) -> Result<(Self, Self), String> {
-        if prefix.len() < MIN_DIGITS {
-            return Err(format!("give at least {MIN_DIGITS} digits of the id"));
-        }
-        let pad =
-            |digit: &str| prefix.to_owned() + &digit.repeat(DIGITS.saturating_sub(prefix.len()));
-        let parse = |digit| pad(digit).parse().map_err(|_| not_an_id(prefix));
-        Ok((parse("0")?, parse("f")?))
+    pub(crate) fn microsecond(self) -> i64 {
+        (self.0 >> RANDOM_BITS).cast_signed()
     }
 }
 
-fn not_an_id(text: &str) -> String {
-    format!("{:?} is no call's id, which is {DIGITS} hex digits", format!("{text:.40}"))
+impl IdPrefix {
+    pub fn matches(self, id: CallId) -> bool {
+        id.0 & self.mask == self.bits
+    }
+}
+
+impl From<CallId> for IdPrefix {
+    fn from(id: CallId) -> Self {
+        Self { bits: id.0, mask: u64::MAX }
+    }
 }
 
 impl Display for CallId {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{:016x}", self.0)
+        (0..DIGITS).try_for_each(|digit| write!(out, "{:x}", self.0 >> (4 * digit) & 0xf))
+    }
+}
+
+impl FromStr for IdPrefix {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let add = |bits: u64, digit: char| Some(bits << 4 | u64::from(digit.to_digit(16)?));
+        match text.chars().rev().try_fold(0, add) {
+            Some(bits) if (MIN_DIGITS..=DIGITS).contains(&text.len()) => {
+                Ok(Self { bits, mask: u64::MAX >> (4 * (DIGITS - text.len())) })
+            }
+            _ => Err(format!("expected {MIN_DIGITS} to {DIGITS} hex digits of a call's id")),
+        }
     }
 }
 
@@ -47,12 +71,10 @@ impl FromStr for CallId {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let is_hex = text.len() == DIGITS && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-        u64::from_str_radix(text, 16)
-            .ok()
-            .filter(|_| is_hex)
-            .map(Self)
-            .ok_or_else(|| not_an_id(text))
+        match text.parse() {
+            Ok(IdPrefix { bits, mask: u64::MAX }) => Ok(Self(bits)),
+            _ => Err(format!("expected a call's id, which is {DIGITS} hex digits")),
+        }
     }
 }
 

@@ -40,7 +40,7 @@ mod transfer;
 
 pub use agent::Agent;
 pub use call::{Call, Caller, Place, Refusal, Reply, Running, Standing, ToolError};
-pub use call_id::CallId;
+pub use call_id::{CallId, IdPrefix};
 pub use error::StartError;
 pub use explanation::Explanation;
 pub use gateway::Gateway;

@@ -78,7 +78,7 @@ fn show_takes_the_first_digits_of_an_id() {
     assert_contains!(shown, "decision  allow, by default\n");
     assert_contains!(shown, "output\n  | hello\n");
     assert_contains!(site.complains(&["show", "0000000000000000"]), "no call has the id");
-    assert_contains!(site.complains(&["show", "wxyz"]), "is no call's id");
+    assert_contains!(site.complains(&["show", "wxyz"]), "hex digits");
 }
 
 /// The dump is never edited: it stands for what users have stored.
@@ -90,10 +90,10 @@ fn a_journal_of_format_1_opens_whole() {
     site.says(&["run", "true"]);
     let log = site.log(&["--all"]);
     assert_has!(log[0], {
-        "id": "fffffffffffffffe", "time": "2026-05-28T20:26:40.000000Z", "agent": "a", "tool": "exec",
+        "id": "ef7000a9d5437923", "time": "2026-05-28T20:26:40.000000Z", "agent": "a", "tool": "exec",
         "params": {"command": "ls"}, "exit_code": 0, "duration_ms": 1.5, "workspace": "/project",
     });
-    assert_has!(log[1], {"status": "unfinished", "parent": "fffffffffffffffe"});
+    assert_has!(log[1], {"status": "unfinished", "parent": "ef7000a9d5437923"});
     assert_has!(log[2], {"tool": "run"});
-    assert_contains!(site.says(&["show", "ffff"]), "| listing");
+    assert_contains!(site.says(&["show", "ef7000a9"]), "| listing");
 }

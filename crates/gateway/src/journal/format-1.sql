@@ -8,7 +8,7 @@ CREATE TABLE workspaces (
 
 CREATE TABLE calls (
   seq          INTEGER PRIMARY KEY, -- the order of arrival
-  id           INTEGER NOT NULL UNIQUE,
+  id           INTEGER NOT NULL,    -- time_us, then 11 random bits
   time_us      INTEGER NOT NULL,    -- since 1970, UTC
   workspace    INTEGER NOT NULL,
   writer       TEXT NOT NULL,       -- the lease of the process that has the call

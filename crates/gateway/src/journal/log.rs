@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Status, database};
-use crate::call_id::CallId;
+use crate::call_id::{CallId, IdPrefix, RANDOM_BITS};
 use crate::error::StartError;
 use crate::lease::Lease;
 use crate::state::State;
@@ -120,19 +120,22 @@ impl Log {
         Ok(records)
     }
 
-    /// The calls whose ids are from `first` to `last`, but two at most.
-    pub fn between(&self, first: CallId, last: CallId) -> Result<Vec<Record>, StartError> {
-        self.select("WHERE id BETWEEN ? AND ? LIMIT 2", vec![first.into(), last.into()])
-    }
-
-    pub fn get(&self, id: CallId) -> Result<Option<Record>, StartError> {
-        Ok(self.between(id, id)?.pop())
+    /// Two at most.
+    pub fn find(&self, prefix: impl Into<IdPrefix>) -> Result<Vec<Record>, StartError> {
+        let IdPrefix { bits, mask } = prefix.into();
+        let (time, time_mask) = (bits >> RANDOM_BITS, mask >> RANDOM_BITS);
+        let in_index = if mask == u64::MAX { String::new() } else { format!("& {time_mask}") };
+        let rest = format!(
+            "INDEXED BY calls_by_time WHERE workspace IN (SELECT id FROM workspaces)
+                AND time_us {in_index} = {time} AND id & ? = ? LIMIT 2"
+        );
+        self.select(&rest, [mask, bits].map(|number| number.cast_signed().into()).into())
     }
 
     /// What was kept of the reply.
-    pub fn output(&self, id: CallId) -> Result<Option<String>, StartError> {
-        let sql = "SELECT (SELECT output FROM calls WHERE id = ?)";
-        self.connection.query_row(sql, [id], |row| row.get(0)).map_err(unreadable)
+    pub fn output(&self, call: &Record) -> Result<Option<String>, StartError> {
+        let sql = "SELECT (SELECT output FROM calls WHERE seq = ? AND id = ?)";
+        self.connection.query_row(sql, (call.seq, call.id), |row| row.get(0)).map_err(unreadable)
     }
 
     fn end(&self) -> Result<Cursor, StartError> {

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
 use tokio::sync::Notify;
 
@@ -20,6 +19,13 @@ use crate::intent::Intent;
 use crate::policy::Decision;
 use crate::secrets::Redactor;
 use crate::state::State;
+
+const ENTER: &str =
+    "INSERT INTO calls (id, time_us, workspace, writer, agent, caller, conversation,
+    parent, tool, runtime, cwd, path, decision, decided_by, status, duration_us, error, params)
+    VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
+const UPDATE: &str = "UPDATE calls SET decision = ?, decided_by = ?, status = ?, exit_code = ?,
+    duration_us = ?, error = ?, output = ? WHERE seq = ? AND id = ?";
 
 pub(crate) struct Journal {
     pub(super) path: PathBuf,
@@ -78,6 +84,10 @@ impl Journal {
         // SQLite would sleep, and stall every other call. `patiently` waits instead.
         connection.busy_timeout(Duration::ZERO).map_err(failed)?;
         let inode = path.metadata().map_err(StartError::cannot("read", &path))?.ino();
+        // While the runtime starts, and not when the first call waits.
+        for statement in [ENTER, UPDATE] {
+            connection.prepare_cached(statement).map_err(failed)?;
+        }
         let (written, connection) = (Notify::new(), connection.into());
         Ok(Self { path, written, inode, writer, redactor, workspaces, connection })
     }
@@ -91,12 +101,9 @@ impl Journal {
         let name = |text: &str| clip::text(text, MAX_NAME, &self.redactor);
         let arguments = clip::params(&intent.params, &self.redactor);
         let insert = |connection: &Connection| {
-            let sql = "INSERT INTO calls (id, time_us, workspace, writer, agent, caller,
-                conversation, parent, tool, runtime, cwd, path, decision, decided_by, status,
-                duration_us, error, params) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
-            connection.prepare_cached(sql)?.insert(params![
+            connection.prepare_cached(ENTER)?.insert(params![
                 intent.id,
-                Timestamp::now().as_microsecond(),
+                intent.id.microsecond(),
                 self.workspaces.get(&intent.workspace),
                 self.writer,
                 intent.agent.as_deref().map(name),
@@ -126,9 +133,7 @@ impl Journal {
     pub(crate) fn try_update(&self, row: &Row) -> Result<(), WriteError> {
         let Ending { status, exit_code, error, output } = &row.ending;
         self.write(|connection| {
-            let sql = "UPDATE calls SET decision = ?, decided_by = ?, status = ?, exit_code = ?,
-                duration_us = ?, error = ?, output = ? WHERE seq = ? AND id = ?";
-            connection.prepare_cached(sql)?.execute(params![
+            connection.prepare_cached(UPDATE)?.execute(params![
                 <&str>::from(row.decision),
                 row.decided_by,
                 <&str>::from(*status),
