@@ -61,10 +61,18 @@ fn add_arguments(shown: &mut String, name: &str, value: &Value) {
 
 fn summary(params: &Value) -> String {
     let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
-    let telling = ["command", "pattern", "path"].iter().filter_map(|name| params.get(name));
+    let telling = ["action", "id", "command", "input", "pattern", "path"]
+        .iter()
+        .filter_map(|name| params.get(name));
     let words: Vec<_> =
         telling.chain(params["argv"].as_array().into_iter().flatten()).map(word).collect();
     match params {
+        _ if params["port"].is_u64() => {
+            let part = |name| params[name].as_str().unwrap_or_default();
+            let place =
+                format!("{} {}:{}{}", part("method"), part("host"), params["port"], part("path"));
+            place.trim_start().into()
+        }
         _ if !words.is_empty() => words.join(" "),
         Value::Null => String::new(),
         _ => params.to_string(),

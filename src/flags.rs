@@ -1,14 +1,15 @@
 //! The flags of every command that starts a runtime.
 
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use clap::builder::{
     BoolishValueParser, NonEmptyStringValueParser, OsStringValueParser, TypedValueParser,
 };
 use toolgate_gateway::config::Config;
+use toolgate_gateway::network::{HostPattern, NetworkSpec, SecretSpec};
 use toolgate_gateway::{
-    EnvSpec, Limits, MountSpec, RuntimeSpec, Settings, Setup, StartError, WorkspaceSpec, limits,
-    read_template,
+    EnvSpec, Limits, RuntimeSpec, Settings, Setup, StartError, WorkspaceSpec, limits, read_template,
 };
 use toolgate_protocol::plan::Restriction;
 
@@ -60,6 +61,22 @@ pub(crate) struct RuntimeFlags {
     /// Let the agent change .git/config, which can make git on the host run its code
     #[arg(long, env = "TOOLGATE_ALLOW_GIT_CONFIG", value_parser = BoolishValueParser::new())]
     allow_git_config: bool,
+
+    /// Let commands reach a host, *.DOMAIN or `all`, through the proxy; repeatable
+    #[arg(long, env = "TOOLGATE_ALLOW_NET", value_name = "HOST[:PORT]", value_delimiter = ',')]
+    allow_net: Vec<String>,
+
+    /// Make your $NAME usable towards HOST, and never visible inside; repeatable
+    #[arg(long, env = "TOOLGATE_SECRET", value_name = "NAME@HOST", hide_env_values = true)]
+    secret: Vec<String>,
+
+    /// Put a port of the runtime's on this machine's loopback; repeatable
+    #[arg(long, env = "TOOLGATE_PUBLISH", value_name = "[HOST_PORT:]PORT", value_delimiter = ',')]
+    publish: Vec<String>,
+
+    /// Put a port of this machine's loopback on the runtime's; repeatable
+    #[arg(long, env = "TOOLGATE_HOST_PORT", value_name = "PORT", value_delimiter = ',')]
+    host_port: Vec<String>,
 
     /// The most memory, such as 512m or 2g
     #[arg(long, env = "TOOLGATE_MEMORY", value_name = "SIZE", value_parser = limits::parse_memory)]
@@ -121,7 +138,7 @@ impl RuntimeFlags {
             runtime: choose_runtime(self.tools_runtime, self.unsecure)?,
             workspace: self.workspace.unwrap_or_default(),
             restriction: Restriction::of(self.read_only, self.confine_reads),
-            mounts: lines(&self.mount).map(parse_mount).collect::<Result<_, _>>()?,
+            mounts: parse_each("--mount", &self.mount)?,
             hide: lines(&self.hide).map(Into::into).collect(),
             env: self.env,
             allow_git_config: self.allow_git_config.then_some(true),
@@ -130,6 +147,16 @@ impl RuntimeFlags {
                 .into_iter()
                 .map(Into::into)
                 .collect(),
+            network: NetworkSpec {
+                allow: parse_each::<HostPattern>("--allow-net", &self.allow_net)?
+                    .into_iter()
+                    .map(Into::into)
+                    .collect(),
+                secrets: lines(&self.secret).map(parse_secret).collect::<Result<_, _>>()?,
+                publish: parse_each("--publish", &self.publish)?,
+                host_ports: parse_each("--host-port", &self.host_port)?,
+                own_port: None,
+            },
             limits: Limits { memory: self.memory, cpus: self.cpus, pids: self.pids },
             user: self.user,
             worker_path: self.worker_path,
@@ -145,8 +172,18 @@ pub(crate) fn lines(values: &[String]) -> impl Iterator<Item = &str> {
     values.iter().flat_map(|value| value.lines()).map(str::trim).filter(|line| !line.is_empty())
 }
 
-fn parse_mount(text: &str) -> Result<MountSpec, StartError> {
-    text.parse().map_err(|why| StartError::new(format!("--mount {text}: {why}")))
+fn parse_each<T: FromStr<Err = String>>(
+    flag: &str,
+    values: &[String],
+) -> Result<Vec<T>, StartError> {
+    let parse =
+        |text: &str| text.parse().map_err(|why| StartError::new(format!("{flag} {text}: {why}")));
+    lines(values).map(parse).collect()
+}
+
+/// What was typed stays out of the message: it may be the secret itself.
+fn parse_secret(text: &str) -> Result<SecretSpec, StartError> {
+    text.parse().map_err(|why| StartError::new(format!("--secret: {why}")))
 }
 
 /// Two flags say the same thing, and either beats the other's variable.

@@ -34,7 +34,13 @@ pub(crate) fn reach(reach: &Reach) {
         list(items).into_iter().for_each(|items| row(label, items));
     }
     reach.gaps.iter().for_each(|gap| row("lacks", gap));
-    row("network", &reach.network);
+    match (list(&reach.hosts), &*reach.network) {
+        (Some(hosts), "none") => row("network", hosts),
+        (Some(hosts), rest) => row("network", format_args!("{hosts}; the rest is {rest}")),
+        (None, rest) => row("network", rest),
+    }
+    list(&reach.secrets).into_iter().for_each(|secrets| row("secrets", secrets));
+    list(&reach.published).into_iter().for_each(|ports| row("publishes", ports));
 }
 
 /// File names come from the agent, so they must not steer the terminal. A closed stream is no
@@ -44,7 +50,7 @@ pub(crate) fn say(mut stream: impl Write, line: impl Display) {
     let _ = writeln!(stream, "{line}");
 }
 
-pub(crate) fn list(items: &[String]) -> Option<String> {
+fn list(items: &[String]) -> Option<String> {
     let shown = items[..items.len().min(MAX_LISTED)].join(", ").replace('\n', "\u{FFFD}");
     match items.len() {
         0 => None,

@@ -1,4 +1,4 @@
-//! `cargo bench`: toolgate beside its peers and floors. Needs `rg` and `bwrap` on PATH.
+//! `cargo bench`: toolgate beside its peers and floors. Needs `rg`, `bwrap` and `curl` on PATH.
 //!
 //! Name groups to run only those: `cargo bench -- search start`. The groups `docker`, `ssh` and
 //! `pods` need `.ci/backends`.
@@ -7,6 +7,7 @@
 #[path = "../../tests/it/harness/mod.rs"]
 mod harness;
 mod journal;
+mod proxy;
 mod race;
 mod runtimes;
 mod tree;
@@ -16,11 +17,12 @@ use serde_json::json;
 use harness::Site;
 use race::{race, succeed};
 
-const GROUPS: [(&str, fn()); 8] = [
+const GROUPS: [(&str, fn()); 9] = [
     ("calls", calls),
     ("search", search),
     ("start", start),
     ("journal", journal::journal),
+    ("proxy", proxy::proxy),
     ("docker", runtimes::docker),
     ("ssh", runtimes::ssh),
     ("crowd", runtimes::crowd),

@@ -1,11 +1,14 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use toolgate_gateway::IdPrefix;
 use toolgate_gateway::approvals::{Answer, Choice, Question, socket};
 
 use super::Outcome;
 use crate::{calls, moment, printable};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 #[command(disable_help_subcommand = true)]
@@ -16,6 +19,10 @@ pub(crate) struct Args {
     /// List them as a JSON array
     #[arg(long)]
     json: bool,
+
+    /// Stay, and print each new one. Meanwhile a blocked host asks too
+    #[arg(long, short)]
+    follow: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -49,6 +56,7 @@ pub(crate) async fn main(args: Args) -> Outcome {
         Some(Reply::Deny { id, note }) => {
             (id, Answer { decision: Choice::Deny, always: false, note }, "denied")
         }
+        None if args.follow => return follow(args.json).await,
         None => {
             let list = if args.json { printable::json(&waiting) } else { describe(&waiting) };
             writeln!(out, "{list}")?;
@@ -67,10 +75,28 @@ pub(crate) async fn main(args: Args) -> Outcome {
     }
 }
 
+async fn follow(as_json: bool) -> Outcome {
+    let mut shown = Vec::new();
+    loop {
+        let waiting = socket::waiting().await?;
+        for call in waiting.iter().filter(|call| !shown.contains(&call.id)) {
+            let text = if as_json {
+                printable::json(call)
+            } else {
+                describe(std::slice::from_ref(call)) + "\n"
+            };
+            writeln!(io::stdout(), "{text}")?;
+        }
+        shown = waiting.iter().map(|call| call.id).collect();
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
 fn describe(waiting: &[Question]) -> String {
     let one = |call: &Question| {
         let rows = calls::rows(&[
             ("tool", Some(&call.tool)),
+            ("parent", call.parent.map(String::from).as_deref()),
             ("agent", call.agent.as_deref()),
             ("caller", Some(&call.caller)),
             ("runtime", call.runtime.as_deref()),

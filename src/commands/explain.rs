@@ -80,12 +80,13 @@ fn describe(explanation: &Explanation, mut reach: Reach) {
         (reach.read, reach.hidden) = (vec!["nothing".into()], Vec::new());
     }
     if !explanation.runs_commands {
-        reach.network = "none".into();
+        (reach.hosts, reach.network, reach.secrets) = (Vec::new(), "none".into(), Vec::new());
     }
     reach.gaps = explanation.not_enforced.clone();
     report::reach(&reach);
-    report::row("secrets", report::list(&explanation.secrets).unwrap_or_else(|| "none".into()));
-    if reach.limits.is_empty() {
-        report::row("limits", "none");
+    for (label, items) in [("secrets", &reach.secrets), ("limits", &reach.limits)] {
+        if items.is_empty() {
+            report::row(label, "none");
+        }
     }
 }

@@ -2,7 +2,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use toolgate_gateway::IdPrefix;
-use toolgate_gateway::journal::{Log, Status};
+use toolgate_gateway::journal::{Filter, Log, Record, Status};
 
 use super::Outcome;
 use crate::{calls, moment, printable};
@@ -55,8 +55,25 @@ pub(crate) fn main(args: &Args) -> Outcome {
         ("outcome", Some(&outcome)),
     ]);
     write!(out, "call {}\n{rows}{}", call.id, calls::arguments(&call.params))?;
-    for (label, text) in [("error", call.error), ("output", output)] {
+    for (label, text) in [("error", &call.error), ("output", &output)] {
         text.iter().try_for_each(|text| write!(out, "{label}\n{}", printable::block(text)))?;
     }
+    list_children(&log, &call, &mut out)?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn list_children(
+    log: &Log,
+    call: &Record,
+    out: &mut impl Write,
+) -> Result<(), Box<dyn std::error::Error>> {
+    let (workspace, since) = (Some(call.workspace.clone()), Some(call.time.parse()?));
+    let filter = Filter { workspace, since, parent: Some(call.id), ..Filter::default() };
+    let (mut cursor, mut heading) = (log.start(&filter, None)?, "led to\n");
+    while let page @ [_, ..] = &log.read(&filter, &mut cursor)?[..] {
+        for child in page {
+            writeln!(out, "{}  {}", std::mem::take(&mut heading), calls::line(child))?;
+        }
+    }
+    Ok(())
 }

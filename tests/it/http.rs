@@ -32,10 +32,11 @@ fn the_listing_says_what_each_tool_is_and_may_do() {
             r#""edit_file" true true"#,
             r#""get_datetime" false false"#,
             r#""get_info" false true"#,
+            r#""process" true true"#,
         ]
     );
     assert!(
-        server.get("/tools?format=openai", &[]).body.len() < 4500,
+        server.get("/tools?format=openai", &[]).body.len() < 5000,
         "small models have little room"
     );
 }

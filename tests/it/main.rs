@@ -19,6 +19,7 @@ mod landlock;
 mod limits;
 mod manual;
 mod monitoring;
+mod network;
 mod real_work;
 mod rules;
 mod run;

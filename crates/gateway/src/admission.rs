@@ -110,12 +110,11 @@ impl Admission {
             Decision::Ask => {
                 let ruling =
                     self.approvals.ask(self.question(&intent, reason), intent.scope()).await;
-                ticket.row.decided_by = ruling.by;
                 if let Some(denial) = ruling.denial.as_deref().map(denied) {
-                    ticket.row.decision = Decision::Deny;
-                    ticket.finish(Ending::with_error(Status::Denied, &denial)).await;
+                    ticket.revoke(&ruling.by, &denial).await;
                     return Err(denial);
                 }
+                ticket.row.decided_by = ruling.by;
                 (ticket.row.decision, ticket.row.ending) =
                     (Decision::Allow, Status::Running.into());
                 self.journal.update(&ticket.row).await.map_err(|cause| self.unrecorded(&cause))?;
@@ -146,11 +145,23 @@ impl Admission {
     }
 
     fn question(&self, intent: &Intent, reason: String) -> Question {
-        let Intent { id, tool, params, agent, caller, runtime, cwd, workspace, .. } =
+        let Intent { id, parent, tool, params, agent, caller, runtime, cwd, workspace, .. } =
             intent.clone();
         tracing::warn!(%id, tool, agent, "a call waits: answer it with `toolgate approvals`");
         let expires_at = format!("{:.3}", Timestamp::now() + self.approvals.limit);
-        Question { id, tool, params, agent, caller, runtime, cwd, workspace, reason, expires_at }
+        Question {
+            id,
+            parent,
+            tool,
+            params,
+            agent,
+            caller,
+            runtime,
+            cwd,
+            workspace,
+            reason,
+            expires_at,
+        }
     }
 
     fn unrecorded(&self, cause: &impl std::fmt::Display) -> ToolError {
@@ -171,6 +182,12 @@ impl Ticket {
         self.end(ending);
         self.admission.conclude(&self.row).await;
         self.is_settled = true;
+    }
+
+    /// For what turns out to be forbidden only once it is under way.
+    pub(crate) async fn revoke(mut self, by: &str, why: &impl ToString) {
+        (self.row.decision, self.row.decided_by) = (Decision::Deny, by.into());
+        self.finish(Ending::with_error(Status::Denied, why)).await;
     }
 
     fn end(&mut self, ending: Ending) {

@@ -19,8 +19,11 @@ enum Cause {
     Denied,
     Shut,
     Masked,
+    /// From here on, they are about the network.
     Network,
     Loopback,
+    CargoOffline,
+    NoSockets,
 }
 
 /// What programs print, in lower case.
@@ -37,7 +40,7 @@ const MESSAGES: [(&str, Cause); 16] = [
     ("temporary failure in name resolution", Cause::Network),
     ("eai_again", Cause::Network),
     ("could not resolve host", Cause::Network),
-    ("offline mode", Cause::Network),
+    ("offline mode", Cause::CargoOffline),
     ("connection refused", Cause::Loopback),
     ("econnrefused", Cause::Loopback),
     ("failed to connect to", Cause::Loopback),
@@ -68,10 +71,21 @@ impl Cause {
                 "the sandbox hides .env files, keys and what --hide names. The user can show a \
                  .env file with --mount PATH"
             }
-            Self::Network => "the sandbox has no network. The user can allow it with --unsecure",
+            Self::Network => {
+                "the sandbox has no network but the HTTP proxy in $https_proxy, which this program \
+                 did not use. The user can open a host on it with --allow-net HOST"
+            }
             Self::Loopback => {
-                "the sandbox has no network, and its localhost is its own. The user can allow other \
-                 servers with --unsecure"
+                "the sandbox's localhost is its own. The user can add a port of the host's with \
+                 --host-port PORT, or another host with --allow-net HOST"
+            }
+            Self::CargoOffline => {
+                "the sandbox has no network, so cargo is offline. The user can allow crates.io with \
+                 --allow-net index.crates.io,static.crates.io"
+            }
+            Self::NoSockets => {
+                "the landlock runtime has no network. The user can allow it with --unsecure, or get \
+                 the full sandbox and its --allow-net: see `toolgate doctor`"
             }
         }
     }
@@ -89,6 +103,15 @@ impl Cause {
 
     /// The cause as far as `plan` can be behind it.
     fn under(self, plan: &Plan) -> Option<Self> {
+        if self >= Self::Network {
+            return match (self, &plan.isolation) {
+                (_, Isolation::Landlock(_)) => Some(Self::NoSockets),
+                (Self::CargoOffline, _) => {
+                    plan.env.contains_key("CARGO_NET_OFFLINE").then_some(self)
+                }
+                _ => plan.listeners.as_ref().map(|_| self),
+            };
+        }
         let globs = plan.view()?.guards.iter().filter(|g| matches!(g.select, Select::Globs { .. }));
         let mut mounts = plan.view()?.mounts.iter();
         let is_frozen =
@@ -129,11 +152,20 @@ impl Symptoms {
         }
     }
 
-    pub(crate) fn notes(self, exit: &Exit, plan: &Plan) -> Vec<String> {
-        let causes = if exit.code == 0 { self.reported } else { self.mentioned };
+    /// `from_proxy` is what the proxy knows for certain, which makes guesses at the network needless.
+    pub(crate) fn notes(
+        self,
+        exit: Option<&Exit>,
+        from_proxy: Vec<String>,
+        plan: &Plan,
+    ) -> Vec<String> {
+        let has_failed = exit.is_some_and(|exit| exit.code != 0);
+        let mut causes = if has_failed { self.mentioned } else { self.reported };
+        causes.retain(|&cause| cause < Cause::Network || from_proxy.is_empty());
         let advice = causes.into_iter().filter_map(|cause| cause.under(plan)).map(Cause::advice);
-        let limit = exit.exceeded.map(|resource| on_limit(resource, plan));
-        advice.map(String::from).chain(limit).map(|note| format!("note: {note}")).collect()
+        let limit = exit.and_then(|exit| exit.exceeded).map(|resource| on_limit(resource, plan));
+        let notes = from_proxy.into_iter().chain(advice.map(String::from)).chain(limit);
+        notes.map(|note| format!("note: {note}")).collect()
     }
 }
 

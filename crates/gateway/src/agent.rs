@@ -4,10 +4,12 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use futures_util::future::join_all;
+use tokio::task::JoinSet;
 
 use crate::call::Refusal;
 use crate::error::StartError;
 use crate::grants::Grants;
+use crate::network::{Publication, publish};
 use crate::policy::{Decision, Policy};
 use crate::reach::Reach;
 use crate::runtime::{Runtime, RuntimeSpec};
@@ -28,6 +30,8 @@ pub struct Agent {
     pub(crate) policy: Policy,
     pub(crate) runtime: Arc<Runtime>,
     pub(crate) grants: Grants,
+    published: Vec<Publication>,
+    _listeners: JoinSet<()>,
     state: Arc<State>,
     attached: Mutex<HashMap<RuntimeSpec, Arc<Runtime>>>,
 }
@@ -72,21 +76,27 @@ impl Agent {
             }
             _ => Runtime::start(&settings, state).await?,
         };
+        let runtime = Arc::new(runtime);
+        let to_open = if purpose == Purpose::Work { &settings.network.publish[..] } else { &[] };
         Ok(Self {
+            _listeners: publish::open(to_open, &runtime).await?,
             grants: Grants::new(&settings, runtime.spec().clone())?,
             workspace: settings.logged_workspace(),
             has_keys: !settings.api_keys.is_empty(),
             name: settings.name,
             tools,
             policy,
-            runtime: Arc::new(runtime),
+            runtime,
+            published: settings.network.publish,
             state: state.clone(),
             attached: Mutex::default(),
         })
     }
 
     pub fn reach(&self) -> Reach {
-        self.runtime.reach()
+        let line =
+            |port: &Publication| format!("port {} at 127.0.0.1:{}", port.inside, port.outside);
+        Reach { published: self.published.iter().map(line).collect(), ..self.runtime.reach() }
     }
 
     pub fn asks_before_commands(&self) -> bool {

@@ -150,6 +150,8 @@ pub enum Reply {
         #[serde(skip)]
         exit_code: i32,
     },
+    /// From `process`, but for its `list`.
+    Process { plain_text_response: String, id: u32, running: bool, exit_code: Option<i32> },
     /// From `file_glob_search`. Paths are relative to `base`.
     Listing { plain_text_response: String, entries: Vec<ListedPath>, base: String },
     /// From `read_file` with `x-resp-type: base64`.
@@ -181,6 +183,7 @@ impl Reply {
         match self {
             Self::Text { plain_text_response }
             | Self::Command { plain_text_response, .. }
+            | Self::Process { plain_text_response, .. }
             | Self::Listing { plain_text_response, .. } => plain_text_response,
             structured => serde_json::json!(structured).to_string(),
         }

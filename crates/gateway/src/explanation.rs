@@ -37,9 +37,9 @@ pub struct Explanation {
     pub hidden: Vec<String>,
     /// Exceptions to `write`.
     pub frozen: Vec<String>,
-    /// The hosts that it can reach, or `all`.
+    /// The hosts that it can reach, as the allow list has them.
     pub network: Vec<String>,
-    /// The secrets that it can use.
+    /// The secrets that it can use, as `NAME@HOST`.
     pub secrets: Vec<String>,
     /// The variables that are set for commands.
     pub variables: Vec<String>,
@@ -108,7 +108,7 @@ impl Explanation {
             let Verdict { decision, reason, .. } = judge(tool);
             Ruling { tool: tool.name, decision, reason }
         };
-        let (spec, plan) = (runtime.spec(), runtime.plan());
+        let (spec, plan, reach) = (runtime.spec(), runtime.plan(), runtime.reach());
         // With no tool on, there is still `toolgate run`.
         let widest = agent.tools.iter().map(|tool| tool.access).max().unwrap_or(Access::Execute);
         let access = tool.map_or(widest, |tool| tool.access);
@@ -137,8 +137,8 @@ impl Explanation {
             cwd,
             hidden: masked(plan, Mask::Hidden),
             frozen: masked(plan, Mask::ReadOnly),
-            network: only_if(runs_commands && is_open, vec!["all".into()]),
-            secrets: Vec::new(),
+            network: only_if(runs_commands, if is_open { vec!["all".into()] } else { reach.hosts }),
+            secrets: only_if(runs_commands, reach.secrets),
             variables: only_if(runs_commands, plan.env.keys().cloned().collect()),
             limits: LimitsInForce { memory, cpus, pids },
             not_enforced,

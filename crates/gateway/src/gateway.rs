@@ -16,6 +16,7 @@ use crate::call_id::CallId;
 use crate::error::StartError;
 use crate::explanation::Explanation;
 use crate::intent::Intent;
+use crate::network::Origin;
 use crate::program::Program;
 use crate::runtime::Runtime;
 use crate::sandboxes::Sandboxes;
@@ -98,10 +99,12 @@ impl Gateway {
             intent.name(tool.name, tool.family);
             let runtime = self.locate(agent, &caller, &place)?;
             intent.place(&runtime, cwd.as_deref());
-            if live_output.is_some() && tool.access != Access::Execute {
+            if live_output.is_some() && tool.family != "exec" {
                 return Err(Refusal::CannotStream(tool.name));
             }
-            let context = Context { runtime: runtime.clone(), cwd, wants_bytes, live_output };
+            let origin = (tool.access == Access::Execute).then(|| self.origin(&mut intent));
+            let context =
+                Context { runtime: runtime.clone(), cwd, origin, wants_bytes, live_output };
             let running = tool.prepare(&mut intent.params, context)?;
             intent.find_path(&runtime);
             Ok((tool.access, agent.policy.decide(tool.family, tool.access), running))
@@ -155,8 +158,9 @@ impl Gateway {
         intent.name("run", "exec");
         intent.place(&agent.runtime, None);
         let verdict = agent.policy.decide("exec", Access::Execute);
+        let origin = self.origin(&mut intent);
         let ticket = self.admission.admit(intent, verdict).await?;
-        Program::start(agent.runtime.clone(), argv, terminal, ticket).await
+        Program::start(agent.runtime.clone(), argv, terminal, origin, ticket).await
     }
 
     pub fn approvals(&self) -> &Approvals {
@@ -190,6 +194,10 @@ impl Gateway {
         Intent::new(id, caller, self.workspace.clone(), tool, params)
     }
 
+    fn origin(&self, intent: &mut Intent) -> Origin {
+        Origin { intent: intent.without_params(), admission: self.admission.clone() }
+    }
+
     pub(crate) async fn unless_refused<T>(
         &self,
         intent: &Intent,
@@ -220,6 +228,9 @@ fn ending(outcome: &Result<Reply, ToolError>, access: Access) -> Ending {
     let (exit_code, output) = match outcome {
         Ok(Reply::Command { plain_text_response, streamed, exit_code }) => {
             (Some(*exit_code), Some(format!("{streamed}{plain_text_response}")))
+        }
+        Ok(Reply::Process { plain_text_response, exit_code, .. }) => {
+            (*exit_code, Some(plain_text_response.clone()))
         }
         Ok(reply) if access != Access::Read => (None, Some(json!(reply).to_string())),
         _ => (None, None),

@@ -6,6 +6,7 @@ use toolgate_protocol::plan::Limits;
 
 use crate::call::Refusal;
 use crate::error::StartError;
+use crate::network::NetworkSpec;
 use crate::protections::takes_flag;
 use crate::runtime::{RuntimeSpec, template_limit};
 use crate::sandboxes::SandboxRequest;
@@ -101,6 +102,10 @@ impl Grants {
         if settings.mounts.is_empty() {
             settings.hide.clear();
         }
+        if !takes_flag(spec, "--allow-net") {
+            settings.network = NetworkSpec::default();
+        }
+        settings.network.publish.clear();
         settings.user.take_if(|_| !takes_flag(spec, "--user"));
         settings
     }

@@ -90,6 +90,14 @@ impl Intent {
         self.path = Some(outside.unwrap_or(path).display().to_string());
     }
 
+    /// For what this call will do in its turn, which has arguments of its own.
+    pub(crate) fn without_params(&mut self) -> Self {
+        let params = self.params.take();
+        let bare = self.clone();
+        self.params = params;
+        bare
+    }
+
     pub(crate) fn scope(&self) -> Scope {
         let (agent, runtime) = (self.agent.clone(), self.runtime.clone());
         Scope { agent, runtime, family: self.family.clone() }

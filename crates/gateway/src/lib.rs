@@ -23,6 +23,7 @@ pub mod keys;
 mod lease;
 pub mod limits;
 mod metrics;
+pub mod network;
 mod plan;
 mod policy;
 mod program;

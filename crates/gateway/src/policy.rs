@@ -67,7 +67,9 @@ impl Verdict {
 
 impl Rule {
     fn covers(&self, family: &'static str, access: Access) -> bool {
+        // `process` runs commands too, and must be no way around a rule for `exec`.
         [Subject::Tool(family), Subject::Access(access)].contains(&self.subject)
+            || (self.subject == Subject::Tool("exec") && access == Access::Execute)
     }
 
     pub(crate) fn forbids_writes(&self) -> bool {
@@ -110,6 +112,10 @@ impl Policy {
                 Subject::Access(access) => access,
                 Subject::Tool(family) => crate::tools::find(family)?.access,
             };
+            if access == Access::Execute {
+                let gap = format!("the rule {} (exec can run the same commands)", rule.origin);
+                return (rule.decision > mildest?).then_some(gap);
+            }
             let is_closed = access == Access::Write && self.rules.iter().any(Rule::forbids_writes);
             (rule.decision > mildest? && !is_closed)
                 .then(|| format!("the rule {} (commands can still {access})", rule.origin))

@@ -11,6 +11,7 @@ use crate::admission::{Ending, Ticket};
 use crate::advice::Symptoms;
 use crate::call::ToolError;
 use crate::journal::Status;
+use crate::network::{Attendance, Origin};
 use crate::runtime::{Answers, Runtime};
 
 /// Three parts, so that none waits for another.
@@ -30,6 +31,7 @@ pub struct Outputs {
     /// The end of the output, where a failing program says why.
     recent: Vec<u8>,
     ticket: Option<Ticket>,
+    attendance: Option<Attendance>,
 }
 
 pub enum Output {
@@ -54,10 +56,12 @@ impl Program {
         runtime: Arc<Runtime>,
         argv: Vec<OsString>,
         terminal: Option<Terminal>,
+        origin: Origin,
         ticket: Ticket,
     ) -> Result<Self, ToolError> {
-        let job = fastrand::u64(..);
-        let (input, answers) = match runtime.open(None, Run { job, argv, terminal }).await {
+        let (job, call) = (fastrand::u64(..), origin.intent.id.to_string());
+        let attendance = runtime.attend(origin);
+        let (input, answers) = match runtime.open(None, Run { job, call, argv, terminal }).await {
             Ok(opened) => opened,
             Err(error) => {
                 ticket.finish(Ending::with_error(Status::Failed, &error)).await;
@@ -67,7 +71,7 @@ impl Program {
         let (recent, ticket) = (Vec::new(), Some(ticket));
         Ok(Self {
             input: Input(input),
-            output: Outputs { answers, runtime: runtime.clone(), recent, ticket },
+            output: Outputs { answers, runtime: runtime.clone(), recent, ticket, attendance },
             controller: Controller { runtime, job },
         })
     }
@@ -103,11 +107,19 @@ impl Outputs {
                 let exit = exit.map_err(|failure| self.runtime.explain(failure))?;
                 let code = exit.code;
                 let mut symptoms = Symptoms::default();
-                // A program that succeeds gets its stderr exactly as it wrote it.
+                // What a program that succeeds has printed is no sign of anything.
                 if code != 0 {
                     symptoms.observe(&String::from_utf8_lossy(&self.recent));
                 }
-                Output::Exit { code, notes: symptoms.notes(&exit, self.runtime.plan()) }
+                let from_proxy = self.attendance.take().map(|command| command.0.take_notes());
+                Output::Exit {
+                    code,
+                    notes: symptoms.notes(
+                        Some(&exit),
+                        from_proxy.unwrap_or_default(),
+                        self.runtime.plan(),
+                    ),
+                }
             }
         })
     }

@@ -29,14 +29,15 @@ pub struct Protection {
 }
 
 use Level::{Absent as NO, Enforced as YES};
+const PLUGIN: Level = Level::DependsOn("the network plugin");
 const TARGET: Level = Level::DependsOn("the target");
 
-pub static PROTECTIONS: [Protection; 15] = [
+pub static PROTECTIONS: [Protection; 19] = [
     given(
         "no other files of yours",
         [YES, Level::Except("their modes and times can be changed"), YES, YES, TARGET, NO],
     ),
-    given("no network", [YES, YES, YES, Level::DependsOn("the network plugin"), TARGET, NO]),
+    given("no network", [YES, YES, YES, PLUGIN, TARGET, NO]),
     given("none of your variables", [YES, YES, YES, YES, TARGET, NO]),
     given(
         "no other processes",
@@ -64,6 +65,10 @@ pub static PROTECTIONS: [Protection; 15] = [
         |s| !s.mounts.is_empty(),
         [YES, Level::Except("with no DEST"), YES, NO, NO, NO],
     ),
+    flag("--allow-net", |s| !s.network.allow.is_empty(), [YES, NO, YES, PLUGIN, NO, NO]),
+    flag("--secret", |s| !s.network.secrets.is_empty(), [YES, NO, YES, YES, NO, NO]),
+    flag("--host-port", |s| !s.network.host_ports.is_empty(), [YES, NO, YES, YES, NO, NO]),
+    flag("--publish", |s| !s.network.publish.is_empty(), [YES, NO, YES, YES, YES, NO]),
     flag("--memory", |s| s.limits.memory.is_some(), [YES, YES, YES, YES, NO, NO]),
     flag("--cpus", |s| s.limits.cpus.is_some(), [YES, YES, YES, YES, NO, NO]),
     flag("--pids", |s| s.limits.pids.is_some(), [YES, YES, YES, NO, NO, NO]),

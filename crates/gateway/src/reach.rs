@@ -4,6 +4,7 @@ use toolgate_protocol::plan::{
     Access, Guard, Limits, Mask, Mount, Plan, Purpose, Restriction, Select, Source, View,
 };
 
+use crate::network::Network;
 use crate::protections;
 use crate::runtime::RuntimeSpec;
 
@@ -19,7 +20,12 @@ pub struct Reach {
     pub limits: Vec<String>,
     /// The protections that look as if they held, and do not in full.
     pub gaps: Vec<String>,
+    /// The hosts that the proxy lets through.
+    pub hosts: Vec<String>,
+    /// What there is besides those.
     pub network: String,
+    pub secrets: Vec<String>,
+    pub published: Vec<String>,
     /// Whether this is a weaker runtime than the default that was wanted.
     pub is_fallback: bool,
     pub landlock_abi: Option<u32>,
@@ -28,7 +34,12 @@ pub struct Reach {
 }
 
 impl Reach {
-    pub(crate) fn of(runtime: &RuntimeSpec, plan: &Plan, cwd: &str) -> Self {
+    pub(crate) fn of(
+        runtime: &RuntimeSpec,
+        plan: &Plan,
+        proxy: Option<&Network>,
+        cwd: &str,
+    ) -> Self {
         let (how, own, network) = match runtime {
             RuntimeSpec::Sandbox => ("namespaces, Landlock, seccomp", None, "none"),
             RuntimeSpec::Landlock => ("Landlock, seccomp", None, "none"),
@@ -79,7 +90,10 @@ impl Reach {
             frozen: masked(plan, Mask::ReadOnly).iter().map(short).collect(),
             limits: limits.into_iter().flatten().collect(),
             gaps: if has_gaps_to_name { protections::not_enforced(runtime) } else { Vec::new() },
+            hosts: proxy.map(Network::hosts).unwrap_or_default(),
             network: network.into(),
+            secrets: proxy.map(Network::secrets).unwrap_or_default(),
+            published: Vec::new(),
             landlock_abi: None,
             is_fallback: false,
             warnings: Vec::new(),

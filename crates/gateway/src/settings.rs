@@ -8,6 +8,7 @@ use std::time::Duration;
 use toolgate_protocol::plan::{Access, Limits, Restriction};
 
 use crate::error::StartError;
+use crate::network::NetworkSpec;
 use crate::policy::Rule;
 use crate::runtime::RuntimeSpec;
 use crate::secrets::Secret;
@@ -51,18 +52,29 @@ impl Setup {
         main.into_iter().chain(&self.others)
     }
 
-    pub(crate) fn check(&self) -> Result<(), StartError> {
-        let Some(token) = &self.operator_token else { return Ok(()) };
-        let holds_token = |variable: &&EnvSpec| {
-            variable.resolve().is_some_and(|value| value.to_string_lossy().contains(token))
-        };
-        match self.agents().flat_map(|agent| &agent.env).find(holds_token) {
-            Some(EnvSpec { name, .. }) => {
-                let message = format!("the variable {name} would carry the operator token inside");
-                Err(StartError::new(message).hint("with it, an agent could approve its own calls"))
-            }
-            None => Ok(()),
+    /// Nothing inside may reach toolgate's own port.
+    pub fn listen_on(&mut self, port: u16) {
+        for agent in std::iter::once(&mut self.main).chain(&mut self.others) {
+            agent.network.own_port = Some(port);
         }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), StartError> {
+        for agent in self.agents() {
+            let token = self.operator_token.iter().map(|token| ("operator token".into(), token));
+            let lent =
+                agent.network.secrets.iter().map(|s| (format!("secret {}", s.name), &s.value));
+            for (what, secret) in token.chain(lent) {
+                let holds = |variable: &&EnvSpec| {
+                    variable.resolve().is_some_and(|value| value.to_string_lossy().contains(secret))
+                };
+                if let Some(EnvSpec { name, .. }) = agent.env.iter().find(holds) {
+                    let message = format!("the variable {name} would carry the {what} inside");
+                    return Err(StartError::new(message).hint("leave it out of --env and extraEnv"));
+                }
+            }
+        }
+        Ok(())
     }
 }
 
@@ -87,6 +99,7 @@ pub struct Settings {
     pub allow_git_config: Option<bool>,
     /// Files that hold toolgate's own keys. An isolating runtime never shows them.
     pub key_files: Vec<PathBuf>,
+    pub network: NetworkSpec,
     pub limits: Limits,
     pub user: Option<String>,
     pub worker_path: Option<String>,
@@ -118,6 +131,7 @@ impl Settings {
             env_sources: [self.env_sources, top.env_sources].concat(),
             allow_git_config: top.allow_git_config.or(self.allow_git_config),
             key_files: [self.key_files, top.key_files].concat(),
+            network: self.network.under(top.network),
             limits: Limits {
                 memory: memory.or(self.limits.memory),
                 cpus: cpus.or(self.limits.cpus),
@@ -131,7 +145,7 @@ impl Settings {
         }
     }
 
-    /// Its keys, and the values that come from the host's variables.
+    /// Its keys and secrets, and the values that come from the host's variables.
     pub(crate) fn secrets(&self) -> impl Iterator<Item = Secret> {
         let passed = self.env.iter().filter(|variable| variable.value.is_none());
         let names = passed.map(|variable| &variable.name).chain(&self.env_sources);
@@ -139,7 +153,8 @@ impl Settings {
             let value = std::env::var(name).ok()?;
             (value.len() >= MIN_SECRET_VARIABLE).then(|| Secret::new(name, value))
         });
-        self.api_keys.iter().map(|key| Secret::new("API key", key)).chain(variables)
+        let lent = self.network.secrets.iter().map(|lent| Secret::new(&lent.name, &lent.value));
+        self.api_keys.iter().map(|key| Secret::new("API key", key)).chain(variables).chain(lent)
     }
 
     /// Work that is not on this machine goes under the folder that toolgate was started in.

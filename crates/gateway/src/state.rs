@@ -9,6 +9,7 @@
 //!   workspaces/NAME-HASH/      one for each workspace
 //!     home[@AGENT]/            the sandbox's private home
 //!     landlock-home[@AGENT]/   the same for the Landlock tier
+//!     container-home[@AGENT]/  and for containers whose user has none
 //!     first-index              git's index as it was before any agent ran there
 //! ```
 

@@ -9,6 +9,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use crate::background::{Attend, ListProcesses, Listed, Progress};
+use crate::network::Dial;
+
 /// The first message on a call's stream. Dropping the stream cancels the call.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Call {
@@ -64,7 +67,10 @@ operations! {
     Shell -> Exit,
     Run -> Exit,
     Control -> (),
+    Attend -> Progress,
+    ListProcesses -> Vec<Listed>,
     KillAll -> (),
+    Dial -> (),
     Describe -> Description,
 }
 
@@ -170,6 +176,8 @@ pub struct Matches {
 /// A shell command with no input, and with stdout and stderr merged into [`Event::Text`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Shell {
+    /// For [`CALL_VARIABLE`](crate::network::CALL_VARIABLE).
+    pub call: String,
     pub command: String,
     pub timeout: Duration,
     pub max_output: usize,
@@ -180,6 +188,7 @@ pub struct Shell {
 pub struct Run {
     /// The caller's name for this program, for use in [`Control`].
     pub job: u64,
+    pub call: String,
     /// Empty for the runtime's shell.
     pub argv: Vec<OsString>,
     pub terminal: Option<Terminal>,

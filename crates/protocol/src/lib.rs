@@ -8,8 +8,10 @@
 //!
 //! The worker lives among untrusted code, so all that is decoded here is bounded in size.
 
+pub mod background;
 pub mod call;
 pub mod handshake;
 pub mod message;
+pub mod network;
 pub mod pipe;
 pub mod plan;

@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::network::Listeners;
+
 /// The second place where a sandbox shows its workspace, the same on every machine.
 pub const WORKSPACE_ALIAS: &str = "/workspace";
 
@@ -26,6 +28,8 @@ pub struct Plan {
     pub limits: Limits,
     /// The worker's cgroups, where it finds those limits.
     pub cgroups: Vec<PathBuf>,
+    /// Present where the gateway is the way out to the network.
+    pub listeners: Option<Listeners>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

@@ -1,5 +1,5 @@
 use axum::Json;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -64,6 +64,8 @@ impl From<Refusal> for ApiError {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.error.code).unwrap_or(StatusCode::BAD_REQUEST);
-        (status, Json(self)).into_response()
+        // These may come before the body is read, and then the connection cannot be used again.
+        let is_early = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+        (status, is_early.then_some([(header::CONNECTION, "close")]), Json(self)).into_response()
     }
 }

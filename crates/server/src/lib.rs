@@ -66,6 +66,7 @@ impl Server {
         let has_tools = setup.agents().any(|agent| !agent.tools.is_empty());
         let prefix = normalize_prefix(&options.prefix)?;
         let (listener, address) = listen::bind(&options.host, options.port).await?;
+        setup.listen_on(address.port());
         let origins = Origins::new(options, has_tools, address)?;
 
         let mut warnings = Vec::new();

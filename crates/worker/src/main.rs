@@ -9,6 +9,7 @@ mod delivery;
 mod files;
 mod globs;
 mod guards;
+mod network;
 mod paths;
 mod process;
 mod search;
@@ -28,6 +29,7 @@ use toolgate_protocol::message;
 use toolgate_protocol::plan::Plan;
 
 use guards::{Breach, Guards};
+use network::Network;
 use paths::Folder;
 use process::Processes;
 use serve::Worker;
@@ -41,23 +43,23 @@ fn main() -> io::Result<()> {
     let plan: Plan = message::read(File::from(stdio::stdin().try_clone_to_owned()?))?;
 
     let (worker, verdict): (_, Verdict) = match set_up(&plan) {
-        Ok((worker, ready)) => (Some(worker), Ok(ready)),
+        Ok((worker, network, ready)) => (Some((worker, network)), Ok(ready)),
         Err(unready) => (None, Err(unready)),
     };
     message::write(&stdout, &verdict)?;
     stdout.flush()?;
-    let Some(worker) = worker else { std::process::exit(1) };
+    let Some((worker, network)) = worker else { std::process::exit(1) };
 
     let (input, output) = take_the_pipe()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let served = runtime.block_on(worker.serve(input, output));
+    let served = runtime.block_on(worker.serve(network, input, output));
     toolgate_jail::family::kill_descendants();
     // Dropping the runtime would wait for threads that may be stuck in a read.
     runtime.shutdown_background();
     served
 }
 
-fn set_up(plan: &Plan) -> Result<(Worker, Ready), Unready> {
+fn set_up(plan: &Plan) -> Result<(Worker, Network, Ready), Unready> {
     let jail = toolgate_jail::enter(plan)?;
     let unready = |message, unmet| Unready { lacks: None, message, unmet };
 
@@ -65,11 +67,14 @@ fn set_up(plan: &Plan) -> Result<(Worker, Ready), Unready> {
         Breach::Unmet(orders) => unready(breach.to_string(), orders.clone()),
         Breach::Failed(_) => unready(breach.to_string(), Vec::new()),
     })?;
-    let processes = Processes::new(&variables(plan), jail.cgroup, jail.terminal);
+    let mut variables = variables(plan);
+    let network = Network::listen(plan.listeners.as_ref(), &mut variables)
+        .map_err(|why| unready(why, Vec::new()))?;
+    let processes = Processes::new(&variables, jail.cgroup, jail.terminal);
     let cwd = std::env::current_dir().map_err(|cause| unready(cause.to_string(), Vec::new()))?;
     let ready = Ready { cwd: paths::spell(&cwd), landlock_abi: jail.landlock_abi };
     let folder = Folder::new(cwd, processes.variable("HOME").map(Into::into));
-    Ok((Worker::new(folder, processes, guards), ready))
+    Ok((Worker::new(folder, processes, guards), network, ready))
 }
 
 fn variables(plan: &Plan) -> BTreeMap<String, OsString> {

@@ -12,6 +12,7 @@ use toolgate_protocol::pipe::{Pipe, Sender, Side, Stream};
 
 use crate::cancel::{self, Cancel};
 use crate::guards::{Breach, Guards};
+use crate::network::{self, Network};
 use crate::paths::{self, Folder};
 use crate::process::Processes;
 use crate::{archive, files, search};
@@ -28,32 +29,46 @@ impl Worker {
     }
 
     /// Returns when the pipe closes.
-    pub(crate) async fn serve(self, input: OwnedFd, output: OwnedFd) -> io::Result<()> {
+    pub(crate) async fn serve(
+        self,
+        network: Network,
+        input: OwnedFd,
+        output: OwnedFd,
+    ) -> io::Result<()> {
         // Unchecked, since some runtimes hand us sockets in place of pipes.
         rustix::io::ioctl_fionbio(&input, true)?;
         rustix::io::ioctl_fionbio(&output, true)?;
         let input = BufReader::new(pipe::Receiver::from_owned_fd_unchecked(input)?);
         let output = pipe::Sender::from_owned_fd_unchecked(output)?;
-        let (_pipe, mut calls) = Pipe::start(Side::Worker, input, output);
+        let (pipe, mut calls) = Pipe::start(Side::Worker, input, output);
+        let pipe = Arc::new(pipe);
+        network.start(&pipe)?;
 
         self.processes.start_watching()?;
         let worker = Arc::new(self);
         while let Some(stream) = calls.accept().await {
-            let (worker, hangup) = (worker.clone(), stream.sender.hangup());
-            tokio::spawn(async move {
-                // A hangup drops the call, which stops whatever it had started.
-                tokio::select! {
-                    biased;
-                    () = hangup => {}
-                    _ = worker.answer(stream) => {}
-                }
-            });
+            tokio::spawn(worker.clone().attend(stream));
         }
         Ok(())
     }
 
-    async fn answer(&self, Stream { mut sender, mut receiver }: Stream) -> io::Result<()> {
-        let Some(Call { cwd, request }) = receiver.receive().await? else { return Ok(()) };
+    async fn attend(self: Arc<Self>, mut stream: Stream) -> io::Result<()> {
+        let hangup = stream.sender.hangup();
+        match stream.receiver.receive().await? {
+            // It runs nothing, so it needs no masks, and it has bytes to deliver after a hangup.
+            Some(Call { request: Request::Dial(op), .. }) => network::dial(op, stream).await,
+            // A hangup drops the call, which stops whatever it had started.
+            Some(call) => tokio::select! {
+                biased;
+                () = hangup => Ok(()),
+                answered = self.answer(call, stream) => answered,
+            },
+            None => Ok(()),
+        }
+    }
+
+    async fn answer(&self, Call { cwd, request }: Call, stream: Stream) -> io::Result<()> {
+        let Stream { mut sender, receiver } = stream;
         let out = &mut sender;
         let folder = match self.admit(cwd.as_deref()) {
             Ok(folder) => folder,
@@ -81,6 +96,9 @@ impl Worker {
                 finish(out, exit).await
             }
             Request::Control(op) => finish(out, self.processes.control(&op)).await,
+            Request::Attend(op) => finish(out, self.processes.attend(op, &folder).await).await,
+            Request::ListProcesses(_) => finish(out, Ok(self.processes.list())).await,
+            Request::Dial(_) => unreachable!("it is no call"),
             Request::KillAll(_) => {
                 toolgate_jail::family::kill_descendants();
                 finish(out, Ok(())).await

@@ -48,8 +48,12 @@ async fn landlock_refuses_writes() {
 
 #[tokio::test]
 async fn seccomp_refuses_new_processes() {
-    let shell =
-        || Shell { command: "true".into(), timeout: Duration::from_secs(60), max_output: 9 };
+    let shell = || Shell {
+        call: String::new(),
+        command: "true".into(),
+        timeout: Duration::from_secs(60),
+        max_output: 9,
+    };
     assert_eq!(perform(Restriction::None, shell()).await, Ok(()));
     let refusal = perform(Restriction::ReadOnly, shell()).await.unwrap_err();
     assert_eq!(refusal, "cannot run the command: Operation not permitted");

@@ -1,10 +1,12 @@
 mod processes;
 mod server;
 mod site;
+mod website;
 
 pub(crate) use processes::{descendants, eventually, is_alive, kill};
 pub(crate) use server::Server;
 pub(crate) use site::{Site, source_root, stderr, stdout};
+pub(crate) use website::{Website, free_port};
 
 /// Turns each `fn(&Server)` into one test for each runtime.
 macro_rules! on_every_runtime {

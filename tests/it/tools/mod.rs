@@ -6,6 +6,7 @@ mod editing;
 mod faults;
 mod globbing;
 mod grepping;
+mod processes;
 mod reading;
 
 fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {

@@ -7,7 +7,7 @@ pub mod socket;
 
 use std::collections::HashSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -17,11 +17,15 @@ use tokio::sync::oneshot;
 use crate::call_id::CallId;
 
 const MAX_WAITING: usize = 256;
+/// An operator who has looked this recently is taken to be there.
+const PRESENCE: Duration = Duration::from_secs(30);
 
 /// A call that waits, with its arguments whole.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Question {
     pub id: CallId,
+    /// For a connection, the call whose command makes it.
+    pub parent: Option<CallId>,
     pub tool: String,
     pub params: Value,
     pub agent: Option<String>,
@@ -77,6 +81,7 @@ pub struct Approvals {
 struct Desk {
     waiting: Vec<(Question, Scope, oneshot::Sender<Ruling>)>,
     standing: HashSet<Scope>,
+    last_look: Option<Instant>,
     is_closed: bool,
 }
 
@@ -89,7 +94,13 @@ impl Approvals {
 
     /// Oldest first.
     pub fn waiting(&self) -> Vec<Question> {
-        self.lock().waiting.iter().map(|(question, ..)| question.clone()).collect()
+        let mut desk = self.lock();
+        desk.last_look = Some(Instant::now());
+        desk.waiting.iter().map(|(question, ..)| question.clone()).collect()
+    }
+
+    pub(crate) fn is_attended(&self) -> bool {
+        self.lock().last_look.is_some_and(|look| look.elapsed() < PRESENCE)
     }
 
     /// Returns whether the call was waiting. `door` is how the operator came.

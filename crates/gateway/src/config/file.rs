@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use crate::limits::Amount;
 use crate::policy::Decision;
@@ -21,6 +22,8 @@ pub(super) struct File {
     pub(super) agents: BTreeMap<String, Agent>,
     /// For every agent.
     pub(super) sandbox: Sandbox,
+    /// For every agent.
+    pub(super) network: Network,
     /// For every agent. Of the rules that match a call, the strictest wins.
     pub(super) permissions: Vec<Rule>,
     pub(super) approvals: Approvals,
@@ -40,6 +43,8 @@ pub(super) struct Agent {
     pub(super) workspace_dir: Option<String>,
     /// On top of the top-level sandbox.
     pub(super) sandbox: Sandbox,
+    /// On top of the top-level network.
+    pub(super) network: Network,
     /// On top of the top-level rules.
     pub(super) permissions: Vec<Rule>,
 }
@@ -77,6 +82,51 @@ pub(super) struct Sandbox {
     pub(super) k8s_namespace: Option<String>,
     /// A file with a Pod to base ours on.
     pub(super) k8s_pod_template: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct Network {
+    /// What commands may reach.
+    #[schemars(with = "Vec<Allowed>")]
+    pub(super) allow: Vec<IgnoredAny>,
+    /// By the name of the variable that holds the placeholder.
+    pub(super) secrets: BTreeMap<String, Secret>,
+    /// Ports inside to put on the host's loopback: PORT or "HOST_PORT:PORT".
+    pub(super) publish: Vec<Amount>,
+    /// Ports of the host's loopback to put inside.
+    pub(super) host_ports: Vec<Amount>,
+}
+
+/// For the schema alone: each form is read by itself, so that an error can say what is wrong in it.
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+#[expect(dead_code)]
+enum Allowed {
+    /// HOST[:PORT], *.DOMAIN[:PORT] or all.
+    Host(String),
+    Limited(Limited),
+}
+
+/// A host, for some requests only.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a host in quotes, or an object")]
+pub(super) struct Limited {
+    /// HOST[:PORT], *.DOMAIN[:PORT] or all.
+    pub(super) host: String,
+    /// Such as "GET". Any by default.
+    pub(super) methods: Option<Vec<String>>,
+    /// Each with all beneath it; * stands for part of one segment. Any by default.
+    pub(super) paths: Option<Vec<String>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Secret {
+    /// Usually "${NAME}".
+    pub(super) value: String,
+    /// The only hosts that get it, as HOST[:PORT] or *.DOMAIN[:PORT].
+    pub(super) hosts: Vec<String>,
 }
 
 /// Names a tool or an access.

@@ -1,6 +1,7 @@
 //! The config file: read, checked whole, and laid under the flags to give a [`Setup`].
 
 mod file;
+mod network;
 mod resolve;
 mod source;
 mod syntax;
@@ -41,8 +42,10 @@ impl Config {
         }
         let file: file::File = source.typed(&root.key, &source.tree)?;
 
-        let mut base =
-            Setup { main: root.shared(file.sandbox, file.permissions)?, ..Setup::default() };
+        let mut base = Setup {
+            main: root.shared(file.sandbox, file.network, file.permissions)?,
+            ..Setup::default()
+        };
         base.main.key_files.push(source.path.clone());
         if let Some(seconds) = file.approvals.timeout_seconds {
             let at = root.field("approvals").field("timeoutSeconds");
@@ -81,7 +84,11 @@ impl Config {
                 let has_none = agent.workspace == WorkspaceSpec::CurrentFolder;
                 let workspace = if has_none { &flags.workspace } else { &agent.workspace }.clone();
                 let flags = Settings { tools: Vec::new(), workspace, ..flags.clone() };
-                shared.clone().under(agent).under(flags)
+                // A port of the host can be only one agent's.
+                let publish = agent.network.publish.clone();
+                let mut settings = shared.clone().under(agent).under(flags);
+                settings.network.publish = publish;
+                settings
             };
             let others = agents.into_iter().map(other).collect();
             return Ok(Setup { main: shared.under(flags), others, ..base });

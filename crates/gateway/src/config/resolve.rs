@@ -39,7 +39,7 @@ impl Section<'_> {
     }
 
     /// Reads each item of the list here.
-    fn each<T, U>(
+    pub(super) fn each<T, U>(
         &self,
         items: Vec<T>,
         read: impl Fn(Self, T) -> Result<U, StartError>,
@@ -66,7 +66,7 @@ impl Section<'_> {
             tools,
             api_keys: self.field("apiKeys").each(agent.api_keys, key)?,
             workspace: self.field("workspaceDir").workspace(agent.workspace_dir)?,
-            ..self.shared(agent.sandbox, agent.permissions)?
+            ..self.shared(agent.sandbox, agent.network, agent.permissions)?
         })
     }
 
@@ -84,10 +84,12 @@ impl Section<'_> {
     pub(super) fn shared(
         &self,
         sandbox: file::Sandbox,
+        network: file::Network,
         permissions: Vec<file::Rule>,
     ) -> Result<Settings, StartError> {
         let rules = self.field("permissions").each(permissions, Self::rule)?;
-        Ok(Settings { rules, ..self.field("sandbox").sandbox(sandbox)? })
+        let network = self.field("network").network(network)?;
+        Ok(Settings { rules, network, ..self.field("sandbox").sandbox(sandbox)? })
     }
 
     fn tool(&self, name: &str) -> Result<&'static tools::Tool, StartError> {

@@ -8,7 +8,7 @@ use super::draft::Draft;
 use super::{Planned, hiding};
 use crate::error::StartError;
 use crate::lease::Lease;
-use crate::settings::Settings;
+use crate::settings::{Settings, WorkspaceSpec};
 use crate::state::State;
 
 pub(super) fn plan(
@@ -19,7 +19,12 @@ pub(super) fn plan(
 ) -> Result<Planned, StartError> {
     let git = draft.survey(settings)?;
     let spare_home = draft.private_home.clone();
-    draft.add_private(spare_home.clone(), Source::Host(lease.folder("home")?));
+    // A lasting one keeps caches warm, but its files must all be one user's.
+    let home = match settings.user.is_none() && settings.workspace != WorkspaceSpec::Disposable {
+        true => draft.lasting_home("container-home", settings, state)?,
+        false => lease.folder("home")?,
+    };
+    draft.add_private(spare_home.clone(), Source::Host(home));
     draft.env.extend(std::env::var_os("TERM").map(|terminal| ("TERM".to_owned(), terminal)));
     // Above /workspace there is no room for the rest of a work tree.
     let git = git.unless_above(&draft);

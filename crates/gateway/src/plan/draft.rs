@@ -152,7 +152,7 @@ impl Draft {
             plan: Plan { isolation, cwd: Some(cwd), env, ..Plan::default() },
             warnings,
             writable,
-            is_fallback: false,
+            ..Planned::default()
         }
     }
 }

@@ -44,7 +44,7 @@ pub(super) fn plan(
             draft.add_private(folder.clone(), Source::Host(folder));
         }
         draft.set("TMPDIR", temporary);
-        toolchains::add(&mut draft);
+        toolchains::add(&mut draft, &settings.network);
         git.add(&mut draft, identity, settings);
         git.add_rest_of_work_tree(&mut draft);
     }

@@ -17,11 +17,13 @@ pub(crate) mod untrusted;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use toolgate_protocol::plan::{Limits, Plan, WORKSPACE_ALIAS};
+use toolgate_protocol::plan::{Limits, Plan, Restriction, WORKSPACE_ALIAS};
 
 use crate::error::StartError;
 use crate::lease::Lease;
+use crate::network::Network;
 use crate::protections;
 use crate::runtime::{POD_FOLDER, RuntimeSpec};
 use crate::settings::{EnvSpec, Settings, WorkspaceSpec};
@@ -40,6 +42,8 @@ pub(crate) struct Planned {
     pub(crate) is_fallback: bool,
     /// The folders of this machine that the agent can write.
     pub(crate) writable: Vec<PathBuf>,
+    /// Present where the gateway is the way out.
+    pub(crate) network: Option<Arc<Network>>,
 }
 
 /// Whether the runtime has anything on this machine or in a cluster that must go when it does.
@@ -79,6 +83,10 @@ pub(crate) fn make(
         Some(_) => CONTAINER_CGROUPS.map(PathBuf::from).into(),
         None => Vec::new(),
     };
+    if protections::takes_flag(runtime, "--allow-net") && settings.restriction == Restriction::None
+    {
+        planned.network = Some(Network::new(&settings.network, plan)?.into());
+    }
     for variable in &settings.env {
         plan.env.insert(variable.name.clone(), value_of(variable)?);
     }

@@ -26,7 +26,8 @@ pub(super) fn plan(
         let identity = git.ask_for_identity(&draft);
         system::add_shared(&mut draft);
         system::add_private(&mut draft, home);
-        toolchains::add(&mut draft);
+        toolchains::add(&mut draft, &settings.network);
+        system::pass_trust(&mut draft, &settings.network);
         git.add(&mut draft, identity, settings);
         git.add_rest_of_work_tree(&mut draft);
     }

@@ -5,9 +5,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use rustix::process::{getegid, geteuid};
+use toolgate_protocol::network::TRUST_VARIABLES;
 use toolgate_protocol::plan::{Access, Guard, Mask, Mount, Purpose, Select, Source};
 
 use super::draft::Draft;
+use crate::network::NetworkSpec;
 
 const SYSTEM_FOLDERS: [&str; 13] = [
     "/usr",
@@ -69,6 +71,15 @@ pub(super) fn add_private(draft: &mut Draft, home: PathBuf) {
     }
     draft.add_private(draft.private_home.clone(), Source::Host(home));
     add_user(draft);
+}
+
+/// With no allow list there is no bundle of ours, yet the operator may approve a host.
+pub(super) fn pass_trust(draft: &mut Draft, network: &NetworkSpec) {
+    for name in TRUST_VARIABLES.into_iter().filter(|_| network.is_closed()) {
+        if let Some(file) = std::env::var_os(name).filter(|file| contains(file.as_ref())) {
+            draft.set(name, file);
+        }
+    }
 }
 
 fn shell() -> &'static str {

@@ -7,6 +7,7 @@ use toolgate_protocol::plan::{Access, Mount, Purpose, Source};
 
 use super::draft::Draft;
 use super::untrusted::{self, Route};
+use crate::network::NetworkSpec;
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const VENVS: [&str; 2] = [".venv", "venv"];
@@ -19,14 +20,14 @@ const PREFIX_PARTS: [&str; 8] =
 /// Installations that are shown whole, each known by one of its entries: Go, Homebrew, a JDK.
 const WHOLE_PREFIX_SIGNS: [&str; 3] = ["pkg/tool", "Cellar", "lib/jvm.cfg"];
 
-pub(super) fn add(draft: &mut Draft) {
+pub(super) fn add(draft: &mut Draft, network: &NetworkSpec) {
     let path = std::env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
     let folders: Vec<PathBuf> = std::env::split_paths(&path).collect();
     for folder in &folders {
         add_path_entry(draft, folder);
     }
     if folders.iter().any(|folder| folder.join("cargo").exists()) {
-        add_rust(draft);
+        add_rust(draft, network);
     }
 
     let has_workspace = draft.workspace.is_some();
@@ -99,9 +100,9 @@ fn add_python_of(draft: &mut Draft, venv: &Path) {
     }
 }
 
-/// Cargo's own home is private. It gets the crates that the user has downloaded, and with no
-/// network makes do with those.
-fn add_rust(draft: &mut Draft) {
+/// Cargo's own home is private. For a registry that it cannot reach, it gets the crates that the
+/// user has downloaded, and makes do with those.
+fn add_rust(draft: &mut Draft, network: &NetworkSpec) {
     let folder = |variable, default| {
         let named = std::env::var_os(variable).map(PathBuf::from);
         named.or_else(|| Some(draft.home.as_ref()?.join(default))).filter(|path| path.is_dir())
@@ -112,14 +113,22 @@ fn add_rust(draft: &mut Draft) {
         draft.set("RUSTUP_HOME", rustup);
     }
     for part in ["registry/index", "registry/cache"] {
-        let route =
-            cargo.as_ref().and_then(|home| Route::outside(&home.join(part), &draft.writable));
-        draft.mounts.extend(route.map(|route| Mount {
-            at: draft.private_home.join(".cargo").join(part),
-            ..Mount::host(route.end, Access::Read, Purpose::Toolchain)
-        }));
+        let registries = cargo.iter().flat_map(|home| fs::read_dir(home.join(part))).flatten();
+        for registry in registries.flatten() {
+            // Each is named HOST-HASH.
+            let name = registry.file_name();
+            let host = name.to_str().and_then(|name| Some(name.rsplit_once('-')?.0));
+            let route = Route::outside(&registry.path(), &draft.writable);
+            let route = route.filter(|_| host.is_some_and(|host| !network.reaches(host)));
+            draft.mounts.extend(route.map(|route| Mount {
+                at: draft.private_home.join(".cargo").join(part).join(&name),
+                ..Mount::host(route.end, Access::Read, Purpose::Toolchain)
+            }));
+        }
     }
-    draft.set("CARGO_NET_OFFLINE", "true");
+    if network.is_closed() {
+        draft.set("CARGO_NET_OFFLINE", "true");
+    }
 }
 
 fn show(draft: &mut Draft, path: &Path) {

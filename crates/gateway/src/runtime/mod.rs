@@ -6,6 +6,7 @@ mod binary;
 pub(crate) mod cgroup;
 mod cli;
 mod container;
+mod dialer;
 mod manifest;
 mod pod;
 mod remote;
@@ -13,6 +14,7 @@ mod spec;
 mod worker;
 
 use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -27,12 +29,14 @@ use crate::advice;
 use crate::call::ToolError;
 use crate::error::StartError;
 use crate::lease::Lease;
+use crate::network::{Attendance, Network, Origin};
 use crate::plan::{self, Planned};
 use crate::reach::Reach;
 use crate::settings::Settings;
 use crate::state::State;
 use backend::{Backend, Local};
 pub use binary::WORKER;
+pub(crate) use dialer::Dialer;
 pub use manifest::read_template;
 pub(crate) use manifest::{POD_FOLDER, template_limit};
 pub use spec::{Engine, RuntimeSpec};
@@ -52,6 +56,8 @@ pub(crate) struct Runtime {
     backend: Backend,
     ready: OnceLock<Ready>,
     worker: Mutex<Option<Arc<Worker>>>,
+    /// Counted here, so that no number comes again after a worker has died.
+    processes: AtomicU32,
     /// Closed at shutdown.
     turns: Arc<Semaphore>,
     /// Last, so that it is dropped after all that it stands for.
@@ -106,10 +112,10 @@ impl Runtime {
             Some(local) => Backend::Local(local),
             None => Backend::elsewhere(&spec, settings, &planned.writable, state, lease.as_ref())?,
         };
-        let (ready, worker) = Default::default();
+        let (ready, worker, processes) = Default::default();
         let turns = Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE));
         let (sandbox, state) = (None, state.clone());
-        Ok(Self { spec, sandbox, state, planned, backend, ready, worker, turns, lease })
+        Ok(Self { spec, sandbox, state, planned, backend, ready, worker, processes, turns, lease })
     }
 
     pub(crate) fn spec(&self) -> &RuntimeSpec {
@@ -143,13 +149,30 @@ impl Runtime {
         &self.planned.plan
     }
 
+    pub(crate) fn network(&self) -> Option<&Network> {
+        self.planned.network.as_deref()
+    }
+
+    /// Tells the proxy of a command that is about to run.
+    pub(crate) fn attend(&self, origin: Origin) -> Option<Attendance> {
+        Some(Attendance(self.network()?.commands.add(origin, None)))
+    }
+
+    pub(crate) fn next_process(&self) -> u32 {
+        self.processes.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    pub(crate) async fn dialer(&self) -> Dialer {
+        self.worker.lock().await.as_ref().map(Arc::downgrade).map(Dialer).unwrap_or_default()
+    }
+
     pub(crate) fn reach(&self) -> Reach {
         let ready = self.ready.get();
         Reach {
             landlock_abi: ready.and_then(|ready| ready.landlock_abi),
             warnings: self.planned.warnings.clone(),
             is_fallback: self.planned.is_fallback,
-            ..Reach::of(&self.spec, self.plan(), self.folder().unwrap_or("its own"))
+            ..Reach::of(&self.spec, self.plan(), self.network(), self.folder().unwrap_or("its own"))
         }
     }
 
@@ -159,12 +182,21 @@ impl Runtime {
         cwd: Option<String>,
         operation: Op,
     ) -> Result<Op::Answer, ToolError> {
+        self.ask_within(TIME_LIMIT, cwd, operation).await
+    }
+
+    pub(crate) async fn ask_within<Op: Operation>(
+        &self,
+        limit: Duration,
+        cwd: Option<String>,
+        operation: Op,
+    ) -> Result<Op::Answer, ToolError> {
         let (_sender, mut answers) = self.open(cwd, operation).await?;
-        match tokio::time::timeout(TIME_LIMIT, answers.next()).await {
+        match tokio::time::timeout(limit, answers.next()).await {
             Ok(Ok(Event::Done(outcome))) => outcome.map_err(|failure| self.explain(failure)),
             Ok(Ok(_)) => Err(ToolError::out_of_turn()),
             Ok(Err(lost)) => Err(lost),
-            Err(_) => Err(ToolError::new(format!("the call was given up after {TIME_LIMIT:?}"))),
+            Err(_) => Err(ToolError::new(format!("the call was given up after {limit:?}"))),
         }
     }
 
@@ -221,9 +253,13 @@ impl Runtime {
             Some(dead) => dead.stop().await,
             None => {}
         }
-        let fresh = self.backend.launch(self.plan(), &self.state, self.lease.as_ref()).await?;
+        let mut fresh = self.backend.launch(self.plan(), &self.state, self.lease.as_ref()).await?;
         self.ready.get_or_init(|| fresh.ready.clone());
-        Ok(current.insert(Arc::new(fresh)).clone())
+        let (incoming, fresh) = (fresh.incoming.take(), Arc::new(fresh));
+        if let Some((network, incoming)) = self.planned.network.clone().zip(incoming) {
+            tokio::spawn(network.serve(incoming, Dialer(Arc::downgrade(&fresh))));
+        }
+        Ok(current.insert(fresh).clone())
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use toolgate_protocol::handshake::{self, Facility, Ready, Unready};
-use toolgate_protocol::pipe::{Pipe, Side};
+use toolgate_protocol::pipe::{Incoming, Pipe, Side};
 use toolgate_protocol::plan::{Order, Plan};
 
 use crate::error::StartError;
@@ -22,6 +22,8 @@ const STDERR_KEPT: usize = 2 << 10;
 
 pub(super) struct Worker {
     pub(super) pipe: Pipe,
+    /// The streams that it opens. They are refused once this is dropped.
+    pub(super) incoming: Option<Incoming>,
     pub(super) ready: Ready,
     process: Mutex<Child>,
 }
@@ -74,9 +76,9 @@ impl Starting {
         let verdict = timeout(START_LIMIT, handshake::propose(&mut output, &mut input, plan)).await;
         let (error, unmet) = match verdict.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
             Ok(Ok(ready)) => {
-                // No stream that a worker opens is served, so `Incoming` is dropped.
-                let (pipe, _) = Pipe::start(Side::Gateway, output, input);
-                return Ok(Worker { pipe, ready, process: Mutex::new(process) });
+                let (pipe, incoming) = Pipe::start(Side::Gateway, output, input);
+                let (incoming, process) = (Some(incoming), Mutex::new(process));
+                return Ok(Worker { pipe, incoming, ready, process });
             }
             Ok(Err(unready)) => (refused(&unready), unready.unmet),
             Err(cause) => {

@@ -10,11 +10,11 @@ use crate::advice::Symptoms;
 use crate::call::{Reply, ToolError};
 
 const DEFAULT_SECONDS: f64 = 120.0;
-const MAX_SECONDS: f64 = 3600.0;
+pub(super) const MAX_SECONDS: f64 = 3600.0;
 const DEFAULT_OUTPUT: usize = 16 << 10;
 const MAX_OUTPUT: usize = 8 << 20;
 /// How long after a command's time limit its worker must have reported.
-const GRACE: Duration = Duration::from_secs(15);
+pub(super) const GRACE: Duration = Duration::from_secs(15);
 
 /// Run a bash command and return its output and exit code. Each call is a new shell.
 #[derive(Deserialize, JsonSchema)]
@@ -34,11 +34,12 @@ impl BuiltIn for ExecShellCommand {
     const ACCESS: Access = Access::Execute;
 
     async fn run(self, context: Context) -> Result<Reply, ToolError> {
-        let Context { runtime, cwd, live_output, .. } = context;
+        let (call, Context { runtime, cwd, origin, live_output, .. }) = (context.call(), context);
+        let attendance = origin.and_then(|origin| runtime.attend(origin));
         let seconds = self.timeout.filter(|&seconds| seconds > 0.0).unwrap_or(DEFAULT_SECONDS);
         let timeout = Duration::from_secs_f64(seconds.min(MAX_SECONDS));
         let max_output = positive(self.max_output_size).unwrap_or(DEFAULT_OUTPUT).min(MAX_OUTPUT);
-        let shell = Shell { command: self.command, timeout, max_output };
+        let shell = Shell { call, command: self.command, timeout, max_output };
         let (_sender, mut answers) = runtime.open(cwd, shell).await?;
 
         // The worker keeps both limits, but is not trusted to. A stray byte becomes three.
@@ -65,7 +66,8 @@ impl BuiltIn for ExecShellCommand {
 
         let streamed = live_output.map(|_| std::mem::take(&mut text)).unwrap_or_default();
         let Exit { code, timed_out, .. } = exit;
-        for note in symptoms.notes(&exit, runtime.plan()) {
+        let from_proxy = attendance.map(|command| command.0.take_notes()).unwrap_or_default();
+        for note in symptoms.notes(Some(&exit), from_proxy, runtime.plan()) {
             text += &format!("\n[{note}]");
         }
         text += &format!("\n[exit code: {code}]");

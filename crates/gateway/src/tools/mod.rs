@@ -8,6 +8,7 @@ mod arguments;
 mod exec;
 mod files;
 mod info;
+mod process;
 mod schema;
 mod search;
 mod short_names;
@@ -23,6 +24,7 @@ use toolgate_protocol::call::Operation;
 
 use crate::call::{Refusal, Reply, Running, ToolError};
 use crate::error::StartError;
+use crate::network::Origin;
 use crate::runtime::Runtime;
 
 /// What every configured agent has, unless it says otherwise.
@@ -69,11 +71,13 @@ trait BuiltIn: DeserializeOwned + JsonSchema + 'static {
 pub(crate) struct Context {
     pub(crate) runtime: Arc<Runtime>,
     pub(crate) cwd: Option<String>,
+    /// For a tool that runs commands.
+    pub(crate) origin: Option<Origin>,
     pub(crate) wants_bytes: bool,
     pub(crate) live_output: Option<mpsc::Sender<String>>,
 }
 
-static CATALOG: [Tool; 12] = [
+static CATALOG: [Tool; 13] = [
     Tool::of::<files::ReadFile>(),
     Tool::of::<search::FileGlobSearch>(),
     Tool::of::<search::GrepSearch>(),
@@ -82,6 +86,7 @@ static CATALOG: [Tool; 12] = [
     Tool::of::<files::EditFile>(),
     Tool::of::<info::GetDatetime>(),
     Tool::of::<info::GetInfo>(),
+    Tool::of::<process::Process>(),
     Tool::of::<short_names::Read>(),
     Tool::of::<short_names::Write>(),
     Tool::of::<short_names::Patch>(),
@@ -151,12 +156,18 @@ impl Tool {
             return Ok(());
         }
         let runtime = runtime.clone();
-        let context = Context { runtime, cwd: None, wants_bytes: false, live_output: None };
+        let context =
+            Context { runtime, cwd: None, origin: None, wants_bytes: false, live_output: None };
         self.prepare(&mut params, context).map(drop)
     }
 }
 
 impl Context {
+    /// The call's id, for its command's environment.
+    fn call(&self) -> String {
+        self.origin.as_ref().map(|origin| origin.intent.id.to_string()).unwrap_or_default()
+    }
+
     async fn ask<Op: Operation>(self, operation: Op) -> Result<Op::Answer, ToolError> {
         self.runtime.ask(self.cwd, operation).await
     }

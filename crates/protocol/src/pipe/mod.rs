@@ -9,6 +9,7 @@ mod state;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod tunnel;
 
 use std::convert::Infallible;
 use std::future::poll_fn;
@@ -21,6 +22,7 @@ use tokio::sync::mpsc;
 use frame::{Frame, HEADER_SIZE};
 use state::State;
 pub use stream::{Receiver, Sender, Stream};
+pub use tunnel::Tunnel;
 
 /// How many bytes a sender may be ahead of its reader.
 const WINDOW: usize = 256 << 10;

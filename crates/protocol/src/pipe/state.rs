@@ -186,7 +186,10 @@ impl State {
             self.health()?;
             return self.slot(id).receiver.sleep(context);
         }
-        buffer.append(&mut slot.inbox);
+        match buffer.is_empty() {
+            true => std::mem::swap(buffer, &mut slot.inbox),
+            false => buffer.append(&mut slot.inbox),
+        }
         // Credit goes back in bulk, so a small call needs none at all.
         if slot.owed >= WINDOW / 2 {
             let credit = std::mem::take(&mut slot.owed);

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::task::{Context, Poll};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -43,13 +44,19 @@ impl Sender {
     /// Waits while the peer's reader is behind. If cancelled, it may leave half a message, so the
     /// sender must then be dropped.
     pub async fn send(&mut self, value: &impl Serialize) -> io::Result<()> {
-        let bytes = message::encode(value)?;
-        let mut rest = bytes.as_slice();
-        while !rest.is_empty() {
-            let sent = poll_fn(|cx| self.shared.lock().poll_send(self.id, rest, cx)).await?;
-            rest = &rest[sent..];
+        self.send_bytes(&message::encode(value)?).await
+    }
+
+    pub(super) async fn send_bytes(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            let sent = poll_fn(|context| self.poll_send(bytes, context)).await?;
+            bytes = &bytes[sent..];
         }
         Ok(())
+    }
+
+    pub(super) fn poll_send(&mut self, bytes: &[u8], context: &Context) -> Poll<io::Result<usize>> {
+        self.shared.lock().poll_send(self.id, bytes, context)
     }
 
     /// Completes once nobody listens any more. Only one of these may wait at a time.
@@ -62,6 +69,14 @@ impl Sender {
 impl Receiver {
     /// The next message, or `None` after the last. Safe to cancel.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        self.receive_within(usize::MAX).await
+    }
+
+    /// For a stream that the peer opened: it can open many, and must not fill our memory with them.
+    pub async fn receive_within<T: DeserializeOwned>(
+        &mut self,
+        limit: usize,
+    ) -> io::Result<Option<T>> {
         loop {
             if let Some((prefix, rest)) = self.buffer[self.consumed..].split_first_chunk()
                 && let Some(body) = rest.get(..message::body_size(*prefix)?)
@@ -69,14 +84,29 @@ impl Receiver {
                 self.consumed += PREFIX_SIZE + body.len();
                 return message::decode(body).map(Some);
             }
-            self.buffer.drain(..std::mem::take(&mut self.consumed));
-            let more = poll_fn(|cx| self.shared.lock().poll_receive(self.id, &mut self.buffer, cx));
-            match more.await? {
+            if self.unread().len() > limit {
+                return Err(message::invalid("a message that is too long for its kind"));
+            }
+            match poll_fn(|context| self.poll_more(context)).await? {
                 0 if self.buffer.is_empty() => return Ok(None),
                 0 => return Err(message::invalid("a stream that ends in mid-message")),
                 _ => {}
             }
         }
+    }
+
+    pub(super) fn unread(&self) -> &[u8] {
+        &self.buffer[self.consumed..]
+    }
+
+    pub(super) fn consume(&mut self, size: usize) {
+        self.consumed += size;
+    }
+
+    /// Adds to what is unread, and says how much: 0 at the stream's end.
+    pub(super) fn poll_more(&mut self, context: &Context) -> Poll<io::Result<usize>> {
+        self.buffer.drain(..std::mem::take(&mut self.consumed));
+        self.shared.lock().poll_receive(self.id, &mut self.buffer, context)
     }
 }
 

@@ -1,5 +1,7 @@
 //! Starting commands, and seeing them to their end.
 
+mod background;
+mod backlog;
 mod clip;
 mod limits;
 mod outlet;
@@ -7,6 +9,7 @@ mod plain;
 mod reaper;
 mod run;
 mod shell;
+mod stdio;
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
@@ -19,6 +22,7 @@ use rustix::fs::Access;
 use toolgate_jail::spawn::{Command, Stdio};
 use toolgate_jail::{Cgroup, Pty};
 use toolgate_protocol::call::Failure;
+use toolgate_protocol::network::CALL_VARIABLE;
 
 use crate::paths::{self, Folder};
 use limits::Limits;
@@ -35,6 +39,7 @@ pub(crate) struct Processes {
     limits: Limits,
     spare_terminal: Mutex<Option<Pty>>,
     jobs: run::Jobs,
+    background: background::Table,
 }
 
 /// One program to start.
@@ -42,6 +47,7 @@ struct Launch<'a> {
     program: &'a Path,
     argv: &'a [OsString],
     folder: &'a Folder,
+    call: &'a str,
     /// Variables that give way only to the plan's.
     defaults: &'a [(&'a str, &'a str)],
     stdio: [Stdio<'a>; 3],
@@ -61,6 +67,7 @@ impl Processes {
             limits: Limits::new(cgroup),
             spare_terminal: Mutex::new(terminal),
             jobs: run::Jobs::default(),
+            background: background::Table::default(),
         }
     }
 
@@ -85,11 +92,12 @@ impl Processes {
     }
 
     fn launch(&self, launch: Launch) -> io::Result<Child> {
-        let Launch { program, argv, folder, defaults, stdio } = launch;
+        let Launch { program, argv, folder, call, defaults, stdio } = launch;
         let mut env: BTreeMap<&OsStr, &OsStr> =
             self.env.iter().map(|(name, value)| (name.as_ref(), value.as_ref())).collect();
         let unplanned = defaults.iter().filter(|(name, _)| !self.planned.iter().any(|n| n == name));
         env.extend(unplanned.map(|(name, value)| (OsStr::new(name), OsStr::new(value))));
+        env.insert(CALL_VARIABLE.as_ref(), call.as_ref());
         env.insert("PWD".as_ref(), folder.path().as_ref());
 
         let assignment = |(name, value): (&OsStr, &OsStr)| {

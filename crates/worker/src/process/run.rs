@@ -1,24 +1,21 @@
 //! A program whose stdio, terminal and signals belong to a caller on the other side of the pipe.
 
 use std::collections::HashMap;
-use std::ffi::{CString, OsString};
+use std::ffi::OsString;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use rustix::pipe::PipeFlags;
 use rustix::process::{Pid, Signal, kill_process_group};
-use rustix::termios::{Winsize, tcsetwinsize};
 use serde_bytes::ByteBuf;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
-use toolgate_jail::Pty;
-use toolgate_jail::spawn::Stdio;
-use toolgate_protocol::call::{Action, Control, Event, Exit, Failure, Run, Terminal, WindowSize};
+use toolgate_protocol::call::{Action, Control, Event, Exit, Failure, Run};
 use toolgate_protocol::pipe::{Receiver, Sender};
 
 use super::outlet::Outlet;
+use super::stdio::{ChildsEnd, Ends, resize};
 use super::{Launch, Processes, cannot_run};
 use crate::paths::{self, Folder};
 
@@ -51,12 +48,18 @@ impl Processes {
             let chosen = self.variable("SHELL").map(PathBuf::from).filter(|shell| shell.is_file());
             argv.push(chosen.map_or_else(|| self.default_shell(), Ok)?.into());
         }
-        let spare = self.spare_terminal.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let (ours, theirs) = connect(request.terminal, spare).map_err(cannot_run)?;
+        let (ours, theirs) = self.connect(request.terminal)?;
         let start = self.limits.reading();
         let launched = self.find_program(&argv[0], folder).and_then(|program| {
             let stdio = theirs.each_ref().map(ChildsEnd::as_stdio);
-            self.launch(Launch { program: &program, argv: &argv, folder, defaults: &[], stdio })
+            self.launch(Launch {
+                program: &program,
+                argv: &argv,
+                folder,
+                call: &request.call,
+                defaults: &[],
+                stdio,
+            })
         });
         let mut child = match launched {
             Ok(child) => child,
@@ -142,49 +145,4 @@ async fn relay(
         };
         out.send(&event).await?;
     }
-}
-
-/// The worker's ends of a program's stdio.
-struct Ends {
-    stdin: pipe::Sender,
-    stdout: Outlet,
-    stderr: Outlet,
-    terminal: Option<OwnedFd>,
-}
-
-enum ChildsEnd {
-    Pipe(OwnedFd),
-    Terminal(CString),
-}
-
-impl ChildsEnd {
-    fn as_stdio(&self) -> Stdio<'_> {
-        match self {
-            Self::Pipe(pipe) => Stdio::Descriptor(pipe.as_fd()),
-            Self::Terminal(path) => Stdio::Device(path),
-        }
-    }
-}
-
-fn connect(terminal: Option<Terminal>, spare: Option<Pty>) -> io::Result<(Ends, [ChildsEnd; 3])> {
-    let (stderr, childs_stderr) = Outlet::pipe()?;
-    let Some(Terminal { size, takes_stderr }) = terminal else {
-        let (childs_stdin, stdin) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
-        let stdin = pipe::Sender::from_owned_fd(stdin)?;
-        let (stdout, childs_stdout) = Outlet::pipe()?;
-        let theirs = [childs_stdin, childs_stdout, childs_stderr].map(ChildsEnd::Pipe);
-        return Ok((Ends { stdin, stdout, stderr, terminal: None }, theirs));
-    };
-
-    let Pty { master, slave: path } = spare.map_or_else(Pty::open, Ok)?;
-    resize(&master, size)?;
-    let slave = || ChildsEnd::Terminal(path.clone());
-    let third = if takes_stderr { slave() } else { ChildsEnd::Pipe(childs_stderr) };
-    let stdout = Outlet::new(master.try_clone()?)?;
-    let stdin = pipe::Sender::from_owned_fd_unchecked(master.try_clone()?)?;
-    Ok((Ends { stdin, stdout, stderr, terminal: Some(master) }, [slave(), slave(), third]))
-}
-
-fn resize(terminal: &OwnedFd, WindowSize { rows, columns }: WindowSize) -> rustix::io::Result<()> {
-    tcsetwinsize(terminal, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 })
 }

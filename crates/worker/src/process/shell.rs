@@ -17,7 +17,7 @@ use super::{Launch, Processes, cannot_run, plain};
 use crate::paths::Folder;
 
 /// Nobody is there to page, edit or type a password.
-const UNATTENDED: [(&str, &str); 4] =
+pub(super) const UNATTENDED: [(&str, &str); 4] =
     [("GIT_EDITOR", "true"), ("GIT_PAGER", "cat"), ("GIT_TERMINAL_PROMPT", "0"), ("PAGER", "cat")];
 
 impl Processes {
@@ -31,7 +31,14 @@ impl Processes {
         let merged = Stdio::Descriptor(childs_end.as_fd());
         let stdio = [Stdio::Device(c"/dev/null"), merged, merged];
         let launch = |program: &Path, argv: &[OsString]| {
-            self.launch(Launch { program, argv, folder, defaults: &UNATTENDED, stdio })
+            self.launch(Launch {
+                program,
+                argv,
+                folder,
+                call: &request.call,
+                defaults: &UNATTENDED,
+                stdio,
+            })
         };
 
         let start = self.limits.reading();
@@ -48,7 +55,7 @@ impl Processes {
             }
         };
         // Our copy of the child's end stays open, which spares a wake-up just before the exit.
-        self.attend(child, &start, output, &request, out).await.map_err(cannot_run)
+        self.see_through(child, &start, output, &request, out).await.map_err(cannot_run)
     }
 
     fn plain_program(&self, command: &str) -> Option<(PathBuf, Vec<OsString>)> {
@@ -58,7 +65,7 @@ impl Processes {
         Some((self.find_on_path(&words[0]).filter(|_| is_bare_name)?, words))
     }
 
-    async fn attend(
+    async fn see_through(
         &self,
         mut child: Child,
         start: &Reading,

@@ -1,0 +1,53 @@
+//! The `network` section.
+
+use std::str::FromStr;
+
+use super::file;
+use super::resolve::Section;
+use crate::error::StartError;
+use crate::network::{Entry, HostPattern, NetworkSpec, SecretSpec};
+
+impl Section<'_> {
+    pub(super) fn network(&self, network: file::Network) -> Result<NetworkSpec, StartError> {
+        let secret = |(name, secret): (String, file::Secret)| {
+            let at = self.field("secrets").field(&name);
+            let hosts = at.field("hosts").each(secret.hosts, Self::parse)?;
+            SecretSpec::new(&name, &secret.value, hosts).map_err(|why| at.error(why))
+        };
+        Ok(NetworkSpec {
+            allow: self.field("allow").each(network.allow, |at, _| at.entry())?,
+            secrets: network.secrets.into_iter().map(secret).collect::<Result<_, _>>()?,
+            publish: self.field("publish").each(network.publish, Self::parse)?,
+            host_ports: self.field("hostPorts").each(network.host_ports, Self::parse)?,
+            own_port: None,
+        })
+    }
+
+    fn entry(self) -> Result<Entry, StartError> {
+        if self.written.is_string() {
+            let host: String = self.source.typed(&self.key, self.written)?;
+            return self.parse::<HostPattern>(host).map(Entry::from);
+        }
+        let file::Limited { host, methods, paths } = self.source.typed(&self.key, self.written)?;
+        let mut entry = Entry::from(self.field("host").parse::<HostPattern>(host)?);
+        self.field("methods").limit_by(methods, |method| entry.add_method(method))?;
+        self.field("paths").limit_by(paths, |path| entry.add_path(path))?;
+        Ok(entry)
+    }
+
+    fn limit_by(
+        self,
+        items: Option<Vec<String>>,
+        mut add: impl FnMut(&str) -> Result<(), String>,
+    ) -> Result<(), StartError> {
+        if items.as_ref().is_some_and(Vec::is_empty) {
+            return Err(self.error("it is empty").hint("leave it out to allow any"));
+        }
+        let mut items = items.iter().flatten().enumerate();
+        items.try_for_each(|(index, item)| add(item).map_err(|why| self.item(index).error(why)))
+    }
+
+    fn parse<T: FromStr<Err = String>>(self, text: impl ToString) -> Result<T, StartError> {
+        text.to_string().parse().map_err(|why| self.error(why))
+    }
+}

@@ -1,0 +1,103 @@
+//! The commands of one runtime, so that a connection can be laid at the door of one.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::watch;
+
+use super::rules::Target;
+use crate::admission::Admission;
+use crate::call_id::CallId;
+use crate::intent::Intent;
+
+/// Those that have ended are remembered too, for what they left in the background.
+const REMEMBERED: usize = 1024;
+const MAX_NOTES: usize = 8;
+const MAX_QUESTIONS: usize = 64;
+
+/// A call that runs a command.
+#[derive(Clone)]
+pub(crate) struct Origin {
+    pub(crate) intent: Intent,
+    pub(crate) admission: Arc<Admission>,
+}
+
+/// Whether the operator said yes, once there is an answer. Locked while the question is open.
+type Answer = Arc<tokio::sync::Mutex<Option<bool>>>;
+
+pub(crate) struct Command {
+    pub(super) origin: Origin,
+    /// Its number, if the `process` tool started it.
+    process: Option<u32>,
+    pub(super) has_ended: watch::Sender<bool>,
+    notes: Mutex<Vec<String>>,
+    answers: Mutex<HashMap<Target, Answer>>,
+}
+
+/// Dropping it says that the command has ended.
+pub(crate) struct Attendance(pub(crate) Arc<Command>);
+
+#[derive(Default)]
+pub(crate) struct Commands(Mutex<VecDeque<Arc<Command>>>);
+
+impl Commands {
+    pub(crate) fn add(&self, origin: Origin, process: Option<u32>) -> Arc<Command> {
+        let (has_ended, notes, answers) = Default::default();
+        let command = Arc::new(Command { origin, process, has_ended, notes, answers });
+        let mut all = lock(&self.0);
+        if all.len() >= REMEMBERED {
+            let ended = all.iter().position(|command| *command.has_ended.borrow());
+            all.remove(ended.unwrap_or(0));
+        }
+        all.push_back(command.clone());
+        command
+    }
+
+    pub(crate) fn of_process(&self, number: u32) -> Option<Arc<Command>> {
+        lock(&self.0).iter().rev().find(|command| command.process == Some(number)).cloned()
+    }
+
+    /// The command of that call and its id, or else the latest, for its agent and runtime.
+    pub(super) fn behind(&self, call: Option<CallId>) -> Option<(Arc<Command>, Option<CallId>)> {
+        let all = lock(&self.0);
+        match all.iter().rev().find(|command| Some(command.origin.intent.id) == call) {
+            Some(command) => Some((command.clone(), call)),
+            None => Some((all.back()?.clone(), None)),
+        }
+    }
+}
+
+impl Command {
+    /// What the proxy has refused it, or failed to do for it, since the last time.
+    pub(crate) fn take_notes(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.notes))
+    }
+
+    pub(crate) fn end(&self) {
+        self.has_ended.send_replace(true);
+    }
+
+    pub(super) fn note(&self, note: &str) {
+        let mut notes = lock(&self.notes);
+        if notes.len() < MAX_NOTES && !notes.iter().any(|known| known == note) {
+            notes.push(note.into());
+        }
+    }
+
+    /// `None` if it has asked about too many hosts already.
+    pub(super) fn answer(&self, target: &Target) -> Option<Answer> {
+        let mut answers = lock(&self.answers);
+        (answers.len() < MAX_QUESTIONS || answers.contains_key(target))
+            .then(|| answers.entry(target.clone()).or_default().clone())
+    }
+}
+
+impl Drop for Attendance {
+    fn drop(&mut self) {
+        self.0.end();
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,164 @@
+//! Takes each connection from the worker, and finds out what it wants.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use toolgate_protocol::network::{Accepted, MAX_CONNECTIONS};
+use toolgate_protocol::pipe::{Incoming, Stream, Tunnel};
+
+use super::permit::{Client, Problem};
+use super::relay::{self, Fixed};
+use super::rules::{self, Target};
+use super::upstream::{Link, Route, Wire};
+use super::{Network, tls};
+use crate::runtime::Dialer;
+
+const MAX_HEAD_SIZE: usize = 64 << 10;
+const MAX_OPENING_SIZE: usize = 1 << 10;
+const MAX_HEADERS: usize = 100;
+const HEAD_LIMIT: Duration = Duration::from_secs(60);
+const TLS_HANDSHAKE: u8 = 0x16;
+
+impl Network {
+    /// Returns when the worker has gone, and its connections go with it.
+    pub(crate) async fn serve(self: Arc<Self>, mut incoming: Incoming, inside: Dialer) {
+        let mut connections = JoinSet::new();
+        while let Some(stream) = incoming.accept().await {
+            while connections.try_join_next().is_some() {}
+            // The worker keeps to the limit, but is not trusted to. Some here may be winding down.
+            if connections.len() < 2 * MAX_CONNECTIONS {
+                connections.spawn(self.clone().attend(stream, inside.clone()));
+            }
+        }
+    }
+
+    async fn attend(self: Arc<Self>, mut stream: Stream, inside: Dialer) -> io::Result<()> {
+        let Some(Accepted { forward, call }) =
+            stream.receiver.receive_within(MAX_OPENING_SIZE).await?
+        else {
+            return Ok(());
+        };
+        let Some((command, parent)) = self.commands.behind(call.and_then(|id| id.parse().ok()))
+        else {
+            return Ok(());
+        };
+        let target = forward.and_then(|index| self.forwards.get(index)).map(|(_, to)| to.clone());
+        let (client, tunnel) = (Client { network: self, inside, command, parent }, stream.into());
+        match target {
+            Some(target) => client.carry(tunnel, target, false).await,
+            None => client.read_wish(tunnel).await,
+        }
+    }
+}
+
+impl Client {
+    async fn read_wish(self, mut tunnel: Tunnel) -> io::Result<()> {
+        match timeout(HEAD_LIMIT, first_request(&mut tunnel)).await? {
+            Ok(Some(target)) => self.carry(tunnel, target, true).await,
+            Ok(None) => relay::serve(self, tunnel, None).await,
+            Err(problem) => refuse(tunnel, &problem).await,
+        }
+    }
+
+    /// `by_connect` tells a client that waits for our answer from one on a forwarded port.
+    async fn carry(self, mut tunnel: Tunnel, target: Target, by_connect: bool) -> io::Result<()> {
+        let inside = if by_connect { self.link_inside(&target).await } else { None };
+        let link = match inside {
+            None if self.network.inspects(&target) => None,
+            None => Some(self.link(&target).await),
+            Some(link) => Some(Ok(link)),
+        };
+        if let Some(Err(problem)) = &link {
+            self.report(problem);
+            return if by_connect { refuse(tunnel, problem).await } else { Ok(()) };
+        }
+        if by_connect {
+            tunnel.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").await?;
+        }
+        match link {
+            Some(Ok(link)) => tunnel.splice(link.socket).await,
+            _ => self.inspect(tunnel, target).await,
+        }
+    }
+
+    async fn link(&self, target: &Target) -> Result<Link, Problem> {
+        let permit = self.permit(target, None).await?;
+        let link = self.network.connect(target, permit.reach, Wire::Opaque).await;
+        permit.finish(link.as_ref().map(|link| format!("connected {}", link.route))).await;
+        link
+    }
+
+    /// Some programs send even `localhost` to a proxy. The runtime's own servers come first.
+    pub(super) async fn link_inside(&self, target: &Target) -> Option<Link> {
+        let deciding = rules::deciding(&self.network.entries, target);
+        let is_the_hosts = deciding.iter().any(|e| e.pattern.exact().and(e.pattern.port).is_some());
+        target.host.loopback().filter(|_| !is_the_hosts)?;
+        let socket = Box::new(self.inside.dial(target.port).await.ok()?);
+        Some(Link { socket, route: Route::Inside })
+    }
+
+    async fn inspect(self, mut tunnel: Tunnel, target: Target) -> io::Result<()> {
+        if tunnel.unread().is_empty() {
+            timeout(HEAD_LIMIT, tunnel.await_more()).await??;
+        }
+        if tunnel.unread().first() != Some(&TLS_HANDSHAKE) {
+            return relay::serve(self, tunnel, Some(Fixed { target, wire: Wire::Http })).await;
+        }
+        let acceptor = tls::acceptor(&target.host).map_err(io::Error::other)?;
+        match timeout(HEAD_LIMIT, acceptor.accept(tunnel)).await? {
+            Ok(secured) => {
+                relay::serve(self, secured, Some(Fixed { target, wire: Wire::Https })).await
+            }
+            Err(cause) => {
+                let why = format_args!(
+                    "toolgate inspects requests there, so the program must speak HTTP/1.1 and trust \
+                     the certificates in $SSL_CERT_FILE ({cause})"
+                );
+                self.report(&Problem::unreachable(&target, why));
+                Ok(())
+            }
+        }
+    }
+}
+
+/// The target of a CONNECT, whose head is then skipped. Any other request is only checked: hyper
+/// would refuse a bad one without a word.
+async fn first_request(tunnel: &mut Tunnel) -> Result<Option<Target>, Problem> {
+    loop {
+        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+        let mut request = httparse::Request::new(&mut headers);
+        let head = &tunnel.unread()[..tunnel.unread().len().min(MAX_HEAD_SIZE)];
+        let not_http =
+            |cause| Problem::malformed(format_args!("{cause}. This is a plain HTTP proxy"));
+        if let httparse::Status::Complete(size) = request.parse(head).map_err(not_http)? {
+            let place = request.path.unwrap_or_default();
+            if request.method != Some("CONNECT") {
+                return place.parse::<hyper::Uri>().map(|_| None).map_err(Problem::malformed);
+            }
+            let target = Target::parse(place, None);
+            tunnel.skip(size);
+            return target.map(Some).ok_or_else(|| Problem::malformed("CONNECT takes HOST:PORT"));
+        }
+        if head.len() == MAX_HEAD_SIZE {
+            return Err(Problem::malformed(format_args!(
+                "its head is over {} KiB",
+                MAX_HEAD_SIZE >> 10
+            )));
+        }
+        if !tunnel.await_more().await.unwrap_or(false) {
+            return Err(Problem::malformed("it ends before its head does"));
+        }
+    }
+}
+
+async fn refuse(mut tunnel: Tunnel, problem: &Problem) -> io::Result<()> {
+    let (status, body) = (problem.status, relay::wording(problem));
+    let head = "Content-Type: text/plain\r\nConnection: close\r\nContent-Length";
+    tunnel
+        .write_all(format!("HTTP/1.1 {status}\r\n{head}: {}\r\n\r\n{body}", body.len()).as_bytes())
+        .await
+}

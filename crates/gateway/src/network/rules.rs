@@ -1,0 +1,317 @@
+//! The allow list: hosts and ports, and for some of them methods and paths.
+
+use std::fmt::{self, Display};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::str::FromStr;
+
+use globset::{GlobBuilder, GlobMatcher};
+use percent_encoding::percent_decode_str;
+
+const MAX_NAME_SIZE: usize = 253;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) enum Host {
+    /// In lower case, with no dot at the end.
+    Name(String),
+    Address(IpAddr),
+}
+
+/// Where a connection is meant to go.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct Target {
+    pub(super) host: Host,
+    pub(super) port: u16,
+}
+
+/// `HOST[:PORT]`, `*.DOMAIN[:PORT]` or `all`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct HostPattern {
+    hosts: Hosts,
+    /// Any, if `None`.
+    pub(super) port: Option<u16>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Hosts {
+    All,
+    /// With its leading dot.
+    Below(String),
+    One(Host),
+}
+
+#[derive(Debug, Clone)]
+pub struct Entry {
+    pub(super) pattern: HostPattern,
+    /// Any, if empty; and so for `paths`.
+    methods: Vec<String>,
+    paths: Vec<GlobMatcher>,
+}
+
+impl Host {
+    fn parse(text: &str) -> Option<Self> {
+        if let Some(inside) = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+            return Some(Self::Address(IpAddr::V6(inside.parse().ok()?).to_canonical()));
+        }
+        let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+        let is_label = |label: &str| {
+            !label.is_empty()
+                && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        };
+        // The resolver would read `2130706433` and `0x7f.1` as addresses.
+        let last = name.rsplit('.').next()?;
+        let is_number = last.starts_with("0x") || last.bytes().all(|byte| byte.is_ascii_digit());
+        match name.parse::<Ipv4Addr>() {
+            Ok(address) => Some(Self::Address(address.into())),
+            _ if is_number || name.len() > MAX_NAME_SIZE || !name.split('.').all(is_label) => None,
+            _ => Some(Self::Name(name)),
+        }
+    }
+
+    /// The address that it stands for, if it names the loopback.
+    pub(super) fn loopback(&self) -> Option<IpAddr> {
+        match self {
+            Self::Address(address) => address.is_loopback().then_some(*address),
+            Self::Name(name) => (name == "localhost" || name.ends_with(".localhost"))
+                .then_some(Ipv4Addr::LOCALHOST.into()),
+        }
+    }
+
+    /// With no brackets.
+    pub(super) fn bare(&self) -> String {
+        match self {
+            Self::Name(name) => name.clone(),
+            Self::Address(address) => address.to_string(),
+        }
+    }
+}
+
+impl Target {
+    pub(super) fn parse(authority: &str, default_port: Option<u16>) -> Option<Self> {
+        let (host, port) = split_port(authority)?;
+        Some(Self { host: Host::parse(host)?, port: port.or(default_port)? })
+    }
+}
+
+fn split_port(text: &str) -> Option<(&str, Option<u16>)> {
+    match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
+        Some((_, port)) if port.starts_with('+') => None,
+        Some((host, port)) => Some((host, Some(port.parse().ok().filter(|&port| port > 0)?))),
+        None => Some((text, None)),
+    }
+}
+
+impl FromStr for HostPattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = || {
+            let (host, port) = split_port(text.trim())?;
+            let hosts = match (host, host.strip_prefix("*.").and_then(Host::parse)) {
+                ("all" | "*", _) => Hosts::All,
+                (_, Some(Host::Name(domain))) => Hosts::Below(format!(".{domain}")),
+                _ => Hosts::One(Host::parse(host)?),
+            };
+            Some(Self { hosts, port })
+        };
+        parse().ok_or_else(|| {
+            "expected a host with no scheme or path, such as pypi.org, *.example.com:443, \
+             127.0.0.1:5432 or [::1]; or all"
+                .into()
+        })
+    }
+}
+
+impl HostPattern {
+    pub(super) fn covers(&self, target: &Target) -> bool {
+        self.covers_host(&target.host) && self.port.is_none_or(|port| port == target.port)
+    }
+
+    pub(super) fn covers_host(&self, host: &Host) -> bool {
+        match (&self.hosts, host) {
+            (Hosts::All, _) => true,
+            (Hosts::Below(domain), Host::Name(name)) => name.ends_with(domain),
+            (Hosts::Below(_), Host::Address(_)) => false,
+            (Hosts::One(own), _) => own == host,
+        }
+    }
+
+    pub(super) fn has_hosts_of(&self, other: &Self) -> bool {
+        self.hosts == other.hosts
+    }
+
+    pub(super) fn includes_hosts_of(&self, other: &Self) -> bool {
+        match &other.hosts {
+            Hosts::One(host) => self.covers_host(host),
+            Hosts::Below(domain) => self.covers_host(&Host::Name(domain.clone())),
+            Hosts::All => self.is_all(),
+        }
+    }
+
+    pub(super) fn shares_a_port_with(&self, other: &Self) -> bool {
+        self.port.zip(other.port).is_none_or(|(own, other)| own == other)
+    }
+
+    pub(super) fn exact(&self) -> Option<&Host> {
+        if let Hosts::One(host) = &self.hosts { Some(host) } else { None }
+    }
+
+    pub(super) fn is_all(&self) -> bool {
+        self.hosts == Hosts::All
+    }
+
+    /// The place inside that stands for this one, if it is a port of the host's loopback that a
+    /// worker may listen on.
+    pub(super) fn forward(&self) -> Option<(SocketAddr, Target)> {
+        let (host, port) = (self.exact()?.clone(), self.port.filter(|&port| port >= 1024)?);
+        Some((SocketAddr::new(host.loopback()?, port), Target { host, port }))
+    }
+
+    fn narrowness(&self) -> (usize, bool) {
+        let hosts = match &self.hosts {
+            Hosts::All => 0,
+            Hosts::Below(domain) => domain.len(),
+            Hosts::One(_) => usize::MAX,
+        };
+        (hosts, self.port.is_some())
+    }
+}
+
+impl From<HostPattern> for Entry {
+    fn from(pattern: HostPattern) -> Self {
+        Self { pattern, methods: Vec::new(), paths: Vec::new() }
+    }
+}
+
+impl Entry {
+    pub(crate) fn add_method(&mut self, method: &str) -> Result<(), String> {
+        if method.is_empty() || !method.chars().all(|c| c.is_ascii_alphabetic() || c == '-') {
+            return Err("expected an HTTP method, such as GET".into());
+        }
+        self.methods.push(method.to_ascii_uppercase());
+        Ok(())
+    }
+
+    pub(crate) fn add_path(&mut self, path: &str) -> Result<(), String> {
+        if !path.starts_with('/') || path.contains('?') {
+            return Err("expected a path that starts with /, and has no query".into());
+        }
+        let glob = GlobBuilder::new(path.trim_end_matches('/')).literal_separator(true).build();
+        self.paths.push(glob.map_err(|cause| cause.kind().to_string())?.compile_matcher());
+        Ok(())
+    }
+
+    pub(super) fn is_limited(&self) -> bool {
+        !self.methods.is_empty() || !self.paths.is_empty()
+    }
+
+    pub(super) fn admits(&self, method: &str, path: &str) -> bool {
+        // A server may decode before it resolves dots, or take `\` and `;` as Windows and Java do.
+        let decoded = percent_decode_str(path).decode_utf8_lossy();
+        let is_tricky = |part: &str| part.starts_with("..") || part.contains(['%', '\0']);
+        let is_beneath = |glob: &GlobMatcher, path: &str| {
+            let folders = path.match_indices('/').map(|(end, _)| &path[..end]);
+            folders.chain([path]).any(|start| glob.is_match(start))
+        };
+        let has_path =
+            |glob| is_beneath(glob, &decoded) && !decoded.split(['/', '\\']).any(is_tricky);
+        (self.methods.is_empty() || self.methods.iter().any(|own| own == method))
+            && (self.paths.is_empty() || self.paths.iter().any(has_path))
+    }
+}
+
+/// Those that name `target` most narrowly, so that `all` does not void a limit on one host.
+pub(super) fn deciding<'a>(entries: &'a [Entry], target: &Target) -> Vec<&'a Entry> {
+    let covering = || entries.iter().filter(|entry| entry.pattern.covers(target));
+    let narrowest = covering().map(|entry| entry.pattern.narrowness()).max();
+    covering().filter(|entry| Some(entry.pattern.narrowness()) == narrowest).collect()
+}
+
+impl Display for Host {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Address(IpAddr::V6(address)) => write!(out, "[{address}]"),
+            other => write!(out, "{}", other.bare()),
+        }
+    }
+}
+
+impl Display for Target {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}:{}", self.host, self.port)
+    }
+}
+
+impl Display for HostPattern {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match &self.hosts {
+            Hosts::All => write!(out, "all")?,
+            Hosts::Below(domain) => write!(out, "*{domain}")?,
+            Hosts::One(host) => write!(out, "{host}")?,
+        }
+        self.port.iter().try_for_each(|port| write!(out, ":{port}"))
+    }
+}
+
+impl Display for Entry {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let paths = self.paths.iter().map(|path| format!("{}/", path.glob()));
+        let limits: Vec<_> = self.methods.iter().cloned().chain(paths).collect();
+        write!(out, "{}", self.pattern)?;
+        if self.is_limited() { write!(out, " ({})", limits.join(" ")) } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn a_pattern_covers_its_hosts_and_no_look_alike() {
+        let covers = |pattern: &str, target| {
+            let target = Target::parse(target, None);
+            target.is_some_and(|target| pattern.parse::<HostPattern>().unwrap().covers(&target))
+        };
+        assert!(
+            covers("*.Example.com", "a.b.example.COM.:8")
+                && covers("10.0.0.1:5", "[::ffff:10.0.0.1]:5")
+        );
+        for other in
+            ["example.com:1", "badexample.com:1", "a.example.com.evil:1", "evil/.example.com:1"]
+        {
+            assert!(!covers("*.example.com", other), "{other}");
+        }
+        for odd in ["2130706433:1", "0x7f.1:1", "127.1:1", "a@b:1", "a:0", "a", "::1:1"] {
+            assert!(!covers("all", odd), "{odd}");
+        }
+    }
+
+    #[test]
+    fn a_path_covers_what_is_beneath_it_and_no_way_out() {
+        let mut entry = Entry::from("a".parse::<HostPattern>().unwrap());
+        entry.add_path("/repos/*/issues/").unwrap();
+        for path in ["/repos/a/issues", "/repos/a/issues/1/", "/repos/a%20b/issues/x%2Fy"] {
+            assert!(entry.admits("GET", path), "{path}");
+        }
+        for rest in ["x", "/..", "/%2e%2E/keys", "/..;/keys", "/x%5C..%5C..", "/%252e%252e"] {
+            assert!(!entry.admits("GET", &format!("/repos/a/issues{rest}")), "{rest}");
+        }
+        assert!(!entry.admits("GET", "/repos/a%2Fb/issues"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(13), ..Default::default() })]
+
+        /// A blocked host is named with a flag to paste into a shell.
+        #[test]
+        fn a_target_prints_as_a_harmless_entry_for_itself(text in r"[aB1.:\[\]*@/ ;$-]{1,7}") {
+            if let Some(target) = Target::parse(&text, Some(80)) {
+                let printed = target.to_string();
+                prop_assert!(printed.parse::<HostPattern>().unwrap().covers(&target));
+                prop_assert!(!printed.contains(['*', '@', '/', ' ', ';', '$']));
+            }
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! What the user asked of the network.
+
+use std::str::FromStr;
+
+use super::rules::{Entry, HostPattern};
+
+const MIN_SECRET_SIZE: usize = 4;
+const MAX_SECRET_SIZE: usize = 16 << 10;
+
+#[derive(Debug, Clone, Default)]
+pub struct NetworkSpec {
+    pub allow: Vec<Entry>,
+    pub secrets: Vec<SecretSpec>,
+    pub publish: Vec<Publication>,
+    pub host_ports: Vec<HostPort>,
+    /// Where toolgate itself listens. Nothing inside may reach it.
+    pub own_port: Option<u16>,
+}
+
+impl NetworkSpec {
+    pub(crate) fn under(self, top: Self) -> Self {
+        Self {
+            allow: [self.allow, top.allow].concat(),
+            secrets: [self.secrets, top.secrets].concat(),
+            publish: [self.publish, top.publish].concat(),
+            host_ports: [self.host_ports, top.host_ports].concat(),
+            own_port: top.own_port.or(self.own_port),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct SecretSpec {
+    pub(crate) name: String,
+    pub(crate) value: String,
+    pub(super) hosts: Vec<HostPattern>,
+}
+
+impl SecretSpec {
+    /// No error holds the value.
+    pub(crate) fn new(name: &str, value: &str, hosts: Vec<HostPattern>) -> Result<Self, String> {
+        let value = value.trim();
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            return Err("its name may hold only ASCII letters, digits and _".into());
+        }
+        if !(MIN_SECRET_SIZE..=MAX_SECRET_SIZE).contains(&value.len()) {
+            return Err(format!(
+                "its value must have {MIN_SECRET_SIZE} to {MAX_SECRET_SIZE} bytes"
+            ));
+        }
+        if value.contains(char::is_control) {
+            return Err("its value has a control character, which no header can carry".into());
+        }
+        if hosts.is_empty() || hosts.iter().any(HostPattern::is_all) {
+            return Err("name the hosts that may have it".into());
+        }
+        Ok(Self { name: name.into(), value: value.into(), hosts })
+    }
+}
+
+/// `NAME@HOST[,HOST]`, with the value in the host's `$NAME`.
+impl FromStr for SecretSpec {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parts = text.split_once('@').filter(|(name, _)| !name.contains('='));
+        let (name, hosts) = parts.ok_or("expected NAME@HOST, where $NAME holds the secret")?;
+        let hosts = hosts.split(',').map(str::parse).collect::<Result<_, _>>()?;
+        // A `$NAME` that the shell has expanded must not be echoed.
+        let is_a_name =
+            name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
+        let name_shown = if is_a_name { name } else { "NAME" };
+        let value = std::env::var(name).map_err(|_| format!("${name_shown} is not set here"))?;
+        Self::new(name, &value, hosts).map_err(|why| format!("{name}: {why}"))
+    }
+}
+
+/// `[HOST_PORT:]PORT`
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Publication {
+    pub outside: u16,
+    pub inside: u16,
+}
+
+impl FromStr for Publication {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (outside, inside) = text.split_once(':').unwrap_or((text, text));
+        let port = |text: &str| text.trim().parse().ok().filter(|&port| port > 0);
+        let ports = port(outside).zip(port(inside));
+        let (outside, inside) = ports.ok_or("expected PORT or HOST_PORT:PORT, from 1 to 65535")?;
+        Ok(Self { outside, inside })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct HostPort(pub(super) u16);
+
+impl FromStr for HostPort {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let port = text.trim().parse().ok().filter(|&port| port >= 1024);
+        port.map(Self).ok_or_else(|| {
+            "expected a port from 1024 to 65535: inside, nothing may listen on a lower one".into()
+        })
+    }
+}

@@ -1,0 +1,28 @@
+//! Connects to the servers inside a runtime.
+
+use std::io;
+use std::sync::Weak;
+
+use toolgate_protocol::call::{Call, Event};
+use toolgate_protocol::network::Dial;
+use toolgate_protocol::pipe::Tunnel;
+
+use super::worker::Worker;
+
+const MAX_ANSWER_SIZE: usize = 1 << 10;
+
+/// It starts no worker, since a new one has no servers. Connections may last, so they take no turn
+/// from calls.
+#[derive(Clone, Default)]
+pub(crate) struct Dialer(pub(super) Weak<Worker>);
+
+impl Dialer {
+    pub(crate) async fn dial(&self, port: u16) -> io::Result<Tunnel> {
+        let mut stream = self.0.upgrade().ok_or(io::ErrorKind::NotConnected)?.pipe.open()?;
+        stream.sender.send(&Call { cwd: None, request: Dial { port }.into() }).await?;
+        match stream.receiver.receive_within::<Event<()>>(MAX_ANSWER_SIZE).await? {
+            Some(Event::Done(Ok(()))) => Ok(stream.into()),
+            _ => Err(io::ErrorKind::ConnectionRefused.into()),
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! TCP connections over the pipe. After its first messages, each stream is a
+//! [`Tunnel`](crate::pipe::Tunnel).
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+/// Names the call that started a command, in that command's environment.
+pub const CALL_VARIABLE: &str = "TOOLGATE_CALL";
+
+/// Each names a file of certificates to trust, for some programs.
+pub const TRUST_VARIABLES: [&str; 9] = [
+    "SSL_CERT_FILE",
+    "AWS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "CURL_CA_BUNDLE",
+    "DENO_CERT",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+];
+
+/// How many connections may be open at once, in each direction. Further ones wait.
+pub const MAX_CONNECTIONS: usize = 256;
+
+/// What a worker listens for on its loopback, besides the proxy's port, which it picks.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Listeners {
+    /// Each stands for a port of the host's loopback.
+    pub forwards: Vec<SocketAddr>,
+    /// The certificates that commands should trust, in PEM.
+    pub trust: Option<String>,
+}
+
+/// Opens the worker's stream for a connection that it has accepted.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Accepted {
+    /// An index into [`Listeners::forwards`], or `None` for the proxy.
+    pub forward: Option<usize>,
+    /// The client's [`CALL_VARIABLE`].
+    pub call: Option<String>,
+}
+
+/// Connects to a port of the runtime's loopback.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Dial {
+    pub port: u16,
+}

@@ -1,0 +1,58 @@
+//! Which call a connection comes from. Asking the kernel works for every client, and keeps the
+//! proxy's address the same from call to call, which daemons and caches rely on.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use toolgate_protocol::network::CALL_VARIABLE;
+
+const MAX_ANCESTORS: usize = 64;
+
+/// `ports` are the client's and ours.
+pub(super) fn call_behind(ports: (u16, u16)) -> Option<String> {
+    let inode = ["tcp", "tcp6"].into_iter().find_map(|table| inode_in(table, ports))?;
+    let socket = PathBuf::from(format!("socket:[{inode}]"));
+    let entries = fs::read_dir("/proc").ok()?.flatten();
+    let mut processes: Vec<u32> =
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    // The newest is the likeliest.
+    processes.reverse();
+    let client = processes.into_iter().find(|&process| holds(process, &socket))?;
+    // A program may have been started with a cleared environment.
+    std::iter::successors(Some(client), |&child| parent(child))
+        .take(MAX_ANCESTORS)
+        .find_map(call_of)
+}
+
+fn inode_in(table: &str, (from, to): (u16, u16)) -> Option<String> {
+    let (from, to) = (format!(":{from:04X}"), format!(":{to:04X}"));
+    let rows = BufReader::new(File::open(format!("/proc/net/{table}")).ok()?).lines();
+    rows.map_while(Result::ok).find_map(
+        |row| match row.split_whitespace().collect::<Vec<_>>()[..] {
+            [_, local, remote, _, _, _, _, _, _, inode, ..] => {
+                (local.ends_with(&from) && remote.ends_with(&to) && inode != "0")
+                    .then(|| inode.into())
+            }
+            _ => None,
+        },
+    )
+}
+
+fn holds(process: u32, socket: &Path) -> bool {
+    let mut descriptors =
+        fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten();
+    descriptors.any(|entry| fs::read_link(entry.path()).is_ok_and(|target| target == socket))
+}
+
+fn parent(process: u32) -> Option<u32> {
+    let status = fs::read(format!("/proc/{process}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
+}
+
+fn call_of(process: u32) -> Option<String> {
+    let variables = fs::read(format!("/proc/{process}/environ")).ok()?;
+    let value = |entry| str::from_utf8(entry).ok()?.strip_prefix(CALL_VARIABLE)?.strip_prefix('=');
+    variables.split(|&byte| byte == 0).find_map(value).map(|call| format!("{call:.32}"))
+}

@@ -1,0 +1,63 @@
+//! The proxy, secrets and ports. Every server here is the test's own, on the host's loopback.
+//!
+//! `*.localhost` leads there without DNS, so it gives each server a name.
+
+/// Turns each `fn(&Site, runtime)` into one test for each runtime that has a proxy.
+macro_rules! behind_every_proxy {
+    ($($test:ident),* $(,)?) => {
+        behind_every_proxy!(@ [$($test)*] on_sandbox new "sandbox");
+        mod backends {
+            use super::*;
+            behind_every_proxy!(@ [$($test)*] on_docker with_backends "docker:localhost/python:3" ignore);
+            behind_every_proxy!(@ [$($test)*] on_podman with_backends "podman:localhost/busybox:1" ignore);
+            behind_every_proxy!(@ [$($test)*] on_k8s with_backends "k8s:localhost/python:3" ignore);
+        }
+    };
+    (@ [$($test:ident)*] $module:ident $site:ident $runtime:literal) => {
+        mod $module {
+            $(#[test] fn $test() { super::$test(&$crate::harness::Site::$site(), $runtime) })*
+        }
+    };
+    (@ [$($test:ident)*] $module:ident $site:ident $runtime:literal ignore) => {
+        mod $module {
+            $(
+                #[test]
+                #[ignore = "needs .ci/backends"]
+                fn $test() { super::$test(&$crate::harness::Site::$site(), $runtime) }
+            )*
+        }
+    };
+}
+
+mod allowing;
+mod asking;
+mod ports;
+mod registries;
+mod secrets;
+
+use crate::harness::Server;
+
+const PROXY: &str = "${http_proxy##*:}";
+
+/// A command that sends `text` to a port inside, and prints the answer. Variables in it expand.
+fn send(port: impl std::fmt::Display, text: &str) -> String {
+    let text = format!("printf '%s' \"{text}\"");
+    format!(
+        "if [ -n \"$BASH\" ]; then ({text} >&3; cat <&3) 3<>/dev/tcp/127.0.0.1/{port}; \
+         else {text} | nc 127.0.0.1 {port}; fi"
+    )
+}
+
+fn request(line: &str, headers: &str) -> String {
+    format!("{line} HTTP/1.1\r\n{headers}Connection: close\r\n\r\n")
+}
+
+/// `line` is a method and a URL.
+fn fetch(server: &Server, line: &str) -> String {
+    server.exec(&send(PROXY, &request(line, "")))
+}
+
+/// A command that gets a page through a tunnel.
+fn tunnel(target: &str) -> String {
+    send(PROXY, &format!("CONNECT {target} HTTP/1.1\r\n\r\n{}", request("GET /", "")))
+}
