@@ -63,11 +63,8 @@ impl Ending {
 }
 
 impl Admission {
-    /// Begins at once, on another thread, so that it overlaps the start of the runtimes.
-    pub(crate) fn open(
-        setup: &Setup,
-        state: &Arc<State>,
-    ) -> impl Future<Output = Result<Self, StartError>> + use<> {
+    /// On another thread, so that it overlaps the start of the runtimes.
+    pub(crate) async fn open(setup: &Setup, state: &Arc<State>) -> Result<Self, StartError> {
         let (setup, state) = (setup.clone(), state.clone());
         let opening = tokio::task::spawn_blocking(move || {
             let all = || std::iter::once(&setup.main).chain(&setup.others);
@@ -79,7 +76,7 @@ impl Admission {
             let approvals = Arc::new(Approvals::new(setup.approval_limit));
             Ok(Self { journal, approvals, metrics: Metrics::new(), lease })
         });
-        async { opening.await.expect("it does not panic") }
+        opening.await.expect("it does not panic")
     }
 
     /// A rule's verdict, in the light of what the operator has allowed for good.

@@ -41,10 +41,10 @@ impl Gateway {
     pub async fn start(setup: &Setup) -> Result<Self, StartError> {
         setup.check()?;
         let state = Arc::new(State::open()?);
-        let opening = Admission::open(setup, &state);
         let start = |settings| Agent::start(settings, &state, Purpose::Work);
-        let agents = try_join_all(setup.agents().map(start)).await;
-        let (admission, agents) = (Arc::new(opening.await?), agents?);
+        let starting = try_join_all(setup.agents().map(start));
+        let (agents, admission) = tokio::join!(starting, Admission::open(setup, &state));
+        let (admission, agents) = (Arc::new(admission?), agents?);
 
         let mut chores = JoinSet::new();
         chores.spawn(socket::listen(&admission.lease.path, admission.approvals.clone())?);

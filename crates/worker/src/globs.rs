@@ -1,12 +1,20 @@
 //! Globs as the tools and `--hide` read them.
 
 use std::path::Path;
+use std::sync::OnceLock;
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
+/// A glob that parses can fail to compile only by its size or depth.
+const ALWAYS_COMPILES: usize = 64;
+
 /// Matches paths that are relative to a base folder.
 pub(crate) struct Globs {
-    set: GlobSet,
+    globs: GlobSetBuilder,
+    /// Compiling takes a millisecond, which a sandbox's start can mostly do without.
+    set: OnceLock<Result<GlobSet, globset::Error>>,
+    /// The plain text that each glob begins with.
+    starts: Vec<String>,
     depth: usize,
 }
 
@@ -14,8 +22,7 @@ impl Globs {
     /// A glob matches at any depth, unless it starts with `/` or `./`. It also matches a file of
     /// that very name, and `*.a,*.b` is taken as a list too.
     pub(crate) fn new(patterns: &[impl AsRef<str>]) -> Result<Self, String> {
-        let mut set = GlobSetBuilder::new();
-        let mut depth = 0;
+        let (mut set, mut starts, mut depth) = (GlobSetBuilder::new(), Vec::new(), 0);
         for pattern in patterns.iter().map(AsRef::as_ref) {
             let literal = pattern.contains(['[', '{']).then(|| globset::escape(pattern));
             let listed =
@@ -29,15 +36,28 @@ impl Globs {
                 };
                 let reach = if full.contains("**") { usize::MAX } else { full.split('/').count() };
                 depth = depth.max(reach);
+                let start = full.split(['*', '?', '[', '{', '\\', '/']).next();
+                starts.push(start.unwrap_or_default().to_owned());
                 let glob = GlobBuilder::new(&full).literal_separator(true).build();
                 set.add(glob.map_err(|error| format!("invalid glob {pattern}: {}", error.kind()))?);
             }
         }
-        Ok(Self { set: set.build().map_err(|error| format!("invalid glob: {error}"))?, depth })
+        let globs = Self { globs: set, set: OnceLock::new(), starts, depth };
+        if patterns.iter().any(|pattern| pattern.as_ref().len() > ALWAYS_COMPILES) {
+            globs.compiled().as_ref().map_err(|error| format!("invalid glob: {error}"))?;
+        }
+        Ok(globs)
+    }
+
+    fn compiled(&self) -> &Result<GlobSet, globset::Error> {
+        self.set.get_or_init(|| self.globs.build())
     }
 
     pub(crate) fn matches(&self, relative: &Path) -> bool {
-        self.set.is_match(relative)
+        let name = relative.as_os_str().as_encoded_bytes();
+        // What cannot be judged is hidden.
+        self.starts.iter().any(|start| name.starts_with(start.as_bytes()))
+            && self.compiled().as_ref().map_or(true, |set| set.is_match(relative))
     }
 
     /// Whether anything inside this folder could match.

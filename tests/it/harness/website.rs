@@ -5,6 +5,7 @@
 //! | `/echo…` | the request, in a header and, a few bytes at a time, in the body |
 //! | `/to/URL` | a redirect |
 //! | `/compressed` | claims to be gzip |
+//! | `/silent` | none |
 //! | `/zeros/N` | N bytes |
 //! | any other | the file of that name under `root`, or `hello` if there is no root |
 
@@ -126,6 +127,9 @@ impl Seen {
             out.write_all(format!("HTTP/1.1 {status}\r\nContent-Length: {size}\r\n\r\n").as_bytes())
         };
         let path = request.split(' ').nth(1).unwrap_or_default();
+        if path == "/silent" {
+            return Ok(());
+        }
         if path.starts_with("/echo") {
             let line = request.replace("\r\n", " ");
             head(&format!("200 {line}\r\nX-Echo: {line}"), request.len())?;

@@ -215,3 +215,30 @@ fn run_names_a_blocked_host_too() {
         Site::new().toolgate(&["run", "bash", "-c", &tunnel("a.localhost:9")]).output().unwrap();
     assert_contains!(stderr(&output), "toolgate: note: blocked a.localhost:9");
 }
+
+#[test]
+fn abandoned_requests_do_not_use_the_proxy_up() {
+    let website = Website::plain();
+    let url = format!("http://api.localhost:{}", website.port);
+    let server = Site::new().serve(&["--allow-net=api.localhost"]);
+    let silent = request(&format!("GET {url}/silent"), "").replace("Connection: close\r\n", "");
+    server.sh(&format!(
+        "for n in $(seq 256); do printf '{silent}' > /dev/tcp/127.0.0.1/{PROXY}; done"
+    ));
+    assert_contains!(fetch(&server, &format!("GET {url}/")), "hello");
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn names_that_share_a_port_are_told_apart() {
+    let (site, website) = (Site::new(), Website::plain());
+    let port = website.port;
+    site.configure(format!(
+        "{{network: {{allow: ['b.localhost:{port}'], secrets: {{TOKEN: {{value: 'real-value', hosts: ['a.localhost']}}}}}}}}"
+    ));
+    let server = site.serve(&[]);
+    for (name, has_it) in [("a", true), ("b", false)] {
+        server.sh(&format!("curl -fH \"A: $TOKEN\" {name}.localhost:{port}"));
+        assert_eq!(website.requests().contains("real-value"), has_it);
+    }
+}

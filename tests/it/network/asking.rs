@@ -41,3 +41,15 @@ fn a_question_ends_with_its_command() {
     eventually("it is denied", || server.site.last_call()["decided_by"] == "caller gone");
     assert_eq!(website.connections(), 0);
 }
+
+#[test]
+fn a_host_is_named_also_if_no_answer_comes_in_time() {
+    let (server, _website, twice) = attended();
+    std::thread::scope(|scope| {
+        let call = scope
+            .spawn(|| server.exec(&format!("({twice}) & until test -e stop; do sleep 0.02; done")));
+        server.waiting(1);
+        server.site.put("stop", "");
+        assert_contains!(call.join().unwrap(), "(the operator has been asked)]");
+    });
+}

@@ -10,7 +10,7 @@ behind_every_proxy!(only_its_host_gets_a_secret_and_no_echo_brings_it_back);
 /// The host trusts `websites`, and the first of them has the secret.
 fn serve(site: &Site, websites: [&Website; 2], flags: &[&str]) -> Server {
     let [own, other] = websites.map(|website| website.port);
-    let secret = format!("--secret=TOKEN@localhost:{own},api.localhost:{own}");
+    let secret = format!("--secret=TOKEN@localhost:{own}");
     let mut command = site.serve_command(&[&secret, &format!("--allow-net=localhost:{other}")]);
     let trusted = site.put("~/trusted.pem", websites.map(|website| &*website.certificate).concat());
     command.args(flags).env("TOKEN", SECRET).env("SSL_CERT_FILE", trusted);

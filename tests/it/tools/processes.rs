@@ -114,3 +114,16 @@ fn what_the_proxy_blocks_in_the_background_is_told_at_the_next_read() {
     let log = server.site.log(&[]);
     assert_has!(log[2], {"tool": "connect", "parent": log[0]["id"]});
 }
+
+#[test]
+fn a_kill_reaches_what_an_ended_command_left_behind() {
+    let server = Site::new().serve(&[]);
+    let command = "nohup sleep 600 > /dev/null 2>&1 & echo $! > pid";
+    assert_contains!(
+        process(&server, json!({"action": "start", "command": command, "timeout": 60})),
+        "exit code 0"
+    );
+    server.sh("kill -0 $(cat pid)");
+    process(&server, json!({"action": "kill", "id": 1}));
+    eventually("it is dead", || server.exec("kill -0 $(cat pid)").contains("No such process"));
+}

@@ -84,6 +84,10 @@ impl Command {
         }
     }
 
+    pub(super) fn retract(&self, note: &str) {
+        lock(&self.notes).retain(|known| known != note);
+    }
+
     /// `None` if it has asked about too many hosts already.
     pub(super) fn answer(&self, target: &Target) -> Option<Answer> {
         let mut answers = lock(&self.answers);

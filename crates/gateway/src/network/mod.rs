@@ -26,9 +26,9 @@ use toolgate_protocol::plan::Plan;
 
 use crate::error::StartError;
 pub(crate) use commands::{Attendance, Commands, Origin};
-use credentials::Credentials;
+use credentials::{Credential, Credentials};
+use rules::Target;
 pub use rules::{Entry, HostPattern};
-use rules::{Host, Target};
 pub use spec::{HostPort, NetworkSpec, Publication, SecretSpec};
 
 /// What programs reach directly: the runtime's own servers.
@@ -90,19 +90,28 @@ impl Network {
         }
 
         // With no port to forward, a name of the host's loopback can be reached only by the proxy.
+        // In `no_proxy`, `localhost` also stands for the names below it.
         let unforwarded = entries.iter().filter(|entry| entry.pattern.forward().is_none());
-        let proxied: Vec<_> =
-            unforwarded.filter_map(|e| e.pattern.exact()).map(Host::bare).collect();
+        let proxied: Vec<_> = unforwarded
+            .filter_map(|e| e.pattern.exact())
+            .map(|host| if host.is_below_localhost() { "localhost".into() } else { host.bare() })
+            .collect();
         let direct =
             OWN_NAMES.into_iter().filter(|name| !proxied.iter().any(|other| other == name));
         let direct = direct.collect::<Vec<_>>().join(",");
-        plan.env.extend(["no_proxy", "NO_PROXY"].map(|name| (name.into(), direct.clone().into())));
-        for credential in &credentials.all {
-            plan.env.insert(credential.name.clone(), credential.placeholder.clone().into());
+        for name in ["no_proxy", "NO_PROXY"] {
+            plan.env.entry(name.into()).or_insert(direct.clone().into());
+        }
+        for Credential { name, placeholder, .. } in &credentials.all {
+            if plan.env.insert(name.clone(), placeholder.into()).is_some() {
+                let message =
+                    format!("the secret {name} has the name of a variable that is set inside");
+                return Err(StartError::new(message).hint("give it another"));
+            }
         }
         let mut trust = None;
         if !entries.is_empty() {
-            plan.env.insert("NODE_USE_ENV_PROXY".into(), "1".into());
+            plan.env.entry("NODE_USE_ENV_PROXY".into()).or_insert("1".into());
             trust =
                 tls::bundle(!credentials.all.is_empty() || entries.iter().any(Entry::is_limited));
         }

@@ -117,10 +117,17 @@ impl Client {
                 self.admit(target, intent, earlier).await?
             }
             (ask, None) if can_ask => {
+                // The program may give up, or be killed, before there is an answer.
+                let unanswered = Problem::blocked(
+                    target,
+                    format_args!("{unlisted} (the operator has been asked)"),
+                );
+                self.report(&unanswered);
                 let admitted = tokio::select! {
                     admitted = admission.admit(intent, ask) => admitted.map_err(|no| no.to_string()),
                     _ = ended.wait_for(|&ended| ended) => Err("the command has ended".into()),
                 };
+                self.command.retract(&unanswered.message);
                 *answer = Some(admitted.is_ok());
                 admitted
                     .map_err(|why| Problem::blocked(target, format_args!("{unlisted} ({why})")))?

@@ -21,6 +21,8 @@ const MAX_HEAD_SIZE: usize = 64 << 10;
 const MAX_OPENING_SIZE: usize = 1 << 10;
 const MAX_HEADERS: usize = 100;
 const HEAD_LIMIT: Duration = Duration::from_secs(60);
+/// A client that has closed its half may still listen, as `nc` does, but has most likely gone.
+const PARTING_GRACE: Duration = Duration::from_secs(5);
 const TLS_HANDSHAKE: u8 = 0x16;
 
 impl Network {
@@ -59,7 +61,7 @@ impl Client {
     async fn read_wish(self, mut tunnel: Tunnel) -> io::Result<()> {
         match timeout(HEAD_LIMIT, first_request(&mut tunnel)).await? {
             Ok(Some(target)) => self.carry(tunnel, target, true).await,
-            Ok(None) => relay::serve(self, tunnel, None).await,
+            Ok(None) => until_abandoned(tunnel.parting(), relay::serve(self, tunnel, None)).await,
             Err(problem) => refuse(tunnel, &problem).await,
         }
     }
@@ -81,7 +83,7 @@ impl Client {
         }
         match link {
             Some(Ok(link)) => tunnel.splice(link.socket).await,
-            _ => self.inspect(tunnel, target).await,
+            _ => until_abandoned(tunnel.parting(), self.inspect(tunnel, target)).await,
         }
     }
 
@@ -122,6 +124,17 @@ impl Client {
                 Ok(())
             }
         }
+    }
+}
+
+/// A server that never answers must not hold a connection for good.
+async fn until_abandoned(
+    parting: impl Future,
+    serving: impl Future<Output = io::Result<()>>,
+) -> io::Result<()> {
+    tokio::select! {
+        served = serving => served,
+        () = async { parting.await; tokio::time::sleep(PARTING_GRACE).await } => Ok(()),
     }
 }
 

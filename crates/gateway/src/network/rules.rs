@@ -71,9 +71,13 @@ impl Host {
     pub(super) fn loopback(&self) -> Option<IpAddr> {
         match self {
             Self::Address(address) => address.is_loopback().then_some(*address),
-            Self::Name(name) => (name == "localhost" || name.ends_with(".localhost"))
+            Self::Name(name) => (name == "localhost" || self.is_below_localhost())
                 .then_some(Ipv4Addr::LOCALHOST.into()),
         }
+    }
+
+    pub(super) fn is_below_localhost(&self) -> bool {
+        matches!(self, Self::Name(name) if name.ends_with(".localhost"))
     }
 
     /// With no brackets.
@@ -163,6 +167,10 @@ impl HostPattern {
     /// worker may listen on.
     pub(super) fn forward(&self) -> Option<(SocketAddr, Target)> {
         let (host, port) = (self.exact()?.clone(), self.port.filter(|&port| port >= 1024)?);
+        // Several such names may share a port, and only the proxy can tell them apart.
+        if host.is_below_localhost() {
+            return None;
+        }
         Some((SocketAddr::new(host.loopback()?, port), Target { host, port }))
     }
 
@@ -195,7 +203,11 @@ impl Entry {
         if !path.starts_with('/') || path.contains('?') {
             return Err("expected a path that starts with /, and has no query".into());
         }
-        let glob = GlobBuilder::new(path.trim_end_matches('/')).literal_separator(true).build();
+        if path.contains('{') && !path.contains(',') {
+            return Err("write * for a part that may be anything".into());
+        }
+        let path = with_slashes_kept(path.trim_end_matches('/'));
+        let glob = GlobBuilder::new(&path).literal_separator(true).build();
         self.paths.push(glob.map_err(|cause| cause.kind().to_string())?.compile_matcher());
         Ok(())
     }
@@ -207,16 +219,27 @@ impl Entry {
     pub(super) fn admits(&self, method: &str, path: &str) -> bool {
         // A server may decode before it resolves dots, or take `\` and `;` as Windows and Java do.
         let decoded = percent_decode_str(path).decode_utf8_lossy();
-        let is_tricky = |part: &str| part.starts_with("..") || part.contains(['%', '\0']);
+        let twice = percent_decode_str(&decoded).decode_utf8_lossy();
+        let is_way_up = |part: &str| part.split([';', '\0']).next().map(str::trim) == Some("..");
+        let (climbs, kept) = (twice.split(['/', '\\']).any(is_way_up), with_slashes_kept(path));
         let is_beneath = |glob: &GlobMatcher, path: &str| {
             let folders = path.match_indices('/').map(|(end, _)| &path[..end]);
             folders.chain([path]).any(|start| glob.is_match(start))
         };
-        let has_path =
-            |glob| is_beneath(glob, &decoded) && !decoded.split(['/', '\\']).any(is_tricky);
+        // Servers differ on whether `%2F` parts segments, unless the user's own path shows it.
+        let has_path = |glob: &GlobMatcher| {
+            let is_decided = glob.glob().glob().contains("%2F");
+            !climbs && is_beneath(glob, &kept) && (is_decided || is_beneath(glob, &decoded))
+        };
         (self.methods.is_empty() || self.methods.iter().any(|own| own == method))
             && (self.paths.is_empty() || self.paths.iter().any(has_path))
     }
+}
+
+/// Decoded, but for a `/` within a segment.
+fn with_slashes_kept(path: &str) -> String {
+    let decode = |segment| percent_decode_str(segment).decode_utf8_lossy().replace('/', "%2F");
+    path.split('/').map(decode).collect::<Vec<_>>().join("/")
 }
 
 /// Those that name `target` most narrowly, so that `all` does not void a limit on one host.
@@ -292,10 +315,18 @@ mod tests {
     fn a_path_covers_what_is_beneath_it_and_no_way_out() {
         let mut entry = Entry::from("a".parse::<HostPattern>().unwrap());
         entry.add_path("/repos/*/issues/").unwrap();
-        for path in ["/repos/a/issues", "/repos/a/issues/1/", "/repos/a%20b/issues/x%2Fy"] {
+        entry.add_path("/p/me%2Fapp").unwrap();
+        for path in [
+            "/repos/a/issues",
+            "/repos/a/issues/1/",
+            "/repos/a%20b/issues/x%2Fy",
+            "/repos/a/issues/..100%25.txt",
+            "/p/me%2fapp",
+        ] {
             assert!(entry.admits("GET", path), "{path}");
         }
-        for rest in ["x", "/..", "/%2e%2E/keys", "/..;/keys", "/x%5C..%5C..", "/%252e%252e"] {
+        for rest in ["x", "%2Fx", "/..", "/%2e%2E/keys", "/..;/keys", "/x%5C..%5C..", "/%252e%252e"]
+        {
             assert!(!entry.admits("GET", &format!("/repos/a/issues{rest}")), "{rest}");
         }
         assert!(!entry.admits("GET", "/repos/a%2Fb/issues"));

@@ -67,10 +67,10 @@ impl FromStr for SecretSpec {
         let (name, hosts) = parts.ok_or("expected NAME@HOST, where $NAME holds the secret")?;
         let hosts = hosts.split(',').map(str::parse).collect::<Result<_, _>>()?;
         // A `$NAME` that the shell has expanded must not be echoed.
-        let is_a_name =
-            name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
-        let name_shown = if is_a_name { name } else { "NAME" };
-        let value = std::env::var(name).map_err(|_| format!("${name_shown} is not set here"))?;
+        let is_a_name = name.len() < 12 || (name.contains('_') && name == name.to_uppercase());
+        let name_shown =
+            if is_a_name { format!("${name}") } else { "the variable before @".into() };
+        let value = std::env::var(name).map_err(|_| format!("{name_shown} is not set here"))?;
         Self::new(name, &value, hosts).map_err(|why| format!("{name}: {why}"))
     }
 }

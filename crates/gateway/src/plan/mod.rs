@@ -83,12 +83,12 @@ pub(crate) fn make(
         Some(_) => CONTAINER_CGROUPS.map(PathBuf::from).into(),
         None => Vec::new(),
     };
+    for variable in &settings.env {
+        plan.env.insert(variable.name.clone(), value_of(variable)?);
+    }
     if protections::takes_flag(runtime, "--allow-net") && settings.restriction == Restriction::None
     {
         planned.network = Some(Network::new(&settings.network, plan)?.into());
-    }
-    for variable in &settings.env {
-        plan.env.insert(variable.name.clone(), value_of(variable)?);
     }
     Ok(planned)
 }

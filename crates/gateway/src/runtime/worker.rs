@@ -18,6 +18,7 @@ use crate::error::StartError;
 /// Scanning a vast workspace for files to hide is the slowest part of a start.
 const START_LIMIT: Duration = Duration::from_secs(120);
 const EXIT_LIMIT: Duration = Duration::from_secs(5);
+const DOWNLOAD_PIPE_SIZE: usize = 256 << 10;
 const STDERR_KEPT: usize = 2 << 10;
 
 pub(super) struct Worker {
@@ -71,6 +72,10 @@ impl Starting {
             unreachable!("all three are piped")
         };
         let last_words = tokio::spawn(last_words(errors));
+        if plan.listeners.as_ref().is_some_and(|listeners| listeners.trust.is_some()) {
+            // Fewer wake-ups in a download. Not for all, since a user's pipes share one allowance.
+            let _ = rustix::pipe::fcntl_setpipe_size(&input, DOWNLOAD_PIPE_SIZE);
+        }
         let mut output = BufReader::new(output);
 
         let verdict = timeout(START_LIMIT, handshake::propose(&mut output, &mut input, plan)).await;

@@ -62,6 +62,11 @@ impl BuiltIn for Process {
         let (until, limit) = self.wait();
         let (process, act) = match self.action {
             Action::List => return context.ask(ListProcesses).await.map(|all| list(&all)),
+            Action::Start
+                if self.eof || self.input.as_ref().is_some_and(|text| !text.is_empty()) =>
+            {
+                return Err(ToolError::new("start takes no input; start it first, then write"));
+            }
             Action::Start => {
                 let command = self.command.ok_or_else(|| needs("a command"))?;
                 let (call, terminal) = (context.call(), self.terminal);

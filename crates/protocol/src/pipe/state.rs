@@ -124,6 +124,7 @@ impl State {
             }
             (Frame::End, Some(slot)) => {
                 slot.peer_ended = true;
+                slot.watcher.wake();
                 slot.receiver.wake();
             }
             (Frame::Stop, Some(slot)) => {
@@ -198,8 +199,15 @@ impl State {
         Poll::Ready(Ok(size))
     }
 
-    pub(super) fn poll_hangup(&mut self, id: StreamId, context: &Context) -> Poll<()> {
+    /// With `or_end`, it is also enough that the peer has sent its last.
+    pub(super) fn poll_hangup(
+        &mut self,
+        id: StreamId,
+        or_end: bool,
+        context: &Context,
+    ) -> Poll<()> {
         match self.streams.get_mut(&id) {
+            Some(slot) if or_end && slot.peer_ended => Poll::Ready(()),
             Some(slot) if !slot.peer_stopped && self.broken.is_none() => {
                 slot.watcher.sleep(context)
             }

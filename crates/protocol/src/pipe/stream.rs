@@ -62,7 +62,7 @@ impl Sender {
     /// Completes once nobody listens any more. Only one of these may wait at a time.
     pub fn hangup(&self) -> impl Future<Output = ()> + use<> {
         let (shared, id) = (self.shared.clone(), self.id);
-        poll_fn(move |cx| shared.lock().poll_hangup(id, cx))
+        poll_fn(move |cx| shared.lock().poll_hangup(id, false, cx))
     }
 }
 
@@ -93,6 +93,11 @@ impl Receiver {
                 _ => {}
             }
         }
+    }
+
+    pub(super) fn parting(&self) -> impl Future<Output = ()> + use<> {
+        let (shared, id) = (self.shared.clone(), self.id);
+        poll_fn(move |cx| shared.lock().poll_hangup(id, true, cx))
     }
 
     pub(super) fn unread(&self) -> &[u8] {

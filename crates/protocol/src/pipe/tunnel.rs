@@ -14,7 +14,7 @@ use super::frame::MAX_PAYLOAD;
 use super::stream::{Receiver, Sender, Stream};
 
 /// A socket that has ended its half may be gone, which only a write would show.
-const HALF_OPEN_SILENCE: Duration = Duration::from_secs(300);
+const HALF_OPEN_SILENCE: Duration = Duration::from_secs(60);
 /// Closing a socket that is still sending resets it, and can lose it our last words.
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -39,6 +39,11 @@ impl Tunnel {
     /// Waits until there is more of that. Returns false at the end.
     pub async fn await_more(&mut self) -> io::Result<bool> {
         Ok(poll_fn(|context| self.receiver.poll_more(context)).await? > 0)
+    }
+
+    /// Completes once the peer has sent its last, or listens no more. Not for use during a splice.
+    pub fn parting(&self) -> impl Future<Output = ()> + use<> {
+        self.receiver.parting()
     }
 
     pub fn skip(&mut self, size: usize) {

@@ -5,7 +5,8 @@ use std::ffi::OsStr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
@@ -187,7 +188,11 @@ impl Process {
             let stdin = slot.as_mut().ok_or_else(closed)?;
             stdin.write_all(input.as_bytes()).await.map_err(|_| closed())?;
             match (eof, self.is_terminal) {
-                (true, true) => stdin.write_all(END_OF_INPUT).await.map_err(|_| closed())?,
+                (true, true) => {
+                    // In mid-line, the first only sends the line.
+                    let times = if input.is_empty() || input.ends_with('\n') { 1 } else { 2 };
+                    stdin.write_all(&END_OF_INPUT.repeat(times)).await.map_err(|_| closed())?;
+                }
                 (true, false) => *slot = None,
                 (false, _) => {}
             }
@@ -198,8 +203,9 @@ impl Process {
     }
 
     async fn kill(&self) {
-        // Once it is over, its number may be another's.
-        if !self.is_over() {
+        // A session's number is not given out again while any of it lives.
+        let has_exited = self.state.borrow().exit_code.is_some();
+        if !has_exited || test_kill_process(self.leader) == Err(Errno::SRCH) {
             // An interactive shell ignores SIGTERM.
             let signal = if self.is_terminal { Signal::HUP } else { Signal::TERM };
             let _ = kill_process_group(self.leader, signal);
