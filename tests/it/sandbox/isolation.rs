@@ -73,7 +73,7 @@ fn the_hosts_loopback_is_out_of_reach() {
     let reply = sandbox.sh_fails(&connect);
     assert_contains!(reply, "Connection refused");
     assert_contains!(reply, "[note: the sandbox's localhost is its own");
-    assert_contains!(reply, "--unsecure");
+    assert_contains!(reply, "--host-port");
     assert!(listener.accept().is_err());
     assert_eq!(sandbox.sh("grep -c . /proc/net/route"), "1\n", "a heading, and no route");
 }

@@ -23,7 +23,7 @@ enum Test {
     Globs {
         globs: Globs,
         /// Those that would stop matching if a folder on the way were renamed.
-        by_path: Globs,
+        by_path: Box<Globs>,
         except: BTreeSet<OsString>,
     },
     NotWorldReadable,
@@ -66,7 +66,7 @@ impl Rule {
             Select::Globs { patterns, except } => {
                 let names_folders = |glob: &&String| glob.trim_matches('/').contains('/');
                 let by_path: Vec<_> = patterns.iter().filter(names_folders).collect();
-                let (globs, by_path) = (Globs::new(patterns)?, Globs::new(&by_path)?);
+                let (globs, by_path) = (Globs::new(patterns)?, Globs::new(&by_path)?.into());
                 Test::Globs { globs, by_path, except: except.clone() }
             }
             Select::NotWorldReadable => Test::NotWorldReadable,
