@@ -61,11 +61,13 @@ fn add_arguments(shown: &mut String, name: &str, value: &Value) {
 
 fn summary(params: &Value) -> String {
     let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
-    let telling = ["action", "id", "command", "input", "pattern", "path"]
+    let telling = ["action", "id", "command", "input", "pattern", "path", "transport", "url"]
         .iter()
         .filter_map(|name| params.get(name));
-    let words: Vec<_> =
-        telling.chain(params["argv"].as_array().into_iter().flatten()).map(word).collect();
+    let words: Vec<_> = telling
+        .chain(["argv", "args"].iter().filter_map(|name| params[name].as_array()).flatten())
+        .map(word)
+        .collect();
     match params {
         _ if params["port"].is_u64() => {
             let part = |name| params[name].as_str().unwrap_or_default();

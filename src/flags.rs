@@ -16,7 +16,7 @@ use toolgate_protocol::plan::Restriction;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Runtime")]
 pub(crate) struct RuntimeFlags {
-    /// The tools to turn on: `all`, or names. None is on by default
+    /// The tools to turn on: `all`, or names of tools and plugins. None is on by default
     #[arg(long, env = "TOOLGATE_TOOLS", value_name = "all|a,b", value_delimiter = ',')]
     tools: Vec<String>,
 
@@ -133,6 +133,8 @@ impl RuntimeFlags {
 
     fn into_settings(self) -> Result<Settings, StartError> {
         let names = self.tools.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
+        // Inside a runtime, the same variable names the plugins' folder.
+        let names = names.filter(|name| !name.starts_with('/'));
         Ok(Settings {
             tools: names.map(Into::into).collect(),
             runtime: choose_runtime(self.tools_runtime, self.unsecure)?,

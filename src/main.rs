@@ -16,7 +16,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use commands::{approvals, completions, doctor, explain, init, log, run, serve, show, worker};
+use commands::{
+    approvals, completions, doctor, explain, init, log, plugins, run, serve, show, worker,
+};
 
 /// Tools for LLM agents, run inside a sandbox.
 #[derive(Parser)]
@@ -40,6 +42,8 @@ enum Command {
     Log(log::Args),
     /// Print one call from the log
     Show(show::Args),
+    /// List, install or remove plugins
+    Plugins(plugins::Args),
     /// Write a commented config to start from
     Init(init::Args),
     /// Check what works on this machine, and say how to fix the rest
@@ -58,6 +62,7 @@ fn main() -> ExitCode {
         Command::Approvals(args) => (block_on(approvals::main(args)), ExitCode::FAILURE),
         Command::Log(args) => (log::main(&args), ExitCode::FAILURE),
         Command::Show(args) => (show::main(&args), ExitCode::FAILURE),
+        Command::Plugins(args) => (plugins::main(args), ExitCode::FAILURE),
         Command::Init(args) => (init::main(args), ExitCode::FAILURE),
         Command::Doctor(args) => (block_on(doctor::main(args)), ExitCode::FAILURE),
         Command::Completions(args) => (completions::main(&args), ExitCode::FAILURE),

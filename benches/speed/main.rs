@@ -1,12 +1,13 @@
 //! `cargo bench`: toolgate beside its peers and floors. Needs `rg`, `bwrap` and `curl` on PATH.
 //!
-//! Name groups to run only those: `cargo bench -- search start`. The groups `docker`, `ssh` and
+//! Name groups to run only those: `cargo bench -- search start`. The groups `plugins-docker`, `docker`, `ssh` and
 //! `pods` need `.ci/backends`.
 
 #[allow(dead_code, unused_imports, unused_macros)]
 #[path = "../../tests/it/harness/mod.rs"]
 mod harness;
 mod journal;
+mod plugins;
 mod proxy;
 mod race;
 mod runtimes;
@@ -17,12 +18,14 @@ use serde_json::json;
 use harness::Site;
 use race::{race, succeed};
 
-const GROUPS: [(&str, fn()); 9] = [
+const GROUPS: [(&str, fn()); 11] = [
     ("calls", calls),
     ("search", search),
     ("start", start),
     ("journal", journal::journal),
     ("proxy", proxy::proxy),
+    ("plugins", plugins::native),
+    ("plugins-docker", plugins::in_docker),
     ("docker", runtimes::docker),
     ("ssh", runtimes::ssh),
     ("crowd", runtimes::crowd),

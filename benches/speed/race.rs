@@ -38,11 +38,7 @@ impl<F: FnMut()> Race<'_, F> {
     /// `target` is the highest acceptable difference, in milliseconds.
     pub(crate) fn adds_at_most(mut self, target: f64, peer: &str, theirs: impl FnMut()) {
         let (ours, theirs) = self.medians(theirs, self.run_length);
-        let (work, added) = (self.work, ours - theirs);
-        let verdict = if added <= target { "met" } else { "missed" };
-        println!(
-            "| {work} | {ours:.3} ms | {peer} | {theirs:.3} ms | +{added:.3} ms | ≤ +{target} ms: {verdict} |"
-        );
+        print_difference(self.work, ours, peer, theirs, target);
     }
 
     fn medians(&mut self, mut theirs: impl FnMut(), their_run_length: u32) -> (f64, f64) {
@@ -53,6 +49,14 @@ impl<F: FnMut()> Race<'_, F> {
             rounds.collect::<Vec<_>>().into_iter().skip(warm_up).unzip();
         (median_ms(ours), median_ms(theirs))
     }
+}
+
+pub(crate) fn print_difference(work: &str, ours: f64, peer: &str, theirs: f64, target: f64) {
+    let added = ours - theirs;
+    let verdict = if added <= target { "met" } else { "missed" };
+    println!(
+        "| {work} | {ours:.3} ms | {peer} | {theirs:.3} ms | +{added:.3} ms | ≤ +{target} ms: {verdict} |"
+    );
 }
 
 pub(crate) fn succeed(command: &mut Command) {
@@ -66,7 +70,7 @@ fn time(work: &mut impl FnMut(), times: u32) -> Duration {
     start.elapsed() / times
 }
 
-fn median_ms(mut times: Vec<Duration>) -> f64 {
+pub(crate) fn median_ms(mut times: Vec<Duration>) -> f64 {
     times.sort();
     times[times.len() / 2].as_secs_f64() * 1000.0
 }

@@ -39,7 +39,8 @@ pub(crate) struct Args {
 
 pub(crate) async fn main(args: Args) -> Outcome {
     // The user's own command needs no tool to be on, but the rules for `exec` hold for it.
-    let mut setup = args.runtime.into_setup(|flags| flags.tools.push("exec".into()))?;
+    let mut setup = args.runtime.into_setup(|_| {})?;
+    setup.main.tools.push("exec".into());
     setup.others.clear();
     let mut signals = listen_for_signals()?;
     // A start that is given up removes what it had made.

@@ -117,6 +117,10 @@ fn announce(agent: &Agent) {
     }
     let names: Vec<_> = agent.tools.iter().map(|tool| tool.name).collect();
     report::row("tools", names.join(", "));
+    let plugins: Vec<_> = agent.plugins.iter().map(|lent| &*lent.name).collect();
+    if !plugins.is_empty() {
+        report::row("plugins", plugins.join(", "));
+    }
     let reach = agent.reach();
     report::reach(&reach);
     report::warnings(&reach.warnings);

@@ -20,6 +20,7 @@ mod limits;
 mod manual;
 mod monitoring;
 mod network;
+mod plugins;
 mod real_work;
 mod rules;
 mod run;

@@ -10,6 +10,7 @@ use crate::call::Refusal;
 use crate::error::StartError;
 use crate::grants::Grants;
 use crate::network::{Publication, publish};
+use crate::plugins::Lent;
 use crate::policy::{Decision, Policy};
 use crate::reach::Reach;
 use crate::runtime::{Runtime, RuntimeSpec};
@@ -23,6 +24,7 @@ const MAX_ATTACHED: usize = 64;
 pub struct Agent {
     pub name: Option<String>,
     pub tools: Vec<&'static Tool>,
+    pub plugins: Vec<Arc<Lent>>,
     /// Whether only its own keys may act as it.
     pub has_keys: bool,
     /// The folder under which the log lists its calls.
@@ -85,6 +87,7 @@ impl Agent {
             has_keys: !settings.api_keys.is_empty(),
             name: settings.name,
             tools,
+            plugins: settings.plugins,
             policy,
             runtime,
             published: settings.network.publish,
@@ -97,6 +100,14 @@ impl Agent {
         let line =
             |port: &Publication| format!("port {} at 127.0.0.1:{}", port.inside, port.outside);
         Reach { published: self.published.iter().map(line).collect(), ..self.runtime.reach() }
+    }
+
+    /// A tool that runs commands also names the plugins, a line each.
+    pub fn describe(&self, tool: &Tool) -> String {
+        let plugins = self.plugins.iter().filter(|_| tool.family == "exec");
+        let lines: String = plugins.map(|lent| format!("\n{}", lent.summary())).collect();
+        let heading = if lines.is_empty() { "" } else { " These are on PATH too:" };
+        format!("{}{heading}{lines}", tool.description())
     }
 
     pub fn asks_before_commands(&self) -> bool {

@@ -125,6 +125,12 @@ pub struct ToolError {
     error: String,
 }
 
+impl From<StartError> for ToolError {
+    fn from(error: StartError) -> Self {
+        Self::new(error.to_string())
+    }
+}
+
 impl ToolError {
     pub(crate) fn new(error: impl Into<String>) -> Self {
         Self { error: error.into() }

@@ -8,7 +8,9 @@ use serde_json::Value;
 use toolgate_protocol::plan::{self, Mask, Mount, Plan, Restriction, Source, WORKSPACE_ALIAS};
 
 use crate::agent::{Agent, Purpose};
+use crate::call::Refusal;
 use crate::error::StartError;
+use crate::plugins::Lent;
 use crate::policy::{Decision, Verdict};
 use crate::protections;
 use crate::reach::{Reach, masked};
@@ -23,11 +25,13 @@ use crate::tools::{self, Access, Tool};
 pub struct Explanation {
     pub agent: Option<String>,
     /// Null when the whole set-up is explained, as are `decision` and `reason`.
-    pub tool: Option<&'static str>,
+    pub tool: Option<String>,
     pub decision: Option<Decision>,
     pub reason: Option<String>,
     /// The decision on each of the agent's tools.
     pub tools: Vec<Ruling>,
+    /// The plugin tools on its PATH. `not_enforced` says where each runs.
+    pub plugins: Vec<String>,
     pub runtime: String,
     /// Null if only the runtime can tell, and it has not started.
     pub cwd: Option<String>,
@@ -76,7 +80,11 @@ impl Explanation {
         if agent.runtime.spec().is_local() {
             agent.shut_down().await;
         }
+        let plugin = call.as_ref().and_then(|(name, params)| {
+            Some((agent.plugins.iter().find(|lent| lent.name == *name)?, params.clone()))
+        });
         let tool = match call {
+            _ if plugin.is_some() => Some(tools::exec()),
             None => None,
             Some((name, params)) => {
                 let tool = tools::find(name).ok_or_else(|| tools::unknown(name))?;
@@ -93,7 +101,37 @@ impl Explanation {
             }
         };
         let cwd = agent.runtime.folder().map(Into::into);
-        Ok((Self::new(&agent, &agent.runtime, cwd, tool, judge), agent.reach()))
+        let mut explanation = Self::new(&agent, &agent.runtime, cwd, tool, judge);
+        if let Some((lent, params)) = plugin {
+            explanation = explanation
+                .of_plugin(&agent, lent, &params)
+                .map_err(|why| StartError::new(why.to_string()))?;
+        }
+        Ok((explanation, agent.reach()))
+    }
+
+    /// Turns that of a command into that of a plugin call. `params` is `{args}`, or only the list.
+    pub(crate) fn of_plugin(
+        self,
+        agent: &Agent,
+        lent: &Lent,
+        params: &Value,
+    ) -> Result<Self, Refusal> {
+        let params = params
+            .as_str()
+            .and_then(|text| serde_json::from_str(text).ok())
+            .unwrap_or(params.clone());
+        let args = if params.is_object() { params["args"].clone() } else { params };
+        let problem = "expected {\"args\": [\"word\", …]}".into();
+        let args: Option<Vec<String>> = serde_json::from_value(args)
+            .map_err(|_| Refusal::InvalidArguments { tool: "a plugin", problem })?;
+        let Verdict { decision, reason, .. } = lent.judge(&args.unwrap_or_default(), &agent.policy);
+        Ok(Self {
+            tool: Some(lent.name.clone()),
+            decision: Some(decision),
+            reason: Some(reason),
+            ..self
+        })
     }
 
     /// `judge` gives the verdict on a tool. Without `tool`, it is about all that the agent has.
@@ -124,10 +162,20 @@ impl Explanation {
         if *spec == RuntimeSpec::Host {
             not_enforced.push("approvals and the log (a command can answer or change them)".into());
         }
+        let lent = agent.plugins.iter().filter(|_| runs_commands);
+        not_enforced.extend(
+            lent.map(|lent| format!("the runtime, for {} (it {})", lent.name, lent.reach())),
+        );
         not_enforced.extend(runtime.warnings().iter().filter(|_| plan.view().is_some()).cloned());
         Self {
             agent: agent.name.clone(),
-            tool: tool.map(|tool| tool.name),
+            tool: tool.map(|tool| tool.name.into()),
+            plugins: agent
+                .plugins
+                .iter()
+                .map(|lent| lent.name.clone())
+                .filter(|_| runs_commands)
+                .collect(),
             decision,
             reason,
             tools: agent.tools.iter().copied().map(ruling).collect(),

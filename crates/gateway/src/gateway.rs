@@ -13,16 +13,16 @@ use crate::agent::{Agent, Purpose};
 use crate::approvals::{Approvals, socket};
 use crate::call::{Call, Caller, Place, Refusal, Reply, Running, Standing, ToolError};
 use crate::call_id::CallId;
+use crate::commands::Origin;
 use crate::error::StartError;
 use crate::explanation::Explanation;
 use crate::intent::Intent;
-use crate::network::Origin;
-use crate::program::Program;
+use crate::program::{Launch, Program};
 use crate::runtime::Runtime;
 use crate::sandboxes::Sandboxes;
 use crate::settings::Setup;
 use crate::state::State;
-use crate::tools::{Access, Context, Tool};
+use crate::tools::{self, Access, Context, Tool};
 
 pub struct Gateway {
     /// The one that a caller gets by naming none comes first, if it has any tools.
@@ -102,7 +102,8 @@ impl Gateway {
             if live_output.is_some() && tool.family != "exec" {
                 return Err(Refusal::CannotStream(tool.name));
             }
-            let origin = (tool.access == Access::Execute).then(|| self.origin(&mut intent));
+            let origin =
+                (tool.access == Access::Execute).then(|| self.origin(&mut intent, &runtime));
             let context =
                 Context { runtime: runtime.clone(), cwd, origin, wants_bytes, live_output };
             let running = tool.prepare(&mut intent.params, context)?;
@@ -131,9 +132,10 @@ impl Gateway {
     /// Runs nothing, asks nobody and records nothing.
     pub fn explain(&self, call: Call) -> Result<Explanation, Refusal> {
         let agent = self.agent(&call.caller)?;
-        let tool = agent.tool(&call.tool)?;
         let runtime = self.locate(agent, &call.caller, &call.place)?;
-        tool.check(call.params, &runtime)?;
+        let plugin = agent.plugins.iter().find(|lent| lent.name == call.tool);
+        let tool = plugin.map_or_else(|| agent.tool(&call.tool), |_| Ok(tools::exec()))?;
+        tool.check(if plugin.is_some() { Value::Null } else { call.params.clone() }, &runtime)?;
         let mut intent = self.intent(call.id, &call.caller, tool.name, Value::Null);
         intent.reach_agent(agent);
         intent.place(&runtime, call.cwd.as_deref());
@@ -141,7 +143,9 @@ impl Gateway {
             let intent = Intent { family: tool.family.into(), ..intent.clone() };
             self.admission.settle(&intent, agent.policy.decide(tool.family, tool.access))
         };
-        Ok(Explanation::new(agent, &runtime, intent.cwd.clone(), Some(tool), judge))
+        let explanation = Explanation::new(agent, &runtime, intent.cwd.clone(), Some(tool), judge);
+        let Some(lent) = plugin else { return Ok(explanation) };
+        explanation.of_plugin(agent, lent, &call.params)
     }
 
     /// Starts a program for the user, with its own stdio. With no `argv`, it is a shell.
@@ -158,9 +162,15 @@ impl Gateway {
         intent.name("run", "exec");
         intent.place(&agent.runtime, None);
         let verdict = agent.policy.decide("exec", Access::Execute);
-        let origin = self.origin(&mut intent);
+        let origin = self.origin(&mut intent, &agent.runtime);
         let ticket = self.admission.admit(intent, verdict).await?;
-        Program::start(agent.runtime.clone(), argv, terminal, origin, ticket).await
+        Program::start(
+            agent.runtime.clone(),
+            Launch { argv, cwd: None, terminal, bare: None },
+            origin,
+            Some(ticket),
+        )
+        .await
     }
 
     pub fn approvals(&self) -> &Approvals {
@@ -194,8 +204,12 @@ impl Gateway {
         Intent::new(id, caller, self.workspace.clone(), tool, params)
     }
 
-    fn origin(&self, intent: &mut Intent) -> Origin {
-        Origin { intent: intent.without_params(), admission: self.admission.clone() }
+    fn origin(&self, intent: &mut Intent, runtime: &Arc<Runtime>) -> Origin {
+        Origin {
+            intent: intent.without_params(),
+            admission: self.admission.clone(),
+            runtime: Arc::downgrade(runtime),
+        }
     }
 
     pub(crate) async fn unless_refused<T>(

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolgate_protocol::plan::Restriction;
 
+use crate::plugins::words::Match;
 use crate::settings::Settings;
 use crate::tools::{Access, Tool};
 
@@ -38,11 +39,16 @@ pub struct Rule {
     pub(crate) origin: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Subject {
     /// By [`Tool::family`].
     Tool(&'static str),
     Access(Access),
+    /// These plugin tools, where their arguments start with `words`.
+    Plugin {
+        tools: Vec<String>,
+        words: Vec<String>,
+    },
 }
 
 pub(crate) struct Policy {
@@ -59,6 +65,13 @@ pub(crate) struct Verdict {
 }
 
 impl Verdict {
+    pub(crate) fn obscured(by: &str, option: &str) -> Self {
+        let reason = format!(
+            "{by} cannot be judged past the unknown option {option:.100}; put it after the command"
+        );
+        Self { decision: Decision::Deny, by: by.into(), reason }
+    }
+
     pub(crate) fn by_default() -> Self {
         let reason = "no rule matches".into();
         Self { decision: Decision::Allow, by: "default".into(), reason }
@@ -90,7 +103,31 @@ impl Policy {
             );
             return Verdict { decision: Decision::Deny, by: flag.into(), reason };
         }
-        let matching = self.rules.iter().filter(|rule| rule.covers(family, access));
+        Self::strictest(self.rules.iter().filter(|rule| rule.covers(family, access)))
+    }
+
+    /// `compare` tells whether the call's arguments start with some words.
+    pub(crate) fn decide_plugin<'a>(
+        &self,
+        tool: &str,
+        compare: impl Fn(&[String]) -> Match<'a>,
+    ) -> Verdict {
+        let mut matching = Vec::new();
+        for rule in &self.rules {
+            let Subject::Plugin { tools, words } = &rule.subject else { continue };
+            match compare(words) {
+                _ if !tools.iter().any(|own| own == tool) => {}
+                Match::Yes => matching.push(rule),
+                Match::No => {}
+                Match::Obscured(option) => {
+                    return Verdict::obscured(&format!("rule {}", rule.origin), option);
+                }
+            }
+        }
+        Self::strictest(matching.into_iter())
+    }
+
+    fn strictest<'a>(matching: impl Iterator<Item = &'a Rule>) -> Verdict {
         let Some(Rule { subject, decision, origin }) = matching.max_by_key(|rule| rule.decision)
         else {
             return Verdict::by_default();
@@ -98,6 +135,9 @@ impl Policy {
         let what = match subject {
             Subject::Tool(family) => format!("the tool {family}"),
             Subject::Access(access) => format!("{access} access"),
+            Subject::Plugin { tools, words } => {
+                format!("`{}`", [&[tools.join("|")], &words[..]].concat().join(" "))
+            }
         };
         let reason = format!("the rule {origin} says {decision} to {what}");
         Verdict { decision: *decision, by: format!("rule {origin}"), reason }
@@ -111,6 +151,7 @@ impl Policy {
             let access = match rule.subject {
                 Subject::Access(access) => access,
                 Subject::Tool(family) => crate::tools::find(family)?.access,
+                Subject::Plugin { .. } => return None,
             };
             if access == Access::Execute {
                 let gap = format!("the rule {} (exec can run the same commands)", rule.origin);

@@ -10,8 +10,8 @@ use toolgate_protocol::pipe::Sender;
 use crate::admission::{Ending, Ticket};
 use crate::advice::Symptoms;
 use crate::call::ToolError;
+use crate::commands::{Attendance, Origin};
 use crate::journal::Status;
-use crate::network::{Attendance, Origin};
 use crate::runtime::{Answers, Runtime};
 
 /// Three parts, so that none waits for another.
@@ -49,26 +49,37 @@ pub struct Controller {
     job: u64,
 }
 
+/// As in [`Run`].
+pub(crate) struct Launch {
+    pub(crate) argv: Vec<OsString>,
+    pub(crate) cwd: Option<String>,
+    pub(crate) terminal: Option<Terminal>,
+    pub(crate) bare: Option<Vec<String>>,
+}
+
 const RECENT_SIZE: usize = 4 << 10;
 
 impl Program {
+    /// With no `ticket`, the caller holds one for it.
     pub(crate) async fn start(
         runtime: Arc<Runtime>,
-        argv: Vec<OsString>,
-        terminal: Option<Terminal>,
+        Launch { argv, cwd, terminal, bare }: Launch,
         origin: Origin,
-        ticket: Ticket,
+        ticket: Option<Ticket>,
     ) -> Result<Self, ToolError> {
         let (job, call) = (fastrand::u64(..), origin.intent.id.to_string());
         let attendance = runtime.attend(origin);
-        let (input, answers) = match runtime.open(None, Run { job, call, argv, terminal }).await {
-            Ok(opened) => opened,
-            Err(error) => {
-                ticket.finish(Ending::with_error(Status::Failed, &error)).await;
-                return Err(error);
-            }
-        };
-        let (recent, ticket) = (Vec::new(), Some(ticket));
+        let (input, answers) =
+            match runtime.open(cwd, Run { job, call, argv, terminal, bare }).await {
+                Ok(opened) => opened,
+                Err(error) => {
+                    if let Some(ticket) = ticket {
+                        ticket.finish(Ending::with_error(Status::Failed, &error)).await;
+                    }
+                    return Err(error);
+                }
+            };
+        let (recent, attendance) = (Vec::new(), Some(attendance));
         Ok(Self {
             input: Input(input),
             output: Outputs { answers, runtime: runtime.clone(), recent, ticket, attendance },

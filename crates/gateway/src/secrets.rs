@@ -5,18 +5,20 @@ use std::borrow::Cow;
 use aho_corasick::{AhoCorasick, MatchKind};
 
 /// Anything shorter is no secret, and would be found everywhere.
-const MIN_SIZE: usize = 4;
+pub(crate) const MIN_SIZE: usize = 4;
 
 #[derive(Debug, Clone)]
 pub struct Secret {
     /// What stands in its place.
     pub label: String,
     pub value: String,
+    /// False for one that the user has passed in.
+    pub(crate) is_hidden_from_commands: bool,
 }
 
 impl Secret {
     pub fn new(label: impl Into<String>, value: impl Into<String>) -> Self {
-        Self { label: label.into(), value: value.into() }
+        Self { label: label.into(), value: value.into(), is_hidden_from_commands: true }
     }
 }
 
@@ -29,7 +31,8 @@ pub(crate) struct Redactor {
 impl Redactor {
     pub(crate) fn new(secrets: impl IntoIterator<Item = Secret>) -> Self {
         let (mut values, mut stand_ins) = (Vec::new(), Vec::new());
-        for Secret { label, value } in secrets.into_iter().filter(|s| s.value.len() >= MIN_SIZE) {
+        for Secret { label, value, .. } in secrets.into_iter().filter(|s| s.value.len() >= MIN_SIZE)
+        {
             // Also as it looks inside JSON that is itself kept as text.
             let quoted = serde_json::json!(value).to_string();
             values.extend([quoted[1..quoted.len() - 1].to_owned(), value]);

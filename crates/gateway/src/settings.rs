@@ -3,12 +3,15 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use toolgate_protocol::plan::{Access, Limits, Restriction};
 
+use crate::config::Layer;
 use crate::error::StartError;
 use crate::network::NetworkSpec;
+use crate::plugins::Lent;
 use crate::policy::Rule;
 use crate::runtime::RuntimeSpec;
 use crate::secrets::Secret;
@@ -88,6 +91,11 @@ pub struct Settings {
     pub commands_cannot_write: bool,
     /// Tool names, or `all`.
     pub tools: Vec<String>,
+    /// The plugins that `tools` named, once [`Config::apply`](crate::config::Config::apply) is done.
+    pub plugins: Vec<Arc<Lent>>,
+    pub plugin_configs: Vec<Layer>,
+    /// For a plugin's sandbox, in whose home the agent must have left nothing.
+    pub has_fresh_home: bool,
     pub runtime: Option<RuntimeSpec>,
     pub workspace: WorkspaceSpec,
     pub restriction: Restriction,
@@ -119,6 +127,9 @@ impl Settings {
             rules: [self.rules, top.rules].concat(),
             commands_cannot_write: false,
             tools: if top.tools.is_empty() { self.tools } else { top.tools },
+            plugins: Vec::new(),
+            plugin_configs: [self.plugin_configs, top.plugin_configs].concat(),
+            has_fresh_home: false,
             runtime: top.runtime.or(self.runtime),
             workspace: match top.workspace {
                 WorkspaceSpec::CurrentFolder => self.workspace,
@@ -151,10 +162,16 @@ impl Settings {
         let names = passed.map(|variable| &variable.name).chain(&self.env_sources);
         let variables = names.filter_map(|name| {
             let value = std::env::var(name).ok()?;
-            (value.len() >= MIN_SECRET_VARIABLE).then(|| Secret::new(name, value))
+            (value.len() >= MIN_SECRET_VARIABLE)
+                .then(|| Secret { is_hidden_from_commands: false, ..Secret::new(name, value) })
         });
         let lent = self.network.secrets.iter().map(|lent| Secret::new(&lent.name, &lent.value));
-        self.api_keys.iter().map(|key| Secret::new("API key", key)).chain(variables).chain(lent)
+        self.api_keys
+            .iter()
+            .map(|key| Secret::new("API key", key))
+            .chain(variables)
+            .chain(lent)
+            .chain(self.plugins.iter().flat_map(|plugin| plugin.secrets()))
     }
 
     /// Work that is not on this machine goes under the folder that toolgate was started in.

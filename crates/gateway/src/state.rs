@@ -6,6 +6,8 @@
 //!   journal/journal.db         every call; it has a format of its own, see `journal`
 //!   workers/HASH               the worker's program; can be deleted at any time
 //!   leases/ID/                 what one running runtime or gateway needs; see `lease`
+//!   mirrors/HASH/              the git plugin's copy of a remote; can be deleted between runs
+//!   plugins/NAME/@AGENT/       what a plugin keeps
 //!   workspaces/NAME-HASH/      one for each workspace
 //!     home[@AGENT]/            the sandbox's private home
 //!     landlock-home[@AGENT]/   the same for the Landlock tier

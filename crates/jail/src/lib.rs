@@ -4,7 +4,7 @@
 //! after the child and, in a sandbox, is the one process that can still mount. The child confines
 //! itself and goes on as the worker, starting commands with [`spawn::Command`].
 //!
-//! All of toolgate's `unsafe` code is here, in `sys` and [`spawn`].
+//! All of toolgate's `unsafe` code is here, in `sys`, [`spawn`] and [`renames`].
 
 mod cgroup;
 mod error;
@@ -16,6 +16,7 @@ mod masks;
 mod mounts;
 mod namespaces;
 mod privileges;
+pub mod renames;
 mod seccomp;
 pub mod spawn;
 mod sys;

@@ -192,6 +192,8 @@ pub struct Run {
     /// Empty for the runtime's shell.
     pub argv: Vec<OsString>,
     pub terminal: Option<Terminal>,
+    /// If present, it gets no launchers, and none of these variables.
+    pub bare: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use crate::message;
 use crate::plan::{Order, Plan};
 
 /// The worker's first bytes. The number changes whenever a wire type does.
-pub const GREETING: &[u8] = b"\0toolgate-worker 2\n";
+pub const GREETING: &[u8] = b"\0toolgate-worker 3\n";
 
 /// How much may come before the greeting: a login script can print there.
 const MAX_NOISE: usize = 64 << 10;
@@ -59,9 +59,5 @@ pub async fn propose(
     }
     to_worker.write_all(&message::encode(plan)?).await?;
 
-    let mut prefix = [0; message::PREFIX_SIZE];
-    from_worker.read_exact(&mut prefix).await?;
-    let mut body = vec![0; message::body_size(prefix)?];
-    from_worker.read_exact(&mut body).await?;
-    message::decode(&body)
+    message::read_within(from_worker, message::MAX_SIZE).await
 }

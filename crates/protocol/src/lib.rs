@@ -11,6 +11,7 @@
 pub mod background;
 pub mod call;
 pub mod handshake;
+pub mod launcher;
 pub mod message;
 pub mod network;
 pub mod pipe;

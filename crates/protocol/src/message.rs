@@ -4,6 +4,7 @@ use std::io::{self, Read, Write};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncReadExt};
 
 /// Room for the largest file or request body that a call carries, and its envelope.
 pub const MAX_SIZE: usize = 40 << 20;
@@ -24,7 +25,21 @@ pub fn read<T: DeserializeOwned>(mut stream: impl Read) -> io::Result<T> {
     decode(&body)
 }
 
-pub(crate) fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
+/// Reads one message of at most `limit` bytes.
+pub async fn read_within<T: DeserializeOwned>(
+    stream: &mut (impl AsyncRead + Unpin),
+    limit: usize,
+) -> io::Result<T> {
+    let size = stream.read_u32_le().await? as usize;
+    if size > limit {
+        return Err(invalid(format!("a message of {size} bytes, past the limit of {limit}")));
+    }
+    let mut body = vec![0; size];
+    stream.read_exact(&mut body).await?;
+    decode(&body)
+}
+
+pub fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut bytes = postcard::to_extend(value, vec![0; PREFIX_SIZE]).map_err(io::Error::other)?;
     let size = within_limit(bytes.len() - PREFIX_SIZE)?;
     bytes[..PREFIX_SIZE].copy_from_slice(&(size as u32).to_le_bytes());

@@ -36,10 +36,17 @@ pub struct Listeners {
 /// Opens the worker's stream for a connection that it has accepted.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Accepted {
-    /// An index into [`Listeners::forwards`], or `None` for the proxy.
-    pub forward: Option<usize>,
+    pub door: Door,
     /// The client's [`CALL_VARIABLE`].
     pub call: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum Door {
+    /// `forward` is an index into [`Listeners::forwards`], or `None` for the proxy.
+    Network { forward: Option<usize> },
+    /// The launchers' socket.
+    Tools,
 }
 
 /// Connects to a port of the runtime's loopback.

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::launcher::Toolbox;
 use crate::network::Listeners;
 
 /// The second place where a sandbox shows its workspace, the same on every machine.
@@ -30,6 +31,8 @@ pub struct Plan {
     pub cgroups: Vec<PathBuf>,
     /// Present where the gateway is the way out to the network.
     pub listeners: Option<Listeners>,
+    /// Present where the agent has plugins.
+    pub toolbox: Option<Toolbox>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use toolgate_gateway::{
-    Access, Call, CallId, Caller, Explanation, Gateway, Place, Refusal, Reply, Running, Tool,
+    Access, Agent, Call, CallId, Caller, Explanation, Gateway, Place, Refusal, Reply, Running, Tool,
 };
 
 use crate::body;
@@ -79,11 +79,12 @@ pub(crate) async fn list(
     Extension(caller): Extension<Caller>,
     shape: Shape,
 ) -> Result<Response, ApiError> {
-    let tools = gateway.agent(&caller)?.tools.iter();
+    let agent = gateway.agent(&caller)?;
+    let tools = agent.tools.iter();
     Ok(match format_of(shape)? {
-        None => Json(tools.map(|tool| entry(tool)).collect::<Vec<_>>()).into_response(),
+        None => Json(tools.map(|tool| entry(tool, agent)).collect::<Vec<_>>()).into_response(),
         Some(format) => {
-            Json(tools.map(|t| format.definition(t)).collect::<Value>()).into_response()
+            Json(tools.map(|t| format.definition(t, agent)).collect::<Value>()).into_response()
         }
     })
 }
@@ -222,13 +223,13 @@ fn format_of(shape: Shape) -> Result<Option<Format>, ApiError> {
     shape.map(|Query(dialect)| dialect.format).map_err(invalid)
 }
 
-fn entry(tool: &Tool) -> ToolEntry {
+fn entry(tool: &Tool, agent: &Agent) -> ToolEntry {
     ToolEntry {
         tool: tool.name,
         display_name: tool.display_name,
         r#type: "server",
         permissions: Permissions { write: tool.access != Access::Read },
         uses_cwd: tool.uses_cwd,
-        definition: Format::Openai.definition(tool),
+        definition: Format::Openai.definition(tool, agent),
     }
 }

@@ -1,6 +1,6 @@
 //! The worker's part in its own delivery, so that a target needs few programs of its own.
 //!
-//! | Arguments | Effect |
+//! | Arguments after the first | Effect |
 //! |---|---|
 //! | `settle SIZE [PATH]` | fails unless this file arrived whole; moves it to PATH; exits |
 //! | `vanish` | removes this file, then serves as usual |
@@ -10,14 +10,14 @@ use std::{env, fs, io, process};
 pub(crate) fn obey_arguments() -> io::Result<()> {
     let arguments: Vec<String> = env::args().collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        [own, "settle", size, ref path @ ..] => {
+        [own, _, "settle", size, ref path @ ..] => {
             if fs::metadata(own)?.len().to_string() != size {
                 return Err(io::Error::other("the worker arrived cut short"));
             }
             path.iter().try_for_each(|path| fs::rename(own, path))?;
             process::exit(0)
         }
-        [own, "vanish"] => fs::remove_file(own),
+        [own, _, "vanish"] => fs::remove_file(own),
         _ => Ok(()),
     }
 }

@@ -1,7 +1,8 @@
 //! The program that runs tools inside a runtime. Internal to toolgate: no stable interface.
 //!
 //! It is linked statically and embedded in `toolgate`. It reads a plan on stdin, confines itself,
-//! and then serves calls over stdin and stdout until they close.
+//! and then serves calls over stdin and stdout until they close. Under a plugin tool's name, it is
+//! that tool's launcher.
 
 mod archive;
 mod cancel;
@@ -9,12 +10,14 @@ mod delivery;
 mod files;
 mod globs;
 mod guards;
+mod launcher;
 mod network;
 mod paths;
 mod process;
 mod search;
 mod serve;
 mod text;
+mod toolbox;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -25,6 +28,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::fs::Access;
 use rustix::stdio;
 use toolgate_protocol::handshake::{GREETING, Ready, Unready, Verdict};
+use toolgate_protocol::launcher::AS_WORKER;
 use toolgate_protocol::message;
 use toolgate_protocol::plan::Plan;
 
@@ -32,9 +36,13 @@ use guards::{Breach, Guards};
 use network::Network;
 use paths::Folder;
 use process::Processes;
-use serve::Worker;
+use serve::{Doors, Worker};
+use toolbox::Toolbox;
 
 fn main() -> io::Result<()> {
+    if std::env::args_os().nth(1).is_none_or(|first| first != AS_WORKER) {
+        std::process::exit(launcher::main());
+    }
     delivery::obey_arguments()?;
     let mut stdout = io::stdout();
     stdout.write_all(GREETING)?;
@@ -43,23 +51,23 @@ fn main() -> io::Result<()> {
     let plan: Plan = message::read(File::from(stdio::stdin().try_clone_to_owned()?))?;
 
     let (worker, verdict): (_, Verdict) = match set_up(&plan) {
-        Ok((worker, network, ready)) => (Some((worker, network)), Ok(ready)),
+        Ok((worker, doors, ready)) => (Some((worker, doors)), Ok(ready)),
         Err(unready) => (None, Err(unready)),
     };
     message::write(&stdout, &verdict)?;
     stdout.flush()?;
-    let Some((worker, network)) = worker else { std::process::exit(1) };
+    let Some((worker, doors)) = worker else { std::process::exit(1) };
 
     let (input, output) = take_the_pipe()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let served = runtime.block_on(worker.serve(network, input, output));
+    let served = runtime.block_on(worker.serve(doors, input, output));
     toolgate_jail::family::kill_descendants();
     // Dropping the runtime would wait for threads that may be stuck in a read.
     runtime.shutdown_background();
     served
 }
 
-fn set_up(plan: &Plan) -> Result<(Worker, Network, Ready), Unready> {
+fn set_up(plan: &Plan) -> Result<(Worker, Doors, Ready), Unready> {
     let jail = toolgate_jail::enter(plan)?;
     let unready = |message, unmet| Unready { lacks: None, message, unmet };
 
@@ -70,11 +78,16 @@ fn set_up(plan: &Plan) -> Result<(Worker, Network, Ready), Unready> {
     let mut variables = variables(plan);
     let network = Network::listen(plan.listeners.as_ref(), &mut variables)
         .map_err(|why| unready(why, Vec::new()))?;
-    let processes = Processes::new(&variables, jail.cgroup, jail.terminal);
+    let toolbox = plan.toolbox.as_ref().map(Toolbox::fill).transpose();
+    let toolbox = toolbox
+        .map_err(|cause| unready(format!("cannot set the plugins up: {cause}"), Vec::new()))?;
+    let for_tools =
+        toolbox.as_ref().map(|toolbox| toolbox.variables(&variables)).unwrap_or_default();
+    let processes = Processes::new(&variables, for_tools, jail.cgroup, jail.terminal);
     let cwd = std::env::current_dir().map_err(|cause| unready(cause.to_string(), Vec::new()))?;
     let ready = Ready { cwd: paths::spell(&cwd), landlock_abi: jail.landlock_abi };
     let folder = Folder::new(cwd, processes.variable("HOME").map(Into::into));
-    Ok((Worker::new(folder, processes, guards), network, ready))
+    Ok((Worker::new(folder, processes, guards), Doors { network, toolbox }, ready))
 }
 
 fn variables(plan: &Plan) -> BTreeMap<String, OsString> {

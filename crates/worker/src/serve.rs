@@ -15,12 +15,19 @@ use crate::guards::{Breach, Guards};
 use crate::network::{self, Network};
 use crate::paths::{self, Folder};
 use crate::process::Processes;
+use crate::toolbox::Toolbox;
 use crate::{archive, files, search};
 
 pub(crate) struct Worker {
     folder: Folder,
     processes: Processes,
     guards: Mutex<Guards>,
+}
+
+/// Where commands can reach the gateway.
+pub(crate) struct Doors {
+    pub(crate) network: Network,
+    pub(crate) toolbox: Option<Toolbox>,
 }
 
 impl Worker {
@@ -31,7 +38,7 @@ impl Worker {
     /// Returns when the pipe closes.
     pub(crate) async fn serve(
         self,
-        network: Network,
+        doors: Doors,
         input: OwnedFd,
         output: OwnedFd,
     ) -> io::Result<()> {
@@ -42,7 +49,9 @@ impl Worker {
         let output = pipe::Sender::from_owned_fd_unchecked(output)?;
         let (pipe, mut calls) = Pipe::start(Side::Worker, input, output);
         let pipe = Arc::new(pipe);
+        let Doors { network, mut toolbox } = doors;
         network.start(&pipe)?;
+        toolbox.iter_mut().try_for_each(|toolbox| toolbox.start(&pipe))?;
 
         self.processes.start_watching()?;
         let worker = Arc::new(self);

@@ -24,6 +24,7 @@ async fn perform<Op: Operation>(restriction: Restriction, operation: Op) -> Resu
     let plan = Plan { isolation, restriction, cwd: Some(workspace), ..Plan::default() };
 
     let mut worker = Command::new(env!("CARGO_BIN_EXE_toolgate-worker"));
+    worker.arg(toolgate_protocol::launcher::AS_WORKER);
     let mut worker = worker.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let mut input = worker.stdin.take().unwrap();
     let mut output = BufReader::new(worker.stdout.take().unwrap());

@@ -26,11 +26,17 @@ pub(crate) struct Website {
     seen: Arc<Seen>,
 }
 
+/// From a request's head and body to a reply's status line and headers, and its body.
+type Script = Box<dyn Fn(&str, &[u8]) -> (String, Vec<u8>) + Send + Sync>;
+
 #[derive(Default)]
 struct Seen {
     connections: AtomicUsize,
     requests: Mutex<String>,
     root: Option<PathBuf>,
+    script: Option<Script>,
+    /// Whether it plays a proxy, and then the host that the tunnel is for.
+    takes_connect: bool,
 }
 
 /// Low, since the kernel may hand any of the high ones to another test meanwhile.
@@ -48,10 +54,26 @@ impl Website {
         Self::start(None, Seen { root: Some(root), ..Seen::default() })
     }
 
+    pub(crate) fn scripted(script: Script) -> Self {
+        Self::start(None, Seen { script: Some(script), ..Seen::default() })
+    }
+
+    /// Stands in for `host`, for a toolgate that has it as its `https_proxy`.
+    pub(crate) fn posing_as(host: &str, script: Script) -> Self {
+        Self::with_tls(
+            &[host],
+            Seen { script: Some(script), takes_connect: true, ..Seen::default() },
+        )
+    }
+
+    pub(crate) fn secure() -> Self {
+        Self::with_tls(&["localhost", "127.0.0.1"], Seen::default())
+    }
+
     /// As `openssl req -x509` would have it.
     #[expect(deprecated, reason = "the provider that toolgate uses")]
-    pub(crate) fn secure() -> Self {
-        let names = ["localhost", "127.0.0.1", "api.localhost"].map(String::from);
+    fn with_tls(names: &[&str], seen: Seen) -> Self {
+        let names: Vec<_> = names.iter().map(|name| name.to_string()).collect();
         let (key, mut params) =
             (KeyPair::generate().unwrap(), CertificateParams::new(names).unwrap());
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -63,7 +85,7 @@ impl Website {
         let config = ServerConfig::builder_with_provider(crypto::ring::default_provider().into());
         let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
         let config = config.with_single_cert(vec![certificate.der().clone()], key).unwrap();
-        Self { certificate: certificate.pem(), ..Self::start(Some(config.into()), Seen::default()) }
+        Self { certificate: certificate.pem(), ..Self::start(Some(config.into()), seen) }
     }
 
     fn start(tls: Option<Arc<ServerConfig>>, seen: Seen) -> Self {
@@ -80,6 +102,10 @@ impl Website {
                 let (seen, tls) = (seen.clone(), tls.clone());
                 std::thread::spawn(move || match tls {
                     Some(config) => {
+                        if seen.takes_connect {
+                            read_head(&mut BufReader::new(&socket))?;
+                            (&socket).write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+                        }
                         seen.serve(StreamOwned::new(ServerConnection::new(config).unwrap(), socket))
                     }
                     None => seen.serve(socket),
@@ -103,18 +129,12 @@ impl Seen {
     fn serve(&self, socket: impl Read + Write) -> io::Result<()> {
         let mut socket = BufReader::new(socket);
         loop {
-            let mut request = String::new();
-            while !request.ends_with("\r\n\r\n") {
-                if socket.read_line(&mut request)? == 0 {
-                    return Ok(());
-                }
-            }
-            let lower = request.to_lowercase();
-            let size =
-                lower.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-            socket.by_ref().take(size.unwrap_or(0)).read_to_string(&mut request)?;
+            let head = read_head(&mut socket)?;
+            let lower = head.to_lowercase();
+            let body = read_body(&mut socket, &lower)?;
+            let request = head + &String::from_utf8_lossy(&body);
             *self.requests.lock().unwrap() += &request;
-            self.answer(&request, socket.get_mut())?;
+            self.answer(&request, &body, socket.get_mut())?;
             socket.get_mut().flush()?;
             if lower.contains("connection: close") {
                 return Ok(());
@@ -122,7 +142,7 @@ impl Seen {
         }
     }
 
-    fn answer(&self, request: &str, out: &mut impl Write) -> io::Result<()> {
+    fn answer(&self, request: &str, body: &[u8], out: &mut impl Write) -> io::Result<()> {
         let mut head = |status: &str, size: usize| {
             out.write_all(format!("HTTP/1.1 {status}\r\nContent-Length: {size}\r\n\r\n").as_bytes())
         };
@@ -146,6 +166,7 @@ impl Seen {
                 .try_for_each(|at| out.write_all(&block[..block.len().min(size - at)]));
         }
         let (status, body) = match (path.strip_prefix("/to/"), &self.root) {
+            _ if self.script.is_some() => self.script.as_ref().unwrap()(request, body),
             (Some(url), _) => (format!("302 Found\r\nLocation: {url}"), Vec::new()),
             _ if path == "/compressed" => {
                 ("200 OK\r\nContent-Encoding: gzip".into(), request.into())
@@ -166,6 +187,33 @@ impl Seen {
         head(&status, body.len())?;
         out.write_all(&body)
     }
+}
+
+fn read_head(socket: &mut impl BufRead) -> io::Result<String> {
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        if socket.read_line(&mut head)? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+    Ok(head)
+}
+
+fn read_body(socket: &mut impl BufRead, lower_head: &str) -> io::Result<Vec<u8>> {
+    let mut body = Vec::new();
+    let size =
+        lower_head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    socket.take(size.unwrap_or(0)).read_to_end(&mut body)?;
+    let mut is_chunked = lower_head.contains("transfer-encoding: chunked");
+    while is_chunked {
+        let mut line = String::new();
+        socket.read_line(&mut line)?;
+        let size = u64::from_str_radix(line.trim(), 16).map_err(io::Error::other)?;
+        socket.take(size).read_to_end(&mut body)?;
+        socket.read_line(&mut line)?;
+        is_chunked = size > 0;
+    }
+    Ok(body)
 }
 
 fn now() -> String {

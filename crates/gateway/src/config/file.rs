@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::{Map, Value};
 
 use crate::limits::Amount;
 use crate::policy::Decision;
@@ -20,6 +21,8 @@ pub(super) struct File {
     _schema: Option<String>,
     /// Named agents, for --as, x-agent and their own keys.
     pub(super) agents: BTreeMap<String, Agent>,
+    /// By name. git, gh and wrangler are bundled. An agent gets one by listing it in its tools.
+    pub(super) plugins: BTreeMap<String, Plugin>,
     /// For every agent.
     pub(super) sandbox: Sandbox,
     /// For every agent.
@@ -33,8 +36,10 @@ pub(super) struct File {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Agent {
-    /// Tool names, or "all", on top of the core tools.
+    /// Names of tools or plugins, or "all", on top of the core tools.
     pub(super) tools: Vec<String>,
+    /// By plugin, on top of its config. Objects merge; all else replaces.
+    pub(super) plugin_configs: BTreeMap<String, Map<String, Value>>,
     /// false drops read, write, patch and exec.
     pub(super) core_tools: Option<bool>,
     /// Such a key acts as this agent only, and only such a key does.
@@ -108,6 +113,15 @@ enum Allowed {
     Limited(Limited),
 }
 
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Plugin {
+    /// Its folder, unless it is bundled or installed.
+    pub(super) path: Option<String>,
+    /// On top of its defaults. Every plugin takes allowedCommands and deniedCommands.
+    pub(super) config: Map<String, Value>,
+}
+
 /// A host, for some requests only.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a host in quotes, or an object")]
@@ -138,6 +152,8 @@ pub(super) struct Rule {
     /// Covers every tool of this kind. Denying write also makes the workspace read-only for
     /// commands.
     pub(super) access: Option<Access>,
+    /// For a plugin: its leading words, such as ["push"].
+    pub(super) args: Option<Vec<String>>,
     pub(super) action: Decision,
 }
 

@@ -2,10 +2,11 @@
 
 mod file;
 mod network;
+mod plugins;
 mod resolve;
 mod source;
 mod syntax;
-mod variables;
+pub(crate) mod variables;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -14,11 +15,15 @@ use std::time::Duration;
 use schemars::generate::SchemaSettings;
 
 use crate::error::StartError;
+use crate::plugins::Library;
 use crate::settings::{Settings, Setup, WorkspaceSpec};
 use crate::state;
+pub use plugins::Layer;
+use plugins::Shelf;
 use resolve::Section;
-use source::{Source, suggest};
-use syntax::Key;
+pub(crate) use source::Source;
+use source::suggest;
+pub(crate) use syntax::Key;
 
 /// What `toolgate init` writes.
 pub const TEMPLATE: &str = include_str!("template.json5");
@@ -30,22 +35,38 @@ pub struct Config {
     /// The top level, as a set-up with no flags and no agent chosen.
     base: Setup,
     agents: Vec<Settings>,
+    shelf: Shelf,
+    source: Option<Source>,
 }
 
 impl Config {
     /// Only the default file may be missing.
     pub fn load(named: Option<&Path>) -> Result<Self, StartError> {
         let Some(source) = open(named)? else { return Ok(Self::default()) };
-        let root = root(&source);
         if !source.tree.is_object() {
-            return Err(root.error("expected an object, in { }"));
+            return Err(source.error(&Key::default(), "expected an object, in { }"));
         }
-        let file: file::File = source.typed(&root.key, &source.tree)?;
+        let file: file::File = source.typed(&Key::default(), &source.tree)?;
+        let mut shelf = Shelf::default();
+        for (name, plugin) in &file.plugins {
+            let folder = plugin.path.as_ref().map(|path| crate::plan::in_home(&source.place(path)));
+            if !crate::plugins::is_name(name) {
+                return Err(
+                    source.error(&Key::default().field("plugins").field(name), "invalid name")
+                );
+            }
+            shelf.folders.extend(folder.map(|folder| (name.clone(), folder)));
+        }
+        let root = root(&source, &shelf);
 
         let mut base = Setup {
             main: root.shared(file.sandbox, file.network, file.permissions)?,
             ..Setup::default()
         };
+        for (name, plugin) in file.plugins {
+            let layer = root.field("plugins").field(&name).layer(name, plugin.config.into())?;
+            base.main.plugin_configs.push(Layer { key: layer.key.field("config"), ..layer });
+        }
         base.main.key_files.push(source.path.clone());
         if let Some(seconds) = file.approvals.timeout_seconds {
             let at = root.field("approvals").field("timeoutSeconds");
@@ -66,13 +87,29 @@ impl Config {
             }
             agents.push(agent);
         }
-        Ok(Self { base, agents })
+        Ok(Self { base, agents, shelf, source: Some(source) })
+    }
+
+    pub fn library(&self) -> Result<&Library, StartError> {
+        self.shelf.library()
     }
 
     /// With `chosen`, there is only that agent. Without, the flags make an agent with no name, which
     /// keeps `--tools` to itself. Flags beat the config, but no other agent loses its workspace.
-    pub fn apply(self, mut flags: Settings, chosen: Option<&str>) -> Result<Setup, StartError> {
-        let Self { mut base, agents } = self;
+    pub fn apply(self, flags: Settings, chosen: Option<&str>) -> Result<Setup, StartError> {
+        let mut setup = Self::layer(self.base, self.agents, flags, chosen)?;
+        for agent in std::iter::once(&mut setup.main).chain(&mut setup.others) {
+            self.shelf.lend(agent, self.source.as_ref())?;
+        }
+        Ok(setup)
+    }
+
+    fn layer(
+        mut base: Setup,
+        agents: Vec<Settings>,
+        mut flags: Settings,
+        chosen: Option<&str>,
+    ) -> Result<Setup, StartError> {
         for agent in &agents {
             agent.secrets().for_each(|secret| base.secrets.push(secret));
         }
@@ -102,7 +139,8 @@ impl Config {
     /// Where a configured agent works. It needs none of the variables that hold keys.
     pub fn workspace_of(named: Option<&Path>, agent: &str) -> Result<WorkspaceSpec, StartError> {
         let Some(source) = open(named)? else { return Ok(WorkspaceSpec::CurrentFolder) };
-        let at = root(&source).field("agents").field(agent).field("workspaceDir");
+        let shelf = Shelf::default();
+        let at = root(&source, &shelf).field("agents").field(agent).field("workspaceDir");
         at.workspace(source.typed(&at.key, at.written)?)
     }
 }
@@ -128,11 +166,11 @@ fn open(named: Option<&Path>) -> Result<Option<Source>, StartError> {
         path.symlink_metadata().is_err_and(|cause| cause.kind() == std::io::ErrorKind::NotFound)
     };
     let path = path(named).filter(|path| named.is_some() || !is_missing(path));
-    path.as_deref().map(Source::read).transpose()
+    path.as_deref().map(|path| Source::read("config", path)).transpose()
 }
 
-fn root(source: &Source) -> Section<'_> {
-    Section { source, key: Key::default(), written: &source.tree }
+fn root<'a>(source: &'a Source, shelf: &'a Shelf) -> Section<'a> {
+    Section { source, shelf, key: Key::default(), written: &source.tree }
 }
 
 fn within(at: &Section, number: f64, least: f64, most: f64) -> Result<f64, StartError> {

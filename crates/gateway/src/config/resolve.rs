@@ -5,6 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 use toolgate_protocol::plan::{Limits, Restriction};
 
+use super::plugins::{Layer, Shelf};
 use super::source::{Source, suggest};
 use super::syntax::Key;
 use super::{file, variables};
@@ -21,6 +22,7 @@ const MAX_NAME_SIZE: usize = 64;
 /// One object of the file, as it was written.
 pub(super) struct Section<'a> {
     pub(super) source: &'a Source,
+    pub(super) shelf: &'a Shelf,
     pub(super) key: Key,
     pub(super) written: &'a Value,
 }
@@ -55,7 +57,7 @@ impl Section<'_> {
         }
         let mut tools = self.field("tools").each(agent.tools, |at, name| match &*name {
             "all" => Ok(name),
-            _ => at.tool(&name).map(|_| name),
+            _ => at.subject(&name, Vec::new()).map(|_| name),
         })?;
         if agent.core_tools != Some(false) {
             tools.extend(tools::CORE.map(String::from));
@@ -64,6 +66,11 @@ impl Section<'_> {
         Ok(Settings {
             name: Some(name.into()),
             tools,
+            plugin_configs: (agent.plugin_configs.into_iter())
+                .map(|(name, config)| {
+                    self.field("pluginConfigs").field(&name).layer(name, config.into())
+                })
+                .collect::<Result<_, _>>()?,
             api_keys: self.field("apiKeys").each(agent.api_keys, key)?,
             workspace: self.field("workspaceDir").workspace(agent.workspace_dir)?,
             ..self.shared(agent.sandbox, agent.network, agent.permissions)?
@@ -92,22 +99,46 @@ impl Section<'_> {
         Ok(Settings { rules, network, ..self.field("sandbox").sandbox(sandbox)? })
     }
 
-    fn tool(&self, name: &str) -> Result<&'static tools::Tool, StartError> {
-        tools::find(name).ok_or_else(|| {
-            let known = tools::catalog().iter().map(|tool| tool.name);
-            self.error(format_args!("unknown tool {name:?}")).hint(suggest(name, known))
-        })
+    /// What the name of a tool or a plugin stands for.
+    fn subject(&self, name: &str, words: Vec<String>) -> Result<Subject, StartError> {
+        if let Some(tool) = tools::find(name) {
+            return Ok(Subject::Tool(tool.family));
+        }
+        let tools: Vec<_> =
+            self.shelf.library()?.find(name)?.into_iter().map(|(_, tool)| tool.into()).collect();
+        if tools.is_empty() {
+            return Err(self
+                .error(format_args!("unknown tool {name:?}"))
+                .hint(suggest(name, self.shelf.names()?)));
+        }
+        let words = words.iter().flat_map(|word| word.split_whitespace()).map(Into::into).collect();
+        Ok(Subject::Plugin { tools, words })
+    }
+
+    pub(super) fn layer(self, plugin: String, value: Value) -> Result<Layer, StartError> {
+        match self.shelf.lacks(&plugin)? {
+            Some(hint) => Err(self.error("unknown plugin").hint(hint)),
+            None => Ok(Layer { plugin, key: self.key, value }),
+        }
     }
 
     fn rule(self, rule: file::Rule) -> Result<Rule, StartError> {
         let subject = match (rule.tool, rule.access) {
-            (Some(name), None) => Subject::Tool(self.field("tool").tool(&name)?.family),
+            (Some(name), None) => {
+                self.field("tool").subject(&name, rule.args.clone().unwrap_or_default())?
+            }
             (None, Some(access)) => Subject::Access(access),
             _ => {
                 let hint = "write { tool: \"exec\", … } or { access: \"write\", … }";
                 return Err(self.error("a rule names either a tool or an access").hint(hint));
             }
         };
+        if rule.args.is_some() && !matches!(subject, Subject::Plugin { .. }) {
+            return Err(self
+                .field("args")
+                .error("only a plugin's arguments can be matched")
+                .hint("a shell has endless spellings"));
+        }
         Ok(Rule { subject, decision: rule.action, origin: self.key.to_string() })
     }
 

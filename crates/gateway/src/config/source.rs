@@ -1,4 +1,4 @@
-//! A config file's text, and errors that point into it.
+//! The text of a config or a manifest, and errors that point into it.
 
 use std::fs::File;
 use std::io::Read;
@@ -15,21 +15,21 @@ use crate::text;
 
 const MAX_SIZE: u64 = 1 << 20;
 
-pub(super) struct Source {
+pub(crate) struct Source {
     /// Absolute.
-    pub(super) path: PathBuf,
+    pub(crate) path: PathBuf,
     text: String,
     /// As written, with no variable expanded.
-    pub(super) tree: Value,
+    pub(crate) tree: Value,
 }
 
 impl Source {
-    pub(super) fn read(path: &Path) -> Result<Self, StartError> {
+    pub(crate) fn read(what: &str, path: &Path) -> Result<Self, StartError> {
         let mut bytes = Vec::new();
         let path = File::open(path)
             .and_then(|file| file.take(MAX_SIZE + 1).read_to_end(&mut bytes))
             .and_then(|_| std::path::absolute(path))
-            .map_err(StartError::cannot("read the config", path))?;
+            .map_err(StartError::cannot(&format!("read the {what}"), path))?;
         let name = path.display();
         if bytes.len() as u64 > MAX_SIZE {
             return Err(StartError::new(format!("{name} is larger than {} MiB", MAX_SIZE >> 20)));
@@ -37,26 +37,39 @@ impl Source {
         let text = text::decode(&bytes).ok_or_else(|| {
             StartError::new(format!("{name} is neither UTF-8 nor UTF-16")).hint("save it as UTF-8")
         })?;
-        let tree = syntax::parse(&text).map_err(|SyntaxError { line, problem }| {
+        Self::of_text(path.clone(), &text)
+    }
+
+    pub(crate) fn of_text(path: PathBuf, text: &str) -> Result<Self, StartError> {
+        let name = path.display();
+        let tree = syntax::parse(text).map_err(|SyntaxError { line, problem }| {
             StartError::new(format!("{name}:{line}: {problem}"))
                 .hint("the file is JSON5: quote every string, and put commas between entries")
         })?;
-        Ok(Self { text: text.into_owned(), path, tree })
+        Ok(Self { text: text.into(), path, tree })
     }
 
-    pub(super) fn error(&self, key: &Key, problem: impl std::fmt::Display) -> StartError {
+    pub(crate) fn error(&self, key: &Key, problem: impl std::fmt::Display) -> StartError {
         let (file, line) = (self.path.display(), syntax::line_of(&self.text, key).unwrap_or(1));
         let colon = if *key == Key::default() { "" } else { ": " };
         StartError::new(format!("{file}:{line}: {key}{colon}{problem}"))
     }
 
     /// Reads `value`, which stands at `key`, with its variables expanded.
-    pub(super) fn typed<T: DeserializeOwned>(
+    pub(crate) fn typed<T: DeserializeOwned>(
         &self,
         key: &Key,
         value: &Value,
     ) -> Result<T, StartError> {
-        serde_path_to_error::deserialize(self.expand(key, value)?).map_err(|error| {
+        self.as_written(key, self.expand(key, value, &|name| std::env::var(name).ok())?)
+    }
+
+    pub(crate) fn as_written<T: DeserializeOwned>(
+        &self,
+        key: &Key,
+        value: Value,
+    ) -> Result<T, StartError> {
+        serde_path_to_error::deserialize(value).map_err(|error| {
             let key = error.path().iter().fold(key.clone(), |key, segment| match segment {
                 Segment::Seq { index } => key.item(*index),
                 Segment::Map { key: name } => key.field(name),
@@ -74,26 +87,32 @@ impl Source {
         }
     }
 
-    fn expand(&self, key: &Key, value: &Value) -> Result<Value, StartError> {
+    pub(crate) fn expand(
+        &self,
+        key: &Key,
+        value: &Value,
+        look_up: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Value, StartError> {
         match value {
-            Value::String(text) => variables::expand(text, |name| std::env::var(name).ok())
-                .map(Value::String)
-                .map_err(|problem| match problem {
+            Value::String(text) => {
+                variables::expand(text, look_up).map(Value::String).map_err(|problem| match problem
+                {
                     Problem::Unset(name) => self
                         .error(key, format_args!("the variable {name} is not set"))
                         .hint(format!("export it, or write ${{{name}:-default}}")),
                     Problem::Malformed => self
                         .error(key, "malformed variable")
                         .hint("write ${NAME} or ${NAME:-default}, and $${ for a plain ${"),
-                }),
+                })
+            }
             Value::Array(items) => items
                 .iter()
                 .enumerate()
-                .map(|(at, item)| self.expand(&key.item(at), item))
+                .map(|(at, item)| self.expand(&key.item(at), item, look_up))
                 .collect(),
             Value::Object(fields) => {
                 let field = |(name, value): (&String, _)| {
-                    Ok((name.clone(), self.expand(&key.field(name), value)?))
+                    Ok((name.clone(), self.expand(&key.field(name), value, look_up)?))
                 };
                 fields.iter().map(field).collect()
             }

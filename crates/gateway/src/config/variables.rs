@@ -1,7 +1,7 @@
 //! `${VAR}` and `${VAR:-default}`. `$${` is a plain `${`.
 
 /// What a variable holds is never expanded again.
-pub(super) fn expand(
+pub(crate) fn expand(
     text: &str,
     mut look_up: impl FnMut(&str) -> Option<String>,
 ) -> Result<String, Problem> {
@@ -37,14 +37,14 @@ pub(super) fn names(text: &str) -> Vec<String> {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Problem {
+pub(crate) enum Problem {
     Unset(String),
     Malformed,
 }
 
 fn is_name(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c))
 }
 
 #[cfg(test)]

@@ -8,7 +8,6 @@
 //! TLS ends here only for a host that has a secret, or a limit on methods or paths.
 
 mod address;
-mod commands;
 mod credentials;
 mod permit;
 mod proxy;
@@ -25,7 +24,6 @@ use toolgate_protocol::network::Listeners;
 use toolgate_protocol::plan::Plan;
 
 use crate::error::StartError;
-pub(crate) use commands::{Attendance, Commands, Origin};
 use credentials::{Credential, Credentials};
 use rules::Target;
 pub use rules::{Entry, HostPattern};
@@ -40,7 +38,6 @@ pub(crate) struct Network {
     /// The ports of the host's loopback that the runtime has on its own.
     forwards: Vec<(SocketAddr, Target)>,
     own_port: Option<u16>,
-    pub(crate) commands: Commands,
 }
 
 impl NetworkSpec {
@@ -117,8 +114,7 @@ impl Network {
         }
         plan.listeners =
             Some(Listeners { forwards: forwards.iter().map(|f| f.0).collect(), trust });
-        let (own_port, commands) = (spec.own_port, Commands::default());
-        Ok(Self { entries, credentials, forwards, own_port, commands })
+        Ok(Self { entries, credentials, forwards, own_port: spec.own_port })
     }
 
     pub(crate) fn hosts(&self) -> Vec<String> {

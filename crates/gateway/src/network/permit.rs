@@ -7,10 +7,10 @@ use serde_json::json;
 
 use super::Network;
 use super::address::Nearness;
-use super::commands::{Command, Origin};
 use super::rules::{self, Host, Target};
 use crate::admission::{Ending, Ticket};
 use crate::call_id::CallId;
+use crate::commands::Command;
 use crate::intent::Intent;
 use crate::journal::Status;
 use crate::policy::{Decision, Verdict};
@@ -91,6 +91,11 @@ impl Client {
     /// The operator is asked once for each command and target.
     async fn unlisted(&self, target: &Target, intent: Intent) -> Result<Permit, Problem> {
         let admission = &self.command.origin.admission;
+        if self.command.origin.intent.label == "plugin" {
+            return self
+                .deny(target, intent, "the plugin may reach only its own hosts".into())
+                .await;
+        }
         // The agent chose this name, and may choose where it leads.
         let (flag, reach) = match &target.host {
             Host::Address(_) => (target.to_string(), Nearness::LinkLocal),
@@ -99,12 +104,13 @@ impl Client {
         };
         let unlisted =
             format!("the sandbox may not reach it. The user can allow it with --allow-net {flag}");
-        let answer = self.parent.and_then(|_| self.command.answer(target)).unwrap_or_default();
+        let answer =
+            self.parent.and_then(|_| self.command.answer(&target.to_string())).unwrap_or_default();
         let mut answer = answer.lock().await;
         let mut ended = self.command.has_ended.subscribe();
         let can_ask = admission.approvals.is_attended()
             && self.parent.is_some()
-            && self.command.answer(target).is_some()
+            && self.command.answer(&target.to_string()).is_some()
             && !*ended.borrow();
         let ask =
             verdict(Decision::Ask, "allow list", format!("{target} is not on the allow list"));
@@ -161,24 +167,12 @@ impl Client {
     }
 
     fn intent(&self, target: &Target, request: Option<(&str, &str)>) -> Intent {
-        let Origin { intent, .. } = &self.command.origin;
         let mut params = json!({"host": target.host.bare(), "port": target.port});
         if let Some((method, path)) = request {
             (params["method"], params["path"]) = (method.into(), path.into());
         }
-        let is_known = self.parent.is_some();
-        Intent {
-            id: CallId::fresh(),
-            parent: self.parent,
-            caller: if is_known { intent.caller.clone() } else { "unknown".into() },
-            conversation: intent.conversation.clone().filter(|_| is_known),
-            tool: TOOL.into(),
-            label: TOOL,
-            family: format!("{TOOL} {target}"),
-            params,
-            cwd: None,
-            ..intent.clone()
-        }
+        let intent = self.command.origin.child(self.parent, TOOL, TOOL).intent;
+        Intent { family: format!("{TOOL} {target}"), params, cwd: None, ..intent }
     }
 }
 

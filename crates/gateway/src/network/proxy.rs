@@ -5,20 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
-use tokio::task::JoinSet;
 use tokio::time::timeout;
-use toolgate_protocol::network::{Accepted, MAX_CONNECTIONS};
-use toolgate_protocol::pipe::{Incoming, Stream, Tunnel};
+use toolgate_protocol::pipe::Tunnel;
 
 use super::permit::{Client, Problem};
 use super::relay::{self, Fixed};
 use super::rules::{self, Target};
 use super::upstream::{Link, Route, Wire};
 use super::{Network, tls};
+use crate::call_id::CallId;
+use crate::commands::Command;
 use crate::runtime::Dialer;
 
 const MAX_HEAD_SIZE: usize = 64 << 10;
-const MAX_OPENING_SIZE: usize = 1 << 10;
 const MAX_HEADERS: usize = 100;
 const HEAD_LIMIT: Duration = Duration::from_secs(60);
 /// A client that has closed its half may still listen, as `nc` does, but has most likely gone.
@@ -26,30 +25,16 @@ const PARTING_GRACE: Duration = Duration::from_secs(5);
 const TLS_HANDSHAKE: u8 = 0x16;
 
 impl Network {
-    /// Returns when the worker has gone, and its connections go with it.
-    pub(crate) async fn serve(self: Arc<Self>, mut incoming: Incoming, inside: Dialer) {
-        let mut connections = JoinSet::new();
-        while let Some(stream) = incoming.accept().await {
-            while connections.try_join_next().is_some() {}
-            // The worker keeps to the limit, but is not trusted to. Some here may be winding down.
-            if connections.len() < 2 * MAX_CONNECTIONS {
-                connections.spawn(self.clone().attend(stream, inside.clone()));
-            }
-        }
-    }
-
-    async fn attend(self: Arc<Self>, mut stream: Stream, inside: Dialer) -> io::Result<()> {
-        let Some(Accepted { forward, call }) =
-            stream.receiver.receive_within(MAX_OPENING_SIZE).await?
-        else {
-            return Ok(());
-        };
-        let Some((command, parent)) = self.commands.behind(call.and_then(|id| id.parse().ok()))
-        else {
-            return Ok(());
-        };
+    /// `behind` is the command that made the connection, and its call if that is certain.
+    pub(crate) async fn attend(
+        self: Arc<Self>,
+        tunnel: Tunnel,
+        forward: Option<usize>,
+        (command, parent): (Arc<Command>, Option<CallId>),
+        inside: Dialer,
+    ) -> io::Result<()> {
         let target = forward.and_then(|index| self.forwards.get(index)).map(|(_, to)| to.clone());
-        let (client, tunnel) = (Client { network: self, inside, command, parent }, stream.into());
+        let client = Client { network: self, inside, command, parent };
         match target {
             Some(target) => client.carry(tunnel, target, false).await,
             None => client.read_wish(tunnel).await,

@@ -16,10 +16,10 @@ use hyper_util::rt::TokioIo;
 use tokio::sync::Mutex;
 
 use super::address::Nearness;
-use super::credentials::Scrubber;
 use super::permit::{Client, Problem};
 use super::rules::Target;
 use super::upstream::{Link, Route, Socket, Wire};
+use crate::scrubber::Scrubber;
 
 const HOP_BY_HOP: [&str; 10] = [
     "connection",

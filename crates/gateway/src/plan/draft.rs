@@ -36,6 +36,7 @@ pub(super) struct Draft {
     pub(super) env: BTreeMap<String, OsString>,
     pub(super) warnings: Vec<String>,
     requested: Vec<Mount>,
+    repository: Option<PathBuf>,
 }
 
 impl Draft {
@@ -58,6 +59,7 @@ impl Draft {
             env: BTreeMap::new(),
             warnings: Vec::new(),
             requested: Vec::new(),
+            repository: None,
         })
     }
 
@@ -65,7 +67,8 @@ impl Draft {
     pub(super) fn survey(&mut self, settings: &Settings) -> Result<Git, StartError> {
         self.requested = requested::resolve(&settings.mounts, self)?;
         let git = Git::find(self)?;
-        self.writable.extend(git.shared_folder().map(Into::into));
+        self.repository = git.shared_folder().map(Into::into);
+        self.writable.extend(self.repository.clone());
         Ok(git)
     }
 
@@ -136,7 +139,9 @@ impl Draft {
         settings: &Settings,
         isolation: impl FnOnce(View) -> Isolation,
     ) -> Planned {
-        let Self { mut mounts, guards, env, warnings, cwd, writable, .. } = self;
+        let Self {
+            mut mounts, guards, env, warnings, cwd, writable, workspace, repository, ..
+        } = self;
         // Stable, so that of two mounts at one place the later stays on top.
         mounts.sort_by_key(|mount| mount.at.iter().count());
         if settings.restriction >= Restriction::ReadOnly {
@@ -152,6 +157,8 @@ impl Draft {
             plan: Plan { isolation, cwd: Some(cwd), env, ..Plan::default() },
             warnings,
             writable,
+            workspace,
+            repository,
             ..Planned::default()
         }
     }

@@ -12,6 +12,7 @@ mod landlock;
 mod requested;
 mod sandbox;
 mod system;
+mod toolbox;
 mod toolchains;
 pub(crate) mod untrusted;
 
@@ -42,6 +43,9 @@ pub(crate) struct Planned {
     pub(crate) is_fallback: bool,
     /// The folders of this machine that the agent can write.
     pub(crate) writable: Vec<PathBuf>,
+    /// The workspace, and its repository's common folder, where those are on this machine.
+    pub(crate) workspace: Option<PathBuf>,
+    pub(crate) repository: Option<PathBuf>,
     /// Present where the gateway is the way out.
     pub(crate) network: Option<Arc<Network>>,
 }
@@ -76,6 +80,7 @@ pub(crate) fn make(
         }
         _ => as_found(runtime, &settings.workspace)?,
     };
+    toolbox::add(&mut planned.plan, runtime, settings, state, lease)?;
     let plan = &mut planned.plan;
     (plan.restriction, plan.limits) = (settings.restriction, settings.limits);
     plan.cgroups = match lease {
@@ -113,7 +118,9 @@ fn as_found(runtime: &RuntimeSpec, spec: &WorkspaceSpec) -> Result<Planned, Star
             planned
                 .warnings
                 .push("tools run on this machine with all your rights, files and keys".into());
-            workspace(spec)?
+            planned.workspace = workspace(spec)?;
+            planned.repository = planned.workspace.as_ref().map(|folder| folder.join(".git"));
+            planned.workspace.clone()
         }
         (_, WorkspaceSpec::Folder(there)) => Some(there.clone()),
         (_, WorkspaceSpec::CurrentFolder) => None,

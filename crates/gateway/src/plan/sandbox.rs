@@ -18,8 +18,11 @@ pub(super) fn plan(
 ) -> Result<Planned, StartError> {
     let git = draft.survey(settings)?;
     let (home, empty) = match disposable {
-        Some(lease) => (lease.folder("home")?, Source::Host(lease.folder("workspace")?)),
-        None => (draft.lasting_home("home", settings, state)?, Source::Scratch),
+        Some(lease) => {
+            (Source::Host(lease.folder("home")?), Source::Host(lease.folder("workspace")?))
+        }
+        None if settings.has_fresh_home => (Source::Scratch, Source::Scratch),
+        None => (Source::Host(draft.lasting_home("home", settings, state)?), Source::Scratch),
     };
     draft.set("HOME", draft.private_home.clone());
     if settings.restriction < Restriction::ConfinedReads {

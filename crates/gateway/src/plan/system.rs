@@ -55,7 +55,7 @@ pub(super) fn add_shared(draft: &mut Draft) {
 }
 
 /// What a mount namespace lets us put in place of the host's. `home` holds the private home.
-pub(super) fn add_private(draft: &mut Draft, home: PathBuf) {
+pub(super) fn add_private(draft: &mut Draft, home: Source) {
     // Without capabilities, root can still read what root owns.
     if geteuid().is_root() {
         let select = Select::NotWorldReadable;
@@ -69,7 +69,7 @@ pub(super) fn add_private(draft: &mut Draft, home: PathBuf) {
     for folder in SCRATCH_FOLDERS.into_iter().map(PathBuf::from).chain(exposed) {
         draft.add_private(folder, Source::Scratch);
     }
-    draft.add_private(draft.private_home.clone(), Source::Host(home));
+    draft.add_private(draft.private_home.clone(), home);
     add_user(draft);
 }
 

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 const MAX_LINKS: usize = 40;
 
 /// Reads a regular file of at most `limit` bytes, by a path that has no link in it.
-pub(super) fn read(path: &Path, limit: u64) -> Option<Vec<u8>> {
+pub(crate) fn read(path: &Path, limit: u64) -> Option<Vec<u8>> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file =
         File::from(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()?);
@@ -19,6 +19,13 @@ pub(super) fn read(path: &Path, limit: u64) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     file.take(limit).read_to_end(&mut bytes).ok()?;
     Some(bytes)
+}
+
+/// A regular file that exists, by a path that has no link in it.
+pub(crate) fn open_to_overwrite(path: &Path) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?);
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::ErrorKind::InvalidInput.into()) }
 }
 
 /// Reads a small text file, such as one of git's pointers.
@@ -80,7 +87,7 @@ pub(super) fn is_within(path: &Path, folders: &[PathBuf]) -> bool {
 }
 
 /// Finds a program on `PATH` for the host to run, passing over any that an agent could have written.
-pub(super) fn find_program(name: &str, writable: &[PathBuf]) -> Option<PathBuf> {
+pub(crate) fn find_program(name: &str, writable: &[PathBuf]) -> Option<PathBuf> {
     let path = std::env::var_os("PATH")?;
     let candidates = std::env::split_paths(&path).map(|folder| folder.join(name));
     candidates.filter(|file| file.is_file()).find(|file| Route::outside(file, writable).is_some())

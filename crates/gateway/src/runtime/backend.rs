@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use tokio::process::Command;
+use toolgate_protocol::launcher::AS_WORKER;
 use toolgate_protocol::plan::Plan;
 
 use super::cli::Cli;
@@ -52,6 +53,7 @@ fn spawn(inherits_variables: bool, state: &State) -> Result<Starting, StartError
     // toolgate's own variables hold its keys.
     let is_ours = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b"TOOLGATE_");
     command
+        .arg(AS_WORKER)
         .env_clear()
         .envs(std::env::vars_os().filter(|(name, _)| inherits_variables && !is_ours(name)));
     Starting::spawn(command)

@@ -14,7 +14,7 @@ pub(super) const HASH: &str = env!("WORKER_HASH");
 const KEEP_OTHERS: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Unpacks the worker, unless it is there already.
-pub(super) fn install(state: &State) -> Result<PathBuf, StartError> {
+pub(crate) fn install(state: &State) -> Result<PathBuf, StartError> {
     let path = state.root.join("workers").join(HASH);
     if !fs::metadata(&path).is_ok_and(|found| found.len() == WORKER.len() as u64) {
         remove_old(&state.folder("workers")?);

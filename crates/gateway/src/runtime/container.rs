@@ -10,6 +10,7 @@ use std::process::Stdio;
 
 use rustix::process::{getegid, geteuid};
 use tokio::io::{AsyncBufReadExt, BufReader};
+use toolgate_protocol::launcher::AS_WORKER;
 use toolgate_protocol::plan::{Access, Guard, Mask, Order, Plan, Select, View};
 
 use super::binary;
@@ -21,7 +22,7 @@ use crate::lease::Lease;
 use crate::plan::untrusted::Route;
 use crate::state::State;
 
-const WORKER_PATH: &str = "/.toolgate/worker";
+pub(crate) const WORKER_PATH: &str = "/.toolgate/worker";
 /// One start finds the files to mask and the next has them. More are needed only if they keep changing.
 const MAX_STARTS: usize = 4;
 
@@ -72,7 +73,7 @@ impl Container {
                 .with(CONFINEMENT.into_iter().chain(self.own_flags()))
                 .with(user.iter().cloned().chain(limit_flags(plan)))
                 .with(binds.iter().map(|(at, (source, access))| mount_flag(source, at, *access)))
-                .with([&format!("--entrypoint={WORKER_PATH}"), "--", &self.image]);
+                .with([&format!("--entrypoint={WORKER_PATH}"), "--", &self.image, AS_WORKER]);
             match Starting::spawn(run.command())?.carry_out(plan).await {
                 Err(NoWorker { unmet, .. }) if !unmet.is_empty() && start < MAX_STARTS => {
                     orders.extend(unmet)

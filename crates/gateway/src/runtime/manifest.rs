@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
+use toolgate_protocol::launcher::{AS_WORKER, TOOLS_FOLDER};
 use toolgate_protocol::plan::{Limits, WORKSPACE_ALIAS};
 
 use crate::error::StartError;
@@ -85,8 +86,8 @@ pub(super) fn objects(template: Option<&Value>, wish: &Wish) -> Result<Value, St
     containers.resize(containers.len().max(1), Value::Null);
     overlay(&mut containers[0], container(wish)?);
 
-    let volumes =
-        ["toolgate-workspace", "toolgate-worker"].map(|name| json!({"name": name, "emptyDir": {}}));
+    let volumes = ["toolgate-workspace", "toolgate-worker", "toolgate-tools"]
+        .map(|name| json!({"name": name, "emptyDir": {}}));
     overlay(&mut pod, json!({"spec": {"containers": null}}));
     overlay(
         &mut pod,
@@ -111,8 +112,9 @@ pub(super) fn objects(template: Option<&Value>, wish: &Wish) -> Result<Value, St
 
 fn container(wish: &Wish) -> Result<Value, StartError> {
     // The main process only waits for its stdin to close, which it does when the gateway goes.
-    let command =
-        wish.worker_path.map_or(json!(["sh", "-c", "read line; exit 0"]), |path| json!([path]));
+    let command = wish
+        .worker_path
+        .map_or(json!(["sh", "-c", "read line; exit 0"]), |path| json!([path, AS_WORKER]));
     let mut container = json!({
         "name": CONTAINER,
         "image": wish.image,
@@ -130,6 +132,7 @@ fn container(wish: &Wish) -> Result<Value, StartError> {
         "volumeMounts": [
             {"name": "toolgate-workspace", "mountPath": WORKSPACE_ALIAS},
             {"name": "toolgate-worker", "mountPath": POD_FOLDER},
+            {"name": "toolgate-tools", "mountPath": TOOLS_FOLDER},
         ],
     });
     let amounts = [("memory", wish.limits.memory.map(|n| n as f64)), ("cpu", wish.limits.cpus)];

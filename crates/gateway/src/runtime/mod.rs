@@ -10,6 +10,7 @@ mod dialer;
 mod manifest;
 mod pod;
 mod remote;
+mod services;
 mod spec;
 mod worker;
 
@@ -27,18 +28,23 @@ use toolgate_protocol::plan::Plan;
 
 use crate::advice;
 use crate::call::ToolError;
+use crate::commands::{Attendance, Commands, Origin};
 use crate::error::StartError;
 use crate::lease::Lease;
-use crate::network::{Attendance, Network, Origin};
+use crate::network::Network;
 use crate::plan::{self, Planned};
+use crate::plugins::Desk;
 use crate::reach::Reach;
 use crate::settings::Settings;
 use crate::state::State;
 use backend::{Backend, Local};
 pub use binary::WORKER;
+pub(crate) use binary::install as install_worker;
+pub(crate) use container::WORKER_PATH as CONTAINER_WORKER;
 pub(crate) use dialer::Dialer;
 pub use manifest::read_template;
 pub(crate) use manifest::{POD_FOLDER, template_limit};
+use services::Services;
 pub use spec::{Engine, RuntimeSpec};
 use worker::Worker;
 
@@ -53,6 +59,7 @@ pub(crate) struct Runtime {
     sandbox: Option<String>,
     state: Arc<State>,
     planned: Planned,
+    services: Arc<Services>,
     backend: Backend,
     ready: OnceLock<Ready>,
     worker: Mutex<Option<Arc<Worker>>>,
@@ -107,7 +114,20 @@ impl Runtime {
     ) -> Result<Self, StartError> {
         let local = spec.is_local().then(|| Local::new(&spec, state)).transpose()?;
         let lease = plan::needs_lease(&spec, settings).then(|| Lease::new(state)).transpose()?;
-        let planned = plan::make(&spec, settings, state, lease.as_ref())?;
+        let mut planned = plan::make(&spec, settings, state, lease.as_ref())?;
+        let has_plugins = planned.plan.toolbox.is_some();
+        let plugins = has_plugins
+            .then(|| Desk::new(&spec, settings, &planned, state).map(Arc::new))
+            .transpose()?;
+        plugins
+            .iter()
+            .zip(&mut planned.plan.toolbox)
+            .for_each(|(desk, toolbox)| desk.stock(toolbox));
+        let services = Arc::new(Services {
+            commands: Commands::default(),
+            network: planned.network.take(),
+            plugins,
+        });
         let backend = match local {
             Some(local) => Backend::Local(local),
             None => Backend::elsewhere(&spec, settings, &planned.writable, state, lease.as_ref())?,
@@ -115,7 +135,19 @@ impl Runtime {
         let (ready, worker, processes) = Default::default();
         let turns = Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE));
         let (sandbox, state) = (None, state.clone());
-        Ok(Self { spec, sandbox, state, planned, backend, ready, worker, processes, turns, lease })
+        Ok(Self {
+            spec,
+            sandbox,
+            state,
+            planned,
+            services,
+            backend,
+            ready,
+            worker,
+            processes,
+            turns,
+            lease,
+        })
     }
 
     pub(crate) fn spec(&self) -> &RuntimeSpec {
@@ -150,12 +182,16 @@ impl Runtime {
     }
 
     pub(crate) fn network(&self) -> Option<&Network> {
-        self.planned.network.as_deref()
+        self.services.network.as_deref()
     }
 
-    /// Tells the proxy of a command that is about to run.
-    pub(crate) fn attend(&self, origin: Origin) -> Option<Attendance> {
-        Some(Attendance(self.network()?.commands.add(origin, None)))
+    pub(crate) fn commands(&self) -> &Commands {
+        &self.services.commands
+    }
+
+    /// Notes a command that is about to run.
+    pub(crate) fn attend(&self, origin: Origin) -> Attendance {
+        Attendance(self.commands().add(origin, None))
     }
 
     pub(crate) fn next_process(&self) -> u32 {
@@ -256,8 +292,8 @@ impl Runtime {
         let mut fresh = self.backend.launch(self.plan(), &self.state, self.lease.as_ref()).await?;
         self.ready.get_or_init(|| fresh.ready.clone());
         let (incoming, fresh) = (fresh.incoming.take(), Arc::new(fresh));
-        if let Some((network, incoming)) = self.planned.network.clone().zip(incoming) {
-            tokio::spawn(network.serve(incoming, Dialer(Arc::downgrade(&fresh))));
+        if let Some(incoming) = incoming {
+            self.services.start(incoming, Dialer(Arc::downgrade(&fresh)));
         }
         Ok(current.insert(fresh).clone())
     }

@@ -3,6 +3,7 @@
 
 use std::env::consts::ARCH;
 
+use toolgate_protocol::launcher::AS_WORKER;
 use toolgate_protocol::plan::Plan;
 
 use super::binary::{HASH, WORKER};
@@ -55,11 +56,12 @@ impl Remote {
 
     pub(super) async fn launch(&self, plan: &Plan) -> Result<Worker, StartError> {
         if let Some(path) = &self.worker_path {
-            return Ok(self.start(&[path], plan).await?);
+            return Ok(self.start(&[path, AS_WORKER], plan).await?);
         }
         if self.is_account {
-            let script =
-                format!(r#"f={CACHE}/{HASH}; [ -x "$f" ] || exit {NOT_CACHED}; exec "$f""#);
+            let script = format!(
+                r#"f={CACHE}/{HASH}; [ -x "$f" ] || exit {NOT_CACHED}; exec "$f" {AS_WORKER}"#
+            );
             match self.start(&["sh", "-c", &script], plan).await {
                 Err(NoWorker { exit_code: Some(NOT_CACHED), .. }) => {}
                 started => return Ok(started?),
@@ -72,7 +74,11 @@ impl Remote {
         })?;
         let path = output.lines().find_map(|line| Some(line.split_once(UPLOADED)?.1));
         let path = path.ok_or_else(|| StartError::new("the worker's upload gave no answer"))?;
-        let words = if path.ends_with(HASH) { &[path][..] } else { &[path, "vanish"] };
+        let words = if path.ends_with(HASH) {
+            &[path, AS_WORKER][..]
+        } else {
+            &[path, AS_WORKER, "vanish"]
+        };
         Ok(self.start(words, plan).await?)
     }
 
@@ -99,7 +105,7 @@ impl Remote {
             for d in "$c" {FOLDERS}; do [ -n "$d" ] || continue; f=$d/.toolgate-{unique:x};
             if {{ true >"$f" && chmod 700 "$f" && "$f"; }} </dev/null 2>/dev/null;
             then t=$f; [ "$d" = "$c" ] && t=$c/{HASH};
-            cat >>"$f" && "$f" settle {size} "$t" && echo "{UPLOADED}$t" && exit; rm -f "$f"; exit 1;
+            cat >>"$f" && "$f" {AS_WORKER} settle {size} "$t" && echo "{UPLOADED}$t" && exit; rm -f "$f"; exit 1;
             fi; rm -f "$f" 2>/dev/null; done;
             echo "no folder there can be written and allows programs to run" >&2; exit 1"#
         );

@@ -35,7 +35,7 @@ impl BuiltIn for ExecShellCommand {
 
     async fn run(self, context: Context) -> Result<Reply, ToolError> {
         let (call, Context { runtime, cwd, origin, live_output, .. }) = (context.call(), context);
-        let attendance = origin.and_then(|origin| runtime.attend(origin));
+        let attendance = origin.map(|origin| runtime.attend(origin));
         let seconds = self.timeout.filter(|&seconds| seconds > 0.0).unwrap_or(DEFAULT_SECONDS);
         let timeout = Duration::from_secs_f64(seconds.min(MAX_SECONDS));
         let max_output = positive(self.max_output_size).unwrap_or(DEFAULT_OUTPUT).min(MAX_OUTPUT);

@@ -23,8 +23,8 @@ use tokio::sync::mpsc;
 use toolgate_protocol::call::Operation;
 
 use crate::call::{Refusal, Reply, Running, ToolError};
+use crate::commands::Origin;
 use crate::error::StartError;
-use crate::network::Origin;
 use crate::runtime::Runtime;
 
 /// What every configured agent has, unless it says otherwise.
@@ -99,6 +99,10 @@ pub fn catalog() -> &'static [Tool] {
 
 pub(crate) fn find(name: &str) -> Option<&'static Tool> {
     CATALOG.iter().find(|tool| tool.name == name)
+}
+
+pub(crate) fn exec() -> &'static Tool {
+    find("exec").expect("it is in the catalog")
 }
 
 /// The tools that `wanted` turns on, in the catalog's order.

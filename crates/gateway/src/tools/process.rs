@@ -82,10 +82,10 @@ impl BuiltIn for Process {
         };
 
         let Context { runtime, cwd, origin, .. } = context;
-        let command = runtime.network().and_then(|network| match self.action {
-            Action::Start => Some(network.commands.add(origin?, Some(process))),
-            _ => network.commands.of_process(process),
-        });
+        let command = match self.action {
+            Action::Start => origin.map(|origin| runtime.commands().add(origin, Some(process))),
+            _ => runtime.commands().of_process(process),
+        };
         let attend = Attend { process, act, until, limit };
         let Progress { mut output, exit, missed } =
             runtime.ask_within(limit + GRACE, cwd, attend).await?;

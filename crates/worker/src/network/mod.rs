@@ -12,7 +12,9 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use toolgate_protocol::call::{Event, Failure};
-use toolgate_protocol::network::{Accepted, Dial, Listeners, MAX_CONNECTIONS, TRUST_VARIABLES};
+use toolgate_protocol::network::{
+    Accepted, Dial, Door, Listeners, MAX_CONNECTIONS, TRUST_VARIABLES,
+};
 use toolgate_protocol::pipe::{Pipe, Stream, Tunnel};
 
 use crate::paths;
@@ -23,7 +25,7 @@ const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "
 const TRUST_FILE: &str = "/dev/shm/.toolgate-ca.pem";
 
 pub(crate) struct Network {
-    /// With each one's [`Accepted::forward`].
+    /// With each one's index among the forwards.
     listeners: Vec<(std::net::TcpListener, Option<usize>)>,
 }
 
@@ -100,7 +102,7 @@ async fn carry_out(socket: TcpStream, forward: Option<usize>, pipe: &Pipe) -> io
     let ports = (socket.peer_addr()?.port(), socket.local_addr()?.port());
     let call = tokio::task::spawn_blocking(move || owner::call_behind(ports)).await?;
     let mut stream = pipe.open()?;
-    stream.sender.send(&Accepted { forward, call }).await?;
+    stream.sender.send(&Accepted { door: Door::Network { forward }, call }).await?;
     Tunnel::from(stream).splice(socket).await
 }
 

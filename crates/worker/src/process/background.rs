@@ -122,8 +122,15 @@ impl Processes {
         let argv = [name, "-c".as_ref(), "--".as_ref(), command.as_ref()].map(OsStr::to_owned);
         let defaults = [&UNATTENDED[..], &LINE_BY_LINE].concat();
         let stdio = [input, merged, merged];
-        let launch =
-            Launch { program: &shell, argv: &argv, folder, call, defaults: &defaults, stdio };
+        let launch = Launch {
+            program: &shell,
+            argv: &argv,
+            folder,
+            call,
+            bare: None,
+            defaults: &defaults,
+            stdio,
+        };
         let child = self.launch(launch).map_err(cannot_run)?;
 
         let state =

@@ -33,6 +33,8 @@ const SYSTEM_PATH: &str = "/usr/bin:/bin";
 
 pub(crate) struct Processes {
     env: BTreeMap<OsString, OsString>,
+    /// `env` as it would be with no plugins.
+    bare_env: BTreeMap<OsString, OsString>,
     /// The part of `env` that the plan set.
     planned: Vec<String>,
     reaper: Reaper,
@@ -48,6 +50,8 @@ struct Launch<'a> {
     argv: &'a [OsString],
     folder: &'a Folder,
     call: &'a str,
+    /// As in [`Run`](toolgate_protocol::call::Run).
+    bare: Option<&'a [String]>,
     /// Variables that give way only to the plan's.
     defaults: &'a [(&'a str, &'a str)],
     stdio: [Stdio<'a>; 3],
@@ -56,12 +60,15 @@ struct Launch<'a> {
 impl Processes {
     pub(crate) fn new(
         planned: &BTreeMap<String, OsString>,
+        for_tools: BTreeMap<OsString, OsString>,
         cgroup: Option<Cgroup>,
         terminal: Option<Pty>,
     ) -> Self {
         let set = planned.iter().map(|(name, value)| (name.into(), value.clone()));
+        let bare_env: BTreeMap<_, _> = std::env::vars_os().chain(set).collect();
         Self {
-            env: std::env::vars_os().chain(set).collect(),
+            env: bare_env.clone().into_iter().chain(for_tools).collect(),
+            bare_env,
             planned: planned.keys().cloned().collect(),
             reaper: Reaper::default(),
             limits: Limits::new(cgroup),
@@ -92,9 +99,11 @@ impl Processes {
     }
 
     fn launch(&self, launch: Launch) -> io::Result<Child> {
-        let Launch { program, argv, folder, call, defaults, stdio } = launch;
+        let Launch { program, argv, folder, call, bare, defaults, stdio } = launch;
+        let base = if bare.is_some() { &self.bare_env } else { &self.env };
         let mut env: BTreeMap<&OsStr, &OsStr> =
-            self.env.iter().map(|(name, value)| (name.as_ref(), value.as_ref())).collect();
+            base.iter().map(|(name, value)| (name.as_ref(), value.as_ref())).collect();
+        env.retain(|name, _| !bare.unwrap_or_default().iter().any(|unset| **unset == **name));
         let unplanned = defaults.iter().filter(|(name, _)| !self.planned.iter().any(|n| n == name));
         env.extend(unplanned.map(|(name, value)| (OsStr::new(name), OsStr::new(value))));
         env.insert(CALL_VARIABLE.as_ref(), call.as_ref());

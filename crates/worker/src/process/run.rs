@@ -1,7 +1,7 @@
 //! A program whose stdio, terminal and signals belong to a caller on the other side of the pipe.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,7 @@ use toolgate_protocol::pipe::{Receiver, Sender};
 
 use super::outlet::Outlet;
 use super::stdio::{ChildsEnd, Ends, resize};
-use super::{Launch, Processes, cannot_run};
+use super::{Launch, Processes, SYSTEM_PATH, cannot_run, find_in};
 use crate::paths::{self, Folder};
 
 /// What shells exit with.
@@ -50,17 +50,19 @@ impl Processes {
         }
         let (ours, theirs) = self.connect(request.terminal)?;
         let start = self.limits.reading();
-        let launched = self.find_program(&argv[0], folder).and_then(|program| {
-            let stdio = theirs.each_ref().map(ChildsEnd::as_stdio);
-            self.launch(Launch {
-                program: &program,
-                argv: &argv,
-                folder,
-                call: &request.call,
-                defaults: &[],
-                stdio,
-            })
-        });
+        let launched =
+            self.find_program(&argv[0], folder, request.bare.is_some()).and_then(|program| {
+                let stdio = theirs.each_ref().map(ChildsEnd::as_stdio);
+                self.launch(Launch {
+                    program: &program,
+                    argv: &argv,
+                    folder,
+                    call: &request.call,
+                    bare: request.bare.as_deref(),
+                    defaults: &[],
+                    stdio,
+                })
+            });
         let mut child = match launched {
             Ok(child) => child,
             Err(cause) => return report(&argv[0], &cause, out).await.map_err(cannot_run),
@@ -91,12 +93,13 @@ impl Processes {
         done.map_err(|cause| Failure::new(format!("cannot reach the program: {cause}")))
     }
 
-    fn find_program(&self, name: &OsString, folder: &Folder) -> io::Result<PathBuf> {
+    fn find_program(&self, name: &OsString, folder: &Folder, is_bare: bool) -> io::Result<PathBuf> {
         if name.as_encoded_bytes().contains(&b'/') {
             return Ok(folder.path().join(name));
         }
         let missing = || io::Error::new(io::ErrorKind::NotFound, "command not found");
-        self.find_on_path(name).ok_or_else(missing)
+        let path = if is_bare { &self.bare_env } else { &self.env }.get(OsStr::new("PATH"));
+        find_in(path.map_or(SYSTEM_PATH.as_ref(), OsString::as_os_str), name).ok_or_else(missing)
     }
 }
 

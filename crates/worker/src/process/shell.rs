@@ -36,6 +36,7 @@ impl Processes {
                 argv,
                 folder,
                 call: &request.call,
+                bare: None,
                 defaults: &UNATTENDED,
                 stdio,
             })
@@ -59,7 +60,8 @@ impl Processes {
     }
 
     fn plain_program(&self, command: &str) -> Option<(PathBuf, Vec<OsString>)> {
-        let is_safe = !self.env.iter().any(|(name, value)| plain::changes_meaning(name, value));
+        let is_safe =
+            !self.bare_env.iter().any(|(name, value)| plain::changes_meaning(name, value));
         let words = plain::words(command).filter(|_| is_safe)?;
         let is_bare_name = !words[0].as_encoded_bytes().contains(&b'/');
         Some((self.find_on_path(&words[0]).filter(|_| is_bare_name)?, words))

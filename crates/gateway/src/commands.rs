@@ -1,14 +1,14 @@
-//! The commands of one runtime, so that a connection can be laid at the door of one.
+//! The commands of one runtime, so that a connection or a plugin call can be laid at the door of one.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use tokio::sync::watch;
 
-use super::rules::Target;
 use crate::admission::Admission;
 use crate::call_id::CallId;
 use crate::intent::Intent;
+use crate::runtime::Runtime;
 
 /// Those that have ended are remembered too, for what they left in the background.
 const REMEMBERED: usize = 1024;
@@ -20,18 +20,33 @@ const MAX_QUESTIONS: usize = 64;
 pub(crate) struct Origin {
     pub(crate) intent: Intent,
     pub(crate) admission: Arc<Admission>,
+    pub(crate) runtime: Weak<Runtime>,
+}
+
+impl Origin {
+    /// A call that this one leads to. With no `parent`, this one only stands in for an unknown one.
+    pub(crate) fn child(&self, parent: Option<CallId>, tool: &str, label: &'static str) -> Self {
+        let mut child = self.clone();
+        let intent = &mut child.intent;
+        (intent.id, intent.parent, intent.tool) = (CallId::fresh(), parent, tool.into());
+        intent.name(label, tool);
+        if parent.is_none() {
+            (intent.caller, intent.conversation) = ("unknown".into(), None);
+        }
+        child
+    }
 }
 
 /// Whether the operator said yes, once there is an answer. Locked while the question is open.
 type Answer = Arc<tokio::sync::Mutex<Option<bool>>>;
 
 pub(crate) struct Command {
-    pub(super) origin: Origin,
+    pub(crate) origin: Origin,
     /// Its number, if the `process` tool started it.
     process: Option<u32>,
-    pub(super) has_ended: watch::Sender<bool>,
+    pub(crate) has_ended: watch::Sender<bool>,
     notes: Mutex<Vec<String>>,
-    answers: Mutex<HashMap<Target, Answer>>,
+    answers: Mutex<HashMap<String, Answer>>,
 }
 
 /// Dropping it says that the command has ended.
@@ -58,7 +73,7 @@ impl Commands {
     }
 
     /// The command of that call and its id, or else the latest, for its agent and runtime.
-    pub(super) fn behind(&self, call: Option<CallId>) -> Option<(Arc<Command>, Option<CallId>)> {
+    pub(crate) fn behind(&self, call: Option<CallId>) -> Option<(Arc<Command>, Option<CallId>)> {
         let all = lock(&self.0);
         match all.iter().rev().find(|command| Some(command.origin.intent.id) == call) {
             Some(command) => Some((command.clone(), call)),
@@ -77,22 +92,22 @@ impl Command {
         self.has_ended.send_replace(true);
     }
 
-    pub(super) fn note(&self, note: &str) {
+    pub(crate) fn note(&self, note: &str) {
         let mut notes = lock(&self.notes);
         if notes.len() < MAX_NOTES && !notes.iter().any(|known| known == note) {
             notes.push(note.into());
         }
     }
 
-    pub(super) fn retract(&self, note: &str) {
+    pub(crate) fn retract(&self, note: &str) {
         lock(&self.notes).retain(|known| known != note);
     }
 
     /// `None` if it has asked about too many hosts already.
-    pub(super) fn answer(&self, target: &Target) -> Option<Answer> {
+    pub(crate) fn answer(&self, target: &str) -> Option<Answer> {
         let mut answers = lock(&self.answers);
         (answers.len() < MAX_QUESTIONS || answers.contains_key(target))
-            .then(|| answers.entry(target.clone()).or_default().clone())
+            .then(|| answers.entry(target.into()).or_default().clone())
     }
 }
 

@@ -1,0 +1,205 @@
+//! The bundled git.
+//!
+//! The runtime's own git does the work, so hooks, filters and aliases run only there. For a remote
+//! it talks to a bare repository of the gateway's ([`transport`]). The host's git, which has the
+//! credentials, never reads the agent's repository.
+
+mod remotes;
+mod saving;
+mod transport;
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde::Deserialize;
+use tokio::sync::OnceCell;
+use toolgate_protocol::launcher::{FromLauncher, ToLauncher};
+
+use super::link::Link;
+use super::{Desk, Errand, as_text, words};
+use crate::call::ToolError;
+use crate::call_id::CallId;
+use crate::commands::Origin;
+use crate::error::StartError;
+use crate::plan::{Planned, untrusted};
+use crate::program::{Launch, Program};
+use crate::runtime::{Runtime, RuntimeSpec};
+use crate::scrubber::Scrubber;
+use crate::settings::Settings;
+use remotes::Remotes;
+
+/// These may write the repository's config.
+const SAVING: &str = "branch checkout config fetch pull push remote submodule switch worktree";
+
+/// The plugin's config, which its schema has checked.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Config {
+    allow_force_push: bool,
+    allowed_remotes: Option<Vec<String>>,
+    protected_branches: Vec<String>,
+    identity: HashMap<String, String>,
+    auth: Auth,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Auth {
+    token: String,
+    username: Option<String>,
+    ssh_key: Option<PathBuf>,
+    known_hosts: Option<PathBuf>,
+}
+
+#[derive(Default)]
+pub(super) struct Shared {
+    config: Config,
+    remotes: Remotes,
+    /// The repository's config on this machine, if the agent cannot write it.
+    frozen_config: Option<PathBuf>,
+    /// The running calls, each with its command, such as `push`.
+    live: Mutex<HashMap<CallId, String>>,
+    beside: OnceCell<Arc<Runtime>>,
+}
+
+struct Live<'a>(&'a Shared, CallId);
+
+impl Shared {
+    pub(super) fn new(
+        runtime: &RuntimeSpec,
+        settings: &Settings,
+        planned: &Planned,
+    ) -> Result<Self, StartError> {
+        let Some(lent) = settings.plugins.iter().find(|lent| lent.is_git()) else {
+            return Ok(Self::default());
+        };
+        let invalid = |why| StartError::new(format!("the config of the plugin git: {why}"));
+        let config =
+            Config::deserialize(&lent.config).map_err(|cause| invalid(cause.to_string()))?;
+        let file = planned.repository.as_ref().map(|folder| folder.join("config"));
+
+        let mut remotes = Remotes::new(planned.workspace.clone(), planned.writable.clone());
+        match (&config.allowed_remotes, untrusted::find_program("git", &planned.writable)) {
+            (Some(listed), _) => {
+                listed.iter().try_for_each(|one| remotes.allow_pattern(one)).map_err(invalid)?
+            }
+            (None, Some(git)) => {
+                let entries =
+                    file.as_ref().and_then(|file| saving::entries(&git, &saving::read(file)?));
+                let urls = entries.iter().flatten().filter(|(key, _)| saving::is_url(key));
+                urls.for_each(|(_, url)| remotes.allow_exactly(url));
+            }
+            (None, None) => {}
+        }
+        let is_frozen = matches!(runtime, RuntimeSpec::Sandbox | RuntimeSpec::Container { .. })
+            && settings.allow_git_config != Some(true)
+            && !settings.commands_cannot_write;
+        Ok(Self { config, remotes, frozen_config: file.filter(|_| is_frozen), ..Self::default() })
+    }
+
+    fn live(&self) -> MutexGuard<'_, HashMap<CallId, String>> {
+        self.live.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Live<'_> {
+    fn drop(&mut self) {
+        self.0.live().remove(&self.1);
+    }
+}
+
+impl Desk {
+    pub(super) async fn run_own_git(
+        &self,
+        errand: &Errand,
+        link: &mut Link,
+    ) -> Result<i32, ToolError> {
+        let (args, id) = (as_text(&errand.args), errand.origin.intent.id);
+        let verb = words::verb(&args, &errand.lent.spec().global_options).unwrap_or_default();
+        self.git.live().insert(id, verb.into());
+        let _live = Live(&self.git, id);
+
+        let identity = self.git.config.identity.iter();
+        let mut settings: Vec<_> =
+            identity.map(|(key, value)| (format!("user.{key}"), value.clone())).collect();
+        let relays_saves =
+            self.git.frozen_config.is_some() && SAVING.split(' ').any(|saver| saver == verb);
+        if relays_saves {
+            // Once the launcher has gone, nobody would answer a daemon's renames.
+            settings.extend(
+                ["gc", "maintenance"].map(|name| (format!("{name}.autoDetach"), "false".into())),
+            );
+        }
+        // These print URLs, which should look as they were written.
+        let reaches_out = args
+            .iter()
+            .any(|arg| ["update", "show", "prune", "set-head", "-f", "--fetch"].contains(&&**arg));
+        if verb != "config" && (verb != "remote" || reaches_out) {
+            settings.extend(self.detours());
+        }
+        // `clone` looks for a folder before it applies a detour.
+        let as_url = |(arg, text): (&OsString, &String)| match verb == "clone"
+            && text.starts_with('/')
+            && self.git.remotes.resolve(text).is_some()
+        {
+            true => format!("file://{text}").into(),
+            false => arg.clone(),
+        };
+        let args = errand.args.iter().zip(&args).map(as_url).collect();
+        link.send(ToLauncher::RunOwn { call: id.to_string(), args, settings, relays_saves }).await;
+        loop {
+            match link.inbox.recv().await {
+                Some(FromLauncher::Exited(code)) => return Ok(code),
+                Some(FromLauncher::Save { path, content }) => {
+                    let saved = self.save_git_config(errand, &path, &content).await;
+                    link.send(ToLauncher::Saved(saved.err().map(|why| why.to_string()))).await;
+                }
+                Some(_) => {}
+                None => return Err(ToolError::new("the launcher has gone")),
+            }
+        }
+    }
+
+    /// Settings that send git to our remote helper. Where there is a proxy, other HTTP goes there.
+    fn detours(&self) -> impl Iterator<Item = (String, String)> {
+        let http =
+            ["https://", "http://"].into_iter().filter(|_| self.settings.network.is_closed());
+        let schemes = ["ssh://", "git@", "git://"].into_iter().chain(http).map(String::from);
+        let detour = |start| (format!("url.toolgate::{start}.insteadOf"), start);
+        let allow = ("protocol.toolgate.allow".into(), "always".into());
+        schemes.chain(self.git.remotes.prefixes()).map(detour).chain([allow])
+    }
+
+    /// For a runtime with no git: the host's, in a sandbox beside it, whose own desk judges and
+    /// records the call.
+    pub(super) async fn run_git_beside(
+        &self,
+        errand: Errand,
+        command: Origin,
+        link: &mut Link,
+    ) -> Result<i32, ToolError> {
+        let is_this_machine = matches!(self.settings.runtime, None | Some(RuntimeSpec::Sandbox));
+        let cwd = self.cwd_beside(&errand.cwd).filter(|_| !is_this_machine).ok_or_else(|| {
+            ToolError::new(
+                "this runtime has no git, and the host's works only in a workspace on the host",
+            )
+        })?;
+        let settings = Settings {
+            plugins: vec![errand.lent.clone()],
+            rules: self.settings.rules.clone(),
+            has_fresh_home: true,
+            ..self.beside()
+        };
+        let start = async || Runtime::start(&settings, &self.state).await.map(Arc::new);
+        let beside = self.git.beside.get_or_try_init(start).await?.clone();
+        let argv = ["git".into()].into_iter().chain(errand.args).collect();
+        let launch = Launch { argv, cwd: Some(cwd), terminal: None, bare: None };
+        link.attach(
+            Program::start(beside, launch, command, None).await?,
+            [Scrubber::none(), Scrubber::none()],
+        )
+        .await
+    }
+}

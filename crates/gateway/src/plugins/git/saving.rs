@@ -1,0 +1,159 @@
+//! Saves harmless changes to the repository's config, which the agent cannot write: the host's git
+//! reads that file too, and many of its settings name programs to run.
+
+use std::io::{Seek, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use super::super::host::HostJob;
+use super::super::{Desk, Errand};
+use crate::call::ToolError;
+use crate::plan::untrusted;
+
+const MAX_SIZE: u64 = 1 << 20;
+const MAX_CHANGES: usize = 32;
+
+/// Any value will do for these. `*` is the name of a branch, remote or submodule.
+const HARMLESS: [&str; 13] = [
+    "branch.*.description",
+    "branch.*.gh-merge-base",
+    "branch.*.merge",
+    "branch.*.rebase",
+    "branch.*.vscode-merge-base",
+    "pull.ff",
+    "pull.rebase",
+    "push.autosetupremote",
+    "remote.*.prune",
+    "remote.*.tagopt",
+    "submodule.*.active",
+    "user.email",
+    "user.name",
+];
+
+type Entries = Vec<(String, String)>;
+
+pub(super) fn read(file: &Path) -> Option<Vec<u8>> {
+    untrusted::read(file, MAX_SIZE)
+}
+
+/// As git parses them, following no include and in no repository.
+pub(super) fn entries(git: &Path, text: &[u8]) -> Option<Entries> {
+    let mut file = tempfile::tempfile().ok()?;
+    file.write_all(text).and(file.rewind()).ok()?;
+    let mut list = Command::new(git);
+    list.args(["config", "--file=-", "--no-includes", "--list", "--null"])
+        .env_clear()
+        .current_dir("/");
+    let listed =
+        list.stdin(file).stderr(Stdio::null()).output().ok().filter(|ran| ran.status.success())?;
+    let listed = String::from_utf8_lossy(&listed.stdout);
+    let entry = |entry: &str| {
+        let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
+        (key.into(), value.into())
+    };
+    Some(listed.split_terminator('\0').map(entry).collect())
+}
+
+pub(super) fn is_url(key: &str) -> bool {
+    ["remote.*.url", "remote.*.pushurl"].contains(&&*shape(key))
+}
+
+/// `branch.main.merge` gives `branch.*.merge`.
+fn shape(key: &str) -> String {
+    match key.split_once('.').and_then(|(section, rest)| Some((section, rest.rsplit_once('.')?.1)))
+    {
+        Some((section, name)) => format!("{section}.*.{name}"),
+        None => key.into(),
+    }
+}
+
+fn values<'a>(entries: &'a Entries, key: &str) -> Vec<&'a str> {
+    entries.iter().filter(|(own, _)| own == key).map(|(_, value)| &**value).collect()
+}
+
+impl Desk {
+    /// `wanted` is the whole new file. None of its bytes are written, only its changes, by git.
+    pub(super) async fn save_git_config(
+        &self,
+        errand: &Errand,
+        path: &str,
+        wanted: &[u8],
+    ) -> Result<(), ToolError> {
+        let refuse = |what: &str| {
+            ToolError::new(format!(
+                "the repository's config does not take {what:.200}. Use `git -c` or `git config --global`; \
+                 or the user can allow it with --allow-git-config"
+            ))
+        };
+        let path = self.cwd_beside(path).unwrap_or(path.into());
+        let file = self.git.frozen_config.as_ref().filter(|file| **file == Path::new(&path));
+        let (file, git) = (
+            file.ok_or_else(|| refuse("changes in a submodule"))?,
+            self.find_program(&errand.lent, "git")?,
+        );
+        let current = read(file).ok_or_else(|| refuse("changes now"))?;
+        let (old, new) = entries(&git, &current)
+            .zip(entries(&git, wanted))
+            .ok_or_else(|| refuse("that text"))?;
+        let mut changed: Vec<_> = old.iter().chain(&new).map(|(key, _)| &**key).collect();
+        changed.sort_unstable();
+        changed.dedup();
+        if changed.len() > old.len() + MAX_CHANGES {
+            return Err(refuse("so many changes at once"));
+        }
+        changed.retain(|key| values(&old, key) != values(&new, key));
+        if let Some(key) = changed.iter().find(|key| !self.is_harmless(key, &new)) {
+            return Err(refuse(&format!("this change to {key}")));
+        }
+
+        let failed = |cause: String| ToolError::new(format!("cannot save the config: {cause}"));
+        let folder =
+            tempfile::tempdir_in(&self.state.root).map_err(|cause| failed(cause.to_string()))?;
+        let draft = folder.path().join("config");
+        std::fs::write(&draft, &current).map_err(|cause| failed(cause.to_string()))?;
+        for key in changed {
+            let unset = (!values(&old, key).is_empty()).then(|| vec!["--unset-all", "--", key]);
+            for step in unset
+                .into_iter()
+                .chain(values(&new, key).into_iter().map(|value| vec!["--add", "--", key, value]))
+            {
+                let mut config = tokio::process::Command::new(&git);
+                config
+                    .args(["config", "--file"])
+                    .arg(&draft)
+                    .args(step)
+                    .env_clear()
+                    .current_dir("/");
+                HostJob::output(&mut config).await.map_err(failed)?;
+            }
+        }
+        // In place: a new file would not be under the runtime's read-only mount.
+        let write = || {
+            let (text, file) = (std::fs::read(&draft)?, untrusted::open_to_overwrite(file)?);
+            file.write_all_at(&text, 0).and_then(|()| file.set_len(text.len() as u64))
+        };
+        write().map_err(|cause| failed(cause.to_string()))
+    }
+
+    fn is_harmless(&self, key: &str, config: &Entries) -> bool {
+        let (shape, new) = (shape(key), values(config, key));
+        let is_allowed = |url: &&str| self.git.remotes.resolve(url).is_some();
+        match &*shape {
+            // Git takes the name of a remote that has no URL for a folder, which the agent could fill.
+            "remote.*.url" => !new.is_empty() && new.iter().all(is_allowed),
+            "remote.*.pushurl" | "submodule.*.url" => new.iter().all(is_allowed),
+            "branch.*.remote" | "branch.*.pushremote" | "remote.pushdefault" => {
+                new.iter().all(|name| {
+                    *name == "."
+                        || !values(config, &format!("remote.{name}.url")).is_empty()
+                        || is_allowed(name)
+                })
+            }
+            "remote.*.fetch" => new.iter().all(|spec| {
+                spec.split_once(':').is_some_and(|(_, to)| to.starts_with("refs/remotes/"))
+            }),
+            other => HARMLESS.contains(&other),
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! Fetches and pushes. The agent's git talks to a bare copy of the remote, in toolgate's state.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::process::Command;
+use toolgate_protocol::launcher::ToLauncher;
+
+use super::super::host::HostJob;
+use super::super::link::Link;
+use super::super::{Desk, Errand, as_text};
+use crate::admission::Ending;
+use crate::call::ToolError;
+use crate::error::StartError;
+use crate::plan::in_home;
+use crate::policy::{Decision, Verdict};
+use crate::scrubber::Scrubber;
+use crate::state;
+
+const HOOK: &str = include_str!("pre-receive");
+const CONFIG: &str = "[core]
+	repositoryformatversion = 0
+	bare = true
+	hooksPath = hooks
+[receive]
+	fsckObjects = true
+	autogc = false
+	denyDeleteCurrent = ignore
+[uploadpack]
+	allowAnySHA1InWant = true
+	allowFilter = true
+[gc]
+	autoDetach = false
+";
+const FETCHING: [&str; 6] = ["fetch", "pull", "clone", "ls-remote", "submodule", "remote"];
+const CREDENTIAL_HELPER: &str = r#"!f() { printf 'username=%s\npassword=%s\n' "$TOOLGATE_GIT_USER" "$TOOLGATE_GIT_TOKEN"; }; f"#;
+
+struct Mirror<'a> {
+    desk: &'a Desk,
+    git: PathBuf,
+    folder: PathBuf,
+    url: String,
+}
+
+impl Desk {
+    /// For the remote helper, whose arguments are the service, the URL and its call of `git`.
+    pub(in crate::plugins) async fn carry_git(
+        &self,
+        mut errand: Errand,
+        link: &mut Link,
+    ) -> Result<i32, ToolError> {
+        let [service, url, call] = &as_text(&errand.args)[..] else {
+            return Err(ToolError::new("bad request"));
+        };
+        let (service, verb, verbs) = match &**service {
+            "git-upload-pack" => ("upload-pack", "fetch", &FETCHING[..]),
+            "git-receive-pack" => ("receive-pack", "push", &["push"][..]),
+            _ => return Err(ToolError::new("only fetch and push can reach a remote")),
+        };
+        // An alias, a hook or /usr/bin/git gets here with no rule having seen it.
+        let call = call.parse().ok();
+        let is_covered = call.is_some_and(|id| {
+            let mut live = self.git.live();
+            let is_covered = live.get(&id).is_some_and(|running| verbs.contains(&&**running));
+            errand.origin.intent.parent =
+                live.contains_key(&id).then_some(id).or(errand.origin.intent.parent);
+            // One approval is for one push.
+            live.get_mut(&id).filter(|_| verb == "push").map(String::clear);
+            is_covered
+        });
+        let target = self.git.remotes.resolve(url);
+        let verdict = match &target {
+            None => {
+                let listed = self.git.remotes.listed.join(", ");
+                let reason = format!(
+                    "{url:.500} is not in its allowedRemotes [{listed}], which the user can add to"
+                );
+                Verdict { decision: Decision::Deny, by: "allowedRemotes".into(), reason }
+            }
+            Some(_) if is_covered => Verdict { by: "its parent".into(), ..Verdict::by_default() },
+            Some(_) => errand.lent.judge(&[verb.into()], &self.policy),
+        };
+        let ticket = match errand.admit(json!({"transport": verb, "url": url}), verdict, link).await
+        {
+            Ok(ticket) => ticket?,
+            Err(code) => return Ok(code),
+        };
+
+        let mut report = String::new();
+        let outcome = async {
+            let mirror = Mirror::open(
+                self,
+                self.find_program(&errand.lent, "git")?,
+                target.unwrap_or_default(),
+            )?;
+            let lock = mirror.lock().await?;
+            mirror.catch_up().await?;
+            // A push must not meet another's fetch halfway.
+            let _lock = (verb == "push").then_some(lock);
+            let file = tempfile::NamedTempFile::new_in(&mirror.folder)
+                .map_err(StartError::cannot("write to", &mirror.folder))?;
+            let job =
+                HostJob::start(mirror.git(&[service, "."]).env("TOOLGATE_REPORT", file.path()));
+            let job = job.map_err(StartError::cannot("run", &mirror.git))?;
+            // Tells git that it is connected.
+            link.send(ToLauncher::Stdout(b"\n".to_vec().into())).await;
+            let code = link.attach(job, [Scrubber::none(), self.scrubber.clone()]).await;
+            report = fs::read_to_string(file.path()).unwrap_or_default();
+            code
+        };
+        let outcome = outcome.await;
+        match report.strip_prefix("refused: ") {
+            Some(why) => ticket.revoke("the plugin's config", &why.trim()).await,
+            None => ticket.finish(Ending { output: Some(report), ..Ending::of(&outcome) }).await,
+        }
+        outcome
+    }
+}
+
+impl<'a> Mirror<'a> {
+    /// Each agent and workspace has its own, so that none waits for another.
+    fn open(desk: &'a Desk, git: PathBuf, url: String) -> Result<Self, StartError> {
+        let key = json!([desk.settings.name, desk.settings.logged_workspace(), url]).to_string();
+        let folder = desk
+            .state
+            .folder(Path::new("mirrors").join(&blake3::hash(key.as_bytes()).to_hex()[..32]))?;
+        for part in ["hooks", "objects", "refs"] {
+            desk.state.folder(folder.join(part))?;
+        }
+        for (name, text, mode) in [("config", CONFIG, 0o600), ("hooks/pre-receive", HOOK, 0o700)] {
+            if !fs::read_to_string(folder.join(name)).is_ok_and(|found| found == text) {
+                state::put(&folder.join(name), text.as_bytes(), mode)?;
+            }
+        }
+        if !folder.join("HEAD").exists() {
+            state::put(&folder.join("HEAD"), b"ref: refs/heads/toolgate-unknown\n", 0o600)?;
+        }
+        Ok(Self { desk, git, folder, url })
+    }
+
+    async fn lock(&self) -> Result<File, StartError> {
+        let lock = File::open(&self.folder).map_err(StartError::cannot("open", &self.folder))?;
+        while lock.try_lock().is_err() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(lock)
+    }
+
+    async fn catch_up(&self) -> Result<(), ToolError> {
+        let fetch = [
+            "fetch",
+            "--quiet",
+            "--prune",
+            "--no-tags",
+            "--no-write-fetch-head",
+            "--",
+            &self.url,
+            "+refs/*:refs/*",
+        ];
+        self.run(&fetch).await?;
+        if self.run(&["rev-parse", "--verify", "HEAD"]).await.is_err() {
+            let listed = self.run(&["ls-remote", "--symref", "--", &self.url, "HEAD"]).await?;
+            if let Some((branch, _)) =
+                listed.strip_prefix("ref: ").and_then(|rest| rest.split_once('\t'))
+            {
+                self.run(&["symbolic-ref", "--", "HEAD", branch]).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn run(&self, args: &[&str]) -> Result<String, ToolError> {
+        let printed = HostJob::output(&mut self.git(args)).await.map_err(|said| {
+            let said = self.desk.scrubber.clone().pass(said.as_bytes(), false);
+            ToolError::new(format!(
+                "the host's git cannot reach the remote: {}",
+                String::from_utf8_lossy(&said)
+            ))
+        })?;
+        Ok(String::from_utf8_lossy(&printed).into_owned())
+    }
+
+    /// With the user's own environment and config, so their agent and credential helper apply.
+    fn git(&self, args: &[&str]) -> Command {
+        let (config, mut git) = (&self.desk.git.config, Command::new(&self.git));
+        for name in [
+            "GIT_WORK_TREE",
+            "GIT_COMMON_DIR",
+            "GIT_INDEX_FILE",
+            "GIT_OBJECT_DIRECTORY",
+            "GIT_NAMESPACE",
+        ] {
+            git.env_remove(name);
+        }
+        git.args(args)
+            .current_dir(&self.folder)
+            .env("GIT_DIR", &self.folder)
+            .env("PATH", self.desk.safe_path());
+        // A replaced commit could pass a rewrite off as a fast-forward.
+        git.env("GIT_NO_REPLACE_OBJECTS", "1");
+        // Nobody is there to answer.
+        git.envs([
+            ("GIT_TERMINAL_PROMPT", "0"),
+            ("SSH_ASKPASS_REQUIRE", "force"),
+            ("SSH_ASKPASS", "false"),
+        ]);
+        git.env("TOOLGATE_URL", &self.url)
+            .env("TOOLGATE_FORCE", config.allow_force_push.to_string());
+        git.env("TOOLGATE_PROTECTED", config.protected_branches.join(" "));
+
+        let (auth, mut ssh) = (&config.auth, String::new());
+        let quoted = |path: &Path| {
+            format!("'{}'", in_home(path).display().to_string().replace('\'', r"'\''"))
+        };
+        ssh.extend(
+            auth.ssh_key.as_deref().map(|key| format!(" -o IdentitiesOnly=yes -i {}", quoted(key))),
+        );
+        ssh.extend(
+            auth.known_hosts
+                .as_deref()
+                .map(|file| format!(" -o UserKnownHostsFile={}", quoted(file))),
+        );
+        git.envs((!ssh.is_empty()).then(|| ("GIT_SSH_COMMAND", format!("ssh{ssh}"))));
+        if !auth.token.is_empty() && self.url.starts_with("http") {
+            // For this origin alone, so that a redirect does not get it.
+            let origin = self.url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/");
+            git.envs([
+                ("GIT_CONFIG_COUNT", "2"),
+                ("GIT_CONFIG_KEY_0", "credential.helper"),
+                ("GIT_CONFIG_VALUE_0", ""),
+            ]);
+            git.env("GIT_CONFIG_KEY_1", format!("credential.{origin}.helper"))
+                .env("GIT_CONFIG_VALUE_1", CREDENTIAL_HELPER);
+            git.env("TOOLGATE_GIT_USER", auth.username.as_deref().unwrap_or("x-access-token"));
+            git.env("TOOLGATE_GIT_TOKEN", &auth.token);
+        }
+        git
+    }
+}

@@ -1,0 +1,197 @@
+//! The gateway's end of a launcher's connection, and the stdio of whatever runs for it.
+
+use std::future::pending;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use toolgate_protocol::launcher::{
+    FromLauncher, Invocation, MAX_MESSAGE_SIZE, REFUSED, ToLauncher,
+};
+use toolgate_protocol::message;
+
+use crate::call::ToolError;
+use crate::program::{Output, Program};
+use crate::scrubber::Scrubber;
+
+const INVOCATION_LIMIT: Duration = Duration::from_secs(10);
+/// For the journal, which clips it further.
+const OUTPUT_KEPT: usize = 32 << 10;
+
+pub(super) struct Link {
+    pub(super) inbox: mpsc::Receiver<FromLauncher>,
+    outbox: mpsc::Sender<ToLauncher>,
+    has_input: bool,
+    /// The start of what has been sent.
+    pub(super) transcript: Vec<u8>,
+}
+
+/// A running program's three parts, so that none waits for another.
+pub(super) trait Job {
+    fn parts(self) -> (impl Feed, impl Flow, impl Steer);
+}
+
+/// Dropping it closes the program's stdin.
+pub(super) trait Feed: Send {
+    /// Returns whether the program still reads.
+    fn write(&mut self, bytes: &[u8]) -> impl Future<Output = bool> + Send;
+}
+
+/// Dropping it ends the program.
+pub(super) trait Flow: Send {
+    fn next(&mut self) -> impl Future<Output = Result<Output, ToolError>> + Send;
+}
+
+pub(super) trait Steer: Send + Sync {
+    fn signal(&self, number: i32) -> impl Future<Output = ()> + Send;
+}
+
+/// Serves one connection. `work` is dropped if the launcher goes, or sends garbage. Its error is a
+/// refusal.
+pub(super) async fn converse<F: Future<Output = Result<i32, ToolError>>>(
+    socket: impl AsyncRead + AsyncWrite,
+    work: impl FnOnce(Invocation, Link) -> F,
+) {
+    let (reader, mut writer) = tokio::io::split(socket);
+    let mut reader = BufReader::new(reader);
+    let first = timeout(
+        INVOCATION_LIMIT,
+        message::read_within::<Invocation>(&mut reader, MAX_MESSAGE_SIZE),
+    );
+    let Ok(Ok(invocation)) = first.await else { return };
+    let ((arrivals, inbox), (outbox, mut departures)) = (mpsc::channel(8), mpsc::channel(2));
+    let link = Link {
+        inbox,
+        outbox: outbox.clone(),
+        has_input: invocation.has_input,
+        transcript: Vec::new(),
+    };
+
+    let listen = async {
+        while let Ok(message) = message::read_within(&mut reader, MAX_MESSAGE_SIZE).await {
+            let _ = arrivals.try_send(message);
+        }
+    };
+    let perform = async move {
+        let code = match work(invocation, link).await {
+            Ok(code) => code,
+            Err(refusal) => {
+                let line = format!("toolgate: {refusal}\n").into_bytes();
+                let _ = outbox.send(ToLauncher::Stderr(line.into())).await;
+                REFUSED
+            }
+        };
+        let _ = outbox.send(ToLauncher::Exit(code)).await;
+        drop(outbox);
+        pending().await
+    };
+    let speak = async {
+        while let Some(message) = departures.recv().await {
+            writer.write_all(&message::encode(&message).ok()?).await.ok()?;
+        }
+        Some(())
+    };
+    tokio::select! {
+        biased;
+        () = perform => {}
+        _ = speak => {}
+        () = listen => {}
+    }
+}
+
+impl Link {
+    pub(super) async fn send(&self, message: ToLauncher) {
+        let _ = self.outbox.send(message).await;
+    }
+
+    /// For the time before anything runs: a signal gives `wait` up, as it would end a program.
+    pub(super) async fn unless_signalled<T>(
+        &mut self,
+        wait: impl Future<Output = T>,
+    ) -> Result<T, i32> {
+        tokio::select! {
+            biased;
+            done = wait => Ok(done),
+            Some(FromLauncher::Signal(number)) = self.inbox.recv() => Err(number.saturating_add(128)),
+        }
+    }
+
+    /// Returns the exit code. The scrubbers are for stdout and stderr.
+    pub(super) async fn attach(
+        &mut self,
+        job: impl Job,
+        scrubbers: [Scrubber; 2],
+    ) -> Result<i32, ToolError> {
+        let ((mut stdin, mut flow, steer), (chunks, mut arrived)) = (job.parts(), mpsc::channel(1));
+        let Self { inbox, outbox, has_input, transcript } = self;
+        let sort = async {
+            while let Some(message) = inbox.recv().await {
+                match message {
+                    FromLauncher::Input(bytes) => drop(chunks.try_send(bytes)),
+                    FromLauncher::Signal(number) => steer.signal(number).await,
+                    FromLauncher::Save { .. } | FromLauncher::Exited(_) => {}
+                }
+            }
+        };
+        let feed = async {
+            while *has_input
+                && outbox.send(ToLauncher::WantInput).await.is_ok()
+                && let Some(bytes) = arrived.recv().await
+                && !bytes.is_empty()
+                && stdin.write(&bytes).await
+            {}
+            drop(stdin);
+        };
+        let relay = async {
+            let [mut out, mut err] = scrubbers;
+            let mut send = async |bytes: Vec<u8>, wrap: fn(_) -> ToLauncher| {
+                transcript.extend(&bytes[..bytes.len().min(OUTPUT_KEPT - transcript.len())]);
+                if !bytes.is_empty() {
+                    let _ = outbox.send(wrap(bytes.into())).await;
+                }
+            };
+            loop {
+                match flow.next().await? {
+                    Output::Stdout(bytes) => send(out.pass(&bytes, true), ToLauncher::Stdout).await,
+                    Output::Stderr(bytes) => send(err.pass(&bytes, true), ToLauncher::Stderr).await,
+                    Output::Exit { code, notes } => {
+                        let notes: String =
+                            notes.iter().map(|note| format!("toolgate: {note}\n")).collect();
+                        send(out.pass(&[], false), ToLauncher::Stdout).await;
+                        send(err.pass(notes.as_bytes(), false), ToLauncher::Stderr).await;
+                        return Ok(code);
+                    }
+                }
+            }
+        };
+        tokio::select! {
+            ended = relay => ended,
+            never = async { tokio::join!(sort, feed); pending().await } => never,
+        }
+    }
+}
+
+impl Job for Program {
+    fn parts(self) -> (impl Feed, impl Flow, impl Steer) {
+        (self.input, self.output, self.controller)
+    }
+}
+
+impl Feed for crate::program::Input {
+    async fn write(&mut self, bytes: &[u8]) -> bool {
+        self.write(bytes).await
+    }
+}
+
+impl Flow for crate::program::Outputs {
+    async fn next(&mut self) -> Result<Output, ToolError> {
+        self.next().await
+    }
+}
+
+impl Steer for crate::program::Controller {
+    async fn signal(&self, number: i32) {
+        self.send(toolgate_protocol::call::Action::Signal(number)).await;
+    }
+}

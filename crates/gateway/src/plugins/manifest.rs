@@ -1,0 +1,166 @@
+//! A plugin: its `plugin.json`, and its pages.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use toolgate_protocol::launcher::{EXEC_PREFIX, REMOTE_HELPER};
+
+use crate::config::{Key, Source};
+use crate::error::StartError;
+use crate::{text, tools};
+
+pub(super) const FILE: &str = "plugin.json";
+const MAX_NAME_SIZE: usize = 64;
+const MAX_PAGES_SIZE: u64 = 4 << 20;
+const MAX_PAGE_DEPTH: usize = 4;
+
+pub struct Plugin {
+    pub name: String,
+    pub description: String,
+    /// `None` for a bundled one.
+    pub folder: Option<PathBuf>,
+    pub(super) tools: BTreeMap<String, ToolSpec>,
+    pub(super) default_config: Value,
+    pub(super) config_schema: Option<Value>,
+    /// Its Markdown files, by their paths.
+    pub(super) pages: Vec<(String, String)>,
+    pub(super) source: Source,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Manifest {
+    #[serde(rename = "$schema")]
+    _schema: Option<String>,
+    #[serde(rename = "version")]
+    _version: Option<String>,
+    name: String,
+    #[serde(default)]
+    description: String,
+    tools: BTreeMap<String, ToolSpec>,
+    #[serde(default)]
+    default_config: Map<String, Value>,
+    config_schema: Option<Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct ToolSpec {
+    /// Empty only for the bundled git, which the gateway serves itself.
+    pub(super) run: Vec<String>,
+    pub(super) description: Option<String>,
+    pub(super) jail: bool,
+    pub(super) env: BTreeMap<String, String>,
+    pub(super) secrets: BTreeMap<String, SecretSource>,
+    /// With the number of values that each takes.
+    pub(super) global_options: BTreeMap<String, usize>,
+    pub(super) file_options: Vec<String>,
+    pub(super) timeout_seconds: Option<u32>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct SecretSource {
+    pub(super) value: String,
+    /// Prints the value, if `value` is empty.
+    pub(super) command: Vec<String>,
+    pub(super) hosts: Vec<String>,
+}
+
+impl Plugin {
+    pub(super) fn read(folder: &Path) -> Result<Self, StartError> {
+        let folder = std::path::absolute(folder).map_err(StartError::cannot("find", folder))?;
+        let (source, mut pages) =
+            (Source::read("plugin's manifest", &folder.join(FILE))?, Vec::new());
+        collect_pages(&folder, "", &mut pages, &mut MAX_PAGES_SIZE.clone())?;
+        Self::parse(source, pages, Some(folder))
+    }
+
+    pub(super) fn parse(
+        source: Source,
+        pages: Vec<(String, String)>,
+        folder: Option<PathBuf>,
+    ) -> Result<Self, StartError> {
+        let root = Key::default();
+        let Manifest { name, description, tools, default_config, config_schema, .. } =
+            source.as_written(&root, source.tree.clone())?;
+        let check_name = |key: &Key, name: &str| match is_name(name) {
+            true => Ok(()),
+            false => {
+                Err(source.error(key, "invalid name").hint("use ASCII letters, digits, _ and -"))
+            }
+        };
+        check_name(&root.field("name"), &name)?;
+        if tools.is_empty() {
+            return Err(source.error(&root.field("tools"), "it is empty"));
+        }
+        for (tool, spec) in &tools {
+            let key = root.field("tools").field(tool);
+            check_name(&key, tool)?;
+            let is_taken = tools::find(tool).is_some()
+                || ["all", "run", "connect", REMOTE_HELPER].contains(&&**tool);
+            if is_taken || tool.starts_with(EXEC_PREFIX) {
+                return Err(source.error(&key, "toolgate uses this name itself"));
+            }
+            if spec.run.is_empty() && folder.is_some() {
+                return Err(source
+                    .error(&key, "run is missing or empty")
+                    .hint("write run: [\"./handler\"]"));
+            }
+            let mut secrets = spec.secrets.iter().filter(|_| spec.jail);
+            if let Some((secret, _)) = secrets.find(|(_, secret)| secret.hosts.is_empty()) {
+                return Err(
+                    source.error(&key.field("secrets").field(secret), "hosts is missing or empty")
+                );
+            }
+        }
+        let default_config = default_config.into();
+        Ok(Self { name, description, folder, tools, default_config, config_schema, pages, source })
+    }
+
+    pub fn tool_names(&self) -> impl Iterator<Item = &str> {
+        self.tools.keys().map(String::as_str)
+    }
+}
+
+pub(crate) fn is_name(name: &str) -> bool {
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    is_plain && (1..=MAX_NAME_SIZE).contains(&name.len()) && !name.starts_with('-')
+}
+
+/// A link could lead to any file of the host, so none is followed.
+fn collect_pages(
+    root: &Path,
+    prefix: &str,
+    pages: &mut Vec<(String, String)>,
+    room: &mut u64,
+) -> Result<(), StartError> {
+    let folder = root.join(prefix);
+    for entry in fs::read_dir(&folder).map_err(StartError::cannot("read", &folder))?.flatten() {
+        let (Ok(name), Ok(found)) = (entry.file_name().into_string(), entry.metadata()) else {
+            continue;
+        };
+        let is_private =
+            name.starts_with('.') || ["node_modules", "venv", "target"].contains(&&*name);
+        if found.is_dir() && !is_private && prefix.matches('/').count() < MAX_PAGE_DEPTH {
+            collect_pages(root, &format!("{prefix}{name}/"), pages, room)?;
+        } else if found.is_file() && name.to_lowercase().ends_with(".md") {
+            let too_much = || {
+                StartError::new(format!(
+                    "{} has over {} MiB of Markdown",
+                    root.display(),
+                    MAX_PAGES_SIZE >> 20
+                ))
+            };
+            *room = room.checked_sub(found.len()).ok_or_else(too_much)?;
+            let bytes =
+                fs::read(entry.path()).map_err(StartError::cannot("read", &entry.path()))?;
+            let page = text::decode(&bytes).unwrap_or_else(|| String::from_utf8_lossy(&bytes));
+            pages.push((format!("{prefix}{name}"), page.into_owned()));
+        }
+    }
+    Ok(())
+}

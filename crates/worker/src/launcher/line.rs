@@ -1,0 +1,58 @@
+//! A launcher's connection.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, BufReader, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use serde::Serialize;
+use toolgate_protocol::launcher::{SOCKET, ToLauncher};
+use toolgate_protocol::message;
+
+use crate::toolbox::short_address;
+
+pub(super) struct Line {
+    pub(super) outbox: Outbox,
+    inbox: BufReader<File>,
+    /// For the worker to open.
+    far_ends: Option<(io::PipeReader, io::PipeWriter)>,
+}
+
+#[derive(Clone)]
+pub(super) struct Outbox(Arc<Mutex<File>>);
+
+impl Line {
+    pub(super) fn open(folder: &Path) -> io::Result<Self> {
+        let path = folder.join(SOCKET);
+        let (inbox, outbox, far_ends): (OwnedFd, OwnedFd, _) =
+            if path.metadata()?.file_type().is_fifo() {
+                let ((inbox, theirs_out), (theirs_in, outbox)) = (io::pipe()?, io::pipe()?);
+                let place = |end: i32| format!("{}/fd/{end}", std::process::id());
+                let knock =
+                    format!("{} {}\n", place(theirs_in.as_raw_fd()), place(theirs_out.as_raw_fd()));
+                OpenOptions::new().write(true).open(path)?.write_all(knock.as_bytes())?;
+                (inbox.into(), outbox.into(), Some((theirs_in, theirs_out)))
+            } else {
+                let socket = UnixStream::connect(short_address(&File::open(folder)?))?;
+                (socket.try_clone()?.into(), socket.into(), None)
+            };
+        let outbox = Outbox(Arc::new(Mutex::new(outbox.into())));
+        Ok(Self { outbox, inbox: BufReader::new(inbox.into()), far_ends })
+    }
+
+    pub(super) fn receive(&mut self) -> io::Result<ToLauncher> {
+        let received = message::read(&mut self.inbox);
+        // The worker has them by now, and ours would hide its hanging up.
+        self.far_ends = None;
+        received
+    }
+}
+
+impl Outbox {
+    pub(super) fn send(&self, value: &impl Serialize) -> io::Result<()> {
+        message::write(&*self.0.lock().unwrap_or_else(PoisonError::into_inner), value)
+    }
+}

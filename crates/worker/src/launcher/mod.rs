@@ -1,0 +1,117 @@
+//! This program under a tool's name: it passes its arguments and stdio to the gateway, and ends as
+//! the gateway says. It is as untrusted as its caller, so it decides nothing.
+
+mod git;
+mod line;
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::iterator::Signals;
+use toolgate_protocol::launcher::{
+    EXEC_PREFIX, FromLauncher, Invocation, MAX_CHUNK_SIZE, REFUSED, REMOTE_HELPER, TOOLS_FOLDER,
+    TOOLS_VARIABLE, ToLauncher,
+};
+use toolgate_protocol::network::CALL_VARIABLE;
+
+use crate::paths;
+use line::{Line, Outbox};
+
+const PASSED_ON: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+const BROKEN_PIPE: i32 = 141;
+
+pub(crate) fn main() -> i32 {
+    let mut args = env::args_os();
+    let own = PathBuf::from(args.next().unwrap_or_default());
+    let name = own.file_name().unwrap_or_default().to_string_lossy();
+    launch(&name, args.collect()).unwrap_or_else(|cause| {
+        let why = match cause.kind() {
+            io::ErrorKind::NotFound => "this agent has no plugins".into(),
+            io::ErrorKind::UnexpectedEof => "the gateway hung up".into(),
+            _ => paths::plainly(&cause).to_string(),
+        };
+        eprintln!("toolgate: cannot call {name}: {why}");
+        REFUSED
+    })
+}
+
+fn launch(name: &str, mut args: Vec<OsString>) -> io::Result<i32> {
+    let (folder, call) = match name.strip_prefix(EXEC_PREFIX) {
+        Some(call) => {
+            let own = Path::new(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes()));
+            (own.with_file_name(""), Some(call.into()))
+        }
+        None => (
+            env::var_os(TOOLS_VARIABLE).map_or(TOOLS_FOLDER.into(), PathBuf::from),
+            env::var(CALL_VARIABLE).ok(),
+        ),
+    };
+    // Unbuffered, and so never ahead of what was asked for.
+    let mut stdin = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    if name == REMOTE_HELPER {
+        let Some(wanted) = git::greet(&mut stdin, &args)? else { return Ok(0) };
+        args = wanted;
+    }
+    let own_git = (name == "git").then(git::find).flatten();
+    let null = fs::metadata("/dev/null").map(|null| null.rdev()).ok();
+    let mut line = Line::open(&folder)?;
+    line.outbox.send(&Invocation {
+        name: name.into(),
+        args,
+        cwd: env::current_dir().map(|cwd| paths::spell(&cwd)).unwrap_or_default(),
+        call,
+        has_input: Some(stdin.metadata()?.rdev()) != null,
+        has_own: own_git.is_some(),
+    })?;
+
+    let (mut signals, outbox) = (Signals::new(PASSED_ON)?, line.outbox.clone());
+    std::thread::spawn(move || {
+        signals.forever().try_for_each(|n| outbox.send(&FromLauncher::Signal(n)))
+    });
+    let (mut stdin, mut feeder) = (Some(stdin), None);
+    loop {
+        let written = match line.receive()? {
+            ToLauncher::WantInput => {
+                let start = || feed(stdin.take(), line.outbox.clone());
+                feeder.get_or_insert_with(start).send(()).or(Ok(()))
+            }
+            ToLauncher::Stdout(bytes) => io::stdout().write_all(&bytes).and(io::stdout().flush()),
+            ToLauncher::Stderr(bytes) => io::stderr().write_all(&bytes).or(Ok(())),
+            ToLauncher::RunOwn { call, args, settings, relays_saves } => {
+                let program = own_git.ok_or(io::ErrorKind::InvalidData)?;
+                return git::run(
+                    git::command(&program, &args, &call, settings),
+                    relays_saves,
+                    line,
+                );
+            }
+            ToLauncher::Saved(_) => Ok(()),
+            ToLauncher::Exit(code) => return Ok(code),
+        };
+        match written {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(BROKEN_PIPE),
+            written => written?,
+        }
+    }
+}
+
+/// Sends one chunk for each request.
+fn feed(stdin: Option<File>, outbox: Outbox) -> mpsc::Sender<()> {
+    let (wanted, requests) = mpsc::channel();
+    std::thread::spawn(move || {
+        let (mut stdin, mut chunk) = (stdin?, vec![0; MAX_CHUNK_SIZE]);
+        requests.iter().try_for_each(|()| {
+            let size = stdin.read(&mut chunk).unwrap_or(0);
+            outbox.send(&FromLauncher::Input(chunk[..size].to_vec().into())).ok()
+        })
+    });
+    wanted
+}

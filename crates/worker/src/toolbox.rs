@@ -1,0 +1,183 @@
+//! Fills the tools' folder, and carries each launcher's connection to the gateway.
+//!
+//! ```text
+//! bin/NAME         a link to this program
+//! packages/NAME/   the plugin's Markdown files
+//! socket           where no socket may be opened, a FIFO on which launchers name two pipes
+//! path.sh          puts `bin` first again, after a login shell has reset PATH
+//! ```
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::fs::{CWD, FileType, Mode, StatVfsMountFlags, mknodat, statvfs};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
+use tokio::net::UnixListener;
+use tokio::net::unix::pipe;
+use tokio::sync::Semaphore;
+use toolgate_protocol::launcher::{self, SOCKET, TOOLS_VARIABLE};
+use toolgate_protocol::network::{Accepted, Door, MAX_CONNECTIONS};
+use toolgate_protocol::pipe::{Pipe, Tunnel};
+
+const PATH_SCRIPT: &str = "path.sh";
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+const MAX_KNOCK_SIZE: u64 = 128;
+
+pub(crate) struct Toolbox {
+    folder: PathBuf,
+    is_temporary: bool,
+    /// `None` where a FIFO stands in.
+    listener: Option<std::os::unix::net::UnixListener>,
+}
+
+/// An address holds 108 bytes, and the folder's path may not fit.
+pub(crate) fn short_address(folder: &File) -> String {
+    format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd())
+}
+
+impl Toolbox {
+    pub(crate) fn fill(plan: &launcher::Toolbox) -> io::Result<Self> {
+        let folder = plan.folder.clone().map_or_else(temporary_folder, Ok)?;
+        let mut toolbox =
+            Self { folder: folder.clone(), is_temporary: plan.folder.is_none(), listener: None };
+        // An earlier worker's.
+        for entry in fs::read_dir(&folder)?.flatten() {
+            fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()))?;
+        }
+        let copy =
+            || fs::copy("/proc/self/exe", folder.join("launcher")).map(|_| folder.join("launcher"));
+        let program = plan.program.clone().map_or_else(copy, Ok)?;
+        fs::create_dir(folder.join("bin"))?;
+        plan.launchers
+            .iter()
+            .try_for_each(|name| symlink(&program, folder.join("bin").join(name)))?;
+        for (path, text) in &plan.pages {
+            let path = folder.join("packages").join(path);
+            path.parent().map_or(Ok(()), fs::create_dir_all).and(fs::write(&path, text))?;
+        }
+        let bin = format!("${TOOLS_VARIABLE}/bin");
+        let script = format!("case :$PATH: in *:\"{bin}\":*) ;; *) PATH={bin}:$PATH ;; esac\n");
+        fs::write(folder.join(PATH_SCRIPT), script)?;
+
+        match std::os::unix::net::UnixListener::bind(short_address(&File::open(&folder)?)) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                mknodat(CWD, folder.join(SOCKET), FileType::Fifo, Mode::RUSR | Mode::WUSR, 0)?;
+            }
+            bound => toolbox.listener = Some(bound?),
+        }
+        Ok(toolbox)
+    }
+
+    /// What leads commands here, on top of `planned`.
+    pub(crate) fn variables(
+        &self,
+        planned: &BTreeMap<String, OsString>,
+    ) -> BTreeMap<OsString, OsString> {
+        let current = |name: &str| planned.get(name).cloned().or_else(|| std::env::var_os(name));
+        let mut path = self.folder.join("bin").into_os_string();
+        path.extend([":".into(), current("PATH").unwrap_or(DEFAULT_PATH.into())]);
+        let script = current("BASH_ENV").unwrap_or(self.folder.join(PATH_SCRIPT).into());
+        let all =
+            [("PATH", path), ("BASH_ENV", script), (TOOLS_VARIABLE, self.folder.clone().into())];
+        all.map(|(name, value)| (name.into(), value)).into()
+    }
+
+    pub(crate) fn start(&mut self, pipe: &Arc<Pipe>) -> io::Result<()> {
+        let carrier = Carrier { pipe: pipe.clone(), slots: Semaphore::new(MAX_CONNECTIONS).into() };
+        match self.listener.take() {
+            Some(listener) => {
+                listener.set_nonblocking(true)?;
+                tokio::spawn(carrier.accept(UnixListener::from_std(listener)?));
+            }
+            None => {
+                let door = pipe::OpenOptions::new()
+                    .read_write(true)
+                    .open_receiver(self.folder.join(SOCKET))?;
+                tokio::spawn(carrier.answer_knocks(door));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Toolbox {
+    fn drop(&mut self) {
+        if self.is_temporary {
+            let _ = fs::remove_dir_all(&self.folder);
+        }
+    }
+}
+
+fn temporary_folder() -> io::Result<PathBuf> {
+    let places = [std::env::temp_dir(), "/var/tmp".into(), "/dev/shm".into()]
+        .into_iter()
+        .chain(std::env::home_dir());
+    let runs_programs = |place: &PathBuf| {
+        statvfs(place).is_ok_and(|fs| !fs.f_flag.contains(StatVfsMountFlags::NOEXEC))
+    };
+    let mut folders = places
+        .filter(runs_programs)
+        .map(|place| place.join(format!("toolgate-tools-{:x}", fastrand::u64(..))));
+    let made = folders.find(|folder| DirBuilder::new().mode(0o700).create(folder).is_ok());
+    made.ok_or_else(|| {
+        io::Error::other("no temporary folder can be written and allows programs to run")
+    })
+}
+
+struct Carrier {
+    pipe: Arc<Pipe>,
+    slots: Arc<Semaphore>,
+}
+
+impl Carrier {
+    async fn accept(self, listener: UnixListener) {
+        loop {
+            match listener.accept().await {
+                Ok((socket, _)) => self.carry(socket).await,
+                Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+            }
+        }
+    }
+
+    async fn answer_knocks(self, door: pipe::Receiver) -> io::Result<()> {
+        let mut door = BufReader::new(door);
+        loop {
+            let mut knock = Vec::new();
+            (&mut door).take(MAX_KNOCK_SIZE).read_until(b'\n', &mut knock).await?;
+            if let Some(ends) = open_ends(&String::from_utf8_lossy(&knock)) {
+                self.carry(ends).await;
+            }
+        }
+    }
+
+    async fn carry(&self, socket: impl AsyncRead + AsyncWrite + Send + 'static) {
+        let (slot, pipe) = (self.slots.clone().acquire_owned().await, self.pipe.clone());
+        tokio::spawn(async move {
+            let (_slot, mut stream) = (slot, pipe.open()?);
+            stream.sender.send(&Accepted { door: Door::Tools, call: None }).await?;
+            Tunnel::from(stream).splice(socket).await
+        });
+    }
+}
+
+/// From `PID/fd/N PID/fd/N`. Our own descriptors are not a launcher's to name.
+fn open_ends(knock: &str) -> Option<tokio::io::Join<pipe::Receiver, pipe::Sender>> {
+    let place = |end: &str| {
+        let (process, descriptor) = end.split_once("/fd/")?;
+        let (process, descriptor): (u32, u32) = (process.parse().ok()?, descriptor.parse().ok()?);
+        let is_ours = Path::new(&format!("/proc/self/task/{process}")).exists();
+        (!is_ours).then(|| format!("/proc/{process}/fd/{descriptor}"))
+    };
+    let ((input, output), options) = (knock.trim_end().split_once(' ')?, pipe::OpenOptions::new());
+    Some(tokio::io::join(
+        options.open_receiver(place(input)?).ok()?,
+        options.open_sender(place(output)?).ok()?,
+    ))
+}

@@ -1,0 +1,122 @@
+//! Two agents and one git plugin, against remotes over HTTP and ssh.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::json;
+
+use super::git::with_remote;
+use crate::harness::{Site, Website};
+
+const TOKEN: &str = "real-git-token";
+
+/// Git's own `http-backend`, behind a check of the token.
+fn git_host(site: &Site) -> Website {
+    let site = site.clone();
+    Website::scripted(Box::new(move |head, body| {
+        if !head.contains(&BASE64_STANDARD.encode(format!("x-access-token:{TOKEN}"))) {
+            return ("401 Unauthorized\r\nWWW-Authenticate: Basic".into(), Vec::new());
+        }
+        let (method, place) = (head.split(' ').next().unwrap(), head.split(' ').nth(1).unwrap());
+        let (path, query) = place.split_once('?').unwrap_or((place, ""));
+        let header =
+            |name| head.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
+        let mut backend = site.program("git");
+        backend.arg("http-backend").env("GIT_PROJECT_ROOT", &site.home).envs([
+            ("GIT_HTTP_EXPORT_ALL", "1"),
+            ("REMOTE_USER", "agent"),
+            ("REQUEST_METHOD", method),
+            ("PATH_INFO", path),
+            ("QUERY_STRING", query),
+            ("CONTENT_TYPE", header("Content-Type: ")),
+            ("HTTP_CONTENT_ENCODING", header("Content-Encoding: ")),
+        ]);
+        let mut backend = backend.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        backend.stdin.take().unwrap().write_all(body).unwrap();
+        let reply = backend.wait_with_output().unwrap().stdout;
+        let end = reply.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap();
+        (format!("200 OK\r\n{}", String::from_utf8_lossy(&reply[..end])), reply[end + 4..].into())
+    }))
+}
+
+fn both_push_and_only_power_rewrites(site: &Site, url: &str) {
+    site.sh(&format!("git remote set-url origin {url}"));
+    site.configure(format!(
+        "{{plugins: {{git: {{config: {{auth: {{token: '{TOKEN}'}}}}}}}}, agents: {{safe: {{tools: ['git']}},
+            power: {{tools: ['git'], pluginConfigs: {{git: {{allowForcePush: true}}}}}}}}}}"
+    ));
+    let server = site.serve(&[]);
+    let exec = |agent, command: &str| {
+        server.post("exec", json!({"command": command}), &[("x-agent", agent)]).body
+    };
+    let refs = || site.sh("git -C ~/remote.git for-each-ref");
+    for agent in ["safe", "power"] {
+        assert_contains!(
+            exec(
+                agent,
+                &format!("git commit -q --allow-empty -m {agent} && git push -u origin main")
+            ),
+            "[exit code: 0]"
+        );
+        assert_eq!(site.sh("git -C ~/remote.git log -1 --format=%s main"), format!("{agent}\n"));
+        assert_lacks!(
+            exec(agent, "git -c alias.e='!env' e; git config -l; cat /proc/*/environ"),
+            TOKEN
+        );
+    }
+
+    for (index, push) in [
+        "push -f",
+        "push origin +main",
+        "push --force-with-lease",
+        "-c remote.origin.push=+HEAD:main push",
+        "-c alias.up='push -fq' up",
+        "replace --graft HEAD origin/main; git push origin main; git replace -d HEAD; git push -f",
+        "tag -f v1 && git push -f origin v1",
+        "push origin :other",
+        "update-ref -d refs/remotes/origin/main; git -c remote.origin.fetch=refs/x:refs/y push --mirror $(git remote get-url origin)",
+    ].into_iter().enumerate() {
+        site.sh(&format!("git commit -q --allow-empty --amend -m again-{index}"));
+        let before = refs();
+        assert_contains!(exec("safe", &format!("git {push}")), "allowForcePush is off");
+        assert_eq!(refs(), before, "{push}");
+        let forced = exec("power", &format!("git {push}"));
+        assert_ne!(refs(), before, "{push}: {forced}");
+    }
+}
+
+#[test]
+fn over_http_with_a_token() {
+    let site = with_remote(Site::new());
+    both_push_and_only_power_rewrites(
+        &site,
+        &format!("http://127.0.0.1:{}/remote.git", git_host(&site).port),
+    );
+}
+
+#[test]
+fn the_hosts_credential_helper_is_the_default() {
+    let site = with_remote(Site::new());
+    let host = format!("127.0.0.1:{}", git_host(&site).port);
+    site.sh(&format!("git remote set-url origin http://{host}/remote.git"));
+    let server = site.serve(&["--tools=git"]);
+    assert_contains!(server.sh_fails("git fetch"), "the host's git cannot reach the remote");
+    site.put("~/.git-credentials", format!("http://x-access-token:{TOKEN}@{host}\n"));
+    site.sh("git config --global credential.helper store");
+    server.sh("git push origin main:new");
+}
+
+mod backends {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs .ci/backends"]
+    fn over_ssh() {
+        let site = with_remote(Site::with_backends());
+        both_push_and_only_power_rewrites(
+            &site,
+            &format!("testbox:{}", site.path("~/remote.git").display()),
+        );
+    }
+}
