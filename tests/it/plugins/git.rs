@@ -48,6 +48,12 @@ fn everyday_git_works_on_this_machine() {
 mod backends {
     #[test]
     #[ignore = "needs .ci/backends"]
+    fn everyday_git_works_in_an_image_with_its_own() {
+        super::everyday_git_works(super::Site::with_backends(), "docker:localhost/debian:12");
+    }
+
+    #[test]
+    #[ignore = "needs .ci/backends"]
     fn everyday_git_works_in_an_image_with_no_git() {
         super::everyday_git_works(super::Site::with_backends(), "docker:localhost/busybox:1");
     }
