@@ -96,6 +96,8 @@ pub struct Settings {
     pub plugin_configs: Vec<Layer>,
     /// For a plugin's sandbox, in whose home the agent must have left nothing.
     pub has_fresh_home: bool,
+    /// For the same: folders to show, even from within the config folder.
+    pub plugin_files: Vec<PathBuf>,
     pub runtime: Option<RuntimeSpec>,
     pub workspace: WorkspaceSpec,
     pub restriction: Restriction,
@@ -130,6 +132,7 @@ impl Settings {
             plugins: Vec::new(),
             plugin_configs: [self.plugin_configs, top.plugin_configs].concat(),
             has_fresh_home: false,
+            plugin_files: Vec::new(),
             runtime: top.runtime.or(self.runtime),
             workspace: match top.workspace {
                 WorkspaceSpec::CurrentFolder => self.workspace,

@@ -79,7 +79,8 @@ fn nothing_that_the_agent_writes_runs_on_the_host() {
     );
     assert_contains!(site.get("ran"), "pre-push");
     assert_eq!(site.sh("git -C ~/remote.git log -1 --format=%s new"), "two\n");
-    server.exec("git init -q --bare own.git; cp trap own.git/hooks/pre-receive; git push own.git HEAD:x; git push toolgate::$PWD/own.git HEAD:y");
+    let own = server.sh_fails("git init -q --bare own.git; cp trap own.git/hooks/pre-receive; git push own.git HEAD:x; git push toolgate::$PWD/own.git HEAD:y");
+    assert_contains!(own, "is not in its allowedRemotes");
     let direct = server.sh_fails("git ls-remote \"toolgate::ext::$PWD/trap\"");
     assert_contains!(direct, "is not in its allowedRemotes");
     // Inside, that path is in the sandbox's own /tmp.
@@ -117,7 +118,7 @@ fn only_allowed_remotes_and_unprotected_branches_are_reached() {
     assert_contains!(site.serve(&["--tools=git"]).sh_fails(&list), "is not in its allowedRemotes");
 
     site.configure(
-        "{plugins: {git: {config: {allowedRemotes: ['~/*.git'], protectedBranches: ['main', 'release/*'],
+        "{plugins: {git: {config: {allowedRemotes: ['~/*.git'], protectedBranches: ['refs/heads/main', 'release/*'],
             identity: {name: 'Bot', email: 'bot@example.com'}}}}}",
     );
     let server = site.serve(&["--tools=git"]);
@@ -159,4 +160,31 @@ fn a_rule_for_push_holds_however_git_is_started_and_asks_once() {
             assert_eq!(site.sh("git -C ~/remote.git branch").contains(&format!("b{index}")), lands);
         }
     }
+}
+
+#[test]
+fn a_rule_is_not_dodged_by_another_command_or_an_alias() {
+    let site = with_remote(Site::new());
+    let commands = ["git pull -q origin main", "git -c alias.p=push p origin main:new"];
+    let open = site.serve(&["--tools=git"]);
+    commands.into_iter().for_each(|command| drop(open.sh(command)));
+    site.configure(
+        "{permissions: [{tool: 'git', args: ['fetch'], action: 'deny'}, {tool: 'git', args: ['push', 'origin'], action: 'deny'}]}",
+    );
+    let ruled = site.serve(&["--tools=git"]);
+    for command in commands {
+        assert_contains!(ruled.sh_fails(command), "git is denied: the rule permissions[");
+    }
+}
+
+#[test]
+fn submodules_and_hooks_that_fetch_work() {
+    let site = with_remote(Site::new());
+    site.sh(
+        "git clone -q --bare ~/remote.git ~/part.git; git -c protocol.file.allow=always submodule -q add ~/part.git part
+        git commit -qm part; git -C ~/part.git update-ref refs/heads/main $(git -C ~/part.git commit-tree -m newer -p main main^{tree})
+        printf '#!/bin/sh\\ngit fetch -q origin\\n' > .git/hooks/pre-push; chmod +x .git/hooks/pre-push",
+    );
+    let story = "set -e; git submodule -q update --remote 2> err || cat err; git -C part log -1 --format=%s; git push -q origin main";
+    assert_eq!(site.serve(&["--tools=git"]).sh(story), "newer\n");
 }

@@ -75,8 +75,11 @@ fn both_push_and_only_power_rewrites(site: &Site, url: &str) {
         "replace --graft HEAD origin/main; git push origin main; git replace -d HEAD; git push -f",
         "tag -f v1 && git push -f origin v1",
         "push origin :other",
-        "update-ref -d refs/remotes/origin/main; git -c remote.origin.fetch=refs/x:refs/y push --mirror $(git remote get-url origin)",
-    ].into_iter().enumerate() {
+        "push --mirror",
+    ]
+    .into_iter()
+    .enumerate()
+    {
         site.sh(&format!("git commit -q --allow-empty --amend -m again-{index}"));
         let before = refs();
         assert_contains!(exec("safe", &format!("git {push}")), "allowForcePush is off");

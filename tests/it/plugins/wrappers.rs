@@ -31,7 +31,7 @@ fn a_wrapper_has_the_workspace_its_own_hosts_and_no_more() {
             "{{name: 'w', tools: {{w: {{run: ['bash', '-c'], jail: true, secrets: {secrets}}}}}}}"
         ),
     );
-    site.configure("{plugins: {w: {path: '~/w'}}}");
+    site.sh("$TOOLGATE plugins install ~/w");
     site.put(".venv/bin/ls", "#!/bin/sh\necho planted\n");
     site.sh("chmod +x .venv/bin/ls; mkdir sub; echo hidden > .env");
     let server = site.serve(&["--tools=w"]);
@@ -81,7 +81,13 @@ fn gh_uses_the_hosts_login() {
     let created = server.sh("echo the-body > /tmp/body.md; gh pr create --head topic --title t --body-file /tmp/body.md");
     assert_contains!(created, "/pull/7");
     assert_contains!(api.requests(), "the-body");
-    for command in ["auth token", "auth status -t", "api user", "pr -R o/r merge 7"] {
+    for command in [
+        "auth token",
+        "auth status -t",
+        "api user",
+        "--help --help=false auth token",
+        "pr -R o/r merge 7",
+    ] {
         assert_contains!(server.exec(&format!("gh {command}")), "[exit code: 126]");
     }
     site.configure("{plugins: {gh: {config: {allowedCommands: ['auth']}}}}");

@@ -136,6 +136,7 @@ impl Source {
                 "a sequence" => "a list, in [ ]",
                 "a boolean" => "true or false, without quotes",
                 "a string" | "string or map" => "a string, in quotes",
+                "u32" | "usize" => "a whole number, without quotes",
                 "f64" => "a number, without quotes",
                 _ if expected == "a map" || expected.starts_with("struct") => "an object, in { }",
                 other => other,

@@ -36,7 +36,7 @@ pub(super) struct Draft {
     pub(super) env: BTreeMap<String, OsString>,
     pub(super) warnings: Vec<String>,
     requested: Vec<Mount>,
-    repository: Option<PathBuf>,
+    git_folders: Vec<PathBuf>,
 }
 
 impl Draft {
@@ -59,7 +59,7 @@ impl Draft {
             env: BTreeMap::new(),
             warnings: Vec::new(),
             requested: Vec::new(),
-            repository: None,
+            git_folders: Vec::new(),
         })
     }
 
@@ -67,8 +67,8 @@ impl Draft {
     pub(super) fn survey(&mut self, settings: &Settings) -> Result<Git, StartError> {
         self.requested = requested::resolve(&settings.mounts, self)?;
         let git = Git::find(self)?;
-        self.repository = git.shared_folder().map(Into::into);
-        self.writable.extend(self.repository.clone());
+        self.git_folders = git.folders();
+        self.writable.extend(git.shared_folder().map(Into::into));
         Ok(git)
     }
 
@@ -140,7 +140,7 @@ impl Draft {
         isolation: impl FnOnce(View) -> Isolation,
     ) -> Planned {
         let Self {
-            mut mounts, guards, env, warnings, cwd, writable, workspace, repository, ..
+            mut mounts, guards, env, warnings, cwd, writable, workspace, git_folders, ..
         } = self;
         // Stable, so that of two mounts at one place the later stays on top.
         mounts.sort_by_key(|mount| mount.at.iter().count());
@@ -158,7 +158,7 @@ impl Draft {
             warnings,
             writable,
             workspace,
-            repository,
+            git_folders,
             ..Planned::default()
         }
     }

@@ -43,9 +43,9 @@ pub(crate) struct Planned {
     pub(crate) is_fallback: bool,
     /// The folders of this machine that the agent can write.
     pub(crate) writable: Vec<PathBuf>,
-    /// The workspace, and its repository's common folder, where those are on this machine.
+    /// The workspace, and the git folders of its repository and submodules, where those are on this machine.
     pub(crate) workspace: Option<PathBuf>,
-    pub(crate) repository: Option<PathBuf>,
+    pub(crate) git_folders: Vec<PathBuf>,
     /// Present where the gateway is the way out.
     pub(crate) network: Option<Arc<Network>>,
 }
@@ -119,7 +119,9 @@ fn as_found(runtime: &RuntimeSpec, spec: &WorkspaceSpec) -> Result<Planned, Star
                 .warnings
                 .push("tools run on this machine with all your rights, files and keys".into());
             planned.workspace = workspace(spec)?;
-            planned.repository = planned.workspace.as_ref().map(|folder| folder.join(".git"));
+            planned
+                .git_folders
+                .extend(planned.workspace.as_ref().map(|folder| folder.join(".git")));
             planned.workspace.clone()
         }
         (_, WorkspaceSpec::Folder(there)) => Some(there.clone()),

@@ -1,6 +1,8 @@
 //! The native sandbox's plan.
 
-use toolgate_protocol::plan::{Isolation, Restriction, Source, View, WORKSPACE_ALIAS};
+use toolgate_protocol::plan::{
+    Access, Isolation, Mount, Purpose, Restriction, Source, View, WORKSPACE_ALIAS,
+};
 
 use super::draft::Draft;
 use super::{Planned, hiding, system, toolchains};
@@ -33,6 +35,11 @@ pub(super) fn plan(
         system::pass_trust(&mut draft, &settings.network);
         git.add(&mut draft, identity, settings);
         git.add_rest_of_work_tree(&mut draft);
+    }
+    for folder in &settings.plugin_files {
+        if !draft.shows(folder) {
+            draft.mounts.push(Mount::host(folder, Access::Read, Purpose::Toolchain));
+        }
     }
     draft.add_chosen(empty);
     hiding::add(&mut draft, settings, &git, state)?;

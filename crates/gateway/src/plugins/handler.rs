@@ -78,7 +78,7 @@ impl Desk {
         command.env("TOOLGATE_AGENT", agent.unwrap_or_default()).env("TOOLGATE_CWD", cwd);
         command.env("TOOLGATE_PLUGIN_DATA", data).env("TOOLGATE_EXEC", &pass.program);
         let job = HostJob::start(&mut command).map_err(|cause| {
-            ToolError::new(format!("cannot run the handler of {}: {cause}", lent.name))
+            ToolError::new(format!("cannot run {}, the handler of {}: {cause}. It needs mode +x, and a #! line that ends in LF", spec.run[0], lent.name))
         })?;
         let scrubber = self.scrubber.and(secrets);
         link.attach(job, [scrubber.clone(), scrubber]).await
@@ -92,7 +92,7 @@ impl Desk {
         Ok(command)
     }
 
-    /// Empty if there is none. The program can then say how to log in.
+    /// Empty if there is none.
     pub(super) async fn fetch_secret(
         &self,
         lent: &Lent,
@@ -106,7 +106,13 @@ impl Desk {
             self.host_command(lent, &source.command)?.env("PATH", self.safe_path()),
         )
         .await;
-        Ok(String::from_utf8_lossy(&printed.unwrap_or_default()).trim().into())
+        let failed = |said| {
+            ToolError::new(format!(
+                "`{}` gave no secret for {}: {said}",
+                source.command[0], lent.name
+            ))
+        };
+        Ok(String::from_utf8_lossy(&printed.map_err(failed)?).trim().into())
     }
 
     async fn pass(&self, errand: &Errand) -> Result<Pass<'_>, StartError> {

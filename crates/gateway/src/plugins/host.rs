@@ -1,4 +1,4 @@
-//! A program on this machine, in a process group of its own that ends with its call.
+//! A program on this machine, in a process group of its own that ends if its call is given up.
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
@@ -19,6 +19,8 @@ use crate::program::Output;
 const KILL_GRACE: Duration = Duration::from_secs(2);
 /// After its exit, how long a silent pipe is waited on. A daemon may hold it open for good.
 const LAST_WORDS: Duration = Duration::from_millis(100);
+/// And how many more reads it gets, which is enough to empty it.
+const LAST_READS: u32 = 32;
 /// An agent must not be able to stop or trace a process of the host's.
 const PASSED_ON: [Signal; 6] =
     [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
@@ -30,6 +32,7 @@ pub(super) struct HostJob {
     stdout: Option<ChildStdout>,
     stderr: Option<ChildStderr>,
     exit_code: Option<i32>,
+    reads_since_exit: u32,
 }
 
 impl HostJob {
@@ -39,7 +42,7 @@ impl HostJob {
         let group =
             child.id().and_then(|id| Pid::from_raw(id as i32)).expect("it has not been waited for");
         let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
-        Ok(Self { child: Some(child), group, stdout, stderr, exit_code: None })
+        Ok(Self { child: Some(child), group, stdout, stderr, exit_code: None, reads_since_exit: 0 })
     }
 
     /// Runs a command that takes no input. Returns its stdout, or else its stderr.
@@ -76,10 +79,12 @@ impl Feed for ChildStdin {
 
 impl Flow for HostJob {
     async fn next(&mut self) -> Result<Output, ToolError> {
-        let Self { child, stdout, stderr, exit_code, .. } = self;
+        let Self { child, stdout, stderr, exit_code, reads_since_exit, .. } = self;
+        *reads_since_exit += u32::from(exit_code.is_some());
         let child = child.as_mut().expect("it is there until dropped");
         loop {
-            let is_silent = stdout.is_none() && stderr.is_none();
+            let is_silent =
+                (stdout.is_none() && stderr.is_none()) || *reads_since_exit > LAST_READS;
             if let (Some(code), true) = (*exit_code, is_silent) {
                 return Ok(Output::Exit { code, notes: Vec::new() });
             }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use toolgate_protocol::call::{ReadBytes, Write};
-use toolgate_protocol::plan::{Access, WORKSPACE_ALIAS};
+use toolgate_protocol::plan::WORKSPACE_ALIAS;
 
 use super::link::Link;
 use super::{Desk, Errand};
@@ -16,7 +16,7 @@ use crate::call::ToolError;
 use crate::network::{HostPattern, NetworkSpec, SecretSpec};
 use crate::program::{Launch, Program};
 use crate::runtime::{Runtime, RuntimeSpec};
-use crate::settings::{EnvSpec, MountSpec, Settings, WorkspaceSpec};
+use crate::settings::{EnvSpec, Settings, WorkspaceSpec};
 
 impl Desk {
     pub(super) async fn run_jailed(
@@ -26,19 +26,24 @@ impl Desk {
     ) -> Result<i32, ToolError> {
         let (lent, spec) = (&errand.lent, errand.lent.spec());
         let program = self.find_program(lent, &lent.fill(&spec.run[0]))?;
+        // The links on the way to the plugin's folder are not inside.
+        let program = if spec.run[0].contains('/') {
+            program.canonicalize().unwrap_or(program)
+        } else {
+            program
+        };
         let variables = spec.env.iter().map(|(name, value)| (name.clone(), lent.fill(value)));
         // No venv and no folder of the agent's: what it put there would run with the secrets' use.
         let path = ("PATH".into(), self.safe_path().to_string_lossy().into_owned());
         let variables = variables.filter(|(_, value)| !value.is_empty()).chain([path]);
         let settings = Settings {
             env: variables.map(|(name, value)| EnvSpec { name, value: Some(value) }).collect(),
-            mounts: lent
+            plugin_files: lent
                 .plugin
                 .folder
                 .iter()
-                .cloned()
+                .flat_map(|folder| folder.canonicalize())
                 .chain(installation(&program))
-                .map(read_only)
                 .collect(),
             network: self.network_of(errand).await?,
             has_fresh_home: true,
@@ -99,6 +104,14 @@ impl Desk {
             // `api.${config.host}` is no host where that is an address.
             let hosts: Vec<_> =
                 source.hosts.iter().filter_map(|host| host_of(&lent.fill(host))).collect();
+            if let Some(host) =
+                source.hosts.iter().find(|host| !host.contains("${") && host_of(host).is_none())
+            {
+                return Err(ToolError::new(format!(
+                    "the secret {name} of {}: {host:?} is no host",
+                    lent.name
+                )));
+            }
             network.allow.extend(hosts.iter().cloned().map(Into::into));
             let value = match fetched.entry((&source.value, &source.command)) {
                 Entry::Occupied(known) => known.into_mut(),
@@ -123,10 +136,6 @@ fn host_of(text: &str) -> Option<HostPattern> {
 fn installation(program: &Path) -> Option<PathBuf> {
     let real = program.canonicalize().ok()?;
     real.ancestors().filter(|folder| folder.ends_with("node_modules")).last().map(Into::into)
-}
-
-fn read_only(source: PathBuf) -> MountSpec {
-    MountSpec { source, destination: None, access: Access::Read }
 }
 
 /// A file that an option names may lie where the jail cannot see, as in the caller's `/tmp`.

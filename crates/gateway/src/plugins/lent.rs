@@ -179,6 +179,29 @@ impl Lent {
     pub(crate) fn judge(&self, args: &[String], policy: &Policy) -> Verdict {
         let compare =
             |pattern: &[String]| words::compare(pattern, args, &self.spec().global_options);
+        // `--help` allows itself, and not whatever may follow it.
+        let admits = |pattern: &[String]| match pattern.iter().all(|word| word.starts_with('-')) {
+            true => pattern == args,
+            false => compare(pattern) == Match::Yes,
+        };
+        self.judge_by(compare, admits, policy)
+    }
+
+    /// For a fetch or push whose arguments are not known, so every rule for that verb holds. With
+    /// `has_parent`, a call that includes it has been allowed already.
+    pub(super) fn judge_transport(&self, verb: &str, has_parent: bool, policy: &Policy) -> Verdict {
+        let covers =
+            |pattern: &[String]| pattern.first().map_or(!has_parent, |first| first == verb);
+        let compare = |pattern: &[String]| if covers(pattern) { Match::Yes } else { Match::No };
+        self.judge_by(compare, |pattern| has_parent || pattern == [verb], policy)
+    }
+
+    fn judge_by<'a>(
+        &self,
+        compare: impl Fn(&[String]) -> Match<'a>,
+        admits: impl Fn(&[String]) -> bool,
+        policy: &Policy,
+    ) -> Verdict {
         let deny = |by: &str, reason| Verdict { decision: Decision::Deny, by: by.into(), reason };
         for pattern in &self.denied {
             match compare(pattern) {
@@ -193,7 +216,7 @@ impl Lent {
             }
         }
         if let Some(allowed) =
-            self.allowed.as_ref().filter(|all| all.iter().all(|one| compare(one) != Match::Yes))
+            self.allowed.as_ref().filter(|all| !all.iter().any(|one| admits(one)))
         {
             let allowed: Vec<_> = allowed.iter().map(|pattern| pattern.join(" ")).collect();
             return deny(

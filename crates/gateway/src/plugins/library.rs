@@ -103,6 +103,12 @@ pub fn install(from: &str) -> Result<Plugin, StartError> {
             return Err(StartError::new("git could not clone the plugin"));
         }
         let _ = fs::remove_dir_all(copy.join(".git"));
+        if !copy.join(manifest::FILE).exists() {
+            return Err(StartError::new(format!(
+                "that repository has no {} at its root",
+                manifest::FILE
+            )));
+        }
     } else {
         return Err(StartError::new(format!(
             "{from} is neither a folder with a {} nor a git URL",

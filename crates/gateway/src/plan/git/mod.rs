@@ -61,6 +61,10 @@ impl Git {
         self.repository.as_ref().map(|repository| repository.common_dir.as_path())
     }
 
+    pub(super) fn folders(&self) -> Vec<PathBuf> {
+        self.repository.iter().flat_map(Repository::with_submodules).collect()
+    }
+
     /// Whether git tracks `path`, and not merely on the agent's word.
     ///
     /// The agent can add any name to the index. So the file must have been there before any agent

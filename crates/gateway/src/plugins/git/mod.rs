@@ -57,8 +57,8 @@ struct Auth {
 pub(super) struct Shared {
     config: Config,
     remotes: Remotes,
-    /// The repository's config on this machine, if the agent cannot write it.
-    frozen_config: Option<PathBuf>,
+    /// The configs of the repository and its submodules, if the agent cannot write them.
+    frozen_configs: Vec<PathBuf>,
     /// The running calls, each with its command, such as `push`.
     live: Mutex<HashMap<CallId, String>>,
     beside: OnceCell<Arc<Runtime>>,
@@ -78,7 +78,8 @@ impl Shared {
         let invalid = |why| StartError::new(format!("the config of the plugin git: {why}"));
         let config =
             Config::deserialize(&lent.config).map_err(|cause| invalid(cause.to_string()))?;
-        let file = planned.repository.as_ref().map(|folder| folder.join("config"));
+        let files: Vec<_> =
+            planned.git_folders.iter().map(|folder| folder.join("config")).collect();
 
         let mut remotes = Remotes::new(planned.workspace.clone(), planned.writable.clone());
         match (&config.allowed_remotes, untrusted::find_program("git", &planned.writable)) {
@@ -87,16 +88,21 @@ impl Shared {
             }
             (None, Some(git)) => {
                 let entries =
-                    file.as_ref().and_then(|file| saving::entries(&git, &saving::read(file)?));
-                let urls = entries.iter().flatten().filter(|(key, _)| saving::is_url(key));
-                urls.for_each(|(_, url)| remotes.allow_exactly(url));
+                    files.iter().filter_map(|file| saving::entries(&git, &saving::read(file)?));
+                let urls = entries.flatten().filter(|(key, _)| saving::is_url(key));
+                urls.for_each(|(_, url)| remotes.allow_exactly(&url));
             }
             (None, None) => {}
         }
         let is_frozen = matches!(runtime, RuntimeSpec::Sandbox | RuntimeSpec::Container { .. })
             && settings.allow_git_config != Some(true)
             && !settings.commands_cannot_write;
-        Ok(Self { config, remotes, frozen_config: file.filter(|_| is_frozen), ..Self::default() })
+        Ok(Self {
+            config,
+            remotes,
+            frozen_configs: if is_frozen { files } else { Vec::new() },
+            ..Self::default()
+        })
     }
 
     fn live(&self) -> MutexGuard<'_, HashMap<CallId, String>> {
@@ -125,7 +131,7 @@ impl Desk {
         let mut settings: Vec<_> =
             identity.map(|(key, value)| (format!("user.{key}"), value.clone())).collect();
         let relays_saves =
-            self.git.frozen_config.is_some() && SAVING.split(' ').any(|saver| saver == verb);
+            !self.git.frozen_configs.is_empty() && SAVING.split(' ').any(|saver| saver == verb);
         if relays_saves {
             // Once the launcher has gone, nobody would answer a daemon's renames.
             settings.extend(

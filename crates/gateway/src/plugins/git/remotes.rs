@@ -64,7 +64,10 @@ impl Remotes {
     pub(super) fn prefixes(&self) -> Vec<String> {
         let starts = |written: &String| {
             let start = written.split(['*', '?', '[', '{']).next().unwrap_or_default();
-            let start = start.trim_end_matches(".git").to_owned();
+            // Without `.git`, a folder's name may be the workspace's own.
+            let start =
+                if self.folder(start).is_some() { start } else { start.trim_end_matches(".git") }
+                    .to_owned();
             match self.folder(&start).filter(|_| written.starts_with(['/', '.', '~'])) {
                 Some(folder) => vec![
                     format!("file://{}", folder.display()),

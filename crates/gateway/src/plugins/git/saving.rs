@@ -87,9 +87,9 @@ impl Desk {
             ))
         };
         let path = self.cwd_beside(path).unwrap_or(path.into());
-        let file = self.git.frozen_config.as_ref().filter(|file| **file == Path::new(&path));
+        let file = self.git.frozen_configs.iter().find(|file| **file == Path::new(&path));
         let (file, git) = (
-            file.ok_or_else(|| refuse("changes in a submodule"))?,
+            file.ok_or_else(|| refuse("changes in that file"))?,
             self.find_program(&errand.lent, "git")?,
         );
         let current = read(file).ok_or_else(|| refuse("changes now"))?;
@@ -104,7 +104,8 @@ impl Desk {
         }
         changed.retain(|key| values(&old, key) != values(&new, key));
         if let Some(key) = changed.iter().find(|key| !self.is_harmless(key, &new)) {
-            return Err(refuse(&format!("this change to {key}")));
+            let rule = if key.ends_with("url") { ": a URL must be in allowedRemotes" } else { "" };
+            return Err(refuse(&format!("this change to {key}{rule}")));
         }
 
         let failed = |cause: String| ToolError::new(format!("cannot save the config: {cause}"));

@@ -61,15 +61,14 @@ impl Desk {
         };
         // An alias, a hook or /usr/bin/git gets here with no rule having seen it.
         let call = call.parse().ok();
-        let is_covered = call.is_some_and(|id| {
+        let running = call.and_then(|id| {
             let mut live = self.git.live();
-            let is_covered = live.get(&id).is_some_and(|running| verbs.contains(&&**running));
-            errand.origin.intent.parent =
-                live.contains_key(&id).then_some(id).or(errand.origin.intent.parent);
+            let running = live.get_mut(&id)?;
+            errand.origin.intent.parent = Some(id);
             // One approval is for one push.
-            live.get_mut(&id).filter(|_| verb == "push").map(String::clear);
-            is_covered
+            Some(if verb == "push" { std::mem::take(running) } else { running.clone() })
         });
+        let running = running.unwrap_or_default();
         let target = self.git.remotes.resolve(url);
         let verdict = match &target {
             None => {
@@ -79,8 +78,10 @@ impl Desk {
                 );
                 Verdict { decision: Decision::Deny, by: "allowedRemotes".into(), reason }
             }
-            Some(_) if is_covered => Verdict { by: "its parent".into(), ..Verdict::by_default() },
-            Some(_) => errand.lent.judge(&[verb.into()], &self.policy),
+            Some(_) if running == verb => {
+                Verdict { by: "its parent".into(), ..Verdict::by_default() }
+            }
+            Some(_) => errand.lent.judge_transport(verb, verbs.contains(&&*running), &self.policy),
         };
         let ticket = match errand.admit(json!({"transport": verb, "url": url}), verdict, link).await
         {
@@ -95,10 +96,10 @@ impl Desk {
                 self.find_program(&errand.lent, "git")?,
                 target.unwrap_or_default(),
             )?;
-            let lock = mirror.lock().await?;
             mirror.catch_up().await?;
-            // A push must not meet another's fetch halfway.
-            let _lock = (verb == "push").then_some(lock);
+            if verb == "fetch" {
+                mirror.follow_head().await?;
+            }
             let file = tempfile::NamedTempFile::new_in(&mirror.folder)
                 .map_err(StartError::cannot("write to", &mirror.folder))?;
             let job =
@@ -149,6 +150,8 @@ impl<'a> Mirror<'a> {
     }
 
     async fn catch_up(&self) -> Result<(), ToolError> {
+        // Not held beyond this: the agent's hooks may fetch in the middle of a push.
+        let _lock = self.lock().await?;
         let fetch = [
             "fetch",
             "--quiet",
@@ -159,14 +162,16 @@ impl<'a> Mirror<'a> {
             &self.url,
             "+refs/*:refs/*",
         ];
-        self.run(&fetch).await?;
-        if self.run(&["rev-parse", "--verify", "HEAD"]).await.is_err() {
-            let listed = self.run(&["ls-remote", "--symref", "--", &self.url, "HEAD"]).await?;
-            if let Some((branch, _)) =
-                listed.strip_prefix("ref: ").and_then(|rest| rest.split_once('\t'))
-            {
-                self.run(&["symbolic-ref", "--", "HEAD", branch]).await?;
-            }
+        self.run(&fetch).await.map(drop)
+    }
+
+    async fn follow_head(&self) -> Result<(), ToolError> {
+        let listed = self.run(&["ls-remote", "--symref", "--", &self.url, "HEAD"]).await?;
+        if let Some((branch, _)) =
+            listed.strip_prefix("ref: ").and_then(|rest| rest.split_once('\t'))
+        {
+            let _lock = self.lock().await?;
+            self.run(&["symbolic-ref", "--", "HEAD", branch]).await?;
         }
         Ok(())
     }
@@ -208,7 +213,9 @@ impl<'a> Mirror<'a> {
         ]);
         git.env("TOOLGATE_URL", &self.url)
             .env("TOOLGATE_FORCE", config.allow_force_push.to_string());
-        git.env("TOOLGATE_PROTECTED", config.protected_branches.join(" "));
+        let protected =
+            config.protected_branches.iter().map(|name| name.trim_start_matches("refs/heads/"));
+        git.env("TOOLGATE_PROTECTED", protected.collect::<Vec<_>>().join(" "));
 
         let (auth, mut ssh) = (&config.auth, String::new());
         let quoted = |path: &Path| {
