@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::fs::{CWD, FileType, Mode, StatVfsMountFlags, mknodat, statvfs};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::UnixListener;
 use tokio::net::unix::pipe;
 use tokio::sync::Semaphore;
@@ -28,6 +28,7 @@ use toolgate_protocol::pipe::{Pipe, Tunnel};
 
 const PATH_SCRIPT: &str = "path.sh";
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+const FIRST_WORDS_LIMIT: Duration = Duration::from_secs(10);
 const MAX_KNOCK_SIZE: u64 = 128;
 
 pub(crate) struct Toolbox {
@@ -157,12 +158,17 @@ impl Carrier {
         }
     }
 
-    async fn carry(&self, socket: impl AsyncRead + AsyncWrite + Send + 'static) {
+    async fn carry(&self, mut socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
         let (slot, pipe) = (self.slots.clone().acquire_owned().await, self.pipe.clone());
         tokio::spawn(async move {
-            let (_slot, mut stream) = (slot, pipe.open()?);
+            // Sent together: in a container, each write crosses three of the engine's processes.
+            let (_slot, mut first) = (slot, Vec::with_capacity(4 << 10));
+            tokio::time::timeout(FIRST_WORDS_LIMIT, socket.read_buf(&mut first)).await??;
+            let mut stream = pipe.open()?;
             stream.sender.send(&Accepted { door: Door::Tools, call: None }).await?;
-            Tunnel::from(stream).splice(socket).await
+            let mut tunnel = Tunnel::from(stream);
+            tunnel.write_all(&first).await?;
+            tunnel.splice(socket).await
         });
     }
 }

@@ -125,9 +125,8 @@ fn an_attached_container_is_chosen_by_header_and_left_as_found() {
         let (site, name) = (Site::with_backends(), unique("attached"));
         let spec = format!("{engine}-container:{name}");
         site.sh(&format!("{engine} run -d --network=none --stop-timeout=0 -e WHERE=inside --name {name} localhost/busybox:1"));
-        let look = format!(
-            "{engine} exec {name} sh -c 'ls -A / /tmp /dev/shm /root; exec ps -o comm'"
-        );
+        let look =
+            format!("{engine} exec {name} sh -c 'ls -A / /tmp /dev/shm /root; exec ps -o comm'");
         let before = site.sh(&look);
         for flag in ["--unsecure", "--allow-runtime=*-container:attached-*"] {
             let server = site.serve(&[flag]);

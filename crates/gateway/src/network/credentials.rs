@@ -3,8 +3,9 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::header::{HeaderMap, HeaderValue};
 
-use super::rules::{HostPattern, Target};
+use super::rules::HostPattern;
 use super::spec::SecretSpec;
+use super::target::Target;
 use crate::scrubber::Scrubber;
 
 pub(super) struct Credential {

@@ -15,6 +15,7 @@ pub(crate) mod publish;
 mod relay;
 mod rules;
 mod spec;
+mod target;
 mod tls;
 mod upstream;
 
@@ -25,9 +26,9 @@ use toolgate_protocol::plan::Plan;
 
 use crate::error::StartError;
 use credentials::{Credential, Credentials};
-use rules::Target;
 pub use rules::{Entry, HostPattern};
 pub use spec::{HostPort, NetworkSpec, Publication, SecretSpec};
+use target::Target;
 
 /// What programs reach directly: the runtime's own servers.
 const OWN_NAMES: [&str; 4] = ["localhost", "127.0.0.1", "::1", "0.0.0.0"];

@@ -7,7 +7,8 @@ use serde_json::json;
 
 use super::Network;
 use super::address::Nearness;
-use super::rules::{self, Host, Target};
+use super::rules;
+use super::target::{Host, Target};
 use crate::admission::{Ending, Ticket};
 use crate::call_id::CallId;
 use crate::commands::Command;

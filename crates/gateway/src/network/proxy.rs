@@ -10,7 +10,8 @@ use toolgate_protocol::pipe::Tunnel;
 
 use super::permit::{Client, Problem};
 use super::relay::{self, Fixed};
-use super::rules::{self, Target};
+use super::rules;
+use super::target::Target;
 use super::upstream::{Link, Route, Wire};
 use super::{Network, tls};
 use crate::call_id::CallId;

@@ -17,7 +17,7 @@ use tokio::sync::Mutex;
 
 use super::address::Nearness;
 use super::permit::{Client, Problem};
-use super::rules::Target;
+use super::target::Target;
 use super::upstream::{Link, Route, Socket, Wire};
 use crate::scrubber::Scrubber;
 

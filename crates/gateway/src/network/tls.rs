@@ -21,7 +21,7 @@ use rustls::{
 use tokio_rustls::{TlsAcceptor, TlsConnector, rustls};
 use toolgate_protocol::network::TRUST_VARIABLES;
 
-use super::rules::Host;
+use super::target::Host;
 
 /// The system's, or those of `SSL_CERT_FILE` and `SSL_CERT_DIR`; and what other programs' variables add.
 static ROOTS: LazyLock<Vec<CertificateDer>> = LazyLock::new(|| {

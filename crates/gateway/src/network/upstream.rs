@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use super::Network;
 use super::address::Nearness;
 use super::permit::Problem;
-use super::rules::{Host, Target};
+use super::target::{Host, Target};
 use super::tls;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(30);

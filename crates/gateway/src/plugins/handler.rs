@@ -66,7 +66,7 @@ impl Desk {
         let (data, pass) = (self.state.folder(data)?, self.pass(errand).await?);
 
         let mut command = self.host_command(lent, &spec.run)?;
-        command.args(args).env_clear().env("PATH", self.safe_path());
+        command.args(args).env_clear().env("PATH", &self.safe_path);
         command.envs(spec.env.iter().map(|(name, value)| (name, lent.fill(value))));
         let mut secrets = Vec::new();
         for (name, source) in &spec.secrets {
@@ -102,10 +102,9 @@ impl Desk {
         if !value.is_empty() || source.command.is_empty() {
             return Ok(value);
         }
-        let printed = HostJob::output(
-            self.host_command(lent, &source.command)?.env("PATH", self.safe_path()),
-        )
-        .await;
+        let printed =
+            HostJob::output(self.host_command(lent, &source.command)?.env("PATH", &self.safe_path))
+                .await;
         let failed = |said| {
             ToolError::new(format!(
                 "`{}` gave no secret for {}: {said}",

@@ -34,7 +34,7 @@ impl Desk {
         };
         let variables = spec.env.iter().map(|(name, value)| (name.clone(), lent.fill(value)));
         // No venv and no folder of the agent's: what it put there would run with the secrets' use.
-        let path = ("PATH".into(), self.safe_path().to_string_lossy().into_owned());
+        let path = ("PATH".into(), self.safe_path.to_string_lossy().into_owned());
         let variables = variables.filter(|(_, value)| !value.is_empty()).chain([path]);
         let settings = Settings {
             env: variables.map(|(name, value)| EnvSpec { name, value: Some(value) }).collect(),

@@ -57,6 +57,8 @@ pub(crate) struct Desk {
     writable: Vec<PathBuf>,
     /// On this machine, and as the runtime calls it.
     workspace: Option<(PathBuf, PathBuf)>,
+    /// The host's `PATH`, less what the agent could add a program to.
+    safe_path: OsString,
     scrubber: Scrubber,
     callbacks: handler::Callbacks,
     git: git::Shared,
@@ -80,7 +82,11 @@ impl Desk {
         state: &Arc<State>,
     ) -> Result<Self, StartError> {
         let secrets = settings.secrets().filter(|secret| secret.is_hidden_from_commands);
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let is_safe = |folder: &PathBuf| Route::outside(folder, &planned.writable).is_some();
         let desk = Self {
+            safe_path: std::env::join_paths(std::env::split_paths(&path).filter(is_safe))
+                .unwrap_or_default(),
             settings: settings.clone(),
             policy: Policy::new(settings),
             state: state.clone(),
@@ -210,14 +216,6 @@ impl Desk {
         found.ok_or_else(|| {
             ToolError::new(format!("{manifest}: tools.{tool}.run: {name} is not installed, or only where the agent can write"))
         })
-    }
-
-    /// The host's `PATH`, less what the agent could add a program to.
-    fn safe_path(&self) -> OsString {
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let folders =
-            std::env::split_paths(&path).filter(|at| Route::outside(at, &self.writable).is_some());
-        std::env::join_paths(folders).unwrap_or_default()
     }
 
     fn scrubbers(&self) -> [Scrubber; 2] {

@@ -202,7 +202,7 @@ impl<'a> Mirror<'a> {
         git.args(args)
             .current_dir(&self.folder)
             .env("GIT_DIR", &self.folder)
-            .env("PATH", self.desk.safe_path());
+            .env("PATH", &self.desk.safe_path);
         // A replaced commit could pass a rewrite off as a fast-forward.
         git.env("GIT_NO_REPLACE_OBJECTS", "1");
         // Nobody is there to answer.
