@@ -16,7 +16,7 @@ pub(crate) fn in_docker() {
     measure(&Site::with_backends(), "docker:localhost/debian:12", "The same in Docker");
 }
 
-/// Both sides run the same script from a shell's loop: one as a plugin, the other directly.
+/// Both sides run the same script from a loop in bash: one as a plugin, the other directly.
 fn measure(site: &Site, runtime: &str, work: &str) {
     site.put("~/idle/plugin.json", "{name: 'idle', tools: {idle: {run: ['./handler']}}}");
     let handler = site.put("~/idle/handler", "#!/bin/sh\necho done\n");
@@ -29,7 +29,8 @@ fn measure(site: &Site, runtime: &str, work: &str) {
         assert_eq!(run().trim(), CALLS.to_string());
         start.elapsed() / CALLS
     };
-    let round = |_| (time(&|| server.sh(&script("idle"))), time(&|| site.sh(&script(&handler))));
+    let direct = format!("bash -c '{}'", script(&handler));
+    let round = |_| (time(&|| server.sh(&script("idle"))), time(&|| site.sh(&direct)));
     let (ours, theirs): (Vec<_>, Vec<_>) = (0..ROUNDS).map(round).unzip();
     print_difference(work, median_ms(ours), "its handler alone", median_ms(theirs), 3.0);
 }

@@ -16,3 +16,4 @@ pub mod message;
 pub mod network;
 pub mod pipe;
 pub mod plan;
+pub mod sockets;

@@ -11,7 +11,6 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -25,6 +24,7 @@ use tokio::sync::Semaphore;
 use toolgate_protocol::launcher::{self, SOCKET, TOOLS_VARIABLE};
 use toolgate_protocol::network::{Accepted, Door, MAX_CONNECTIONS};
 use toolgate_protocol::pipe::{Pipe, Tunnel};
+use toolgate_protocol::sockets::{patiently, short_address};
 
 const PATH_SCRIPT: &str = "path.sh";
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -36,11 +36,6 @@ pub(crate) struct Toolbox {
     is_temporary: bool,
     /// `None` where a FIFO stands in.
     listener: Option<std::os::unix::net::UnixListener>,
-}
-
-/// An address holds 108 bytes, and the folder's path may not fit.
-pub(crate) fn short_address(folder: &File) -> String {
-    format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd())
 }
 
 impl Toolbox {
@@ -67,7 +62,7 @@ impl Toolbox {
         let script = format!("case :$PATH: in *:\"{bin}\":*) ;; *) PATH={bin}:$PATH ;; esac\n");
         fs::write(folder.join(PATH_SCRIPT), script)?;
 
-        match std::os::unix::net::UnixListener::bind(short_address(&File::open(&folder)?)) {
+        match std::os::unix::net::UnixListener::bind(short_address(&File::open(&folder)?, SOCKET)) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 mknodat(CWD, folder.join(SOCKET), FileType::Fifo, Mode::RUSR | Mode::WUSR, 0)?;
             }
@@ -140,10 +135,7 @@ struct Carrier {
 impl Carrier {
     async fn accept(self, listener: UnixListener) {
         loop {
-            match listener.accept().await {
-                Ok((socket, _)) => self.carry(socket).await,
-                Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
-            }
+            self.carry(patiently(|| listener.accept()).await).await;
         }
     }
 

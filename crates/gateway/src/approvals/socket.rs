@@ -3,7 +3,6 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,12 +13,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
+use toolgate_protocol::sockets::{patiently, short_address};
 
 use super::{Answer, Approvals, Question};
 use crate::call_id::CallId;
 use crate::error::StartError;
 use crate::state::State;
 
+const NAME: &str = "approvals.sock";
 const MAX_REQUEST: u64 = 1 << 20;
 /// A stopped toolgate must not keep the operator from the others.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -35,14 +36,11 @@ pub(crate) fn listen(
     approvals: Arc<Approvals>,
 ) -> Result<impl Future<Output = ()> + use<>, StartError> {
     let listener = File::open(lease)
-        .and_then(|folder| UnixListener::bind(address(&folder)))
+        .and_then(|folder| UnixListener::bind(short_address(&folder, NAME)))
         .map_err(StartError::cannot("listen for approvals in", lease))?;
     Ok(async move {
         loop {
-            match listener.accept().await {
-                Ok((connection, _)) => drop(tokio::spawn(attend(connection, approvals.clone()))),
-                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
-            }
+            tokio::spawn(attend(patiently(|| listener.accept()).await, approvals.clone()));
         }
     })
 }
@@ -74,7 +72,7 @@ async fn ask_all<T: DeserializeOwned>(request: Request) -> Result<Vec<T>, StartE
     let leases = fs::read_dir(&leases).map_err(StartError::cannot("read", &leases))?.flatten();
     let ask = async |lease: PathBuf| {
         let folder = File::open(lease)?;
-        let mut connection = UnixStream::connect(address(&folder)).await?;
+        let mut connection = UnixStream::connect(short_address(&folder, NAME)).await?;
         connection.write_all(json!(request).to_string().as_bytes()).await?;
         connection.shutdown().await?;
         let mut reply = Vec::new();
@@ -84,9 +82,4 @@ async fn ask_all<T: DeserializeOwned>(request: Request) -> Result<Vec<T>, StartE
     // A runtime's lease has no socket, and a dead toolgate's takes no connection.
     let replies = join_all(leases.map(|lease| tokio::time::timeout(PATIENCE, ask(lease.path()))));
     Ok(replies.await.into_iter().flatten().flatten().collect())
-}
-
-/// A socket's address holds 108 bytes, and the state folder's path may not fit.
-fn address(folder: &File) -> String {
-    format!("/proc/self/fd/{}/approvals.sock", folder.as_raw_fd())
 }

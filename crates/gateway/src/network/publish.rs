@@ -2,11 +2,11 @@
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use toolgate_protocol::network::MAX_CONNECTIONS;
+use toolgate_protocol::sockets::patiently;
 
 use super::Publication;
 use crate::error::StartError;
@@ -39,10 +39,7 @@ async fn accept(listener: TcpListener, port: u16, runtime: Arc<Runtime>) {
         if connections.len() >= MAX_CONNECTIONS {
             connections.join_next().await;
         }
-        match listener.accept().await {
-            Ok((socket, _)) => drop(connections.spawn(carry_in(socket, port, runtime.clone()))),
-            Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
-        }
+        connections.spawn(carry_in(patiently(|| listener.accept()).await, port, runtime.clone()));
     }
 }
 

@@ -2,10 +2,8 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use serde_json::json;
 use tokio::net::{UnixListener, UnixStream};
@@ -13,6 +11,7 @@ use tokio::process::Command;
 use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
 use toolgate_protocol::launcher::{EXEC_PREFIX, Invocation, SOCKET};
+use toolgate_protocol::sockets::{patiently, short_address};
 
 use super::host::HostJob;
 use super::link::{self, Link};
@@ -127,23 +126,16 @@ impl Desk {
 
     fn open_door(&self) -> Result<Door, StartError> {
         let (lease, callers) = (Lease::new(&self.state)?, self.callbacks.callers.clone());
-        let bind = |folder: File| {
-            UnixListener::bind(format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()))
-        };
         let socket = File::open(&lease.path)
-            .and_then(bind)
+            .and_then(|folder| UnixListener::bind(short_address(&folder, SOCKET)))
             .map_err(StartError::cannot("listen in", &lease.path))?;
         let placeholders: Vec<_> =
             self.settings.network.secrets.iter().map(|lent| lent.name.clone()).collect();
         let mut listener = JoinSet::new();
         listener.spawn(async move {
             loop {
-                match socket.accept().await {
-                    Ok((socket, _)) => {
-                        drop(tokio::spawn(callers.clone().attend(socket, placeholders.clone())))
-                    }
-                    Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
-                }
+                let socket = patiently(|| socket.accept()).await;
+                tokio::spawn(callers.clone().attend(socket, placeholders.clone()));
             }
         });
         Ok(Door { _listener: listener, worker: runtime::install_worker(&self.state)?, lease })

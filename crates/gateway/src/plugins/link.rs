@@ -1,5 +1,6 @@
 //! The gateway's end of a launcher's connection, and the stdio of whatever runs for it.
 
+use std::convert::Infallible;
 use std::future::pending;
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use crate::program::{Output, Program};
 use crate::scrubber::Scrubber;
 
 const INVOCATION_LIMIT: Duration = Duration::from_secs(10);
+const COMPANY_LIMIT: Duration = Duration::from_millis(2);
 /// For the journal, which clips it further.
 const OUTPUT_KEPT: usize = 32 << 10;
 
@@ -87,15 +89,24 @@ pub(super) async fn converse<F: Future<Output = Result<i32, ToolError>>>(
         pending().await
     };
     let speak = async {
-        while let Some(message) = departures.recv().await {
-            writer.write_all(&message::encode(&message).ok()?).await.ok()?;
+        // A short call's output and exit go together: in a container, each write crosses three of
+        // the engine's processes.
+        let first = departures.recv().await?;
+        let mut bytes = message::encode(&first).ok()?;
+        if matches!(first, ToLauncher::Stdout(_) | ToLauncher::Stderr(_))
+            && let Ok(Some(second)) = timeout(COMPANY_LIMIT, departures.recv()).await
+        {
+            bytes.extend(message::encode(&second).ok()?);
         }
-        Some(())
+        loop {
+            writer.write_all(&bytes).await.ok()?;
+            bytes = message::encode(&departures.recv().await?).ok()?;
+        }
     };
     tokio::select! {
         biased;
         () = perform => {}
-        _ = speak => {}
+        None::<Infallible> = speak => {}
         () = listen => {}
     }
 }

@@ -16,8 +16,8 @@ use signal_hook::iterator::Signals;
 use toolgate_jail::renames;
 use toolgate_protocol::launcher::{FromLauncher, GIT_CALL_VARIABLE, ToLauncher};
 
-use super::PASSED_ON;
 use super::line::Line;
+use super::signals::PASSED_ON;
 
 const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const MAX_LINE_SIZE: usize = 256;

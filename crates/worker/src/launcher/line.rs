@@ -11,8 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use serde::Serialize;
 use toolgate_protocol::launcher::{SOCKET, ToLauncher};
 use toolgate_protocol::message;
-
-use crate::toolbox::short_address;
+use toolgate_protocol::sockets::short_address;
 
 pub(super) struct Line {
     pub(super) outbox: Outbox,
@@ -36,11 +35,16 @@ impl Line {
                 OpenOptions::new().write(true).open(path)?.write_all(knock.as_bytes())?;
                 (inbox.into(), outbox.into(), Some((theirs_in, theirs_out)))
             } else {
-                let socket = UnixStream::connect(short_address(&File::open(folder)?))?;
+                let socket = UnixStream::connect(short_address(&File::open(folder)?, SOCKET))?;
                 (socket.try_clone()?.into(), socket.into(), None)
             };
         let outbox = Outbox(Arc::new(Mutex::new(outbox.into())));
         Ok(Self { outbox, inbox: BufReader::new(inbox.into()), far_ends })
+    }
+
+    /// `None` if the next message has begun to arrive.
+    pub(super) fn source(&self) -> Option<&File> {
+        self.inbox.buffer().is_empty().then(|| self.inbox.get_ref())
     }
 
     pub(super) fn receive(&mut self) -> io::Result<ToLauncher> {

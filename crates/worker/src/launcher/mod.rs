@@ -3,6 +3,7 @@
 
 mod git;
 mod line;
+mod signals;
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -14,8 +15,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-use signal_hook::iterator::Signals;
 use toolgate_protocol::launcher::{
     EXEC_PREFIX, FromLauncher, Invocation, MAX_CHUNK_SIZE, REFUSED, REMOTE_HELPER, TOOLS_FOLDER,
     TOOLS_VARIABLE, ToLauncher,
@@ -24,8 +23,8 @@ use toolgate_protocol::network::CALL_VARIABLE;
 
 use crate::paths;
 use line::{Line, Outbox};
+use signals::Relay;
 
-const PASSED_ON: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 const BROKEN_PIPE: i32 = 141;
 
 pub(crate) fn main() -> i32 {
@@ -72,19 +71,17 @@ fn launch(name: &str, mut args: Vec<OsString>) -> io::Result<i32> {
         has_own: own_git.is_some(),
     })?;
 
-    let (mut signals, outbox) = (Signals::new(PASSED_ON)?, line.outbox.clone());
-    std::thread::spawn(move || {
-        signals.forever().try_for_each(|n| outbox.send(&FromLauncher::Signal(n)))
-    });
+    let mut relay = Relay::new(line.outbox.clone())?;
     let (mut stdin, mut feeder) = (Some(stdin), None);
     loop {
+        line.source().into_iter().for_each(|source| relay.before_reading(source));
         let written = match line.receive()? {
             ToLauncher::WantInput => {
                 let start = || feed(stdin.take(), line.outbox.clone());
                 feeder.get_or_insert_with(start).send(()).or(Ok(()))
             }
-            ToLauncher::Stdout(bytes) => io::stdout().write_all(&bytes).and(io::stdout().flush()),
-            ToLauncher::Stderr(bytes) => io::stderr().write_all(&bytes).or(Ok(())),
+            ToLauncher::Stdout(bytes) => write(io::stdout(), &bytes, &mut relay),
+            ToLauncher::Stderr(bytes) => write(io::stderr(), &bytes, &mut relay).or(Ok(())),
             ToLauncher::RunOwn { call, args, settings, relays_saves } => {
                 let program = own_git.ok_or(io::ErrorKind::InvalidData)?;
                 return git::run(
@@ -101,6 +98,11 @@ fn launch(name: &str, mut args: Vec<OsString>) -> io::Result<i32> {
             written => written?,
         }
     }
+}
+
+fn write(mut sink: impl Write + AsFd, bytes: &[u8], relay: &mut Relay) -> io::Result<()> {
+    relay.before_writing(&sink, bytes.len());
+    sink.write_all(bytes).and_then(|()| sink.flush())
 }
 
 /// Sends one chunk for each request.

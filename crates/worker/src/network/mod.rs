@@ -7,7 +7,6 @@ use std::ffi::OsString;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -16,6 +15,7 @@ use toolgate_protocol::network::{
     Accepted, Dial, Door, Listeners, MAX_CONNECTIONS, TRUST_VARIABLES,
 };
 use toolgate_protocol::pipe::{Pipe, Stream, Tunnel};
+use toolgate_protocol::sockets::patiently;
 
 use crate::paths;
 
@@ -84,11 +84,7 @@ async fn accept(
     slots: Arc<Semaphore>,
 ) {
     loop {
-        let Ok((socket, _)) = listener.accept().await else {
-            // Most likely out of descriptors, until some connection ends.
-            tokio::time::sleep(Duration::from_millis(50)).await;
-            continue;
-        };
+        let socket = patiently(|| listener.accept()).await;
         let (slot, pipe) = (slots.clone().acquire_owned().await, pipe.clone());
         tokio::spawn(async move {
             let _slot = slot;

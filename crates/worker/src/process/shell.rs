@@ -16,9 +16,15 @@ use super::reaper::Child;
 use super::{Launch, Processes, cannot_run, plain};
 use crate::paths::Folder;
 
-/// Nobody is there to page, edit or type a password.
-pub(super) const UNATTENDED: [(&str, &str); 4] =
-    [("GIT_EDITOR", "true"), ("GIT_PAGER", "cat"), ("GIT_TERMINAL_PROMPT", "0"), ("PAGER", "cat")];
+/// Nobody is there to page, edit or type a password. And without `SHLVL`, a bash under sshd takes
+/// itself for the session's first, and runs `~/.bashrc` again for every command.
+pub(super) const UNATTENDED: [(&str, &str); 5] = [
+    ("SHLVL", "1"),
+    ("GIT_EDITOR", "true"),
+    ("GIT_PAGER", "cat"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+    ("PAGER", "cat"),
+];
 
 impl Processes {
     pub(crate) async fn shell(
