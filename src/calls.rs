@@ -3,9 +3,10 @@
 use std::fmt::Write;
 
 use serde_json::Value;
-use toolgate_gateway::journal::{Record, Status};
+use toolgate_gateway::journal::{Attribution, Record, Status, summary};
+use toolgate_gateway::moment;
 
-use crate::{moment, printable};
+use crate::printable;
 
 const MAX_SUMMARY: usize = 100;
 
@@ -16,7 +17,17 @@ pub(crate) fn line(call: &Record) -> String {
     let what = printable::text(&format!("{tool:.40}  {}", summary(&call.params)));
     let cut = if what.chars().count() > MAX_SUMMARY { "…" } else { "" };
     let (outcome, agent) = (outcome(call), agent.unwrap_or("-"));
-    format!("{id}  {time}  {agent:<8}  {outcome:<10}  {what:.MAX_SUMMARY$}{cut}")
+    format!("{id}  {time}  {agent:<8}  {outcome:<10}  {}{what:.MAX_SUMMARY$}{cut}", changed(call))
+}
+
+fn changed(call: &Record) -> String {
+    let count = call.changes.as_ref().map_or(0, Vec::len);
+    match (call.undone_by, call.attribution) {
+        _ if count == 0 => String::new(),
+        (Some(_), _) => format!("[{count} changed, undone] "),
+        (_, Some(Attribution::Exact) | None) => format!("[{count} changed] "),
+        (_, Some(doubt)) => format!("[{count} changed, {doubt}] "),
+    }
 }
 
 pub(crate) fn outcome(call: &Record) -> String {
@@ -57,26 +68,4 @@ fn add_arguments(shown: &mut String, name: &str, value: &Value) {
     };
     let name = printable::text(if name.is_empty() { "params" } else { name });
     let _ = write!(shown, "  {name}:\n{}", printable::block(&text));
-}
-
-fn summary(params: &Value) -> String {
-    let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
-    let telling = ["action", "id", "command", "input", "pattern", "path", "transport", "url"]
-        .iter()
-        .filter_map(|name| params.get(name));
-    let words: Vec<_> = telling
-        .chain(["argv", "args"].iter().filter_map(|name| params[name].as_array()).flatten())
-        .map(word)
-        .collect();
-    match params {
-        _ if params["port"].is_u64() => {
-            let part = |name| params[name].as_str().unwrap_or_default();
-            let place =
-                format!("{} {}:{}{}", part("method"), part("host"), params["port"], part("path"));
-            place.trim_start().into()
-        }
-        _ if !words.is_empty() => words.join(" "),
-        Value::Null => String::new(),
-        _ => params.to_string(),
-    }
 }

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use clap::builder::{
     BoolishValueParser, NonEmptyStringValueParser, OsStringValueParser, TypedValueParser,
 };
+use toolgate_gateway::changes::Tracking;
 use toolgate_gateway::config::Config;
 use toolgate_gateway::network::{HostPattern, NetworkSpec, SecretSpec};
 use toolgate_gateway::{
@@ -90,6 +91,10 @@ pub(crate) struct RuntimeFlags {
     #[arg(long, env = "TOOLGATE_PIDS", value_name = "N", value_parser = limits::parse_pids)]
     pids: Option<u64>,
 
+    /// Keep no copies of files, and so track no changes
+    #[arg(long, env = "TOOLGATE_NO_UNDO", value_parser = BoolishValueParser::new())]
+    no_undo: bool,
+
     /// A container's user [default: you]
     #[arg(long, env = "TOOLGATE_USER", value_name = "USER[:GROUP]")]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
@@ -160,6 +165,7 @@ impl RuntimeFlags {
                 own_port: None,
             },
             limits: Limits { memory: self.memory, cpus: self.cpus, pids: self.pids },
+            tracking: if self.no_undo { Tracking::Off } else { Tracking::Unset },
             user: self.user,
             worker_path: self.worker_path,
             k8s_namespace: self.k8s_namespace,

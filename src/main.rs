@@ -2,12 +2,14 @@
 
 mod apparmor;
 mod calls;
+mod changes;
 mod command_line;
 mod commands;
+mod filters;
 mod flags;
 mod logging;
-mod moment;
 mod printable;
+mod progress;
 mod report;
 mod terminal;
 
@@ -17,7 +19,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use commands::{
-    approvals, completions, doctor, explain, init, log, plugins, run, serve, show, worker,
+    approvals, completions, doctor, explain, init, log, plugins, run, serve, show, undo, worker,
 };
 
 /// Tools for LLM agents, run inside a sandbox.
@@ -40,8 +42,10 @@ enum Command {
     Approvals(approvals::Args),
     /// List this workspace's calls, oldest first
     Log(log::Args),
-    /// Print one call from the log
+    /// Print one call from the log, with what it changed
     Show(show::Args),
+    /// Take back what calls changed, and keep later work
+    Undo(undo::Args),
     /// List, install or remove plugins
     Plugins(plugins::Args),
     /// Write a commented config to start from
@@ -62,6 +66,7 @@ fn main() -> ExitCode {
         Command::Approvals(args) => (block_on(approvals::main(args)), ExitCode::FAILURE),
         Command::Log(args) => (log::main(&args), ExitCode::FAILURE),
         Command::Show(args) => (show::main(&args), ExitCode::FAILURE),
+        Command::Undo(args) => (block_on(undo::main(args)), ExitCode::FAILURE),
         Command::Plugins(args) => (plugins::main(args), ExitCode::FAILURE),
         Command::Init(args) => (init::main(args), ExitCode::FAILURE),
         Command::Doctor(args) => (block_on(doctor::main(args)), ExitCode::FAILURE),

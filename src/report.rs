@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use toolgate_gateway::Reach;
+use toolgate_gateway::changes::Coverage;
 
 /// A longer list ends in a count.
 const MAX_LISTED: usize = 8;
@@ -41,6 +42,11 @@ pub(crate) fn reach(reach: &Reach) {
     }
     list(&reach.secrets).into_iter().for_each(|secrets| row("secrets", secrets));
     list(&reach.published).into_iter().for_each(|ports| row("publishes", ports));
+}
+
+pub(crate) fn undo(Coverage { enabled, left_out, .. }: &Coverage, in_full: bool) {
+    row("undo", if *enabled { "on, for the workspace" } else { "off" });
+    left_out.iter().filter(|_| in_full || !enabled).for_each(|what| row("left out", what));
 }
 
 /// File names come from the agent, so they must not steer the terminal. A closed stream is no

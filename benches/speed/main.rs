@@ -12,17 +12,19 @@ mod proxy;
 mod race;
 mod runtimes;
 mod tree;
+mod undo;
 
 use serde_json::json;
 
 use harness::Site;
 use race::{race, succeed};
 
-const GROUPS: [(&str, fn()); 11] = [
+const GROUPS: [(&str, fn()); 12] = [
     ("calls", calls),
     ("search", search),
     ("start", start),
     ("journal", journal::journal),
+    ("undo", undo::undo),
     ("proxy", proxy::proxy),
     ("plugins", plugins::native),
     ("plugins-docker", plugins::in_docker),
@@ -59,7 +61,7 @@ fn calls() {
     );
 
     let crowded = Site::with_repository();
-    tree::empty_files(&crowded.workspace, 100_000);
+    tree::small_files(&crowded.workspace, 100_000);
     let crowded = crowded.serve(&["--hide", "*.pem"]);
     race("`exec true` among 100,000 files, with `--hide`", 2000, || drop(crowded.sh("true")))
         .against("the same among none", 1.2, || drop(server.sh("true")));

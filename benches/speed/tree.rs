@@ -31,8 +31,10 @@ pub(crate) fn source_code(root: &Path) {
     }
 }
 
-pub(crate) fn empty_files(root: &Path, count: usize) {
-    (0..count).for_each(|file| put(&root.join(format!("d{}/f{file}", file / 100)), ""));
+pub(crate) fn small_files(root: &Path, count: usize) {
+    (0..count).for_each(|file| {
+        put(&root.join(format!("d{}/f{file}", file / 100)), &format!("{file}\n").repeat(50))
+    });
 }
 
 fn put(path: &Path, text: &str) {

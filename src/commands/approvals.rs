@@ -2,11 +2,11 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use toolgate_gateway::IdPrefix;
 use toolgate_gateway::approvals::{Answer, Choice, Question, socket};
+use toolgate_gateway::{IdPrefix, moment};
 
 use super::Outcome;
-use crate::{calls, moment, printable};
+use crate::{calls, printable};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 

@@ -89,4 +89,7 @@ fn describe(explanation: &Explanation, mut reach: Reach) {
             report::row(label, "none");
         }
     }
+    if !write.is_empty() {
+        report::undo(&explanation.undo, true);
+    }
 }

@@ -8,6 +8,7 @@ pub(crate) mod plugins;
 pub(crate) mod run;
 pub(crate) mod serve;
 pub(crate) mod show;
+pub(crate) mod undo;
 pub(crate) mod worker;
 
 pub(crate) type Outcome = Result<std::process::ExitCode, Box<dyn std::error::Error>>;

@@ -11,8 +11,8 @@ use toolgate_protocol::call::Action;
 
 use super::Outcome;
 use crate::flags::RuntimeFlags;
-use crate::report;
 use crate::terminal::{self, RawMode};
+use crate::{progress, report};
 
 /// As `env` and `timeout` have it: apart from the codes that a command is likely to use.
 pub(crate) const OWN_FAILURE: u8 = 125;
@@ -52,6 +52,7 @@ pub(crate) async fn main(args: Args) -> Outcome {
     if reach.is_fallback {
         report::warnings(&reach.warnings);
     }
+    progress::show(&gateway);
     let ended = attend(&gateway, args.command, signals).await;
     gateway.abandon().await;
     let (code, notes) = ended?;

@@ -13,7 +13,7 @@ use toolgate_server::{Options, Server};
 use super::Outcome;
 use crate::flags::{self, RuntimeFlags};
 use crate::logging::LogFlags;
-use crate::{command_line, report};
+use crate::{command_line, progress, report};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -107,6 +107,7 @@ pub(crate) async fn main(args: Args) -> Outcome {
         report::row("tools", "none; turn them on with --tools all");
     }
     announce_token(setup.operator_token.filter(|_| options.operator_token.is_none()));
+    progress::show(&gateway);
     server.serve(gateway, stop).await;
     Ok(ExitCode::SUCCESS)
 }
@@ -123,6 +124,7 @@ fn announce(agent: &Agent) {
     }
     let reach = agent.reach();
     report::reach(&reach);
+    report::undo(&agent.coverage(), false);
     report::warnings(&reach.warnings);
 }
 

@@ -1,35 +1,35 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use toolgate_gateway::IdPrefix;
-use toolgate_gateway::journal::{Filter, Log, Record, Status};
+use toolgate_gateway::journal::{Attribution, Filter, Log, Record, Status};
+use toolgate_gateway::moment;
 
 use super::Outcome;
-use crate::{calls, moment, printable};
+use crate::changes::{self, Color};
+use crate::{calls, printable};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// A call's id, or its first digits
     id: String,
 
-    /// As `log --json` has it, and with `output`
+    /// As `log --json` has it, and with `output`, `diffs` and `left_out`
     #[arg(long)]
     json: bool,
+
+    #[arg(long, value_name = "WHEN", default_value = "auto")]
+    color: Color,
 }
 
 pub(crate) fn main(args: &Args) -> Outcome {
-    let (log, prefix) = (Log::open()?, args.id.parse::<IdPrefix>()?);
-    let call = match &log.find(prefix)?[..] {
-        [] => {
-            return Err(format!("no call has the id {}; `toolgate log` lists them", args.id).into());
-        }
-        [call] => call.clone(),
-        _ => return Err(format!("more than one id begins with {}", args.id).into()),
-    };
+    let log = Log::open()?;
+    let call = log.get(&args.id)?;
     let (output, mut out) = (log.output(&call)?, io::stdout().lock());
     if args.json {
         let mut whole = serde_json::json!(call);
         whole["output"] = output.into();
+        whole["diffs"] = serde_json::json!(log.diffs(&call)?);
+        whole["left_out"] = log.left_out(&call)?.into();
         writeln!(out, "{}", printable::json(&whole))?;
         return Ok(ExitCode::SUCCESS);
     }
@@ -53,12 +53,27 @@ pub(crate) fn main(args: &Args) -> Outcome {
         ("folder", call.cwd.as_deref()),
         ("decision", Some(&format!("{}, by {}", call.decision, call.decided_by))),
         ("outcome", Some(&outcome)),
+        ("undone by", call.undone_by.map(String::from).as_deref()),
+        (
+            "note",
+            call.attribution.filter(|&known| known != Attribution::Exact).map(Attribution::meaning),
+        ),
     ]);
     write!(out, "call {}\n{rows}{}", call.id, calls::arguments(&call.params))?;
     for (label, text) in [("error", &call.error), ("output", &output)] {
         text.iter().try_for_each(|text| write!(out, "{label}\n{}", printable::block(text)))?;
     }
     list_children(&log, &call, &mut out)?;
+    if let Some(changed) = call.changes.as_ref().filter(|changed| !changed.is_empty()) {
+        write!(out, "changes\n{}", changes::list(changed))?;
+    }
+    if let left_out @ [_, ..] = &log.left_out(&call)?[..] {
+        writeln!(out, "not tracked")?;
+        left_out.iter().try_for_each(|line| writeln!(out, "  {}", printable::text(line)))?;
+    }
+    for diff in log.diffs(&call)? {
+        write!(out, "{}", changes::diff(&diff, args.color))?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 

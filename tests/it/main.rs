@@ -27,3 +27,4 @@ mod run;
 mod sandbox;
 mod sandboxes;
 mod tools;
+mod undo;

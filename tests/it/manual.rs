@@ -36,6 +36,7 @@ fn the_command_reference_is_current() {
         "approvals",
         "log",
         "show",
+        "undo",
         "plugins",
         "init",
         "doctor",

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use crate::approvals::{Approvals, Question, STANDING};
 use crate::call::ToolError;
+use crate::changes::Store;
 use crate::error::StartError;
 use crate::intent::Intent;
 use crate::journal::{Journal, Row, Status};
@@ -20,6 +21,7 @@ use crate::state::State;
 
 pub(crate) struct Admission {
     pub(crate) journal: Journal,
+    pub(crate) store: Store,
     pub(crate) approvals: Arc<Approvals>,
     pub(crate) metrics: Metrics,
     /// Held for as long as any call may still be written.
@@ -74,7 +76,13 @@ impl Admission {
             let journal =
                 Journal::open(&state, lease.id.clone(), redactor, workspaces, setup.retention)?;
             let approvals = Arc::new(Approvals::new(setup.approval_limit));
-            Ok(Self { journal, approvals, metrics: Metrics::new(), lease })
+            Ok(Self {
+                journal,
+                store: Store::new(state),
+                approvals,
+                metrics: Metrics::new(),
+                lease,
+            })
         });
         opening.await.expect("it does not panic")
     }
@@ -135,7 +143,15 @@ impl Admission {
         ending: Ending,
     ) -> Result<Ticket, ToolError> {
         let is_settled = !ending.status.is_open();
-        let mut row = Row { id: intent.id, seq: 0, decision, decided_by, ending, duration: None };
+        let mut row = Row {
+            id: intent.id,
+            seq: 0,
+            decision,
+            decided_by,
+            ending,
+            duration: None,
+            window: intent.window.clone(),
+        };
         self.journal.enter(intent, &mut row).await.map_err(|cause| self.unrecorded(&cause))?;
         let (admission, label, agent) = (self.clone(), intent.label, intent.agent.clone());
         Ok(Ticket { admission, label, agent, row, started: None, is_settled })
@@ -175,6 +191,10 @@ impl Admission {
 }
 
 impl Ticket {
+    pub(crate) fn number(&self) -> i64 {
+        self.row.seq
+    }
+
     pub(crate) async fn finish(mut self, ending: Ending) {
         self.end(ending);
         self.admission.conclude(&self.row).await;

@@ -4,9 +4,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use futures_util::future::join_all;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::call::Refusal;
+use crate::changes::{Coverage, Progress};
 use crate::error::StartError;
 use crate::grants::Grants;
 use crate::network::{Publication, publish};
@@ -27,7 +29,6 @@ pub struct Agent {
     pub plugins: Vec<Arc<Lent>>,
     /// Whether only its own keys may act as it.
     pub has_keys: bool,
-    /// The folder under which the log lists its calls.
     pub(crate) workspace: String,
     pub(crate) policy: Policy,
     pub(crate) runtime: Arc<Runtime>,
@@ -100,6 +101,20 @@ impl Agent {
         let line =
             |port: &Publication| format!("port {} at 127.0.0.1:{}", port.inside, port.outside);
         Reach { published: self.published.iter().map(line).collect(), ..self.runtime.reach() }
+    }
+
+    /// How far the copying of its workspace has got. `None` if none is kept.
+    pub fn progress(&self) -> Option<watch::Receiver<Progress>> {
+        self.runtime.tracker().map(|tracker| tracker.progress())
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        self.runtime.coverage()
+    }
+
+    /// The folder under which the log lists its calls.
+    pub fn workspace(&self) -> &str {
+        &self.workspace
     }
 
     /// A tool that runs commands also names the plugins, a line each.

@@ -9,6 +9,7 @@ use toolgate_protocol::plan::{self, Mask, Mount, Plan, Restriction, Source, WORK
 
 use crate::agent::{Agent, Purpose};
 use crate::call::Refusal;
+use crate::changes::Coverage;
 use crate::error::StartError;
 use crate::plugins::Lent;
 use crate::policy::{Decision, Verdict};
@@ -48,6 +49,7 @@ pub struct Explanation {
     /// The variables that are set for commands.
     pub variables: Vec<String>,
     pub limits: LimitsInForce,
+    pub undo: Coverage,
     /// What one might expect to hold, and does not in full.
     pub not_enforced: Vec<String>,
     #[serde(skip)]
@@ -189,6 +191,7 @@ impl Explanation {
             secrets: only_if(runs_commands, reach.secrets),
             variables: only_if(runs_commands, plan.env.keys().cloned().collect()),
             limits: LimitsInForce { memory, cpus, pids },
+            undo: runtime.coverage(),
             not_enforced,
             runs_commands,
         }

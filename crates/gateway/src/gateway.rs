@@ -18,7 +18,7 @@ use crate::error::StartError;
 use crate::explanation::Explanation;
 use crate::intent::Intent;
 use crate::program::{Launch, Program};
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, Setting};
 use crate::sandboxes::Sandboxes;
 use crate::settings::Setup;
 use crate::state::State;
@@ -50,6 +50,14 @@ impl Gateway {
         chores.spawn(socket::listen(&admission.lease.path, admission.approvals.clone())?);
         let keeper = admission.clone();
         chores.spawn(async move { keeper.journal.keep_up().await });
+        chores.spawn(admission.store.clone().keep_up());
+        for agent in
+            agents.iter().filter(|agent| agent.tools.iter().any(|tool| tool.access != Access::Read))
+        {
+            let (runtime, admission) = (agent.runtime.clone(), admission.clone());
+            // A failure is met again, and reported, by the first call that needs the copies.
+            chores.spawn(async move { drop(runtime.track(&admission).await) });
+        }
         Ok(Self {
             agents,
             main_name: setup.main.name.clone(),
@@ -63,6 +71,11 @@ impl Gateway {
 
     pub fn agents(&self) -> &[Agent] {
         &self.agents
+    }
+
+    /// The folders under which the log lists this gateway's calls.
+    pub fn workspaces(&self) -> Vec<String> {
+        self.admission.journal.workspaces().map(Into::into).collect()
     }
 
     /// The agent that `caller` acts as.
@@ -104,8 +117,16 @@ impl Gateway {
             }
             let origin =
                 (tool.access == Access::Execute).then(|| self.origin(&mut intent, &runtime));
-            let context =
-                Context { runtime: runtime.clone(), cwd, origin, wants_bytes, live_output };
+            let window = (tool.access != Access::Read)
+                .then(|| intent.track(&runtime, &self.admission))
+                .flatten();
+            let context = Context {
+                runtime: runtime.clone(),
+                setting: Setting { cwd, window },
+                origin,
+                wants_bytes,
+                live_output,
+            };
             let running = tool.prepare(&mut intent.params, context)?;
             intent.find_path(&runtime);
             Ok((tool.access, agent.policy.decide(tool.family, tool.access), running))
@@ -163,10 +184,11 @@ impl Gateway {
         intent.place(&agent.runtime, None);
         let verdict = agent.policy.decide("exec", Access::Execute);
         let origin = self.origin(&mut intent, &agent.runtime);
+        let setting = Setting { cwd: None, window: intent.track(&agent.runtime, &self.admission) };
         let ticket = self.admission.admit(intent, verdict).await?;
         Program::start(
             agent.runtime.clone(),
-            Launch { argv, cwd: None, terminal, bare: None },
+            Launch { argv, setting, terminal, bare: None },
             origin,
             Some(ticket),
         )

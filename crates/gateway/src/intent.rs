@@ -1,14 +1,17 @@
 //! Who wants what, and where: a call as the journal and the operator see it.
 
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use serde_json::Value;
 use toolgate_protocol::plan::WORKSPACE_ALIAS;
 
+use crate::admission::Admission;
 use crate::agent::Agent;
 use crate::approvals::Scope;
 use crate::call::Caller;
 use crate::call_id::CallId;
+use crate::changes::Window;
 use crate::runtime::Runtime;
 
 /// It is filled in step by step, so a refused call has as much as had been worked out.
@@ -30,6 +33,7 @@ pub(crate) struct Intent {
     pub(crate) cwd: Option<String>,
     /// The file that it names, as `log --path` looks for it.
     pub(crate) path: Option<String>,
+    pub(crate) window: Option<Window>,
 }
 
 impl Intent {
@@ -54,6 +58,7 @@ impl Intent {
             runtime: None,
             cwd: None,
             path: None,
+            window: None,
         }
     }
 
@@ -90,10 +95,21 @@ impl Intent {
         self.path = Some(outside.unwrap_or(path).display().to_string());
     }
 
+    /// Has its changes tracked, if that runtime's are.
+    pub(crate) fn track(
+        &mut self,
+        runtime: &Runtime,
+        admission: &Arc<Admission>,
+    ) -> Option<Window> {
+        self.window =
+            runtime.tracker().map(|tracker| Window::new(tracker.clone(), admission.clone()));
+        self.window.clone()
+    }
+
     /// For what this call will do in its turn, which has arguments of its own.
     pub(crate) fn without_params(&mut self) -> Self {
         let params = self.params.take();
-        let bare = self.clone();
+        let bare = Self { window: None, ..self.clone() };
         self.params = params;
         bare
     }

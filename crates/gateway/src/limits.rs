@@ -29,7 +29,7 @@ impl Display for Amount {
 }
 
 /// Bytes, or `512m`, `2G`, `1.5GiB`, `2Gi`. Every unit is a power of 1024, as in Docker.
-pub fn parse_memory(text: &str) -> Result<u64, String> {
+pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
     let lower = text.trim().to_ascii_lowercase();
     let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
     let unit = unit.strip_suffix('b').unwrap_or(unit);
@@ -42,9 +42,14 @@ pub fn parse_memory(text: &str) -> Result<u64, String> {
         .zip(power)
         .map(|(n, power)| n * (1u64 << (10 * power)) as f64);
     match bytes {
-        Some(bytes) if (MIN_MEMORY as f64..1e18).contains(&bytes) => Ok(bytes as u64),
-        _ => Err("expected a size of at least 16m, such as 512m or 2g".into()),
+        Some(bytes) if (0.0..1e18).contains(&bytes) => Ok(bytes as u64),
+        _ => Err("expected a size, such as 512m or 2g".into()),
     }
+}
+
+pub fn parse_memory(text: &str) -> Result<u64, String> {
+    let bytes = parse_size(text).ok().filter(|&bytes| bytes >= MIN_MEMORY);
+    bytes.ok_or_else(|| "expected a size of at least 16m, such as 512m or 2g".into())
 }
 
 pub fn parse_cpus(text: &str) -> Result<f64, String> {

@@ -12,7 +12,7 @@ use crate::advice::Symptoms;
 use crate::call::ToolError;
 use crate::commands::{Attendance, Origin};
 use crate::journal::Status;
-use crate::runtime::{Answers, Runtime};
+use crate::runtime::{Answers, Runtime, Setting};
 
 /// Three parts, so that none waits for another.
 pub struct Program {
@@ -52,7 +52,7 @@ pub struct Controller {
 /// As in [`Run`].
 pub(crate) struct Launch {
     pub(crate) argv: Vec<OsString>,
-    pub(crate) cwd: Option<String>,
+    pub(crate) setting: Setting,
     pub(crate) terminal: Option<Terminal>,
     pub(crate) bare: Option<Vec<String>>,
 }
@@ -63,14 +63,14 @@ impl Program {
     /// With no `ticket`, the caller holds one for it.
     pub(crate) async fn start(
         runtime: Arc<Runtime>,
-        Launch { argv, cwd, terminal, bare }: Launch,
+        Launch { argv, setting, terminal, bare }: Launch,
         origin: Origin,
         ticket: Option<Ticket>,
     ) -> Result<Self, ToolError> {
         let (job, call) = (fastrand::u64(..), origin.intent.id.to_string());
         let attendance = runtime.attend(origin);
         let (input, answers) =
-            match runtime.open(cwd, Run { job, call, argv, terminal, bare }).await {
+            match runtime.open(setting, Run { job, call, argv, terminal, bare }).await {
                 Ok(opened) => opened,
                 Err(error) => {
                     if let Some(ticket) = ticket {
@@ -114,6 +114,7 @@ impl Outputs {
             Event::Stdout(bytes) => Output::Stdout(self.remember(bytes.into_vec())),
             Event::Text(text) => Output::Stdout(self.remember(text.into_bytes())),
             Event::Stderr(bytes) => Output::Stderr(self.remember(bytes.into_vec())),
+            Event::Unrecorded => return Err(ToolError::out_of_turn()),
             Event::Done(exit) => {
                 let exit = exit.map_err(|failure| self.runtime.explain(failure))?;
                 let code = exit.code;

@@ -1,5 +1,6 @@
 //! The calls on separate sandboxes. They are no tools, but take the same path.
 
+use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryFutureExt, stream};
 use serde_json::{Value, json};
 use std::sync::Arc;
@@ -58,11 +59,22 @@ impl Gateway {
         path: String,
         archive: impl Stream<Item = Result<impl AsRef<[u8]>, E>> + Unpin,
     ) -> Result<Result<(), ToolError>, Refusal> {
-        let prepare = |agent: &Agent, intent: &mut _| self.enter_sandbox(agent, caller, id, intent);
+        let prepare = |agent: &Agent, intent: &mut Intent| {
+            let runtime = self.enter_sandbox(agent, caller, id, intent)?;
+            Ok((intent.track(&runtime, &self.admission), runtime))
+        };
         let params = json!({"id": id, "path": path});
-        let (ticket, runtime) =
+        let (ticket, (window, runtime)) =
             self.begin(caller, "put_files", params, Some(Access::Write), prepare).await?;
-        let unpacked = transfer::put(&runtime, path, archive).await;
+        let mut unpacked = transfer::put(&runtime, window, path, archive).await;
+        if let (Ok(()), Some(tree)) = (&unpacked, runtime.tree_id()) {
+            unpacked = self
+                .admission
+                .store
+                .with(move |shelves| shelves.copies.mark(tree))
+                .await
+                .map_err(Into::into);
+        }
         ticket.finish(Ending::of(&unpacked)).await;
         Ok(unpacked)
     }
@@ -79,15 +91,22 @@ impl Gateway {
         let (ticket, runtime) =
             self.begin(caller, "get_files", params, Some(Access::Read), prepare).await?;
         let archive = transfer::get(runtime, path).try_flatten_stream().boxed();
-        Ok(stream::try_unfold((archive, ticket), async |(mut archive, ticket)| {
-            match archive.next().await.transpose() {
-                Ok(Some(chunk)) => Ok(Some((chunk, (archive, ticket)))),
-                end => {
-                    ticket.finish(Ending::of(&end)).await;
-                    end.map(|_| None)
-                }
-            }
-        }))
+        Ok(recorded(archive, ticket))
+    }
+
+    /// All that has changed since the last [`Self::put_files`], as a patch for `git apply`.
+    pub async fn diff(
+        &self,
+        caller: &Caller,
+        id: &str,
+    ) -> Result<impl Stream<Item = Result<Vec<u8>, ToolError>> + use<>, Refusal> {
+        let prepare = |agent: &Agent, intent: &mut _| self.enter_sandbox(agent, caller, id, intent);
+        let (ticket, runtime) =
+            self.begin(caller, "get_diff", json!({"id": id}), Some(Access::Read), prepare).await?;
+        Ok(recorded(
+            transfer::diff(runtime, self.admission.clone()).try_flatten_stream().boxed(),
+            ticket,
+        ))
     }
 
     /// With an `access`, the rules for it apply.
@@ -121,4 +140,20 @@ impl Gateway {
         intent.place(&runtime, None);
         Ok(runtime)
     }
+}
+
+/// The call ends with the stream.
+fn recorded<T>(
+    items: BoxStream<'static, Result<T, ToolError>>,
+    ticket: Ticket,
+) -> impl Stream<Item = Result<T, ToolError>> {
+    stream::try_unfold((items, ticket), async |(mut items, ticket)| {
+        match items.next().await.transpose() {
+            Ok(Some(item)) => Ok(Some((item, (items, ticket)))),
+            end => {
+                ticket.finish(Ending::of(&end)).await;
+                end.map(|_| None)
+            }
+        }
+    })
 }

@@ -132,6 +132,10 @@ impl Sandboxes {
         own
     }
 
+    pub(crate) fn runtimes(&self) -> Vec<Arc<Runtime>> {
+        self.lock().values().map(|entry| entry.runtime.clone()).collect()
+    }
+
     pub(crate) fn count(&self) -> usize {
         self.lock().len()
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use toolgate_protocol::plan::{Access, Limits, Restriction};
 
+use crate::changes::Tracking;
 use crate::config::Layer;
 use crate::error::StartError;
 use crate::network::NetworkSpec;
@@ -111,6 +112,7 @@ pub struct Settings {
     pub key_files: Vec<PathBuf>,
     pub network: NetworkSpec,
     pub limits: Limits,
+    pub tracking: Tracking,
     pub user: Option<String>,
     pub worker_path: Option<String>,
     pub k8s_namespace: Option<String>,
@@ -150,6 +152,10 @@ impl Settings {
                 memory: memory.or(self.limits.memory),
                 cpus: cpus.or(self.limits.cpus),
                 pids: pids.or(self.limits.pids),
+            },
+            tracking: match top.tracking {
+                Tracking::Unset => self.tracking,
+                chosen => chosen,
             },
             user: top.user.or(self.user),
             worker_path: top.worker_path.or(self.worker_path),

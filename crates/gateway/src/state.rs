@@ -3,7 +3,8 @@
 //! ```text
 //! $XDG_STATE_HOME/toolgate/
 //!   format                     the version of this layout
-//!   journal/journal.db         every call; it has a format of its own, see `journal`
+//!   journal/journal.db         every call; each database has a format of its own
+//!   copies/copies.db           the contents of tracked files; see `changes`
 //!   workers/HASH               the worker's program; can be deleted at any time
 //!   leases/ID/                 what one running runtime or gateway needs; see `lease`
 //!   mirrors/HASH/              the git plugin's copy of a remote; can be deleted between runs

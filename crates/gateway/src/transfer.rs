@@ -1,20 +1,25 @@
-//! Files in and out of a runtime, as streams of tar.
+//! Files in and out of a runtime, as streams of tar or as a patch.
 
 use std::sync::Arc;
 
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, StreamExt, TryFutureExt, stream};
 use serde_bytes::Bytes;
 use toolgate_protocol::call::{Event, Pack, Unpack};
+use toolgate_protocol::tracking::{Node, Omission};
 
+use crate::admission::Admission;
 use crate::call::ToolError;
-use crate::runtime::Runtime;
+use crate::changes::{self, Window};
+use crate::runtime::{Runtime, Setting};
 
 pub(crate) async fn put<E: ToString>(
     runtime: &Runtime,
+    window: Option<Window>,
     path: String,
     mut archive: impl Stream<Item = Result<impl AsRef<[u8]>, E>> + Unpin,
 ) -> Result<(), ToolError> {
-    let (mut sender, mut answers) = runtime.open(None, Unpack { path }).await?;
+    let (mut sender, mut answers) =
+        runtime.open(Setting { cwd: None, window }, Unpack { path }).await?;
     while let Some(chunk) = archive.next().await {
         let chunk = chunk.map_err(|cause| ToolError::new(cause.to_string()))?;
         // A worker that has failed reads no more. The client must still finish before it can hear why.
@@ -41,5 +46,31 @@ pub(crate) async fn get(
             }
             _ => Err(ToolError::out_of_turn()),
         }
+    }))
+}
+
+/// A part must not pass for the whole, so a changed file that has no copy fails it before the first byte.
+pub(crate) async fn diff(
+    runtime: Arc<Runtime>,
+    admission: Arc<Admission>,
+) -> Result<impl Stream<Item = Result<Vec<u8>, ToolError>> + use<>, ToolError> {
+    runtime.inspect(&admission, Vec::new()).await?;
+    let (tree, store) =
+        (runtime.tree_id().expect("it has been inspected"), admission.store.apart());
+    let mut changes = store.with(move |shelves| changes::between(&shelves.copies, tree)).await?;
+    changes.retain(|change| !change.path.is_in_git());
+    for change in &changes {
+        let is_lack = |why: &Omission| {
+            !matches!(why, Omission::Ignored | Omission::Special | Omission::Mounted)
+        };
+        if let Some(why) = change.nodes().filter_map(Node::omission).find(is_lack) {
+            return Err(ToolError::new(format!(
+                "the patch would lack {} ({why}); fetch the files",
+                change.path
+            )));
+        }
+    }
+    Ok(stream::iter(changes).then(move |change| {
+        store.with(move |shelves| changes::for_git_apply(&change, &shelves.copies)).err_into()
     }))
 }

@@ -67,6 +67,7 @@ pub fn enter(plan: &Plan) -> Result<Jail, Error> {
     // Commands run as the same user, and must not reach the pipe through /proc or ptrace.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable).doing("shield the worker")?;
     if let Some(cwd) = &plan.cwd {
+        let _ = plan.makes_cwd.then(|| std::fs::create_dir_all(cwd));
         process::chdir(cwd).doing(format_args!("enter {}", cwd.display()))?;
     }
     Ok(jail)

@@ -11,11 +11,14 @@ use serde_bytes::ByteBuf;
 
 use crate::background::{Attend, ListProcesses, Listed, Progress};
 use crate::network::Dial;
+use crate::tracking::{CallNumber, Inspect, Restore, Seen, Track};
 
 /// The first message on a call's stream. Dropping the stream cancels the call.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Call {
     pub cwd: Option<String>,
+    /// Present if its changes are to be tracked.
+    pub tracked: Option<CallNumber>,
     pub request: Request,
 }
 
@@ -26,6 +29,8 @@ pub enum Event<Answer> {
     Text(String),
     Stdout(ByteBuf),
     Stderr(ByteBuf),
+    /// Its changes could not be stored.
+    Unrecorded,
     Done(Result<Answer, Failure>),
 }
 
@@ -72,6 +77,9 @@ operations! {
     KillAll -> (),
     Dial -> (),
     Describe -> Description,
+    Track -> (),
+    Inspect -> Vec<Seen>,
+    Restore -> (),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

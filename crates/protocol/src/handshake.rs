@@ -9,7 +9,7 @@ use crate::message;
 use crate::plan::{Order, Plan};
 
 /// The worker's first bytes. The number changes whenever a wire type does.
-pub const GREETING: &[u8] = b"\0toolgate-worker 3\n";
+pub const GREETING: &[u8] = b"\0toolgate-worker 4\n";
 
 /// How much may come before the greeting: a login script can print there.
 const MAX_NOISE: usize = 64 << 10;
@@ -22,6 +22,8 @@ pub type Verdict = Result<Ready, Unready>;
 pub struct Ready {
     /// Where relative paths lead.
     pub cwd: String,
+    /// Whether that is `/`, or holds its user's home.
+    pub holds_home: bool,
     /// The version of Landlock that binds the worker, if any does.
     pub landlock_abi: Option<u32>,
 }

@@ -16,4 +16,6 @@ pub mod message;
 pub mod network;
 pub mod pipe;
 pub mod plan;
+pub mod relative;
 pub mod sockets;
+pub mod tracking;

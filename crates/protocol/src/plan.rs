@@ -21,6 +21,8 @@ pub struct Plan {
     pub restriction: Restriction,
     /// Where relative paths lead; by default, where the worker was started.
     pub cwd: Option<PathBuf>,
+    /// Whether to create that, if it is gone.
+    pub makes_cwd: bool,
     /// Set for every command, on top of the worker's own environment.
     pub env: BTreeMap<String, OsString>,
     /// The home to use if the runtime's user has none that it can write.

@@ -1,6 +1,8 @@
-//! Request bodies: bounded, and JSON whatever their `Content-Type` says.
+//! What a request carries. A body is bounded, and JSON whatever its `Content-Type` says.
 
 use axum::body::{Body, HttpBody};
+use axum::extract::{FromRequestParts, Path};
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
@@ -48,4 +50,20 @@ pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
     })?;
     parser.end().map_err(|error| invalid(format!("the body is not valid JSON: {error}")))?;
     Ok(value)
+}
+
+pub(crate) fn parse_or_default<T: DeserializeOwned + Default>(bytes: &[u8]) -> Result<T, ApiError> {
+    if bytes.is_empty() { Ok(T::default()) } else { parse(bytes) }
+}
+
+/// The `{id}` in a route.
+pub(crate) struct Id(pub(crate) String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Id {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        let found = Path::from_request_parts(parts, state).await;
+        found.map(|Path(id)| Self(id)).map_err(|cause| ApiError::bad_request(cause.body_text()))
+    }
 }

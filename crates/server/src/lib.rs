@@ -6,6 +6,7 @@
 mod body;
 mod error;
 mod formats;
+mod journal;
 mod keys;
 mod listen;
 mod openapi;
@@ -115,6 +116,9 @@ impl Server {
         let api = Router::new()
             .route("/api/approvals", get(operator::approvals))
             .route("/api/approvals/{id}", post(operator::answer))
+            .route("/api/calls", get(journal::list))
+            .route("/api/calls/{id}", get(journal::show))
+            .route("/api/undo", post(journal::undo))
             .route_layer(from_fn_with_state(keys.clone(), keys::need_token))
             .route_layer(from_fn_with_state(origins.clone(), origins::need_own));
         let metrics = get(operator::metrics)
@@ -125,6 +129,7 @@ impl Server {
             .route("/sandboxes", get(sandboxes::list).post(sandboxes::create))
             .route("/sandboxes/{id}", delete(sandboxes::delete))
             .route("/sandboxes/{id}/files", get(sandboxes::get_files).put(sandboxes::put_files))
+            .route("/sandboxes/{id}/diff", get(sandboxes::diff))
             .route("/openapi.json", get(async || Json(document)))
             .route_layer(from_fn_with_state(keys, keys::need_key))
             .merge(api)

@@ -3,10 +3,12 @@
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 use toolgate_gateway::approvals::{Answer, Question};
+use toolgate_gateway::undo::Undone;
 use toolgate_gateway::{Explanation, Reply, SandboxInfo, ToolError, catalog};
 
 use crate::error::ApiError;
 use crate::formats::{ChatToolCall, Format, FunctionCall, ToolUse};
+use crate::journal::{Listed, Selection, Shown};
 use crate::sandboxes::NewSandbox;
 use crate::tools::{CALL_ID, ToolEntry, ToolRequest};
 
@@ -94,6 +96,13 @@ pub(crate) fn document(prefix: &str) -> Value {
         operation("putFiles", "Unpack a tar archive", json!([id, path]), as_json(&object));
     put_files["requestBody"] = json!({"required": true, "content": tar});
 
+    let diff = operation(
+        "getDiff",
+        "All that changed since the last PUT",
+        json!([id]),
+        json!({"text/x-diff": {}}),
+    );
+
     let explanation = as_json(&json!(types.subschema_for::<Explanation>()));
     let mut explain = operation(
         "explainCall",
@@ -107,7 +116,28 @@ pub(crate) fn document(prefix: &str) -> Value {
     let mut answer = operation("answer", "Answer a waiting call", json!([id]), as_json(&object));
     answer["requestBody"] =
         json!({"required": true, "content": as_json(&json!(types.subschema_for::<Answer>()))});
-    for route in [&mut approvals, &mut answer] {
+    let selection = json!(types.subschema_for::<Selection>());
+    let filters = json!([{"name": "filters", "in": "query", "explode": true, "schema": selection}]);
+    let mut calls = operation(
+        "listCalls",
+        "List calls from the log",
+        filters,
+        as_json(&json!(types.subschema_for::<Vec<Listed>>())),
+    );
+    let mut shown = operation(
+        "showCall",
+        "One call, with its diffs",
+        json!([id]),
+        as_json(&json!(types.subschema_for::<Shown>())),
+    );
+    let mut undo = operation(
+        "undo",
+        "Take back what calls changed",
+        json!([]),
+        as_json(&json!(types.subschema_for::<Undone>())),
+    );
+    undo["requestBody"] = json!({"content": as_json(&selection)});
+    for route in [&mut approvals, &mut answer, &mut calls, &mut shown, &mut undo] {
         route["security"] = json!([{"operator": []}]);
     }
     let text = json!({"application/openmetrics-text": {}});
@@ -128,6 +158,10 @@ pub(crate) fn document(prefix: &str) -> Value {
             "/sandboxes": {"get": sandboxes, "post": create},
             "/sandboxes/{id}": {"delete": delete},
             "/sandboxes/{id}/files": {"get": get_files, "put": put_files},
+            "/sandboxes/{id}/diff": {"get": diff},
+            "/api/calls": {"get": calls},
+            "/api/calls/{id}": {"get": shown},
+            "/api/undo": {"post": undo},
             "/api/approvals": {"get": approvals},
             "/api/approvals/{id}": {"post": answer},
             "/metrics": {"get": metrics},

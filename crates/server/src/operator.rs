@@ -2,14 +2,13 @@
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
 use toolgate_gateway::approvals::{Answer, Question};
 
-use crate::body;
+use crate::body::{self, Id};
 use crate::error::ApiError;
 use crate::tools::Shared;
 
@@ -19,13 +18,12 @@ pub(crate) async fn approvals(State(gateway): Shared) -> Json<Vec<Question>> {
 
 pub(crate) async fn answer(
     State(gateway): Shared,
-    id: Result<Path<String>, PathRejection>,
+    Id(id): Id,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Value>, ApiError> {
     let answer: Answer = body::parse(&body::read(body, &headers).await?)?;
-    let id = id.ok().and_then(|Path(id)| id.parse().ok());
-    match id.filter(|&id| gateway.approvals().answer(id, &answer, "api")) {
+    match id.parse().ok().filter(|&id| gateway.approvals().answer(id, &answer, "api")) {
         Some(id) => Ok(Json(json!({"id": id, "decision": answer.decision}))),
         None => Err(ApiError::new(
             StatusCode::NOT_FOUND,

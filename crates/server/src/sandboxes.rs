@@ -4,26 +4,25 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::extract::rejection::{PathRejection, QueryRejection};
-use axum::extract::{Path, Query, State};
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use futures_util::{StreamExt, stream};
+use futures_util::{Stream, StreamExt, stream};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use toolgate_gateway::limits::{self, Amount};
-use toolgate_gateway::{Caller, Limits, SandboxInfo, SandboxRequest};
+use toolgate_gateway::{Caller, Limits, SandboxInfo, SandboxRequest, ToolError};
 
-use crate::body;
+use crate::body::{self, Id};
 use crate::error::ApiError;
 use crate::tools::Shared;
 
 const DEFAULT_TTL: u64 = 3600;
 const MAX_TTL: u64 = 30 * 24 * 3600;
 
-type Id = Result<Path<String>, PathRejection>;
 type Location = Result<Query<Files>, QueryRejection>;
 
 /// A misspelt limit must not be ignored, so unknown fields are refused.
@@ -53,8 +52,7 @@ pub(crate) async fn create(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<SandboxInfo>, ApiError> {
-    let bytes = body::read(body, &headers).await?;
-    let asked = if bytes.is_empty() { NewSandbox::default() } else { body::parse(&bytes)? };
+    let asked: NewSandbox = body::parse_or_default(&body::read(body, &headers).await?)?;
     let request = asked.resolve().map_err(ApiError::bad_request)?;
     Ok(Json(gateway.create_sandbox(&caller, &request).await?))
 }
@@ -69,9 +67,8 @@ pub(crate) async fn list(
 pub(crate) async fn delete(
     State(gateway): Shared,
     Extension(caller): Extension<Caller>,
-    id: Id,
+    Id(id): Id,
 ) -> Result<Json<Value>, ApiError> {
-    let Path(id) = id.map_err(|cause| ApiError::bad_request(cause.body_text()))?;
     gateway.delete_sandbox(&caller, &id).await?;
     Ok(Json(json!({"id": id, "deleted": true})))
 }
@@ -79,11 +76,11 @@ pub(crate) async fn delete(
 pub(crate) async fn put_files(
     State(gateway): Shared,
     Extension(caller): Extension<Caller>,
-    id: Id,
+    Id(id): Id,
     location: Location,
     body: Body,
 ) -> Result<Json<Value>, ApiError> {
-    let (id, path) = locate(id, location)?;
+    let path = locate(location)?;
     let unpacked = gateway.put_files(&caller, &id, path.clone(), body.into_data_stream()).await?;
     unpacked.map_err(|error| ApiError::bad_request(error.to_string()))?;
     Ok(Json(json!({"result": "files written successfully", "path": path})))
@@ -92,23 +89,47 @@ pub(crate) async fn put_files(
 pub(crate) async fn get_files(
     State(gateway): Shared,
     Extension(caller): Extension<Caller>,
-    id: Id,
+    Id(id): Id,
     location: Location,
 ) -> Result<Response, ApiError> {
-    let (id, path) = locate(id, location)?;
-    let mut archive = Box::pin(gateway.get_files(&caller, &id, path).await?);
-    // An early failure can still have a status. A later one breaks the connection off.
-    let first = archive.next().await.transpose();
-    let first = first.map_err(|error| ApiError::new(StatusCode::NOT_FOUND, error.to_string()))?;
-    let body = Body::from_stream(stream::iter(first.map(Ok)).chain(archive));
-    Ok(([(header::CONTENT_TYPE, "application/x-tar")], body).into_response())
+    let path = locate(location)?;
+    streamed(
+        gateway.get_files(&caller, &id, path).await?,
+        "application/x-tar",
+        StatusCode::NOT_FOUND,
+    )
+    .await
 }
 
-fn locate(id: Id, location: Location) -> Result<(String, String), ApiError> {
-    let Path(id) = id.map_err(|cause| ApiError::bad_request(cause.body_text()))?;
+pub(crate) async fn diff(
+    State(gateway): Shared,
+    Extension(caller): Extension<Caller>,
+    Id(id): Id,
+) -> Result<Response, ApiError> {
+    streamed(gateway.diff(&caller, &id).await?, "text/x-diff; charset=utf-8", StatusCode::CONFLICT)
+        .await
+}
+
+/// An early failure can still have a status. A later one breaks the connection off.
+async fn streamed(
+    chunks: impl Stream<Item = Result<Vec<u8>, ToolError>> + Send + 'static,
+    kind: &'static str,
+    failure: StatusCode,
+) -> Result<Response, ApiError> {
+    let mut chunks = Box::pin(chunks.fuse());
+    let first = chunks
+        .next()
+        .await
+        .transpose()
+        .map_err(|error| ApiError::new(failure, error.to_string()))?;
+    let body = Body::from_stream(stream::iter(first.map(Ok)).chain(chunks));
+    Ok(([(header::CONTENT_TYPE, kind)], body).into_response())
+}
+
+fn locate(location: Location) -> Result<String, ApiError> {
     let Query(Files { path }) =
         location.map_err(|cause| ApiError::bad_request(cause.body_text()))?;
-    Ok((id, path.filter(|path| !path.is_empty()).unwrap_or(".".into())))
+    Ok(path.filter(|path| !path.is_empty()).unwrap_or(".".into()))
 }
 
 impl NewSandbox {

@@ -18,6 +18,7 @@ mod search;
 mod serve;
 mod text;
 mod toolbox;
+mod tracking;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -38,6 +39,7 @@ use paths::Folder;
 use process::Processes;
 use serve::{Doors, Worker};
 use toolbox::Toolbox;
+use tracking::Tracking;
 
 fn main() -> io::Result<()> {
     if std::env::args_os().nth(1).is_none_or(|first| first != AS_WORKER) {
@@ -85,9 +87,13 @@ fn set_up(plan: &Plan) -> Result<(Worker, Doors, Ready), Unready> {
         toolbox.as_ref().map(|toolbox| toolbox.variables(&variables)).unwrap_or_default();
     let processes = Processes::new(&variables, for_tools, jail.cgroup, jail.terminal);
     let cwd = std::env::current_dir().map_err(|cause| unready(cause.to_string(), Vec::new()))?;
-    let ready = Ready { cwd: paths::spell(&cwd), landlock_abi: jail.landlock_abi };
+    let holds_home =
+        cwd.parent().is_none() || std::env::home_dir().is_some_and(|home| home.starts_with(&cwd));
+    let tracking =
+        Tracking::new(cwd.clone(), plan.view().map(|view| view.guards.clone()).unwrap_or_default());
+    let ready = Ready { cwd: paths::spell(&cwd), holds_home, landlock_abi: jail.landlock_abi };
     let folder = Folder::new(cwd, processes.variable("HOME").map(Into::into));
-    Ok((Worker::new(folder, processes, guards), Doors { network, toolbox }, ready))
+    Ok((Worker::new(folder, processes, guards, tracking), Doors { network, toolbox }, ready))
 }
 
 fn variables(plan: &Plan) -> BTreeMap<String, OsString> {

@@ -1,12 +1,12 @@
 //! Paths as callers write them, and what to say when one cannot be used.
 
 use std::ffi::OsString;
-use std::fmt::Write;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use toolgate_protocol::call::{Failure, Obstacle};
+pub(crate) use toolgate_protocol::relative::spell;
 
 /// A working directory: what relative paths and `~` mean.
 #[derive(Clone)]
@@ -91,25 +91,6 @@ impl Target<'_> {
 pub(crate) fn plainly(cause: &io::Error) -> String {
     let text = cause.to_string();
     text.split(" (os error").next().unwrap_or_default().to_owned()
-}
-
-/// A path as one line of text that [`Folder::resolve`] takes back: control characters and bytes
-/// that are not UTF-8 become `\xNN`.
-pub(crate) fn spell(path: &Path) -> String {
-    let mut text = String::new();
-    for chunk in path.as_os_str().as_bytes().utf8_chunks() {
-        for character in chunk.valid().chars() {
-            if character.is_ascii_control() {
-                let _ = write!(text, "\\x{:02X}", character as u32);
-            } else {
-                text.push(character);
-            }
-        }
-        for byte in chunk.invalid() {
-            let _ = write!(text, "\\x{byte:02X}");
-        }
-    }
-    text
 }
 
 fn unspell(text: &str) -> OsString {

@@ -16,12 +16,22 @@ use crate::network::{self, Network};
 use crate::paths::{self, Folder};
 use crate::process::Processes;
 use crate::toolbox::Toolbox;
+use crate::tracking::{Tracking, Window};
 use crate::{archive, files, search};
 
 pub(crate) struct Worker {
     folder: Folder,
     processes: Processes,
     guards: Mutex<Guards>,
+    tracking: Tracking,
+    /// Tracked writes and edits take turns, so that each is known for its own change.
+    pen: tokio::sync::Mutex<()>,
+}
+
+/// The way back for one call.
+struct Reply {
+    out: Sender,
+    window: Option<Window>,
 }
 
 /// Where commands can reach the gateway.
@@ -31,8 +41,13 @@ pub(crate) struct Doors {
 }
 
 impl Worker {
-    pub(crate) fn new(folder: Folder, processes: Processes, guards: Guards) -> Self {
-        Self { folder, processes, guards: Mutex::new(guards) }
+    pub(crate) fn new(
+        folder: Folder,
+        processes: Processes,
+        guards: Guards,
+        tracking: Tracking,
+    ) -> Self {
+        Self { folder, processes, guards: Mutex::new(guards), tracking, pen: Default::default() }
     }
 
     /// Returns when the pipe closes.
@@ -66,6 +81,9 @@ impl Worker {
         match stream.receiver.receive().await? {
             // It runs nothing, so it needs no masks, and it has bytes to deliver after a hangup.
             Some(Call { request: Request::Dial(op), .. }) => network::dial(op, stream).await,
+            Some(Call { request: Request::Track(op), .. }) => {
+                self.tracking.follow(op, stream).await
+            }
             // A hangup drops the call, which stops whatever it had started.
             Some(call) => tokio::select! {
                 biased;
@@ -76,43 +94,51 @@ impl Worker {
         }
     }
 
-    async fn answer(&self, Call { cwd, request }: Call, stream: Stream) -> io::Result<()> {
-        let Stream { mut sender, receiver } = stream;
-        let out = &mut sender;
-        let folder = match self.admit(cwd.as_deref()) {
+    async fn answer(&self, Call { cwd, tracked, request }: Call, stream: Stream) -> io::Result<()> {
+        let (mut reply, input) = (Reply { out: stream.sender, window: None }, stream.receiver);
+        let is_edit = tracked.is_some() && matches!(request, Request::Write(_) | Request::Edit(_));
+        let _pen = if is_edit { Some(self.pen.lock().await) } else { None };
+        let prepare = async {
+            if let Some(call) = tracked {
+                reply.window = Some(self.tracking.begin(call).await?);
+            }
+            self.admit(cwd.as_deref())
+        };
+        let folder = match prepare.await {
             Ok(folder) => folder,
-            Err(failure) => return finish::<()>(out, Err(failure)).await,
+            Err(failure) => return reply.finish::<()>(Err(failure)).await,
         };
         match request {
-            Request::ReadLines(op) => on_thread(out, folder, op, files::read_lines).await,
-            Request::ReadBytes(op) => on_thread(out, folder, op, files::read_bytes).await,
-            Request::Write(op) => on_thread(out, folder, op, files::write).await,
-            Request::Edit(op) => on_thread(out, folder, op, files::edit).await,
-            Request::Pack(op) => {
-                transfer(sender, move |out| archive::pack(&op, &folder, out)).await
-            }
+            Request::ReadLines(op) => reply.on_thread(folder, op, files::read_lines).await,
+            Request::ReadBytes(op) => reply.on_thread(folder, op, files::read_bytes).await,
+            Request::Write(op) => reply.on_thread(folder, op, files::write).await,
+            Request::Edit(op) => reply.on_thread(folder, op, files::edit).await,
+            Request::Pack(op) => reply.transfer(move |out| archive::pack(&op, &folder, out)).await,
             Request::Unpack(op) => {
-                transfer(sender, move |_| archive::unpack(&op, &folder, receiver)).await
+                reply.transfer(move |_| archive::unpack(&op, &folder, input)).await
             }
-            Request::Glob(op) => on_thread(out, folder, op, search::glob).await,
-            Request::Grep(op) => on_thread(out, folder, op, search::grep).await,
+            Request::Glob(op) => reply.on_thread(folder, op, search::glob).await,
+            Request::Grep(op) => reply.on_thread(folder, op, search::grep).await,
             Request::Shell(op) => {
-                let exit = self.processes.shell(op, &folder, out).await;
-                finish(out, exit).await
+                let exit = self.processes.shell(op, &folder, &mut reply.out).await;
+                reply.finish(exit).await
             }
             Request::Run(op) => {
-                let exit = self.processes.run(op, &folder, out, receiver).await;
-                finish(out, exit).await
+                let exit = self.processes.run(op, &folder, &mut reply.out, input).await;
+                reply.finish(exit).await
             }
-            Request::Control(op) => finish(out, self.processes.control(&op)).await,
-            Request::Attend(op) => finish(out, self.processes.attend(op, &folder).await).await,
-            Request::ListProcesses(_) => finish(out, Ok(self.processes.list())).await,
-            Request::Dial(_) => unreachable!("it is no call"),
+            Request::Control(op) => reply.finish(self.processes.control(&op)).await,
+            Request::Attend(op) => reply.finish(self.processes.attend(op, &folder).await).await,
+            Request::ListProcesses(_) => reply.finish(Ok(self.processes.list())).await,
+            Request::Dial(_) | Request::Track(_) => unreachable!("it is no call"),
             Request::KillAll(_) => {
                 toolgate_jail::family::kill_descendants();
-                finish(out, Ok(())).await
+                self.tracking.settle().await;
+                reply.finish(Ok(())).await
             }
-            Request::Describe(_) => finish(out, Ok(describe(&folder))).await,
+            Request::Describe(_) => reply.finish(Ok(describe(&folder))).await,
+            Request::Inspect(op) => reply.finish(self.tracking.inspect(op).await).await,
+            Request::Restore(op) => reply.finish(self.tracking.restore(op, input).await).await,
         }
     }
 
@@ -126,30 +152,39 @@ impl Worker {
     }
 }
 
-/// File work blocks, so it stays off the thread that moves frames.
-async fn on_thread<Op: Send + 'static, Answer: Serialize + Send + 'static>(
-    out: &mut Sender,
-    folder: Folder,
-    operation: Op,
-    perform: fn(Op, &Folder, &Cancel) -> Result<Answer, Failure>,
-) -> io::Result<()> {
-    let (cancel, _on_drop) = cancel::pair();
-    let outcome = tokio::task::spawn_blocking(move || perform(operation, &folder, &cancel)).await;
-    let crashed = |cause| Err(Failure::new(format!("the tool crashed: {cause}")));
-    finish(out, outcome.unwrap_or_else(crashed)).await
-}
+impl Reply {
+    /// File work blocks, so it stays off the thread that moves frames.
+    async fn on_thread<Op: Send + 'static, Answer: Serialize + Send + 'static>(
+        self,
+        folder: Folder,
+        operation: Op,
+        perform: fn(Op, &Folder, &Cancel) -> Result<Answer, Failure>,
+    ) -> io::Result<()> {
+        let (cancel, _on_drop) = cancel::pair();
+        let outcome =
+            tokio::task::spawn_blocking(move || perform(operation, &folder, &cancel)).await;
+        let crashed = |cause| Err(Failure::new(format!("the tool crashed: {cause}")));
+        self.finish(outcome.unwrap_or_else(crashed)).await
+    }
 
-/// A transfer needs no cancelling: its next read or write fails once the caller has gone.
-async fn transfer(
-    mut out: Sender,
-    perform: impl FnOnce(&mut Sender) -> Result<(), Failure> + Send + 'static,
-) -> io::Result<()> {
-    let (outcome, mut out) = tokio::task::spawn_blocking(move || (perform(&mut out), out)).await?;
-    finish(&mut out, outcome).await
-}
+    /// A transfer needs no cancelling: its next read or write fails once the caller has gone.
+    async fn transfer(
+        mut self,
+        perform: impl FnOnce(&mut Sender) -> Result<(), Failure> + Send + 'static,
+    ) -> io::Result<()> {
+        let (outcome, reply) =
+            tokio::task::spawn_blocking(move || (perform(&mut self.out), self)).await?;
+        reply.finish(outcome).await
+    }
 
-async fn finish<A: Serialize>(out: &mut Sender, outcome: Result<A, Failure>) -> io::Result<()> {
-    out.send(&Event::Done(outcome)).await
+    async fn finish<A: Serialize>(mut self, outcome: Result<A, Failure>) -> io::Result<()> {
+        if let Some(window) = self.window
+            && !window.close().await
+        {
+            self.out.send(&Event::<A>::Unrecorded).await?;
+        }
+        self.out.send(&Event::Done(outcome)).await
+    }
 }
 
 fn describe(folder: &Folder) -> Description {

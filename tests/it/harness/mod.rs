@@ -8,14 +8,14 @@ pub(crate) use server::Server;
 pub(crate) use site::{Site, source_root, stderr, stdout};
 pub(crate) use website::{Website, free_port};
 
-/// Turns each `fn(&Server)` into one test for each runtime.
+/// Runs each `fn(&Server)` on each runtime. A back end takes seconds to start, so there they share a
+/// server, whose workspace is emptied between them.
 macro_rules! on_every_runtime {
     ($($test:ident),* $(,)?) => {
         on_every_runtime!(@ [$($test)*] on_sandbox "sandbox");
         on_every_runtime!(@ [$($test)*] on_landlock "landlock");
         on_every_runtime!(@ [$($test)*] on_host "host");
         mod backends {
-            use super::*;
             on_every_runtime!(@@ [$($test)*] on_docker "docker:localhost/busybox:1");
             on_every_runtime!(@@ [$($test)*] on_podman "podman:localhost/busybox:1");
             on_every_runtime!(@@ [$($test)*] on_k8s "k8s:localhost/busybox:1");
@@ -35,14 +35,15 @@ macro_rules! on_every_runtime {
             )*
         }
     };
-    (@@ [$($test:ident)*] $module:ident $runtime:literal) => {
-        mod $module {
+    (@@ [$($test:ident)*] $name:ident $runtime:literal) => {
+        #[test]
+        #[ignore = "needs .ci/backends"]
+        fn $name() {
+            let server = $crate::harness::Site::with_backends().serve_on($runtime, &[]);
             $(
-                #[test]
-                #[ignore = "needs .ci/backends"]
-                fn $test() {
-                    super::$test(&$crate::harness::Site::with_backends().serve_on($runtime, &[]));
-                }
+                println!("{}", stringify!($test));
+                super::$test(&server);
+                server.sh("chmod -R u+rwX . 2>/dev/null; find . -mindepth 1 -delete");
             )*
         }
     };

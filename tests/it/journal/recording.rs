@@ -130,7 +130,8 @@ fn no_client_can_read_the_log() {
     let server = site.serve(&["--workspace", &home]);
     assert_contains!(server.cannot_read(file), "hid");
     assert_contains!(server.sh_fails(&format!("cat {file}")), "Permission denied");
-    for route in ["/api/calls", "/api/log", "/log"] {
+    assert_contains!(server.get("/api/calls", &[]).error(401), "operator token");
+    for route in ["/api/log", "/log"] {
         assert_contains!(server.get(route, &[]).error(404), "no such route");
     }
 }

@@ -46,20 +46,22 @@ fn a_program_is_driven_over_several_calls(server: &Server) {
 fn a_terminal_is_given_on_request(server: &Server) {
     let command = r"test -t 0 && printf '\033[1mterminal\033[0m\n'";
     let start = |terminal| {
-        process(
-            server,
+        server.call(
+            "process",
             json!({"action": "start", "command": command, "terminal": terminal, "timeout": 60}),
         )
     };
-    assert_eq!(start(false), "\n[process 1: exit code 1]");
-    assert_eq!(start(true), "terminal\n\n[process 2: exit code 0]");
+    let (without, with) = (start(false), start(true));
+    assert_has!(without, {"plain_text_response": format!("\n[process {}: exit code 1]", without["id"])});
+    assert_has!(with, {"plain_text_response": format!("terminal\n\n[process {}: exit code 0]", with["id"])});
 }
 
 fn a_flood_is_bounded_and_a_kill_ends_the_whole_family(server: &Server) {
     let command = "(trap '' TERM; exec sleep 600) & echo $! > pid; yes | head -c 100000000; echo last; touch done; wait";
-    process(server, json!({"action": "start", "command": command, "timeout": 0}));
+    let id =
+        &server.call("process", json!({"action": "start", "command": command, "timeout": 0}))["id"];
     server.sh("until test -e done; do sleep 0.05; done");
-    let output = process(server, json!({"action": "read", "id": 1, "wait_for": "last"}));
+    let output = process(server, json!({"action": "read", "id": id, "wait_for": "last"}));
     assert!(
         output.contains("earlier bytes were dropped")
             && output.contains("y\nlast\n")
@@ -70,8 +72,8 @@ fn a_flood_is_bounded_and_a_kill_ends_the_whole_family(server: &Server) {
     let is_alive = "grep -s '^State:.[^Z]' /proc/$(cat pid)/status";
     server.sh(is_alive);
     assert_contains!(
-        process(server, json!({"action": "kill", "id": 1})),
-        "[process 1: exit code 143]"
+        process(server, json!({"action": "kill", "id": id})),
+        format!("[process {id}: exit code 143]")
     );
     eventually("its child is dead", || server.exec(is_alive).starts_with('\n'));
 }

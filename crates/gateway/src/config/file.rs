@@ -31,6 +31,7 @@ pub(super) struct File {
     pub(super) permissions: Vec<Rule>,
     pub(super) approvals: Approvals,
     pub(super) journal: Journal,
+    pub(super) undo: Undo,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -169,4 +170,15 @@ pub(super) struct Approvals {
 pub(super) struct Journal {
     /// How long calls are kept; 0 is for ever. 90 by default.
     pub(super) retention_days: Option<f64>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct Undo {
+    /// false is as --no-undo.
+    pub(super) enabled: Option<bool>,
+    /// A larger file gets no copy. "256m" by default.
+    pub(super) max_file_size: Option<Amount>,
+    /// For the copies of all workspaces; each may take a quarter. "8g" by default.
+    pub(super) max_store_size: Option<Amount>,
 }

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use schemars::generate::SchemaSettings;
 
+use crate::changes::{Bounds, Tracking};
 use crate::error::StartError;
 use crate::plugins::Library;
 use crate::settings::{Settings, Setup, WorkspaceSpec};
@@ -68,6 +69,7 @@ impl Config {
             base.main.plugin_configs.push(Layer { key: layer.key.field("config"), ..layer });
         }
         base.main.key_files.push(source.path.clone());
+        base.main.tracking = root.field("undo").tracking(file.undo)?;
         if let Some(seconds) = file.approvals.timeout_seconds {
             let at = root.field("approvals").field("timeoutSeconds");
             base.approval_limit = Duration::from_secs_f64(within(&at, seconds, 0.0, DAY)?);
@@ -115,6 +117,9 @@ impl Config {
         }
         // Also where only the default file's folder would be hidden: the file may be a link.
         flags.key_files.extend(default_path());
+        if matches!(base.main.tracking, Tracking::Unset) {
+            base.main.tracking = Tracking::On(Bounds::default());
+        }
         let shared = base.main;
         let Some(name) = chosen else {
             let other = |agent: Settings| {

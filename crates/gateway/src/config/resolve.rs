@@ -9,6 +9,7 @@ use super::plugins::{Layer, Shelf};
 use super::source::{Source, suggest};
 use super::syntax::Key;
 use super::{file, variables};
+use crate::changes::{Bounds, Tracking};
 use crate::error::StartError;
 use crate::keys;
 use crate::limits::{self, Amount};
@@ -97,6 +98,19 @@ impl Section<'_> {
         let rules = self.field("permissions").each(permissions, Self::rule)?;
         let network = self.field("network").network(network)?;
         Ok(Settings { rules, network, ..self.field("sandbox").sandbox(sandbox)? })
+    }
+
+    pub(super) fn tracking(&self, undo: file::Undo) -> Result<Tracking, StartError> {
+        let (file, store) = (self.field("maxFileSize"), self.field("maxStoreSize"));
+        let bounds = Bounds {
+            file: file
+                .limit(undo.max_file_size, limits::parse_size)?
+                .unwrap_or(Bounds::default().file),
+            store: store
+                .limit(undo.max_store_size, limits::parse_memory)?
+                .unwrap_or(Bounds::default().store),
+        };
+        Ok(if undo.enabled == Some(false) { Tracking::Off } else { Tracking::On(bounds) })
     }
 
     /// What the name of a tool or a plugin stands for.

@@ -1,4 +1,4 @@
--- A released format is never edited. A change is a new file, listed in MIGRATIONS.
+-- A released format is never edited. A change is a new file, listed in the Schema.
 
 CREATE TABLE workspaces (
   id           INTEGER PRIMARY KEY,

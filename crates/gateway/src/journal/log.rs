@@ -1,15 +1,19 @@
 //! Reads the journal.
 
 use std::path::Path;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use rusqlite::types::{FromSqlError, Value as Sql};
 use rusqlite::{Connection, Row, params_from_iter};
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Status, database};
+use super::{Attribution, Status};
+use crate::call::ToolError;
 use crate::call_id::{CallId, IdPrefix, RANDOM_BITS};
+use crate::changes::Changed;
 use crate::error::StartError;
 use crate::lease::Lease;
 use crate::state::State;
@@ -20,14 +24,20 @@ const PAGE: usize = 500;
 
 const COLUMNS: &str = "seq, id, time_us, agent, tool, params, runtime, cwd, parent, decision,
     decided_by, exit_code, duration_us, status, writer, caller, conversation, error,
-    (SELECT path FROM workspaces WHERE id = workspace)";
+    (SELECT path FROM workspaces WHERE id = workspace), tree, unsettled IS NOT NULL";
+
+const TOUCHES: &str =
+    "EXISTS (SELECT 1 FROM (SELECT ? AS folder) WHERE instr(calls.path || '/', folder) = 1
+    OR EXISTS (SELECT 1 FROM workspaces, blame JOIN changes USING (snapshot)
+        WHERE workspaces.id = calls.workspace AND call = calls.seq
+        AND instr(rtrim(workspaces.path, '/') || '/' || changes.path || '/', folder) = 1))";
 
 pub struct Log {
-    state: State,
-    connection: Connection,
+    pub(super) state: State,
+    pub(super) connection: Connection,
 }
 
-#[derive(Default, Clone)]
+#[derive(Default, Clone, PartialEq)]
 pub struct Filter {
     /// All of them, if `None`.
     pub workspace: Option<String>,
@@ -36,8 +46,9 @@ pub struct Filter {
     pub agent: Option<String>,
     pub conversation: Option<String>,
     pub tool: Option<String>,
+    pub id: Option<CallId>,
     pub parent: Option<CallId>,
-    /// A file or folder, as an absolute path.
+    /// A file or folder that the call names or has changed, as an absolute path.
     pub path: Option<String>,
 }
 
@@ -46,10 +57,12 @@ pub struct Filter {
 pub struct Cursor(i64);
 
 /// One call.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct Record {
     #[serde(skip)]
-    seq: i64,
+    pub(super) seq: i64,
+    #[serde(skip)]
+    pub(super) tree: Option<i64>,
     pub id: CallId,
     /// When it arrived, in RFC 3339.
     pub time: String,
@@ -65,8 +78,10 @@ pub struct Record {
     pub decided_by: String,
     pub exit_code: Option<i32>,
     pub duration_ms: Option<f64>,
-    /// Null: changes to files were not tracked.
-    pub changes: Option<Vec<Value>>,
+    /// Null if they were not tracked, or are listed under its parent.
+    pub changes: Option<Vec<Changed>>,
+    pub attribution: Option<Attribution>,
+    pub undone_by: Option<CallId>,
     pub status: Status,
     /// The door, and the key if there was one.
     pub caller: String,
@@ -78,19 +93,50 @@ pub struct Record {
 impl Log {
     pub fn open() -> Result<Self, StartError> {
         let state = State::open()?;
-        Ok(Self { connection: database::open(&database::path(&state)?)?, state })
+        Ok(Self { connection: super::open(&state)?, state })
+    }
+
+    /// For async code, which a long read must not hold up.
+    pub async fn read_apart<T: Send + 'static>(
+        read: impl FnOnce(&Self) -> Result<T, ToolError> + Send + 'static,
+    ) -> Result<T, ToolError> {
+        let reading = tokio::task::spawn_blocking(|| read(&Self::open()?));
+        reading.await.map_err(|cause| ToolError::new(cause.to_string()))?
+    }
+
+    /// The one that is set for a workspace, if any.
+    pub fn retention(&self, workspace: &str) -> Result<Option<Duration>, StartError> {
+        let stored = self.number(
+            "SELECT (SELECT retention_us FROM workspaces WHERE path = ?)",
+            vec![workspace.to_owned().into()],
+        )?;
+        Ok(stored.map(|micros| Duration::from_micros(micros.cast_unsigned())))
+    }
+
+    /// The one call whose id begins so.
+    pub fn get(&self, digits: &str) -> Result<Record, StartError> {
+        match &self.find(digits.parse::<IdPrefix>().map_err(StartError::new)?)?[..] {
+            [] => Err(StartError::new(format!(
+                "no call has the id {digits}; `toolgate log` lists them"
+            ))),
+            [call] => Ok(call.clone()),
+            _ => Err(StartError::new(format!("more than one id begins with {digits}"))),
+        }
     }
 
     /// The workspace that `folder` lies in, as far as the journal knows.
     pub fn workspace_around<'a>(&self, folder: &'a Path) -> Result<&'a Path, StartError> {
         for around in folder.ancestors() {
-            let sql = "SELECT 1 FROM workspaces WHERE path = ?";
-            let mut known = self.connection.prepare_cached(sql).map_err(unreadable)?;
-            if known.exists([around.to_string_lossy()]).map_err(unreadable)? {
+            if self.knows(around)? {
                 return Ok(around);
             }
         }
         Ok(folder)
+    }
+
+    pub fn knows(&self, workspace: &Path) -> Result<bool, StartError> {
+        let known = self.connection.prepare_cached("SELECT 1 FROM workspaces WHERE path = ?");
+        known.and_then(|mut known| known.exists([workspace.to_string_lossy()])).map_err(unreadable)
     }
 
     /// Just before the first match, or before the `last` few.
@@ -148,22 +194,22 @@ impl Log {
             .map_err(unreadable)
     }
 
-    fn select(&self, rest: &str, values: Vec<Sql>) -> Result<Vec<Record>, StartError> {
+    pub(super) fn select(&self, rest: &str, values: Vec<Sql>) -> Result<Vec<Record>, StartError> {
         let query = || {
             let mut select =
                 self.connection.prepare(&format!("SELECT {COLUMNS} FROM calls {rest}"))?;
             select.query_map(params_from_iter(&values), parse)?.collect::<Result<Vec<_>, _>>()
         };
         let mut rows = query().map_err(unreadable)?;
-        let open = rows.iter().filter(|(record, _)| record.status.is_open());
-        let mut dead: Vec<_> = open.map(|(_, writer)| writer.clone()).collect();
+        let open = rows.iter().filter(|(record, ..)| record.status.is_open());
+        let mut dead: Vec<_> = open.map(|(_, writer, _)| writer.clone()).collect();
         dead.dedup();
         dead.retain(|writer| !Lease::is_held(&self.state, writer));
         if !dead.is_empty() {
             // The writer may have ended the call, and exited, since we looked.
             rows = query().map_err(unreadable)?;
         }
-        let judge = |(record, writer): (Record, String)| match record.status {
+        let judge = |record: Record, writer: String| match record.status {
             Status::Running if dead.contains(&writer) => {
                 Record { status: Status::Unfinished, ..record }
             }
@@ -173,7 +219,11 @@ impl Log {
             }
             _ => record,
         };
-        Ok(rows.into_iter().map(judge).collect())
+        let complete = |(record, writer, is_unsettled)| {
+            let mut record = judge(record, writer);
+            self.add_changes(&mut record, is_unsettled).map(|()| record).map_err(unreadable)
+        };
+        rows.into_iter().map(complete).collect()
     }
 }
 
@@ -187,7 +237,7 @@ impl Filter {
         (sql.into(), vec![self.workspace.clone().into(), since.into(), until.into()])
     }
 
-    fn conditions(&self) -> (String, Vec<Sql>) {
+    pub(super) fn conditions(&self) -> (String, Vec<Sql>) {
         let (mut sql, mut values) = self.span();
         let text = |value: &Option<String>| value.clone().map(Sql::from);
         let folder = self.path.as_ref().map(|path| format!("{}/", path.trim_end_matches('/')));
@@ -196,7 +246,8 @@ impl Filter {
             ("conversation = ?", text(&self.conversation)),
             ("tool IN (SELECT value FROM json_each(?))", text(&self.tool.as_deref().map(twins))),
             ("parent = ?", self.parent.map(Sql::from)),
-            ("instr(path || '/', ?) = 1", text(&folder)),
+            ("id = ?", self.id.map(Sql::from)),
+            (TOUCHES, text(&folder)),
         ];
         for (test, value) in tests.into_iter().filter_map(|(test, value)| Some((test, value?))) {
             sql += &format!(" AND {test}");
@@ -213,8 +264,8 @@ fn twins(name: &str) -> String {
     twins.map(|tool| tool.name).chain([name]).collect::<Value>().to_string()
 }
 
-/// A call, and its writer.
-fn parse(row: &Row) -> rusqlite::Result<(Record, String)> {
+/// A call, its writer, and whether it is unsettled.
+fn parse(row: &Row) -> rusqlite::Result<(Record, String, bool)> {
     let time = Timestamp::from_microsecond(row.get(2)?).map_err(FromSqlError::other)?;
     let record = Record {
         seq: row.get(0)?,
@@ -231,16 +282,25 @@ fn parse(row: &Row) -> rusqlite::Result<(Record, String)> {
         decided_by: row.get(10)?,
         exit_code: row.get(11)?,
         duration_ms: row.get::<_, Option<i64>>(12)?.map(|micros| micros as f64 / 1000.0),
+        tree: row.get(19)?,
         changes: None,
+        attribution: None,
+        undone_by: None,
         status: row.get_ref(13)?.as_str()?.parse().map_err(FromSqlError::other)?,
         caller: row.get(15)?,
         conversation: row.get(16)?,
         error: row.get(17)?,
         workspace: row.get(18)?,
     };
-    Ok((record, row.get(14)?))
+    Ok((record, row.get(14)?, row.get(20)?))
 }
 
-fn unreadable(cause: rusqlite::Error) -> StartError {
+impl From<rusqlite::Error> for ToolError {
+    fn from(cause: rusqlite::Error) -> Self {
+        unreadable(cause).into()
+    }
+}
+
+pub(super) fn unreadable(cause: rusqlite::Error) -> StartError {
     StartError::new(format!("cannot read the journal: {cause}"))
 }

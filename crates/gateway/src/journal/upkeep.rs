@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use rusqlite::Connection;
 
-use super::database;
+use super::SCHEMA;
 use super::writer::{Journal, micros};
+use crate::database;
 
-pub(super) const DEFAULT_RETENTION: Duration = Duration::from_secs(90 * 24 * 3600);
+pub(crate) const DEFAULT_RETENTION: Duration = Duration::from_secs(90 * 24 * 3600);
 /// A call that has not ended may still be running for this long.
 const OPEN_GRACE: Duration = Duration::from_secs(24 * 3600);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
@@ -24,7 +25,7 @@ const WRITERS_CHECKPOINT: &str = "PRAGMA wal_autocheckpoint = 8000";
 impl Journal {
     pub(crate) async fn keep_up(&self) {
         tokio::time::sleep(PAUSE).await;
-        let Ok(connection) = database::open(&self.path) else { return };
+        let Ok(connection) = database::open(&SCHEMA, &self.path) else { return };
         let connection = Arc::new(std::sync::Mutex::new(connection));
         let _ = self.write(|writer| writer.execute_batch(WRITERS_CHECKPOINT));
         let mut next_pruning = Instant::now();

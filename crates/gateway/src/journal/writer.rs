@@ -10,10 +10,11 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
 use tokio::sync::Notify;
 
 use super::clip::{self, MAX_NAME, MAX_TEXT};
-use super::database::{self, BUSY_LIMIT};
 use super::upkeep::DEFAULT_RETENTION;
 use crate::admission::Ending;
 use crate::call_id::CallId;
+use crate::changes::Window;
+use crate::database::BUSY_LIMIT;
 use crate::error::StartError;
 use crate::intent::Intent;
 use crate::policy::Decision;
@@ -22,10 +23,11 @@ use crate::state::State;
 
 const ENTER: &str =
     "INSERT INTO calls (id, time_us, workspace, writer, agent, caller, conversation,
-    parent, tool, runtime, cwd, path, decision, decided_by, status, duration_us, error, params)
-    VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
+    parent, tool, runtime, cwd, path, decision, decided_by, status, duration_us, error, params,
+    tree, unsettled) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
 const UPDATE: &str = "UPDATE calls SET decision = ?, decided_by = ?, status = ?, exit_code = ?,
-    duration_us = ?, error = ?, output = ? WHERE seq = ? AND id = ?";
+    duration_us = ?, error = ?, output = ?, tree = ?, unsettled = iif(?, NULL, unsettled)
+    WHERE seq = ? AND id = ?";
 
 pub(crate) struct Journal {
     pub(super) path: PathBuf,
@@ -47,6 +49,7 @@ pub(crate) struct Row {
     pub(crate) decided_by: String,
     pub(crate) ending: Ending,
     pub(crate) duration: Option<Duration>,
+    pub(crate) window: Option<Window>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -72,8 +75,8 @@ impl Journal {
         workspaces: Vec<String>,
         retention: Option<Duration>,
     ) -> Result<Self, StartError> {
-        let path = database::path(state)?;
-        let connection = database::open(&path)?;
+        let path = super::path(state)?;
+        let connection = super::open(state)?;
         let failed = |cause| {
             StartError::new(format!("cannot write the journal {}: {cause}", path.display()))
         };
@@ -92,6 +95,10 @@ impl Journal {
         Ok(Self { path, written, inode, writer, redactor, workspaces, connection })
     }
 
+    pub(crate) fn workspaces(&self) -> impl Iterator<Item = &str> {
+        self.workspaces.keys().map(String::as_str)
+    }
+
     /// Adds a call, and gives `row` its place.
     pub(crate) async fn enter(&self, intent: &Intent, row: &mut Row) -> Result<(), WriteError> {
         // SQLite would go on writing to a file that nobody can open any more.
@@ -100,6 +107,7 @@ impl Journal {
         }
         let name = |text: &str| clip::text(text, MAX_NAME, &self.redactor);
         let arguments = clip::params(&intent.params, &self.redactor);
+        let (tree, tracker) = row.window.as_ref().and_then(Window::ids).unzip();
         let insert = |connection: &Connection| {
             connection.prepare_cached(ENTER)?.insert(params![
                 intent.id,
@@ -120,9 +128,12 @@ impl Journal {
                 row.duration.map(micros),
                 row.ending.error.as_deref().map(|text| self.kept(text)),
                 arguments,
+                tree,
+                tracker.filter(|_| row.ending.status.is_open()),
             ])
         };
         row.seq = patiently(|| self.write(insert)).await?;
+        row.window.iter().for_each(|window| window.set_number(row.seq));
         Ok(())
     }
 
@@ -141,6 +152,8 @@ impl Journal {
                 row.duration.map(micros),
                 error.as_deref().map(|text| self.kept(text)),
                 output.as_deref().map(|text| self.kept(text)),
+                row.window.as_ref().and_then(Window::ids).map(|(tree, _)| tree),
+                !status.is_open() && !row.window.as_ref().is_some_and(Window::is_open),
                 row.seq,
                 row.id,
             ])?;

@@ -22,6 +22,7 @@ use std::sync::Arc;
 
 use toolgate_protocol::plan::{Limits, Plan, Restriction, WORKSPACE_ALIAS};
 
+use crate::changes::Tracking;
 use crate::error::StartError;
 use crate::lease::Lease;
 use crate::network::Network;
@@ -30,6 +31,7 @@ use crate::runtime::{POD_FOLDER, RuntimeSpec};
 use crate::settings::{EnvSpec, Settings, WorkspaceSpec};
 use crate::state::{self, State};
 use draft::Draft;
+pub(crate) use git::index::{hash as blob_hash, same_staging};
 
 /// Where a container finds its own cgroups, in version 2 and in version 1.
 const CONTAINER_CGROUPS: [&str; 4] =
@@ -83,6 +85,7 @@ pub(crate) fn make(
     toolbox::add(&mut planned.plan, runtime, settings, state, lease)?;
     let plan = &mut planned.plan;
     (plan.restriction, plan.limits) = (settings.restriction, settings.limits);
+    plan.makes_cwd = runtime.is_attached() && matches!(settings.tracking, Tracking::Resume(_));
     plan.cgroups = match lease {
         Some(lease) if runtime.is_local() => crate::runtime::cgroup::create(&plan.limits, lease)?,
         Some(_) => CONTAINER_CGROUPS.map(PathBuf::from).into(),

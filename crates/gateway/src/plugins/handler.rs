@@ -159,8 +159,12 @@ impl Callers {
                 ..origin.intent.clone()
             };
             let ticket = origin.admission.admit(intent, Verdict::by_default()).await?;
-            let launch =
-                Launch { argv: args, cwd: Some(cwd), terminal: None, bare: Some(placeholders) };
+            let launch = Launch {
+                argv: args,
+                setting: Some(cwd).into(),
+                terminal: None,
+                bare: Some(placeholders),
+            };
             let program = Program::start(runtime, launch, origin, Some(ticket)).await?;
             link.attach(program, [Scrubber::none(), Scrubber::none()]).await
         })

@@ -58,7 +58,7 @@ impl Desk {
             .chain(with_files_copied(errand, &jail).await?);
         let launch = Launch {
             argv: argv.collect(),
-            cwd: self.cwd_beside(&errand.cwd),
+            setting: self.cwd_beside(&errand.cwd).into(),
             terminal: None,
             bare: None,
         };

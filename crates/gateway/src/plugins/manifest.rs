@@ -101,7 +101,8 @@ impl Plugin {
             let key = root.field("tools").field(tool);
             check_name(&key, tool)?;
             let is_taken = tools::find(tool).is_some()
-                || ["all", "run", "connect", REMOTE_HELPER].contains(&&**tool);
+                || ["all", "run", "connect", "undo", "background", REMOTE_HELPER]
+                    .contains(&&**tool);
             if is_taken || tool.starts_with(EXEC_PREFIX) {
                 return Err(source.error(&key, "toolgate uses this name itself"));
             }

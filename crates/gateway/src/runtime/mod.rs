@@ -8,26 +8,21 @@ mod cli;
 mod container;
 mod dialer;
 mod manifest;
+mod operations;
 mod pod;
 mod remote;
 mod services;
 mod spec;
 mod worker;
 
-use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-use serde::de::DeserializeOwned;
-use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
-use toolgate_protocol::call::{Call, Event, Failure, KillAll, Obstacle, Operation};
+use tokio::sync::{Mutex, Semaphore};
 use toolgate_protocol::handshake::{Facility, Ready};
-use toolgate_protocol::pipe::{Receiver, Sender, Stream};
 use toolgate_protocol::plan::Plan;
 
-use crate::advice;
-use crate::call::ToolError;
+use crate::changes::{Coverage, Tracker, Tree};
 use crate::commands::{Attendance, Commands, Origin};
 use crate::error::StartError;
 use crate::lease::Lease;
@@ -44,14 +39,13 @@ pub(crate) use container::WORKER_PATH as CONTAINER_WORKER;
 pub(crate) use dialer::Dialer;
 pub use manifest::read_template;
 pub(crate) use manifest::{POD_FOLDER, template_limit};
+pub(crate) use operations::{Answers, Setting};
 use services::Services;
 pub use spec::{Engine, RuntimeSpec};
-use worker::Worker;
+pub(crate) use worker::Worker;
 
 /// Further calls wait their turn.
 const MAX_CALLS_AT_ONCE: usize = 256;
-/// For every operation but commands, which have their own.
-const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 pub(crate) struct Runtime {
     spec: RuntimeSpec,
@@ -60,6 +54,8 @@ pub(crate) struct Runtime {
     state: Arc<State>,
     planned: Planned,
     services: Arc<Services>,
+    /// Or why changes are not tracked.
+    tracker: Result<Arc<Tracker>, &'static str>,
     backend: Backend,
     ready: OnceLock<Ready>,
     worker: Mutex<Option<Arc<Worker>>>,
@@ -69,14 +65,6 @@ pub(crate) struct Runtime {
     turns: Arc<Semaphore>,
     /// Last, so that it is dropped after all that it stands for.
     lease: Option<Lease>,
-}
-
-/// What comes back from one operation. Dropping it cancels the operation.
-pub(crate) struct Answers<A> {
-    receiver: Receiver,
-    worker: Arc<Worker>,
-    turn: OwnedSemaphorePermit,
-    answer: PhantomData<fn() -> A>,
 }
 
 impl Runtime {
@@ -132,6 +120,8 @@ impl Runtime {
             Some(local) => Backend::Local(local),
             None => Backend::elsewhere(&spec, settings, &planned.writable, state, lease.as_ref())?,
         };
+        let tracker = Tree::of(&spec, settings, &planned, state)
+            .map(|tree| Tracker::new(tree, settings.logged_workspace()).into());
         let (ready, worker, processes) = Default::default();
         let turns = Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE));
         let (sandbox, state) = (None, state.clone());
@@ -141,6 +131,7 @@ impl Runtime {
             state,
             planned,
             services,
+            tracker,
             backend,
             ready,
             worker,
@@ -212,56 +203,31 @@ impl Runtime {
         }
     }
 
-    /// Performs an operation that has no output but its answer.
-    pub(crate) async fn ask<Op: Operation>(
-        &self,
-        cwd: Option<String>,
-        operation: Op,
-    ) -> Result<Op::Answer, ToolError> {
-        self.ask_within(TIME_LIMIT, cwd, operation).await
+    pub(crate) fn tracker(&self) -> Option<&Arc<Tracker>> {
+        self.tracker.as_ref().ok()
     }
 
-    pub(crate) async fn ask_within<Op: Operation>(
-        &self,
-        limit: Duration,
-        cwd: Option<String>,
-        operation: Op,
-    ) -> Result<Op::Answer, ToolError> {
-        let (_sender, mut answers) = self.open(cwd, operation).await?;
-        match tokio::time::timeout(limit, answers.next()).await {
-            Ok(Ok(Event::Done(outcome))) => outcome.map_err(|failure| self.explain(failure)),
-            Ok(Ok(_)) => Err(ToolError::out_of_turn()),
-            Ok(Err(lost)) => Err(lost),
-            Err(_) => Err(ToolError::new(format!("the call was given up after {limit:?}"))),
-        }
+    pub(crate) fn tree_id(&self) -> Option<i64> {
+        self.tracker().map(|tracker| tracker.tree.id)
     }
 
-    /// Begins an operation.
-    pub(crate) async fn open<Op: Operation>(
-        &self,
-        cwd: Option<String>,
-        operation: Op,
-    ) -> Result<(Sender, Answers<Op::Answer>), ToolError> {
-        let turn = self.turns.clone().acquire_owned().await.map_err(|_| shutting_down())?;
-        let worker = self.living_worker().await.map_err(|error| {
-            ToolError::new(format!("the call did not run: {} is down: {error}", self.spec))
-        })?;
-        let Stream { mut sender, receiver } = worker.pipe.open().map_err(|e| lost(&e, &turn))?;
-        let call = Call { cwd, request: operation.into() };
-        sender.send(&call).await.map_err(|cause| lost(&cause, &turn))?;
-        Ok((sender, Answers { receiver, worker, turn, answer: PhantomData }))
-    }
-
-    /// Adds to a worker's failure what only the plan can tell.
-    pub(crate) fn explain(&self, Failure { message, obstacle }: Failure) -> ToolError {
-        match obstacle.and_then(|obstacle| advice::on_obstacle(&obstacle, self.plan())) {
-            Some(advice) => ToolError::new(format!("{message}. Note: {advice}")),
-            None => ToolError::new(message),
+    pub(crate) fn coverage(&self) -> Coverage {
+        match &self.tracker {
+            Ok(tracker) => tracker
+                .coverage(self.ready.get().is_some_and(|ready| ready.holds_home), &self.state),
+            Err(why) => Coverage::none(why),
         }
     }
 
     pub(crate) async fn shut_down(&self) {
         self.turns.close();
+        let worker = self.worker.lock().await.clone();
+        if let Some(worker) =
+            worker.filter(|_| self.tracker().is_some_and(|tracker| tracker.is_in_use()))
+        {
+            // Or the user's next edits would be put down to the calls that this cuts off.
+            worker.kill_all().await;
+        }
         if let Some(worker) = self.worker.lock().await.take() {
             worker.stop().await;
         }
@@ -273,12 +239,12 @@ impl Runtime {
     /// Like `shut_down`, but where nothing else needs removing, returns once the commands are dead.
     /// The kernel takes longer to dismantle an empty sandbox than it took to build it.
     pub(crate) async fn abandon(&self) {
-        let is_alive = self.worker.lock().await.as_ref().is_some_and(|w| w.pipe.is_open());
-        let is_bare = self.spec.is_local() && self.lease.is_none();
-        if !is_alive || !is_bare || self.ask(None, KillAll).await.is_err() {
-            self.shut_down().await;
-        }
         self.turns.close();
+        let worker = self.worker.lock().await.clone();
+        match worker.filter(|_| self.spec.is_local() && self.lease.is_none()) {
+            Some(worker) if worker.kill_all().await => {}
+            _ => self.shut_down().await,
+        }
     }
 
     async fn living_worker(&self) -> Result<Arc<Worker>, StartError> {
@@ -297,34 +263,4 @@ impl Runtime {
         }
         Ok(current.insert(fresh).clone())
     }
-}
-
-impl<A: DeserializeOwned> Answers<A> {
-    pub(crate) async fn next(&mut self) -> Result<Event<A>, ToolError> {
-        let event = self.receiver.receive().await;
-        let event = event.and_then(|event| event.ok_or(std::io::ErrorKind::UnexpectedEof.into()));
-        if let Ok(Event::Done(Err(Failure { obstacle: Some(Obstacle::Unmasked), .. }))) = &event {
-            // Only a new container can have the mask.
-            self.worker.pipe.close();
-        }
-        event.map_err(|cause| lost(&cause, &self.turn))
-    }
-}
-
-fn shutting_down() -> ToolError {
-    ToolError::new("the runtime is shutting down")
-}
-
-fn lost(cause: &std::io::Error, turn: &OwnedSemaphorePermit) -> ToolError {
-    if turn.semaphore().is_closed() {
-        return shutting_down();
-    }
-    let how = match cause.kind() {
-        std::io::ErrorKind::InvalidData => format!("sent {cause}"),
-        _ => "died or was cut off".to_owned(),
-    };
-    ToolError::new(format!(
-        "the runtime's worker {how} during this call, which may or may not have taken effect. \
-         The next call starts a new worker; background processes are gone"
-    ))
 }

@@ -9,6 +9,7 @@ use tokio::process::{Child, ChildStderr, Command};
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
+use toolgate_protocol::call::{Call, Event, KillAll};
 use toolgate_protocol::handshake::{self, Facility, Ready, Unready};
 use toolgate_protocol::pipe::{Incoming, Pipe, Side};
 use toolgate_protocol::plan::{Order, Plan};
@@ -21,11 +22,11 @@ const EXIT_LIMIT: Duration = Duration::from_secs(5);
 const DOWNLOAD_PIPE_SIZE: usize = 256 << 10;
 const STDERR_KEPT: usize = 2 << 10;
 
-pub(super) struct Worker {
-    pub(super) pipe: Pipe,
+pub(crate) struct Worker {
+    pub(crate) pipe: Pipe,
     /// The streams that it opens. They are refused once this is dropped.
     pub(super) incoming: Option<Incoming>,
-    pub(super) ready: Ready,
+    pub(crate) ready: Ready,
     process: Mutex<Child>,
 }
 
@@ -96,6 +97,16 @@ impl Starting {
 }
 
 impl Worker {
+    /// Returns whether every command is dead, and what they changed is stored.
+    pub(super) async fn kill_all(&self) -> bool {
+        let ask = async {
+            let mut stream = self.pipe.open()?;
+            stream.sender.send(&Call { cwd: None, tracked: None, request: KillAll.into() }).await?;
+            stream.receiver.receive::<Event<()>>().await
+        };
+        matches!(timeout(EXIT_LIMIT, ask).await, Ok(Ok(Some(Event::Done(Ok(()))))))
+    }
+
     /// Closing the pipe tells the worker to end its processes and exit.
     pub(super) async fn stop(&self) {
         self.pipe.close();

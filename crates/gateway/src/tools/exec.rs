@@ -34,13 +34,14 @@ impl BuiltIn for ExecShellCommand {
     const ACCESS: Access = Access::Execute;
 
     async fn run(self, context: Context) -> Result<Reply, ToolError> {
-        let (call, Context { runtime, cwd, origin, live_output, .. }) = (context.call(), context);
+        let (call, Context { runtime, setting, origin, live_output, .. }) =
+            (context.call(), context);
         let attendance = origin.map(|origin| runtime.attend(origin));
         let seconds = self.timeout.filter(|&seconds| seconds > 0.0).unwrap_or(DEFAULT_SECONDS);
         let timeout = Duration::from_secs_f64(seconds.min(MAX_SECONDS));
         let max_output = positive(self.max_output_size).unwrap_or(DEFAULT_OUTPUT).min(MAX_OUTPUT);
         let shell = Shell { call, command: self.command, timeout, max_output };
-        let (_sender, mut answers) = runtime.open(cwd, shell).await?;
+        let (_sender, mut answers) = runtime.open(setting, shell).await?;
 
         // The worker keeps both limits, but is not trusted to. A stray byte becomes three.
         let deadline = Instant::now() + timeout + GRACE;

@@ -25,7 +25,7 @@ use toolgate_protocol::call::Operation;
 use crate::call::{Refusal, Reply, Running, ToolError};
 use crate::commands::Origin;
 use crate::error::StartError;
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, Setting};
 
 /// What every configured agent has, unless it says otherwise.
 pub(crate) const CORE: [&str; 4] = ["read", "write", "patch", "exec"];
@@ -70,7 +70,7 @@ trait BuiltIn: DeserializeOwned + JsonSchema + 'static {
 /// What a call brings besides its arguments.
 pub(crate) struct Context {
     pub(crate) runtime: Arc<Runtime>,
-    pub(crate) cwd: Option<String>,
+    pub(crate) setting: Setting,
     /// For a tool that runs commands.
     pub(crate) origin: Option<Origin>,
     pub(crate) wants_bytes: bool,
@@ -160,8 +160,13 @@ impl Tool {
             return Ok(());
         }
         let runtime = runtime.clone();
-        let context =
-            Context { runtime, cwd: None, origin: None, wants_bytes: false, live_output: None };
+        let context = Context {
+            runtime,
+            setting: Setting::default(),
+            origin: None,
+            wants_bytes: false,
+            live_output: None,
+        };
         self.prepare(&mut params, context).map(drop)
     }
 }
@@ -173,7 +178,7 @@ impl Context {
     }
 
     async fn ask<Op: Operation>(self, operation: Op) -> Result<Op::Answer, ToolError> {
-        self.runtime.ask(self.cwd, operation).await
+        self.runtime.ask(self.setting, operation).await
     }
 }
 

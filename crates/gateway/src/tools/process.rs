@@ -81,14 +81,16 @@ impl BuiltIn for Process {
             Action::Kill => (id?, Act::Kill),
         };
 
-        let Context { runtime, cwd, origin, .. } = context;
+        let Context { runtime, mut setting, origin, .. } = context;
+        // What changes while it only waits is as likely the user's doing.
+        setting.window.take_if(|_| self.action == Action::Read);
         let command = match self.action {
             Action::Start => origin.map(|origin| runtime.commands().add(origin, Some(process))),
             _ => runtime.commands().of_process(process),
         };
         let attend = Attend { process, act, until, limit };
         let Progress { mut output, exit, missed } =
-            runtime.ask_within(limit + GRACE, cwd, attend).await?;
+            runtime.ask_within(limit + GRACE, setting, attend).await?;
         if output.len() > MAX_OUTPUT {
             return Err(ToolError::out_of_turn());
         }

@@ -64,13 +64,7 @@ impl Claim {
         };
         // Private until it has the original's mode.
         let mode = if old.is_some() { 0o600 } else { 0o666 };
-        let draft = self.folder.join(format!(".toolgate-{:016x}", fastrand::u64(..)));
-        let replaced = write_draft(&self.folder, &draft, mode, fill)
-            .and_then(|()| fs::rename(&draft, &self.path));
-        if replaced.is_err() {
-            let _ = fs::remove_file(&draft);
-        }
-        replaced
+        put_whole(&self.folder, &self.path, mode, fill)
     }
 
     /// A rename asks only the folder's permission, so the file's own is checked here.
@@ -104,23 +98,42 @@ impl Claim {
     }
 }
 
+/// Has `fill` write a new file in `folder`, and only then puts that at `path`.
+pub(crate) fn put_whole(
+    folder: &Path,
+    path: &Path,
+    mode: u32,
+    fill: impl FnOnce(&File) -> io::Result<()>,
+) -> io::Result<()> {
+    let draft = folder.join(draft_name());
+    let put = write_draft(folder, &draft, mode, fill).and_then(|()| fs::rename(&draft, path));
+    if put.is_err() {
+        let _ = fs::remove_file(&draft);
+    }
+    put
+}
+
+pub(crate) fn draft_name() -> String {
+    format!(".toolgate-{:016x}", fastrand::u64(..))
+}
+
 /// Where it can, fills a file that has no name yet, so that being killed leaves nothing behind.
 fn write_draft(
     folder: &Path,
     draft: &Path,
     mode: u32,
-    fill: impl Fn(&File) -> io::Result<()>,
+    fill: impl FnOnce(&File) -> io::Result<()>,
 ) -> io::Result<()> {
     let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-    if let Ok(nameless) = rustix::fs::open(folder, flags, Mode::from_raw_mode(mode)) {
-        let nameless = File::from(nameless);
-        fill(&nameless)?;
-        let handle = format!("/proc/self/fd/{}", nameless.as_raw_fd());
-        if rustix::fs::linkat(CWD, handle, CWD, draft, AtFlags::SYMLINK_FOLLOW).is_ok() {
-            return Ok(());
+    let nameless = rustix::fs::open(folder, flags, Mode::from_raw_mode(mode)).ok().map(File::from);
+    let handle = |file: &File| PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    match nameless.filter(|file| handle(file).exists()) {
+        Some(file) => {
+            fill(&file)?;
+            Ok(rustix::fs::linkat(CWD, handle(&file), CWD, draft, AtFlags::SYMLINK_FOLLOW)?)
         }
+        None => fill(&File::options().write(true).create_new(true).mode(mode).open(draft)?),
     }
-    fill(&File::options().write(true).create_new(true).mode(mode).open(draft)?)
 }
 
 /// Unlike `canonicalize`, this also follows a link whose target does not exist yet.

@@ -11,6 +11,7 @@ use toolgate_protocol::call::{Failure, Write};
 
 use crate::cancel::Cancel;
 use crate::paths::Folder;
+pub(crate) use atomic::{draft_name, put_whole};
 pub(crate) use edit::edit;
 pub(crate) use read::{open, read_bytes, read_lines};
 

@@ -15,8 +15,10 @@ use std::{fmt, io};
 use toolgate_jail::Keeper;
 use toolgate_protocol::plan::{Guard, Mask, Order, Select};
 
-use rule::{Rule, Verdict};
+pub(crate) use rule::Rule;
+use rule::Verdict;
 use watch::Watch;
+pub(crate) use watch::is_silent;
 
 /// A folder deeper than this is hidden whole, since paths inside it may grow too long to mask.
 const MAX_PATH_SIZE: usize = 3500;

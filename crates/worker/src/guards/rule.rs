@@ -11,7 +11,7 @@ use toolgate_protocol::plan::{Guard, Mask, Select};
 
 use crate::globs::Globs;
 
-pub(super) struct Rule {
+pub(crate) struct Rule {
     pub(super) folder: PathBuf,
     pub(super) mask: Mask,
     test: Test,
@@ -59,7 +59,7 @@ pub(super) enum Verdict {
 }
 
 impl Rule {
-    pub(super) fn new(guard: &Guard) -> Result<Self, String> {
+    pub(crate) fn new(guard: &Guard) -> Result<Self, String> {
         let test = match &guard.select {
             Select::Paths(paths) => Test::Paths(PathSet::new(paths)),
             Select::AllBut(paths) => Test::AllBut(PathSet::new(paths)),
@@ -89,6 +89,17 @@ impl Rule {
         Some(routes.get(self.relative(folder)).cloned().unwrap_or_default())
     }
 
+    /// Whether it selects `path` by its name alone.
+    pub(crate) fn names(&self, path: &Path) -> bool {
+        path.strip_prefix(&self.folder).is_ok_and(|relative| match &self.test {
+            Test::Paths(set) => set.locate(relative).0,
+            Test::Globs { globs, except, .. } => {
+                globs.matches(relative) && !except.contains(relative.as_os_str())
+            }
+            Test::AllBut(_) | Test::NotWorldReadable => false,
+        })
+    }
+
     /// With the `entry` that `path` was listed as, fewer and cheaper system calls are needed.
     pub(super) fn judge(&self, path: &Path, entry: Option<&DirEntry>) -> io::Result<Verdict> {
         let relative = self.relative(path);
@@ -100,10 +111,7 @@ impl Rule {
                 let (is_spared, is_on_the_way) = set.locate(relative);
                 (!is_spared && !is_on_the_way, !is_spared)
             }
-            Test::Globs { globs, except, .. } => (
-                globs.matches(relative) && !except.contains(relative.as_os_str()),
-                globs.may_match_within(relative),
-            ),
+            Test::Globs { globs, .. } => (self.names(path), globs.may_match_within(relative)),
             Test::NotWorldReadable if kind()?.is_symlink() => (false, false),
             Test::NotWorldReadable => (metadata()?.permissions().mode() & 0o004 == 0, true),
         };

@@ -15,6 +15,10 @@ use rustix::io::Errno;
 const SILENT_FILE_SYSTEMS: [u32; 7] =
     [0x6969, 0x517B, 0xFF53_4D42, 0xFE53_4D42, 0x00C3_6400, 0x0102_1997, 0x6573_5546];
 
+pub(crate) fn is_silent(folder: &Path) -> Result<bool, Errno> {
+    Ok(SILENT_FILE_SYSTEMS.contains(&(rustix::fs::statfs(folder)?.f_type as u32)))
+}
+
 pub(super) struct Watch {
     inotify: OwnedFd,
     /// For each watched folder, the rules that care, and the path that each knows it by.
@@ -30,9 +34,7 @@ impl Watch {
 
     /// Fails if changes in `folder` could go unreported.
     pub(super) fn add(&mut self, rule: usize, folder: &Path, modes: bool) -> Result<(), Errno> {
-        if self.vetted_rules.insert(rule)
-            && SILENT_FILE_SYSTEMS.contains(&(rustix::fs::statfs(folder)?.f_type as u32))
-        {
+        if self.vetted_rules.insert(rule) && is_silent(folder)? {
             return Err(Errno::NOTSUP);
         }
         let mut events = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::MASK_ADD;

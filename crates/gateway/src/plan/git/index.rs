@@ -23,7 +23,16 @@ pub(super) struct Index(BTreeMap<OsString, Vec<u8>>);
 impl Index {
     /// What cannot be parsed tracks nothing.
     pub(super) fn parse(bytes: &[u8]) -> Self {
-        HASH_SIZES.into_iter().find_map(|size| entries(Reader(bytes), size)).unwrap_or_default()
+        let is_kept = |Staged { name, mode, .. }: &Staged| {
+            let is_plain =
+                name.split(|&byte| byte == b'/').all(|part| !matches!(part, b"" | b"." | b".."));
+            is_plain && matches!(mode >> 12, 0o10 | 0o12)
+        };
+        let kept = staged(bytes).into_iter().flatten().filter(is_kept);
+        Self(
+            kept.map(|Staged { name, hash, .. }| (OsString::from_vec(name), hash.to_vec()))
+                .collect(),
+        )
     }
 
     pub(super) fn get(&self, path: &Path) -> Option<&[u8]> {
@@ -36,22 +45,39 @@ impl Index {
 }
 
 /// The SHA-1 that git would give a file with this content.
-pub(super) fn hash(content: &[u8]) -> [u8; 20] {
+pub(crate) fn hash(content: &[u8]) -> [u8; 20] {
     let mut hasher = sha1_smol::Sha1::from(format!("blob {}\0", content.len()));
     hasher.update(content);
     hasher.digest().bytes()
 }
 
-fn entries(mut reader: Reader, hash_size: usize) -> Option<Index> {
+/// Whether two indexes differ in no more than what they remember of `stat`.
+pub(crate) fn same_staging(one: &[u8], other: &[u8]) -> bool {
+    staged(one).is_some_and(|one| Some(one) == staged(other))
+}
+
+#[derive(PartialEq, Eq)]
+struct Staged<'a> {
+    name: Vec<u8>,
+    mode: usize,
+    hash: &'a [u8],
+    flags: (usize, &'a [u8]),
+}
+
+fn staged(bytes: &[u8]) -> Option<Vec<Staged<'_>>> {
+    HASH_SIZES.into_iter().find_map(|size| entries(Reader(bytes), size))
+}
+
+fn entries(mut reader: Reader, hash_size: usize) -> Option<Vec<Staged>> {
     reader.take(4).filter(|magic| magic == b"DIRC")?;
     let version = reader.number(4).filter(|version| (2..=4).contains(version))?;
-    let (mut index, mut name) = (Index::default(), Vec::new());
+    let (mut index, mut name) = (Vec::new(), Vec::new());
     for _ in 0..reader.number(4)? {
         let start = reader.0.len();
         let mode = Reader(&reader.take(STAT_SIZE)?[MODE]).number(4)?;
         let hash = reader.take(hash_size)?;
         let flags = reader.number(2)?;
-        reader.take(if flags & EXTENDED == 0 { 0 } else { 2 })?;
+        let more_flags = reader.take(if flags & EXTENDED == 0 { 0 } else { 2 })?;
 
         // Version 4 says how much of the previous name to drop, and has no padding.
         let kept = if version == 4 { name.len().checked_sub(reader.varint()?)? } else { 0 };
@@ -64,11 +90,7 @@ fn entries(mut reader: Reader, hash_size: usize) -> Option<Index> {
         {
             return None;
         }
-        let is_plain =
-            name.split(|&byte| byte == b'/').all(|part| !matches!(part, b"" | b"." | b".."));
-        if is_plain && matches!(mode >> 12, 0o10 | 0o12) {
-            index.0.insert(OsString::from_vec(name.clone()), hash.to_vec());
-        }
+        index.push(Staged { name: name.clone(), mode, hash, flags: (flags, more_flags) });
     }
     Some(index)
 }

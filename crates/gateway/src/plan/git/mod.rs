@@ -1,7 +1,7 @@
 //! Makes git work in the sandbox, without letting it carry code or secrets across.
 
 mod config;
-mod index;
+pub(super) mod index;
 mod repository;
 
 use std::cell::OnceCell;

@@ -201,7 +201,7 @@ impl Desk {
         let start = async || Runtime::start(&settings, &self.state).await.map(Arc::new);
         let beside = self.git.beside.get_or_try_init(start).await?.clone();
         let argv = ["git".into()].into_iter().chain(errand.args).collect();
-        let launch = Launch { argv, cwd: Some(cwd), terminal: None, bare: None };
+        let launch = Launch { argv, setting: Some(cwd).into(), terminal: None, bare: None };
         link.attach(
             Program::start(beside, launch, command, None).await?,
             [Scrubber::none(), Scrubber::none()],

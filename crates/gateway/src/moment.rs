@@ -5,7 +5,7 @@ use jiff::{Span, Timestamp, ZonedDateTime};
 
 /// `10m`, `2h ago`, `yesterday`, `14:30`, `2026-05-01`, `2026-05-01 14:30`, or RFC 3339. Without an
 /// offset, the time is local.
-pub(crate) fn parse(text: &str) -> Result<Timestamp, String> {
+pub fn parse(text: &str) -> Result<Timestamp, String> {
     let (text, now) = (text.trim(), ZonedDateTime::now());
     let local = || match text {
         "now" => Some(now.clone()),
@@ -28,7 +28,7 @@ pub(crate) fn parse(text: &str) -> Result<Timestamp, String> {
 }
 
 /// `time` is in RFC 3339.
-pub(crate) fn local(time: &str) -> String {
+pub fn local(time: &str) -> String {
     let zoned =
         time.parse::<Timestamp>().map(|time| time.to_zoned_datetime(jiff::tz::TimeZone::system()));
     zoned.map_or_else(|_| time.into(), |time| time.strftime("%F %T").to_string())

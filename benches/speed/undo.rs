@@ -1,0 +1,44 @@
+//! What the copies for undo cost, beside git doing the like.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use crate::harness::Site;
+use crate::race::{race, succeed};
+use crate::tree;
+
+pub(crate) fn undo() {
+    let (large, many) = (Site::new(), Site::new());
+    tree::source_code(&large.workspace);
+    tree::small_files(&many.workspace, 100_000);
+    for (site, what) in [(&large, "200 MB in 4,600 files"), (&many, "100,000 files")] {
+        // Each round has a store and a repository of its own, so that no deleting is timed.
+        let fresh = |kind: &str| site.path(&format!("~/{kind}-{}", fastrand::u64(..)));
+        let git = |folder: &Path, args: &[&str]| {
+            succeed(
+                site.program("git")
+                    .env("GIT_DIR", folder)
+                    .env("GIT_WORK_TREE", &site.workspace)
+                    .args(args),
+            );
+        };
+        let (mut state, mut repository) = (PathBuf::new(), PathBuf::new());
+        let run = |state: &Path| {
+            succeed(
+                site.toolgate(&["run", "true"]).env("XDG_STATE_HOME", state).stderr(Stdio::null()),
+            )
+        };
+        race(&format!("First copy of {what}"), 3, || {
+            state = fresh("state");
+            run(&state);
+        })
+        .against("`git add -A`", 1.0, || {
+            repository = fresh("git");
+            git(&repository, &["init", "-q"]);
+            git(&repository, &["add", "-A"]);
+        });
+        git(&repository, &["-c", "gc.auto=0", "commit", "-qm", "all"]);
+        race("A restart there", 20, || run(&state))
+            .against("`git status`", 2.0, || git(&repository, &["status"]));
+    }
+}

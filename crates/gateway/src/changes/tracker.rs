@@ -1,0 +1,328 @@
+//! The gateway's end of change tracking in one runtime: it takes the worker's snapshots, and stores them.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, ready};
+use jiff::Timestamp;
+use serde_json::json;
+use tokio::sync::watch;
+use toolgate_protocol::call::Call;
+use toolgate_protocol::message;
+use toolgate_protocol::pipe::Stream;
+use toolgate_protocol::relative::Relative;
+use toolgate_protocol::tracking::{
+    CallNumber, Change, Listing, PIECE_SIZE, Report, Track, Verdict,
+};
+
+use super::copies::{Picture, StoreError};
+use super::tree::{Coverage, Tree};
+use crate::admission::Admission;
+use crate::call::{Caller, Standing, ToolError};
+use crate::call_id::CallId;
+use crate::intent::Intent;
+use crate::journal::{BACKGROUND, Snapshot, Status};
+use crate::policy;
+use crate::runtime::Worker;
+use crate::state::State;
+
+/// Pieces are stored this many bytes at a time, each counted as a little more than it is.
+const BATCH_SIZE: usize = 4 << 20;
+const PIECE_OVERHEAD: usize = 256;
+/// For the names and hashes of one snapshot, which are held until its end.
+const MAX_SNAPSHOT_SIZE: usize = 256 << 20;
+/// Hundreds of small sandboxes would use up the 128 inotify instances that a user has.
+const SCANNED_UP_TO: usize = 500;
+
+pub(crate) struct Tracker {
+    pub(crate) tree: Tree,
+    /// Tells its calls from those of another runtime in the same place.
+    id: i64,
+    /// The folder under which the log lists its calls.
+    workspace: String,
+    session: Mutex<(Weak<Worker>, watch::Receiver<Phase>)>,
+    progress: watch::Sender<Progress>,
+}
+
+#[derive(Clone)]
+enum Phase {
+    Starting,
+    Following,
+    Failed(String),
+}
+
+#[derive(Clone, Default)]
+pub struct Progress {
+    /// Whether the first look at the workspace is under way.
+    pub is_starting: bool,
+    pub bytes_copied: u64,
+    /// Why each call scans the workspace, if it does.
+    pub fallback: Option<String>,
+}
+
+/// The time in which one call may change files.
+#[derive(Clone)]
+pub(crate) struct Window(Arc<Pane>);
+
+struct Pane {
+    tracker: Arc<Tracker>,
+    admission: Arc<Admission>,
+    number: AtomicI64,
+    is_open: AtomicBool,
+    is_tracked: AtomicBool,
+}
+
+impl Tracker {
+    pub(crate) fn new(tree: Tree, workspace: String) -> Self {
+        let session = (Weak::new(), watch::channel(Phase::Starting).1).into();
+        let progress = Default::default();
+        Self { id: fastrand::i64(1..), tree, workspace, session, progress }
+    }
+
+    pub(crate) fn progress(&self) -> watch::Receiver<Progress> {
+        self.progress.subscribe()
+    }
+
+    pub(crate) fn coverage(&self, holds_home: bool, state: &State) -> Coverage {
+        if self.declines(holds_home) {
+            return Coverage::none("it starts in / or a home folder; name a --workspace");
+        }
+        Coverage { fallback: self.progress.borrow().fallback.clone(), ..self.tree.coverage(state) }
+    }
+
+    /// Whether a worker has been asked to track anything.
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.session.lock().unwrap_or_else(PoisonError::into_inner).0.strong_count() > 0
+    }
+
+    fn declines(&self, holds_home: bool) -> bool {
+        holds_home && self.tree.is_unchosen()
+    }
+
+    /// Returns once `worker` has a stored picture to compare with, or false if it is to have none.
+    pub(crate) async fn follow(
+        self: &Arc<Self>,
+        worker: &Arc<Worker>,
+        admission: &Arc<Admission>,
+    ) -> Result<bool, ToolError> {
+        if self.declines(worker.ready.holds_home) {
+            return Ok(false);
+        }
+        let mut phase = {
+            let (followed, phase) =
+                &mut *self.session.lock().unwrap_or_else(PoisonError::into_inner);
+            if followed.as_ptr() != Arc::as_ptr(worker)
+                || matches!(*phase.borrow(), Phase::Failed(_))
+            {
+                let stream =
+                    worker.pipe.open().map_err(|cause| ToolError::new(cause.to_string()))?;
+                let session = Session {
+                    tracker: self.clone(),
+                    admission: admission.clone(),
+                    phase: watch::Sender::new(Phase::Starting),
+                };
+                (*followed, *phase) = (Arc::downgrade(worker), session.phase.subscribe());
+                tokio::spawn(session.run(stream));
+            }
+            phase.clone()
+        };
+        match phase.wait_for(|phase| !matches!(phase, Phase::Starting)).await.as_deref() {
+            Ok(Phase::Following) => Ok(true),
+            Ok(Phase::Failed(why)) => Err(ToolError::new(format!("the call did not run: {why}"))),
+            _ => Err(ToolError::new("the runtime is shutting down")),
+        }
+    }
+}
+
+impl Window {
+    pub(crate) fn new(tracker: Arc<Tracker>, admission: Arc<Admission>) -> Self {
+        let (number, is_open) = Default::default();
+        Self(Arc::new(Pane { tracker, admission, number, is_open, is_tracked: true.into() }))
+    }
+
+    /// For the journal: the tree, and the tracker.
+    pub(crate) fn ids(&self) -> Option<(i64, i64)> {
+        self.0.is_tracked.load(Relaxed).then(|| (self.0.tracker.tree.id, self.0.tracker.id))
+    }
+
+    pub(crate) fn set_number(&self, number: CallNumber) {
+        self.0.number.store(number, Relaxed);
+    }
+
+    /// For just before its call is sent.
+    pub(crate) async fn open(&self, worker: &Arc<Worker>) -> Result<Option<CallNumber>, ToolError> {
+        let is_tracked = self.0.tracker.follow(worker, &self.0.admission).await?;
+        self.0.is_tracked.store(is_tracked, Relaxed);
+        self.0.is_open.store(is_tracked, Relaxed);
+        Ok(is_tracked.then(|| self.0.number.load(Relaxed)))
+    }
+
+    pub(crate) fn close(&self) {
+        self.0.is_open.store(false, Relaxed);
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.0.is_open.load(Relaxed)
+    }
+}
+
+/// One stream to one worker. After any failure the next call starts another, from what is stored.
+struct Session {
+    tracker: Arc<Tracker>,
+    admission: Arc<Admission>,
+    phase: watch::Sender<Phase>,
+}
+
+#[derive(Default)]
+struct Received {
+    changes: Vec<Change>,
+    folders: Vec<(Relative, Option<Listing>)>,
+}
+
+impl Session {
+    async fn run(self, mut stream: Stream) {
+        self.tracker
+            .progress
+            .send_modify(|progress| (progress.is_starting, progress.bytes_copied) = (true, 0));
+        let Err(cause) = self.follow(&mut stream).await;
+        let why = format!(
+            "a copy of the workspace cannot be kept for undo: {cause}. The user can make room, or pass --no-undo"
+        );
+        if !matches!(cause, StoreError::Io(_)) {
+            tracing::error!(%cause, "cannot keep copies for undo");
+        }
+        self.tracker.progress.send_modify(|progress| progress.is_starting = false);
+        self.phase.send_replace(Phase::Failed(why.clone()));
+        drop(stream.receiver);
+        let _ = stream.sender.send(&Err::<(), _>(why)).await;
+    }
+
+    async fn follow(&self, stream: &mut Stream) -> Result<std::convert::Infallible, StoreError> {
+        let (tracker, lease) = (self.tracker.clone(), self.admission.lease.id.clone());
+        let recall = self.admission.store.with(move |shelves| {
+            let Tracker { tree, id, .. } = &*tracker;
+            shelves.copies.enlist(tree.id, tree.is_lasting, &lease, &shelves.state)?;
+            let unsettled = shelves.ledger.unsettled(tree, *id, &shelves.state)?;
+            Ok((unsettled, shelves.copies.encoded(tree.id, Picture::Latest)?))
+        });
+        let (mut unsettled, picture) = recall.await?;
+        let tree = &self.tracker.tree;
+        let track = Track {
+            max_file_size: tree.bounds.file,
+            max_total_size: tree.bounds.workspace(),
+            skipped: tree.skipped.clone(),
+            watch_from: if tree.is_lasting { 0 } else { SCANNED_UP_TO },
+            is_recovering: !unsettled.is_empty(),
+        };
+        stream.sender.send(&Call { cwd: None, tracked: None, request: track.into() }).await?;
+        for (folder, listing) in picture {
+            stream.sender.send(&Some((folder, serde_bytes::Bytes::new(&listing)))).await?;
+        }
+        stream.sender.send(&None::<()>).await?;
+
+        loop {
+            let (received, verdict) = self.receive(stream).await?;
+            let fallback = verdict.fallback.as_ref().map(|why| format!("{why:.200}"));
+            self.store(received, verdict, std::mem::take(&mut unsettled)).await?;
+            stream.sender.send(&Ok::<(), String>(())).await?;
+            self.tracker.progress.send_modify(|progress| {
+                (progress.is_starting, progress.fallback) = (false, fallback)
+            });
+            self.phase.send_replace(Phase::Following);
+        }
+    }
+
+    /// Pieces are stored as they come, one batch while the next arrives.
+    async fn receive(&self, stream: &mut Stream) -> Result<(Received, Verdict), StoreError> {
+        let (mut received, mut room) = (Received::default(), MAX_SNAPSHOT_SIZE);
+        let (mut batch, mut batch_size, mut since_us) = (Vec::new(), 0, None);
+        let mut storing: BoxFuture<Result<(), StoreError>> = ready(Ok(())).boxed();
+        let (cap, invalid) = (self.tracker.tree.bounds.store, || {
+            io::Error::other("the worker sent too much, or an invalid path")
+        });
+        loop {
+            let report: Report = stream
+                .receiver
+                .receive()
+                .await?
+                .ok_or_else(|| io::Error::other("the worker has gone"))?;
+            let since_us = *since_us.get_or_insert_with(|| Timestamp::now().as_microsecond());
+            if !matches!(report, Report::Piece(_)) {
+                room = room
+                    .checked_sub(message::encode(&report)?.len() + size_of::<Change>())
+                    .ok_or_else(invalid)?;
+            }
+            let mut verdict = None;
+            match report {
+                Report::Piece(piece) if piece.len() <= PIECE_SIZE => {
+                    batch_size += piece.len() + PIECE_OVERHEAD;
+                    batch.push(piece);
+                }
+                Report::Change(change) if change.path.is_plain() => received.changes.push(change),
+                Report::Folder(folder, listing) => received.folders.push((folder, listing)),
+                Report::End(end) => verdict = Some(end),
+                _ => return Err(invalid().into()),
+            }
+            if batch_size >= BATCH_SIZE.min(cap as usize / 16)
+                || (verdict.is_some() && batch_size > 0)
+            {
+                storing.await?;
+                let (pieces, size) = (std::mem::take(&mut batch), std::mem::take(&mut batch_size));
+                self.tracker.progress.send_modify(|progress| {
+                    progress.bytes_copied += (size - pieces.len() * PIECE_OVERHEAD) as u64
+                });
+                storing = self
+                    .admission
+                    .store
+                    .with(move |shelves| shelves.put_within(cap, &pieces, since_us))
+                    .boxed();
+            }
+            if let Some(verdict) = verdict {
+                return storing.await.map(|()| (received, verdict));
+            }
+        }
+    }
+
+    async fn store(
+        &self,
+        Received { mut changes, folders }: Received,
+        verdict: Verdict,
+        late: Vec<CallNumber>,
+    ) -> Result<(), StoreError> {
+        let Verdict { mut calls, abandoned, .. } = verdict;
+        if changes.is_empty() && folders.is_empty() && late.is_empty() && abandoned.is_none() {
+            return Ok(());
+        }
+        if !changes.is_empty() && calls.is_empty() && late.is_empty() {
+            calls.push(self.enter_background().await.map_err(io::Error::other)?);
+        }
+        let tracker = self.tracker.clone();
+        let storing = self.admission.store.with(move |shelves| {
+            changes.retain(|change| !shelves.copies.only_refreshes(change));
+            let Tracker { tree, id, .. } = &*tracker;
+            let snapshot = Snapshot { tree, tracker: *id, calls, late, abandoned, changes };
+            shelves.ledger.record(&snapshot, &shelves.state)?;
+            shelves.copies.redraw(tree.id, &folders)
+        });
+        storing.await
+    }
+
+    /// Stands for whatever changed files between calls, while some process of the agent's was running.
+    async fn enter_background(&self) -> Result<CallNumber, ToolError> {
+        let (caller, workspace) =
+            (Caller::new("unknown", Standing::Client), self.tracker.workspace.clone());
+        let mut intent = Intent::new(CallId::fresh(), &caller, workspace, BACKGROUND, json!({}));
+        let window = Window::new(self.tracker.clone(), self.admission.clone());
+        intent.name(BACKGROUND, BACKGROUND);
+        (intent.runtime, intent.window) =
+            (Some(self.tracker.tree.runtime.clone()), Some(window.clone()));
+        self.admission
+            .admit(intent, policy::Verdict::by_default())
+            .await?
+            .finish(Status::Done.into())
+            .await;
+        Ok(window.0.number.load(Relaxed))
+    }
+}

@@ -1,0 +1,81 @@
+//! Paths as bytes, and as text.
+
+use std::ffi::OsStr;
+use std::fmt::{self, Display, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+/// A path in a tracked folder, which is itself the empty one. A folder sorts before all that is in it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Relative(#[serde(with = "serde_bytes")] pub Vec<u8>);
+
+impl Relative {
+    pub fn join(&self, name: &[u8]) -> Self {
+        Self(if self.0.is_empty() { name.into() } else { [&self.0, &b"/"[..], name].concat() })
+    }
+
+    /// Its folder, and its name there.
+    pub fn split(&self) -> (Self, &[u8]) {
+        match self.0.iter().rposition(|&byte| byte == b'/') {
+            Some(slash) => (Self(self.0[..slash].into()), &self.0[slash + 1..]),
+            None => (Self::default(), &self.0),
+        }
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.split(|&byte| byte == b'/').filter(|_| !self.0.is_empty())
+    }
+
+    /// The folders that it lies in, innermost first, but for the tracked one.
+    pub fn ancestors(&self) -> impl Iterator<Item = Self> {
+        let slashes = self.0.iter().enumerate().rev().filter(|&(_, &byte)| byte == b'/');
+        slashes.map(|(at, _)| Self(self.0[..at].into()))
+    }
+
+    /// Whether it can lead only to something beneath the tracked folder.
+    pub fn is_plain(&self) -> bool {
+        let is_name = |part: &[u8]| !matches!(part, b"" | b"." | b"..") && !part.contains(&0);
+        !self.0.is_empty() && self.parts().all(is_name)
+    }
+
+    pub fn is_in_git(&self) -> bool {
+        self.parts().any(|part| part == b".git")
+    }
+
+    pub fn as_path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(&self.0))
+    }
+}
+
+impl From<&Path> for Relative {
+    fn from(path: &Path) -> Self {
+        Self(path.as_os_str().as_bytes().into())
+    }
+}
+
+impl Display for Relative {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.pad(&spell(self.as_path()))
+    }
+}
+
+/// A path as one line of text that the tools take back: control characters and bytes
+/// that are not UTF-8 become `\xNN`.
+pub fn spell(path: &Path) -> String {
+    let mut text = String::new();
+    for chunk in path.as_os_str().as_bytes().utf8_chunks() {
+        for character in chunk.valid().chars() {
+            if character.is_ascii_control() {
+                let _ = write!(text, "\\x{:02X}", character as u32);
+            } else {
+                text.push(character);
+            }
+        }
+        for byte in chunk.invalid() {
+            let _ = write!(text, "\\x{byte:02X}");
+        }
+    }
+    text
+}

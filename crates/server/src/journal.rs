@@ -1,0 +1,182 @@
+//! `/api/calls` and `/api/undo`. They reach only the workspaces that this toolgate serves.
+
+use std::path::Path as FilePath;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
+use axum::http::{HeaderMap, StatusCode};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use toolgate_gateway::changes::Diff;
+use toolgate_gateway::journal::{Filter, Log, Record, summary};
+use toolgate_gateway::undo::Undone;
+use toolgate_gateway::{Caller, Gateway, Standing, ToolError, moment, without_dots};
+
+use crate::body::{self, Id};
+use crate::error::ApiError;
+use crate::tools::Shared;
+
+const DEFAULT_COUNT: u32 = 100;
+const MAX_COUNT: u32 = 10_000;
+
+/// As the flags of `toolgate log` and `toolgate undo`.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "an object")]
+pub(crate) struct Selection {
+    id: Option<String>,
+    since: Option<String>,
+    until: Option<String>,
+    r#as: Option<String>,
+    conversation: Option<String>,
+    path: Option<String>,
+    tool: Option<String>,
+    workspace: Option<String>,
+    /// For a listing: how many of the latest, 100 by default.
+    last: Option<u32>,
+    /// For an undo.
+    dry_run: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Listed {
+    #[serde(flatten)]
+    call: Record,
+    /// The telling part of its arguments.
+    summary: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Shown {
+    #[serde(flatten)]
+    call: Record,
+    output: Option<String>,
+    diffs: Vec<Diff>,
+    /// What the last look at its workspace took no copy of.
+    left_out: Vec<String>,
+}
+
+pub(crate) async fn list(
+    State(gateway): Shared,
+    query: Result<Query<Selection>, QueryRejection>,
+) -> Result<Json<Vec<Listed>>, ApiError> {
+    let Query(selection) = query.map_err(|cause| ApiError::bad_request(cause.body_text()))?;
+    let (count, filter) = (
+        selection.last.unwrap_or(DEFAULT_COUNT).min(MAX_COUNT),
+        selection.resolve(&gateway).await?,
+    );
+    let read = Log::read_apart(move |log| {
+        let (mut cursor, mut calls) = (log.start(&filter, Some(count))?, Vec::new());
+        while calls.len() < count as usize
+            && let page @ [_, ..] = &log.read(&filter, &mut cursor)?[..]
+        {
+            calls.extend(page.iter().map(|call| Listed {
+                summary: format!("{:.200}", summary(&call.params)),
+                call: call.clone(),
+            }));
+        }
+        Ok(calls)
+    });
+    read.await.map(Json).map_err(unreadable)
+}
+
+pub(crate) async fn show(State(gateway): Shared, Id(id): Id) -> Result<Json<Shown>, ApiError> {
+    let call = find(&gateway, id).await?;
+    let read = Log::read_apart(|log| {
+        Ok(Shown {
+            output: log.output(&call)?,
+            diffs: log.diffs(&call)?,
+            left_out: log.left_out(&call)?,
+            call,
+        })
+    });
+    read.await.map(Json).map_err(unreadable)
+}
+
+pub(crate) async fn undo(
+    State(gateway): Shared,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<Undone>, ApiError> {
+    let selection: Selection = body::parse_or_default(&body::read(body, &headers).await?)?;
+    if selection.last.is_some() {
+        return Err(ApiError::bad_request("an undo takes no `last`"));
+    }
+    let (is_dry_run, filter) = (selection.dry_run, selection.resolve(&gateway).await?);
+    let (caller, workspace) =
+        (Caller::new("api", Standing::User), filter.workspace.clone().unwrap_or_default());
+    // In a task, so that a client which hangs up cannot leave the job half done.
+    let undoing =
+        tokio::spawn(
+            async move { gateway.undo(&caller, &workspace, filter.into(), is_dry_run).await },
+        );
+    let conflict = |message: String| ApiError::new(StatusCode::CONFLICT, message);
+    let undone = undoing
+        .await
+        .map_err(|cause| conflict(cause.to_string()))?
+        .map_err(|why| conflict(why.to_string()))?;
+    let conflicts: Vec<_> = undone
+        .conflicts
+        .iter()
+        .map(|conflict| format!("{}: {}", conflict.path, conflict.reason))
+        .collect();
+    match is_dry_run || conflicts.is_empty() {
+        true => Ok(Json(undone)),
+        false => Err(conflict(format!(
+            "nothing was changed, because of later work. {}",
+            conflicts.join("; ")
+        ))),
+    }
+}
+
+impl Selection {
+    async fn resolve(self, gateway: &Gateway) -> Result<Filter, ApiError> {
+        let call = match self.id {
+            Some(digits) => Some(find(gateway, digits).await?),
+            None => None,
+        };
+        let agents = || gateway.agents().iter();
+        let agent = agents().find(|agent| agent.name == self.r#as).or(agents().next());
+        let named = call.as_ref().map(|call| call.workspace.clone()).or(self.workspace);
+        let workspace =
+            named.or(agent.map(|agent| agent.workspace().into())).or(gateway.workspaces().pop());
+        let workspace = workspace.filter(|workspace| gateway.workspaces().contains(workspace));
+        let workspace = workspace.ok_or_else(|| {
+            ApiError::new(StatusCode::NOT_FOUND, "this toolgate serves no such workspace")
+        })?;
+        let time = |name: &str, text: Option<String>| {
+            text.map(|text| {
+                moment::parse(&text).map_err(|why| ApiError::bad_request(format!("{name}: {why}")))
+            })
+            .transpose()
+        };
+        Ok(Filter {
+            id: call.map(|call| call.id),
+            since: time("since", self.since)?,
+            until: time("until", self.until)?,
+            path: self.path.map(|path| {
+                without_dots(&FilePath::new(&workspace).join(path)).display().to_string()
+            }),
+            workspace: Some(workspace),
+            agent: self.r#as,
+            conversation: self.conversation,
+            tool: self.tool,
+            parent: None,
+        })
+    }
+}
+
+async fn find(gateway: &Gateway, digits: String) -> Result<Record, ApiError> {
+    let missing = |why: String| ApiError::new(StatusCode::NOT_FOUND, why);
+    let call = Log::read_apart(move |log| Ok(log.get(&digits)?))
+        .await
+        .map_err(|why| missing(format!("{:.200}", why.to_string())))?;
+    Some(call)
+        .filter(|call| gateway.workspaces().contains(&call.workspace))
+        .ok_or_else(|| missing("that call is another workspace's".into()))
+}
+
+fn unreadable(cause: ToolError) -> ApiError {
+    ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, cause.to_string())
+}

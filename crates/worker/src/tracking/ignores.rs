@@ -1,0 +1,61 @@
+//! Which folders are bulk that can be made again, and so get no copies.
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use toolgate_protocol::relative::Relative;
+
+pub(super) const FILE: &str = ".gitignore";
+const ALWAYS_BULK: [&[u8]; 3] = [b"node_modules", b"__pycache__", b".venv"];
+/// In some projects that is source, so it is taken for bulk only where no rule says what is.
+const USUALLY_BULK: &[u8] = b"target";
+const MAX_FILE_SIZE: u64 = 1 << 20;
+
+/// For one look: each file of rules is read once.
+#[derive(Default)]
+pub(super) struct Ignores {
+    /// The top of the repository, or else the tracked folder.
+    top: OnceLock<PathBuf>,
+    rules: Mutex<HashMap<PathBuf, Arc<Gitignore>>>,
+}
+
+impl Ignores {
+    pub(super) fn covers(&self, root: &Path, folder: &Relative) -> bool {
+        // A branch may be called `build/x`.
+        if folder.is_in_git() {
+            return false;
+        }
+        let repository = || root.ancestors().find(|around| around.join(".git").exists());
+        let top = self.top.get_or_init(|| repository().unwrap_or(root).into());
+        let (path, name, mut has_rules) = (root.join(folder.as_path()), folder.split().1, false);
+        for around in path.ancestors().skip(1).take_while(|around| around.starts_with(top)) {
+            let rules = self.rules_in(around);
+            match rules.matched(&path, true) {
+                ignore::Match::None => has_rules |= !rules.is_empty(),
+                decided => return decided.is_ignore(),
+            }
+        }
+        ALWAYS_BULK.contains(&name) || (name == USUALLY_BULK && !has_rules)
+    }
+
+    fn rules_in(&self, folder: &Path) -> Arc<Gitignore> {
+        let mut known = self.rules.lock().unwrap_or_else(PoisonError::into_inner);
+        known.entry(folder.into()).or_insert_with(|| read(folder).into()).clone()
+    }
+}
+
+fn read(folder: &Path) -> Gitignore {
+    let mut rules = GitignoreBuilder::new(folder);
+    for name in [".git/info/exclude", FILE] {
+        let mut bytes = Vec::new();
+        let _ = crate::files::open(&folder.join(name))
+            .and_then(|(file, _)| file.take(MAX_FILE_SIZE).read_to_end(&mut bytes));
+        for line in encoding_rs::UTF_8.decode(&bytes).0.lines() {
+            let _ = rules.add_line(None, line);
+        }
+    }
+    rules.build().unwrap_or_else(|_| Gitignore::empty())
+}

@@ -1,0 +1,199 @@
+//! Makes the changes that an undo comes to. Each file is replaced whole, so after a crash or a full disk
+//! every path is as it was or as it should be, and the same undo can be run again.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::fchown;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::fs::{self, AtFlags, Mode, OFlags};
+use serde::de::DeserializeOwned;
+use serde_bytes::ByteBuf;
+use tokio::runtime::Handle;
+use toolgate_protocol::pipe::Receiver;
+use toolgate_protocol::relative::Relative;
+use toolgate_protocol::tracking::{Change, Content, Node, Restore};
+
+use super::tree::Tree;
+use super::{beneath, examine};
+use crate::{files, paths};
+
+/// What its owner needs to fill a folder.
+const OPEN: u32 = 0o700;
+
+struct Restorer<'a> {
+    tree: &'a Tree,
+    input: Receiver,
+    /// For folders that are open wider than they should be in the end.
+    final_modes: BTreeMap<Relative, u32>,
+}
+
+pub(super) fn restore(tree: &Tree, request: &Restore, input: Receiver) -> Result<(), String> {
+    let mut restorer = Restorer { tree, input, final_modes: BTreeMap::new() };
+    let changes =
+        (0..request.count).map(|_| restorer.receive()).collect::<io::Result<Vec<Change>>>();
+    let changes = changes.map_err(|cause| cause.to_string())?;
+    let is_stale = |change: &&Change| {
+        !change.path.is_plain()
+            || tree.entry(&change.path).map(|entry| &entry.node) != change.before.as_ref()
+    };
+    if let Some(change) = changes.iter().find(is_stale) {
+        return Err(format!("{} has just changed again, so nothing was undone", change.path));
+    }
+
+    let _ = std::fs::create_dir_all(&tree.root);
+    let failed =
+        |path: &Relative, cause| format!("cannot restore {path}: {}", paths::plainly(&cause));
+    let made = (changes.iter().rev().try_for_each(|change| {
+        restorer.clear(change).map_err(|cause| failed(&change.path, cause))
+    }))
+    .and_then(|()| {
+        changes.iter().try_for_each(|change| {
+            restorer.make(change).map_err(|cause| failed(&change.path, cause))
+        })
+    });
+    let closed = restorer.final_modes.iter().rev().try_for_each(|(path, &mode)| {
+        let folder = beneath::folder(&tree.root, path, |_, _| Ok(()));
+        folder
+            .and_then(|folder| set_mode(&folder, mode))
+            .map_err(|cause| failed(path, cause.into()))
+    });
+    made.and(closed).map_err(|why| format!("{why}. Nothing is lost; the same undo completes it"))
+}
+
+impl Restorer<'_> {
+    /// Removes what is not wanted, or cannot be replaced in one step.
+    fn clear(&mut self, Change { path, before, after }: &Change) -> io::Result<()> {
+        let Some(before) = before.as_ref().filter(|before| {
+            after.as_ref().is_none_or(|after| after.is_folder() != before.is_folder())
+        }) else {
+            return Ok(());
+        };
+        let around = self.open(&path.split().0)?;
+        self.expect_unchanged(&around, path)?;
+        self.final_modes.remove(path);
+        Ok(fs::unlinkat(
+            around,
+            path.split().1,
+            if before.is_folder() { AtFlags::REMOVEDIR } else { AtFlags::empty() },
+        )?)
+    }
+
+    fn make(&mut self, change: &Change) -> io::Result<()> {
+        let (Change { path, before, after }, (folder, name)) = (change, change.path.split());
+        let Some(after) = after else { return Ok(()) };
+        let around = self.open(&folder)?;
+        let is_there =
+            before.as_ref().is_some_and(|before| before.is_folder() == after.is_folder());
+        if is_there {
+            self.expect_unchanged(&around, path)?;
+        }
+        match (after, change.new_content()) {
+            (&Node::Folder { mode }, _) => {
+                if !is_there {
+                    fs::mkdirat(&around, name, Mode::from_raw_mode(OPEN))?;
+                }
+                set_mode(&self.open(path)?, mode | OPEN)?;
+                self.final_modes.remove(path);
+                self.final_modes.extend((mode & OPEN != OPEN).then(|| (path.clone(), mode)));
+            }
+            (&Node::File { mode, .. }, Some(content)) => {
+                self.write(&around, path, mode, content, is_there)?
+            }
+            (&Node::File { mode, .. }, None) => {
+                set_mode(
+                    &fs::openat(
+                        &around,
+                        name,
+                        OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+                        Mode::empty(),
+                    )?,
+                    mode,
+                )?;
+            }
+            (Node::Link { target }, _) if !is_there => fs::symlinkat(&target[..], &around, name)?,
+            (Node::Link { target }, _) => {
+                let draft = files::draft_name();
+                fs::symlinkat(&target[..], &around, &draft)?;
+                fs::renameat(&around, &draft, &around, name)?;
+            }
+            (Node::LeftOut { .. }, _) => return Err(io::Error::other("it has no copy")),
+        }
+        Ok(())
+    }
+
+    fn write(
+        &mut self,
+        around: &OwnedFd,
+        path: &Relative,
+        mode: u32,
+        content: &Content,
+        is_there: bool,
+    ) -> io::Result<()> {
+        let name = path.split().1;
+        let old = fs::statat(around, name, AtFlags::SYMLINK_NOFOLLOW).ok();
+        if old.is_some() && !is_there {
+            return Err(io::Error::other("it has just been created again"));
+        }
+        let fill = |mut file: &File| {
+            for _ in &content.pieces {
+                file.write_all(&self.receive::<ByteBuf>()?)?;
+            }
+            let _ = old.map(|old| fchown(file, Some(old.st_uid), Some(old.st_gid)));
+            fs::fchmod(file, Mode::from_raw_mode(mode))?;
+            // Where nothing is replaced, a power cut can lose nothing.
+            if is_there { file.sync_data() } else { Ok(()) }
+        };
+        let folder = by_descriptor(around);
+        files::put_whole(&folder, &folder.join(Relative(name.into()).as_path()), 0o600, fill)
+    }
+
+    /// The last look may be minutes old by now.
+    fn expect_unchanged(&self, around: &OwnedFd, path: &Relative) -> io::Result<()> {
+        let now = examine::stamp(
+            &fs::statat(around, path.split().1, AtFlags::SYMLINK_NOFOLLOW)?,
+            Duration::ZERO,
+        );
+        match self
+            .tree
+            .entry(path)
+            .is_some_and(|seen| seen.node.is_folder() || seen.stamp.content == now.content)
+        {
+            true => Ok(()),
+            false => Err(io::Error::other("it has just changed again")),
+        }
+    }
+
+    /// Opens every locked folder on the way, until the end.
+    fn open(&mut self, path: &Relative) -> io::Result<OwnedFd> {
+        Ok(beneath::folder(&self.tree.root, path, |folder, depth| {
+            let mode = fs::fstat(folder)?.st_mode & 0o7777;
+            if mode & OPEN != OPEN && set_mode(folder, mode | OPEN).is_ok() {
+                let locked = path
+                    .parts()
+                    .take(depth)
+                    .fold(Relative::default(), |around, name| around.join(name));
+                self.final_modes.insert(locked, mode);
+            }
+            Ok(())
+        })?)
+    }
+
+    fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        Handle::current()
+            .block_on(self.input.receive())?
+            .ok_or_else(|| io::Error::other("the undo was given up"))
+    }
+}
+
+/// A descriptor that is only a place takes no `fchmod`.
+fn set_mode(place: &OwnedFd, mode: u32) -> rustix::io::Result<()> {
+    fs::chmod(by_descriptor(place), Mode::from_raw_mode(mode))
+}
+
+fn by_descriptor(place: &OwnedFd) -> PathBuf {
+    format!("/proc/self/fd/{}", place.as_raw_fd()).into()
+}

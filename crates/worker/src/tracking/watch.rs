@@ -1,0 +1,88 @@
+//! Learns from inotify which entries to look at again.
+
+use std::collections::HashMap;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
+use toolgate_protocol::relative::Relative;
+
+use crate::guards::is_silent;
+
+/// Writes through `mmap` show only when the file is closed.
+const EVENTS: WatchFlags = WatchFlags::ALL_EVENTS
+    .difference(WatchFlags::ACCESS.union(WatchFlags::OPEN).union(WatchFlags::CLOSE_NOWRITE))
+    .union(WatchFlags::ONLYDIR)
+    .union(WatchFlags::EXCL_UNLINK);
+
+pub(super) struct Watch {
+    inotify: OwnedFd,
+    folders: Mutex<HashMap<i32, Relative>>,
+    /// Why some folder could not be watched.
+    pub(super) failure: OnceLock<String>,
+}
+
+impl Watch {
+    pub(super) fn new(root: &Path) -> Result<Self, String> {
+        if is_silent(root) == Ok(true) {
+            return Err("this file system does not report every change".into());
+        }
+        let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
+            .map_err(|_| "fs.inotify.max_user_instances is used up")?;
+        Ok(Self { inotify, folders: Mutex::default(), failure: OnceLock::new() })
+    }
+
+    /// A folder that has moved keeps its watch, and this gives that its new path.
+    pub(super) fn add(&self, root: &Path, folder: &Relative) {
+        let why = match inotify::add_watch(&self.inotify, root.join(folder.as_path()), EVENTS) {
+            Ok(id) => {
+                self.folders
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .insert(id, folder.clone());
+                return;
+            }
+            // Its parent's watch tells when that changes.
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::LOOP)
+                if !folder.0.is_empty() =>
+            {
+                return;
+            }
+            Err(Errno::NOSPC) => "fs.inotify.max_user_watches is used up".into(),
+            Err(cause) => format!("a folder cannot be watched: {cause}"),
+        };
+        let _ = self.failure.set(why);
+    }
+
+    pub(super) fn is_quiet(&self) -> bool {
+        rustix::io::ioctl_fionread(&self.inotify) == Ok(0)
+    }
+
+    /// Each as a folder and a name in it, or `None` if everything needs a look.
+    pub(super) fn changes(&mut self) -> Option<Vec<(Relative, Vec<u8>)>> {
+        let folders = self.folders.get_mut().unwrap_or_else(PoisonError::into_inner);
+        // A process that never stops writing must not keep us here.
+        let mut unread = rustix::io::ioctl_fionread(&self.inotify).ok()? / 16;
+        let mut buffer = [MaybeUninit::uninit(); 16 << 10];
+        let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
+        let (mut changes, mut is_whole) = (Vec::new(), true);
+        while unread > 0 || !events.is_buffer_empty() {
+            unread = unread.saturating_sub(1);
+            let Ok(event) = events.next() else { break };
+            match (folders.get(&event.wd()), event.file_name()) {
+                (Some(folder), Some(name)) => {
+                    changes.push((folder.clone(), name.to_bytes().into()))
+                }
+                (Some(folder), None) => is_whole &= !folder.0.is_empty(),
+                (None, _) => is_whole &= !event.events().contains(ReadFlags::QUEUE_OVERFLOW),
+            }
+            if event.events().contains(ReadFlags::IGNORED) {
+                folders.remove(&event.wd());
+            }
+        }
+        is_whole.then_some(changes)
+    }
+}
