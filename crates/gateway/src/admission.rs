@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use crate::approvals::{Approvals, Question, STANDING};
 use crate::call::ToolError;
-use crate::changes::Store;
+use crate::changes::{Store, Tracking};
 use crate::error::StartError;
 use crate::intent::Intent;
 use crate::journal::{Journal, Row, Status};
@@ -68,6 +68,11 @@ impl Admission {
     /// On another thread, so that it overlaps the start of the runtimes.
     pub(crate) async fn open(setup: &Setup, state: &Arc<State>) -> Result<Self, StartError> {
         let (setup, state) = (setup.clone(), state.clone());
+        let store = Store::new(state.clone());
+        if setup.agents().any(|agent| matches!(agent.tracking, Tracking::On(_))) {
+            // Only to have it open by the time that the runtimes are up.
+            drop(store.with(|_| Ok(())));
+        }
         let opening = tokio::task::spawn_blocking(move || {
             let all = || std::iter::once(&setup.main).chain(&setup.others);
             let secrets = all().flat_map(Settings::secrets).chain(setup.secrets.clone());
@@ -76,13 +81,7 @@ impl Admission {
             let journal =
                 Journal::open(&state, lease.id.clone(), redactor, workspaces, setup.retention)?;
             let approvals = Arc::new(Approvals::new(setup.approval_limit));
-            Ok(Self {
-                journal,
-                store: Store::new(state),
-                approvals,
-                metrics: Metrics::new(),
-                lease,
-            })
+            Ok(Self { journal, store, approvals, metrics: Metrics::new(), lease })
         });
         opening.await.expect("it does not panic")
     }

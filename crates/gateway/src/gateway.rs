@@ -43,7 +43,7 @@ impl Gateway {
         let state = Arc::new(State::open()?);
         let start = |settings| Agent::start(settings, &state, Purpose::Work);
         let starting = try_join_all(setup.agents().map(start));
-        let (agents, admission) = tokio::join!(starting, Admission::open(setup, &state));
+        let (admission, agents) = tokio::join!(Admission::open(setup, &state), starting);
         let (admission, agents) = (Arc::new(admission?), agents?);
 
         let mut chores = JoinSet::new();

@@ -19,12 +19,3 @@ CREATE TABLE folders (
   listing  BLOB NOT NULL,    -- a protocol message
   PRIMARY KEY (tree, is_mark, path)
 ) STRICT;
-
--- Who has tracked each tree. While a lease is held, the tree's pieces stay.
-CREATE TABLE users (
-  tree       INTEGER NOT NULL,
-  lease      TEXT NOT NULL,
-  is_lasting INTEGER NOT NULL,
-  since_us   INTEGER NOT NULL,
-  PRIMARY KEY (tree, lease)
-) STRICT, WITHOUT ROWID;

@@ -13,7 +13,6 @@ use toolgate_protocol::tracking::{Change, Content, Hash, Listing, Node, PIECE_SI
 use crate::call::ToolError;
 use crate::database::{self, Schema};
 use crate::error::StartError;
-use crate::lease::Lease;
 use crate::plan::same_staging;
 use crate::state::State;
 
@@ -23,6 +22,7 @@ static SCHEMA: Schema = Schema {
     if_damaged: "if it is damaged, move its folder away, or pass --no-undo",
 };
 const BUSY_LIMIT: Duration = Duration::from_secs(60);
+const SHORT_LOG: u64 = 256 << 10;
 const MAX_LEFT_OUT: usize = 20;
 
 pub(crate) struct Copies(pub(super) Connection);
@@ -209,34 +209,19 @@ impl Copies {
         Ok(all.lines().take(MAX_LEFT_OUT).map(Into::into).chain(rest).collect())
     }
 
-    /// Keeps the tree's pieces for as long as `lease` is held.
-    pub(super) fn enlist(
-        &mut self,
-        tree: i64,
-        is_lasting: bool,
-        lease: &str,
-        state: &State,
-    ) -> Result<(), StoreError> {
-        let batch = self.begin()?;
-        let earlier: Vec<String> = batch
-            .prepare("SELECT lease FROM users WHERE tree = ?")?
-            .query_map([tree], |row| row.get(0))?
-            .collect::<Result<_, _>>()?;
-        for gone in earlier.iter().filter(|earlier| !Lease::is_held(state, earlier)) {
-            batch.execute("DELETE FROM users WHERE tree = ? AND lease = ?", (tree, gone))?;
-        }
-        batch.execute(
-            "REPLACE INTO users VALUES (?, ?, ?, ?)",
-            (tree, lease, is_lasting, Timestamp::now().as_microsecond()),
-        )?;
-        Ok(batch.commit()?)
+    pub(super) fn forget(&self, tree: i64) -> Result<(), StoreError> {
+        Ok(self.0.execute("DELETE FROM folders WHERE tree = ?", [tree]).map(drop)?)
     }
 
-    pub(super) fn forget(&mut self, tree: i64) -> Result<(), StoreError> {
-        let batch = self.begin()?;
-        batch.execute("DELETE FROM folders WHERE tree = ?", [tree])?;
-        batch.execute("DELETE FROM users WHERE tree = ?", [tree])?;
-        Ok(batch.commit()?)
+    /// The next process to open the store would have to read all of a long write-ahead log.
+    pub(super) fn settle(&self, state: &State) {
+        if Self::path(state)
+            .with_extension("db-wal")
+            .metadata()
+            .is_ok_and(|log| log.len() > SHORT_LOG)
+        {
+            let _ = self.0.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        }
     }
 
     pub(super) fn size(&self) -> Result<u64, StoreError> {

@@ -9,6 +9,7 @@
 //! call stays *unsettled* in the journal until its changes are stored, and the next look at its tree
 //! is then put down to it.
 
+mod claim;
 mod copies;
 mod patch;
 mod prune;

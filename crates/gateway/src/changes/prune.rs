@@ -6,16 +6,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use toolgate_protocol::tracking::{Hash, Node};
 
+use super::claim::{self, Claimed};
 use super::copies::{Copies, Picture, StoreError};
 use crate::journal::{DEFAULT_RETENTION, Ledger};
-use crate::lease::Lease;
 use crate::state::State;
 
 /// A piece is stored before the snapshot that needs it is.
 const GRACE: Duration = Duration::from_secs(600);
 /// Small, since other processes wait meanwhile.
 const BATCH: usize = 2000;
-const IN_USE: i64 = i64::MAX;
 
 /// The store is over its cap.
 pub(super) struct Pressure {
@@ -38,13 +37,13 @@ pub(super) fn prune(
             needed.entry(*hash).and_modify(|known| *known = time.max(*known)).or_insert(time);
         }
     };
-    let mut trees = trees(copies, state)?;
-    for (tree, _) in
-        trees.extract_if(|_, &mut used| used < (now - DEFAULT_RETENTION).as_microsecond())
+    let mut trees = claim::all(state)?;
+    for stale in
+        trees.extract_if(.., |tree| tree.used_us < (now - DEFAULT_RETENTION).as_microsecond())
     {
-        copies.forget(tree)?;
+        forget(copies, &stale)?;
     }
-    for (&tree, &used) in &trees {
+    for &Claimed { tree, used_us: used, .. } in &trees {
         for (_, listing) in
             copies.picture(tree, Picture::Latest)?.chain(copies.picture(tree, Picture::Marked)?)
         {
@@ -76,10 +75,7 @@ pub(super) fn prune(
 
     // A picture that lacks pieces would keep its files from ever being copied again.
     let newest = doomed.last().map_or(0, |piece| worth(piece));
-    trees
-        .iter()
-        .filter(|&(_, &used)| used <= newest)
-        .try_for_each(|(&tree, _)| copies.forget(tree))?;
+    trees.iter().filter(|tree| tree.used_us <= newest).try_for_each(|tree| forget(copies, tree))?;
     for some in doomed.chunks(BATCH) {
         let batch = copies.begin()?;
         for (hash, _, seen) in some {
@@ -95,20 +91,13 @@ pub(super) fn prune(
     if !doomed.is_empty() {
         // It frees one page for each step.
         copies.0.prepare("PRAGMA incremental_vacuum")?.query_map([], |_| Ok(()))?.count();
-        copies.0.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
+        copies.settle(state);
     }
     Ok(())
 }
 
-/// When each was last in use. One that ended with its runtime never was.
-fn trees(copies: &Copies, state: &State) -> Result<HashMap<i64, i64>, StoreError> {
-    let (mut select, mut trees) =
-        (copies.0.prepare("SELECT tree, lease, is_lasting, since_us FROM users")?, HashMap::new());
-    for user in select.query_map([], |row| row.try_into())? {
-        let (tree, lease, is_lasting, since): (i64, String, bool, i64) = user?;
-        let used =
-            if Lease::is_held(state, &lease) { IN_USE } else { since * i64::from(is_lasting) };
-        trees.entry(tree).and_modify(|known: &mut i64| *known = used.max(*known)).or_insert(used);
-    }
-    Ok(trees)
+fn forget(copies: &Copies, claimed: &Claimed) -> Result<(), StoreError> {
+    copies.forget(claimed.tree)?;
+    let _ = std::fs::remove_file(&claimed.path);
+    Ok(())
 }

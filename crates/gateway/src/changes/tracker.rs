@@ -17,6 +17,7 @@ use toolgate_protocol::tracking::{
     CallNumber, Change, Listing, PIECE_SIZE, Report, Track, Verdict,
 };
 
+use super::claim::claim;
 use super::copies::{Picture, StoreError};
 use super::tree::{Coverage, Tree};
 use crate::admission::Admission;
@@ -200,14 +201,14 @@ impl Session {
     }
 
     async fn follow(&self, stream: &mut Stream) -> Result<std::convert::Infallible, StoreError> {
-        let (tracker, lease) = (self.tracker.clone(), self.admission.lease.id.clone());
+        let tracker = self.tracker.clone();
         let recall = self.admission.store.with(move |shelves| {
             let Tracker { tree, id, .. } = &*tracker;
-            shelves.copies.enlist(tree.id, tree.is_lasting, &lease, &shelves.state)?;
+            let claim = claim(tree, &shelves.state)?;
             let unsettled = shelves.ledger.unsettled(tree, *id, &shelves.state)?;
-            Ok((unsettled, shelves.copies.encoded(tree.id, Picture::Latest)?))
+            Ok((claim, unsettled, shelves.copies.encoded(tree.id, Picture::Latest)?))
         });
-        let (mut unsettled, picture) = recall.await?;
+        let (_claim, mut unsettled, picture) = recall.await?;
         let tree = &self.tracker.tree;
         let track = Track {
             max_file_size: tree.bounds.file,
@@ -304,7 +305,7 @@ impl Session {
             let Tracker { tree, id, .. } = &*tracker;
             let snapshot = Snapshot { tree, tracker: *id, calls, late, abandoned, changes };
             shelves.ledger.record(&snapshot, &shelves.state)?;
-            shelves.copies.redraw(tree.id, &folders)
+            shelves.copies.redraw(tree.id, &folders).map(|()| shelves.copies.settle(&shelves.state))
         });
         storing.await
     }

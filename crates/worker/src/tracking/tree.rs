@@ -18,7 +18,7 @@ use super::watch::Watch;
 use crate::guards::Rule;
 
 /// Threads pay for themselves from this many folders at one depth.
-const PARALLEL_FROM: usize = 8;
+const PARALLEL_FROM: usize = 16;
 const MAX_THREADS: usize = 8;
 
 pub(super) struct Tree {
