@@ -1,12 +1,7 @@
 //! How calls look to the operator, in `log`, `show` and `approvals`.
 
-use std::fmt::Write;
-
-use serde_json::Value;
 use toolgate_gateway::journal::{Attribution, Record, Status, summary};
-use toolgate_gateway::moment;
-
-use crate::printable;
+use toolgate_gateway::{moment, printable};
 
 const MAX_SUMMARY: usize = 100;
 
@@ -43,29 +38,4 @@ pub(crate) fn rows(rows: &[(&str, Option<&str>)]) -> String {
         Some(format!("  {label:<10}{}\n", printable::text(value?)))
     };
     rows.iter().filter_map(row).collect()
-}
-
-/// Every argument, whole. Each of its lines is behind the margin.
-pub(crate) fn arguments(params: &Value) -> String {
-    let mut shown = String::new();
-    add_arguments(&mut shown, "", params);
-    shown
-}
-
-fn add_arguments(shown: &mut String, name: &str, value: &Value) {
-    let text = match value {
-        Value::Object(fields) => {
-            let dot = if name.is_empty() { "" } else { "." };
-            let add = |(field, value)| add_arguments(shown, &format!("{name}{dot}{field}"), value);
-            return fields.iter().for_each(add);
-        }
-        Value::Array(items) if items.iter().any(Value::is_object) => {
-            let add = |(index, item)| add_arguments(shown, &format!("{name}[{index}]"), item);
-            return items.iter().enumerate().for_each(add);
-        }
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    };
-    let name = printable::text(if name.is_empty() { "params" } else { name });
-    let _ = write!(shown, "  {name}:\n{}", printable::block(&text));
 }

@@ -4,9 +4,8 @@ use std::fmt::Write;
 use std::io::{self, IsTerminal};
 
 use toolgate_gateway::changes::{Changed, Diff, Kind};
+use toolgate_gateway::printable;
 use toolgate_gateway::undo::{Obstacle, Undone};
-
-use crate::printable;
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub(crate) enum Color {

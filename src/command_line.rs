@@ -6,13 +6,15 @@ use std::os::unix::fs::FileExt;
 /// Where `arg_start` is in `/proc/PID/stat`, counted from the field after the name.
 const ARGUMENTS_FIELD: usize = 45;
 
-/// Overwrites the values of these flags. Returns `None` if one is there and cannot be.
-pub(crate) fn conceal(flags: &[&str]) -> Option<()> {
+const SECRET_FLAGS: [&str; 3] = ["--api-key", "--operator-token", "--mcp-servers-json"];
+
+/// Overwrites the values of those flags. Returns `None` if one is there and cannot be.
+pub(crate) fn conceal() -> Option<()> {
     let (mut line, mut is_value, mut has_changed) = (Vec::new(), false, false);
     for word in std::env::args_os() {
         let mut word = word.into_encoded_bytes();
         let name = word.split(|&byte| byte == b'=').next().unwrap_or_default();
-        let is_flag = !is_value && flags.iter().any(|flag| flag.as_bytes() == name);
+        let is_flag = !is_value && SECRET_FLAGS.iter().any(|flag| flag.as_bytes() == name);
         let start = if is_flag { name.len() + 1 } else { 0 };
         if let Some(value) = word.get_mut(start..).filter(|_| is_flag || is_value) {
             value.fill(b'*');

@@ -7,7 +7,7 @@ use clap::builder::{
     BoolishValueParser, NonEmptyStringValueParser, OsStringValueParser, TypedValueParser,
 };
 use toolgate_gateway::changes::Tracking;
-use toolgate_gateway::config::Config;
+use toolgate_gateway::config::{Config, McpFlags};
 use toolgate_gateway::network::{HostPattern, NetworkSpec, SecretSpec};
 use toolgate_gateway::{
     EnvSpec, Limits, RuntimeSpec, Settings, Setup, StartError, WorkspaceSpec, limits, read_template,
@@ -17,9 +17,22 @@ use toolgate_protocol::plan::Restriction;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Runtime")]
 pub(crate) struct RuntimeFlags {
-    /// The tools to turn on: `all`, or names of tools and plugins. None is on by default
+    /// The tools to turn on: `all`, or names of tools, plugins and MCP servers. None is on by default
     #[arg(long, env = "TOOLGATE_TOOLS", value_name = "all|a,b", value_delimiter = ',')]
     tools: Vec<String>,
+
+    /// Short for --tools all --ui-mcp-proxy
+    // A plugin's handler has an agent's name in that variable, and may well run toolgate.
+    #[arg(long = "agent", env = "TOOLGATE_AGENT", value_parser = |text: &str| Ok::<_, String>(["1", "true", "yes", "on"].contains(&text)))]
+    pub(crate) is_agent: bool,
+
+    /// MCP servers to turn on, as {"mcpServers": {…}}
+    #[arg(long, env = "TOOLGATE_MCP_SERVERS_CONFIG", value_name = "PATH")]
+    mcp_servers_config: Option<PathBuf>,
+
+    /// The same, given here
+    #[arg(long, env = "TOOLGATE_MCP_SERVERS_JSON", value_name = "JSON", hide_env_values = true)]
+    mcp_servers_json: Option<String>,
 
     #[command(flatten)]
     agent: AgentFlags,
@@ -130,7 +143,11 @@ impl RuntimeFlags {
         mut self,
         amend: impl FnOnce(&mut Settings),
     ) -> Result<Setup, StartError> {
-        let (config, agent) = (Config::load(self.agent.config.as_deref())?, self.agent.name.take());
+        let mcp =
+            McpFlags { file: self.mcp_servers_config.take(), json: self.mcp_servers_json.take() };
+        self.tools.extend(self.is_agent.then(|| "all".into()));
+        let (config, agent) =
+            (Config::load(self.agent.config.as_deref(), &mcp)?, self.agent.name.take());
         let mut flags = self.into_settings()?;
         amend(&mut flags);
         config.apply(flags, agent.as_deref())

@@ -8,9 +8,9 @@ mod commands;
 mod filters;
 mod flags;
 mod logging;
-mod printable;
 mod progress;
 mod report;
+mod stop;
 mod terminal;
 
 use std::io;
@@ -19,7 +19,8 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use commands::{
-    approvals, completions, doctor, explain, init, log, plugins, run, serve, show, undo, worker,
+    approvals, completions, doctor, explain, init, log, mcp, plugins, run, serve, show, undo,
+    worker,
 };
 
 /// Tools for LLM agents, run inside a sandbox.
@@ -32,10 +33,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Serve tools over HTTP
+    /// Serve tools over HTTP and MCP
     Serve(serve::Args),
     /// Run one command, or a shell, in a fresh runtime
     Run(run::Args),
+    /// Serve tools over MCP, on stdio
+    Mcp(mcp::Args),
     /// Say what a call, or the whole set-up, could reach; runs nothing
     Explain(explain::Args),
     /// List or answer the calls that wait, in every running toolgate of yours
@@ -62,6 +65,7 @@ fn main() -> ExitCode {
     let (outcome, failure) = match Cli::parse().command {
         Command::Serve(args) => (block_on(serve::main(args)), ExitCode::FAILURE),
         Command::Run(args) => (block_on(run::main(args)), run::OWN_FAILURE.into()),
+        Command::Mcp(args) => (block_on(mcp::main(args)), ExitCode::FAILURE),
         Command::Explain(args) => (block_on(explain::main(args)), ExitCode::FAILURE),
         Command::Approvals(args) => (block_on(approvals::main(args)), ExitCode::FAILURE),
         Command::Log(args) => (log::main(&args), ExitCode::FAILURE),

@@ -7,6 +7,7 @@
 #[path = "../../tests/it/harness/mod.rs"]
 mod harness;
 mod journal;
+mod mcp;
 mod plugins;
 mod proxy;
 mod race;
@@ -19,12 +20,13 @@ use serde_json::json;
 use harness::Site;
 use race::{race, succeed};
 
-const GROUPS: [(&str, fn()); 12] = [
+const GROUPS: [(&str, fn()); 13] = [
     ("calls", calls),
     ("search", search),
     ("start", start),
     ("journal", journal::journal),
     ("undo", undo::undo),
+    ("mcp", mcp::read),
     ("proxy", proxy::proxy),
     ("plugins", plugins::native),
     ("plugins-docker", plugins::in_docker),

@@ -3,10 +3,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use toolgate_gateway::approvals::{Answer, Choice, Question, socket};
-use toolgate_gateway::{IdPrefix, moment};
+use toolgate_gateway::{IdPrefix, moment, printable};
 
 use super::Outcome;
-use crate::{calls, printable};
+use crate::calls;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -105,7 +105,7 @@ fn describe(waiting: &[Question]) -> String {
             ("asked as", Some(&call.reason)),
             ("expires", Some(&moment::local(&call.expires_at))),
         ]);
-        format!("call {}\n{rows}{}\n", call.id, calls::arguments(&call.params))
+        format!("call {}\n{rows}{}\n", call.id, printable::arguments(&call.params))
     };
     match waiting.iter().map(one).collect::<String>() {
         list if list.is_empty() => "no call is waiting".into(),

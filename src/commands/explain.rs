@@ -2,11 +2,11 @@ use std::io;
 use std::process::ExitCode;
 
 use serde_json::Value;
-use toolgate_gateway::{Decision, Explanation, Reach};
+use toolgate_gateway::{Decision, Explanation, Reach, printable};
 
 use super::Outcome;
 use crate::flags::RuntimeFlags;
-use crate::{printable, report};
+use crate::report;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -71,6 +71,10 @@ fn describe(explanation: &Explanation, mut reach: Reach) {
         }
     }
 
+    if explanation.runtime.starts_with("mcp:") {
+        report::row("runtime", &explanation.runtime);
+        return explanation.not_enforced.iter().for_each(|gap| report::row("lacks", gap));
+    }
     // The summary is of the runtime; a tool may use less of it.
     if write.is_empty() {
         reach.read.splice(..0, std::mem::take(&mut reach.write));

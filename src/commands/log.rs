@@ -3,10 +3,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use toolgate_gateway::journal::{Log, Record};
+use toolgate_gateway::printable;
 
 use super::Outcome;
 use crate::filters::FilterFlags;
-use crate::{calls, printable, report};
+use crate::{calls, report};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 

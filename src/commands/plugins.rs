@@ -4,9 +4,10 @@ use std::process::ExitCode;
 
 use toolgate_gateway::config::Config;
 use toolgate_gateway::plugins;
+use toolgate_gateway::printable;
 
 use super::Outcome;
-use crate::{printable, report};
+use crate::report;
 
 #[derive(clap::Args)]
 #[command(disable_help_subcommand = true)]
@@ -36,7 +37,7 @@ pub(crate) fn main(args: Args) -> Outcome {
     let say = |line: String| report::say(io::stdout(), printable::text(&line));
     match args.action {
         Action::List { config } => {
-            for plugin in Config::load(config.as_deref())?.library()?.all() {
+            for plugin in Config::load(config.as_deref(), &Default::default())?.library()?.all() {
                 let place =
                     plugin.folder.as_ref().map_or("bundled".into(), |at| at.display().to_string());
                 let tools = plugin.tool_names().collect::<Vec<_>>().join(", ");

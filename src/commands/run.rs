@@ -12,7 +12,7 @@ use toolgate_protocol::call::Action;
 use super::Outcome;
 use crate::flags::RuntimeFlags;
 use crate::terminal::{self, RawMode};
-use crate::{progress, report};
+use crate::{command_line, progress, report};
 
 /// As `env` and `timeout` have it: apart from the codes that a command is likely to use.
 pub(crate) const OWN_FAILURE: u8 = 125;
@@ -42,6 +42,7 @@ pub(crate) async fn main(args: Args) -> Outcome {
     let mut setup = args.runtime.into_setup(|_| {})?;
     setup.main.tools.push("exec".into());
     setup.others.clear();
+    command_line::conceal();
     let mut signals = listen_for_signals()?;
     // A start that is given up removes what it had made.
     let gateway = tokio::select! {

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use clap::builder::BoolishValueParser;
 use rustix::fs::FileType;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
 use toolgate_gateway::{Agent, Gateway};
-use toolgate_server::{Options, Server};
+use toolgate_server::{Options, Proxy, Server};
 
 use super::Outcome;
+use super::mcp::AskingFlag;
 use crate::flags::{self, RuntimeFlags};
 use crate::logging::LogFlags;
+use crate::stop::stop_signal;
 use crate::{command_line, progress, report};
 
 #[derive(clap::Args)]
@@ -60,6 +61,17 @@ pub(crate) struct Args {
     #[arg(long, env = "TOOLGATE_MAX_SANDBOXES", value_name = "N", default_value_t = 64)]
     max_sandboxes: u16,
 
+    /// Turn on /cors-proxy, by which a web page reaches MCP servers
+    #[arg(long, env = "TOOLGATE_UI_MCP_PROXY", value_parser = BoolishValueParser::new())]
+    ui_mcp_proxy: bool,
+
+    /// Let that reach loopback and private addresses
+    #[arg(long, env = "TOOLGATE_UI_MCP_PROXY_ALLOW_PRIVATE_URLS", value_parser = BoolishValueParser::new())]
+    ui_mcp_proxy_allow_private_urls: bool,
+
+    #[command(flatten)]
+    asking: AskingFlag,
+
     /// Does nothing; accepted so that a llamafile command line works
     #[arg(long)]
     server: bool,
@@ -73,6 +85,12 @@ pub(crate) struct Args {
 
 pub(crate) async fn main(args: Args) -> Outcome {
     let _logging = args.logs.start();
+    let proxy =
+        match (args.ui_mcp_proxy || args.runtime.is_agent, args.ui_mcp_proxy_allow_private_urls) {
+            (false, _) => Proxy::Off,
+            (true, false) => Proxy::Public,
+            (true, true) => Proxy::AlsoPrivate,
+        };
     let mut setup = args.runtime.into_setup(|settings| {
         settings.key_files.extend(args.api_key_file.clone());
         settings.allow_runtime = flags::lines(&args.allow_runtime).map(Into::into).collect();
@@ -87,9 +105,11 @@ pub(crate) async fn main(args: Args) -> Outcome {
         cors_origins: args.cors_origins,
         allow_unauthenticated_tools: args.allow_unauthenticated_tools,
         operator_token: args.operator_token,
+        asking: args.asking.into(),
+        proxy,
     };
     let mut server = Server::bind(&options, &mut setup).await?;
-    if command_line::conceal(&["--api-key", "--operator-token"]).is_none() {
+    if command_line::conceal().is_none() {
         server.warnings.push("other processes can read the keys on the command line".into());
     }
     allow_many_files();
@@ -117,15 +137,21 @@ fn announce(agent: &Agent) {
         report::say(io::stdout(), format_args!("agent {name}"));
     }
     let names: Vec<_> = agent.tools.iter().map(|tool| tool.name).collect();
-    report::row("tools", names.join(", "));
+    report::row(
+        "tools",
+        if names.is_empty() { "none of its own".into() } else { names.join(", ") },
+    );
     let plugins: Vec<_> = agent.plugins.iter().map(|lent| &*lent.name).collect();
     if !plugins.is_empty() {
         report::row("plugins", plugins.join(", "));
     }
-    let reach = agent.reach();
-    report::reach(&reach);
+    for server in &agent.mcp {
+        let state = server.state().map_or("not up".into(), |count| format!("{count} tools"));
+        report::row("mcp", format_args!("{} ({state}), outside the sandbox", server.name()));
+    }
+    report::reach(&agent.reach());
     report::undo(&agent.coverage(), false);
-    report::warnings(&reach.warnings);
+    report::warnings(&agent.warnings());
 }
 
 /// The last line of the start.
@@ -148,15 +174,4 @@ fn allow_many_files() {
     let wanted = maximum.unwrap_or(ENOUGH).min(ENOUGH);
     let _ =
         setrlimit(Resource::Nofile, Rlimit { current: current.map(|n| n.max(wanted)), maximum });
-}
-
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
 }

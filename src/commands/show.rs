@@ -2,11 +2,11 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use toolgate_gateway::journal::{Attribution, Filter, Log, Record, Status};
-use toolgate_gateway::moment;
+use toolgate_gateway::{moment, printable};
 
 use super::Outcome;
+use crate::calls;
 use crate::changes::{self, Color};
-use crate::{calls, printable};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -59,7 +59,7 @@ pub(crate) fn main(args: &Args) -> Outcome {
             call.attribution.filter(|&known| known != Attribution::Exact).map(Attribution::meaning),
         ),
     ]);
-    write!(out, "call {}\n{rows}{}", call.id, calls::arguments(&call.params))?;
+    write!(out, "call {}\n{rows}{}", call.id, printable::arguments(&call.params))?;
     for (label, text) in [("error", &call.error), ("output", &output)] {
         text.iter().try_for_each(|text| write!(out, "{label}\n{}", printable::block(text)))?;
     }

@@ -3,11 +3,11 @@ use std::process::ExitCode;
 
 use toolgate_gateway::journal::Log;
 use toolgate_gateway::undo::Choice;
-use toolgate_gateway::{Caller, Gateway, Setup, WorkspaceSpec};
+use toolgate_gateway::{Caller, Gateway, Setup, WorkspaceSpec, printable};
 
 use super::Outcome;
+use crate::changes;
 use crate::filters::FilterFlags;
-use crate::{changes, printable};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -18,6 +18,7 @@ mod journal;
 mod landlock;
 mod limits;
 mod manual;
+mod mcp;
 mod monitoring;
 mod network;
 mod plugins;

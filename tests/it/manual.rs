@@ -32,6 +32,7 @@ fn the_command_reference_is_current() {
     for command in [
         "serve",
         "run",
+        "mcp",
         "explain",
         "approvals",
         "log",
@@ -46,7 +47,7 @@ fn the_command_reference_is_current() {
         let help = stdout(&site.toolgate(&[command, "--help"]).output().unwrap());
         let help: Vec<_> =
             help.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
-        // `run` and `explain` have the same runtime flags as `serve`.
+        // The others have the same runtime flags as `serve`.
         let own = help.iter().take_while(|&&line| command == "serve" || line != "Runtime:");
         let own: String = own.map(|line| format!("{line}\n")).collect();
         write!(page, "\n### toolgate {command}\n\n```text\n{own}```\n").unwrap();

@@ -112,8 +112,7 @@ impl Admission {
             Decision::Allow => {}
             Decision::Deny => return Err(denied(&reason)),
             Decision::Ask => {
-                let ruling =
-                    self.approvals.ask(self.question(&intent, reason), intent.scope()).await;
+                let ruling = self.approvals.ask(self.question(&intent, reason), &intent).await;
                 if let Some(denial) = ruling.denial.as_deref().map(denied) {
                     ticket.revoke(&ruling.by, &denial).await;
                     return Err(denial);
@@ -159,8 +158,10 @@ impl Admission {
     fn question(&self, intent: &Intent, reason: String) -> Question {
         let Intent { id, parent, tool, params, agent, caller, runtime, cwd, workspace, .. } =
             intent.clone();
-        tracing::warn!(%id, tool, agent, "a call waits: answer it with `toolgate approvals`");
-        let expires_at = format!("{:.3}", Timestamp::now() + self.approvals.limit);
+        if !intent.is_attended() {
+            tracing::warn!(%id, tool, agent, "a call waits: answer it with `toolgate approvals`");
+        }
+        let expires_at = format!("{:.3}", Timestamp::now() + self.approvals.limit());
         Question {
             id,
             parent,

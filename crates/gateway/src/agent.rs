@@ -2,15 +2,18 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, select_all};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use crate::call::Refusal;
 use crate::changes::{Coverage, Progress};
 use crate::error::StartError;
 use crate::grants::Grants;
+use crate::mcp;
 use crate::network::{Publication, publish};
 use crate::plugins::Lent;
 use crate::policy::{Decision, Policy};
@@ -18,15 +21,22 @@ use crate::reach::Reach;
 use crate::runtime::{Runtime, RuntimeSpec};
 use crate::settings::Settings;
 use crate::state::State;
-use crate::tools::{self, Access, Tool};
+use crate::tools::{self, Access, Hints, Offer, Tool};
 
 /// Past this many, an idle one is let go.
 const MAX_ATTACHED: usize = 64;
+
+/// How long after the start an MCP server that is slow to come up is waited for: by the start itself,
+/// and by a listing. No call of another tool waits for it.
+const START_PATIENCE: Duration = Duration::from_secs(2);
+const LIST_PATIENCE: Duration = Duration::from_secs(8);
 
 pub struct Agent {
     pub name: Option<String>,
     pub tools: Vec<&'static Tool>,
     pub plugins: Vec<Arc<Lent>>,
+    pub mcp: Vec<Arc<mcp::Server>>,
+    started: Instant,
     /// Whether only its own keys may act as it.
     pub has_keys: bool,
     pub(crate) workspace: String,
@@ -80,6 +90,14 @@ impl Agent {
             _ => Runtime::start(&settings, state).await?,
         };
         let runtime = Arc::new(runtime);
+        for server in &settings.mcp {
+            let own_folder = state.folder(format!("mcp/{}", server.name()))?;
+            server.settle_in(mcp::Site { writable: runtime.writable().into(), own_folder })?;
+        }
+        let started = Instant::now();
+        if purpose == Purpose::Work {
+            mcp::wake(&settings.mcp, started + START_PATIENCE).await;
+        }
         let to_open = if purpose == Purpose::Work { &settings.network.publish[..] } else { &[] };
         Ok(Self {
             _listeners: publish::open(to_open, &runtime).await?,
@@ -89,6 +107,8 @@ impl Agent {
             name: settings.name,
             tools,
             plugins: settings.plugins,
+            mcp: settings.mcp,
+            started,
             policy,
             runtime,
             published: settings.network.publish,
@@ -117,12 +137,69 @@ impl Agent {
         &self.workspace
     }
 
-    /// A tool that runs commands also names the plugins, a line each.
-    pub fn describe(&self, tool: &Tool) -> String {
-        let plugins = self.plugins.iter().filter(|_| tool.family == "exec");
-        let lines: String = plugins.map(|lent| format!("\n{}", lent.summary())).collect();
+    pub fn has_tools(&self) -> bool {
+        !self.tools.is_empty() || !self.mcp.is_empty()
+    }
+
+    /// What its user might expect, and does not get.
+    pub fn warnings(&self) -> Vec<String> {
+        let down = self.mcp.iter().filter_map(|server| server.state().err());
+        self.runtime.warnings().iter().cloned().chain(down).collect()
+    }
+
+    pub async fn offers(&self) -> Vec<Offer> {
+        mcp::wake(&self.mcp, self.started + LIST_PATIENCE).await;
+        self.known_offers()
+    }
+
+    /// Completes when [`Self::offers`] may have changed.
+    pub async fn offers_change(&self) {
+        match self.mcp.is_empty() {
+            true => std::future::pending().await,
+            false => {
+                drop(select_all(self.mcp.iter().map(|server| Box::pin(server.change()))).await)
+            }
+        }
+    }
+
+    fn known_offers(&self) -> Vec<Offer> {
+        let mut offers: Vec<_> = self.tools.iter().map(|tool| self.offer(tool)).collect();
+        for tools in self.listed_servers().map(|server| server.tools()) {
+            let fresh: Vec<_> = tools
+                .iter()
+                .filter(|tool| offers.iter().all(|other| other.name != tool.full_name))
+                .collect();
+            offers.extend(fresh.into_iter().map(mcp::RemoteTool::offer));
+        }
+        offers
+    }
+
+    /// A tool that runs commands also names the plugins and MCP servers, a line each.
+    fn offer(&self, tool: &Tool) -> Offer {
+        let servers = self.mcp.iter().map(|server| {
+            format!("{0}: an MCP server's tools (`{0} --help`)", server.spec.command)
+        });
+        let commands = self.plugins.iter().map(|lent| lent.summary()).chain(servers);
+        let lines: String =
+            commands.filter(|_| tool.family == "exec").map(|line| format!("\n{line}")).collect();
         let heading = if lines.is_empty() { "" } else { " These are on PATH too:" };
-        format!("{}{heading}{lines}", tool.description())
+        let reaches_out = !self.plugins.is_empty()
+            || !self.mcp.is_empty()
+            || self.runtime.network().is_none_or(|network| !network.hosts().is_empty());
+        Offer {
+            name: tool.name.into(),
+            display_name: tool.display_name.into(),
+            description: format!("{}{heading}{lines}", tool.description()),
+            parameters: tool.parameters().clone(),
+            access: tool.access,
+            hints: Hints {
+                is_destructive: tool.access != Access::Read,
+                is_idempotent: tool.access == Access::Read || tool.family == "write",
+                is_open_world: tool.access == Access::Execute && reaches_out,
+            },
+            uses_cwd: tool.uses_cwd,
+            is_mcp: false,
+        }
     }
 
     pub fn asks_before_commands(&self) -> bool {
@@ -133,7 +210,12 @@ impl Agent {
         let found = self.tools.iter().copied().find(|tool| tool.name == name);
         found.ok_or_else(|| Refusal::UnknownTool {
             name: format!("{name:.100}"),
-            enabled: tools::names(self.tools.iter().copied()),
+            enabled: self
+                .known_offers()
+                .into_iter()
+                .map(|offer| offer.name)
+                .collect::<Vec<_>>()
+                .join(", "),
         })
     }
 
@@ -158,6 +240,10 @@ impl Agent {
     pub(crate) async fn shut_down(&self) {
         let attached =
             std::mem::take(&mut *self.attached.lock().unwrap_or_else(PoisonError::into_inner));
-        join_all(attached.values().chain([&self.runtime]).map(|runtime| runtime.shut_down())).await;
+        let runtimes = attached.values().chain([&self.runtime]);
+        tokio::join!(
+            join_all(runtimes.map(|runtime| runtime.shut_down())),
+            join_all(self.mcp.iter().map(|server| server.stop()))
+        );
     }
 }

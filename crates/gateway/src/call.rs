@@ -7,6 +7,7 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use crate::agent::Agent;
+use crate::approvals::Question;
 use crate::call_id::CallId;
 use crate::error::StartError;
 use crate::runtime::RuntimeSpec;
@@ -22,6 +23,12 @@ pub struct Call {
     pub cwd: Option<String>,
     /// Asks `read_file` for the file's bytes in place of its text.
     pub wants_bytes: bool,
+    /// Has `read_file` answer with an image where the file is one.
+    pub wants_images: bool,
+    /// Takes an MCP server's reports of progress.
+    pub steps: Option<mpsc::Sender<Step>>,
+    /// Hears of each question that this call leads to, for a door that can put it to the user.
+    pub questions: Option<mpsc::UnboundedSender<Question>>,
     /// Takes a command's output as it comes, in which case the reply holds only the rest.
     pub live_output: Option<mpsc::Sender<String>>,
 }
@@ -36,16 +43,31 @@ impl Call {
             place: Place::Default,
             cwd: None,
             wants_bytes: false,
+            wants_images: false,
+            steps: None,
+            questions: None,
             live_output: None,
         }
     }
+
+    /// Whether it may have a [`Self::live_output`].
+    pub fn can_stream(&self) -> bool {
+        crate::tools::find(&self.tool).is_some_and(|tool| tool.family == "exec")
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Step {
+    pub done: f64,
+    pub total: Option<f64>,
 }
 
 /// Who asks, as far as a door has established it.
 #[derive(Clone)]
 pub struct Caller {
-    /// For the log: the door, and the key's number. Callers with one name are one caller.
-    pub name: String,
+    pub door: &'static str,
+    /// The number of its key, among the plain ones or its agent's.
+    pub key: Option<usize>,
     pub standing: Standing,
     /// The agent that it asks to act as.
     pub agent: Option<String>,
@@ -68,8 +90,18 @@ impl Caller {
         Self::new("cli", Standing::User)
     }
 
-    pub fn new(name: impl Into<String>, standing: Standing) -> Self {
-        Self { name: name.into(), standing, agent: None, conversation: None }
+    pub fn new(door: &'static str, standing: Standing) -> Self {
+        Self { door, key: None, standing, agent: None, conversation: None }
+    }
+
+    /// For the log.
+    pub(crate) fn name(&self) -> String {
+        self.key.map_or_else(|| self.door.into(), |key| format!("{}, key {key}", self.door))
+    }
+
+    /// The same by whichever door it comes.
+    pub fn identity(&self) -> String {
+        format!("{:?} {:?}", self.own_agent(), self.key)
     }
 
     pub(crate) fn own_agent(&self) -> Option<&str> {
@@ -80,7 +112,7 @@ impl Caller {
     }
 
     pub(crate) fn owner(&self, agent: &Agent) -> Owner {
-        Owner { caller: self.name.clone(), agent: agent.name.clone() }
+        Owner { caller: self.identity(), agent: agent.name.clone() }
     }
 }
 
@@ -102,9 +134,9 @@ pub enum Refusal {
     #[error("unknown tool \"{name}\". The tools here are: {enabled}")]
     UnknownTool { name: String, enabled: String },
     #[error("tool \"{0}\" does not support stream = true")]
-    CannotStream(&'static str),
+    CannotStream(String),
     #[error("invalid arguments for {tool}: {problem}")]
-    InvalidArguments { tool: &'static str, problem: String },
+    InvalidArguments { tool: String, problem: String },
     #[error("unknown sandbox: {0}. It may have expired")]
     UnknownSandbox(String),
     #[error("{0}")]
@@ -162,6 +194,16 @@ pub enum Reply {
     Listing { plain_text_response: String, entries: Vec<ListedPath>, base: String },
     /// From `read_file` with `x-resp-type: base64`.
     Bytes { base64: String, size_bytes: usize },
+    /// Only for a door that asks for images.
+    #[schemars(skip)]
+    Image { mime_type: &'static str, base64: String },
+    /// From an MCP server's tool.
+    Mcp {
+        plain_text_response: String,
+        /// As the protocol has it.
+        #[serde(skip)]
+        result: Value,
+    },
     /// From the tools that write.
     Written { result: &'static str, path: String, bytes: usize },
     /// From the tools that edit.
@@ -190,6 +232,7 @@ impl Reply {
             Self::Text { plain_text_response }
             | Self::Command { plain_text_response, .. }
             | Self::Process { plain_text_response, .. }
+            | Self::Mcp { plain_text_response, .. }
             | Self::Listing { plain_text_response, .. } => plain_text_response,
             structured => serde_json::json!(structured).to_string(),
         }

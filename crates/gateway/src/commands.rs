@@ -31,7 +31,7 @@ impl Origin {
         (intent.id, intent.parent, intent.tool) = (CallId::fresh(), parent, tool.into());
         intent.name(label, tool);
         if parent.is_none() {
-            (intent.caller, intent.conversation) = ("unknown".into(), None);
+            (intent.caller, intent.conversation, intent.questions) = ("unknown".into(), None, None);
         }
         child
     }

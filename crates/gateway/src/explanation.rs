@@ -11,6 +11,7 @@ use crate::agent::{Agent, Purpose};
 use crate::call::Refusal;
 use crate::changes::Coverage;
 use crate::error::StartError;
+use crate::mcp;
 use crate::plugins::Lent;
 use crate::policy::{Decision, Verdict};
 use crate::protections;
@@ -82,43 +83,79 @@ impl Explanation {
         if agent.runtime.spec().is_local() {
             agent.shut_down().await;
         }
-        let plugin = call.as_ref().and_then(|(name, params)| {
-            Some((agent.plugins.iter().find(|lent| lent.name == *name)?, params.clone()))
-        });
-        let tool = match call {
-            _ if plugin.is_some() => Some(tools::exec()),
-            None => None,
-            Some((name, params)) => {
-                let tool = tools::find(name).ok_or_else(|| tools::unknown(name))?;
-                tool.check(params, &agent.runtime)
-                    .map_err(|why| StartError::new(why.to_string()))?;
-                Some(tool)
-            }
+        let (runtime, cwd) = (&agent.runtime, agent.runtime.folder().map(Into::into));
+        let Some((name, params)) = call else {
+            return Ok((
+                Self::new(&agent, runtime, cwd, None, |_, verdict| verdict),
+                agent.reach(),
+            ));
         };
-        let judge = |tool: &Tool| match agent.tool(tool.name) {
-            Ok(tool) => agent.policy.decide(tool.family, tool.access),
-            Err(_) => {
-                let reason = format!("the tool is off; turn it on with --tools {}", tool.name);
-                Verdict { decision: Decision::Deny, by: String::new(), reason }
-            }
+        // Only the server can say whether its tool writes.
+        agent.mcp_tool(name).await.transpose().map_err(|down| StartError::new(down.to_string()))?;
+        let find = |name: &str| {
+            tools::find(name).ok_or_else(|| Refusal::DidNotStart(tools::unknown(name)))
         };
-        let cwd = agent.runtime.folder().map(Into::into);
-        let mut explanation = Self::new(&agent, &agent.runtime, cwd, tool, judge);
-        if let Some((lent, params)) = plugin {
-            explanation = explanation
-                .of_plugin(&agent, lent, &params)
-                .map_err(|why| StartError::new(why.to_string()))?;
+        let explanation =
+            Self::of_call(&agent, runtime, cwd, (name, params), find, |_, verdict| verdict);
+        Ok((explanation.map_err(|why| StartError::new(why.to_string()))?, agent.reach()))
+    }
+
+    /// `find` looks a built-in tool up. `settle` has the last word on the verdict for a family of tools.
+    pub(crate) fn of_call(
+        agent: &Agent,
+        runtime: &Arc<Runtime>,
+        cwd: Option<String>,
+        (name, params): (&str, Value),
+        find: impl Fn(&str) -> Result<&'static Tool, Refusal>,
+        settle: impl Fn(&str, Verdict) -> Verdict,
+    ) -> Result<Self, Refusal> {
+        let explain = |tool| Self::new(agent, runtime, cwd, Some(tool), &settle);
+        if let Some(lent) = agent.plugins.iter().find(|lent| lent.name == name) {
+            return explain(tools::exec()).of_plugin(agent, lent, &params);
         }
-        Ok((explanation, agent.reach()))
+        if let Some((server, tool)) = agent.known_mcp_tool(name) {
+            return Ok(explain(tools::exec()).of_mcp(
+                &server.spec,
+                name,
+                agent.policy.decide_mcp(server.name(), &tool),
+            ));
+        }
+        let tool = find(name)?;
+        tool.check(params, runtime).map(|()| explain(tool))
+    }
+
+    /// Nothing of the runtime holds for it.
+    fn of_mcp(
+        self,
+        server: &mcp::Spec,
+        tool: &str,
+        Verdict { decision, reason, .. }: Verdict,
+    ) -> Self {
+        let reach =
+            || vec![if server.is_local() { "/" } else { "all that the server can" }.to_owned()];
+        let (plugins, hidden, frozen, secrets, variables) = Default::default();
+        Self {
+            tool: Some(tool.into()),
+            decision: Some(decision),
+            reason: Some(reason),
+            runtime: format!("mcp:{}", server.name),
+            cwd: None,
+            read: reach(),
+            write: reach(),
+            network: vec!["all".into()],
+            limits: LimitsInForce { memory: None, cpus: None, pids: None },
+            not_enforced: vec![format!("every protection ({})", server.reach())],
+            plugins,
+            hidden,
+            frozen,
+            secrets,
+            variables,
+            ..self
+        }
     }
 
     /// Turns that of a command into that of a plugin call. `params` is `{args}`, or only the list.
-    pub(crate) fn of_plugin(
-        self,
-        agent: &Agent,
-        lent: &Lent,
-        params: &Value,
-    ) -> Result<Self, Refusal> {
+    fn of_plugin(self, agent: &Agent, lent: &Lent, params: &Value) -> Result<Self, Refusal> {
         let params = params
             .as_str()
             .and_then(|text| serde_json::from_str(text).ok())
@@ -126,7 +163,7 @@ impl Explanation {
         let args = if params.is_object() { params["args"].clone() } else { params };
         let problem = "expected {\"args\": [\"word\", …]}".into();
         let args: Option<Vec<String>> = serde_json::from_value(args)
-            .map_err(|_| Refusal::InvalidArguments { tool: "a plugin", problem })?;
+            .map_err(|_| Refusal::InvalidArguments { tool: "a plugin".into(), problem })?;
         let Verdict { decision, reason, .. } = lent.judge(&args.unwrap_or_default(), &agent.policy);
         Ok(Self {
             tool: Some(lent.name.clone()),
@@ -136,16 +173,24 @@ impl Explanation {
         })
     }
 
-    /// `judge` gives the verdict on a tool. Without `tool`, it is about all that the agent has.
-    pub(crate) fn new(
+    /// Without `tool`, it is about all that the agent has.
+    fn new(
         agent: &Agent,
         runtime: &Runtime,
         cwd: Option<String>,
         tool: Option<&'static Tool>,
-        judge: impl Fn(&'static Tool) -> Verdict,
+        settle: impl Fn(&str, Verdict) -> Verdict,
     ) -> Self {
         let ruling = |tool: &'static Tool| {
-            let Verdict { decision, reason, .. } = judge(tool);
+            let Verdict { decision, reason, .. } =
+                match agent.tools.iter().any(|own| own.name == tool.name) {
+                    true => settle(tool.family, agent.policy.decide(tool.family, tool.access)),
+                    false => {
+                        let reason =
+                            format!("the tool is off; turn it on with --tools {}", tool.name);
+                        Verdict { decision: Decision::Deny, by: String::new(), reason }
+                    }
+                };
             Ruling { tool: tool.name, decision, reason }
         };
         let (spec, plan, reach) = (runtime.spec(), runtime.plan(), runtime.reach());
@@ -167,6 +212,12 @@ impl Explanation {
         let lent = agent.plugins.iter().filter(|_| runs_commands);
         not_enforced.extend(
             lent.map(|lent| format!("the runtime, for {} (it {})", lent.name, lent.reach())),
+        );
+        let servers = agent.mcp.iter().filter(|_| runs_commands || tool.is_none());
+        not_enforced.extend(
+            servers.map(|server| {
+                format!("the runtime, for {} ({})", server.name(), server.spec.reach())
+            }),
         );
         not_enforced.extend(runtime.warnings().iter().filter(|_| plan.view().is_some()).cloned());
         Self {

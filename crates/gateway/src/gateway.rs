@@ -22,7 +22,7 @@ use crate::runtime::{Runtime, Setting};
 use crate::sandboxes::Sandboxes;
 use crate::settings::Setup;
 use crate::state::State;
-use crate::tools::{self, Access, Context, Tool};
+use crate::tools::{Access, Context};
 
 pub struct Gateway {
     /// The one that a caller gets by naming none comes first, if it has any tools.
@@ -91,7 +91,7 @@ impl Gateway {
             (Some(agent), Some(name)) if agent.has_keys && caller.standing == Standing::Client => {
                 Err(Refusal::NotGranted(format!("only its own keys act as the agent {name}")))
             }
-            (Some(agent), _) if !agent.tools.is_empty() => Ok(agent),
+            (Some(agent), _) if agent.has_tools() => Ok(agent),
             (None, Some(name)) => Err(Refusal::UnknownAgent(format!("{name:.100}"))),
             (Some(_), _) => Err(Refusal::NoTools("this agent's config gives it none")),
             _ if self.agents.is_empty() => {
@@ -104,8 +104,27 @@ impl Gateway {
     }
 
     pub async fn call(&self, call: Call) -> Result<Running, Refusal> {
-        let Call { id, caller, tool, params, place, cwd, wants_bytes, live_output } = call;
-        let mut intent = self.intent(id, &caller, &tool, params);
+        let Call {
+            id,
+            caller,
+            tool,
+            params,
+            place,
+            cwd,
+            wants_bytes,
+            wants_images,
+            steps,
+            questions,
+            live_output,
+        } = call;
+        let mut intent = Intent { questions, ..self.intent(id, &caller, &tool, params) };
+        if let Ok(agent) = self.agent(&caller)
+            && let Some(found) = agent.mcp_tool(&tool).await
+        {
+            let streams = live_output.map_or(Ok(()), |_| Err(Refusal::CannotStream(tool)));
+            self.unless_refused(&intent, streams).await?;
+            return self.call_mcp(agent, intent, found, steps).await;
+        }
         let prepare = || {
             let agent = intent.reach_agent(self.agent(&caller)?);
             let tool = agent.tool(&tool)?;
@@ -113,7 +132,7 @@ impl Gateway {
             let runtime = self.locate(agent, &caller, &place)?;
             intent.place(&runtime, cwd.as_deref());
             if live_output.is_some() && tool.family != "exec" {
-                return Err(Refusal::CannotStream(tool.name));
+                return Err(Refusal::CannotStream(tool.name.into()));
             }
             let origin =
                 (tool.access == Access::Execute).then(|| self.origin(&mut intent, &runtime));
@@ -125,6 +144,7 @@ impl Gateway {
                 setting: Setting { cwd, window },
                 origin,
                 wants_bytes,
+                wants_images,
                 live_output,
             };
             let running = tool.prepare(&mut intent.params, context)?;
@@ -154,19 +174,20 @@ impl Gateway {
     pub fn explain(&self, call: Call) -> Result<Explanation, Refusal> {
         let agent = self.agent(&call.caller)?;
         let runtime = self.locate(agent, &call.caller, &call.place)?;
-        let plugin = agent.plugins.iter().find(|lent| lent.name == call.tool);
-        let tool = plugin.map_or_else(|| agent.tool(&call.tool), |_| Ok(tools::exec()))?;
-        tool.check(if plugin.is_some() { Value::Null } else { call.params.clone() }, &runtime)?;
-        let mut intent = self.intent(call.id, &call.caller, tool.name, Value::Null);
+        let mut intent = self.intent(call.id, &call.caller, &call.tool, Value::Null);
         intent.reach_agent(agent);
         intent.place(&runtime, call.cwd.as_deref());
-        let judge = |tool: &Tool| {
-            let intent = Intent { family: tool.family.into(), ..intent.clone() };
-            self.admission.settle(&intent, agent.policy.decide(tool.family, tool.access))
+        let settle = |family: &str, verdict| {
+            self.admission.settle(&Intent { family: family.into(), ..intent.clone() }, verdict)
         };
-        let explanation = Explanation::new(agent, &runtime, intent.cwd.clone(), Some(tool), judge);
-        let Some(lent) = plugin else { return Ok(explanation) };
-        explanation.of_plugin(agent, lent, &call.params)
+        Explanation::of_call(
+            agent,
+            &runtime,
+            intent.cwd.clone(),
+            (&call.tool, call.params),
+            |name| agent.tool(name),
+            settle,
+        )
     }
 
     /// Starts a program for the user, with its own stdio. With no `argv`, it is a shell.

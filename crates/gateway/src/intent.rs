@@ -4,11 +4,12 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::Value;
+use tokio::sync::mpsc;
 use toolgate_protocol::plan::WORKSPACE_ALIAS;
 
 use crate::admission::Admission;
 use crate::agent::Agent;
-use crate::approvals::Scope;
+use crate::approvals::{Question, Scope};
 use crate::call::Caller;
 use crate::call_id::CallId;
 use crate::changes::Window;
@@ -34,6 +35,8 @@ pub(crate) struct Intent {
     /// The file that it names, as `log --path` looks for it.
     pub(crate) path: Option<String>,
     pub(crate) window: Option<Window>,
+    /// As in [`Call`](crate::Call). What it leads to has the same.
+    pub(crate) questions: Option<mpsc::UnboundedSender<Question>>,
 }
 
 impl Intent {
@@ -47,7 +50,7 @@ impl Intent {
         Self {
             id,
             parent: None,
-            caller: caller.name.clone(),
+            caller: caller.name(),
             conversation: caller.conversation.clone(),
             agent: caller.own_agent().map(Into::into),
             workspace,
@@ -59,6 +62,7 @@ impl Intent {
             cwd: None,
             path: None,
             window: None,
+            questions: None,
         }
     }
 
@@ -112,6 +116,11 @@ impl Intent {
         let bare = Self { window: None, ..self.clone() };
         self.params = params;
         bare
+    }
+
+    /// Whether its door can put a question to somebody.
+    pub(crate) fn is_attended(&self) -> bool {
+        self.questions.as_ref().is_some_and(|door| !door.is_closed())
     }
 
     pub(crate) fn scope(&self) -> Scope {

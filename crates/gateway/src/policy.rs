@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolgate_protocol::plan::Restriction;
 
+use crate::mcp::RemoteTool;
 use crate::plugins::words::Match;
 use crate::settings::Settings;
 use crate::tools::{Access, Tool};
@@ -44,6 +45,8 @@ pub(crate) enum Subject {
     /// By [`Tool::family`].
     Tool(&'static str),
     Access(Access),
+    /// An MCP server, or one of its tools by its full name.
+    Mcp(String),
     /// These plugin tools, where their arguments start with `words`.
     Plugin {
         tools: Vec<String>,
@@ -106,6 +109,13 @@ impl Policy {
         Self::strictest(self.rules.iter().filter(|rule| rule.covers(family, access)))
     }
 
+    pub(crate) fn decide_mcp(&self, server: &str, tool: &RemoteTool) -> Verdict {
+        Self::strictest(self.rules.iter().filter(|rule| match &rule.subject {
+            Subject::Mcp(name) => name == server || *name == tool.full_name,
+            other => *other == Subject::Access(tool.access()),
+        }))
+    }
+
     /// `compare` tells whether the call's arguments start with some words.
     pub(crate) fn decide_plugin<'a>(
         &self,
@@ -134,6 +144,7 @@ impl Policy {
         };
         let what = match subject {
             Subject::Tool(family) => format!("the tool {family}"),
+            Subject::Mcp(name) => name.clone(),
             Subject::Access(access) => format!("{access} access"),
             Subject::Plugin { tools, words } => {
                 format!("`{}`", [&[tools.join("|")], &words[..]].concat().join(" "))
@@ -151,7 +162,7 @@ impl Policy {
             let access = match rule.subject {
                 Subject::Access(access) => access,
                 Subject::Tool(family) => crate::tools::find(family)?.access,
-                Subject::Plugin { .. } => return None,
+                Subject::Plugin { .. } | Subject::Mcp(_) => return None,
             };
             if access == Access::Execute {
                 let gap = format!("the rule {} (exec can run the same commands)", rule.origin);

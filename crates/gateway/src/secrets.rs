@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use aho_corasick::{AhoCorasick, MatchKind};
+use serde_json::Value;
 
 /// Anything shorter is no secret, and would be found everywhere.
 pub(crate) const MIN_SIZE: usize = 4;
@@ -43,6 +44,19 @@ impl Redactor {
             built.expect("a config is too small to overflow it")
         });
         Self { finder, stand_ins }
+    }
+
+    pub(crate) fn redact_json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => {
+                if let Cow::Owned(redacted) = self.redact(text) {
+                    *text = redacted;
+                }
+            }
+            Value::Array(items) => items.iter_mut().for_each(|item| self.redact_json(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| self.redact_json(field)),
+            _ => {}
+        }
     }
 
     pub(crate) fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {

@@ -11,6 +11,7 @@ use toolgate_protocol::plan::{Access, Limits, Restriction};
 use crate::changes::Tracking;
 use crate::config::Layer;
 use crate::error::StartError;
+use crate::mcp;
 use crate::network::NetworkSpec;
 use crate::plugins::Lent;
 use crate::policy::Rule;
@@ -52,7 +53,7 @@ impl Default for Setup {
 impl Setup {
     /// Those that get a runtime.
     pub fn agents(&self) -> impl Iterator<Item = &Settings> {
-        let main = Some(&self.main).filter(|main| main.name.is_some() || !main.tools.is_empty());
+        let main = Some(&self.main).filter(|main| main.name.is_some() || main.has_tools());
         main.into_iter().chain(&self.others)
     }
 
@@ -94,6 +95,8 @@ pub struct Settings {
     pub tools: Vec<String>,
     /// The plugins that `tools` named, once [`Config::apply`](crate::config::Config::apply) is done.
     pub plugins: Vec<Arc<Lent>>,
+    /// The same for MCP servers.
+    pub mcp: Vec<Arc<mcp::Server>>,
     pub plugin_configs: Vec<Layer>,
     /// For a plugin's sandbox, in whose home the agent must have left nothing.
     pub has_fresh_home: bool,
@@ -122,6 +125,10 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn has_tools(&self) -> bool {
+        !self.tools.is_empty() || !self.mcp.is_empty()
+    }
+
     /// `top` decides where it has a value. Lists add up, and no layer lifts a restriction.
     pub(crate) fn under(self, top: Self) -> Self {
         let Limits { memory, cpus, pids } = top.limits;
@@ -132,6 +139,7 @@ impl Settings {
             commands_cannot_write: false,
             tools: if top.tools.is_empty() { self.tools } else { top.tools },
             plugins: Vec::new(),
+            mcp: Vec::new(),
             plugin_configs: [self.plugin_configs, top.plugin_configs].concat(),
             has_fresh_home: false,
             plugin_files: Vec::new(),
@@ -181,6 +189,7 @@ impl Settings {
             .chain(variables)
             .chain(lent)
             .chain(self.plugins.iter().flat_map(|plugin| plugin.secrets()))
+            .chain(self.mcp.iter().flat_map(|server| server.spec.secrets.clone()))
     }
 
     /// Work that is not on this machine goes under the folder that toolgate was started in.

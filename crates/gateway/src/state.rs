@@ -9,6 +9,7 @@
 //!   workers/HASH               the worker's program; can be deleted at any time
 //!   leases/ID/                 what one running runtime or gateway needs; see `lease`
 //!   mirrors/HASH/              the git plugin's copy of a remote; can be deleted between runs
+//!   mcp/NAME/                  where that MCP server starts
 //!   plugins/NAME/@AGENT/       what a plugin keeps
 //!   workspaces/NAME-HASH/      one for each workspace
 //!     home[@AGENT]/            the sandbox's private home

@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::background::{Attend, ListProcesses, Listed, Progress};
+use crate::launcher::PutPage;
 use crate::network::Dial;
-use crate::tracking::{CallNumber, Inspect, Restore, Seen, Track};
+use crate::tracking::{CallNumber, Inspect, Restore, Seen, Track, Watch};
 
 /// The first message on a call's stream. Dropping the stream cancels the call.
 #[derive(Debug, Serialize, Deserialize)]
@@ -80,6 +81,8 @@ operations! {
     Track -> (),
     Inspect -> Vec<Seen>,
     Restore -> (),
+    Watch -> (),
+    PutPage -> (),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -37,6 +37,13 @@ pub struct Toolbox {
     pub pages: Vec<(String, String)>,
 }
 
+/// Replaces one of the [`Toolbox::pages`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PutPage {
+    pub path: String,
+    pub text: String,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Invocation {
     pub name: String,

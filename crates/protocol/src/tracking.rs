@@ -145,6 +145,11 @@ pub struct Seen {
     pub is_frozen: bool,
 }
 
+/// Does nothing, as a tracked call, while something outside the runtime works. It sends an empty text once
+/// it has begun, and ends when its input does.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Watch;
+
 /// So many [`Change`]s follow on the stream, in order of path, and then as `ByteBuf`s the pieces of each
 /// one's [`Change::new_content`]. None is made unless every path is as its `before` says.
 #[derive(Debug, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use toolgate_gateway::text::decode;
 
 use crate::error::ApiError;
 
-const MAX_SIZE: usize = 32 << 20;
+pub(crate) const MAX_SIZE: usize = 32 << 20;
 /// A client that is still sending sees a reset and not our answer, so this much is thrown away first.
 const MAX_DISCARDED: usize = 256 << 20;
 

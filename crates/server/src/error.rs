@@ -36,6 +36,12 @@ impl ApiError {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
+    pub(crate) fn disabled(message: impl Into<String>) -> Self {
+        let mut reply = Self::new(StatusCode::FORBIDDEN, message);
+        reply.error.r#type = "feature_disabled";
+        reply
+    }
+
     pub(crate) fn message(&self) -> &str {
         &self.error.message
     }
@@ -48,16 +54,13 @@ impl From<Refusal> for ApiError {
             | Refusal::UnknownAgent(_)
             | Refusal::UnknownSandbox(_)
             | Refusal::CannotStream(_) => StatusCode::NOT_FOUND,
-            Refusal::NoTools(_) | Refusal::NotGranted(_) => StatusCode::FORBIDDEN,
+            Refusal::NoTools(_) => return Self::disabled(refusal.to_string()),
+            Refusal::NotGranted(_) => StatusCode::FORBIDDEN,
             Refusal::TooMany(_) => StatusCode::TOO_MANY_REQUESTS,
             Refusal::DidNotStart(_) => StatusCode::INTERNAL_SERVER_ERROR,
             Refusal::InvalidArguments { .. } => StatusCode::BAD_REQUEST,
         };
-        let mut reply = Self::new(status, refusal.to_string());
-        if matches!(refusal, Refusal::NoTools(_)) {
-            reply.error.r#type = "feature_disabled";
-        }
-        reply
+        Self::new(status, refusal.to_string())
     }
 }
 

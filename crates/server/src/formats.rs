@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use toolgate_gateway::{Agent, Tool};
+use toolgate_gateway::Offer;
 
 use crate::body;
 use crate::error::ApiError;
@@ -60,8 +60,8 @@ pub(crate) struct ToolUse {
 }
 
 impl Format {
-    pub(crate) fn definition(self, tool: &Tool, agent: &Agent) -> Value {
-        let (name, description, parameters) = (tool.name, agent.describe(tool), tool.parameters());
+    pub(crate) fn definition(self, tool: &Offer) -> Value {
+        let Offer { name, description, parameters, .. } = tool;
         match self {
             Self::Openai => json!({
                 "type": "function",

@@ -32,7 +32,7 @@ impl Keys {
             plain.extend(read(file).map_err(failed)?);
         }
         let holder = |index: usize, key: &String, standing| {
-            (key.clone(), Caller::new(format!("http, key {}", index + 1), standing))
+            (key.clone(), Caller { key: Some(index + 1), ..Caller::new("http", standing) })
         };
         let mut holders: Vec<_> =
             plain.iter().enumerate().map(|(at, key)| holder(at, key, Standing::Client)).collect();

@@ -1,14 +1,16 @@
-//! The HTTP door. Internal to toolgate: no stable API.
+//! The HTTP and MCP doors. Internal to toolgate: no stable API.
 //!
 //! A request passes the Host and Origin checks, then the key check, and is then translated into a
 //! call for the gateway. Nothing is decided here that another door would have to decide again.
 
 mod body;
+mod cors_proxy;
 mod error;
 mod formats;
 mod journal;
 mod keys;
 mod listen;
+pub mod mcp;
 mod openapi;
 mod operator;
 mod origins;
@@ -22,12 +24,13 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use axum::middleware::from_fn_with_state;
-use axum::routing::{delete, get, post};
+use axum::routing::{any, delete, get, post};
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
 use serde_json::json;
 use tokio::net::TcpListener;
-use toolgate_gateway::{Gateway, Setup, StartError};
+use toolgate_gateway::web::Guarded;
+use toolgate_gateway::{Gateway, Settings, Setup, StartError};
 
 use error::ApiError;
 use keys::Keys;
@@ -46,6 +49,16 @@ pub struct Options {
     pub cors_origins: Vec<String>,
     pub allow_unauthenticated_tools: bool,
     pub operator_token: Option<String>,
+    pub asking: mcp::Asking,
+    pub proxy: Proxy,
+}
+
+/// What `/cors-proxy` may reach.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Proxy {
+    Off,
+    Public,
+    AlsoPrivate,
 }
 
 /// A bound socket, and who may use it.
@@ -55,6 +68,8 @@ pub struct Server {
     prefix: String,
     keys: Keys,
     origins: Origins,
+    asking: mcp::Asking,
+    proxy: Option<Guarded>,
     pub warnings: Vec<String>,
 }
 
@@ -64,7 +79,12 @@ impl Server {
         let keys = Keys::load(options, setup)?;
         setup.secrets.extend(keys.secrets());
         setup.operator_token = Some(keys.operator.clone());
-        let has_tools = setup.agents().any(|agent| !agent.tools.is_empty());
+        let has_tools = setup.agents().any(Settings::has_tools) || options.proxy != Proxy::Off;
+        let proxy = (options.proxy != Proxy::Off)
+            .then(|| Guarded::new(options.proxy == Proxy::AlsoPrivate));
+        let proxy = proxy
+            .transpose()
+            .map_err(|cause| StartError::new(format!("--ui-mcp-proxy: {cause}")))?;
         let prefix = normalize_prefix(&options.prefix)?;
         let (listener, address) = listen::bind(&options.host, options.port).await?;
         setup.listen_on(address.port());
@@ -102,7 +122,16 @@ impl Server {
                     .push("any web page that you visit can use the tools; set --api-key".into());
             }
         }
-        Ok(Self { listener, address, prefix, keys, origins, warnings })
+        Ok(Self {
+            listener,
+            address,
+            prefix,
+            keys,
+            origins,
+            asking: options.asking,
+            proxy,
+            warnings,
+        })
     }
 
     pub fn url(&self) -> String {
@@ -123,7 +152,16 @@ impl Server {
             .route_layer(from_fn_with_state(origins.clone(), origins::need_own));
         let metrics = get(operator::metrics)
             .route_layer(from_fn_with_state(keys.clone(), keys::need_key_or_token));
+        let mcp = mcp::Endpoint::new(gateway.clone(), self.asking);
         let mut routes = Router::new()
+            .route("/mcp", any(mcp::attend).with_state(mcp.clone()))
+            .route(
+                "/cors-proxy",
+                get(cors_proxy::forward)
+                    .post(cors_proxy::forward)
+                    .delete(cors_proxy::forward)
+                    .with_state(self.proxy),
+            )
             .route("/tools", get(tools::list).post(tools::call))
             .route("/tools/explain", post(tools::explain))
             .route("/sandboxes", get(sandboxes::list).post(sandboxes::create))
@@ -157,6 +195,7 @@ impl Server {
         stop.await;
         drop(drain);
         gateway.shut_down().await;
+        mcp.close();
         let _ = tokio::time::timeout(DRAIN_LIMIT, serving).await;
     }
 }

@@ -103,6 +103,24 @@ pub(crate) fn document(prefix: &str) -> Value {
         json!({"text/x-diff": {}}),
     );
 
+    let mut mcp = operation(
+        "mcp",
+        "MCP over Streamable HTTP",
+        json!([]),
+        json!({"application/json": {}, "text/event-stream": {}}),
+    );
+    mcp["requestBody"] = json!({"required": true, "content": as_json(&object)});
+    let url =
+        json!([{"name": "url", "in": "query", "required": true, "schema": {"type": "string"}}]);
+    let proxy = |id| {
+        operation(
+            id,
+            "Forward a browser's request to an MCP server",
+            url.clone(),
+            json!({"*/*": {}}),
+        )
+    };
+
     let explanation = as_json(&json!(types.subschema_for::<Explanation>()));
     let mut explain = operation(
         "explainCall",
@@ -155,6 +173,8 @@ pub(crate) fn document(prefix: &str) -> Value {
         "paths": {
             "/tools": {"get": list, "post": call},
             "/tools/explain": {"post": explain},
+            "/mcp": {"post": mcp},
+            "/cors-proxy": {"get": proxy("proxyGet"), "post": proxy("proxyPost"), "delete": proxy("proxyDelete")},
             "/sandboxes": {"get": sandboxes, "post": create},
             "/sandboxes/{id}": {"delete": delete},
             "/sandboxes/{id}/files": {"get": get_files, "put": put_files},

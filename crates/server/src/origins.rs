@@ -14,6 +14,7 @@ use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use crate::Options;
 use crate::error::ApiError;
+use crate::mcp::SESSION_ID;
 use crate::tools::CALL_ID;
 
 pub(crate) struct Origins {
@@ -29,12 +30,12 @@ pub(crate) struct Origins {
 impl Origins {
     pub(crate) fn new(
         options: &Options,
-        has_tools: bool,
+        is_guarded: bool,
         address: SocketAddr,
     ) -> Result<Self, StartError> {
         let is_default = options.cors_origins.is_empty();
         let mut origins = Self {
-            any: is_default && !has_tools,
+            any: is_default && !is_guarded,
             own: is_default,
             listed: Vec::new(),
             host_names: vec![options.host.to_lowercase()],
@@ -69,7 +70,7 @@ impl Origins {
             .allow_origin(if self.any { AllowOrigin::any() } else { AllowOrigin::mirror_request() })
             .allow_methods([Method::GET, Method::POST, Method::PUT, Method::DELETE])
             .allow_headers(AllowHeaders::mirror_request())
-            .expose_headers([HeaderName::from_static(CALL_ID)])
+            .expose_headers([CALL_ID, SESSION_ID].map(HeaderName::from_static))
     }
 
     fn judge(&self, headers: &HeaderMap) -> Result<(), String> {

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use toolgate_gateway::{
-    Access, Agent, Call, CallId, Caller, Explanation, Gateway, Place, Refusal, Reply, Running, Tool,
+    Access, Call, CallId, Caller, Explanation, Gateway, Offer, Place, Refusal, Reply, Running,
 };
 
 use crate::body;
@@ -38,9 +38,9 @@ pub(crate) struct Dialect {
 
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct ToolEntry {
-    tool: &'static str,
-    display_name: &'static str,
-    /// `server` for a built-in tool.
+    tool: String,
+    display_name: String,
+    /// `server` for a built-in tool, or `mcp`.
     r#type: &'static str,
     permissions: Permissions,
     /// Whether the working directory matters to it.
@@ -79,12 +79,11 @@ pub(crate) async fn list(
     Extension(caller): Extension<Caller>,
     shape: Shape,
 ) -> Result<Response, ApiError> {
-    let agent = gateway.agent(&caller)?;
-    let tools = agent.tools.iter();
+    let tools = gateway.agent(&caller)?.offers().await.into_iter();
     Ok(match format_of(shape)? {
-        None => Json(tools.map(|tool| entry(tool, agent)).collect::<Vec<_>>()).into_response(),
+        None => Json(tools.map(entry).collect::<Vec<_>>()).into_response(),
         Some(format) => {
-            Json(tools.map(|t| format.definition(t, agent)).collect::<Value>()).into_response()
+            Json(tools.map(|tool| format.definition(&tool)).collect::<Value>()).into_response()
         }
     })
 }
@@ -188,7 +187,7 @@ fn events(running: Running, mut chunks: mpsc::Receiver<String>) -> Response {
     Sse::new(events).into_response()
 }
 
-fn read_headers(call: &mut Call, headers: &HeaderMap) -> Result<(), ApiError> {
+pub(crate) fn read_headers(call: &mut Call, headers: &HeaderMap) -> Result<(), ApiError> {
     let text = |name| match headers.get(name).map(|value| str::from_utf8(value.as_bytes())) {
         Some(Err(_)) => Err(ApiError::bad_request(format!("{name} is not UTF-8"))),
         value => Ok(value.and_then(Result::ok).filter(|value| !value.is_empty())),
@@ -223,13 +222,13 @@ fn format_of(shape: Shape) -> Result<Option<Format>, ApiError> {
     shape.map(|Query(dialect)| dialect.format).map_err(invalid)
 }
 
-fn entry(tool: &Tool, agent: &Agent) -> ToolEntry {
+fn entry(tool: Offer) -> ToolEntry {
     ToolEntry {
+        definition: Format::Openai.definition(&tool),
         tool: tool.name,
         display_name: tool.display_name,
-        r#type: "server",
+        r#type: if tool.is_mcp { "mcp" } else { "server" },
         permissions: Permissions { write: tool.access != Access::Read },
         uses_cwd: tool.uses_cwd,
-        definition: Format::Openai.definition(tool, agent),
     }
 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 use tokio::io::BufReader;
 use tokio::net::unix::pipe;
 use toolgate_protocol::call::{Call, Description, Event, Failure, Obstacle, Request};
+use toolgate_protocol::launcher::{PutPage, TOOLS_VARIABLE};
 use toolgate_protocol::pipe::{Pipe, Sender, Side, Stream};
 
 use crate::cancel::{self, Cancel};
@@ -15,7 +16,7 @@ use crate::guards::{Breach, Guards};
 use crate::network::{self, Network};
 use crate::paths::{self, Folder};
 use crate::process::Processes;
-use crate::toolbox::Toolbox;
+use crate::toolbox::{self, Toolbox};
 use crate::tracking::{Tracking, Window};
 use crate::{archive, files, search};
 
@@ -95,7 +96,7 @@ impl Worker {
     }
 
     async fn answer(&self, Call { cwd, tracked, request }: Call, stream: Stream) -> io::Result<()> {
-        let (mut reply, input) = (Reply { out: stream.sender, window: None }, stream.receiver);
+        let (mut reply, mut input) = (Reply { out: stream.sender, window: None }, stream.receiver);
         let is_edit = tracked.is_some() && matches!(request, Request::Write(_) | Request::Edit(_));
         let _pen = if is_edit { Some(self.pen.lock().await) } else { None };
         let prepare = async {
@@ -137,6 +138,20 @@ impl Worker {
                 reply.finish(Ok(())).await
             }
             Request::Describe(_) => reply.finish(Ok(describe(&folder))).await,
+            Request::PutPage(PutPage { path, text }) => {
+                let tools = self.processes.variable(TOOLS_VARIABLE).unwrap_or_default();
+                reply
+                    .finish(
+                        toolbox::put_page(tools.as_ref(), &path, &text)
+                            .map_err(|cause| Failure::new(cause.to_string())),
+                    )
+                    .await
+            }
+            Request::Watch(_) => {
+                reply.out.send(&Event::<()>::Text(String::new())).await?;
+                input.receive::<()>().await?;
+                reply.finish(Ok(())).await
+            }
             Request::Inspect(op) => reply.finish(self.tracking.inspect(op).await).await,
             Request::Restore(op) => reply.finish(self.tracking.restore(op, input).await).await,
         }

@@ -54,10 +54,7 @@ impl Toolbox {
         plan.launchers
             .iter()
             .try_for_each(|name| symlink(&program, folder.join("bin").join(name)))?;
-        for (path, text) in &plan.pages {
-            let path = folder.join("packages").join(path);
-            path.parent().map_or(Ok(()), fs::create_dir_all).and(fs::write(&path, text))?;
-        }
+        plan.pages.iter().try_for_each(|(path, text)| put_page(&folder, path, text))?;
         let bin = format!("${TOOLS_VARIABLE}/bin");
         let script = format!("case :$PATH: in *:\"{bin}\":*) ;; *) PATH={bin}:$PATH ;; esac\n");
         fs::write(folder.join(PATH_SCRIPT), script)?;
@@ -109,6 +106,16 @@ impl Drop for Toolbox {
             let _ = fs::remove_dir_all(&self.folder);
         }
     }
+}
+
+/// By a rename, so that nothing which a command has left there is opened.
+pub(crate) fn put_page(tools: &Path, path: &str, text: &str) -> io::Result<()> {
+    let path = tools.join("packages").join(path);
+    let folder = path.parent().unwrap_or(tools);
+    fs::create_dir_all(folder)?;
+    crate::files::put_whole(folder, &path, 0o644, |mut file| {
+        io::Write::write_all(&mut file, text.as_bytes())
+    })
 }
 
 fn temporary_folder() -> io::Result<PathBuf> {

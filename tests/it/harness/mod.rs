@@ -1,8 +1,10 @@
+mod mcp;
 mod processes;
 mod server;
 mod site;
 mod website;
 
+pub(crate) use mcp::McpClient;
 pub(crate) use processes::{descendants, eventually, is_alive, kill};
 pub(crate) use server::Server;
 pub(crate) use site::{Site, source_root, stderr, stdout};

@@ -15,6 +15,7 @@ use serde_json::Value;
 use tokio::sync::oneshot;
 
 use crate::call_id::CallId;
+use crate::intent::Intent;
 
 const MAX_WAITING: usize = 256;
 /// An operator who has looked this recently is taken to be there.
@@ -73,7 +74,7 @@ pub(crate) struct Ruling {
 }
 
 pub struct Approvals {
-    pub(crate) limit: Duration,
+    limit: Duration,
     desk: Mutex<Desk>,
 }
 
@@ -90,6 +91,11 @@ pub(crate) const STANDING: &str = "operator (always)";
 impl Approvals {
     pub(crate) fn new(limit: Duration) -> Self {
         Self { limit, desk: Mutex::default() }
+    }
+
+    /// How long a call waits for an answer.
+    pub fn limit(&self) -> Duration {
+        self.limit
     }
 
     /// Oldest first.
@@ -132,7 +138,7 @@ impl Approvals {
     }
 
     /// Dropping the future withdraws the question.
-    pub(crate) async fn ask(&self, question: Question, scope: Scope) -> Ruling {
+    pub(crate) async fn ask(&self, question: Question, intent: &Intent) -> Ruling {
         let no = |by: &str, why: String| Ruling { by: by.into(), denial: Some(why) };
         let closed = || no("shutdown", "toolgate is shutting down".into());
         let (caller, ruling) = oneshot::channel();
@@ -144,7 +150,8 @@ impl Approvals {
             if desk.waiting.len() == MAX_WAITING {
                 return no("overload", format!("{MAX_WAITING} calls wait for approval already"));
             }
-            desk.waiting.push((question, scope, caller));
+            intent.questions.iter().for_each(|door| drop(door.send(question.clone())));
+            desk.waiting.push((question, intent.scope(), caller));
         }
         match tokio::time::timeout(self.limit, ruling).await {
             Ok(ruling) => ruling.unwrap_or_else(|_| closed()),

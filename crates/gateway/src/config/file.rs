@@ -13,7 +13,7 @@ use crate::tools::Access;
 
 /// toolgate's config. In any string value, ${VAR} and ${VAR:-default} are expanded at start.
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(title = "toolgate config")]
 pub(super) struct File {
     /// For editors; toolgate ignores it.
@@ -23,6 +23,8 @@ pub(super) struct File {
     pub(super) agents: BTreeMap<String, Agent>,
     /// By name. git, gh and wrangler are bundled. An agent gets one by listing it in its tools.
     pub(super) plugins: BTreeMap<String, Plugin>,
+    /// By name. An agent gets one by listing it in its tools.
+    pub(super) mcp_servers: BTreeMap<String, McpServer>,
     /// For every agent.
     pub(super) sandbox: Sandbox,
     /// For every agent.
@@ -37,7 +39,7 @@ pub(super) struct File {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Agent {
-    /// Names of tools or plugins, or "all", on top of the core tools.
+    /// Names of tools, plugins or MCP servers, or "all", on top of the core tools.
     pub(super) tools: Vec<String>,
     /// By plugin, on top of its config. Objects merge; all else replaces.
     pub(super) plugin_configs: BTreeMap<String, Map<String, Value>>,
@@ -121,6 +123,33 @@ pub(super) struct Plugin {
     pub(super) path: Option<String>,
     /// On top of its defaults. Every plugin takes allowedCommands and deniedCommands.
     pub(super) config: Map<String, Value>,
+}
+
+/// Has a command, or a url.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct McpServer {
+    /// A program that speaks MCP on stdio. It runs on this machine, with your rights.
+    pub(super) command: Option<String>,
+    pub(super) args: Vec<String>,
+    pub(super) env: BTreeMap<String, String>,
+    /// An empty folder of its own by default.
+    pub(super) cwd: Option<String>,
+    /// Its Streamable HTTP address.
+    pub(super) url: Option<String>,
+    pub(super) headers: BTreeMap<String, String>,
+    /// For its start, and for each call. 60000 by default.
+    pub(super) timeout_ms: Option<u32>,
+    /// Offers it only as a command, so that its schemas cost no context.
+    #[serde(rename = "commandOnly", alias = "command_only")]
+    pub(super) command_only: bool,
+    pub(super) disabled: bool,
+    /// As other programs write it; command or url decides.
+    pub(super) r#type: Option<String>,
+    /// Other programs' settings that loosen nothing when ignored.
+    #[serde(rename = "description", alias = "autoApprove", alias = "alwaysAllow")]
+    #[schemars(skip)]
+    _foreign: Option<IgnoredAny>,
 }
 
 /// A host, for some requests only.

@@ -1,6 +1,7 @@
 //! The config file: read, checked whole, and laid under the flags to give a [`Setup`].
 
 mod file;
+mod mcp;
 mod network;
 mod plugins;
 mod resolve;
@@ -19,6 +20,7 @@ use crate::error::StartError;
 use crate::plugins::Library;
 use crate::settings::{Settings, Setup, WorkspaceSpec};
 use crate::state;
+pub use mcp::McpFlags;
 pub use plugins::Layer;
 use plugins::Shelf;
 use resolve::Section;
@@ -42,13 +44,15 @@ pub struct Config {
 
 impl Config {
     /// Only the default file may be missing.
-    pub fn load(named: Option<&Path>) -> Result<Self, StartError> {
-        let Some(source) = open(named)? else { return Ok(Self::default()) };
+    pub fn load(named: Option<&Path>, mcp: &McpFlags) -> Result<Self, StartError> {
+        let mut shelf = Shelf::default();
+        (shelf.servers, shelf.flag_file) = (mcp.read()?, mcp.file.clone());
+        shelf.from_flags = shelf.servers.len();
+        let Some(source) = open(named)? else { return Ok(Self { shelf, ..Self::default() }) };
         if !source.tree.is_object() {
             return Err(source.error(&Key::default(), "expected an object, in { }"));
         }
         let file: file::File = source.typed(&Key::default(), &source.tree)?;
-        let mut shelf = Shelf::default();
         for (name, plugin) in &file.plugins {
             let folder = plugin.path.as_ref().map(|path| crate::plan::in_home(&source.place(path)));
             if !crate::plugins::is_name(name) {
@@ -58,6 +62,17 @@ impl Config {
             }
             shelf.folders.extend(folder.map(|folder| (name.clone(), folder)));
         }
+        let at = root(&source, &shelf).field("mcpServers");
+        let servers = at.mcp_servers(file.mcp_servers)?;
+        for server in &servers {
+            if !shelf.library()?.find(&server.name)?.is_empty() {
+                return Err(at
+                    .field(&server.name)
+                    .error("a plugin has this name")
+                    .hint("rename the server"));
+            }
+        }
+        shelf.servers.extend(servers);
         let root = root(&source, &shelf);
 
         let mut base = Setup {
@@ -103,6 +118,7 @@ impl Config {
         for agent in std::iter::once(&mut setup.main).chain(&mut setup.others) {
             self.shelf.lend(agent, self.source.as_ref())?;
         }
+        self.shelf.lend_flagged(&mut setup.main);
         Ok(setup)
     }
 

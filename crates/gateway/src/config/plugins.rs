@@ -6,10 +6,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::Value;
+use toolgate_protocol::plan::Restriction;
 
 use super::source::{Source, suggest};
 use super::syntax::Key;
 use crate::error::StartError;
+use crate::mcp;
 use crate::plugins::{Flaw, Lent, Library};
 use crate::settings::Settings;
 use crate::tools;
@@ -18,6 +20,10 @@ use crate::tools;
 #[derive(Default)]
 pub(super) struct Shelf {
     pub(super) folders: BTreeMap<String, PathBuf>,
+    /// The first few come from flags, and beat the config's.
+    pub(super) servers: Vec<Arc<mcp::Spec>>,
+    pub(super) from_flags: usize,
+    pub(super) flag_file: Option<PathBuf>,
     library: OnceCell<Library>,
 }
 
@@ -36,6 +42,7 @@ impl Shelf {
             .into_iter()
             .chain(built_in)
             .chain(self.library()?.tools().map(|(_, tool)| tool))
+            .chain(self.servers.iter().map(|server| &*server.name))
             .collect())
     }
 
@@ -45,15 +52,34 @@ impl Shelf {
         Ok((!known.contains(&name)).then(|| suggest(name, known)))
     }
 
-    /// Moves the plugins among an agent's tools to its `plugins`.
+    /// The MCP server that `name` is, or could be a tool of.
+    pub(super) fn server(&self, name: &str) -> Option<&Arc<mcp::Spec>> {
+        let claiming =
+            self.servers.iter().rev().filter(|server| server.name == name || server.claims(name));
+        claiming.max_by_key(|server| server.name.len())
+    }
+
+    pub(super) fn lend_flagged(&self, settings: &mut Settings) {
+        self.servers[..self.from_flags].iter().for_each(|spec| lend_server(settings, spec, None));
+    }
+
+    /// Moves the plugins and MCP servers among an agent's tools to its `plugins` and `mcp`.
     pub(super) fn lend(
         &self,
         settings: &mut Settings,
         source: Option<&Source>,
     ) -> Result<(), StartError> {
         let is_built_in = |name: &String| name == "all" || tools::find(name).is_some();
-        for name in settings.tools.extract_if(.., |name| !is_built_in(name)).collect::<Vec<_>>() {
-            let found = self.library()?.find(&name)?;
+        let names: Vec<_> = settings.tools.extract_if(.., |name| !is_built_in(name)).collect();
+        // It holds secrets, and says what runs on the host.
+        settings.key_files.extend(self.flag_file.as_deref().map(crate::plan::in_home));
+        for name in &names {
+            let found = self.library()?.find(name)?;
+            if let Some(spec) = self.server(name).filter(|_| found.is_empty()) {
+                let only = names.iter().filter(|name| spec.claims(name)).cloned().collect();
+                lend_server(settings, spec, Some(only).filter(|_| !names.contains(&spec.name)));
+                continue;
+            }
             if found.is_empty() {
                 let known = format!("the tools are: {}", self.names()?.join(", "));
                 return Err(StartError::new(format!("unknown tool \"{name}\"")).hint(known));
@@ -71,6 +97,13 @@ impl Shelf {
             }
         }
         Ok(())
+    }
+}
+
+fn lend_server(settings: &mut Settings, spec: &Arc<mcp::Spec>, only: Option<Vec<String>>) {
+    settings.mcp.retain(|earlier| earlier.name() != spec.name);
+    if settings.restriction == Restriction::None {
+        settings.mcp.push(mcp::Server::new(spec.clone(), only).into());
     }
 }
 

@@ -120,6 +120,14 @@ impl Section<'_> {
         }
         let tools: Vec<_> =
             self.shelf.library()?.find(name)?.into_iter().map(|(_, tool)| tool.into()).collect();
+        if let Some(server) = self.shelf.server(name).filter(|_| tools.is_empty()) {
+            // `docs search` on a command line is the tool `docs_search`.
+            return match &words[..] {
+                [] => Ok(Subject::Mcp(name.into())),
+                [tool] if server.name == name => Ok(Subject::Mcp(format!("{name}_{tool}"))),
+                _ => Err(self.error("an MCP tool's arguments cannot be matched")),
+            };
+        }
         if tools.is_empty() {
             return Err(self
                 .error(format_args!("unknown tool {name:?}"))
@@ -147,7 +155,7 @@ impl Section<'_> {
                 return Err(self.error("a rule names either a tool or an access").hint(hint));
             }
         };
-        if rule.args.is_some() && !matches!(subject, Subject::Plugin { .. }) {
+        if rule.args.is_some() && !matches!(subject, Subject::Plugin { .. } | Subject::Mcp(_)) {
             return Err(self
                 .field("args")
                 .error("only a plugin's arguments can be matched")

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 
 /// An entry that reaches one of these reaches those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
-pub(super) enum Nearness {
+pub(crate) enum Nearness {
     #[strum(to_string = "public")]
     Public,
     #[strum(to_string = "private")]
@@ -17,7 +17,7 @@ pub(super) enum Nearness {
 }
 
 impl Nearness {
-    pub(super) fn of(address: IpAddr) -> Self {
+    pub(crate) fn of(address: IpAddr) -> Self {
         // Only an address of this machine's can be bound. Nothing is sent.
         match Self::by_range(address) {
             Self::Public | Self::Private if UdpSocket::bind((address, 0)).is_ok() => Self::Local,

@@ -25,10 +25,12 @@ use toolgate_protocol::network::Listeners;
 use toolgate_protocol::plan::Plan;
 
 use crate::error::StartError;
+pub(crate) use address::Nearness;
 use credentials::{Credential, Credentials};
 pub use rules::{Entry, HostPattern};
 pub use spec::{HostPort, NetworkSpec, Publication, SecretSpec};
 use target::Target;
+pub(crate) use tls::client_config;
 
 /// What programs reach directly: the runtime's own servers.
 const OWN_NAMES: [&str; 4] = ["localhost", "127.0.0.1", "::1", "0.0.0.0"];

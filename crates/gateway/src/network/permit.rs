@@ -109,7 +109,8 @@ impl Client {
             self.parent.and_then(|_| self.command.answer(&target.to_string())).unwrap_or_default();
         let mut answer = answer.lock().await;
         let mut ended = self.command.has_ended.subscribe();
-        let can_ask = admission.approvals.is_attended()
+        let can_ask = (admission.approvals.is_attended()
+            || self.command.origin.intent.is_attended())
             && self.parent.is_some()
             && self.command.answer(&target.to_string()).is_some()
             && !*ended.borrow();

@@ -78,6 +78,18 @@ pub(super) fn bundle(with_authority: bool) -> Option<String> {
     Some(pem).filter(|pem| !pem.is_empty())
 }
 
+/// On a machine with no certificates it trusts nobody, and plain HTTP still works.
+pub(crate) fn client_config() -> ClientConfig {
+    CLIENT.as_deref().cloned().unwrap_or_else(|| {
+        let builder =
+            ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        builder
+            .expect("ring has them")
+            .with_root_certificates(RootCertStore::empty())
+            .with_no_client_auth()
+    })
+}
+
 pub(super) fn connector() -> Option<TlsConnector> {
     CLIENT.clone().map(Into::into)
 }

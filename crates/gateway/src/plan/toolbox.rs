@@ -21,7 +21,9 @@ pub(super) fn add(
     lease: Option<&Lease>,
 ) -> Result<(), StartError> {
     plan.env.insert(TOOLS_VARIABLE.into(), TOOLS_FOLDER.into());
-    if settings.plugins.is_empty() || settings.restriction != Restriction::None {
+    if (settings.plugins.is_empty() && settings.mcp.is_empty())
+        || settings.restriction != Restriction::None
+    {
         return Ok(());
     }
     let private = |at: PathBuf, source| Mount {

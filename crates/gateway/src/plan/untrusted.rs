@@ -86,6 +86,13 @@ pub(super) fn is_within(path: &Path, folders: &[PathBuf]) -> bool {
     folders.iter().any(|folder| path.starts_with(folder))
 }
 
+/// The host's `PATH`, less what an agent could add a program to.
+pub(crate) fn safe_path(writable: &[PathBuf]) -> std::ffi::OsString {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let is_safe = |folder: &PathBuf| Route::outside(folder, writable).is_some();
+    std::env::join_paths(std::env::split_paths(&path).filter(is_safe)).unwrap_or_default()
+}
+
 /// Finds a program on `PATH` for the host to run, passing over any that an agent could have written.
 pub(crate) fn find_program(name: &str, writable: &[PathBuf]) -> Option<PathBuf> {
     let path = std::env::var_os("PATH")?;

@@ -128,6 +128,27 @@ impl Link {
         }
     }
 
+    /// All of stdin. The outer error is the exit code, if a signal comes first.
+    pub(super) async fn read_input(
+        &mut self,
+        limit: usize,
+    ) -> Result<Result<Vec<u8>, String>, i32> {
+        let mut all = Vec::new();
+        while self.has_input && all.len() <= limit {
+            self.send(ToLauncher::WantInput).await;
+            match self.inbox.recv().await {
+                Some(FromLauncher::Input(bytes)) if !bytes.is_empty() => all.extend(bytes),
+                Some(FromLauncher::Signal(number)) => return Err(number.saturating_add(128)),
+                _ => break,
+            }
+        }
+        Ok(if all.len() <= limit {
+            Ok(all)
+        } else {
+            Err(format!("its input is over {} MiB", limit >> 20))
+        })
+    }
+
     /// Returns the exit code. The scrubbers are for stdout and stderr.
     pub(super) async fn attach(
         &mut self,

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use toolgate_protocol::launcher::{EXEC_PREFIX, REMOTE_HELPER};
 
 use crate::config::{Key, Source};
 use crate::error::StartError;
@@ -100,10 +99,7 @@ impl Plugin {
         for (tool, spec) in &tools {
             let key = root.field("tools").field(tool);
             check_name(&key, tool)?;
-            let is_taken = tools::find(tool).is_some()
-                || ["all", "run", "connect", "undo", "background", REMOTE_HELPER]
-                    .contains(&&**tool);
-            if is_taken || tool.starts_with(EXEC_PREFIX) {
+            if tools::is_reserved(tool) {
                 return Err(source.error(&key, "toolgate uses this name itself"));
             }
             if spec.run.is_empty() && folder.is_some() {

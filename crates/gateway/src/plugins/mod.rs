@@ -3,6 +3,7 @@
 //! ```text
 //! launcher ─▶ worker ═▶ Desk: judge, record ─▶ handler   on the host
 //!                                          ├─▶ jail      the host's program, in a sandbox of its own
+//!                                          ├─▶ mcp       a tool of an MCP server
 //!                                          └─▶ git       the runtime's git, and our transport
 //! ```
 //!
@@ -16,6 +17,7 @@ mod lent;
 mod library;
 mod link;
 mod manifest;
+mod mcp;
 pub(crate) mod words;
 
 use std::ffi::OsString;
@@ -31,6 +33,7 @@ use crate::admission::{Ending, Ticket};
 use crate::call::ToolError;
 use crate::commands::{Commands, Origin};
 use crate::error::StartError;
+use crate::mcp::{Server, manual};
 use crate::plan::Planned;
 use crate::plan::untrusted::{self, Route};
 use crate::policy::{Policy, Verdict};
@@ -57,7 +60,6 @@ pub(crate) struct Desk {
     writable: Vec<PathBuf>,
     /// On this machine, and as the runtime calls it.
     workspace: Option<(PathBuf, PathBuf)>,
-    /// The host's `PATH`, less what the agent could add a program to.
     safe_path: OsString,
     scrubber: Scrubber,
     callbacks: handler::Callbacks,
@@ -82,11 +84,8 @@ impl Desk {
         state: &Arc<State>,
     ) -> Result<Self, StartError> {
         let secrets = settings.secrets().filter(|secret| secret.is_hidden_from_commands);
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let is_safe = |folder: &PathBuf| Route::outside(folder, &planned.writable).is_some();
         let desk = Self {
-            safe_path: std::env::join_paths(std::env::split_paths(&path).filter(is_safe))
-                .unwrap_or_default(),
+            safe_path: untrusted::safe_path(&planned.writable),
             settings: settings.clone(),
             policy: Policy::new(settings),
             state: state.clone(),
@@ -131,6 +130,25 @@ impl Desk {
             };
             toolbox.pages.extend(lent.plugin.pages.iter().map(page));
         }
+        toolbox
+            .launchers
+            .extend(self.settings.mcp.iter().map(|server| server.spec.command.clone()));
+    }
+
+    /// An MCP server's page is made from its tools, which may change at any time.
+    pub(crate) fn changing_pages(&self) -> Vec<(String, String)> {
+        let page = |server: &Arc<Server>| {
+            (
+                format!("{}/SKILL.md", server.spec.command),
+                manual::skill(&server.spec.command, &server.tools()),
+            )
+        };
+        self.settings.mcp.iter().map(page).collect()
+    }
+
+    /// Never 0, which is a new worker's.
+    pub(crate) fn pages_version(&self) -> u64 {
+        1 + self.settings.mcp.iter().map(|server| server.version()).sum::<u64>()
     }
 
     pub(crate) async fn attend(
@@ -146,6 +164,11 @@ impl Desk {
             let wanted = if name == REMOTE_HELPER { "git" } else { &name };
             let mut origin = command.origin.child(parent, wanted, "plugin");
             origin.intent.cwd = Some(cwd.clone());
+            if let Some(server) =
+                self.settings.mcp.iter().find(|server| server.spec.command == name)
+            {
+                return self.call_mcp(server, &as_text(&args), origin, &mut link).await;
+            }
             let Some(lent) = self.settings.plugins.iter().find(|lent| lent.name == wanted).cloned()
             else {
                 let refusal = ToolError::new(format!("this agent has no plugin {name:.100}"));

@@ -15,10 +15,12 @@ mod services;
 mod spec;
 mod worker;
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use tokio::sync::{Mutex, Semaphore};
+use toolgate_protocol::call::KillAll;
 use toolgate_protocol::handshake::{Facility, Ready};
 use toolgate_protocol::plan::Plan;
 
@@ -42,7 +44,7 @@ pub(crate) use manifest::{POD_FOLDER, template_limit};
 pub(crate) use operations::{Answers, Setting};
 use services::Services;
 pub use spec::{Engine, RuntimeSpec};
-pub(crate) use worker::Worker;
+pub(crate) use worker::{Worker, last_words};
 
 /// Further calls wait their turn.
 const MAX_CALLS_AT_ONCE: usize = 256;
@@ -164,6 +166,15 @@ impl Runtime {
         self.ready.get().map(|ready| &*ready.cwd).or_else(|| self.plan().cwd.as_ref()?.to_str())
     }
 
+    /// Whether its workspace is a folder of this machine.
+    pub(crate) fn shares_workspace(&self) -> bool {
+        self.planned.workspace.is_some()
+    }
+
+    pub(crate) fn writable(&self) -> &[PathBuf] {
+        &self.planned.writable
+    }
+
     pub(crate) fn warnings(&self) -> &[String] {
         &self.planned.warnings
     }
@@ -226,7 +237,7 @@ impl Runtime {
             worker.filter(|_| self.tracker().is_some_and(|tracker| tracker.is_in_use()))
         {
             // Or the user's next edits would be put down to the calls that this cuts off.
-            worker.kill_all().await;
+            worker.perform(KillAll).await;
         }
         if let Some(worker) = self.worker.lock().await.take() {
             worker.stop().await;
@@ -242,7 +253,7 @@ impl Runtime {
         self.turns.close();
         let worker = self.worker.lock().await.clone();
         match worker.filter(|_| self.spec.is_local() && self.lease.is_none()) {
-            Some(worker) if worker.kill_all().await => {}
+            Some(worker) if worker.perform(KillAll).await => {}
             _ => self.shut_down().await,
         }
     }

@@ -2,14 +2,16 @@
 
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use tokio::sync::OwnedSemaphorePermit;
 use toolgate_protocol::call::{Call, Event, Failure, Obstacle, Operation};
+use toolgate_protocol::launcher::PutPage;
 use toolgate_protocol::pipe::{Receiver, Sender, Stream};
 use toolgate_protocol::relative::Relative;
-use toolgate_protocol::tracking::{Inspect, Seen};
+use toolgate_protocol::tracking::{Inspect, Seen, Watch};
 
 use super::{Runtime, Worker};
 use crate::admission::Admission;
@@ -95,6 +97,28 @@ impl Runtime {
         }
     }
 
+    /// Puts down to `window`'s call whatever changes while `work` is done outside the runtime.
+    pub(crate) async fn watching<T>(
+        &self,
+        window: Option<Window>,
+        work: impl Future<Output = T>,
+    ) -> Result<T, ToolError> {
+        if window.is_none() {
+            return Ok(work.await);
+        }
+        let (sender, mut answers) = self.open(Setting { cwd: None, window }, Watch).await?;
+        if let Event::Done(outcome) = answers.next().await? {
+            return Err(
+                outcome.map_or_else(|failure| self.explain(failure), |()| ToolError::out_of_turn())
+            );
+        }
+        let done = work.await;
+        drop(sender);
+        // The work is done whether or not its changes can be stored.
+        let _ = tokio::time::timeout(TIME_LIMIT, answers.next()).await;
+        Ok(done)
+    }
+
     /// Brings the stored picture of the workspace up to date, and says what is at these paths.
     pub(crate) async fn inspect(
         &self,
@@ -122,7 +146,15 @@ impl Runtime {
     async fn worker_for_call(&self) -> Result<Arc<Worker>, ToolError> {
         let down =
             |error| ToolError::new(format!("the call did not run: {} is down: {error}", self.spec));
-        self.living_worker().await.map_err(down)
+        let worker = self.living_worker().await.map_err(down)?;
+        if let Some(desk) = &self.services.plugins
+            && worker.pages.swap(desk.pages_version(), Ordering::Relaxed) != desk.pages_version()
+        {
+            for (path, text) in desk.changing_pages() {
+                worker.perform(PutPage { path, text }).await;
+            }
+        }
+        Ok(worker)
     }
 }
 

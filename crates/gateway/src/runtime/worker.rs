@@ -2,6 +2,7 @@
 
 use std::io;
 use std::process::Stdio;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, BufReader};
@@ -9,7 +10,7 @@ use tokio::process::{Child, ChildStderr, Command};
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
-use toolgate_protocol::call::{Call, Event, KillAll};
+use toolgate_protocol::call::{Call, Event, Operation};
 use toolgate_protocol::handshake::{self, Facility, Ready, Unready};
 use toolgate_protocol::pipe::{Incoming, Pipe, Side};
 use toolgate_protocol::plan::{Order, Plan};
@@ -27,6 +28,8 @@ pub(crate) struct Worker {
     /// The streams that it opens. They are refused once this is dropped.
     pub(super) incoming: Option<Incoming>,
     pub(crate) ready: Ready,
+    /// The version of the plugins' pages that it has.
+    pub(super) pages: AtomicU64,
     process: Mutex<Child>,
 }
 
@@ -84,7 +87,7 @@ impl Starting {
             Ok(Ok(ready)) => {
                 let (pipe, incoming) = Pipe::start(Side::Gateway, output, input);
                 let (incoming, process) = (Some(incoming), Mutex::new(process));
-                return Ok(Worker { pipe, incoming, ready, process });
+                return Ok(Worker { pipe, incoming, ready, pages: AtomicU64::new(0), process });
             }
             Ok(Err(unready)) => (refused(&unready), unready.unmet),
             Err(cause) => {
@@ -97,11 +100,11 @@ impl Starting {
 }
 
 impl Worker {
-    /// Returns whether every command is dead, and what they changed is stored.
-    pub(super) async fn kill_all(&self) -> bool {
+    /// For the runtime's own housekeeping, which takes no turn. Returns whether it was done in time.
+    pub(super) async fn perform(&self, chore: impl Operation<Answer = ()>) -> bool {
         let ask = async {
             let mut stream = self.pipe.open()?;
-            stream.sender.send(&Call { cwd: None, tracked: None, request: KillAll.into() }).await?;
+            stream.sender.send(&Call { cwd: None, tracked: None, request: chore.into() }).await?;
             stream.receiver.receive::<Event<()>>().await
         };
         matches!(timeout(EXIT_LIMIT, ask).await, Ok(Ok(Some(Event::Done(Ok(()))))))
@@ -140,7 +143,7 @@ async fn no_answer(cause: &io::Error, last_words: JoinHandle<String>) -> StartEr
 }
 
 /// Reads stderr to its end, so that the process never blocks on it, and keeps the last part.
-async fn last_words(mut stderr: ChildStderr) -> String {
+pub(crate) async fn last_words(mut stderr: ChildStderr) -> String {
     let (mut kept, mut chunk) = (Vec::new(), [0; 512]);
     while let Ok(size @ 1..) = stderr.read(&mut chunk).await {
         kept.extend(&chunk[..size]);

@@ -8,6 +8,12 @@ use serde_json::{Value, json};
 /// Brings `params` as near to `schema` as it safely can. Arguments that mean nothing are dropped,
 /// so that none can pose as a real one before the operator or in the log.
 pub(super) fn mend(params: &mut Value, schema: &Value) -> Result<(), String> {
+    as_object(params)?;
+    *params = coerce(params.take(), schema);
+    Ok(())
+}
+
+pub(crate) fn as_object(params: &mut Value) -> Result<(), String> {
     let whole = match &*params {
         Value::Null => json!({}),
         Value::String(text) if text.trim().is_empty() => json!({}),
@@ -19,7 +25,8 @@ pub(super) fn mend(params: &mut Value, schema: &Value) -> Result<(), String> {
         }
         _ => params.take(),
     };
-    *params = coerce(whole, schema);
+    // Some models quote them twice.
+    *params = whole.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(whole);
     if params.is_object() { Ok(()) } else { Err("they must be a JSON object".to_owned()) }
 }
 

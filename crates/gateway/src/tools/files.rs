@@ -6,6 +6,7 @@ use toolgate_protocol::call::{Edit, ReadBytes, ReadLines, Replacement, Write};
 use super::{Access, BuiltIn, Context, positive};
 use crate::call::{Reply, ToolError};
 
+const MAX_IMAGE_SIZE: usize = 5 << 20;
 const MAX_EDITS: usize = 1000;
 
 /// Read a text file, or some of its lines.
@@ -46,7 +47,34 @@ pub(super) async fn read(lines: ReadLines, context: Context) -> Result<Reply, To
             size_bytes: bytes.len(),
         });
     }
-    context.ask(lines).await.map(Reply::text)
+    let (Context { runtime, setting, wants_images, .. }, path) = (context, lines.path.clone());
+    let text = runtime.ask(setting.clone(), lines).await;
+    if text.is_err()
+        && wants_images
+        && let Ok(bytes) = runtime.ask(setting, ReadBytes { path }).await
+        && let Some(mime_type) = image_type(&bytes)
+    {
+        return match bytes.len() {
+            ..=MAX_IMAGE_SIZE => {
+                Ok(Reply::Image { mime_type, base64: BASE64_STANDARD.encode(&bytes) })
+            }
+            size => Err(ToolError::new(format!(
+                "the image has {size} bytes, past the limit of {MAX_IMAGE_SIZE}; scale it down"
+            ))),
+        };
+    }
+    text.map(Reply::text)
+}
+
+/// The kinds that models take.
+fn image_type(bytes: &[u8]) -> Option<&'static str> {
+    match bytes {
+        [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
+        [0xFF, 0xD8, 0xFF, ..] => Some("image/jpeg"),
+        [b'G', b'I', b'F', b'8', ..] => Some("image/gif"),
+        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+        _ => None,
+    }
 }
 
 /// Create a file, or replace all of its content. Makes missing folders.

@@ -8,6 +8,7 @@ mod arguments;
 mod exec;
 mod files;
 mod info;
+mod offer;
 mod process;
 mod schema;
 mod search;
@@ -21,11 +22,15 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::mpsc;
 use toolgate_protocol::call::Operation;
+use toolgate_protocol::launcher::{EXEC_PREFIX, REMOTE_HELPER};
 
 use crate::call::{Refusal, Reply, Running, ToolError};
 use crate::commands::Origin;
 use crate::error::StartError;
+use crate::journal::{BACKGROUND, UNDO};
 use crate::runtime::{Runtime, Setting};
+pub(crate) use arguments::as_object;
+pub use offer::{Hints, Offer};
 
 /// What every configured agent has, unless it says otherwise.
 pub(crate) const CORE: [&str; 4] = ["read", "write", "patch", "exec"];
@@ -74,6 +79,7 @@ pub(crate) struct Context {
     /// For a tool that runs commands.
     pub(crate) origin: Option<Origin>,
     pub(crate) wants_bytes: bool,
+    pub(crate) wants_images: bool,
     pub(crate) live_output: Option<mpsc::Sender<String>>,
 }
 
@@ -99,6 +105,25 @@ pub fn catalog() -> &'static [Tool] {
 
 pub(crate) fn find(name: &str) -> Option<&'static Tool> {
     CATALOG.iter().find(|tool| tool.name == name)
+}
+
+/// Whether toolgate has a use of its own for this name: in `--tools`, the log, or the tools' folder.
+pub(crate) fn is_reserved(name: &str) -> bool {
+    let in_log = [
+        "run",
+        "connect",
+        UNDO,
+        BACKGROUND,
+        "create_sandbox",
+        "delete_sandbox",
+        "put_files",
+        "get_files",
+        "get_diff",
+    ];
+    find(name).is_some()
+        || in_log.contains(&name)
+        || ["all", REMOTE_HELPER].contains(&name)
+        || name.starts_with(EXEC_PREFIX)
 }
 
 pub(crate) fn exec() -> &'static Tool {
@@ -151,7 +176,7 @@ impl Tool {
     pub(crate) fn prepare(&self, params: &mut Value, context: Context) -> Result<Running, Refusal> {
         arguments::mend(params, self.parameters())
             .and_then(|()| (self.start)(params, context))
-            .map_err(|problem| Refusal::InvalidArguments { tool: self.name, problem })
+            .map_err(|problem| Refusal::InvalidArguments { tool: self.name.into(), problem })
     }
 
     /// For an explanation, which may be asked for with no arguments at all.
@@ -165,6 +190,7 @@ impl Tool {
             setting: Setting::default(),
             origin: None,
             wants_bytes: false,
+            wants_images: false,
             live_output: None,
         };
         self.prepare(&mut params, context).map(drop)

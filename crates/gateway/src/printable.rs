@@ -1,12 +1,13 @@
-//! An agent's text on the operator's terminal. It must not start a line, move the cursor, turn the
+//! An agent's text before the operator's eyes. It must not start a line, move the cursor, turn the
 //! text around, or pass unseen.
 
 use std::fmt::Write;
 
 use serde::Serialize;
+use serde_json::Value;
 
 /// On one line. The escapes are JSON's, so JSON stays JSON.
-pub(crate) fn text(text: &str) -> String {
+pub fn text(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
         match character {
@@ -24,14 +25,39 @@ pub(crate) fn text(text: &str) -> String {
     shown
 }
 
-pub(crate) fn json(value: &impl Serialize) -> String {
+pub fn json(value: &impl Serialize) -> String {
     text(&serde_json::json!(value).to_string())
 }
 
 /// Behind a margin that nothing of ours has.
-pub(crate) fn block(lines: &str) -> String {
+pub fn block(lines: &str) -> String {
     let line = |line: &str| format!("  | {}\n", text(&line.replace('\t', "    ")));
     lines.split_terminator('\n').map(line).collect()
+}
+
+/// Every argument, whole. Each of its lines is behind the margin.
+pub fn arguments(params: &Value) -> String {
+    let mut shown = String::new();
+    add_arguments(&mut shown, "", params);
+    shown
+}
+
+fn add_arguments(shown: &mut String, name: &str, value: &Value) {
+    let whole = match value {
+        Value::Object(fields) => {
+            let dot = if name.is_empty() { "" } else { "." };
+            let add = |(field, value)| add_arguments(shown, &format!("{name}{dot}{field}"), value);
+            return fields.iter().for_each(add);
+        }
+        Value::Array(items) if items.iter().any(Value::is_object) => {
+            let add = |(index, item)| add_arguments(shown, &format!("{name}[{index}]"), item);
+            return items.iter().enumerate().for_each(add);
+        }
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    let name = text(if name.is_empty() { "params" } else { name });
+    let _ = write!(shown, "  {name}:\n{}", block(&whole));
 }
 
 fn is_deceptive(character: char) -> bool {

@@ -1,0 +1,164 @@
+//! `mcpServers`: in the config, or in the file or JSON that other programs take.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqwest::Url;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+
+use super::file::McpServer;
+use super::plugins::Shelf;
+use super::resolve::Section;
+use super::source::Source;
+use super::{root, variables};
+use crate::error::StartError;
+use crate::mcp::{Spec, Transport};
+use crate::plan::{in_home, untrusted};
+use crate::secrets::Secret;
+use crate::{plugins, tools};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+const SECRET_WORDS: [&str; 8] =
+    ["token", "secret", "pass", "key", "auth", "credential", "cookie", "_pat"];
+const MIN_SECRET_SIZE: usize = 8;
+
+/// Servers that flags name. They are on with no `--tools`.
+#[derive(Default)]
+pub struct McpFlags {
+    pub file: Option<PathBuf>,
+    pub json: Option<String>,
+}
+
+impl McpFlags {
+    pub(super) fn read(&self) -> Result<Vec<Arc<Spec>>, StartError> {
+        let file =
+            self.file.as_deref().map(|path| Source::read("MCP servers' config", &in_home(path)));
+        let json = self
+            .json
+            .as_ref()
+            .map(|json| Source::of_text(PathBuf::from("--mcp-servers-json"), json));
+        let (mut servers, shelf) = (Vec::new(), Shelf::default());
+        for source in file.into_iter().chain(json) {
+            let source = source?;
+            let top = root(&source, &shelf);
+            // VS Code has the second.
+            let mut lists = ["mcpServers", "servers"].into_iter().map(|name| top.field(name));
+            let at = lists
+                .find(|at| !at.written.is_null())
+                .ok_or_else(|| top.error("expected {\"mcpServers\": {…}}"))?;
+            servers.extend(at.mcp_servers(source.typed(&at.key, at.written)?)?);
+        }
+        Ok(servers)
+    }
+}
+
+impl Section<'_> {
+    pub(super) fn mcp_servers(
+        &self,
+        servers: BTreeMap<String, McpServer>,
+    ) -> Result<Vec<Arc<Spec>>, StartError> {
+        let enabled = servers.into_iter().filter(|(_, server)| !server.disabled);
+        enabled
+            .map(|(name, server)| self.field(&name).mcp_server(name, server).map(Arc::new))
+            .collect()
+    }
+
+    fn mcp_server(&self, name: String, server: McpServer) -> Result<Spec, StartError> {
+        if !plugins::is_name(&name) || tools::is_reserved(&name) {
+            return Err(self
+                .error("invalid name for an MCP server")
+                .hint("use ASCII letters, digits, _ and -, and no tool's name"));
+        }
+        if server.r#type.as_deref() == Some("sse") {
+            return Err(self
+                .field("type")
+                .error("the old SSE transport is not supported")
+                .hint("use the server's Streamable HTTP address"));
+        }
+        if server.timeout_ms == Some(0) {
+            return Err(self.field("timeout_ms").error("expected at least 1"));
+        }
+        let secrets = self.mcp_secrets(&server);
+        let place = |path: &str| {
+            std::path::absolute(in_home(&self.source.place(path)))
+                .map_err(|cause| self.error(cause))
+        };
+        let transport = match (server.command, server.url) {
+            (Some(command), None) if server.headers.is_empty() && !command.is_empty() => {
+                Transport::Stdio {
+                    program: if command.contains('/') { place(&command)? } else { command.into() },
+                    args: server.args,
+                    env: server.env,
+                    cwd: server.cwd.as_deref().map(place).transpose()?,
+                }
+            }
+            (None, Some(url))
+                if server.args.is_empty() && server.env.is_empty() && server.cwd.is_none() =>
+            {
+                Transport::Http {
+                    url: self.field("url").url(&url)?,
+                    headers: self.field("headers").headers(server.headers)?,
+                }
+            }
+            _ => {
+                return Err(self.error(
+                    "expected a command, with any args, env and cwd; or a url, with any headers",
+                ));
+            }
+        };
+        // A server for git must not take the place of git.
+        let is_taken = name == "git"
+            || untrusted::find_program(&name, &[]).is_some_and(|program| is_system(&program));
+        Ok(Spec {
+            command: if is_taken { format!("{name}-mcp") } else { name.clone() },
+            timeout: server
+                .timeout_ms
+                .map_or(DEFAULT_TIMEOUT, |millis| Duration::from_millis(millis.into())),
+            is_command_only: server.command_only,
+            name,
+            transport,
+            secrets,
+        })
+    }
+
+    /// A setting such as `NODE_ENV=production` is none, and must not be cut out of every answer.
+    fn mcp_secrets(&self, server: &McpServer) -> Vec<Secret> {
+        let mut secrets = Vec::new();
+        for (name, value) in server.env.iter().chain(&server.headers) {
+            let is_named_so = SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word));
+            let password = Url::parse(value).ok().and_then(|url| url.password().map(String::from));
+            let values = [Some(&**value), value.rsplit(' ').next()]
+                .into_iter()
+                .flatten()
+                .filter(|_| is_named_so);
+            secrets.extend(values.chain(password.as_deref()).map(|value| Secret::new(name, value)));
+        }
+        let used = variables::names(&self.written.to_string()).into_iter();
+        secrets
+            .extend(used.filter_map(|name| Some(Secret::new(&name, std::env::var(&name).ok()?))));
+        secrets.retain(|secret| {
+            secret.value.len() >= MIN_SECRET_SIZE && !Path::new(&secret.value).exists()
+        });
+        secrets
+    }
+
+    /// What was written stays out of the message: it may hold a key.
+    pub(super) fn url(&self, text: &str) -> Result<Url, StartError> {
+        let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        url.ok_or_else(|| self.error("expected an http or https URL"))
+    }
+
+    fn headers(&self, headers: BTreeMap<String, String>) -> Result<HeaderMap, StartError> {
+        let header = |(name, value): (String, String)| {
+            let parsed = HeaderName::try_from(&name).ok().zip(HeaderValue::try_from(value).ok());
+            parsed.ok_or_else(|| self.field(&name).error("invalid header"))
+        };
+        headers.into_iter().map(header).collect()
+    }
+}
+
+fn is_system(program: &Path) -> bool {
+    ["/usr", "/bin", "/sbin"].iter().any(|folder| program.starts_with(folder))
+}

@@ -1,0 +1,277 @@
+//! One connection to an MCP server. This is the only part of the gateway that knows rmcp.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use rmcp::model::{
+    CallToolRequest, CancelledNotificationParam, ClientConfig, ClientRequest, Implementation,
+    ProgressNotificationParam, ProgressToken, ProtocolVersion, RequestId, ServerResult,
+    SubscriptionFilter,
+};
+use rmcp::service::{
+    ClientLifecycleMode, NotificationContext, Peer, PeerRequestOptions, RunningService,
+    ServiceError, serve_client_with_lifecycle,
+};
+use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::async_rw::AsyncRwTransport;
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::{ClientHandler, RoleClient};
+use serde_json::{Value, json};
+use tokio::sync::{Notify, mpsc};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::launch::{self, Process, Site};
+use super::spec::{Spec, Transport};
+use crate::call::Step;
+use crate::runtime::last_words;
+use crate::web;
+
+const MAX_MESSAGE_SIZE: usize = 32 << 20;
+const MAX_PAGES: usize = 200;
+/// For a server's stderr to end after its stdout has, or for it to exit once its stdin has closed.
+const LINGER: Duration = Duration::from_millis(500);
+/// A server that says "changed" without end is asked no more often than this.
+const LISTING_PAUSE: Duration = Duration::from_millis(100);
+
+/// Takes the server's tools, as JSON, each time that they may have changed.
+pub(super) type Listener = Arc<dyn Fn(Value) + Send + Sync>;
+
+pub(super) struct Connection {
+    service: RunningService<RoleClient, Handler>,
+    is_broken: AtomicBool,
+    stderr: Option<Stderr>,
+    _chores: JoinSet<()>,
+    _process: Option<Process>,
+}
+
+type Stderr = Shared<BoxFuture<'static, String>>;
+
+#[derive(Default)]
+struct Handler {
+    list_changed: Arc<Notify>,
+    watchers: Mutex<HashMap<ProgressToken, mpsc::Sender<Step>>>,
+}
+
+/// Tells the server if its caller goes before the answer has come.
+struct Pending<'a> {
+    connection: &'a Connection,
+    token: ProgressToken,
+    unanswered: Option<RequestId>,
+}
+
+impl Connection {
+    /// The error goes on from "the MCP server NAME".
+    pub(super) async fn open(spec: &Spec, site: &Site, listener: Listener) -> Result<Self, String> {
+        let (mut process, mut stderr) = (None, None);
+        let start = async {
+            let handler = Handler::default();
+            let lifecycle = ClientLifecycleMode::Auto {
+                preferred_versions: vec![ProtocolVersion::LATEST],
+                legacy_version: None,
+            };
+            let service = match &spec.transport {
+                Transport::Stdio { .. } => {
+                    let child = &mut process.insert(launch::start(spec, site)?).0;
+                    let (Some(input), Some(output), Some(errors)) =
+                        (child.stdin.take(), child.stdout.take(), child.stderr.take())
+                    else {
+                        unreachable!("all three are piped")
+                    };
+                    stderr = Some(
+                        tokio::spawn(last_words(errors))
+                            .map(Result::unwrap_or_default)
+                            .boxed()
+                            .shared(),
+                    );
+                    let transport = AsyncRwTransport::new_client(output, input)
+                        .with_max_line_length(MAX_MESSAGE_SIZE);
+                    serve_client_with_lifecycle(handler, transport, lifecycle).await
+                }
+                Transport::Http { url, headers } => {
+                    let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
+                    config.custom_headers =
+                        headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
+                    (config.max_json_response_size, config.max_sse_event_size) =
+                        (MAX_MESSAGE_SIZE, MAX_MESSAGE_SIZE);
+                    let client = web::client_for(url).map_err(|cause| cause.to_string())?;
+                    serve_client_with_lifecycle(
+                        handler,
+                        StreamableHttpClientTransport::with_client(client, config),
+                        lifecycle,
+                    )
+                    .await
+                }
+            };
+            let service = service.map_err(|cause| web::causes(&cause))?;
+            listener(
+                list(service.peer())
+                    .await
+                    .map_err(|cause| format!("listing its tools failed: {cause}"))?,
+            );
+            Ok(service)
+        };
+        let silent =
+            |_| Err(format!("it did not speak MCP within {:?} (timeout_ms)", spec.timeout));
+        match timeout(spec.timeout, start).await.unwrap_or_else(silent) {
+            Ok(service) => {
+                let mut chores = JoinSet::new();
+                let (peer, changed) = (service.peer(), &service.service().list_changed);
+                chores.spawn(subscribe(peer.clone(), changed.clone()));
+                chores.spawn(follow_changes(peer.clone(), changed.clone(), listener));
+                Ok(Self {
+                    service,
+                    is_broken: false.into(),
+                    stderr,
+                    _chores: chores,
+                    _process: process,
+                })
+            }
+            Err(why) => {
+                drop(process);
+                Err(format!("did not start: {why}{}", said(stderr).await))
+            }
+        }
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        !self.is_broken.load(Ordering::Relaxed) && !self.service.is_transport_closed()
+    }
+
+    pub(super) async fn call(
+        &self,
+        tool: &str,
+        arguments: Value,
+        steps: Option<mpsc::Sender<Step>>,
+    ) -> Result<Value, String> {
+        let params = serde_json::from_value(json!({"name": tool, "arguments": arguments}))
+            .map_err(|cause| cause.to_string())?;
+        let ask = async {
+            let request = ClientRequest::CallToolRequest(CallToolRequest::new(params));
+            let handle = self
+                .service
+                .send_cancellable_request(request, PeerRequestOptions::no_options())
+                .await?;
+            let mut pending = Pending {
+                connection: self,
+                token: handle.progress_token.clone(),
+                unanswered: Some(handle.id.clone()),
+            };
+            self.watchers().extend(steps.map(|steps| (pending.token.clone(), steps)));
+            let answer = handle.await_response().await;
+            pending.unanswered = None;
+            answer
+        };
+        match ask.await {
+            Ok(ServerResult::CallToolResult(result)) => Ok(json!(result)),
+            Ok(_) => Err("wants input or a task, which toolgate does not pass on".into()),
+            Err(ServiceError::McpError(error)) => Err(format!("says: {}", error.message)),
+            Err(cause @ (ServiceError::TransportClosed | ServiceError::TransportSend(_))) => {
+                self.is_broken.store(true, Ordering::Relaxed);
+                let said = said(self.stderr.clone()).await;
+                Err(format!(
+                    "was lost during this call, which may have taken effect ({}). The next call starts it again{said}",
+                    web::causes(&cause)
+                ))
+            }
+            Err(cause) => Err(format!("failed: {cause}")),
+        }
+    }
+
+    /// Gives the server a moment to end by itself.
+    pub(super) async fn close(&self) {
+        self.service.cancellation_token().cancel();
+        said(self.stderr.clone()).await;
+    }
+
+    fn watchers(&self) -> MutexGuard<'_, HashMap<ProgressToken, mpsc::Sender<Step>>> {
+        self.service.service().watchers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Pending<'_> {
+    fn drop(&mut self) {
+        self.connection.watchers().remove(&self.token);
+        if let (Some(id), Ok(runtime)) =
+            (self.unanswered.take(), tokio::runtime::Handle::try_current())
+        {
+            let peer = self.connection.service.peer().clone();
+            runtime.spawn(async move {
+                peer.notify_cancelled(CancelledNotificationParam::new(Some(id), None)).await
+            });
+        }
+    }
+}
+
+impl ClientHandler for Handler {
+    fn get_info(&self) -> ClientConfig {
+        ClientConfig::new(
+            Default::default(),
+            Implementation::new("toolgate", env!("CARGO_PKG_VERSION")),
+        )
+    }
+
+    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
+        self.list_changed.notify_one();
+    }
+
+    /// Its message is not passed on, since it could hold the server's secrets.
+    async fn on_progress(
+        &self,
+        params: ProgressNotificationParam,
+        _: NotificationContext<RoleClient>,
+    ) {
+        if let Some(watcher) =
+            self.watchers.lock().unwrap_or_else(PoisonError::into_inner).get(&params.progress_token)
+        {
+            let _ = watcher.try_send(Step { done: params.progress, total: params.total });
+        }
+    }
+}
+
+async fn list(peer: &Peer<RoleClient>) -> Result<Value, ServiceError> {
+    if peer.peer_info().is_some_and(|server| server.capabilities.tools.is_none()) {
+        return Ok(json!([]));
+    }
+    Ok(json!(peer.list_all_tools_with_max_pages(MAX_PAGES).await?.items))
+}
+
+/// From 2026-07-28 on, a server tells of changes only those who ask.
+async fn subscribe(peer: Peer<RoleClient>, changed: Arc<Notify>) {
+    let must_ask = peer
+        .peer_info()
+        .is_some_and(|server| server.protocol_version >= ProtocolVersion::V_2026_07_28);
+    if must_ask
+        && let Ok(mut news) =
+            peer.listen(SubscriptionFilter::builder().tools_list_changed().build()).await
+    {
+        while let Ok(Some(_)) = news.next().await {
+            changed.notify_one();
+        }
+    }
+}
+
+async fn follow_changes(peer: Peer<RoleClient>, changed: Arc<Notify>, listener: Listener) {
+    loop {
+        changed.notified().await;
+        list(&peer).await.into_iter().for_each(&*listener);
+        tokio::time::sleep(LISTING_PAUSE).await;
+    }
+}
+
+async fn said(stderr: Option<Stderr>) -> String {
+    let Some(stderr) = stderr else { return String::new() };
+    let words = timeout(LINGER, stderr).await.unwrap_or_default();
+    if words.is_empty() {
+        words
+    } else {
+        format!(
+            ". It said: {}",
+            &words[words.ceil_char_boundary(words.len().saturating_sub(1000))..]
+        )
+    }
+}

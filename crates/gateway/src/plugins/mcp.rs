@@ -1,0 +1,117 @@
+//! An MCP server as a command: `SERVER TOOL --name value`.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use toolgate_protocol::launcher::ToLauncher;
+
+use super::Desk;
+use super::link::Link;
+use crate::admission::Ending;
+use crate::call::ToolError;
+use crate::commands::Origin;
+use crate::mcp::{self, RemoteTool, Server, command_line, manual};
+
+const FAILED: i32 = 1;
+const MISUSED: i32 = 2;
+const MAX_INPUT: usize = 32 << 20;
+
+/// An exit code, and what goes with it on stderr.
+type Stop = (i32, String);
+
+impl Desk {
+    pub(super) async fn call_mcp(
+        &self,
+        server: &Arc<Server>,
+        words: &[String],
+        origin: Origin,
+        link: &mut Link,
+    ) -> Result<i32, ToolError> {
+        let (wants_json, words) = words
+            .split_first()
+            .filter(|(first, _)| *first == "--json")
+            .map_or((false, words), |(_, rest)| (true, rest));
+        let (tool, arguments) = match understand(server, words, link).await {
+            Ok(call) => call,
+            Err(stop) => return Ok(finish(link, stop).await),
+        };
+        let Origin { mut intent, admission, .. } = origin;
+        (intent.tool, intent.params) = (tool.full_name.clone(), arguments.clone());
+        intent.name("mcp", &tool.full_name);
+        let verdict = self.policy.decide_mcp(server.name(), &tool);
+        let call = async {
+            let ticket = admission.admit(intent, verdict).await?;
+            let result =
+                server.call(&tool.name, arguments, None).await.map_err(|error| error.to_string());
+            let text = result.as_ref().map_err(Clone::clone).and_then(mcp::text_of);
+            ticket.finish(Ending { output: text.clone().ok(), ..Ending::of(&text) }).await;
+            Ok::<_, ToolError>(match (result, text) {
+                (Ok(result), Ok(_)) if wants_json => (0, result.to_string()),
+                (_, Ok(text)) => (0, text),
+                (_, Err(text)) => (FAILED, text),
+            })
+        };
+        match link.unless_signalled(call).await {
+            Ok(stop) => Ok(finish(link, stop?).await),
+            Err(code) => Ok(code),
+        }
+    }
+}
+
+/// Help is a [`Stop`] too, with code 0.
+async fn understand(
+    server: &Arc<Server>,
+    words: &[String],
+    link: &mut Link,
+) -> Result<(RemoteTool, Value), Stop> {
+    let (command, is_help) =
+        (&server.spec.command, |word: &String| ["--help", "-h"].contains(&&**word));
+    let tools =
+        link.unless_signalled(server.fresh_tools()).await.map_err(|code| (code, String::new()))?;
+    let tools = tools.map_err(|why| (FAILED, format!("toolgate: {why}")))?;
+    let Some((name, options)) = words.split_first().filter(|(first, _)| !is_help(first)) else {
+        return Err((0, manual::overview(command, &tools)));
+    };
+    let unknown = || {
+        (MISUSED, format!("{command}: unknown tool {name:.100?}; `{command} --help` lists them"))
+    };
+    let tool = tools.iter().find(|tool| tool.name == *name).ok_or_else(unknown)?;
+    let misused =
+        |why: String| (MISUSED, format!("{command} {name}: {why}; see `{command} {name} --help`"));
+    let from_json = |bytes: &[u8]| match crate::text::decode(bytes).unwrap_or_default().trim() {
+        "" if bytes.len() < 4 => Ok(json!({})),
+        text => serde_json::from_str(text)
+            .map(Value::Object)
+            .map_err(|cause| format!("expected a JSON object: {cause}")),
+    };
+    let takes_any = tool.input_schema["properties"].as_object().is_some_and(|all| !all.is_empty());
+    let arguments = match options {
+        [only] if is_help(only) => return Err((0, manual::tool(command, tool))),
+        [only] if only.starts_with('{') => from_json(only.as_bytes()),
+        // In `while read`, a tool that takes nothing must not swallow the loop's input.
+        [] if takes_any => link
+            .read_input(MAX_INPUT)
+            .await
+            .map_err(|code| (code, String::new()))?
+            .and_then(|bytes| from_json(&bytes)),
+        _ => command_line::parse(options, &tool.input_schema),
+    };
+    let arguments = arguments.map_err(misused)?;
+    match command_line::missing(&arguments, &tool.input_schema) {
+        Some(name) => Err(misused(format!("--{name} is required"))),
+        None => Ok((tool.clone(), arguments)),
+    }
+}
+
+async fn finish(link: &Link, (code, mut text): Stop) -> i32 {
+    if !text.is_empty() && !text.ends_with('\n') {
+        text.push('\n');
+    }
+    for chunk in text.as_bytes().chunks(toolgate_protocol::launcher::MAX_CHUNK_SIZE) {
+        link.send(if code == 0 { ToLauncher::Stdout } else { ToLauncher::Stderr }(
+            chunk.to_vec().into(),
+        ))
+        .await;
+    }
+    code
+}

@@ -1,0 +1,111 @@
+//! The gateway's own HTTP requests: to MCP servers, to models, and for browsers.
+
+use std::error::Error;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqwest::dns::{Name, Resolve, Resolving};
+use reqwest::redirect::Policy;
+use reqwest::{Client, ClientBuilder, Url};
+
+use crate::network::{Nearness, client_config};
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(30);
+const MAX_REDIRECTS: usize = 5;
+
+/// For an address that the user gave. It follows no redirect, which could carry a key elsewhere.
+pub fn client_for(url: &Url) -> reqwest::Result<Client> {
+    let is_loopback =
+        url.host_str() == Some("localhost") || literal(url).is_some_and(|ip| ip.is_loopback());
+    let builder = builder().redirect(Policy::none());
+    if is_loopback { builder.no_proxy() } else { builder }.build()
+}
+
+/// For addresses that anyone may give. Each is checked after its name is resolved, on redirects too.
+#[derive(Clone)]
+pub struct Guarded {
+    client: Client,
+    guard: Guard,
+}
+
+/// The nearest that an address may be.
+#[derive(Clone, Copy)]
+struct Guard(Nearness);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0} is a {1} address")]
+pub struct TooNear(IpAddr, &'static str);
+
+impl Guarded {
+    /// Link-local addresses, where clouds hand out credentials, are never reached.
+    pub fn new(allows_private: bool) -> reqwest::Result<Self> {
+        let guard = Guard(if allows_private { Nearness::Local } else { Nearness::Public });
+        let redirects = Policy::custom(move |attempt| match guard.check(literal(attempt.url())) {
+            Err(refusal) => attempt.error(refusal),
+            Ok(()) if attempt.previous().len() > MAX_REDIRECTS => {
+                attempt.error("too many redirects")
+            }
+            Ok(()) => attempt.follow(),
+        });
+        // A proxy would resolve the name out of our sight.
+        let client = builder()
+            .no_proxy()
+            .referer(false)
+            .dns_resolver(Arc::new(guard))
+            .redirect(redirects)
+            .build()?;
+        Ok(Self { client, guard })
+    }
+
+    pub fn client_for(&self, url: &Url) -> Result<&Client, TooNear> {
+        self.guard.check(literal(url)).map(|()| &self.client)
+    }
+}
+
+impl Guard {
+    fn check(self, addresses: impl IntoIterator<Item = IpAddr>) -> Result<(), TooNear> {
+        addresses.into_iter().try_for_each(|address| match Nearness::of(address) {
+            nearness if nearness <= self.0 => Ok(()),
+            Nearness::LinkLocal => Err(TooNear(address, "link-local")),
+            _ => Err(TooNear(address, "private")),
+        })
+    }
+}
+
+impl Resolve for Guard {
+    fn resolve(&self, name: Name) -> Resolving {
+        let guard = *self;
+        Box::pin(async move {
+            let found: Vec<SocketAddr> =
+                tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
+            guard.check(found.iter().map(SocketAddr::ip))?;
+            Ok(Box::new(found.into_iter()) as Box<_>)
+        })
+    }
+}
+
+/// An error and all behind it, since the outermost seldom says why.
+pub fn chain<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+pub fn causes(error: &(dyn Error + 'static)) -> String {
+    let add = |all: String, next: String| {
+        if all.contains(&next) { all } else { format!("{all}: {next}") }
+    };
+    chain(error).map(ToString::to_string).reduce(add).unwrap_or_default()
+}
+
+fn builder() -> ClientBuilder {
+    let builder = Client::builder()
+        .connect_timeout(CONNECT_LIMIT)
+        .user_agent(concat!("toolgate/", env!("CARGO_PKG_VERSION")));
+    builder.tls_backend_preconfigured(client_config())
+}
+
+fn literal(url: &Url) -> Option<IpAddr> {
+    url.host_str()?.trim_matches(['[', ']']).parse().ok()
+}

@@ -1,0 +1,111 @@
+use std::error::Error;
+use std::io;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::builder::BoolishValueParser;
+use serde_json::json;
+use toolgate_gateway::{Caller, Gateway};
+use toolgate_server::mcp::{self, Asking};
+
+use super::Outcome;
+use crate::flags::RuntimeFlags;
+use crate::logging::LogFlags;
+use crate::stop::stop_signal;
+use crate::{command_line, progress, report};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Print the entry for a client's config, with the other flags given here, and exit
+    #[arg(long, value_name = "CLIENT", num_args = 0..=1, default_missing_value = "claude-code")]
+    print_config: Option<Client>,
+
+    #[command(flatten)]
+    asking: AskingFlag,
+
+    #[command(flatten)]
+    logs: LogFlags,
+
+    #[command(flatten)]
+    runtime: RuntimeFlags,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct AskingFlag {
+    /// When a rule says ask, let an MCP client put the question to its user
+    #[arg(long, env = "TOOLGATE_MCP_ELICIT", value_parser = BoolishValueParser::new())]
+    mcp_elicit: bool,
+}
+
+impl From<AskingFlag> for Asking {
+    fn from(flag: AskingFlag) -> Self {
+        if flag.mcp_elicit { Self::Client } else { Self::Operator }
+    }
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Client {
+    #[value(alias = "claude")]
+    ClaudeCode,
+    Cursor,
+    #[value(alias = "vs-code")]
+    Vscode,
+    Codex,
+}
+
+pub(crate) async fn main(args: Args) -> Outcome {
+    let _logging = args.logs.start();
+    let mut setup = args.runtime.into_setup(|_| {})?;
+    setup.others.clear();
+    if let Some(client) = args.print_config {
+        report::say(io::stdout(), entry(client, setup.main.has_tools())?);
+        return Ok(ExitCode::SUCCESS);
+    }
+    command_line::conceal();
+    let mut stop = Box::pin(stop_signal()?);
+    let gateway = tokio::select! {
+        gateway = Gateway::start(&setup) => Arc::new(gateway?),
+        () = &mut stop => return Ok(ExitCode::SUCCESS),
+    };
+    report::warnings(&gateway.agent(&Caller::user())?.warnings());
+    progress::show(&gateway);
+    let served = tokio::select! {
+        served = mcp::serve_stdio(gateway.clone(), args.asking.into()) => served,
+        () = stop => Ok(()),
+    };
+    gateway.shut_down().await;
+    Ok(served.map(|()| ExitCode::SUCCESS)?)
+}
+
+/// With the whole path, since an editor's `PATH` may lack it.
+fn entry(client: Client, has_tools: bool) -> Result<String, Box<dyn Error>> {
+    let command = std::env::current_exe()?;
+    let mut typed =
+        std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).peekable();
+    let mut args = Vec::new();
+    while let Some(word) = typed.next() {
+        match word.strip_prefix("--print-config") {
+            Some("") => drop(typed.next_if(|value| !value.starts_with('-'))),
+            Some(_) => {}
+            None => args.push(word),
+        }
+    }
+    args.extend((!has_tools).then(|| "--tools=all".into()));
+    // An editor may start it in any folder.
+    if matches!(client, Client::Cursor | Client::Vscode)
+        && !args.iter().any(|word| word.starts_with("--workspace") || word.starts_with("--as"))
+    {
+        args.push("--workspace=${workspaceFolder}".into());
+    }
+    let server = json!({"toolgate": {"type": "stdio", "command": command, "args": args}});
+    Ok(match client {
+        Client::ClaudeCode | Client::Cursor => format!("{:#}", json!({"mcpServers": server})),
+        Client::Vscode => format!("{:#}", json!({"servers": server})),
+        // JSON's strings and arrays are TOML's too.
+        Client::Codex => format!(
+            "[mcp_servers.toolgate]\ncommand = {}\nargs = {}\ntool_timeout_sec = 3600",
+            json!(command),
+            json!(args)
+        ),
+    })
+}
