@@ -17,22 +17,24 @@ pub(crate) enum Color {
 }
 
 impl Color {
+    pub(crate) fn for_stream(is_terminal: bool) -> Self {
+        let is_wanted = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        if is_terminal && is_wanted { Self::Always } else { Self::Never }
+    }
+
     /// `code` is one of ANSI's.
     pub(crate) fn paint(self, code: u8, text: &str) -> String {
         let is_on = match self {
-            Self::Auto => {
-                io::stdout().is_terminal()
-                    && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-            }
+            Self::Auto => return Self::for_stream(io::stdout().is_terminal()).paint(code, text),
             chosen => matches!(chosen, Self::Always),
         };
         if is_on { format!("\x1b[{code}m{text}\x1b[0m") } else { text.into() }
     }
 }
 
-/// A line each. Git's own files are many and say little, so they are counted.
+/// A line each, but git's own files are only counted.
 pub(crate) fn list(changes: &[Changed]) -> String {
-    let (in_git, others): (Vec<_>, Vec<_>) = changes.iter().partition(|change| is_in_git(change));
+    let (in_git, others): (Vec<_>, Vec<_>) = changes.iter().partition(|change| change.is_routine());
     let line = |Changed { path, kind, from, left_out }: &Changed| {
         let from = from.as_ref().map(|from| format!("{from} → ")).unwrap_or_default();
         let why = left_out.as_ref().map(|why| format!(" (no copy: {why})")).unwrap_or_default();
@@ -43,11 +45,6 @@ pub(crate) fn list(changes: &[Changed]) -> String {
         let _ = writeln!(lines, "  {:<10}{} of git's own files", Kind::Modified, in_git.len());
     }
     lines
-}
-
-fn is_in_git(change: &Changed) -> bool {
-    let is_routine = !change.path.ends_with("config") && !change.path.contains("hooks/");
-    is_routine && change.path.split('/').any(|part| part == ".git")
 }
 
 /// Every line of a file is behind its sign, so none can pass for one of ours.

@@ -6,7 +6,8 @@ use std::os::unix::fs::FileExt;
 /// Where `arg_start` is in `/proc/PID/stat`, counted from the field after the name.
 const ARGUMENTS_FIELD: usize = 45;
 
-const SECRET_FLAGS: [&str; 3] = ["--api-key", "--operator-token", "--mcp-servers-json"];
+const SECRET_FLAGS: [&str; 4] =
+    ["--api-key", "--model-key", "--operator-token", "--mcp-servers-json"];
 
 /// Overwrites the values of those flags. Returns `None` if one is there and cannot be.
 pub(crate) fn conceal() -> Option<()> {

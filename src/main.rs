@@ -1,6 +1,7 @@
 //! The `toolgate` command line: one file a command, under `commands`.
 
 mod apparmor;
+mod banner;
 mod calls;
 mod changes;
 mod command_line;
@@ -8,9 +9,12 @@ mod commands;
 mod filters;
 mod flags;
 mod logging;
+mod model_flags;
 mod progress;
 mod report;
+mod serving;
 mod stop;
+mod talk;
 mod terminal;
 
 use std::io;
@@ -19,7 +23,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use commands::{
-    approvals, completions, doctor, explain, init, log, mcp, plugins, run, serve, show, undo,
+    approvals, chat, completions, doctor, explain, init, log, mcp, plugins, run, serve, show, undo,
     worker,
 };
 
@@ -33,8 +37,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Serve tools over HTTP and MCP
+    /// Serve tools over HTTP and MCP, and the web UI
     Serve(serve::Args),
+    /// Work with an agent in the terminal
+    Chat(chat::Args),
     /// Run one command, or a shell, in a fresh runtime
     Run(run::Args),
     /// Serve tools over MCP, on stdio
@@ -64,6 +70,7 @@ enum Command {
 fn main() -> ExitCode {
     let (outcome, failure) = match Cli::parse().command {
         Command::Serve(args) => (block_on(serve::main(args)), ExitCode::FAILURE),
+        Command::Chat(args) => (block_on(chat::main(args)), ExitCode::FAILURE),
         Command::Run(args) => (block_on(run::main(args)), run::OWN_FAILURE.into()),
         Command::Mcp(args) => (block_on(mcp::main(args)), ExitCode::FAILURE),
         Command::Explain(args) => (block_on(explain::main(args)), ExitCode::FAILURE),

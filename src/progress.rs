@@ -1,10 +1,11 @@
-//! Tells the user why the first write or command has to wait.
+//! Tells the user what there is to wait for after a start.
 
 use std::io;
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::sleep;
+use toolgate_chat::{Load, Models};
 use toolgate_gateway::Gateway;
 use toolgate_gateway::changes::Progress;
 
@@ -19,6 +20,26 @@ pub(crate) fn show(gateway: &Gateway) {
             .progress()
             .map(|progress| tokio::spawn(follow(progress, agent.workspace().to_owned())));
     }
+}
+
+/// Returns once the model of `-m`, if there is one, has loaded or failed to.
+pub(crate) async fn await_model(models: &Models) -> Result<(), String> {
+    let Some(mut load) = models.load() else { return Ok(()) };
+    loop {
+        let _ = tokio::time::timeout(
+            INTERVAL,
+            load.wait_for(|load| !matches!(load, Load::Loading { .. })),
+        )
+        .await;
+        match load.borrow().clone() {
+            Load::Loading { percent } => {
+                report::say(io::stderr(), format_args!("toolgate: loading the model: {percent}%"))
+            }
+            Load::Ready { .. } => break report::say(io::stderr(), "toolgate: the model is ready"),
+            Load::Failed(why) => return Err(why),
+        }
+    }
+    Ok(())
 }
 
 async fn follow(mut progress: watch::Receiver<Progress>, workspace: String) {

@@ -6,9 +6,6 @@ use std::io::{self, Write};
 use toolgate_gateway::Reach;
 use toolgate_gateway::changes::Coverage;
 
-/// A longer list ends in a count.
-const MAX_LISTED: usize = 8;
-
 pub(crate) fn error(error: &impl Display) {
     say(io::stderr(), format_args!("error: {error}"));
 }
@@ -24,24 +21,7 @@ pub(crate) fn row(label: &str, value: impl Display) {
 pub(crate) fn reach(reach: &Reach) {
     row("runtime", &reach.runtime);
     row("folder", &reach.cwd);
-    row("writes", list(&reach.write).unwrap_or_else(|| "nothing".into()));
-    let exceptions = [
-        ("reads", &reach.read),
-        ("hidden", &reach.hidden),
-        ("frozen", &reach.frozen),
-        ("limits", &reach.limits),
-    ];
-    for (label, items) in exceptions {
-        list(items).into_iter().for_each(|items| row(label, items));
-    }
-    reach.gaps.iter().for_each(|gap| row("lacks", gap));
-    match (list(&reach.hosts), &*reach.network) {
-        (Some(hosts), "none") => row("network", hosts),
-        (Some(hosts), rest) => row("network", format_args!("{hosts}; the rest is {rest}")),
-        (None, rest) => row("network", rest),
-    }
-    list(&reach.secrets).into_iter().for_each(|secrets| row("secrets", secrets));
-    list(&reach.published).into_iter().for_each(|ports| row("publishes", ports));
+    reach.rows().into_iter().for_each(|(label, value)| row(label, value));
 }
 
 pub(crate) fn undo(Coverage { enabled, left_out, .. }: &Coverage, in_full: bool) {
@@ -54,13 +34,4 @@ pub(crate) fn undo(Coverage { enabled, left_out, .. }: &Coverage, in_full: bool)
 pub(crate) fn say(mut stream: impl Write, line: impl Display) {
     let line = line.to_string().replace(|c: char| c.is_control() && c != '\n', "\u{FFFD}");
     let _ = writeln!(stream, "{line}");
-}
-
-fn list(items: &[String]) -> Option<String> {
-    let shown = items[..items.len().min(MAX_LISTED)].join(", ").replace('\n', "\u{FFFD}");
-    match items.len() {
-        0 => None,
-        1..=MAX_LISTED => Some(shown),
-        count => Some(format!("{shown} and {} more", count - MAX_LISTED)),
-    }
 }

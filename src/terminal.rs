@@ -30,6 +30,11 @@ pub(crate) fn size() -> WindowSize {
 pub(crate) struct RawMode(Termios);
 
 impl RawMode {
+    /// Only puts back how the terminal is now, since a line editor may be cut off in its own raw mode.
+    pub(crate) fn remember() -> Option<Self> {
+        termios::tcgetattr(io::stdin()).ok().filter(|_| !is_background()).map(Self)
+    }
+
     pub(crate) fn enter() -> io::Result<Self> {
         let original = termios::tcgetattr(io::stdin())?;
         let mut raw = original.clone();

@@ -2,7 +2,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use toolgate_gateway::approvals::{Answer, Choice, Question, socket};
+use toolgate_gateway::approvals::{Answer, Question, socket};
 use toolgate_gateway::{IdPrefix, moment, printable};
 
 use super::Outcome;
@@ -50,12 +50,8 @@ enum Reply {
 pub(crate) async fn main(args: Args) -> Outcome {
     let (waiting, mut out) = (socket::waiting().await?, io::stdout());
     let (id, answer, verb) = match args.reply {
-        Some(Reply::Allow { id, always }) => {
-            (id, Answer { decision: Choice::Allow, always, note: None }, "allowed")
-        }
-        Some(Reply::Deny { id, note }) => {
-            (id, Answer { decision: Choice::Deny, always: false, note }, "denied")
-        }
+        Some(Reply::Allow { id, always }) => (id, Answer::allow(always), "allowed"),
+        Some(Reply::Deny { id, note }) => (id, Answer::deny(note), "denied"),
         None if args.follow => return follow(args.json).await,
         None => {
             let list = if args.json { printable::json(&waiting) } else { describe(&waiting) };

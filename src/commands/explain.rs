@@ -45,8 +45,8 @@ pub(crate) async fn main(args: Args) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-fn describe(explanation: &Explanation, mut reach: Reach) {
-    let Explanation { agent, tool, decision, reason, tools, read, write, .. } = explanation;
+fn describe(explanation: &Explanation, reach: Reach) {
+    let Explanation { agent, tool, decision, reason, tools, write, .. } = explanation;
     agent.iter().for_each(|name| report::row("agent", name));
     match (tool, decision, reason) {
         (Some(tool), Some(decision), Some(reason)) => {
@@ -75,18 +75,7 @@ fn describe(explanation: &Explanation, mut reach: Reach) {
         report::row("runtime", &explanation.runtime);
         return explanation.not_enforced.iter().for_each(|gap| report::row("lacks", gap));
     }
-    // The summary is of the runtime; a tool may use less of it.
-    if write.is_empty() {
-        reach.read.splice(..0, std::mem::take(&mut reach.write));
-        reach.frozen.clear();
-    }
-    if read.is_empty() {
-        (reach.read, reach.hidden) = (vec!["nothing".into()], Vec::new());
-    }
-    if !explanation.runs_commands {
-        (reach.hosts, reach.network, reach.secrets) = (Vec::new(), "none".into(), Vec::new());
-    }
-    reach.gaps = explanation.not_enforced.clone();
+    let reach = explanation.narrow(reach);
     report::reach(&reach);
     for (label, items) in [("secrets", &reach.secrets), ("limits", &reach.limits)] {
         if items.is_empty() {

@@ -167,7 +167,12 @@ fn init_writes_a_config_whose_examples_all_load() {
     let edited: String = lines.filter(|line| !line.contains("memoryLimit")).collect();
     site.configure(&edited);
     let mut command = site.toolgate(&["explain", "--as=reviewer", "write"]);
-    let output = command.env("BUILDER_KEY", "key").env("API_TOKEN", "token").output().unwrap();
+    let output = command
+        .env("BUILDER_KEY", "key")
+        .env("API_TOKEN", "token")
+        .env("DOCS_TOKEN", "token")
+        .output()
+        .unwrap();
     assert_contains!(crate::harness::stdout(&output) + &stderr(&output), "decision  deny");
 
     assert_contains!(site.complains(&["init"]), "exists already");

@@ -9,6 +9,7 @@ mod harness;
 mod agents;
 mod approvals;
 mod backends;
+mod chat;
 mod cli;
 mod config;
 mod explain;

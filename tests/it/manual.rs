@@ -31,6 +31,7 @@ fn the_command_reference_is_current() {
     let mut page = String::new();
     for command in [
         "serve",
+        "chat",
         "run",
         "mcp",
         "explain",
@@ -47,8 +48,9 @@ fn the_command_reference_is_current() {
         let help = stdout(&site.toolgate(&[command, "--help"]).output().unwrap());
         let help: Vec<_> =
             help.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
-        // The others have the same runtime flags as `serve`.
-        let own = help.iter().take_while(|&&line| command == "serve" || line != "Runtime:");
+        // The others have the same groups of flags as `serve`.
+        let is_shared = |line: &str| ["Model:", "Runtime:"].contains(&line);
+        let own = help.iter().take_while(|line| command == "serve" || !is_shared(line));
         let own: String = own.map(|line| format!("{line}\n")).collect();
         write!(page, "\n### toolgate {command}\n\n```text\n{own}```\n").unwrap();
     }

@@ -1,15 +1,12 @@
 //! `toolgate run`.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::process::{Child, Stdio};
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Signal;
-use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{self, LocalModes, Winsize};
 
-use crate::harness::{Site, kill, stderr, stdout};
+use crate::harness::{Keyboard, Site, kill, stderr, stdout};
 
 #[test]
 fn stdio_arguments_and_the_exit_code_pass_through() {
@@ -63,49 +60,6 @@ fn signals_pass_through_even_behind_unread_input() {
     }
 }
 
-/// The user's side of a terminal, with toolgate in its foreground.
-struct Keyboard {
-    master: File,
-    child: Child,
-}
-
-impl Keyboard {
-    fn open(site: &Site, args: &str) -> Self {
-        let master =
-            pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
-        pty::unlockpt(&master).unwrap();
-        let slave = pty::ptsname(&master, Vec::new()).unwrap().into_string().unwrap();
-        let script = format!("exec \"$TOOLGATE\" {args} <> {slave} >&0 2>&0");
-        let master = File::from(master);
-        resize(&master, 30, 100);
-        Self { master, child: site.program("setsid").args(["sh", "-c", &script]).spawn().unwrap() }
-    }
-
-    fn type_until(&mut self, keys: &str, expected: &str) {
-        self.master.write_all(keys.as_bytes()).unwrap();
-        let (mut screen, mut chunk) = (String::new(), [0; 4096]);
-        while !screen.contains(expected) {
-            let mut readable = [PollFd::new(&self.master, PollFlags::IN)];
-            let ready = poll(&mut readable, Some(&Timespec { tv_sec: 60, tv_nsec: 0 })).unwrap();
-            assert!(ready > 0, "no {expected:?} in:\n{screen}");
-            let size = self
-                .master
-                .read(&mut chunk)
-                .unwrap_or_else(|_| panic!("no {expected:?}: {screen}"));
-            screen += &String::from_utf8_lossy(&chunk[..size]);
-        }
-    }
-
-    fn is_raw(&self) -> bool {
-        !termios::tcgetattr(&self.master).unwrap().local_modes.contains(LocalModes::ICANON)
-    }
-}
-
-fn resize(terminal: &File, ws_row: u16, ws_col: u16) {
-    termios::tcsetwinsize(terminal, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 })
-        .unwrap();
-}
-
 #[test]
 fn the_interactive_shell_has_a_terminal_job_control_and_the_windows_size() {
     let site = Site::new();
@@ -113,7 +67,7 @@ fn the_interactive_shell_has_a_terminal_job_control_and_the_windows_size() {
     keyboard.type_until("echo $((0 + 1))st\r", "1st");
     assert!(keyboard.is_raw());
     keyboard.type_until("stty size\r", "30 100");
-    resize(&keyboard.master, 40, 120);
+    keyboard.resize(40, 120);
     keyboard.type_until(
         "until [ \"$(stty size)\" = '40 120' ]; do sleep 0.05; done; echo $((1 + 1))nd\r",
         "2nd",

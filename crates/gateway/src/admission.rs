@@ -14,6 +14,7 @@ use crate::intent::Intent;
 use crate::journal::{Journal, Row, Status};
 use crate::lease::Lease;
 use crate::metrics::Metrics;
+use crate::oversight::Extent;
 use crate::policy::{Decision, Verdict};
 use crate::secrets::Redactor;
 use crate::settings::{Settings, Setup};
@@ -86,8 +87,9 @@ impl Admission {
         opening.await.expect("it does not panic")
     }
 
-    /// A rule's verdict, in the light of what the operator has allowed for good.
+    /// A rule's verdict, in the light of who watches and of what they have allowed for good.
     pub(crate) fn settle(&self, intent: &Intent, verdict: Verdict) -> Verdict {
+        let verdict = intent.oversight.amend(verdict, intent.extent);
         if verdict.decision != Decision::Ask || !self.approvals.is_standing(&intent.scope()) {
             return verdict;
         }
@@ -172,6 +174,8 @@ impl Admission {
             runtime,
             cwd,
             workspace,
+            conversation: intent.conversation.clone(),
+            stays_inside: intent.extent == Extent::Inside,
             reason,
             expires_at,
         }

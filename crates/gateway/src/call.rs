@@ -10,6 +10,7 @@ use crate::agent::Agent;
 use crate::approvals::Question;
 use crate::call_id::CallId;
 use crate::error::StartError;
+use crate::oversight::Oversight;
 use crate::runtime::RuntimeSpec;
 use crate::sandboxes::Owner;
 
@@ -73,6 +74,7 @@ pub struct Caller {
     pub agent: Option<String>,
     /// A tag of its own choice, to find the calls by.
     pub conversation: Option<String>,
+    pub oversight: Oversight,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -91,7 +93,14 @@ impl Caller {
     }
 
     pub fn new(door: &'static str, standing: Standing) -> Self {
-        Self { door, key: None, standing, agent: None, conversation: None }
+        Self {
+            door,
+            key: None,
+            standing,
+            agent: None,
+            conversation: None,
+            oversight: Oversight::Rules,
+        }
     }
 
     /// For the log.
@@ -104,7 +113,7 @@ impl Caller {
         format!("{:?} {:?}", self.own_agent(), self.key)
     }
 
-    pub(crate) fn own_agent(&self) -> Option<&str> {
+    pub fn own_agent(&self) -> Option<&str> {
         match &self.standing {
             Standing::KeyOf(agent) => Some(agent),
             Standing::User | Standing::Client => None,

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use crate::admission::Admission;
 use crate::call_id::CallId;
 use crate::intent::Intent;
+use crate::oversight::Extent;
 use crate::runtime::Runtime;
 
 /// Those that have ended are remembered too, for what they left in the background.
@@ -30,6 +31,7 @@ impl Origin {
         let intent = &mut child.intent;
         (intent.id, intent.parent, intent.tool) = (CallId::fresh(), parent, tool.into());
         intent.name(label, tool);
+        intent.extent = Extent::Outside;
         if parent.is_none() {
             (intent.caller, intent.conversation, intent.questions) = ("unknown".into(), None, None);
         }

@@ -12,14 +12,14 @@ use crate::error::StartError;
 /// How long to wait for another process's write.
 pub(crate) const BUSY_LIMIT: Duration = Duration::from_secs(5);
 
-pub(crate) struct Schema {
-    pub(crate) name: &'static str,
+pub struct Schema {
+    pub name: &'static str,
     /// Each leads from one format to the next. SQLite's `user_version` counts those applied.
-    pub(crate) migrations: &'static [&'static str],
-    pub(crate) if_damaged: &'static str,
+    pub migrations: &'static [&'static str],
+    pub if_damaged: &'static str,
 }
 
-pub(crate) fn open(schema: &Schema, path: &Path) -> Result<Connection, StartError> {
+pub fn open(schema: &Schema, path: &Path) -> Result<Connection, StartError> {
     let failed = |cause: String| {
         StartError::new(format!("cannot open the {} {}: {cause}", schema.name, path.display()))
     };

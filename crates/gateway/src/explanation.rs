@@ -117,11 +117,26 @@ impl Explanation {
             return Ok(explain(tools::exec()).of_mcp(
                 &server.spec,
                 name,
-                agent.policy.decide_mcp(server.name(), &tool),
+                settle(name, agent.policy.decide_mcp(server.name(), &tool)),
             ));
         }
         let tool = find(name)?;
         tool.check(params, runtime).map(|()| explain(tool))
+    }
+
+    /// `reach` is the runtime's, of which a tool may use less.
+    pub fn narrow(&self, mut reach: Reach) -> Reach {
+        if self.write.is_empty() {
+            reach.read.splice(..0, std::mem::take(&mut reach.write));
+            reach.frozen.clear();
+        }
+        if self.read.is_empty() {
+            (reach.read, reach.hidden) = (vec!["nothing".into()], Vec::new());
+        }
+        if !self.runs_commands {
+            (reach.hosts, reach.network, reach.secrets) = (Vec::new(), "none".into(), Vec::new());
+        }
+        Reach { gaps: self.not_enforced.clone(), ..reach }
     }
 
     /// Nothing of the runtime holds for it.
@@ -246,6 +261,13 @@ impl Explanation {
             not_enforced,
             runs_commands,
         }
+    }
+}
+
+impl Agent {
+    /// [`Self::reach`], with every gap named.
+    pub fn whole_reach(&self) -> Reach {
+        Explanation::new(self, &self.runtime, None, None, |_, verdict| verdict).narrow(self.reach())
     }
 }
 

@@ -1,6 +1,7 @@
 //! The one path that every call takes: resolve, decide, record, run, record the outcome.
 
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures_util::future::{join_all, try_join_all};
@@ -17,12 +18,14 @@ use crate::commands::Origin;
 use crate::error::StartError;
 use crate::explanation::Explanation;
 use crate::intent::Intent;
+use crate::oversight::Extent;
+use crate::plan::untrusted::Route;
 use crate::program::{Launch, Program};
 use crate::runtime::{Runtime, Setting};
 use crate::sandboxes::Sandboxes;
 use crate::settings::Setup;
 use crate::state::State;
-use crate::tools::{Access, Context};
+use crate::tools::{self, Access, Context};
 
 pub struct Gateway {
     /// The one that a caller gets by naming none comes first, if it has any tools.
@@ -178,7 +181,10 @@ impl Gateway {
         intent.reach_agent(agent);
         intent.place(&runtime, call.cwd.as_deref());
         let settle = |family: &str, verdict| {
-            self.admission.settle(&Intent { family: family.into(), ..intent.clone() }, verdict)
+            let extent =
+                if tools::find(family).is_some() { Extent::Inside } else { Extent::Outside };
+            self.admission
+                .settle(&Intent { family: family.into(), extent, ..intent.clone() }, verdict)
         };
         Explanation::of_call(
             agent,
@@ -214,6 +220,21 @@ impl Gateway {
             Some(ticket),
         )
         .await
+    }
+
+    /// A private folder for what a door stores. No isolating runtime shows it.
+    pub fn state_folder(&self, name: &str) -> Result<PathBuf, StartError> {
+        self.state.folder(name)
+    }
+
+    /// Takes the configured secrets out of what is about to be stored.
+    pub fn redact(&self, value: &mut Value) {
+        self.admission.journal.redactor.redact_json(value);
+    }
+
+    /// Whether an agent could change what is at this path of the host, or where it leads.
+    pub fn exposes(&self, path: &Path) -> bool {
+        self.agents.iter().any(|agent| Route::outside(path, agent.runtime.writable()).is_none())
     }
 
     pub fn approvals(&self) -> &Approvals {

@@ -1,7 +1,7 @@
 //! Who wants what, and where: a call as the journal and the operator see it.
 
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -13,6 +13,7 @@ use crate::approvals::{Question, Scope};
 use crate::call::Caller;
 use crate::call_id::CallId;
 use crate::changes::Window;
+use crate::oversight::{Extent, Oversight};
 use crate::runtime::Runtime;
 
 /// It is filled in step by step, so a refused call has as much as had been worked out.
@@ -35,6 +36,10 @@ pub(crate) struct Intent {
     /// The file that it names, as `log --path` looks for it.
     pub(crate) path: Option<String>,
     pub(crate) window: Option<Window>,
+    pub(crate) oversight: Oversight,
+    pub(crate) extent: Extent,
+    /// The runtime that `runtime` names.
+    pub(crate) site: Weak<Runtime>,
     /// As in [`Call`](crate::Call). What it leads to has the same.
     pub(crate) questions: Option<mpsc::UnboundedSender<Question>>,
 }
@@ -62,6 +67,9 @@ impl Intent {
             cwd: None,
             path: None,
             window: None,
+            oversight: caller.oversight,
+            extent: Extent::Outside,
+            site: Weak::new(),
             questions: None,
         }
     }
@@ -75,8 +83,9 @@ impl Intent {
         (self.label, self.family) = (label, family.into());
     }
 
-    pub(crate) fn place(&mut self, runtime: &Runtime, cwd: Option<&str>) {
-        self.runtime = Some(runtime.name());
+    pub(crate) fn place(&mut self, runtime: &Arc<Runtime>, cwd: Option<&str>) {
+        (self.runtime, self.site) = (Some(runtime.name()), Arc::downgrade(runtime));
+        self.extent = Extent::Inside;
         self.cwd = match (runtime.folder(), cwd) {
             (Some(start), Some(cwd)) => Some(join(start, cwd).display().to_string()),
             (start, cwd) => cwd.or(start).map(Into::into),

@@ -9,6 +9,8 @@ use crate::plugins::words::Match;
 use crate::settings::Settings;
 use crate::tools::{Access, Tool};
 
+const DEFAULT: &str = "default";
+
 /// From the mildest to the strictest.
 #[derive(
     Debug,
@@ -77,7 +79,11 @@ impl Verdict {
 
     pub(crate) fn by_default() -> Self {
         let reason = "no rule matches".into();
-        Self { decision: Decision::Allow, by: "default".into(), reason }
+        Self { decision: Decision::Allow, by: DEFAULT.into(), reason }
+    }
+
+    pub(crate) fn is_by_default(&self) -> bool {
+        self.by == DEFAULT
     }
 }
 

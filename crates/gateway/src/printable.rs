@@ -25,6 +25,16 @@ pub fn text(text: &str) -> String {
     shown
 }
 
+/// Keeps its lines and tabs, for a place where it cannot pass for anything of ours.
+pub fn lines(lines: &str) -> String {
+    let piece = |piece: &str| match piece.strip_suffix("\r\n").or(piece.strip_suffix(['\n', '\t']))
+    {
+        Some(words) => text(words) + &piece[piece.len() - 1..],
+        None => text(piece),
+    };
+    lines.split_inclusive(['\n', '\t']).map(piece).collect()
+}
+
 pub fn json(value: &impl Serialize) -> String {
     text(&serde_json::json!(value).to_string())
 }
@@ -37,27 +47,31 @@ pub fn block(lines: &str) -> String {
 
 /// Every argument, whole. Each of its lines is behind the margin.
 pub fn arguments(params: &Value) -> String {
-    let mut shown = String::new();
-    add_arguments(&mut shown, "", params);
-    shown
+    fields(params).iter().map(|(name, whole)| format!("  {name}:\n{}", block(whole))).collect()
 }
 
-fn add_arguments(shown: &mut String, name: &str, value: &Value) {
+/// Every argument, with a name such as `edits[0].old_text`. Only the names are made printable.
+pub fn fields(params: &Value) -> Vec<(String, String)> {
+    let mut all = Vec::new();
+    add_fields(&mut all, "", params);
+    all
+}
+
+fn add_fields(all: &mut Vec<(String, String)>, name: &str, value: &Value) {
     let whole = match value {
         Value::Object(fields) => {
             let dot = if name.is_empty() { "" } else { "." };
-            let add = |(field, value)| add_arguments(shown, &format!("{name}{dot}{field}"), value);
+            let add = |(field, value)| add_fields(all, &format!("{name}{dot}{field}"), value);
             return fields.iter().for_each(add);
         }
         Value::Array(items) if items.iter().any(Value::is_object) => {
-            let add = |(index, item)| add_arguments(shown, &format!("{name}[{index}]"), item);
+            let add = |(index, item)| add_fields(all, &format!("{name}[{index}]"), item);
             return items.iter().enumerate().for_each(add);
         }
         Value::String(text) => text.clone(),
         other => other.to_string(),
     };
-    let name = text(if name.is_empty() { "params" } else { name });
-    let _ = write!(shown, "  {name}:\n{}", block(&whole));
+    all.push((text(if name.is_empty() { "params" } else { name }), whole));
 }
 
 fn is_deceptive(character: char) -> bool {

@@ -8,8 +8,12 @@ use crate::network::Network;
 use crate::protections;
 use crate::runtime::RuntimeSpec;
 
+/// A longer list ends in a count.
+const MAX_LISTED: usize = 8;
+
 pub struct Reach {
     pub runtime: String,
+    pub isolation: Isolation,
     pub cwd: String,
     /// What can be read, besides what can be written.
     pub read: Vec<String>,
@@ -33,7 +37,41 @@ pub struct Reach {
     pub warnings: Vec<String>,
 }
 
+/// What stands between the tools and the rest of a machine.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Isolation {
+    Ours,
+    /// Whatever the container, pod or account that toolgate has attached to has.
+    AsFound,
+    None,
+}
+
 impl Reach {
+    /// All but the runtime and the folder, each with a label.
+    pub fn rows(&self) -> Vec<(&'static str, String)> {
+        let listed = |(label, items): (_, &Vec<String>)| Some((label, list(items)?));
+        let mut rows = vec![("writes", list(&self.write).unwrap_or_else(|| "nothing".into()))];
+        let exceptions = [
+            ("reads", &self.read),
+            ("hidden", &self.hidden),
+            ("frozen", &self.frozen),
+            ("limits", &self.limits),
+        ];
+        rows.extend(exceptions.into_iter().filter_map(listed));
+        rows.extend(self.gaps.iter().map(|gap| ("lacks", gap.clone())));
+        rows.push((
+            "network",
+            match (list(&self.hosts), &*self.network) {
+                (Some(hosts), "none") => hosts,
+                (Some(hosts), rest) => format!("{hosts}; the rest is {rest}"),
+                (None, rest) => rest.into(),
+            },
+        ));
+        let lent = [("secrets", &self.secrets), ("publishes", &self.published)];
+        rows.extend(lent.into_iter().filter_map(listed));
+        rows
+    }
+
     pub(crate) fn of(
         runtime: &RuntimeSpec,
         plan: &Plan,
@@ -83,6 +121,11 @@ impl Reach {
         let has_gaps_to_name = matches!(runtime, RuntimeSpec::Landlock);
         Self {
             runtime: format!("{runtime} ({how}{restriction})"),
+            isolation: match runtime {
+                RuntimeSpec::Host => Isolation::None,
+                _ if runtime.is_attached() => Isolation::AsFound,
+                _ => Isolation::Ours,
+            },
             cwd: cwd.to_owned(),
             read,
             write,
@@ -141,4 +184,13 @@ pub(crate) fn masked(plan: &Plan, mask: Mask) -> Vec<String> {
     };
     let guards = plan.view().into_iter().flat_map(|view| &view.guards);
     guards.filter(|guard| guard.mask == mask).flat_map(list).collect()
+}
+
+fn list(items: &[String]) -> Option<String> {
+    let shown = items[..items.len().min(MAX_LISTED)].join(", ").replace('\n', "\u{FFFD}");
+    match items.len() {
+        0 => None,
+        1..=MAX_LISTED => Some(shown),
+        count => Some(format!("{shown} and {} more", count - MAX_LISTED)),
+    }
 }

@@ -11,6 +11,7 @@ use toolgate_protocol::plan::{Access, Limits, Restriction};
 use crate::changes::Tracking;
 use crate::config::Layer;
 use crate::error::StartError;
+use crate::llm::Llm;
 use crate::mcp;
 use crate::network::NetworkSpec;
 use crate::plugins::Lent;
@@ -34,6 +35,7 @@ pub struct Setup {
     /// Besides the agents' own.
     pub secrets: Vec<Secret>,
     pub operator_token: Option<String>,
+    pub llm: Llm,
 }
 
 impl Default for Setup {
@@ -46,6 +48,7 @@ impl Default for Setup {
             retention: None,
             secrets: Vec::new(),
             operator_token: None,
+            llm: Llm::default(),
         }
     }
 }
@@ -87,6 +90,8 @@ impl Setup {
 #[derive(Debug, Clone, Default)]
 pub struct Settings {
     pub name: Option<String>,
+    /// As `PROVIDER/MODEL`.
+    pub model: Option<String>,
     pub api_keys: Vec<String>,
     pub rules: Vec<Rule>,
     /// Follows from the rules and the tools.
@@ -134,6 +139,7 @@ impl Settings {
         let Limits { memory, cpus, pids } = top.limits;
         Self {
             name: top.name.or(self.name),
+            model: top.model.or(self.model),
             api_keys: [self.api_keys, top.api_keys].concat(),
             rules: [self.rules, top.rules].concat(),
             commands_cannot_write: false,

@@ -6,6 +6,7 @@
 //!   journal/journal.db         every call; each database has a format of its own
 //!   copies/copies.db           the contents of tracked files; see `changes`
 //!   copies/trees/ID            locked while that tree is tracked
+//!   chat/conversations.db      and beside it, locks and the terminal's history
 //!   workers/HASH               the worker's program; can be deleted at any time
 //!   leases/ID/                 what one running runtime or gateway needs; see `lease`
 //!   mirrors/HASH/              the git plugin's copy of a remote; can be deleted between runs

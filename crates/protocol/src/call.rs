@@ -66,6 +66,7 @@ operations! {
     ReadBytes -> ByteBuf,
     Write -> (),
     Edit -> (),
+    Rehearse -> Rehearsed,
     Pack -> (),
     Unpack -> (),
     Glob -> Listing,
@@ -117,6 +118,20 @@ pub struct Edit {
 pub struct Replacement {
     pub old: String,
     pub new: String,
+}
+
+/// Works out what a write or an edit would come to, and changes nothing.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Rehearse {
+    Write(Write),
+    Edit(Edit),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Rehearsed {
+    /// `None` if there is no such file.
+    pub before: Option<String>,
+    pub after: String,
 }
 
 /// A file, or a folder's contents, as a tar archive in [`Event::Stdout`]s.

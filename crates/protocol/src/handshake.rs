@@ -9,7 +9,7 @@ use crate::message;
 use crate::plan::{Order, Plan};
 
 /// The worker's first bytes. The number changes whenever a wire type does.
-pub const GREETING: &[u8] = b"\0toolgate-worker 4\n";
+pub const GREETING: &[u8] = b"\0toolgate-worker 5\n";
 
 /// How much may come before the greeting: a login script can print there.
 const MAX_NOISE: usize = 64 << 10;

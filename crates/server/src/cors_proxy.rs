@@ -3,7 +3,7 @@
 use axum::body::Body;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderMap, HeaderName, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use reqwest::Url;
 use serde::Deserialize;
@@ -26,6 +26,12 @@ const PASSED_BACK: [HeaderName; 5] = [
     header::WWW_AUTHENTICATE,
     header::RETRY_AFTER,
     header::ALLOW,
+];
+
+/// For another server's answer: it comes from our origin, where the operator's own pages are.
+pub(crate) const INERT: [(HeaderName, &str); 2] = [
+    (header::CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'"),
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
 ];
 
 #[derive(Deserialize)]
@@ -63,20 +69,15 @@ pub(crate) async fn forward(
 
     let is_passed =
         |name: &HeaderName| PASSED_BACK.contains(name) || name.as_str().starts_with("mcp-");
-    let mut back: HeaderMap = answer
+    let back: HeaderMap = answer
         .headers()
         .iter()
         .filter(|(name, _)| is_passed(name))
         .map(|(name, value)| (name.clone(), value.clone()))
         .collect();
-    // It comes from our origin, where the operator's own pages are.
-    back.insert(
-        header::CONTENT_SECURITY_POLICY,
-        HeaderValue::from_static("sandbox; default-src 'none'"),
-    );
-    back.insert(header::CONTENT_DISPOSITION, HeaderValue::from_static("attachment"));
-    back.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    Ok((answer.status(), back, Body::from_stream(answer.bytes_stream())).into_response())
+    let attachment = [(header::CONTENT_DISPOSITION, "attachment")];
+    Ok((answer.status(), back, INERT, attachment, Body::from_stream(answer.bytes_stream()))
+        .into_response())
 }
 
 fn refused(why: &TooNear) -> ApiError {

@@ -3,6 +3,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Serialize;
+use toolgate_chat::ChatError;
 use toolgate_gateway::Refusal;
 
 /// The body of every reply that is not 200.
@@ -61,6 +62,18 @@ impl From<Refusal> for ApiError {
             Refusal::InvalidArguments { .. } => StatusCode::BAD_REQUEST,
         };
         Self::new(status, refusal.to_string())
+    }
+}
+
+impl From<ChatError> for ApiError {
+    fn from(error: ChatError) -> Self {
+        let status = match error {
+            ChatError::Unknown(_) => StatusCode::NOT_FOUND,
+            ChatError::Busy(_) => StatusCode::CONFLICT,
+            ChatError::Invalid(_) => StatusCode::BAD_REQUEST,
+            ChatError::Store(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self::new(status, error.to_string())
     }
 }
 

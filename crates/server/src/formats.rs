@@ -2,8 +2,10 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
+use toolgate_chat::wire;
 use toolgate_gateway::Offer;
+use toolgate_gateway::llm::Api;
 
 use crate::body;
 use crate::error::ApiError;
@@ -61,21 +63,7 @@ pub(crate) struct ToolUse {
 
 impl Format {
     pub(crate) fn definition(self, tool: &Offer) -> Value {
-        let Offer { name, description, parameters, .. } = tool;
-        match self {
-            Self::Openai => json!({
-                "type": "function",
-                "function": {"name": name, "description": description, "parameters": parameters},
-            }),
-            // Strict mode, the default there, would make every optional argument required.
-            Self::Responses => json!({
-                "type": "function", "name": name, "description": description,
-                "parameters": parameters, "strict": false,
-            }),
-            Self::Anthropic => {
-                json!({"name": name, "description": description, "input_schema": parameters})
-            }
-        }
+        wire::definition(self.api(), tool)
     }
 
     pub(crate) fn parse_call(self, bytes: &[u8]) -> Result<ModelCall, ApiError> {
@@ -98,19 +86,14 @@ impl Format {
 
     /// The message to append to the conversation.
     pub(crate) fn result(self, id: &str, outcome: Result<String, String>) -> Value {
-        let is_error = outcome.is_err();
-        let text = outcome.unwrap_or_else(|error| format!("Error: {error}"));
+        wire::result(self.api(), id, outcome)
+    }
+
+    fn api(self) -> Api {
         match self {
-            Self::Openai => json!({"role": "tool", "tool_call_id": id, "content": text}),
-            Self::Responses => {
-                json!({"type": "function_call_output", "call_id": id, "output": text})
-            }
-            Self::Anthropic => json!({
-                "role": "user",
-                "content": [
-                    {"type": "tool_result", "tool_use_id": id, "content": text, "is_error": is_error},
-                ],
-            }),
+            Self::Openai => Api::OpenaiCompletions,
+            Self::Responses => Api::OpenaiResponses,
+            Self::Anthropic => Api::AnthropicMessages,
         }
     }
 }

@@ -50,9 +50,9 @@ pub(crate) struct Listed {
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Shown {
     #[serde(flatten)]
-    call: Record,
-    output: Option<String>,
-    diffs: Vec<Diff>,
+    pub(crate) call: Record,
+    pub(crate) output: Option<String>,
+    pub(crate) diffs: Vec<Diff>,
     /// What the last look at its workspace took no copy of.
     left_out: Vec<String>,
 }
@@ -62,36 +62,45 @@ pub(crate) async fn list(
     query: Result<Query<Selection>, QueryRejection>,
 ) -> Result<Json<Vec<Listed>>, ApiError> {
     let Query(selection) = query.map_err(|cause| ApiError::bad_request(cause.body_text()))?;
-    let (count, filter) = (
-        selection.last.unwrap_or(DEFAULT_COUNT).min(MAX_COUNT),
-        selection.resolve(&gateway).await?,
-    );
-    let read = Log::read_apart(move |log| {
-        let (mut cursor, mut calls) = (log.start(&filter, Some(count))?, Vec::new());
-        while calls.len() < count as usize
-            && let page @ [_, ..] = &log.read(&filter, &mut cursor)?[..]
-        {
-            calls.extend(page.iter().map(|call| Listed {
-                summary: format!("{:.200}", summary(&call.params)),
-                call: call.clone(),
-            }));
-        }
-        Ok(calls)
-    });
-    read.await.map(Json).map_err(unreadable)
+    let count = selection.last.unwrap_or(DEFAULT_COUNT);
+    let calls = latest(selection.resolve(&gateway).await?, count).await?;
+    let listed = |call: Record| Listed { summary: format!("{:.200}", summary(&call.params)), call };
+    Ok(Json(calls.into_iter().map(listed).collect()))
 }
 
 pub(crate) async fn show(State(gateway): Shared, Id(id): Id) -> Result<Json<Shown>, ApiError> {
-    let call = find(&gateway, id).await?;
-    let read = Log::read_apart(|log| {
-        Ok(Shown {
-            output: log.output(&call)?,
-            diffs: log.diffs(&call)?,
-            left_out: log.left_out(&call)?,
-            call,
-        })
+    Shown::find(&gateway, id).await.map(Json)
+}
+
+impl Shown {
+    pub(crate) async fn find(gateway: &Gateway, digits: String) -> Result<Self, ApiError> {
+        let call = find(gateway, digits).await?;
+        let read = Log::read_apart(|log| {
+            Ok(Self {
+                output: log.output(&call)?,
+                diffs: log.diffs(&call)?,
+                left_out: log.left_out(&call)?,
+                call,
+            })
+        });
+        read.await.map_err(unreadable)
+    }
+}
+
+/// Oldest first.
+pub(crate) async fn latest(filter: Filter, count: u32) -> Result<Vec<Record>, ApiError> {
+    let count = count.min(MAX_COUNT);
+    let read = Log::read_apart(move |log| {
+        let (mut cursor, mut calls) = (log.start(&filter, Some(count))?, Vec::new());
+        while calls.len() < count as usize
+            && let page = log.read(&filter, &mut cursor)?
+            && !page.is_empty()
+        {
+            calls.extend(page);
+        }
+        Ok(calls)
     });
-    read.await.map(Json).map_err(unreadable)
+    read.await.map_err(unreadable)
 }
 
 pub(crate) async fn undo(
@@ -132,6 +141,9 @@ pub(crate) async fn undo(
 
 impl Selection {
     async fn resolve(self, gateway: &Gateway) -> Result<Filter, ApiError> {
+        if self.path.as_deref() == Some("") {
+            return Err(ApiError::bad_request("path is empty"));
+        }
         let call = match self.id {
             Some(digits) => Some(find(gateway, digits).await?),
             None => None,

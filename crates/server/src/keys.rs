@@ -17,6 +17,9 @@ use crate::error::ApiError;
 pub(crate) struct Keys {
     holders: Vec<(String, Caller)>,
     pub(crate) operator: String,
+    /// As `NAME=VALUE`. A browser sends it to every port of this host, where a page of the agent's may
+    /// listen. So it is not the token, and holds only for requests from our own pages.
+    pub(crate) cookie: String,
 }
 
 impl Keys {
@@ -52,7 +55,12 @@ impl Keys {
             let error = StartError::new("the operator token is also an API key");
             return Err(error.hint("with it, a client could approve its own calls"));
         }
-        Ok(Self { holders, operator })
+        let derived =
+            blake3::Hash::from(blake3::derive_key("toolgate 2026-12 cookie", operator.as_bytes()))
+                .to_hex();
+        // A name of its own, so that two toolgates do not sign each other out.
+        let cookie = format!("toolgate-{}={}", &derived[..8], &derived[8..]);
+        Ok(Self { holders, operator, cookie })
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -81,7 +89,19 @@ impl Keys {
     }
 
     fn is_operator(&self, headers: &HeaderMap) -> bool {
-        offered(headers).any(|token| is_same(&self.operator, token))
+        let cookies = headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
+        let is_from_elsewhere = headers
+            .get("sec-fetch-site")
+            .is_some_and(|site| site != "same-origin" && site != "none");
+        offered(headers).any(|token| self.is_token(token))
+            || !is_from_elsewhere
+                && cookies
+                    .flat_map(|line| line.split(';'))
+                    .any(|cookie| is_same(&self.cookie, cookie.trim()))
+    }
+
+    pub(crate) fn is_token(&self, offered: &str) -> bool {
+        is_same(&self.operator, offered)
     }
 }
 

@@ -1,9 +1,10 @@
-//! The HTTP and MCP doors. Internal to toolgate: no stable API.
+//! The HTTP and MCP doors, and the web UI. Internal to toolgate: no stable API.
 //!
 //! A request passes the Host and Origin checks, then the key check, and is then translated into a
 //! call for the gateway. Nothing is decided here that another door would have to decide again.
 
 mod body;
+mod conversations;
 mod cors_proxy;
 mod error;
 mod formats;
@@ -14,8 +15,10 @@ pub mod mcp;
 mod openapi;
 mod operator;
 mod origins;
+mod passthrough;
 mod sandboxes;
 mod tools;
+mod ui;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -26,11 +29,12 @@ use axum::http::StatusCode;
 use axum::middleware::from_fn_with_state;
 use axum::routing::{any, delete, get, post};
 use axum::serve::ListenerExt;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde_json::json;
 use tokio::net::TcpListener;
+use toolgate_chat::{Chat, Models};
 use toolgate_gateway::web::Guarded;
-use toolgate_gateway::{Gateway, Settings, Setup, StartError};
+use toolgate_gateway::{Settings, Setup, StartError};
 
 use error::ApiError;
 use keys::Keys;
@@ -75,7 +79,11 @@ pub struct Server {
 
 impl Server {
     /// Adds the keys to what `setup` knows to be secret.
-    pub async fn bind(options: &Options, setup: &mut Setup) -> Result<Self, StartError> {
+    pub async fn bind(
+        options: &Options,
+        models: &Models,
+        setup: &mut Setup,
+    ) -> Result<Self, StartError> {
         let keys = Keys::load(options, setup)?;
         setup.secrets.extend(keys.secrets());
         setup.operator_token = Some(keys.operator.clone());
@@ -88,7 +96,7 @@ impl Server {
         let prefix = normalize_prefix(&options.prefix)?;
         let (listener, address) = listen::bind(&options.host, options.port).await?;
         setup.listen_on(address.port());
-        let origins = Origins::new(options, has_tools, address)?;
+        let origins = Origins::new(options, has_tools || models.has_default(), address)?;
 
         let mut warnings = Vec::new();
         if options.port.is_none() && address.port() != listen::DEFAULT_PORT {
@@ -108,18 +116,18 @@ impl Server {
                 ));
             }
         }
-        if has_tools && keys.is_empty() {
+        if (has_tools || models.lends_a_key()) && keys.is_empty() {
+            let what = if has_tools { "the tools" } else { "the model's routes" };
             if !address.ip().is_loopback() {
                 if !options.allow_unauthenticated_tools {
-                    let message = format!("{address} is not loopback, and the tools have no key");
+                    let message = format!("{address} is not loopback, and {what} have no key");
                     let hint = "pass --api-key, or --allow-unauthenticated-tools if you mean it";
                     return Err(StartError::new(message).hint(hint));
                 }
-                warnings.push("anyone who can reach this address can use the tools".into());
+                warnings.push(format!("anyone who can reach this address can use {what}"));
             }
             if origins.allows_any() {
-                warnings
-                    .push("any web page that you visit can use the tools; set --api-key".into());
+                warnings.push(format!("any web page that you visit can use {what}; set --api-key"));
             }
         }
         Ok(Self {
@@ -139,10 +147,13 @@ impl Server {
     }
 
     /// Serves until `stop` completes.
-    pub async fn serve(self, gateway: Arc<Gateway>, stop: impl Future<Output = ()>) {
-        let document = openapi::document(&self.prefix);
+    pub async fn serve(self, chat: Arc<Chat>, stop: impl Future<Output = ()>) {
+        let (gateway, document) = (chat.gateway.clone(), openapi::document(&self.prefix));
+        let (drain, draining) = ui::Closing::new();
         let (keys, origins) = (Arc::new(self.keys), Arc::new(self.origins));
-        let api = Router::new()
+        let api = conversations::routes()
+            .merge(ui::fragments().layer(Extension(draining.clone())))
+            .with_state(chat.clone())
             .route("/api/approvals", get(operator::approvals))
             .route("/api/approvals/{id}", post(operator::answer))
             .route("/api/calls", get(journal::list))
@@ -162,6 +173,11 @@ impl Server {
                     .delete(cors_proxy::forward)
                     .with_state(self.proxy),
             )
+            .route("/v1/chat/completions", post(passthrough::forward))
+            .route("/v1/responses", post(passthrough::forward))
+            .route("/v1/messages", post(passthrough::forward))
+            .route("/v1/models", get(passthrough::forward))
+            .with_state(chat.clone())
             .route("/tools", get(tools::list).post(tools::call))
             .route("/tools/explain", post(tools::explain))
             .route("/sandboxes", get(sandboxes::list).post(sandboxes::create))
@@ -169,7 +185,7 @@ impl Server {
             .route("/sandboxes/{id}/files", get(sandboxes::get_files).put(sandboxes::put_files))
             .route("/sandboxes/{id}/diff", get(sandboxes::diff))
             .route("/openapi.json", get(async || Json(document)))
-            .route_layer(from_fn_with_state(keys, keys::need_key))
+            .route_layer(from_fn_with_state(keys.clone(), keys::need_key))
             .merge(api)
             .route("/metrics", metrics)
             .route("/health", get(async || Json(json!({"status": "ok"}))))
@@ -181,19 +197,18 @@ impl Server {
             routes = Router::new().nest(&self.prefix, routes);
         }
         let routes = routes
+            .merge(ui::pages(&self.prefix, keys))
             .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "no such route"))
             .layer(origins.cors())
             .layer(from_fn_with_state(origins, origins::check));
 
         let listener = self.listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-        let (drain, draining) = tokio::sync::oneshot::channel::<()>();
-        let serving = axum::serve(listener, routes).with_graceful_shutdown(async {
-            let _ = draining.await;
-        });
+        let serving = axum::serve(listener, routes).with_graceful_shutdown(draining.comes());
         let serving = tokio::spawn(serving.into_future());
 
         stop.await;
         drop(drain);
+        chat.shut_down().await;
         gateway.shut_down().await;
         mcp.close();
         let _ = tokio::time::timeout(DRAIN_LIMIT, serving).await;

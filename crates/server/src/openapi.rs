@@ -2,10 +2,12 @@
 
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
+use toolgate_chat::{Amendment, Summary};
 use toolgate_gateway::approvals::{Answer, Question};
 use toolgate_gateway::undo::Undone;
 use toolgate_gateway::{Explanation, Reply, SandboxInfo, ToolError, catalog};
 
+use crate::conversations::{Message, Whole};
 use crate::error::ApiError;
 use crate::formats::{ChatToolCall, Format, FunctionCall, ToolUse};
 use crate::journal::{Listed, Selection, Shown};
@@ -155,6 +157,31 @@ pub(crate) fn document(prefix: &str) -> Value {
         as_json(&json!(types.subschema_for::<Undone>())),
     );
     undo["requestBody"] = json!({"content": as_json(&selection)});
+    let conversation = as_json(&json!(types.subschema_for::<Whole>()));
+    let (amendment, message) =
+        (json!(types.subschema_for::<Amendment>()), json!(types.subschema_for::<Message>()));
+    let summaries = as_json(&json!(types.subschema_for::<Vec<Summary>>()));
+    let for_operator =
+        |name: &str, summary: &str, parameters: Value, body: Option<&Value>, content: &Value| {
+            let mut route = operation(name, summary, parameters, content.clone());
+            route["security"] = json!([{"operator": []}]);
+            body.into_iter()
+                .for_each(|body| route["requestBody"] = json!({"content": as_json(body)}));
+            route
+        };
+    let on_one =
+        |name, summary, body| for_operator(name, summary, json!([id]), body, &conversation);
+    let all_conversations = json!({
+        "get": for_operator("listConversations", "List conversations, the latest first", json!([]), None, &summaries),
+        "post": for_operator("createConversation", "Begin a conversation", json!([]), Some(&amendment), &conversation),
+    });
+    let one_conversation = json!({
+        "get": on_one("showConversation", "One conversation, whole", None),
+        "post": on_one("amendConversation", "Change its title or options", Some(&amendment)),
+        "delete": for_operator("deleteConversation", "Delete it", json!([id]), None, &as_json(&object)),
+    });
+    let to_model =
+        |name| operation(name, "Passed to the model", json!([agent]), json!({"*/*": {}}));
     for route in [&mut approvals, &mut answer, &mut calls, &mut shown, &mut undo] {
         route["security"] = json!([{"operator": []}]);
     }
@@ -179,6 +206,15 @@ pub(crate) fn document(prefix: &str) -> Value {
             "/sandboxes/{id}": {"delete": delete},
             "/sandboxes/{id}/files": {"get": get_files, "put": put_files},
             "/sandboxes/{id}/diff": {"get": diff},
+            "/v1/chat/completions": {"post": to_model("chatCompletions")},
+            "/v1/responses": {"post": to_model("responses")},
+            "/v1/messages": {"post": to_model("messages")},
+            "/v1/models": {"get": to_model("models")},
+            "/api/conversations": all_conversations,
+            "/api/conversations/{id}": one_conversation,
+            "/api/conversations/{id}/messages": {"post": on_one("sendMessage", "Start a run", Some(&message))},
+            "/api/conversations/{id}/stop": {"post": on_one("stopRun", "Stop the run", None)},
+            "/api/conversations/{id}/retry": {"post": on_one("retryRun", "Try again, or go on", None)},
             "/api/calls": {"get": calls},
             "/api/calls/{id}": {"get": shown},
             "/api/undo": {"post": undo},

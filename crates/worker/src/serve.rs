@@ -114,6 +114,7 @@ impl Worker {
             Request::ReadBytes(op) => reply.on_thread(folder, op, files::read_bytes).await,
             Request::Write(op) => reply.on_thread(folder, op, files::write).await,
             Request::Edit(op) => reply.on_thread(folder, op, files::edit).await,
+            Request::Rehearse(op) => reply.on_thread(folder, op, files::rehearse).await,
             Request::Pack(op) => reply.transfer(move |out| archive::pack(&op, &folder, out)).await,
             Request::Unpack(op) => {
                 reply.transfer(move |_| archive::unpack(&op, &folder, input)).await

@@ -1,14 +1,16 @@
+mod keyboard;
 mod mcp;
 mod processes;
 mod server;
 mod site;
 mod website;
 
+pub(crate) use keyboard::Keyboard;
 pub(crate) use mcp::McpClient;
 pub(crate) use processes::{descendants, eventually, is_alive, kill};
 pub(crate) use server::Server;
 pub(crate) use site::{Site, source_root, stderr, stdout};
-pub(crate) use website::{Website, free_port};
+pub(crate) use website::{Website, free_port, read_body, read_head};
 
 /// Runs each `fn(&Server)` on each runtime. A back end takes seconds to start, so there they share a
 /// server, whose workspace is emptied between them.
@@ -45,7 +47,7 @@ macro_rules! on_every_runtime {
             $(
                 println!("{}", stringify!($test));
                 super::$test(&server);
-                server.sh("chmod -R u+rwX . 2>/dev/null; find . -mindepth 1 -delete");
+                server.sh("chmod -R u+rwX . 2>/dev/null; rm -rf ./* ./.[!.]* ./..?*");
             )*
         }
     };

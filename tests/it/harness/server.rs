@@ -255,12 +255,15 @@ impl Server {
         self.post("exec", json!({"command": command}), &[header]).body
     }
 
-    /// The most memory that the gateway or the worker has ever held, in MiB.
+    /// The most memory that the gateway or the worker has ever held, in MiB, less its program's own pages.
     pub(crate) fn peak_memory(&self) -> u64 {
         let gateway = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
         let peak = |status: String| {
-            let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
-            line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() >> 10
+            let field = |name: &str| {
+                let line = status.lines().find(|line| line.starts_with(name)).unwrap();
+                line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() >> 10
+            };
+            field("VmHWM").saturating_sub(field("RssFile"))
         };
         peak(gateway).max(peak(self.sh("cat /proc/$PPID/status")))
     }

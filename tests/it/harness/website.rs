@@ -189,7 +189,7 @@ impl Seen {
     }
 }
 
-fn read_head(socket: &mut impl BufRead) -> io::Result<String> {
+pub(crate) fn read_head(socket: &mut impl BufRead) -> io::Result<String> {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
         if socket.read_line(&mut head)? == 0 {
@@ -199,7 +199,7 @@ fn read_head(socket: &mut impl BufRead) -> io::Result<String> {
     Ok(head)
 }
 
-fn read_body(socket: &mut impl BufRead, lower_head: &str) -> io::Result<Vec<u8>> {
+pub(crate) fn read_body(socket: &mut impl BufRead, lower_head: &str) -> io::Result<Vec<u8>> {
     let mut body = Vec::new();
     let size =
         lower_head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());

@@ -102,5 +102,5 @@ fn context_in_a_huge_log_takes_flat_memory(tools: &Server) {
         grep(tools, "hit", json!({"context_lines": 1})),
         "log-5000000-a line of forty bytes in a very big log\nlog:5000001:hit\nlog-5000002-end\n"
     );
-    assert!(tools.peak_memory() < 64);
+    assert!(tools.peak_memory() < 48);
 }

@@ -92,3 +92,34 @@ fn the_api_serves_the_operator_alone_and_only_its_own_workspaces() {
     );
     assert!(site.path("a").exists());
 }
+
+#[test]
+fn a_path_takes_back_both_halves_of_a_rename() {
+    let site = Site::new();
+    site.sh("mkdir a; echo 1 > a/old");
+    site.says(&["run", "sh", "-c", "mv a b; touch other"]);
+    site.says(&["undo", "--path", "b/old"]);
+    assert_eq!(site.sh("find . -mindepth 1 | sort"), "./a\n./a/old\n./other\n");
+}
+
+#[test]
+fn a_folder_that_may_be_an_ignored_one_moved_is_left() {
+    let site = Site::with_repository();
+    site.sh("echo data/ > .gitignore; mkdir data; echo precious > data/db");
+    site.says(&["run", "sh", "-c", "mv data backup; touch other"]);
+    assert_contains!(site.says(&["undo"]), "left      backup: it may be data, moved");
+    assert_eq!(site.get("backup/db"), "precious\n");
+    assert!(!site.path("other").exists());
+}
+
+#[test]
+fn a_branch_is_taken_back_unless_git_has_packed_it() {
+    let site = Site::with_repository();
+    site.says(&["run", "git", "branch", "objects/loose"]);
+    site.says(&["undo"]);
+    assert_eq!(site.sh("git branch"), "* main\n");
+
+    site.says(&["run", "git", "branch", "packed"]);
+    site.sh("git pack-refs --all");
+    assert_contains!(site.says(&["undo"]), "left      .git/refs/heads/packed: it has gone since");
+}

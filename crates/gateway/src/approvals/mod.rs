@@ -5,8 +5,8 @@
 
 pub mod socket;
 
-use std::collections::HashSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::collections::{BTreeSet, HashSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use schemars::JsonSchema;
@@ -16,6 +16,7 @@ use tokio::sync::oneshot;
 
 use crate::call_id::CallId;
 use crate::intent::Intent;
+use crate::runtime::Runtime;
 
 const MAX_WAITING: usize = 256;
 /// An operator who has looked this recently is taken to be there.
@@ -34,6 +35,9 @@ pub struct Question {
     pub runtime: Option<String>,
     pub cwd: Option<String>,
     pub workspace: String,
+    pub conversation: Option<String>,
+    /// Whether it is a built-in tool's, and so goes no further than the runtime.
+    pub stays_inside: bool,
     /// The rule that asks.
     pub reason: String,
     /// When it is denied for want of an answer, in RFC 3339.
@@ -59,6 +63,16 @@ pub enum Choice {
     Deny,
 }
 
+impl Answer {
+    pub fn allow(always: bool) -> Self {
+        Self { decision: Choice::Allow, always, note: None }
+    }
+
+    pub fn deny(note: Option<String>) -> Self {
+        Self { decision: Choice::Deny, always: false, note }
+    }
+}
+
 /// What "from now on" covers.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Scope {
@@ -80,10 +94,17 @@ pub struct Approvals {
 
 #[derive(Default)]
 struct Desk {
-    waiting: Vec<(Question, Scope, oneshot::Sender<Ruling>)>,
+    waiting: Vec<Waiting>,
     standing: HashSet<Scope>,
     last_look: Option<Instant>,
     is_closed: bool,
+}
+
+struct Waiting {
+    question: Question,
+    scope: Scope,
+    site: Weak<Runtime>,
+    caller: oneshot::Sender<Ruling>,
 }
 
 pub(crate) const STANDING: &str = "operator (always)";
@@ -102,7 +123,24 @@ impl Approvals {
     pub fn waiting(&self) -> Vec<Question> {
         let mut desk = self.lock();
         desk.last_look = Some(Instant::now());
-        desk.waiting.iter().map(|(question, ..)| question.clone()).collect()
+        desk.waiting.iter().map(|call| call.question.clone()).collect()
+    }
+
+    /// Where a waiting call would run.
+    pub(crate) fn site(&self, id: CallId) -> Option<Arc<Runtime>> {
+        self.lock().waiting.iter().find(|call| call.question.id == id)?.site.upgrade()
+    }
+
+    /// What has been allowed for good to an agent, by name.
+    pub fn standing(&self, agent: Option<&str>) -> BTreeSet<String> {
+        let desk = self.lock();
+        let own = desk.standing.iter().filter(|scope| scope.agent.as_deref() == agent);
+        own.map(|scope| scope.family.clone()).collect()
+    }
+
+    /// Has all of that asked about again.
+    pub fn forget(&self, agent: Option<&str>) {
+        self.lock().standing.retain(|scope| scope.agent.as_deref() != agent);
     }
 
     pub(crate) fn is_attended(&self) -> bool {
@@ -112,16 +150,17 @@ impl Approvals {
     /// Returns whether the call was waiting. `door` is how the operator came.
     pub fn answer(&self, id: CallId, answer: &Answer, door: &str) -> bool {
         let mut desk = self.lock();
-        let Some(index) = desk.waiting.iter().position(|(asked, ..)| asked.id == id) else {
+        let Some(index) = desk.waiting.iter().position(|call| call.question.id == id) else {
             return false;
         };
-        let (_, scope, caller) = desk.waiting.remove(index);
+        let Waiting { scope, caller, .. } = desk.waiting.remove(index);
         let denial = (answer.decision == Choice::Deny).then(|| match &answer.note {
             Some(note) => format!("the operator said no: {note:.2000}"),
             None => "the operator said no".into(),
         });
         if answer.always && denial.is_none() {
-            for (.., caller) in desk.waiting.extract_if(.., |(_, other, _)| *other == scope) {
+            for Waiting { caller, .. } in desk.waiting.extract_if(.., |other| other.scope == scope)
+            {
                 let _ = caller.send(Ruling { by: STANDING.into(), denial: None });
             }
             desk.standing.insert(scope);
@@ -151,7 +190,12 @@ impl Approvals {
                 return no("overload", format!("{MAX_WAITING} calls wait for approval already"));
             }
             intent.questions.iter().for_each(|door| drop(door.send(question.clone())));
-            desk.waiting.push((question, intent.scope(), caller));
+            desk.waiting.push(Waiting {
+                question,
+                scope: intent.scope(),
+                site: intent.site.clone(),
+                caller,
+            });
         }
         match tokio::time::timeout(self.limit, ruling).await {
             Ok(ruling) => ruling.unwrap_or_else(|_| closed()),
@@ -170,7 +214,7 @@ impl Approvals {
     /// Questions whose callers have gone are never seen.
     fn lock(&self) -> MutexGuard<'_, Desk> {
         let mut desk = self.desk.lock().unwrap_or_else(PoisonError::into_inner);
-        desk.waiting.retain(|(.., caller)| !caller.is_closed());
+        desk.waiting.retain(|call| !call.caller.is_closed());
         desk
     }
 }

@@ -23,7 +23,7 @@ pub use patch::Diff;
 pub(crate) use patch::{between, for_git_apply};
 pub(crate) use store::Store;
 pub use summary::{Changed, Kind};
-pub(crate) use summary::{fold, summarize};
+pub(crate) use summary::{fold, renames, summarize};
 pub use tracker::Progress;
 pub(crate) use tracker::{Tracker, Window};
 pub use tree::{Bounds, Coverage, Tracking, Tree};

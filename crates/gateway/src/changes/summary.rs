@@ -19,6 +19,14 @@ pub struct Changed {
     pub left_out: Option<String>,
 }
 
+impl Changed {
+    /// Git's own files are many and say little, but for its config and hooks.
+    pub fn is_routine(&self) -> bool {
+        let is_telling = self.path.ends_with("config") || self.path.contains("hooks/");
+        !is_telling && self.path.split('/').any(|part| part == ".git")
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -84,7 +92,7 @@ pub(crate) fn summarize(changes: &[Change]) -> Vec<Changed> {
 }
 
 /// By the new path: a deleted file that had the very content and mode of a created one.
-pub(super) fn renames(changes: &[Change]) -> HashMap<&[u8], &Change> {
+pub(crate) fn renames(changes: &[Change]) -> HashMap<&[u8], &Change> {
     let is_telling = |node: &&Node| node.content().is_some_and(|content| content.size > 0);
     let mut deleted = HashMap::<_, Vec<_>>::new();
     for change in changes.iter().rev().filter(|change| change.after.is_none()) {

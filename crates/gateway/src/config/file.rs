@@ -1,6 +1,7 @@
 //! The config as it is written. These doc comments become the JSON Schema's descriptions.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -8,6 +9,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 use crate::limits::Amount;
+use crate::llm::Api;
 use crate::policy::Decision;
 use crate::tools::Access;
 
@@ -21,6 +23,9 @@ pub(super) struct File {
     _schema: Option<String>,
     /// Named agents, for --as, x-agent and their own keys.
     pub(super) agents: BTreeMap<String, Agent>,
+    pub(super) llm: Llm,
+    /// For chat, unless an agent or a flag names another.
+    pub(super) model: Option<Model>,
     /// By name. git, gh and wrangler are bundled. An agent gets one by listing it in its tools.
     pub(super) plugins: BTreeMap<String, Plugin>,
     /// By name. An agent gets one by listing it in its tools.
@@ -39,6 +44,8 @@ pub(super) struct File {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Agent {
+    /// Needed only for chat.
+    pub(super) model: Option<Model>,
     /// Names of tools, plugins or MCP servers, or "all", on top of the core tools.
     pub(super) tools: Vec<String>,
     /// By plugin, on top of its config. Objects merge; all else replaces.
@@ -210,4 +217,38 @@ pub(super) struct Undo {
     pub(super) max_file_size: Option<Amount>,
     /// For the copies of all workspaces; each may take a quarter. "8g" by default.
     pub(super) max_store_size: Option<Amount>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct Llm {
+    /// By name. openai and anthropic need no entry, only their usual key variable.
+    pub(super) providers: BTreeMap<String, Provider>,
+    /// How often the model is asked for one message of yours. 50 by default.
+    pub(super) max_turns: Option<NonZeroU32>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct Provider {
+    /// Such as "http://127.0.0.1:11434/v1".
+    pub(super) base_url: Option<String>,
+    /// openai-completions by default.
+    pub(super) api: Option<Api>,
+    pub(super) api_key: Option<String>,
+    /// For the picker, in place of what the provider lists.
+    pub(super) models: Vec<String>,
+    /// The most that one answer may have.
+    pub(super) max_tokens: Option<NonZeroU32>,
+    /// For a server that cuts a long request without saying so.
+    pub(super) context_tokens: Option<NonZeroU32>,
+    /// Fields for every request, such as temperature or thinking. null removes one.
+    pub(super) extra_body: Map<String, Value>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "an object with provider and model")]
+pub(super) struct Model {
+    pub(super) provider: String,
+    pub(super) model: String,
 }

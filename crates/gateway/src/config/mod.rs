@@ -1,6 +1,7 @@
 //! The config file: read, checked whole, and laid under the flags to give a [`Setup`].
 
 mod file;
+mod llm;
 mod mcp;
 mod network;
 mod plugins;
@@ -24,8 +25,7 @@ pub use mcp::McpFlags;
 pub use plugins::Layer;
 use plugins::Shelf;
 use resolve::Section;
-pub(crate) use source::Source;
-use source::suggest;
+pub(crate) use source::{Source, suggest};
 pub(crate) use syntax::Key;
 
 /// What `toolgate init` writes.
@@ -77,8 +77,10 @@ impl Config {
 
         let mut base = Setup {
             main: root.shared(file.sandbox, file.network, file.permissions)?,
+            llm: root.field("llm").llm(file.llm)?,
             ..Setup::default()
         };
+        base.main.model = root.field("model").model(file.model, &base.llm)?;
         for (name, plugin) in file.plugins {
             let layer = root.field("plugins").field(&name).layer(name, plugin.config.into())?;
             base.main.plugin_configs.push(Layer { key: layer.key.field("config"), ..layer });
@@ -95,9 +97,10 @@ impl Config {
         }
 
         let (mut agents, mut keys) = (Vec::new(), HashSet::new());
-        for (name, agent) in file.agents {
+        for (name, mut agent) in file.agents {
             let at = root.field("agents").field(&name);
-            let agent = at.agent(&name, agent)?;
+            let model = at.field("model").model(agent.model.take(), &base.llm)?;
+            let agent = Settings { model, ..at.agent(&name, agent)? };
             if let Some(index) = agent.api_keys.iter().position(|key| !keys.insert(key.clone())) {
                 let error = at.field("apiKeys").item(index).error("this key is in use already");
                 return Err(error.hint("give each agent keys of its own"));
@@ -119,6 +122,8 @@ impl Config {
             self.shelf.lend(agent, self.source.as_ref())?;
         }
         self.shelf.lend_flagged(&mut setup.main);
+        setup.llm = setup.llm.with_well_known();
+        setup.secrets.extend(setup.llm.secrets());
         Ok(setup)
     }
 

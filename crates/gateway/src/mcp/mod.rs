@@ -104,6 +104,11 @@ impl Server {
         Self { redactor: Redactor::new(spec.secrets.clone()), spec, only, site, connection, status }
     }
 
+    /// What it is called on the agent's PATH.
+    pub fn command(&self) -> &str {
+        &self.spec.command
+    }
+
     pub fn name(&self) -> &str {
         &self.spec.name
     }

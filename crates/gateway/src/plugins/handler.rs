@@ -22,6 +22,7 @@ use crate::call_id::CallId;
 use crate::commands::Origin;
 use crate::error::StartError;
 use crate::lease::Lease;
+use crate::oversight::Extent;
 use crate::policy::Verdict;
 use crate::program::{Launch, Program};
 use crate::runtime;
@@ -156,6 +157,7 @@ impl Callers {
             let origin = handler.child(Some(handler.intent.id), "run", "run");
             let intent = crate::intent::Intent {
                 params: json!({"argv": as_text(&args)}),
+                extent: Extent::AsItsParent,
                 ..origin.intent.clone()
             };
             let ticket = origin.admission.admit(intent, Verdict::by_default()).await?;

@@ -34,6 +34,7 @@ use crate::call::ToolError;
 use crate::commands::{Commands, Origin};
 use crate::error::StartError;
 use crate::mcp::{Server, manual};
+use crate::oversight::Extent;
 use crate::plan::Planned;
 use crate::plan::untrusted::{self, Route};
 use crate::policy::{Policy, Verdict};
@@ -176,6 +177,12 @@ impl Desk {
                 origin.admission.refuse(&origin.intent, &refusal).await;
                 return Err(refusal);
             };
+            let is_git = lent.is_git() && name != REMOTE_HELPER;
+            let words = as_text(&args);
+            let verb = words::verb(&words, &lent.spec().global_options).unwrap_or_default();
+            if is_git && !git::TRAVELLING.contains(&verb) {
+                origin.intent.extent = Extent::AsItsParent;
+            }
             let errand = Errand { lent, args, cwd, origin };
             match (errand.lent.is_git(), name == REMOTE_HELPER, has_own) {
                 (true, true, _) => self.carry_git(errand, &mut link).await,

@@ -1,7 +1,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use toolgate_protocol::call::{Edit, ReadBytes, ReadLines, Replacement, Write};
+use toolgate_protocol::call::{Edit, ReadBytes, ReadLines, Rehearse, Replacement, Write};
 
 use super::{Access, BuiltIn, Context, positive};
 use crate::call::{Reply, ToolError};
@@ -93,11 +93,19 @@ impl BuiltIn for WriteFile {
     const ACCESS: Access = Access::Write;
 
     async fn run(self, context: Context) -> Result<Reply, ToolError> {
-        let (path, bytes) = (self.path, self.content.len());
-        context
-            .ask(Write { path: path.clone(), content: self.content.into_bytes().into() })
-            .await?;
+        let (path, bytes) = (self.path.clone(), self.content.len());
+        context.ask(Write::from(self)).await?;
         Ok(Reply::Written { result: "file written successfully", path, bytes })
+    }
+
+    fn rehearsal(self) -> Option<Rehearse> {
+        Some(Rehearse::Write(self.into()))
+    }
+}
+
+impl From<WriteFile> for Write {
+    fn from(WriteFile { path, content }: WriteFile) -> Self {
+        Self { path, content: content.into_bytes().into() }
     }
 }
 
@@ -127,13 +135,22 @@ impl BuiltIn for EditFile {
     const ACCESS: Access = Access::Write;
 
     async fn run(self, context: Context) -> Result<Reply, ToolError> {
-        let (path, edits_applied) = (self.path, self.edits.len());
+        let (path, edits_applied) = (self.path.clone(), self.edits.len());
         if !(1..=MAX_EDITS).contains(&edits_applied) {
             return Err(ToolError::new(format!("edits must hold 1 to {MAX_EDITS} replacements")));
         }
-        let replacement = |edit: TextEdit| Replacement { old: edit.old_text, new: edit.new_text };
-        let replacements = self.edits.into_iter().map(replacement).collect();
-        context.ask(Edit { path: path.clone(), replacements }).await?;
+        context.ask(Edit::from(self)).await?;
         Ok(Reply::Edited { result: "file edited successfully", path, edits_applied })
+    }
+
+    fn rehearsal(self) -> Option<Rehearse> {
+        Some(Rehearse::Edit(self.into()))
+    }
+}
+
+impl From<EditFile> for Edit {
+    fn from(EditFile { path, edits }: EditFile) -> Self {
+        let replacement = |edit: TextEdit| Replacement { old: edit.old_text, new: edit.new_text };
+        Self { path, replacements: edits.into_iter().map(replacement).collect() }
     }
 }

@@ -21,7 +21,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::mpsc;
-use toolgate_protocol::call::Operation;
+use toolgate_protocol::call::{Operation, Rehearse};
 use toolgate_protocol::launcher::{EXEC_PREFIX, REMOTE_HELPER};
 
 use crate::call::{Refusal, Reply, Running, ToolError};
@@ -59,6 +59,8 @@ pub struct Tool {
     /// Made on first use, which `toolgate run` never pays for.
     schema: LazyLock<schema::Described>,
     start: fn(&Value, Context) -> Result<Running, String>,
+    /// What it would do to a file, given these arguments.
+    pub(crate) rehearsal: fn(&Value) -> Option<Rehearse>,
 }
 
 trait BuiltIn: DeserializeOwned + JsonSchema + 'static {
@@ -70,6 +72,10 @@ trait BuiltIn: DeserializeOwned + JsonSchema + 'static {
     const IN_ALL: bool = true;
 
     fn run(self, context: Context) -> impl Future<Output = Result<Reply, ToolError>> + Send;
+
+    fn rehearsal(self) -> Option<Rehearse> {
+        None
+    }
 }
 
 /// What a call brings besides its arguments.
@@ -159,6 +165,7 @@ impl Tool {
             in_all: T::IN_ALL,
             schema: LazyLock::new(schema::describe::<T>),
             start: |params, context| Ok(Box::pin(arguments::parse::<T>(params)?.run(context))),
+            rehearsal: |params| arguments::parse::<T>(params).ok()?.rehearsal(),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use toolgate_protocol::call::ReadLines;
+use toolgate_protocol::call::{ReadLines, Rehearse};
 
 use super::exec::ExecShellCommand;
 use super::files::{self, EditFile, TextEdit, WriteFile};
@@ -47,6 +47,10 @@ impl BuiltIn for Write {
     async fn run(self, context: Context) -> Result<Reply, ToolError> {
         self.0.run(context).await
     }
+
+    fn rehearsal(self) -> Option<Rehearse> {
+        self.0.rehearsal()
+    }
 }
 
 /// Replace one piece of text in a file.
@@ -68,8 +72,17 @@ impl BuiltIn for Patch {
     const IN_ALL: bool = false;
 
     async fn run(self, context: Context) -> Result<Reply, ToolError> {
-        let Self { path, old_text, new_text } = self;
-        EditFile { path, edits: vec![TextEdit { old_text, new_text }] }.run(context).await
+        EditFile::from(self).run(context).await
+    }
+
+    fn rehearsal(self) -> Option<Rehearse> {
+        EditFile::from(self).rehearsal()
+    }
+}
+
+impl From<Patch> for EditFile {
+    fn from(Patch { path, old_text, new_text }: Patch) -> Self {
+        Self { path, edits: vec![TextEdit { old_text, new_text }] }
     }
 }
 

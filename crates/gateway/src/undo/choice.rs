@@ -3,10 +3,12 @@
 use std::path::Path;
 
 use toolgate_protocol::relative::Relative;
+use toolgate_protocol::tracking::Change;
 
 use super::plan::History;
 use crate::call::ToolError;
 use crate::call_id::CallId;
+use crate::changes::{fold, renames};
 use crate::journal::{self, Attribution, BACKGROUND, Changer, Filter, Log, Record, UNDO};
 
 /// With a path in its filter, only the changes there are meant.
@@ -44,6 +46,10 @@ pub(super) struct Chosen {
 }
 
 impl Choice {
+    pub fn last_of(filter: Filter) -> Self {
+        Self { filter, kind: Kind::Last }
+    }
+
     /// `at_hand` holds the trees of the agents' own runtimes.
     pub(super) fn resolve(
         self,
@@ -88,16 +94,18 @@ impl Choice {
             )));
         }
 
+        let mut changes = log.changes(&calls.iter().map(|call| call.number).collect::<Vec<_>>())?;
         let only = filter.path.as_ref().map(|path| {
-            Path::new(path).strip_prefix(workspace).map(Relative::from).unwrap_or_default()
+            let path = Path::new(path).strip_prefix(workspace).map(Relative::from);
+            with_other_names(path.unwrap_or_default(), &changes)
         });
         let is_meant = |path: &Relative| {
-            only.as_ref().is_none_or(|only| {
+            let is_in_line = |only: &Relative| {
                 path.as_path().starts_with(only.as_path())
                     || only.as_path().starts_with(path.as_path())
-            })
+            };
+            only.as_ref().is_none_or(|only| only.iter().any(is_in_line))
         };
-        let mut changes = log.changes(&calls.iter().map(|call| call.number).collect::<Vec<_>>())?;
         let is_partial = changes.extract_if(.., |change| !is_meant(&change.path)).count() > 0;
         for call in &calls {
             notes.extend(log.find(call.id)?.iter().filter_map(doubt));
@@ -105,6 +113,20 @@ impl Choice {
         notes.extend(log.offspring(&calls)?.iter().filter_map(lasting_effect));
         Ok(Chosen { calls, history: History::new(changes), is_partial, notes })
     }
+}
+
+/// Half of a rename taken back would lose the file, or double it.
+fn with_other_names(only: Relative, changes: &[Change]) -> Vec<Relative> {
+    let (net, mut all) = (fold(changes.iter().cloned()), Vec::new());
+    for (to, from) in renames(&net) {
+        let names = [Relative(to.to_vec()), from.path.clone()];
+        let inside = names.iter().filter(|name| name.as_path().starts_with(only.as_path()));
+        if inside.count() == 1 {
+            all.extend(names);
+        }
+    }
+    all.push(only);
+    all
 }
 
 fn doubt(call: &Record) -> Option<String> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use toolgate_protocol::relative::Relative;
-use toolgate_protocol::tracking::{Change, Content, Node, Seen};
+use toolgate_protocol::tracking::{Change, Content, Node, Omission, Seen};
 
 use super::{Obstacle, merge};
 use crate::changes::{Copies, StoreError};
@@ -51,7 +51,8 @@ impl History {
         let is_new_object = |path: &&Relative| {
             let repository = path.ancestors().find(|around| around.split().1 == b".git");
             created(path)
-                && path.parts().any(|part| part == b"objects")
+                && in_git(path).any(|part| part == b"objects")
+                && !is_ref(path)
                 && repository.is_some_and(|git| !created(&git))
         };
         let objects: BTreeSet<_> = paths.keys().filter(is_new_object).cloned().collect();
@@ -64,16 +65,43 @@ impl History {
         self.0.keys().flat_map(|path| path.ancestors().take(1).chain([path.clone()])).collect()
     }
 
+    fn outermost_new_folder(&self, path: &Relative) -> Option<Relative> {
+        let is_new = |path: &Relative| {
+            let first = self.0.get(path).map(|steps| &steps[0]);
+            first.is_some_and(|step| step.before.is_none() && step.nodes().all(Node::is_folder))
+        };
+        path.ancestors().chain([path.clone()]).filter(is_new).min()
+    }
+
     pub(super) fn plan(
         &self,
         seen: &BTreeMap<Relative, Seen>,
         copies: &mut Copies,
     ) -> Result<Plan, StoreError> {
         let (mut plan, mut wanted) = (Plan::default(), BTreeMap::new());
+        let vanished = self.0.iter().find(|(path, steps)| {
+            let before = steps[0].before.as_ref().and_then(Node::omission);
+            before == Some(Omission::Ignored) && seen[*path].node.is_none()
+        });
         for (path, steps) in &self.0 {
             let Seen { node: now, is_frozen, .. } = &seen[path];
+            if let Some((ignored, _)) = vanished
+                && let Some(top) = self.outermost_new_folder(path)
+            {
+                let reason = format!("it may be {ignored}, moved, of which no copy is kept");
+                plan.left.extend((top == *path).then(|| Obstacle::new(path, reason)));
+                continue;
+            }
             let omission = steps.iter().flat_map(Change::nodes).find_map(Node::omission);
+            let made_a_file = || steps.iter().flat_map(Change::nodes).any(|node| !node.is_folder());
             let reverted = match omission {
+                _ if now.is_none()
+                    && steps[0].before.is_none()
+                    && is_ref(path)
+                    && made_a_file() =>
+                {
+                    Err("it has gone since; if git has packed it, the ref still stands".into())
+                }
                 _ if *now == steps[0].before => continue,
                 Some(why) => Err(format!("no copy is kept ({why})")),
                 None if *is_frozen => Err("it is read-only in the runtime".into()),
@@ -124,6 +152,15 @@ impl History {
         plan.conflicts.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(plan)
     }
+}
+
+/// The parts of `path` below `.git`.
+fn in_git(path: &Relative) -> impl Iterator<Item = &[u8]> {
+    path.parts().skip_while(|&part| part != b".git").skip(1)
+}
+
+fn is_ref(path: &Relative) -> bool {
+    in_git(path).any(|part| part == b"refs")
 }
 
 /// What `now` would be had `step` not happened.

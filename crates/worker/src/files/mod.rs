@@ -5,6 +5,7 @@ mod edit;
 mod fuzzy;
 mod nearest;
 mod read;
+mod rehearse;
 mod replace;
 
 use toolgate_protocol::call::{Failure, Write};
@@ -14,6 +15,7 @@ use crate::paths::Folder;
 pub(crate) use atomic::{draft_name, put_whole};
 pub(crate) use edit::edit;
 pub(crate) use read::{open, read_bytes, read_lines};
+pub(crate) use rehearse::rehearse;
 
 pub(crate) fn write(request: Write, folder: &Folder, _: &Cancel) -> Result<(), Failure> {
     let target = folder.resolve(&request.path);

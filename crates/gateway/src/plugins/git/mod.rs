@@ -64,6 +64,9 @@ pub(super) struct Shared {
     beside: OnceCell<Arc<Runtime>>,
 }
 
+/// The commands that are sure to reach a remote. Any other is asked about once it does.
+pub(super) const TRAVELLING: [&str; 5] = ["push", "fetch", "pull", "clone", "ls-remote"];
+
 struct Live<'a>(&'a Shared, CallId);
 
 impl Shared {

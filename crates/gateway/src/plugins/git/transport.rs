@@ -14,6 +14,7 @@ use super::super::{Desk, Errand, as_text};
 use crate::admission::Ending;
 use crate::call::ToolError;
 use crate::error::StartError;
+use crate::oversight::Extent;
 use crate::plan::in_home;
 use crate::policy::{Decision, Verdict};
 use crate::scrubber::Scrubber;
@@ -69,6 +70,9 @@ impl Desk {
             Some(if verb == "push" { std::mem::take(running) } else { running.clone() })
         });
         let running = running.unwrap_or_default();
+        if super::TRAVELLING.contains(&&*running) && verbs.contains(&&*running) {
+            errand.origin.intent.extent = Extent::AsItsParent;
+        }
         let target = self.git.remotes.resolve(url);
         let verdict = match &target {
             None => {

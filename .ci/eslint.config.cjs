@@ -1,0 +1,9 @@
+// CommonJS, since only that finds packages by NODE_PATH.
+const globals = require("globals");
+
+module.exports = [
+  { ignores: ["target/"] },
+  require("@eslint/js").configs.recommended,
+  { files: ["crates/**", "tests/it/chat/**"], languageOptions: { globals: globals.browser } },
+  { files: ["tests/**", "benches/**", ".ci/**"], languageOptions: { globals: globals.node } },
+];

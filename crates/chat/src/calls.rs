@@ -1,0 +1,77 @@
+//! Makes the calls of one answer.
+
+use futures_util::future::try_join_all;
+use serde_json::Value;
+use tokio::sync::mpsc;
+use toolgate_gateway::{Access, Call, Reply};
+
+use crate::ChatError;
+use crate::run::Run;
+use crate::transcript::{Entry, Outcome, ToolCall};
+
+const CHUNKS_BUFFERED: usize = 16;
+const MAX_AT_ONCE: usize = 16;
+/// An MCP server's answer has no limit of its own.
+const MAX_OUTCOME_SIZE: usize = 1 << 20;
+
+impl Run {
+    /// Reads that follow each other run at once. The rest take turns, since each may rest on the one before.
+    pub(crate) async fn make_calls(&self, calls: &[ToolCall]) -> Result<(), ChatError> {
+        let tools = self.conversation.tools().await;
+        let only_reads = |call: &ToolCall| {
+            tools.iter().any(|(offer, _)| offer.name == call.tool && offer.access == Access::Read)
+        };
+        let groups = calls.chunk_by(|one, next| only_reads(one) && only_reads(next));
+        for group in groups.flat_map(|group| group.chunks(MAX_AT_ONCE)) {
+            try_join_all(group.iter().map(|call| self.make_call(call))).await?;
+        }
+        Ok(())
+    }
+
+    async fn make_call(&self, wanted: &ToolCall) -> Result<(), ChatError> {
+        let id = wanted.call;
+        self.conversation.update_live(|live| drop(live.outputs.insert(id, String::new())));
+        let mut outcome = match self.through_the_gateway(wanted).await {
+            Ok(Reply::Command { plain_text_response, streamed, exit_code }) => Outcome {
+                is_error: false,
+                exit_code: Some(exit_code),
+                ..Outcome::failure(id, streamed + &plain_text_response)
+            },
+            Ok(reply) => Outcome { is_error: false, ..Outcome::failure(id, reply.into_text()) },
+            Err(why) => Outcome::failure(id, why),
+        };
+        outcome.text = crate::shorten::clip(&outcome.text, MAX_OUTCOME_SIZE).into_owned();
+        self.conversation.add(Entry::Outcome(outcome))?;
+        self.conversation.update_live(|live| drop(live.outputs.remove(&id)));
+        Ok(())
+    }
+
+    async fn through_the_gateway(&self, wanted: &ToolCall) -> Result<Reply, String> {
+        let (conversation, gateway) = (&self.conversation, &self.chat.gateway);
+        let (options, params) =
+            (conversation.view().options.clone(), Value::from(&*wanted.arguments));
+        let mut call = Call::new(wanted.call, conversation.caller(), wanted.tool.clone(), params);
+        if options.tools_off.contains(&call.tool) {
+            let why = format!("the user has switched {} off", call.tool);
+            gateway.record_refusal(call, &why).await;
+            return Err(why);
+        }
+        let ((to_chunks, mut chunks), (to_questions, mut questions)) =
+            (mpsc::channel(CHUNKS_BUFFERED), mpsc::unbounded_channel());
+        (call.cwd, call.questions) = (options.cwd, Some(to_questions));
+        call.live_output = call.can_stream().then_some(to_chunks);
+
+        let mut running = gateway.call(call).await.map_err(|refusal| refusal.to_string())?;
+        loop {
+            tokio::select! {
+                biased;
+                Some(chunk) = chunks.recv() => conversation.update_live(|live| {
+                    *live.outputs.entry(wanted.call).or_default() += &chunk;
+                }),
+                // So that whoever watches looks at the approvals now.
+                Some(_) = questions.recv() => conversation.update(|_| {}),
+                outcome = &mut running => return outcome.map_err(|error| error.to_string()),
+            }
+        }
+    }
+}

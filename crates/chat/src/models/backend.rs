@@ -1,0 +1,180 @@
+//! One model behind one address.
+
+use std::io;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::{Client, Method, RequestBuilder, Response};
+use serde_json::Value;
+use sse_stream::SseStream;
+use tokio::time::timeout;
+use toolgate_gateway::llm::{Api, Provider};
+use toolgate_gateway::web;
+
+use super::Failure;
+use crate::transcript::Answer;
+use crate::wire::{self, Draft, Ending, Request};
+
+/// A local model can take minutes to read a long prompt.
+const SILENCE_LIMIT: Duration = Duration::from_secs(600);
+const LIST_LIMIT: Duration = Duration::from_secs(10);
+const MAX_STREAM_SIZE: usize = 128 << 20;
+const MAX_BODY_SIZE: usize = 8 << 20;
+const MAX_BLOCKS: usize = 1000;
+
+pub struct Backend {
+    pub(super) name: String,
+    pub model: String,
+    pub(crate) provider: Provider,
+    pub(super) client: Client,
+}
+
+impl Backend {
+    /// With the provider's key. `route` is what follows `/v1/`.
+    pub fn request(&self, method: Method, route: &str, mut headers: HeaderMap) -> RequestBuilder {
+        let is_anthropic = self.provider.api == Api::AnthropicMessages
+            || route == wire::route(Api::AnthropicMessages);
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        if is_anthropic {
+            headers.entry("anthropic-version").or_insert(HeaderValue::from_static("2023-06-01"));
+        }
+        let request = self
+            .client
+            .request(method, format!("{}/{route}", self.provider.base_url))
+            .headers(headers);
+        match &self.provider.key {
+            Some(key) if self.provider.api == Api::AnthropicMessages => {
+                request.header("x-api-key", key)
+            }
+            Some(key) => request.bearer_auth(key),
+            None => request,
+        }
+    }
+
+    pub(crate) fn body(&self, request: &Request) -> String {
+        let Provider { api, max_tokens, extra_body, .. } = &self.provider;
+        let mut body = wire::body(*api, &self.full_name(), *max_tokens, request);
+        body["model"] = self.model.as_str().into();
+        if let Value::Object(fields) = &mut body {
+            fields.extend(extra_body.clone());
+            fields.retain(|_, value| !value.is_null());
+        }
+        body.to_string()
+    }
+
+    /// `show` gets the answer so far, each time that it grows.
+    pub(crate) async fn ask(
+        &self,
+        body: String,
+        show: impl Fn(&Answer),
+    ) -> Result<(Answer, Ending), Failure> {
+        let api = self.provider.api;
+        let response = self
+            .send(
+                self.request(Method::POST, wire::route(api), HeaderMap::new()).body(body),
+                SILENCE_LIMIT,
+            )
+            .await?;
+        let kind = response
+            .headers()
+            .get(CONTENT_TYPE)
+            .and_then(|kind| kind.to_str().ok())
+            .unwrap_or_default();
+        if kind.starts_with("text/html") || kind.starts_with("application/json") {
+            return Err(Failure::Lasting(format!(
+                "{} answered with {kind}, and no stream",
+                response.url()
+            )));
+        }
+
+        let mut size = 0;
+        let bytes = response.bytes_stream().map(move |chunk| {
+            let chunk = chunk.map_err(|cause| io::Error::other(web::causes(&cause)))?;
+            size += chunk.len();
+            if size > MAX_STREAM_SIZE { Err(io::Error::other("it is too long")) } else { Ok(chunk) }
+        });
+        let (mut events, mut draft) =
+            (std::pin::pin!(SseStream::from_bytes_stream(bytes)), Draft::new(self.full_name()));
+        let cause = loop {
+            let data = match timeout(SILENCE_LIMIT, events.next()).await {
+                Ok(Some(Ok(event))) => event.data.unwrap_or_default(),
+                Ok(Some(Err(cause))) => break format!(": {cause}"),
+                Ok(None) => break String::new(),
+                Err(_) => {
+                    return Err(Failure::Lasting(format!(
+                        "The model said nothing for {SILENCE_LIMIT:?}"
+                    )));
+                }
+            };
+            if data.trim() == "[DONE]" {
+                draft.ending.get_or_insert(Ending::Whole);
+                break String::new();
+            }
+            let Ok(event) = serde_json::from_str::<Value>(&data) else {
+                // A lost piece could turn one command into another.
+                if data.trim().is_empty() {
+                    continue;
+                } else {
+                    break ": an event is not JSON".into();
+                }
+            };
+            wire::read(api, &event, &mut draft).map_err(|error| Failure::in_stream(&error))?;
+            if draft.answer.blocks.len() > MAX_BLOCKS {
+                return Err(Failure::Lasting(format!(
+                    "The answer has more than {MAX_BLOCKS} parts"
+                )));
+            }
+            show(&draft.answer);
+            if event["type"] == "message_stop" || event["type"] == "response.completed" {
+                break String::new();
+            }
+        };
+        draft.finish().ok_or(Failure::Passing {
+            why: format!("The model's stream broke off{cause}"),
+            pause: None,
+        })
+    }
+
+    pub(super) async fn list(&self) -> Result<Vec<String>, String> {
+        let request = self.request(Method::GET, "models", HeaderMap::new()).timeout(LIST_LIMIT);
+        let response = self.send(request, LIST_LIMIT).await.map_err(Failure::into_message)?;
+        let listing: Value =
+            serde_json::from_slice(&bounded(response).await).map_err(|_| "its list is not JSON")?;
+        let models = listing["data"].as_array().into_iter().flatten();
+        Ok(models.filter_map(|model| model["id"].as_str().map(Into::into)).collect())
+    }
+
+    async fn send(&self, request: RequestBuilder, limit: Duration) -> Result<Response, Failure> {
+        let url = &self.provider.base_url;
+        let sent = timeout(limit, request.send()).await;
+        let response =
+            sent.map_err(|_| Failure::Lasting(format!("{url} did not answer in {limit:?}")))?;
+        let response = response.map_err(|cause| Failure::unreachable(url, cause))?;
+        let (status, headers) = (response.status(), response.headers().clone());
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body = timeout(LIST_LIMIT, bounded(response)).await.unwrap_or_default();
+        let mut body = String::from_utf8_lossy(&body).into_owned();
+        // Some servers quote the key that they refuse.
+        if let Some(key) = self.provider.key.as_ref().filter(|key| key.len() >= 8) {
+            body = body.replace(key, "[the key]");
+        }
+        Err(Failure::refused(url, status, &headers, &body))
+    }
+
+    fn full_name(&self) -> String {
+        format!("{}/{}", self.name, self.model)
+    }
+}
+
+async fn bounded(mut response: Response) -> Vec<u8> {
+    let mut body = Vec::new();
+    while body.len() < MAX_BODY_SIZE
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
+        body.extend(chunk);
+    }
+    body
+}

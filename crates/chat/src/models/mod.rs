@@ -1,0 +1,243 @@
+//! Which models there are. Each is named `PROVIDER/MODEL`.
+
+mod backend;
+mod failure;
+mod local;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use futures_util::future::join_all;
+use reqwest::{Client, Url};
+use tokio::sync::watch;
+use toolgate_gateway::llm::{Api, Llm, Provider};
+use toolgate_gateway::{Gateway, Secret, Setup, StartError, web};
+
+use crate::lock;
+use crate::transcript::Options;
+pub use backend::Backend;
+pub(crate) use failure::Failure;
+pub use local::Load;
+use local::Local;
+
+/// The providers that `-m` and `--model-url` make.
+const FILE: &str = "file";
+const URL: &str = "url";
+
+/// What the user asked for.
+#[derive(Default)]
+pub struct ModelFlags {
+    pub file: Option<PathBuf>,
+    pub server: Option<PathBuf>,
+    pub server_args: Vec<OsString>,
+    pub url: Option<String>,
+    pub key: Option<String>,
+    pub name: Option<String>,
+    pub api: Option<Api>,
+}
+
+pub struct Models {
+    llm: Llm,
+    /// The flags', which beats every agent's own.
+    flagged: Option<String>,
+    of_agents: BTreeMap<Option<String>, String>,
+    main_agent: Option<String>,
+    local: Option<Local>,
+    /// By provider. Making one reads the machine's certificates.
+    clients: Mutex<BTreeMap<String, Client>>,
+}
+
+impl Models {
+    /// Adds the key to what `setup` knows to be secret.
+    pub fn new(flags: ModelFlags, setup: &mut Setup) -> Result<Self, StartError> {
+        let agents = std::iter::once(&setup.main).chain(&setup.others);
+        let mut models = Self {
+            llm: setup.llm.clone(),
+            flagged: None,
+            of_agents: agents
+                .filter_map(|agent| Some((agent.name.clone(), agent.model.clone()?)))
+                .collect(),
+            main_agent: setup.main.name.clone(),
+            local: None,
+            clients: Mutex::default(),
+        };
+        let (name, api) =
+            (flags.name.filter(|name| !name.is_empty()), flags.api.unwrap_or_default());
+        let key = flags.key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
+        setup.secrets.extend(key.iter().map(|key| Secret::new("model key", key)));
+        if let Some(file) = flags.file {
+            let local = Local::new(&file, flags.server, flags.server_args)?;
+            models.flagged = Some(format!("{FILE}/{}", local.name));
+            let provider = Provider {
+                api,
+                key: Some(local.key.clone()),
+                models: vec![local.name.clone()],
+                ..Provider::default()
+            };
+            models.llm.providers.insert(FILE.into(), provider);
+            models.local = Some(local);
+        } else if let Some(url) = flags.url {
+            let provider = Provider::at(&url, api)
+                .map_err(|why| StartError::new(format!("--model-url: {why}")))?;
+            models.llm.providers.insert(URL.into(), Provider { key, ..provider });
+            models.flagged = Some(format!("{URL}/{}", name.unwrap_or_default()));
+        } else if let Some(name) = name {
+            let choice = models.resolve(&name)?;
+            if let Some(provider) = models.llm.providers.get_mut(split(&choice).0) {
+                (provider.api, provider.key) =
+                    (flags.api.unwrap_or(provider.api), key.or(provider.key.take()));
+            }
+            models.flagged = Some(choice);
+        }
+        Ok(models)
+    }
+
+    pub(crate) fn start_local(&mut self, gateway: &Gateway) -> Result<(), StartError> {
+        self.local.as_mut().map_or(Ok(()), |local| local.start(gateway))
+    }
+
+    /// Whether one was named, and not merely a key found.
+    pub fn has_default(&self) -> bool {
+        self.flagged.is_some() || !self.of_agents.is_empty()
+    }
+
+    /// Whether `/v1` would spend a key of the user's.
+    pub fn lends_a_key(&self) -> bool {
+        let has_key = |choice: &String| {
+            self.llm.providers.get(split(choice).0).is_some_and(|it| it.key.is_some())
+        };
+        self.local.is_none() && self.flagged.iter().chain(self.of_agents.values()).any(has_key)
+    }
+
+    pub fn has_providers(&self) -> bool {
+        !self.llm.providers.is_empty()
+    }
+
+    /// How far the server of `-m` has got.
+    pub fn load(&self) -> Option<watch::Receiver<Load>> {
+        self.local.as_ref().map(Local::load)
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.local.iter().flat_map(|local| local.warning.clone()).collect()
+    }
+
+    /// A bare name will do where it is plain whose it is.
+    pub fn resolve(&self, name: &str) -> Result<String, StartError> {
+        let providers = &self.llm.providers;
+        let prefix = name.split_once('/').map(|(prefix, _)| prefix);
+        let listing = providers.iter().find(|(_, it)| it.models.iter().any(|model| model == name));
+        let provider = match (prefix, listing) {
+            (Some(prefix), _) if providers.contains_key(prefix) => return Ok(name.into()),
+            (_, Some((provider, _))) => provider,
+            _ if providers.contains_key(URL) => URL,
+            (Some(prefix), _) => return Err(self.llm.lacks(prefix)),
+            _ if name.starts_with("claude") => "anthropic",
+            _ if name.starts_with("gpt") && !name.contains("oss") => "openai",
+            _ if providers.len() == 1 => providers.keys().next().expect("there is one"),
+            _ => {
+                let error = StartError::new(format!("whose model is {name:.100}?"));
+                return Err(error.hint("write PROVIDER/MODEL, or pass --model-url"));
+            }
+        };
+        match providers.contains_key(provider) {
+            true => Ok(format!("{provider}/{name}")),
+            false => Err(self.llm.lacks(provider)),
+        }
+    }
+
+    /// A conversation's own, the flags', or its agent's.
+    pub fn choice(&self, options: &Options) -> Result<String, StartError> {
+        let of_agent = || self.of_agents.get(&options.agent.clone().or(self.main_agent.clone()));
+        // That of a flag in an earlier start has gone with it.
+        let is_gone = |choice: &str| {
+            [FILE, URL].contains(&split(choice).0)
+                && !self.llm.providers.contains_key(split(choice).0)
+        };
+        let own = options.model.as_ref().filter(|choice| !is_gone(choice));
+        let choice = own.or(self.flagged.as_ref()).or_else(of_agent).ok_or_else(|| {
+            StartError::new("no model is chosen")
+                .hint("pass -m FILE.gguf, --model-url URL, or --model PROVIDER/MODEL")
+        })?;
+        match self.llm.providers.contains_key(split(choice).0) {
+            true => Ok(choice.clone()),
+            false => Err(self.llm.lacks(split(choice).0)),
+        }
+    }
+
+    /// Waits for a model that is loading, and tells `say` how that goes.
+    pub async fn backend(
+        &self,
+        options: &Options,
+        say: impl Fn(String),
+    ) -> Result<Backend, StartError> {
+        let choice = self.choice(options)?;
+        let mut backend = self.connect(split(&choice).0, say).await?;
+        backend.model = match split(&choice).1 {
+            // A server with one model takes any name, or lists it.
+            "" => backend
+                .list()
+                .await
+                .unwrap_or_default()
+                .into_iter()
+                .next()
+                .unwrap_or_else(|| "default".into()),
+            model => model.into(),
+        };
+        Ok(backend)
+    }
+
+    /// Each provider, with its models or why they are not known.
+    pub async fn catalog(&self) -> Vec<(String, Result<Vec<String>, String>)> {
+        join_all(self.llm.providers.iter().map(async |(name, provider)| {
+            let ask = async {
+                self.connect(name, drop).await.map_err(|why| why.to_string())?.list().await
+            };
+            (
+                name.clone(),
+                if provider.models.is_empty() { ask.await } else { Ok(provider.models.clone()) },
+            )
+        }))
+        .await
+    }
+
+    async fn connect(&self, name: &str, say: impl Fn(String)) -> Result<Backend, StartError> {
+        let mut provider =
+            self.llm.providers.get(name).ok_or_else(|| self.llm.lacks(name))?.clone();
+        if let Some(local) = self.local.as_ref().filter(|_| name == FILE) {
+            provider.base_url = local.ready(say).await?;
+        }
+        let mut clients = lock(&self.clients);
+        if !clients.contains_key(name) {
+            let failed = |cause: String| StartError::new(format!("the provider {name}: {cause}"));
+            let url = Url::parse(&provider.base_url).map_err(|cause| failed(cause.to_string()))?;
+            clients.insert(
+                name.into(),
+                web::client_for(&url).map_err(|cause| failed(web::causes(&cause)))?,
+            );
+        }
+        Ok(Backend {
+            name: name.into(),
+            model: String::new(),
+            client: clients[name].clone(),
+            provider,
+        })
+    }
+
+    /// For people: the providers that flags make have no name of their own.
+    pub fn label(&self, choice: &str) -> String {
+        match split(choice) {
+            (URL, "") => {
+                self.llm.providers.get(URL).map(|it| it.base_url.clone()).unwrap_or_default()
+            }
+            (FILE | URL, model) => model.into(),
+            _ => choice.into(),
+        }
+    }
+}
+
+fn split(choice: &str) -> (&str, &str) {
+    choice.split_once('/').unwrap_or((choice, ""))
+}

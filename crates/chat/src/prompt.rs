@@ -1,0 +1,52 @@
+//! The system prompt. It is short, since a small local model has little context to spare.
+
+use std::fmt::Write;
+
+use toolgate_gateway::{Access, Offer};
+
+use crate::Chat;
+use crate::conversation::Conversation;
+
+const GUIDE: &str = "AGENTS.md";
+
+/// Read once for each message, and through the runtime: the agent can write it.
+pub(crate) async fn guide(chat: &Chat, conversation: &Conversation) -> Option<String> {
+    let agent = conversation.agent(chat).ok()??;
+    if conversation.uses_cwd().await { agent.page(GUIDE).await } else { None }
+}
+
+pub(crate) fn system(
+    chat: &Chat,
+    conversation: &Conversation,
+    tools: &[Offer],
+    guide: Option<&str>,
+) -> String {
+    let agent = conversation.agent(chat).ok().flatten();
+    let Some(agent) = agent.filter(|_| tools.iter().any(|tool| tool.uses_cwd)) else {
+        return "You are a helpful assistant.".into();
+    };
+    let (reach, chosen) = (agent.reach(), conversation.view().options.cwd.clone());
+    let mut prompt = format!(
+        "You work in the user's project, through your tools. Be brief.\nFolder: {}\nRuntime: {}",
+        chosen.as_ref().unwrap_or(&reach.cwd),
+        reach.runtime
+    );
+    let told = ["writes", "network", "secrets"];
+    for (label, value) in reach.rows().into_iter().filter(|(label, _)| told.contains(label)) {
+        let _ = write!(prompt, "\n{}{}: {value}", label[..1].to_uppercase(), &label[1..]);
+    }
+    let servers = agent.mcp.iter().map(|server| server.command());
+    let commands: Vec<_> =
+        agent.plugins.iter().map(|plugin| &*plugin.name).chain(servers).collect();
+    if !commands.is_empty() && tools.iter().any(|tool| tool.access == Access::Execute) {
+        let _ = write!(
+            prompt,
+            "\nHost tools on PATH: {}. See $TOOLGATE_TOOLS/packages/NAME/SKILL.md",
+            commands.join(", ")
+        );
+    }
+    if let Some(guide) = guide {
+        let _ = write!(prompt, "\n\nThe project's {GUIDE}:\n{}", guide.trim_end());
+    }
+    prompt
+}

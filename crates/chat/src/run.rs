@@ -1,0 +1,250 @@
+//! The loop: ask the model, make its calls, and go on until it makes none.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::time::Duration;
+
+use toolgate_gateway::CallId;
+use toolgate_gateway::journal::{Log, Record, summary};
+
+use crate::conversation::Conversation;
+use crate::models::{Backend, Failure};
+use crate::transcript::{Answer, Block, Entry, Outcome};
+use crate::wire::{Ending, Request};
+use crate::{Chat, ChatError, prompt, shorten};
+
+const MAX_ATTEMPTS: u32 = 6;
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+/// A server that asks for more is not waited for.
+const MAX_PAUSE: Duration = Duration::from_secs(120);
+/// On the safe side for code and JSON.
+const BYTES_PER_TOKEN: usize = 3;
+
+pub(crate) struct Run {
+    pub(crate) chat: Arc<Chat>,
+    pub(crate) conversation: Arc<Conversation>,
+}
+
+/// Why a run ends before the model is done.
+pub(crate) enum Halt {
+    Paused(String),
+    Failed(String),
+}
+
+impl From<ChatError> for Halt {
+    fn from(error: ChatError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl Run {
+    pub(crate) async fn complete(self, claim: File) {
+        let mut is_told_to_stop = self.conversation.is_told_to_stop.subscribe();
+        // Dropping the turns hangs up on the model, and cancels the calls.
+        let ending = tokio::select! {
+            biased;
+            _ = is_told_to_stop.wait_for(|&stop| stop) => Err(Halt::Paused("Stopped.".into())),
+            ending = self.turns() => ending,
+        };
+        if let Err(halt) = ending {
+            let notice = match halt {
+                Halt::Paused(text) => Entry::Notice { text, is_error: false },
+                Halt::Failed(text) => Entry::Notice { text, is_error: true },
+            };
+            if let Err(cause) = self.salvage().and_then(|()| self.conversation.add(notice)) {
+                let notice = Entry::Notice { text: cause.to_string(), is_error: true };
+                self.conversation.update(|view| view.entries.push(Arc::new(notice)));
+            }
+        }
+        drop(claim);
+        self.conversation.update(|view| view.live = None);
+    }
+
+    async fn turns(&self) -> Result<(), Halt> {
+        self.tell_of_undos().await?;
+        let guide = prompt::guide(&self.chat, &self.conversation).await;
+        for _ in 0..self.chat.max_turns {
+            let (answer, ending) = self.ask(guide.as_deref()).await?;
+            let calls: Vec<_> = answer.calls().cloned().collect();
+            let is_empty = calls.is_empty() && answer.text().trim().is_empty();
+            self.conversation.update_live(|live| live.draft = Answer::default());
+            if !answer.blocks.is_empty() {
+                self.conversation.add(Entry::Answer(answer))?;
+            }
+            match ending {
+                Ending::Refused => {
+                    return Err(Halt::Failed("The provider refused to answer.".into()));
+                }
+                _ if !calls.is_empty() => self.make_calls(&calls).await?,
+                Ending::Cut => {
+                    return Err(Halt::Paused(
+                        "The answer was cut off at the model's limit.".into(),
+                    ));
+                }
+                Ending::Whole if is_empty => {
+                    return Err(Halt::Paused("The model gave no answer.".into()));
+                }
+                Ending::Whole => return Ok(()),
+            }
+        }
+        Err(Halt::Paused(format!(
+            "Paused after {} turns, the limit for one message.",
+            self.chat.max_turns
+        )))
+    }
+
+    async fn ask(&self, guide: Option<&str>) -> Result<(Answer, Ending), Halt> {
+        let (conversation, mut attempt) = (&self.conversation, 1);
+        let say = |status: String| conversation.update_live(|live| live.status = status);
+        loop {
+            let options = conversation.view().options.clone();
+            let backend = self
+                .chat
+                .models
+                .backend(&options, say)
+                .await
+                .map_err(|why| Halt::Failed(why.to_string()))?;
+            let failure = match self.ask_once(&backend, guide).await {
+                Ok(answer) => return Ok(answer),
+                Err(failure) => failure,
+            };
+            let (why, pause) = match failure {
+                Failure::ContextIsFull(why) if !self.shorten()? => {
+                    let advice = "and no tool output is left to shorten. Start a new conversation, or give the model more";
+                    return Err(Halt::Failed(format!(
+                        "The model's context is full, {advice}. {why}"
+                    )));
+                }
+                Failure::ContextIsFull(_) => {
+                    ("The context is full, so tool output was shortened".into(), Duration::ZERO)
+                }
+                Failure::Passing { why, pause }
+                    if attempt < MAX_ATTEMPTS && pause <= Some(MAX_PAUSE) =>
+                {
+                    let backoff = FIRST_PAUSE
+                        .mul_f64(f64::from(1 << (attempt - 1)) * (0.75 + fastrand::f64() / 2.0));
+                    let pause = pause.unwrap_or(backoff);
+                    attempt += 1;
+                    (
+                        format!(
+                            "{why}. Attempt {attempt} of {MAX_ATTEMPTS} in {:.1} s",
+                            pause.as_secs_f64()
+                        ),
+                        pause,
+                    )
+                }
+                Failure::Passing { why, pause: Some(pause) } if pause > MAX_PAUSE => {
+                    return Err(Halt::Failed(format!(
+                        "{why}. It asks to wait {} s.",
+                        pause.as_secs()
+                    )));
+                }
+                Failure::Passing { why, .. } | Failure::Lasting(why) => {
+                    return Err(Halt::Failed(why));
+                }
+            };
+            conversation.update_live(|live| {
+                live.restarts += u32::from(!live.draft.blocks.is_empty());
+                (live.draft, live.status) = (Answer::default(), why);
+            });
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    async fn ask_once(
+        &self,
+        backend: &Backend,
+        guide: Option<&str>,
+    ) -> Result<(Answer, Ending), Failure> {
+        let tools = self.conversation.tools().await.into_iter();
+        let tools: Vec<_> = tools.filter_map(|(offer, is_on)| is_on.then_some(offer)).collect();
+        let system = prompt::system(&self.chat, &self.conversation, &tools, guide);
+        let entries = self.conversation.view().entries.clone();
+        let body = backend.body(&Request { system: &system, entries: &entries, tools: &tools });
+
+        // It is only a guess, so the server has the last word.
+        let is_too_long = backend
+            .provider
+            .context_tokens
+            .is_some_and(|tokens| body.len() > tokens as usize * BYTES_PER_TOKEN);
+        if is_too_long && !shorten::plan(&entries).is_empty() {
+            return Err(Failure::ContextIsFull(String::new()));
+        }
+        let show = |draft: &Answer| {
+            self.conversation
+                .update_live(|live| (live.draft, live.status) = (draft.clone(), String::new()));
+        };
+        backend.ask(body, show).await
+    }
+
+    /// Returns whether there was anything to shorten.
+    fn shorten(&self) -> Result<bool, ChatError> {
+        let plan = shorten::plan(&self.conversation.view().entries);
+        let has_effect = !plan.is_empty();
+        plan.into_iter().try_for_each(|(place, outcome)| {
+            self.conversation.replace(place, Entry::Outcome(outcome))
+        })?;
+        Ok(has_effect)
+    }
+
+    /// From the journal, so that an undo by any door counts.
+    async fn tell_of_undos(&self) -> Result<(), ChatError> {
+        let calls: Vec<CallId> = {
+            let view = self.conversation.view();
+            let told: Vec<_> = view
+                .entries
+                .iter()
+                .filter_map(|entry| match **entry {
+                    Entry::Undone { call, .. } => Some(call),
+                    _ => None,
+                })
+                .collect();
+            view.outcomes()
+                .map(|outcome| outcome.call)
+                .filter(|call| !told.contains(call))
+                .collect()
+        };
+        let undone = Log::read_apart(move |log| {
+            let found: Result<Vec<_>, _> = calls.into_iter().map(|call| log.find(call)).collect();
+            Ok(found?
+                .into_iter()
+                .flatten()
+                .filter(|call| call.undone_by.is_some())
+                .collect::<Vec<_>>())
+        });
+        undone.await?.into_iter().try_for_each(|Record { id, tool, params, .. }| {
+            let text = format!(
+                "The user has undone the changes of this call: {tool} {:.200}",
+                summary(&params)
+            );
+            self.conversation.add(Entry::Undone { call: id, text })
+        })
+    }
+
+    /// Keeps the words of an answer that was cut short, and closes the calls that have no outcome.
+    fn salvage(&self) -> Result<(), ChatError> {
+        let (mut draft, mut outputs) = Default::default();
+        self.conversation.update_live(|live| {
+            (draft, outputs) = (std::mem::take(&mut live.draft), std::mem::take(&mut live.outputs));
+        });
+        let open: Vec<_> = {
+            let view = self.conversation.view();
+            let calls = view.answers().next_back().into_iter().flat_map(Answer::calls);
+            calls
+                .map(|call| call.call)
+                .filter(|&call| view.outcomes().rev().all(|done| done.call != call))
+                .collect()
+        };
+        for call in open {
+            let text = match outputs.get(&call) {
+                Some(output) => {
+                    format!("{output}\n[stopped before it ended]").trim_start().to_owned()
+                }
+                None => "[stopped: this call was not made, or did not end]".into(),
+            };
+            self.conversation.add(Entry::Outcome(Outcome::failure(call, text)))?;
+        }
+        draft.blocks.retain(|block| !matches!(block, Block::Call(_)));
+        if draft.blocks.is_empty() { Ok(()) } else { self.conversation.add(Entry::Answer(draft)) }
+    }
+}

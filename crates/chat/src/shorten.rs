@@ -1,0 +1,97 @@
+//! Makes room in a full context. Only what the model is sent gets shorter; the conversation keeps it all.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use crate::transcript::{Entry, Outcome};
+
+/// Enough to see what an output was about.
+const LEAST_ROOM: usize = 200;
+/// Less than this is not worth the note that takes its place.
+const LEAST_GAIN: usize = 100;
+
+/// The outcomes to replace, by place. Empty when nothing more can be done.
+///
+/// The older half of what the model has read goes first. Only then are the outputs halved that it has not.
+pub(crate) fn plan(entries: &[Arc<Entry>]) -> Vec<(usize, Outcome)> {
+    let last_answer = entries.iter().rposition(|entry| matches!(**entry, Entry::Answer(_)));
+    let long = entries.iter().enumerate().filter_map(|(place, entry)| match &**entry {
+        Entry::Outcome(outcome) if size(outcome) > LEAST_ROOM + LEAST_GAIN => {
+            Some((place, outcome))
+        }
+        _ => None,
+    });
+    let (read, unread): (Vec<_>, Vec<_>) = long.partition(|&(place, _)| Some(place) < last_answer);
+    let with_room = |outcome: &Outcome, room| Outcome { room: Some(room), ..outcome.clone() };
+    if read.is_empty() {
+        let halve =
+            |(place, outcome)| (place, with_room(outcome, (size(outcome) / 2).max(LEAST_ROOM)));
+        return unread.into_iter().map(halve).collect();
+    }
+    let mut to_free = read.iter().map(|(_, outcome)| size(outcome)).sum::<usize>() / 2;
+    let mut plan = Vec::new();
+    for (place, outcome) in read {
+        if to_free > 0 {
+            to_free = to_free.saturating_sub(size(outcome));
+            plan.push((place, with_room(outcome, LEAST_ROOM)));
+        }
+    }
+    plan
+}
+
+fn size(outcome: &Outcome) -> usize {
+    outcome.room.unwrap_or(outcome.text.len())
+}
+
+/// Its head and its tail, where a command's verdict is.
+pub(crate) fn clip(text: &str, room: usize) -> Cow<'_, str> {
+    if text.len() <= room {
+        return text.into();
+    }
+    let (head, tail) =
+        (text.floor_char_boundary(room / 2), text.ceil_char_boundary(text.len() - room / 2));
+    format!(
+        "{}\n[{} bytes left out to save context]\n{}",
+        &text[..head],
+        tail - head,
+        &text[tail..]
+    )
+    .into()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use toolgate_gateway::CallId;
+
+    use super::*;
+    use crate::transcript::Answer;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn each_step_frees_room_and_the_steps_end(sizes in prop::collection::vec(0..3000usize, 0..12)) {
+            let turn = |&size: &usize| {
+                let outcome = Outcome::failure(CallId::fresh(), "é".repeat(size));
+                [Entry::Answer(Answer::default()), Entry::Outcome(outcome)].map(Arc::new)
+            };
+            let mut entries: Vec<_> = sizes.iter().flat_map(turn).collect();
+            let sent = |entries: &[Arc<Entry>]| -> usize {
+                entries.iter().map(|entry| match &**entry {
+                    Entry::Outcome(outcome) => clip(&outcome.text, size(outcome)).len(),
+                    _ => 0,
+                }).sum()
+            };
+            while let steps @ [_, ..] = &plan(&entries)[..] {
+                let before = sent(&entries);
+                for (place, outcome) in steps {
+                    entries[*place] = Arc::new(Entry::Outcome(outcome.clone()));
+                }
+                prop_assert!(sent(&entries) < before);
+            }
+            prop_assert!(sent(&entries) <= sizes.len() * (LEAST_ROOM + 2 * LEAST_GAIN));
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! `conversations.db`. A gateway sees only those of its own workspaces.
+
+use std::fs::{self, File, TryLockError};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use jiff::Timestamp;
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::json;
+use toolgate_gateway::Gateway;
+use toolgate_gateway::database::{self, Schema};
+
+use crate::transcript::Entry;
+use crate::view::View;
+use crate::{ChatError, lock};
+
+const SCHEMA: Schema = Schema {
+    name: "conversations",
+    migrations: &[include_str!("format-1.sql")],
+    if_damaged: "move the file away to start with none",
+};
+const MAX_LISTED: u32 = 500;
+const OURS: &str = "workspace IN (SELECT value FROM json_each(?1))";
+
+pub(crate) struct Store {
+    gateway: Arc<Gateway>,
+    /// Opened on first use, which a server that only serves tools never pays for.
+    connection: Mutex<Option<Connection>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Summary {
+    pub id: String,
+    pub title: String,
+    /// In RFC 3339.
+    pub updated: String,
+    pub running: bool,
+}
+
+type Failure = Box<dyn std::error::Error>;
+
+impl Store {
+    pub(crate) fn new(gateway: Arc<Gateway>) -> Self {
+        Self { gateway, connection: Mutex::default() }
+    }
+
+    pub(crate) fn list(&self) -> Result<Vec<Summary>, ChatError> {
+        self.with(|connection| {
+            let sql = format!("SELECT id, title, updated_us FROM conversations WHERE {OURS} ORDER BY updated_us DESC LIMIT ?2");
+            let mut select = connection.prepare_cached(&sql)?;
+            let rows = select.query_map((self.workspaces(), MAX_LISTED), |row| {
+                let (id, title, updated): (_, _, i64) = row.try_into()?;
+                let updated = format!("{:.3}", Timestamp::from_microsecond(updated).unwrap_or_default());
+                Ok(Summary { id, title, updated, running: false })
+            })?;
+            Ok(rows.collect::<Result<_, _>>()?)
+        })
+    }
+
+    pub(crate) fn load(&self, id: &str) -> Result<Option<View>, ChatError> {
+        self.with(|connection| {
+            let sql = format!("SELECT title, options FROM conversations WHERE {OURS} AND id = ?2");
+            let head = connection.query_row(&sql, (self.workspaces(), id), |row| row.try_into());
+            let Some((title, options)): Option<(String, String)> = head.optional()? else {
+                return Ok(None);
+            };
+            let mut view =
+                View { title, options: serde_json::from_str(&options)?, ..View::default() };
+            let mut select = connection.prepare_cached(
+                "SELECT entry FROM entries WHERE conversation = ? ORDER BY place",
+            )?;
+            for entry in select.query_map([id], |row| row.get::<_, String>(0))? {
+                view.entries.push(Arc::new(serde_json::from_str(&entry?)?));
+            }
+            Ok(Some(view))
+        })
+    }
+
+    /// The title and the options. A conversation stays in the workspace that it began in.
+    pub(crate) fn save_head(
+        &self,
+        id: &str,
+        workspace: &str,
+        view: &View,
+    ) -> Result<(), ChatError> {
+        let mut title = json!(view.title);
+        self.gateway.redact(&mut title);
+        let sql = "INSERT INTO conversations VALUES (?, ?, ?, ?, ?)
+            ON CONFLICT DO UPDATE SET title = excluded.title, options = excluded.options";
+        let row = (id, workspace, title.as_str(), json!(view.options).to_string(), now());
+        self.with(|connection| Ok(connection.execute(sql, row).map(drop)?))
+    }
+
+    pub(crate) fn save_entry(
+        &self,
+        id: &str,
+        place: usize,
+        entry: &Entry,
+    ) -> Result<(), ChatError> {
+        let mut entry = json!(entry);
+        self.gateway.redact(&mut entry);
+        self.with(|connection| {
+            let batch = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            batch.execute(
+                "REPLACE INTO entries VALUES (?, ?, ?)",
+                (id, place as i64, entry.to_string()),
+            )?;
+            batch.execute("UPDATE conversations SET updated_us = ? WHERE id = ?", (now(), id))?;
+            Ok(batch.commit()?)
+        })
+    }
+
+    /// Keeps the first `count` entries.
+    pub(crate) fn truncate(&self, id: &str, count: usize) -> Result<(), ChatError> {
+        let sql = "DELETE FROM entries WHERE conversation = ? AND place >= ?";
+        self.with(|connection| Ok(connection.execute(sql, (id, count as i64)).map(drop)?))
+    }
+
+    pub(crate) fn delete(&self, id: &str) -> Result<(), ChatError> {
+        let _claim = self.claim(id)?;
+        self.with(|connection| {
+            connection.execute_batch("PRAGMA secure_delete = ON")?;
+            let batch = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            batch.execute("DELETE FROM entries WHERE conversation = ?", [id])?;
+            batch.execute("DELETE FROM conversations WHERE id = ?", [id])?;
+            batch.commit()?;
+            connection
+                .execute_batch("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")?;
+            Ok(fs::remove_file(self.lock_file(id)?)?)
+        })
+    }
+
+    /// While it is held, no other toolgate adds to this conversation.
+    pub(crate) fn claim(&self, id: &str) -> Result<File, ChatError> {
+        let file = self.lock_file(id).and_then(|path| Ok(File::create(path)?)).map_err(failed)?;
+        match file.try_lock() {
+            Ok(()) => Ok(file),
+            Err(TryLockError::WouldBlock) => {
+                Err(ChatError::Busy("another toolgate is at work in this conversation"))
+            }
+            Err(TryLockError::Error(cause)) => Err(failed(cause.into())),
+        }
+    }
+
+    fn lock_file(&self, id: &str) -> Result<PathBuf, Failure> {
+        Ok(self.gateway.state_folder("chat/locks")?.join(id))
+    }
+
+    fn workspaces(&self) -> String {
+        json!(self.gateway.workspaces()).to_string()
+    }
+
+    fn with<T>(
+        &self,
+        work: impl FnOnce(&mut Connection) -> Result<T, Failure>,
+    ) -> Result<T, ChatError> {
+        let mut slot = lock(&self.connection);
+        if slot.is_none() {
+            let folder = self.gateway.state_folder("chat");
+            let opened =
+                folder.and_then(|folder| database::open(&SCHEMA, &folder.join("conversations.db")));
+            *slot = Some(opened.map_err(|cause| failed(cause.into()))?);
+        }
+        work(slot.as_mut().expect("it has been opened")).map_err(failed)
+    }
+}
+
+fn now() -> i64 {
+    Timestamp::now().as_microsecond()
+}
+
+fn failed(cause: Failure) -> ChatError {
+    ChatError::Store(cause.to_string())
+}

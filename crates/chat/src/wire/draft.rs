@@ -1,0 +1,102 @@
+//! An answer, as its pieces arrive.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+use toolgate_gateway::CallId;
+
+use crate::transcript::{Answer, Block, ToolCall};
+
+pub(crate) struct Draft {
+    pub(crate) answer: Answer,
+    /// `None` until the server says that it has ended.
+    pub(crate) ending: Option<Ending>,
+    /// Where the block is that the server means by this index or id.
+    places: HashMap<String, usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Whole,
+    /// By a limit on tokens.
+    Cut,
+    Refused,
+}
+
+impl Draft {
+    pub(crate) fn new(model: String) -> Self {
+        Self { answer: Answer { model, blocks: Vec::new() }, ending: None, places: HashMap::new() }
+    }
+
+    /// `None` if the stream was cut off.
+    pub(crate) fn finish(mut self) -> Option<(Answer, Ending)> {
+        let ending = self.ending?;
+        // Blank arguments would pass for none, and the call would run.
+        if let (Ending::Cut, Some(Block::Call(call))) = (ending, self.answer.blocks.last_mut())
+            && call.arguments.trim().is_empty()
+        {
+            call.arguments = "{".into();
+        }
+        Some((self.answer, ending))
+    }
+
+    pub(super) fn say(&mut self, piece: &str) {
+        match self.answer.blocks.last_mut() {
+            _ if piece.is_empty() => {}
+            Some(Block::Text { text }) => *text += piece,
+            _ => self.answer.blocks.push(Block::Text { text: piece.into() }),
+        }
+    }
+
+    /// The text and the native form of the reasoning under `key`, which is begun if need be.
+    pub(super) fn reasoning(&mut self, key: &Value) -> (&mut String, &mut Value) {
+        let blank = || Block::Reasoning { text: String::new(), native: Value::Null };
+        match self.block(format!("reasoning {key}"), blank) {
+            Block::Reasoning { text, native } => (text, native),
+            _ => unreachable!("its key says what it is"),
+        }
+    }
+
+    pub(super) fn call(&mut self, key: &Value) -> &mut ToolCall {
+        let (id, tool, arguments) = Default::default();
+        let blank = || {
+            Block::Call(ToolCall {
+                call: CallId::fresh(),
+                id,
+                tool,
+                arguments,
+                native: Value::Null,
+            })
+        };
+        match self.block(format!("call {key}"), blank) {
+            Block::Call(call) => call,
+            _ => unreachable!("its key says what it is"),
+        }
+    }
+
+    /// Has `key` stand for a new call from now on.
+    pub(super) fn new_call(&mut self, key: &Value) -> &mut ToolCall {
+        self.places.remove(&format!("call {key}"));
+        self.call(key)
+    }
+
+    pub(super) fn last_call(&mut self) -> Option<&mut ToolCall> {
+        self.answer.blocks.iter_mut().rev().find_map(|block| match block {
+            Block::Call(call) => Some(call),
+            _ => None,
+        })
+    }
+
+    pub(super) fn has_call(&self, key: &Value) -> bool {
+        self.places.contains_key(&format!("call {key}"))
+    }
+
+    fn block(&mut self, key: String, blank: impl FnOnce() -> Block) -> &mut Block {
+        let blocks = &mut self.answer.blocks;
+        let place = *self.places.entry(key).or_insert_with(|| {
+            blocks.push(blank());
+            blocks.len() - 1
+        });
+        &mut blocks[place]
+    }
+}

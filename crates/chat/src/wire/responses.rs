@@ -1,0 +1,76 @@
+//! OpenAI's Responses, with nothing stored on their side.
+
+use serde_json::{Value, json};
+use toolgate_gateway::llm::Api;
+
+use super::{Draft, Ending, Turn, items, result, text};
+use crate::transcript::{Block, ToolCall};
+
+pub(super) fn body(system: &str, turns: Vec<Turn>, max_tokens: Option<u32>) -> Value {
+    let mut input = Vec::new();
+    for turn in turns {
+        match turn {
+            Turn::User(text) => input.push(json!({"role": "user", "content": text})),
+            Turn::Model(blocks) => input.extend(blocks.into_iter().filter_map(item)),
+            Turn::Results(all) => {
+                input.extend(
+                    all.into_iter().map(|(id, outcome)| result(Api::OpenaiResponses, &id, outcome)),
+                );
+            }
+        }
+    }
+    json!({
+        "instructions": system, "input": input, "max_output_tokens": max_tokens,
+        "store": false, "include": ["reasoning.encrypted_content"],
+    })
+}
+
+fn item(block: Block) -> Option<Value> {
+    Some(match block {
+        Block::Text { text } => json!({
+            "type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}],
+        }),
+        Block::Reasoning { native, .. } => {
+            Some(native).filter(|native| native["type"] == "reasoning")?
+        }
+        Block::Call(ToolCall { id, tool, arguments, .. }) => {
+            json!({"type": "function_call", "call_id": id, "name": tool, "arguments": arguments})
+        }
+    })
+}
+
+pub(super) fn read(event: &Value, draft: &mut Draft) {
+    let (item, piece) = (&event["item"], text(&event["delta"]));
+    match text(&event["type"]).trim_start_matches("response.") {
+        "output_text.delta" | "refusal.delta" => draft.say(piece),
+        "reasoning_text.delta" | "reasoning_summary_text.delta" => {
+            *draft.reasoning(&event["item_id"]).0 += piece
+        }
+        "reasoning_summary_part.done" => *draft.reasoning(&event["item_id"]).0 += "\n\n",
+        // Only to be seen: the item comes whole when it is done.
+        "function_call_arguments.delta" => {
+            draft.last_call().into_iter().for_each(|call| call.arguments += piece)
+        }
+        "output_item.added" | "output_item.done" if item["type"] == "function_call" => {
+            let call = draft.call(&item["call_id"]);
+            (call.id, call.tool) = (text(&item["call_id"]).into(), text(&item["name"]).into());
+            call.arguments = text(&item["arguments"]).into();
+        }
+        "output_item.done" if item["type"] == "reasoning" => {
+            // With neither, the server would look for it in a store that it was told not to keep.
+            let stands_alone =
+                item["encrypted_content"].is_string() || items(&item["content"]).next().is_some();
+            if stands_alone {
+                let mut native = item.clone();
+                native.as_object_mut().map(|fields| fields.shift_remove("status"));
+                *draft.reasoning(&item["id"]).1 = native;
+            }
+        }
+        "completed" => draft.ending = Some(Ending::Whole),
+        "incomplete" => {
+            let is_refused = event["response"]["incomplete_details"]["reason"] == "content_filter";
+            draft.ending = Some(if is_refused { Ending::Refused } else { Ending::Cut });
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,99 @@
+//! Looks into a runtime on the operator's behalf. They change nothing, so they are not calls.
+
+use toolgate_protocol::call::{Glob, Listing, ReadLines, Rehearsed, Scope};
+
+use crate::agent::Agent;
+use crate::approvals::Question;
+use crate::call::{Caller, Standing, ToolError};
+use crate::changes::Diff;
+use crate::explanation::Explanation;
+use crate::gateway::Gateway;
+use crate::policy::Decision;
+use crate::tools::{self, Access};
+
+const MAX_FOLDERS: usize = 500;
+
+/// What allowing a waiting call would come to.
+pub struct Prospect {
+    /// For a write or an edit: its diff as the file is now, or why there is none.
+    pub diff: Option<Result<Diff, ToolError>>,
+    /// A label and its value, a row each.
+    pub reach: Vec<(&'static str, String)>,
+}
+
+pub struct Folder {
+    /// As the runtime names it.
+    pub path: String,
+    pub subfolders: Vec<String>,
+    /// How many more there are.
+    pub unlisted: u64,
+}
+
+impl Gateway {
+    pub async fn prospect(&self, question: &Question) -> Prospect {
+        let Question { id, tool, params, cwd, .. } = question;
+        let caller = Caller { agent: question.agent.clone(), ..Caller::new("", Standing::User) };
+        let (agent, runtime) = (self.agent(&caller).ok(), self.approvals().site(*id));
+        let reach = match (agent, &runtime) {
+            _ if tool == "connect" => vec![("reaches", "this host, through the proxy".into())],
+            (Some(agent), Some(runtime)) if question.stays_inside => {
+                let find = |name: &str| Ok(tools::find(name).unwrap_or(tools::exec()));
+                let call = (&**tool, serde_json::Value::Null);
+                let explained =
+                    Explanation::of_call(agent, runtime, None, call, find, |_, verdict| verdict);
+                explained.map(|it| it.narrow(runtime.reach()).rows()).unwrap_or_default()
+            }
+            _ => vec![(
+                "leaves",
+                agent
+                    .and_then(|agent| agent.way_out(tool))
+                    .unwrap_or_else(|| "it runs outside the runtime".into()),
+            )],
+        };
+
+        let rehearsal = tools::find(tool).and_then(|tool| (tool.rehearsal)(params));
+        let Some((rehearsal, runtime)) = rehearsal.zip(runtime) else {
+            return Prospect { diff: None, reach };
+        };
+        let diff = runtime.ask(cwd.clone(), rehearsal).await.map(|Rehearsed { before, after }| {
+            let path = params["path"].as_str().unwrap_or_default().into();
+            let diff = Diff::of_texts(path, before.as_deref().unwrap_or_default(), &after);
+            Diff { note: before.is_none().then(|| "new file".into()), ..diff }
+        });
+        Prospect { diff: Some(diff), reach }
+    }
+}
+
+impl Agent {
+    /// The folders in `path`, which may be relative to `cwd`.
+    pub async fn browse(&self, cwd: Option<String>, path: &str) -> Result<Folder, ToolError> {
+        // One that has gone must not keep the user from choosing another.
+        let cwd = cwd.filter(|_| !path.starts_with(['/', '~']));
+        let scope = Scope { path: path.into(), include: None, exclude: None };
+        let glob =
+            Glob { scope, files: false, folders: true, max_depth: Some(1), limit: MAX_FOLDERS };
+        let Listing { base, entries, total } = self.runtime.ask(cwd, glob).await?;
+        let unlisted = total.saturating_sub(entries.len() as u64);
+        let subfolders = entries.into_iter().map(|entry| entry.path).collect();
+        Ok(Folder { path: base, subfolders, unlisted })
+    }
+
+    /// The start of a text file in the workspace, if the rules let this agent read unasked.
+    pub async fn page(&self, path: &str) -> Option<String> {
+        if self.policy.decide("read", Access::Read).decision != Decision::Allow {
+            return None;
+        }
+        let (path, resume_with) = (path.into(), "the first line".into());
+        let lines = ReadLines { path, first: 1, last: None, numbered: false, resume_with };
+        self.runtime.ask(None, lines).await.ok()
+    }
+
+    /// Where a plugin's or an MCP server's tool runs.
+    fn way_out(&self, tool: &str) -> Option<String> {
+        let plugin = self.plugins.iter().find(|lent| lent.name == tool);
+        let server = || self.mcp.iter().find(|server| server.claims(tool));
+        plugin
+            .map(|lent| format!("it {}", lent.reach()))
+            .or_else(|| Some(server()?.spec.reach().to_string()))
+    }
+}

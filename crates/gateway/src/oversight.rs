@@ -1,0 +1,46 @@
+//! How closely a person watches a caller. In toolgate's own chat, what no rule speaks of is asked about.
+
+use crate::policy::{Decision, Verdict};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Oversight {
+    /// Only a rule asks.
+    #[default]
+    Rules,
+    EveryCall,
+    /// The operator has allowed all that stays inside the runtime.
+    WhatLeaves,
+}
+
+/// How far a call goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Extent {
+    /// A built-in tool's.
+    Inside,
+    /// To the host or beyond: a plugin's, an MCP server's, a connection.
+    Outside,
+    /// No further than the call that led to it, which has been allowed.
+    AsItsParent,
+}
+
+impl Oversight {
+    pub(crate) fn amend(self, verdict: Verdict, extent: Extent) -> Verdict {
+        match (self, extent) {
+            (Self::Rules, _) | (_, Extent::AsItsParent) => verdict,
+            (Self::WhatLeaves, Extent::Inside) if verdict.decision == Decision::Deny => verdict,
+            (Self::WhatLeaves, Extent::Inside) => Verdict {
+                decision: Decision::Allow,
+                by: ALL_INSIDE.into(),
+                reason: "the operator has allowed all that stays inside the runtime".into(),
+            },
+            _ if verdict.is_by_default() => Verdict {
+                decision: Decision::Ask,
+                by: "chat".into(),
+                reason: "chat asks unless a rule allows".into(),
+            },
+            _ => verdict,
+        }
+    }
+}
+
+const ALL_INSIDE: &str = "operator (all inside)";

@@ -1,0 +1,126 @@
+//! The journal, and what each call changed.
+
+use axum::extract::State;
+use maud::{Markup, html};
+use serde_json::json;
+use toolgate_chat::{Chat, Conversation};
+use toolgate_gateway::journal::{Attribution, Filter, Record, Status, summary};
+use toolgate_gateway::moment;
+
+use super::events::Piece;
+use super::parts::{self, Icon, badge, counted, plain};
+use super::{Fragment, fragment};
+use crate::body::Id;
+use crate::conversations::Chatting;
+use crate::journal::{Shown, latest};
+
+const MAX_FILES: usize = 50;
+
+pub(super) async fn list(
+    chat: &Chat,
+    conversation: &Conversation,
+    count: u32,
+) -> Vec<Piece<'static>> {
+    let own = conversation.agent(chat).ok().flatten().map(|agent| agent.workspace().to_owned());
+    let workspace = own.or_else(|| chat.gateway.workspaces().pop());
+    let calls = match latest(Filter { workspace, ..Filter::default() }, count).await {
+        Ok(calls) if calls.is_empty() => {
+            return vec![Piece::of("none", html! { p.empty { "No call has run here yet." } })];
+        }
+        Ok(calls) => calls,
+        Err(why) => return vec![Piece::of("error", html! { p.error { (why.message()) } })],
+    };
+    let more = (calls.len() >= count as usize)
+        .then(|| Piece::of("more", html! { p { button data-do="more" { "Show earlier calls" } } }));
+    calls.iter().rev().map(|call| Piece::of(call.id, row(call))).chain(more).collect()
+}
+
+fn row(call: &Record) -> Markup {
+    let (time, files) = (moment::local(&call.time), call.changes.as_ref().map_or(0, Vec::len));
+    let tone = match call.status {
+        Status::Done => "good",
+        Status::Running => "busy",
+        Status::Waiting | Status::Cancelled | Status::Unfinished => "warn",
+        Status::Failed | Status::Denied | Status::Refused => "bad",
+    };
+    html! {
+        details.call data-call=(call.id) {
+            summary {
+                (Icon::Chevron)
+                time datetime=(call.time) title=(time) { (time.split(' ').next_back().unwrap_or_default()) }
+                b { (plain(&format!("{:.40}", call.tool))) }
+                code { (plain(&format!("{:.200}", summary(&call.params)))) }
+                @if call.undone_by.is_some() { (badge("", "undone")) } @else if files > 0 { (badge("info", counted(files, "file"))) }
+                @if let (Status::Done, Some(code)) = (call.status, call.exit_code) { (parts::exit_badge(code)) } @else { (badge(tone, call.status.to_string())) }
+            }
+            // The query only makes it load again.
+            div data-load={"ui/calls/" (call.id) "/details?" (call.status) (call.undone_by.is_some())} {}
+        }
+    }
+}
+
+pub(super) async fn details(State(chat): Chatting, Id(id): Id) -> Fragment {
+    let shown @ Shown { call, output, .. } = &Shown::find(&chat.gateway, id).await?;
+    let facts = [
+        ("call", Some(call.id.to_string())),
+        ("time", Some(moment::local(&call.time))),
+        ("caller", Some(call.caller.clone())),
+        ("agent", call.agent.clone()),
+        ("decision", Some(format!("{}, by {}", call.decision, call.decided_by))),
+        ("runtime", call.runtime.clone()),
+        ("folder", call.cwd.clone()),
+        ("took", call.duration_ms.map(|time| format!("{time:.1} ms"))),
+    ];
+    fragment(html! {
+        (parts::rows(facts.into_iter().filter_map(|(label, value)| Some((label, value?)))))
+        (parts::arguments(&call.params))
+        @for text in call.error.iter().chain(output) { (parts::output(text)) }
+        (changed(shown))
+    })
+}
+
+pub(super) async fn changes(State(chat): Chatting, Id(id): Id) -> Fragment {
+    // A call that was never made, or has passed the journal's retention, has none to show.
+    fragment(Shown::find(&chat.gateway, id).await.map(|shown| changed(&shown)).unwrap_or_default())
+}
+
+fn changed(Shown { call, diffs, .. }: &Shown) -> Markup {
+    let changes = call.changes.as_deref().unwrap_or_default();
+    let (routine, telling): (Vec<_>, Vec<_>) =
+        changes.iter().partition(|change| change.is_routine());
+    let has_diff =
+        |path: &str| diffs.iter().any(|diff| diff.path == path && !diff.hunks.is_empty());
+    let doubt = call.attribution.filter(|&attribution| attribution != Attribution::Exact);
+    html! {
+        @if !changes.is_empty() {
+            .changes.undone[call.undone_by.is_some()] {
+                @for change in telling.iter().take(MAX_FILES) {
+                    @if let Some(diff) = diffs.iter().find(|diff| diff.path == change.path).filter(|_| has_diff(&change.path)) {
+                        (parts::diff(diff))
+                    } @else {
+                        p.file {
+                            span.muted { (change.kind) }
+                            code { @if let Some(from) = &change.from { (plain(from)) " → " } (plain(&change.path)) }
+                            @if let Some(why) = &change.left_out { span.muted { "no copy: " (why) } }
+                        }
+                    }
+                }
+                footer {
+                    span.muted {
+                        (counted(telling.len(), "file")) " changed"
+                        @if telling.len() > MAX_FILES { ", of which " (MAX_FILES) " are shown" }
+                        @if !routine.is_empty() { ", and " (routine.len()) " of git's own" }
+                        @if let Some(doubt) = doubt { "; " (doubt.meaning()) }
+                    }
+                    @if let Some(undo) = call.undone_by {
+                        (badge("", "undone"))
+                        button.quiet data-post="undo" data-body=(json!({"id": undo})) { (Icon::Retry) "Redo" }
+                    } @else {
+                        button.quiet data-post="undo" data-body=(json!({"id": call.id})) { (Icon::Undo) "Undo" }
+                    }
+                }
+            }
+        }
+        @if doubt == Some(Attribution::Pending) { span data-pending {} }
+    }
+}

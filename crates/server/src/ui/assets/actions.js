@@ -1,0 +1,139 @@
+// What buttons and forms do, as their `data-` attributes say.
+
+import { amend, begin, current, fragment, request } from "./api.js";
+import { byId, reloadSlots, setContent, toast } from "./dom.js";
+
+const dialog = /** @type {HTMLDialogElement} */ (byId("panel"));
+let openRoute = "";
+
+/** Runs it, and shows its error where the user is looking. @param {() => Promise<unknown>} work */
+export async function attempt(work) {
+  byId("panel-error").textContent = "";
+  try {
+    await work();
+  } catch (error) {
+    const message = error instanceof Error ? error.message : String(error);
+    if (dialog.open) byId("panel-error").textContent = message;
+    else toast(message, true);
+  }
+}
+
+/** @param {string} name @param {string} [path] */
+export async function openPanel(name, path) {
+  const route = `ui/${current.id}/${name}${path ? `?${new URLSearchParams({ path })}` : ""}`;
+  const html = await fragment(route);
+  if (!dialog.open) byId("panel-content").replaceChildren();
+  openRoute = route;
+  setContent(byId("panel-content"), html);
+  if (!dialog.open) dialog.showModal();
+  else if (!dialog.contains(document.activeElement)) dialog.querySelector("button")?.focus();
+}
+
+/** @type {Record<string, (source: HTMLElement) => unknown>} */
+export const commands = {
+  close: () => dialog.close(),
+  compose: () => byId("message").focus(),
+  menu: (source) => source.setAttribute("aria-expanded", String(byId("app").classList.toggle("menu-open"))),
+  new: async () => (location.hash = `#/chat/${await begin()}`),
+  async copy(source) {
+    await navigator.clipboard.writeText(source.closest("[data-copies]")?.querySelector("pre")?.textContent ?? "");
+    toast("Copied.");
+  },
+  async delete(source) {
+    await request("DELETE", `conversations/${current.id}`);
+    dialog.close();
+    await commands.new(source);
+  },
+  theme() {
+    const root = document.documentElement;
+    const isDark = (root.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "")) === "dark";
+    localStorage.theme = root.dataset.theme = isDark ? "light" : "dark";
+  },
+};
+
+/** @param {HTMLElement} source @param {Record<string, string>} fields */
+async function act(source, fields) {
+  const { post, body, panel, path, do: command } = source.dataset;
+  if (command) return commands[command](source);
+  if (panel) return openPanel(panel, fields.path ?? path);
+  if (!post) return;
+  const isAnswer = source.closest(".prompt");
+  const reply = await request("POST", post, { ...JSON.parse(body ?? "{}"), ...fields });
+  if (post === "undo") reportUndo(await reply.json());
+  if (isAnswer && matchMedia("(pointer: fine)").matches) byId("message").focus();
+  if ("closes" in source.dataset) dialog.close();
+  else if (dialog.open) setContent(byId("panel-content"), await fragment(openRoute));
+}
+
+/** @param {{changes: unknown[], left: {path: string, reason: string}[], notes: string[]}} undone */
+function reportUndo({ changes, left, notes }) {
+  const done = changes.length === 1 ? "Put back 1 file." : `Put back ${changes.length} files.`;
+  toast([done, ...left.map(({ path, reason }) => `Left ${path}: ${reason}`), ...notes].join("\n"));
+  reloadSlots();
+}
+
+/** @param {HTMLFormElement} form */
+async function runTrial(form) {
+  /** @type {Record<string, unknown>} */
+  const params = {};
+  for (const field of /** @type {NodeListOf<HTMLInputElement>} */ (form.querySelectorAll("[data-type]"))) {
+    if (field.value === "" && !("required" in field.dataset)) continue;
+    try {
+      params[field.name] = field.dataset.type === "string" ? field.value : JSON.parse(field.value);
+    } catch {
+      // The tool says what is wrong with it.
+      params[field.name] = field.value;
+    }
+  }
+  const tool = /** @type {HTMLSelectElement} */ (byId("trial-tool")).value;
+  const result = byId("console-result");
+  setContent(result, '<p class="working"><span class="pulse"></span>Running…</p>');
+  const html = await request("POST", `ui/${current.id}/console`, { tool, params }).then((reply) => reply.text()).finally(() => result.replaceChildren());
+  setContent(result, html);
+  result.scrollIntoView({ block: "nearest" });
+}
+
+/** @param {string} [tool] */
+export async function showConsole(tool = "") {
+  const html = await fragment(`ui/${current.id}/console?${new URLSearchParams({ tool })}`);
+  for (const id of ["console", "console-result"]) byId(id).replaceChildren();
+  setContent(byId("console"), html);
+  if (tool) byId("trial-tool").focus();
+}
+
+document.addEventListener("click", (event) => {
+  const target = /** @type {Element} */ (event.target);
+  if (target === dialog) dialog.close();
+  const button = target.closest("button");
+  // A double click's second half could land on the next call's prompt.
+  if (!button || (event.detail > 1 && button.closest(".prompt"))) return;
+  void attempt(() => act(button, {}));
+});
+
+document.addEventListener("submit", (event) => {
+  const form = /** @type {HTMLFormElement} */ (event.target);
+  if (form.id === "sign-in") return;
+  event.preventDefault();
+  const filled = [...form.querySelectorAll("input")].filter((input) => input.value || !("optional" in input.dataset));
+  const fields = Object.fromEntries(filled.map((input) => [input.name, input.value]));
+  void attempt(() => (form.id === "trial" ? runTrial(form) : act(form, fields)));
+});
+
+/** Quick toggles must reach the server in order. @type {Promise<unknown>} */
+let toggling = Promise.resolve();
+
+document.addEventListener("change", (event) => {
+  const field = /** @type {HTMLInputElement} */ (event.target);
+  if (field.id === "trial-tool") void attempt(() => showConsole(field.value));
+  else if (field.closest("#controls")) void attempt(() => amend({ agent: field.value }));
+  else if (field.closest("#toggles")) {
+    const off = [...byId("toggles").querySelectorAll("input")].filter((box) => !box.checked).map((box) => box.name);
+    toggling = toggling.then(() => attempt(() => amend({ tools_off: off })));
+  }
+});
+
+dialog.addEventListener("input", (event) => {
+  const field = /** @type {HTMLInputElement} */ (event.target);
+  if (!("filters" in field.dataset)) return;
+  for (const item of dialog.querySelectorAll("li")) item.hidden = !item.textContent?.toLowerCase().includes(field.value.toLowerCase());
+});

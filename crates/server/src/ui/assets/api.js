@@ -1,0 +1,44 @@
+// Requests to toolgate, and the conversation that the page is about.
+
+const ROOT = new URL("../api/", import.meta.url);
+
+export const current = { id: "", view: "chat" };
+
+export class Refusal extends Error {
+  /** @param {string} message @param {number} status */
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** @param {string} route @returns {URL} */
+export function address(route) {
+  return new URL(route, ROOT);
+}
+
+/** @param {string} method @param {string} route @param {object} [body] @returns {Promise<Response>} */
+export async function request(method, route, body) {
+  const response = await fetch(address(route), { method, body: body && JSON.stringify(body) });
+  if (response.ok) return response;
+  const reply = await response.json().catch(() => null);
+  throw new Refusal(reply?.error?.message ?? response.statusText, response.status);
+}
+
+/** @param {string} route @returns {Promise<string>} */
+export async function fragment(route) {
+  return (await request("GET", route)).text();
+}
+
+/** @param {object} amendment @returns {Promise<Response>} */
+export function amend(amendment) {
+  return request("POST", `conversations/${current.id}`, amendment);
+}
+
+/** Begins a conversation with the present one's agent and model. @returns {Promise<string>} its id */
+export async function begin() {
+  const last = await request("GET", `conversations/${current.id || "none"}`).then((it) => it.json(), () => ({}));
+  const like = { agent: last.agent ?? undefined, model: last.model ?? undefined };
+  const created = await request("POST", "conversations", like).catch(() => request("POST", "conversations"));
+  return (await created.json()).id;
+}

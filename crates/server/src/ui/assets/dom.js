@@ -1,0 +1,123 @@
+// Puts the server's HTML in place, and keeps the focus, the selection and what the user has opened.
+
+import { fragment } from "./api.js";
+
+const TOAST_TIME = 7000;
+const PENDING_TIME = 700;
+
+/** @typedef {{region: string, order: string[], changed: Record<string, string>}} Patch */
+
+/** @param {string} id @returns {HTMLElement} */
+export function byId(id) {
+  return /** @type {HTMLElement} */ (document.getElementById(id));
+}
+
+/** @param {Patch} patch */
+export function fill({ region, order, changed }) {
+  const parent = byId(region);
+  const wanted = new Set(order);
+  /** @type {Map<string, Element>} */
+  const present = new Map();
+  for (const child of [...parent.children]) {
+    const key = child.getAttribute("data-key") ?? "";
+    if (wanted.has(key)) present.set(key, child);
+    else child.remove();
+  }
+  order.forEach((key, place) => {
+    let element = present.get(key);
+    const fresh = key in changed && parse(changed[key]).firstElementChild;
+    if (fresh) {
+      fresh.setAttribute("data-key", key);
+      element = element ? /** @type {Element} */ (morph(element, fresh)) : fresh;
+    }
+    if (element && parent.children[place] !== element) parent.insertBefore(element, parent.children[place] ?? null);
+    if (element && fresh) watchSlots(element);
+  });
+}
+
+/** @param {Element} parent @param {string} html */
+export function setContent(parent, html) {
+  morphChildren(parent, parse(html));
+  watchSlots(parent);
+}
+
+/** After an undo, any call's changes may look different. */
+export function reloadSlots() {
+  loaded = new WeakMap();
+  watchSlots(document.body);
+}
+
+let toastTimer = 0;
+
+/** @param {string} text @param {boolean} [isError] */
+export function toast(text, isError = false) {
+  const box = byId("toast");
+  box.textContent = text;
+  box.classList.toggle("error", isError);
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => box.replaceChildren(), TOAST_TIME + 30 * text.length);
+}
+
+/** @param {string} html @returns {DocumentFragment} */
+function parse(html) {
+  const template = document.createElement("template");
+  template.innerHTML = html;
+  return template.content;
+}
+
+/** What the server last said of each `details`, so that only its changes beat the user's. @type {WeakMap<Element, boolean>} */
+const saidOpen = new WeakMap();
+
+/** @param {ChildNode} old @param {ChildNode} fresh @returns {ChildNode} the one that is in the page now */
+function morph(old, fresh) {
+  const isControl = old instanceof HTMLSelectElement || old instanceof HTMLInputElement;
+  if (old.nodeName !== fresh.nodeName || (isControl && !old.isEqualNode(fresh))) {
+    const hadFocus = old === document.activeElement;
+    old.replaceWith(fresh);
+    if (hadFocus && fresh instanceof HTMLElement) fresh.focus();
+    return fresh;
+  }
+  if (!(old instanceof Element && fresh instanceof Element)) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return old;
+  }
+  if (old instanceof HTMLDetailsElement && fresh instanceof HTMLDetailsElement) {
+    const said = fresh.open;
+    if (said === (saidOpen.get(old) ?? false)) fresh.open = old.open;
+    saidOpen.set(old, said);
+  }
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  if (!fresh.hasAttribute("data-load") || !loaded.has(old)) morphChildren(old, fresh);
+  return old;
+}
+
+/** @param {Element} parent @param {ParentNode} source */
+function morphChildren(parent, source) {
+  const [olds, freshes] = [[...parent.childNodes], [...source.childNodes]];
+  freshes.forEach((fresh, place) => (olds[place] ? morph(olds[place], fresh) : parent.append(fresh)));
+  olds.slice(freshes.length).forEach((old) => old.remove());
+}
+
+/** The route that each `data-load` slot was filled from. @type {WeakMap<Element, string>} */
+let loaded = new WeakMap();
+
+const inSight = new IntersectionObserver((entries) => {
+  for (const { target, isIntersecting } of entries) if (isIntersecting) void load(target);
+});
+
+/** @param {Element} root */
+function watchSlots(root) {
+  for (const slot of root.querySelectorAll("[data-load]")) {
+    if (loaded.get(slot) !== slot.getAttribute("data-load")) inSight.observe(slot);
+  }
+}
+
+/** @param {Element} slot */
+async function load(slot) {
+  const route = slot.getAttribute("data-load") ?? "";
+  inSight.unobserve(slot);
+  loaded.set(slot, route);
+  setContent(slot, await fragment(route).catch(() => ""));
+  if (slot.querySelector("[data-pending]")) setTimeout(() => inSight.observe(slot), PENDING_TIME);
+}

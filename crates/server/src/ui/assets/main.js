@@ -1,0 +1,109 @@
+// Follows the address, `#/VIEW/CONVERSATION`, and keeps one stream of events open for it.
+
+import { attempt, commands, showConsole } from "./actions.js";
+import { Refusal, address, begin, current, request } from "./api.js";
+import { restoreDraft } from "./composer.js";
+import { byId, fill } from "./dom.js";
+
+const VIEWS = ["chat", "activity", "console"];
+const CALLS_AT_ONCE = 100;
+const RETRY_TIME = 1500;
+/** Within so many pixels of the end, the page follows what comes. */
+const NEAR_END = 60;
+
+const scroller = byId("scroller");
+/** @type {EventSource | undefined} */
+let stream;
+let calls = CALLS_AT_ONCE;
+let follows = true;
+let retryTimer = 0;
+
+async function route() {
+  const [, view, id] = location.hash.split("/");
+  stream?.close();
+  clearTimeout(retryTimer);
+  try {
+    const isKnown = /^[0-9a-f]{16}$/.test(id ?? "") && (await exists(id));
+    const chosen = isKnown ? id : await begin();
+    show(VIEWS.includes(view) ? view : "chat", chosen);
+  } catch (error) {
+    const isSignedOut = error instanceof Refusal && error.status === 401;
+    byId("sign-in").hidden = !isSignedOut;
+    byId("app").hidden = isSignedOut;
+    byId("offline").hidden = false;
+    byId("offline").textContent = error instanceof Refusal ? error.message : "toolgate does not answer. Trying again…";
+    if (isSignedOut) byId("token").focus();
+    else retryTimer = setTimeout(route, RETRY_TIME);
+  }
+}
+
+/** @param {string} id @returns {Promise<boolean>} */
+async function exists(id) {
+  try {
+    await request("HEAD", `conversations/${id}`);
+    return true;
+  } catch (error) {
+    if (error instanceof Refusal && error.status === 404) return false;
+    throw error;
+  }
+}
+
+/** @param {string} view @param {string} id */
+function show(view, id) {
+  const hasMoved = view !== current.view || id !== current.id;
+  if (id !== current.id) byId("transcript").replaceChildren();
+  Object.assign(current, { view, id });
+  history.replaceState(null, "", `${location.pathname}#/${view}/${id}`);
+  byId("app").hidden = false;
+  byId("offline").hidden = true;
+  listen();
+  if (!hasMoved) return;
+
+  byId("app").classList.remove("menu-open");
+  byId("menu").setAttribute("aria-expanded", "false");
+  byId("composer").hidden = byId("skip").hidden = view !== "chat";
+  for (const name of VIEWS) {
+    byId(`view-${name}`).hidden = name !== view;
+    const link = document.querySelector(`a[data-view=${name}]`);
+    link?.setAttribute("href", `#/${name}/${id}`);
+    link?.setAttribute("aria-current", name === view ? "page" : "false");
+  }
+  follows = view === "chat";
+  scroller.scrollTop = follows ? scroller.scrollHeight : 0;
+  restoreDraft();
+  if (view === "console") void attempt(showConsole);
+  if (view === "chat" && matchMedia("(pointer: fine)").matches) byId("message").focus();
+}
+
+function listen() {
+  stream?.close();
+  stream = new EventSource(address(`ui/${current.id}/events${current.view === "activity" ? `?activity=${calls}` : ""}`));
+  stream.onmessage = (event) => {
+    fill(JSON.parse(event.data));
+    document.title = byId("prompts").childElementCount ? "● Waiting for you · toolgate" : "toolgate";
+  };
+  stream.onerror = () => {
+    stream?.close();
+    retryTimer = setTimeout(route, RETRY_TIME / 5);
+  };
+}
+
+commands.more = () => {
+  calls += CALLS_AT_ONCE;
+  listen();
+};
+
+let lastTop = 0;
+scroller.addEventListener("scroll", () => {
+  const isNearEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < NEAR_END;
+  // Content that grows moves the end away too, but only the user scrolls up.
+  follows = current.view === "chat" && (isNearEnd || (follows && scroller.scrollTop >= lastTop));
+  lastTop = scroller.scrollTop;
+});
+const growth = new ResizeObserver(() => follows && (scroller.scrollTop = scroller.scrollHeight));
+growth.observe(byId("transcript"));
+growth.observe(scroller);
+
+if (localStorage.theme) document.documentElement.dataset.theme = localStorage.theme;
+addEventListener("hashchange", route);
+await route();

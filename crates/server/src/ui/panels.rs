@@ -1,0 +1,182 @@
+//! What opens in the dialog.
+
+use axum::extract::{Query, State};
+use maud::{Markup, html};
+use serde::Deserialize;
+use serde_json::json;
+use toolgate_chat::{Chat, Conversation};
+use toolgate_gateway::{Access, Agent, Decision, Folder, Isolation};
+
+use super::parts::{self, Icon, badge, plain};
+use super::{Fragment, fragment, status};
+use crate::conversations::{Chatting, Named};
+use crate::error::ApiError;
+
+#[derive(Deserialize)]
+pub(super) struct Browsing {
+    path: Option<String>,
+}
+
+pub(super) async fn folder(
+    State(chat): Chatting,
+    Named(conversation): Named,
+    Query(Browsing { path }): Query<Browsing>,
+) -> Fragment {
+    if !conversation.uses_cwd().await {
+        return Err(ApiError::bad_request("no tool that is on has a working directory"));
+    }
+    let (agent, cwd) = (agent(&chat, &conversation)?, conversation.view().options.cwd.clone());
+    let found = match (agent.browse(cwd, path.as_deref().unwrap_or(".")).await, path) {
+        // The chosen one has gone.
+        (Err(_), None) => agent.browse(None, ".").await,
+        (found, _) => found,
+    };
+    let Folder { path, subfolders, unlisted } =
+        found.map_err(|why| ApiError::bad_request(why.to_string()))?;
+    let (route, inside) =
+        (route(&conversation), |name: &str| format!("{}/{name}", path.trim_end_matches('/')));
+    panel(
+        "Working directory",
+        html! {
+            p.lead { "What relative paths mean. It does not limit what a tool can reach." }
+            form.inline data-panel="folder" { input name="path" aria-label="Path" value=(path) autocomplete="off"; button { "Go" } }
+            ul.options aria-label="Folders" {
+                @if path != "/" { li { button data-panel="folder" data-path=(inside("..")) aria-label="Up one folder" { (Icon::Undo) ".." } } }
+                @for name in &subfolders { li { button data-panel="folder" data-path=(inside(name)) { (Icon::Folder) (plain(name)) } } }
+                @if unlisted > 0 { li.muted { (unlisted) " more; type a path to reach them" } }
+            }
+            footer {
+                button data-post=(route) data-body=(json!({"cwd": ""})) data-closes { "Back to the start" }
+                button.primary data-post=(route) data-body=(json!({"cwd": path})) data-closes autofocus { "Use this folder" }
+            }
+        },
+    )
+}
+
+pub(super) async fn permissions(State(chat): Chatting, Named(conversation): Named) -> Fragment {
+    let (agent, route) = (agent(&chat, &conversation)?, route(&conversation));
+    let rulings = status::rulings(&chat, &conversation, &conversation.tools().await);
+    let (allows_inside, standing) = (
+        conversation.view().allows_inside,
+        chat.gateway.approvals().standing(agent.name.as_deref()),
+    );
+    panel(
+        "Permissions",
+        html! {
+            p.lead { "Whether a call may run. They do not limit what a running command touches." }
+            table {
+                @for (tool, decision, reason) in rulings {
+                    @let tone = match decision { Decision::Allow => "good", Decision::Ask => "warn", Decision::Deny => "bad" };
+                    tr { th scope="row" { code { (plain(&tool)) } } td { (badge(tone, decision.to_string())) } td.muted { (reason) } }
+                }
+            }
+            @if !standing.is_empty() { p { "Always allowed: " (plain(&Vec::from_iter(standing.clone()).join(", "))) } }
+            footer {
+                @if allows_inside || !standing.is_empty() {
+                    button data-post=(route) data-body=(json!({"allow_inside": false})) { "Ask every time again" }
+                }
+                @if !allows_inside && agent.reach().isolation != Isolation::None {
+                    button data-post=(route) data-body=(json!({"allow_inside": true})) { "Allow all inside the sandbox" }
+                }
+            }
+        },
+    )
+}
+
+pub(super) async fn runtime(State(chat): Chatting, Named(conversation): Named) -> Fragment {
+    let agent = agent(&chat, &conversation)?;
+    let (reach, undo) = (
+        agent.whole_reach(),
+        if agent.coverage().enabled { "on, for the workspace" } else { "off" },
+    );
+    panel(
+        "Runtime",
+        html! {
+            @if reach.isolation == Isolation::None {
+                p.notice.error { (Icon::Warning) "Tools run on this machine as you, and can reach all that you can." }
+            } @else {
+                p.lead { "Where the effects land. It is chosen when toolgate starts." }
+            }
+            (parts::rows([("runtime", reach.runtime.clone())].into_iter().chain(reach.rows()).chain([("undo", undo.into())])))
+        },
+    )
+}
+
+pub(super) async fn tools(Named(conversation): Named) -> Fragment {
+    let tools = conversation.tools().await;
+    panel(
+        "Tools",
+        html! {
+            p.lead { "What the model is offered in this conversation." }
+            ul #toggles .options {
+                @for (offer, is_on) in tools {
+                    li { label {
+                        input type="checkbox" name=(offer.name) checked[is_on];
+                        span { code { (plain(&offer.name)) } small { (plain(&format!("{:.160}", offer.description.lines().next().unwrap_or_default()))) } }
+                        @if offer.is_mcp { (badge("bad", "MCP")) }
+                        (badge(if offer.access == Access::Read { "" } else { "warn" }, offer.access.to_string()))
+                    } }
+                }
+            }
+        },
+    )
+}
+
+pub(super) async fn models(State(chat): Chatting, Named(conversation): Named) -> Fragment {
+    let (catalog, route) = (chat.models.catalog().await, route(&conversation));
+    let current = chat.models.choice(&conversation.view().options).ok();
+    panel(
+        "Model",
+        html! {
+            @if catalog.is_empty() {
+                p.lead { "There is no provider. Start toolgate with " code { "-m" } ", " code { "--model-url" } ", or with " code { "OPENAI_API_KEY" } " or " code { "ANTHROPIC_API_KEY" } " set." }
+            } @else {
+                form.inline data-post=(route) data-closes {
+                    input name="model" aria-label="Model" placeholder="Filter, or type PROVIDER/MODEL" autocomplete="off" required autofocus data-filters;
+                    button { "Use" }
+                }
+                ul.options aria-label="Models" {
+                    @for (provider, models) in &catalog {
+                        @if let Err(why) = models { li.error { (provider) ": " (plain(why)) } }
+                        @for choice in models.iter().flatten().map(|model| format!("{provider}/{model}")) {
+                            li { button data-post=(route) data-body=(json!({"model": choice})) data-closes {
+                                span { (plain(&chat.models.label(&choice))) }
+                                @if current.as_ref() == Some(&choice) { (badge("good", "in use")) }
+                            } }
+                        }
+                    }
+                }
+            }
+        },
+    )
+}
+
+pub(super) async fn manage(Named(conversation): Named) -> Fragment {
+    let title = conversation.view().title.clone();
+    panel(
+        "Conversation",
+        html! {
+            form.inline data-post=(route(&conversation)) data-closes {
+                input name="title" aria-label="Title" value=(title) required autofocus autocomplete="off";
+                button { "Rename" }
+            }
+            p.lead { "Deleting it cannot be undone. Its calls stay in the log." }
+            footer { button.danger data-do="delete" { "Delete this conversation" } }
+        },
+    )
+}
+
+fn panel(title: &str, content: Markup) -> Fragment {
+    fragment(html! {
+        header { h2 #panel-title { (title) } button.icon data-do="close" aria-label="Close" { (Icon::Close) } }
+        (content)
+    })
+}
+
+fn route(conversation: &Conversation) -> String {
+    format!("conversations/{}", conversation.id)
+}
+
+fn agent<'a>(chat: &'a Chat, conversation: &Conversation) -> Result<&'a Agent, ApiError> {
+    Ok(chat.gateway.agent(&conversation.caller())?)
+}

@@ -1,0 +1,101 @@
+//! The calls that wait for the operator, whichever client made them.
+
+use std::collections::HashMap;
+
+use maud::{Markup, html};
+use serde_json::json;
+use toolgate_chat::{Chat, Conversation};
+use toolgate_gateway::approvals::Question;
+use toolgate_gateway::{CallId, Isolation, Prospect};
+
+use super::events::Piece;
+use super::parts::{self, Icon, plain};
+
+/// The rest come as these are answered.
+const MAX_SHOWN: usize = 8;
+
+/// A diff-to-be takes a trip to the runtime, and must not change under the operator's eyes.
+#[derive(Default)]
+pub(super) struct Cache(HashMap<CallId, Markup>);
+
+impl Cache {
+    pub(super) async fn pieces(
+        &mut self,
+        chat: &Chat,
+        conversation: &Conversation,
+        questions: &[Question],
+    ) -> Vec<Piece<'static>> {
+        let (mut known, mut pieces) = (std::mem::take(&mut self.0), Vec::new());
+        for question in questions.iter().take(MAX_SHOWN) {
+            let markup = match known.remove(&question.id) {
+                Some(markup) => markup,
+                None => {
+                    prompt(chat, conversation, question, &chat.gateway.prospect(question).await)
+                }
+            };
+            self.0.insert(question.id, markup.clone());
+            pieces.push(Piece::of(question.id, markup));
+        }
+        if questions.len() > MAX_SHOWN {
+            pieces.push(Piece::of(
+                "more",
+                html! { p.muted { (questions.len() - MAX_SHOWN) " more are waiting." } },
+            ));
+        }
+        pieces
+    }
+}
+
+fn prompt(
+    chat: &Chat,
+    conversation: &Conversation,
+    question: &Question,
+    prospect: &Prospect,
+) -> Markup {
+    let Question { id, tool, params, agent, caller, runtime, cwd, reason, .. } = question;
+    let is_ours = conversation.has_under_way(question.parent.unwrap_or(*id));
+    let is_contained = matches!(conversation.agent(chat), Ok(Some(agent)) if agent.reach().isolation != Isolation::None);
+    let (route, tool) = (format!("approvals/{id}"), plain(tool));
+    let place = [("runtime", runtime), ("folder", cwd)]
+        .into_iter()
+        .filter_map(|(label, value)| Some((label, value.clone()?)));
+    let (first, rest): (Vec<_>, Vec<_>) =
+        prospect.reach.iter().cloned().partition(|(label, _)| {
+            !["reads", "hidden", "frozen", "limits", "lacks"].contains(label)
+        });
+    html! {
+        section.prompt aria-label={"Permission for " (tool)} {
+            h2 {
+                (Icon::Shield) span { "Allow " code { (tool) } "?" }
+                @if !is_ours { (parts::badge("warn", format!("from {}{}", plain(caller), agent.as_ref().map(|name| format!(", as {name}")).unwrap_or_default()))) }
+                @if !question.stays_inside { (parts::badge("bad", "leaves the runtime")) }
+            }
+            .evidence tabindex="0" {
+                @match &prospect.diff {
+                    Some(Ok(diff)) if !diff.hunks.is_empty() => (parts::diff(diff)),
+                    Some(Err(why)) => { p.error { (plain(&why.to_string())) } (parts::arguments(params)) }
+                    _ => (parts::arguments(params)),
+                }
+                (parts::rows(place.chain(first)))
+                details {
+                    summary { (Icon::Chevron) "More" }
+                    (parts::rows(rest.into_iter().chain([("asked as", reason.clone())])))
+                    @if matches!(prospect.diff, Some(Ok(_))) { (parts::arguments(params)) }
+                }
+            }
+            .choices {
+                button.primary data-post=(route) data-body=(json!({"decision": "allow"})) { "Allow once" }
+                button data-post=(route) data-body=(json!({"decision": "allow", "always": true})) title="Until toolgate exits" { "Always allow this tool" }
+                @if is_ours && question.stays_inside && is_contained {
+                    button data-post={"conversations/" (conversation.id)} data-body=(json!({"allow_inside": true})) title="For this conversation" {
+                        "Allow all inside the sandbox"
+                    }
+                }
+                form data-post=(route) data-body=(json!({"decision": "deny"})) {
+                    input name="note" aria-label="A note for the model" placeholder="Note for the model" autocomplete="off" data-optional;
+                    button.danger { "Deny" }
+                }
+            }
+        }
+    }
+}

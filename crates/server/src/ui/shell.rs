@@ -1,0 +1,111 @@
+//! The page, before anything is in it, and the link that signs the operator in.
+
+use std::sync::Arc;
+
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
+use axum::http::header;
+use axum::response::{Html, IntoResponse, Redirect, Response};
+use maud::{DOCTYPE, Markup, html};
+use serde::Deserialize;
+
+use super::parts::Icon;
+use crate::keys::Keys;
+
+#[derive(Deserialize)]
+pub(super) struct Link {
+    token: String,
+}
+
+pub(super) async fn page(
+    State((prefix, keys)): State<(String, Arc<Keys>)>,
+    link: Result<Query<Link>, QueryRejection>,
+) -> Response {
+    match link {
+        Ok(Query(Link { token })) if keys.is_token(token.trim()) => {
+            let cookie = format!("{}; Path={prefix}/api; HttpOnly; SameSite=Strict", keys.cookie);
+            ([(header::SET_COOKIE, cookie)], Redirect::to(&format!("{prefix}/"))).into_response()
+        }
+        link => Html(shell(&prefix, link.is_ok()).into_string()).into_response(),
+    }
+}
+
+fn shell(prefix: &str, had_wrong_token: bool) -> Markup {
+    let asset = |name: &str| format!("{prefix}/ui/{name}");
+    let brand = html! { img src=(asset("icon.svg")) alt="" width="22" height="22"; "toolgate" };
+    html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { "toolgate" }
+                link rel="icon" href=(asset("icon.svg"));
+                link rel="stylesheet" href=(asset("layout.css"));
+                link rel="stylesheet" href=(asset("content.css"));
+                script type="module" src=(asset("main.js")) {}
+            }
+            body {
+                form #sign-in hidden action={(prefix) "/"} {
+                    h1.brand { (brand) }
+                    p { "Open the link that toolgate printed when it started, or paste its operator token." }
+                    label for="token" { "Operator token" }
+                    input #token name="token" type="password" required autocomplete="off";
+                    @if had_wrong_token { p.error role="alert" { "That is not this toolgate's token. Each start makes a new one." } }
+                    button.primary { "Sign in" }
+                }
+                #app hidden { (sidebar(&brand)) (stage()) }
+                dialog #panel aria-labelledby="panel-title" { #panel-content {} p #panel-error .error role="alert" {} }
+                #toast role="status" {}
+            }
+        }
+    }
+}
+
+fn sidebar(brand: &Markup) -> Markup {
+    html! {
+        button #skip data-do="compose" { "Skip to the message box" }
+        nav #sidebar aria-label="Main" {
+            .brand { (brand) button.icon data-do="theme" aria-label="Switch between light and dark" { (Icon::Contrast) } }
+            button.new data-do="new" { (Icon::Plus) "New chat" }
+            a data-view="chat" { (Icon::Chat) "Chat" }
+            a data-view="activity" { (Icon::Clock) "Activity" }
+            a data-view="console" { (Icon::Terminal) "Console" }
+            h2 { "Conversations" }
+            ul #conversations {}
+        }
+    }
+}
+
+fn stage() -> Markup {
+    html! {
+        main {
+            header {
+                button #menu .icon data-do="menu" aria-label="Menu" aria-controls="sidebar" aria-expanded="false" { (Icon::Menu) }
+                #indicators {}
+            }
+            p #offline role="alert" hidden { "toolgate does not answer. Trying again…" }
+            #scroller {
+                section #view-chat .column aria-label="Chat" { #transcript role="log" aria-live="polite" {} }
+                section #view-activity .column.wide hidden {
+                    h1 { "Activity" }
+                    p.lead { "Every call in this workspace, by any client, the latest first." }
+                    #activity {}
+                }
+                section #view-console .column hidden {
+                    h1 { "Console" }
+                    p.lead { "Call a tool by hand. It runs at once, under the same rules, and is logged." }
+                    #console {}
+                    #console-result aria-live="polite" {}
+                }
+            }
+            #dock .column {
+                #prompts aria-live="assertive" {}
+                form #composer {
+                    textarea #message rows="1" aria-label="Message" placeholder="Ask for something, or type / for commands" {}
+                    #controls {}
+                }
+            }
+        }
+    }
+}

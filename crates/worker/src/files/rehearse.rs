@@ -1,0 +1,43 @@
+//! What a write or an edit would make of a file, for whoever has to approve it.
+
+use std::io;
+
+use toolgate_protocol::call::{Edit, Failure, Rehearse, Rehearsed, Write};
+
+use super::{read, replace};
+use crate::cancel::Cancel;
+use crate::paths::Folder;
+use crate::text::Encoding;
+
+const MAX_SIZE: usize = 4 << 20;
+
+pub(crate) fn rehearse(
+    request: Rehearse,
+    folder: &Folder,
+    _: &Cancel,
+) -> Result<Rehearsed, Failure> {
+    let (Rehearse::Write(Write { path, .. }) | Rehearse::Edit(Edit { path, .. })) = &request;
+    let target = folder.resolve(path);
+    let refused = |why: &str| target.refusal("show", why);
+    let as_text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+
+    let file = match (read::whole(&target.path), &request) {
+        (Err(cause), Rehearse::Write(write)) if cause.kind() == io::ErrorKind::NotFound => {
+            return Ok(Rehearsed { before: None, after: as_text(&write.content) });
+        }
+        (file, _) => file.map_err(|cause| target.failure("read", &cause))?,
+    };
+    if file.len() > MAX_SIZE {
+        return Err(refused("it is too large"));
+    }
+    let text = Encoding::detect(&file, true).and_then(|encoding| encoding.decode(&file));
+    let text = text.ok_or_else(|| refused("it is a binary file"))?;
+    let after = match &request {
+        Rehearse::Write(write) => as_text(&write.content),
+        Rehearse::Edit(edit) => {
+            let edited = replace::apply(&text, &edit.replacements);
+            as_text(&edited.map_err(|why| target.refusal("edit", why))?)
+        }
+    };
+    Ok(Rehearsed { before: Some(as_text(&text)), after })
+}

@@ -1,0 +1,141 @@
+use std::io;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::builder::BoolishValueParser;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+use toolgate_chat::{Amendment, Chat, Conversation};
+use toolgate_gateway::Isolation;
+
+use super::Outcome;
+use crate::flags::RuntimeFlags;
+use crate::logging::LogFlags;
+use crate::model_flags::ModelArgs;
+use crate::serving::{self, HttpFlags, Started};
+use crate::stop::stop_signal;
+use crate::talk::{INTERRUPTED, Talk};
+use crate::{banner, progress, report};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Run one task and exit, with the answer on stdout and progress on stderr; - reads it from stdin
+    #[arg(
+        short,
+        long,
+        value_name = "PROMPT",
+        allow_hyphen_values = true,
+        conflicts_with = "serve"
+    )]
+    prompt: Option<String>,
+
+    /// Allow all that stays inside the runtime
+    #[arg(short, long, env = "TOOLGATE_YES", value_parser = BoolishValueParser::new())]
+    yes: bool,
+
+    /// Go on with a conversation [default: the latest]
+    #[arg(long, visible_alias = "continue", value_name = "ID", num_args = 0..=1, default_missing_value = "")]
+    resume: Option<String>,
+
+    /// Also serve the tools and the web UI
+    #[arg(long)]
+    serve: bool,
+
+    #[command(flatten)]
+    model: ModelArgs,
+
+    #[command(flatten)]
+    http: HttpFlags,
+
+    #[command(flatten)]
+    logs: LogFlags,
+
+    #[command(flatten)]
+    runtime: RuntimeFlags,
+}
+
+pub(crate) async fn main(args: Args) -> Outcome {
+    let _logging = args.logs.start();
+    let prompt = match args.prompt {
+        Some(dash) if dash == "-" => Some(read_prompt()?),
+        prompt => prompt,
+    };
+    let Started { chat, server } = tokio::select! {
+        started = serving::start(args.serve.then_some(args.http), args.model, args.runtime) => started?,
+        () = stop_signal()? => return Ok(INTERRUPTED.into()),
+    };
+    let (done, is_done) = oneshot::channel::<()>();
+    let serving = server
+        .map(|server| tokio::spawn(server.serve(chat.clone(), async { drop(is_done.await) })));
+
+    let work = async {
+        let conversation = open(&chat, args.resume, args.yes).await?;
+        match (&prompt, &serving) {
+            (None, None) => banner::of_chat(&chat),
+            (Some(_), _) => {
+                chat.gateway.agents().iter().for_each(|agent| report::warnings(&agent.warnings()))
+            }
+            _ => {}
+        }
+        tokio::select! {
+            loaded = progress::await_model(&chat.models) => loaded?,
+            () = stop_signal()? => return Ok(INTERRUPTED.into()),
+        }
+        let talk = Talk::new(chat.clone(), conversation, args.yes, prompt.is_some());
+        match &prompt {
+            Some(prompt) => talk.once(prompt).await,
+            None => talk.until_the_end().await,
+        }
+    };
+    let (mut terminate, mut hang_up) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+    let _terminal = crate::terminal::RawMode::remember();
+    let outcome = tokio::select! {
+        outcome = work => outcome,
+        _ = terminate.recv() => Ok(ExitCode::from(128 + 15)),
+        _ = hang_up.recv() => Ok(ExitCode::from(128 + 1)),
+    };
+    drop(done);
+    if let Some(serving) = serving {
+        serving.await?;
+    } else {
+        chat.shut_down().await;
+        chat.gateway.shut_down().await;
+    }
+    outcome
+}
+
+fn read_prompt() -> Result<String, Box<dyn std::error::Error>> {
+    let mut bytes = Vec::new();
+    io::Read::read_to_end(&mut io::Read::take(io::stdin(), 4 << 20), &mut bytes)?;
+    Ok(toolgate_gateway::text::decode(&bytes)
+        .ok_or("stdin is neither UTF-8 nor UTF-16 with a BOM")?
+        .into())
+}
+
+async fn open(
+    chat: &Arc<Chat>,
+    resume: Option<String>,
+    yes: bool,
+) -> Result<Arc<Conversation>, Box<dyn std::error::Error>> {
+    let conversation = match resume {
+        None => chat.create(),
+        Some(digits) => {
+            let found = chat.list()?.into_iter().find(|summary| summary.id.starts_with(&digits));
+            let with_id =
+                if digits.is_empty() { String::new() } else { format!(" with the id {digits}") };
+            chat.get(&found.ok_or(format!("this workspace has no conversation{with_id}"))?.id)?
+        }
+    };
+    chat.models.choice(&conversation.view().options)?;
+    if yes {
+        conversation.amend(Amendment { allow_inside: Some(true), ..Amendment::default() }).await?;
+        if conversation.agent(chat)?.is_some_and(|agent| agent.reach().isolation == Isolation::None)
+        {
+            report::warnings(&[
+                "with --yes and no isolation, the model can do all that you can, unasked".into(),
+            ]);
+        }
+    }
+    Ok(conversation)
+}

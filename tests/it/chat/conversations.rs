@@ -1,0 +1,176 @@
+//! Conversations are stored, stopped and resumed.
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::scripted::Part::{Hold, Say, Think};
+use super::scripted::{Model, call, exec};
+use super::{Conversation, task};
+use crate::harness::{Site, descendants, eventually, stderr, stdout};
+
+#[test]
+fn stopping_keeps_the_words_so_far_and_kills_the_command() {
+    let script = vec![
+        vec![Say("So far"), Hold],
+        vec![exec("echo begun; sleep 600"), exec("touch next")],
+        vec![Say("Over.")],
+    ];
+    let model = Model::with(script);
+    let server = Site::new().serve(&[&model.flag()]);
+    let (conversation, idle) = (
+        Conversation::begin(&server, json!({"allow_inside": true})),
+        descendants(server.pid()).len(),
+    );
+    conversation.send("one");
+    eventually("words come", || conversation.get()["draft"]["blocks"][0]["text"] == "So far");
+    let busy = server.operate(
+        "POST",
+        &format!("{}/messages", conversation.route),
+        json!({"text": "more"}),
+    );
+    assert_contains!(busy.error(409), "stop it first");
+    let stopped = conversation.post("/stop", json!({}));
+    assert_eq!(
+        (&stopped["running"], &stopped["entries"][1]["blocks"][0]["text"]),
+        (&json!(false), &json!("So far"))
+    );
+
+    conversation.send("two");
+    eventually("the command runs", || descendants(server.pid()).len() > idle);
+    conversation.post("/stop", json!({}));
+    eventually("the command dies", || descendants(server.pid()).len() == idle);
+    conversation.post("/retry", json!({}));
+    conversation.entries();
+    assert_contains!(model.sent(2), "[stopped before it ended]");
+    assert_contains!(model.sent(2), "this call was not made");
+    assert!(!server.site.path("next").exists());
+}
+
+#[test]
+fn a_conversation_resumes_after_a_kill_and_no_call_is_made_twice() {
+    let (site, model) = (
+        Site::new(),
+        Model::with(vec![vec![exec("echo >> count; sleep 600")], vec![Say("Back.")]]),
+    );
+    site.put("sub/count", "");
+    let server = site.serve(&[&model.flag()]);
+    let conversation = Conversation::begin(&server, json!({"allow_inside": true, "cwd": "sub"}));
+    conversation.send("\n  Count once\nplease");
+    eventually("the command runs", || site.get("sub/count") == "\n");
+    let (route, rival) = (conversation.route, task(&site, &model, &["--resume"]));
+    assert_contains!(stderr(&rival), "another toolgate is at work");
+    server.stop(Signal::KILL);
+
+    let server = site.serve(&[&model.flag()]);
+    assert_has!(server.operate("GET", "/api/conversations", Value::Null).json()[0], {"title": "Count once", "running": false});
+    let conversation = Conversation { server: &server, route };
+    assert_has!(conversation.get(), {"cwd": site.path("sub"), "allow_inside": false});
+    conversation.send("and now?");
+    assert_eq!(conversation.entries().len(), 4);
+    assert_contains!(model.sent(1), "It may have had effects");
+    assert_eq!(site.get("sub/count"), "\n");
+
+    site.put("~/other/file", "");
+    let elsewhere = site.at("~/other").serve(&[]);
+    assert_contains!(
+        elsewhere.operate("GET", &conversation.route, Value::Null).error(404),
+        "no conversation here"
+    );
+    assert_eq!(server.operate("DELETE", &conversation.route, Value::Null).status, 200);
+    assert_eq!(site.sh("grep -rl 'and now?' ~/.local/state || true"), "");
+}
+
+#[test]
+fn retry_replaces_the_last_answer_and_another_model_gets_no_foreign_reasoning() {
+    let model = Model::with(vec![
+        vec![Say("One.")],
+        vec![Think("Private."), Say("Two.")],
+        vec![Say("Three.")],
+    ]);
+    let server = Site::new().serve(&[&model.flag(), "--model-api=anthropic-messages"]);
+    let conversation = Conversation::begin(&server, json!({}));
+    conversation.send("go");
+    conversation.entries();
+    conversation.post("/retry", json!({}));
+    assert_eq!(conversation.entries().len(), 2);
+    assert_eq!(model.request(1), model.request(0));
+
+    conversation.post("", json!({"model": "second"}));
+    conversation.send("more");
+    conversation.entries();
+    assert_eq!(
+        (&model.request(0)["model"], &model.request(2)["model"]),
+        (&json!("first"), &json!("second"))
+    );
+    assert_contains!(model.sent(2), "Two.");
+    assert_lacks!(model.sent(2), "Private.");
+}
+
+#[test]
+fn the_model_is_told_of_an_undo_once() {
+    let write = call("write", json!({"path": "a", "content": ""}));
+    let (site, model) =
+        (Site::new(), Model::with([vec![vec![write]], vec![vec![Say("Over.")]; 3]].concat()));
+    task(&site, &model, &["--yes"]);
+    site.says(&["undo"]);
+    task(&site, &model, &["--resume"]);
+    task(&site, &model, &["--resume"]);
+    assert_eq!(model.sent(3).matches("has undone the changes of this call: write a").count(), 1);
+}
+
+#[test]
+fn bad_requests_name_their_cause_and_no_secret_is_stored() {
+    let (site, model) = (Site::new(), Model::with(vec![vec![Say("Over.")]]));
+    let server = site.serve(&[&model.flag(), "--model-key=open-sesame"]);
+    let conversation = Conversation::begin(&server, json!({}));
+    let all_off: Vec<_> = server
+        .get("/tools", &[])
+        .json()
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it["tool"].clone())
+        .collect();
+    for (action, body, error) in [
+        ("/messages", json!({"text": " \n"}), "empty"),
+        ("/messages", json!({"text": "a".repeat(2 << 20)}), "larger than 1 MiB"),
+        ("/retry", json!({}), "nothing to retry"),
+        ("", json!({"agent": "nobody"}), "unknown agent"),
+        ("", json!({"cwd": "missing"}), "missing"),
+        (
+            "",
+            json!({"cwd": ".", "tools_off": all_off}),
+            "no tool that is on has a working directory",
+        ),
+    ] {
+        assert_contains!(
+            server.operate("POST", &format!("{}{action}", conversation.route), body).error(400),
+            error
+        );
+    }
+    conversation.send("my key is open-sesame, remember");
+    conversation.entries();
+    assert_ne!(site.sh("grep -rl ', remember' ~/.local/state"), "");
+    assert_eq!(site.sh("grep -rl open-sesame ~/.local/state || true"), "");
+}
+
+#[test]
+fn conversations_of_format_1_open() {
+    let (site, model) = (Site::new(), Model::with(vec![vec![Say("Still here.")]]));
+    let path = site.put("~/.local/state/toolgate/chat/conversations.db", "");
+    let dump = include_str!("format-1.sql").replace("WORKSPACE", site.workspace.to_str().unwrap());
+    rusqlite::Connection::open(path).unwrap().execute_batch(&dump).unwrap();
+    assert_eq!(stdout(&task(&site, &model, &["--resume=ef70"])), "Still here.\n");
+    assert_eq!(
+        json!(model.request(0)["messages"].as_array().unwrap()[1..]),
+        json!([
+            {"role": "user", "content": "List it"},
+            {"role": "assistant", "content": "Yes.", "reasoning_content": "Hm.", "tool_calls": [
+                {"id": "c1", "type": "function", "function": {"name": "exec", "arguments": "{\"command\":\"ls\"}"}},
+            ]},
+            {"role": "tool", "tool_call_id": "c1", "content": "listing"},
+            {"role": "user", "content": "[Undone]\n\ngo"},
+        ])
+    );
+    assert_eq!(model.request(0)["tools"].as_array().unwrap().len(), 3);
+}
