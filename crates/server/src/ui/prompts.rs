@@ -6,13 +6,15 @@ use maud::{Markup, html};
 use serde_json::json;
 use toolgate_chat::{Chat, Conversation};
 use toolgate_gateway::approvals::Question;
-use toolgate_gateway::{CallId, Isolation, Prospect};
+use toolgate_gateway::{CallId, Isolation, Prospect, printable};
 
 use super::events::Piece;
 use super::parts::{self, Icon, plain};
 
 /// The rest come as these are answered.
 const MAX_SHOWN: usize = 8;
+const LINES_IN_SIGHT: usize = 10;
+const LINE_WIDTH: usize = 90;
 
 /// A diff-to-be takes a trip to the runtime, and must not change under the operator's eyes.
 #[derive(Default)]
@@ -63,11 +65,18 @@ fn prompt(
         prospect.reach.iter().cloned().partition(|(label, _)| {
             !["reads", "hidden", "frozen", "limits", "lacks"].contains(label)
         });
+    let height = |text: &str| text.lines().map(|line| 1 + line.len() / LINE_WIDTH).sum::<usize>();
+    let lines = match &prospect.diff {
+        Some(Ok(diff)) => height(&diff.hunks),
+        _ => printable::fields(params).iter().map(|(_, value)| height(value)).sum(),
+    };
     html! {
         section.prompt aria-label={"Permission for " (tool)} {
             h2 {
                 (Icon::Shield) span { "Allow " code { (tool) } "?" }
                 @if !is_ours { (parts::badge("warn", format!("from {}{}", plain(caller), agent.as_ref().map(|name| format!(", as {name}")).unwrap_or_default()))) }
+                // Blank lines could push a command's end out of sight.
+                @if lines > LINES_IN_SIGHT { (parts::badge("warn", format!("{lines} lines: scroll to read them all"))) }
                 @if !question.stays_inside { (parts::badge("bad", "leaves the runtime")) }
             }
             .evidence tabindex="0" {

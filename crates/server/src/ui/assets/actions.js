@@ -8,7 +8,7 @@ let openRoute = "";
 
 /** Runs it, and shows its error where the user is looking. @param {() => Promise<unknown>} work */
 export async function attempt(work) {
-  byId("panel-error").textContent = "";
+  for (const id of ["panel-error", "toast"]) byId(id).replaceChildren();
   try {
     await work();
   } catch (error) {

@@ -59,6 +59,7 @@ function show(view, id) {
   listen();
   if (!hasMoved) return;
 
+  byId("toast").replaceChildren();
   byId("app").classList.remove("menu-open");
   byId("menu").setAttribute("aria-expanded", "false");
   byId("composer").hidden = byId("skip").hidden = view !== "chat";
