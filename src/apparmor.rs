@@ -44,10 +44,5 @@ fn profile(program: &Path) -> Result<String, String> {
         .to_str()
         .filter(is_plain)
         .ok_or("move toolgate to a path without special characters")?;
-    Ok(format!(
-        "# Lets toolgate make the user namespaces that its sandbox needs.\n\
-         abi <abi/4.0>,\n\
-         include <tunables/global>\n\n\
-         profile toolgate \"{path}\" flags=(unconfined) {{\n  userns,\n  include if exists <local/toolgate>\n}}\n"
-    ))
+    Ok(include_str!("../packaging/apparmor").replace("/usr/bin/toolgate", path))
 }

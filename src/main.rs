@@ -23,8 +23,8 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use commands::{
-    approvals, chat, completions, doctor, explain, init, log, mcp, plugins, run, serve, show, undo,
-    worker,
+    approvals, chat, completions, doctor, explain, init, log, man, mcp, plugins, run, serve, show,
+    undo, worker,
 };
 
 /// Tools for LLM agents, run inside a sandbox.
@@ -63,6 +63,8 @@ enum Command {
     Doctor(doctor::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
+    /// Write the man pages to a folder
+    Man(man::Args),
     /// Write the worker's program to a file, for an image that uses --worker-path
     Worker(worker::Args),
 }
@@ -82,6 +84,7 @@ fn main() -> ExitCode {
         Command::Init(args) => (init::main(args), ExitCode::FAILURE),
         Command::Doctor(args) => (block_on(doctor::main(args)), ExitCode::FAILURE),
         Command::Completions(args) => (completions::main(&args), ExitCode::FAILURE),
+        Command::Man(args) => (man::main(&args), ExitCode::FAILURE),
         Command::Worker(args) => (worker::main(&args), ExitCode::FAILURE),
     };
     outcome.unwrap_or_else(|error| {

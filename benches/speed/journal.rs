@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::harness::Site;
+use crate::race::Target::{PlusMs, Times};
 use crate::race::{race, succeed};
 
 const CALLS: u32 = 1_000_000;
@@ -10,7 +11,7 @@ const RULES: &str = "{permissions: [
     {access: 'execute', action: 'ask'}, {tool: 'write', action: 'deny'}, {access: 'read', action: 'allow'},
 ]}";
 
-pub(crate) fn journal() {
+pub(crate) fn all() {
     let (small, large) = (Site::new(), Site::new());
     for site in [&small, &large] {
         site.configure(RULES);
@@ -22,11 +23,9 @@ pub(crate) fn journal() {
         assert_eq!(site.log(&["--since=1h"]).len(), 100);
         site.toolgate(&["log", "--since=1h"])
     });
-    race("`log --since`: 100 of a million calls", 200, || succeed(&mut ours)).against(
-        "100 of 100",
-        1.5,
-        || succeed(&mut theirs),
-    );
+    race("`log --since`: 100 of a million calls", 200, || succeed(&mut ours))
+        .against("100 of 100", Times(1.5), || succeed(&mut theirs))
+        .run();
 
     // There is no way to turn them off, so the peer is a request that has neither.
     for (site, work) in [(&small, "A call that does no work"), (&large, "The same after a million")]
@@ -34,7 +33,9 @@ pub(crate) fn journal() {
         let server = site.serve(&[]);
         race(work, 30, || drop(server.call("get_datetime", json!({}))))
             .in_runs_of(1000)
-            .adds_at_most(0.15, "`GET /health`", || drop(server.get("/health", &[])));
+            .against("`GET /health`", PlusMs(0.15), || drop(server.get("/health", &[])))
+            .in_runs_of(1000)
+            .run();
     }
 }
 

@@ -1,18 +1,19 @@
-//! What a plugin call adds to running its handler.
-
-use std::time::Instant;
+//! What commands and plugin calls add to the programs that they run.
 
 use crate::harness::Site;
-use crate::race::{median_ms, print_difference};
+use crate::peers::command;
+use crate::race::Target::{PlusMs, Times};
+use crate::race::{race, succeed};
 
 const CALLS: u32 = 200;
-const ROUNDS: usize = 9;
 
-pub(crate) fn native() {
-    measure(&Site::new(), "sandbox", "A plugin call");
-}
-
-pub(crate) fn in_docker() {
+pub(crate) fn all() {
+    let site = Site::with_repository();
+    let (server, mut bash) = (site.serve(&[]), command(&site, "/bin/bash -c true"));
+    race("`exec true;`, which needs bash", 2000, || drop(server.sh("true;")))
+        .against("`bash -c true`", Times(1.5), || succeed(&mut bash))
+        .run();
+    measure(&Site::new(), "sandbox", "200 plugin calls");
     measure(&Site::with_backends(), "docker:localhost/debian:12", "The same in Docker");
 }
 
@@ -24,13 +25,10 @@ fn measure(site: &Site, runtime: &str, work: &str) {
     let server = site.serve_on(runtime, &["--tools=idle"]);
     let script =
         |program: &str| format!("for n in $(seq {CALLS}); do {program}; done | grep -c done");
-    let time = |run: &dyn Fn() -> String| {
-        let start = Instant::now();
-        assert_eq!(run().trim(), CALLS.to_string());
-        start.elapsed() / CALLS
-    };
-    let direct = format!("bash -c '{}'", script(&handler));
-    let round = |_| (time(&|| server.sh(&script("idle"))), time(&|| site.sh(&direct)));
-    let (ours, theirs): (Vec<_>, Vec<_>) = (0..ROUNDS).map(round).unzip();
-    print_difference(work, median_ms(ours), "its handler alone", median_ms(theirs), 3.0);
+    let (direct, count) = (format!("bash -c '{}'", script(&handler)), format!("{CALLS}\n"));
+    race(work, 9, || assert_eq!(server.sh(&script("idle")), count))
+        .against("their handler alone", PlusMs(3.0 * f64::from(CALLS)), || {
+            assert_eq!(site.sh(&direct), count)
+        })
+        .run();
 }

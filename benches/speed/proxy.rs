@@ -6,11 +6,13 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use crate::harness::{Server, Site, Website, stdout};
+use crate::race::ms;
+use crate::report::{row, verdict};
 
 const SIZE: usize = 1_000_000_000;
 const ROUNDS: usize = 5;
 
-pub(crate) fn proxy() {
+pub(crate) fn all() {
     let (site, plain, secure) = (Site::new(), Website::plain(), Website::secure());
     let trusted = site.put("~/trusted.pem", &secure.certificate);
     site.put("page", "x".repeat(4096));
@@ -36,19 +38,22 @@ pub(crate) fn proxy() {
         let (ours, theirs): (Vec<_>, Vec<_>) = rounds.unzip();
         let (ours, theirs) = (quantile(ours, 0.5), quantile(theirs, 0.5));
         let target = (theirs / 2).min(300);
-        let verdict = if ours >= target { "met" } else { "missed" };
-        let ratio = ours as f64 / theirs as f64;
-        println!(
-            "| 1 GB {work} | {ours} MB/s | direct | {theirs} MB/s | {ratio:.2} | ≥ {target} MB/s: {verdict} |"
-        );
+        let (ratio, target) =
+            (ours as f64 / theirs as f64, verdict(&format!("≥ {target} MB/s"), ours >= target));
+        row([
+            &format!("1 GB {work}"),
+            &format!("{ours} MB/s"),
+            "direct",
+            &format!("{theirs} MB/s"),
+            &format!("{ratio:.2}"),
+            &target,
+        ]);
 
         let reads = reads_during(&server, &curl);
         let [median, slow] =
             [0.5, 0.99].map(|share| quantile(reads.clone(), share).as_secs_f64() * 1e3);
-        let memory = server.peak_memory();
-        println!(
-            "| Read 4 KB meanwhile | {median:.2} ms | 99th percentile | {slow:.2} ms | | peak memory {memory} MiB |"
-        );
+        let memory = format!("peak memory {} MiB", server.peak_memory());
+        row(["Read 4 KB meanwhile", &ms(median), "99th percentile", &ms(slow), "", &memory]);
     }
 }
 

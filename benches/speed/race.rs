@@ -1,62 +1,117 @@
-//! Times two things in turn, so that a busy machine slows both alike, and prints a table's row.
+//! Times things in turn, so that a busy machine slows them all alike, and reports their medians.
 
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-pub(crate) struct Race<'a, F> {
+use crate::report::{row, verdict};
+
+pub(crate) struct Race<'a> {
     work: &'a str,
     rounds: usize,
-    ours: F,
+    /// The first is ours.
+    runners: Vec<Runner<'a>>,
+}
+
+struct Runner<'a> {
+    name: &'a str,
+    target: Target,
+    rounds: usize,
     run_length: u32,
+    work: Box<dyn FnMut() + 'a>,
 }
 
-pub(crate) fn print_heading() {
-    println!("| Work | toolgate | Beside | | Ratio | Target |\n|---|--:|---|--:|--:|---|");
+/// For our median, beside a peer's.
+#[derive(Clone, Copy)]
+pub(crate) enum Target {
+    None,
+    Times(f64),
+    PlusMs(f64),
 }
 
-pub(crate) fn race<F: FnMut()>(work: &str, rounds: usize, ours: F) -> Race<'_, F> {
-    Race { work, rounds, ours, run_length: 1 }
+/// What was measured, with each runner's median in milliseconds.
+pub(crate) struct Standing {
+    pub(crate) work: String,
+    pub(crate) times: Vec<(String, f64)>,
 }
 
-impl<F: FnMut()> Race<'_, F> {
-    /// Times our side as the mean of this many calls in a row.
-    pub(crate) fn in_runs_of(self, run_length: u32) -> Self {
-        Self { run_length, ..self }
+pub(crate) fn race<'a>(work: &'a str, rounds: usize, ours: impl FnMut() + 'a) -> Race<'a> {
+    Race { work, rounds, runners: Vec::new() }.against("toolgate", Target::None, ours)
+}
+
+impl<'a> Race<'a> {
+    pub(crate) fn against(
+        mut self,
+        name: &'a str,
+        target: Target,
+        work: impl FnMut() + 'a,
+    ) -> Self {
+        self.runners.push(Runner {
+            name,
+            target,
+            rounds: self.rounds,
+            run_length: 1,
+            work: Box::new(work),
+        });
+        self
     }
 
-    /// `target` is the highest acceptable ratio of our median to the peer's.
-    pub(crate) fn against(mut self, peer: &str, target: f64, theirs: impl FnMut()) {
-        let (ours, theirs) = self.medians(theirs, 1);
-        let (work, ratio) = (self.work, ours / theirs);
-        let digits = if target < 0.1 { 4 } else { 2 };
-        let verdict = if ratio <= target { "met" } else { "missed" };
-        println!(
-            "| {work} | {ours:.2} ms | {peer} | {theirs:.2} ms | {ratio:.digits$} | ≤ {target}: {verdict} |"
-        );
+    /// Times the last runner as the mean of this many in a row.
+    pub(crate) fn in_runs_of(mut self, run_length: u32) -> Self {
+        self.runners.last_mut().unwrap().run_length = run_length;
+        self
     }
 
-    /// `target` is the highest acceptable difference, in milliseconds.
-    pub(crate) fn adds_at_most(mut self, target: f64, peer: &str, theirs: impl FnMut()) {
-        let (ours, theirs) = self.medians(theirs, self.run_length);
-        print_difference(self.work, ours, peer, theirs, target);
+    /// The last runner is slow, and takes part in only so many rounds, evenly spread.
+    pub(crate) fn only(mut self, rounds: usize) -> Self {
+        self.runners.last_mut().unwrap().rounds = rounds;
+        self
     }
 
-    fn medians(&mut self, mut theirs: impl FnMut(), their_run_length: u32) -> (f64, f64) {
-        let warm_up = self.rounds.div_ceil(10);
-        let rounds = (0..warm_up + self.rounds)
-            .map(|_| (time(&mut self.ours, self.run_length), time(&mut theirs, their_run_length)));
-        let (ours, theirs): (Vec<_>, Vec<_>) =
-            rounds.collect::<Vec<_>>().into_iter().skip(warm_up).unzip();
-        (median_ms(ours), median_ms(theirs))
+    pub(crate) fn run(mut self) -> Standing {
+        let mut times = vec![Vec::new(); self.runners.len()];
+        for runner in &mut self.runners {
+            (0..runner.rounds.div_ceil(10)).for_each(|_| _ = runner.time());
+        }
+        for round in 0..self.rounds {
+            let due = self
+                .runners
+                .iter_mut()
+                .zip(&mut times)
+                .filter(|(runner, _)| round % (self.rounds / runner.rounds) == 0);
+            due.for_each(|(runner, times)| times.push(runner.time()));
+        }
+        let times: Vec<_> = self
+            .runners
+            .iter()
+            .zip(times)
+            .map(|(runner, times)| (runner.name.to_owned(), median_ms(times)))
+            .collect();
+        for (index, runner) in self.runners.iter().enumerate().skip(1) {
+            let (ours, theirs) = (times[0].1, times[index].1);
+            let ratio = digits(ours / theirs);
+            let (gap, target) = match runner.target {
+                Target::None => (ratio, String::new()),
+                Target::Times(most) => {
+                    (ratio, verdict(&format!("≤ {most}"), ours / theirs <= most))
+                }
+                Target::PlusMs(most) => (
+                    format!("+{}", ms(ours - theirs)),
+                    verdict(&format!("≤ +{most} ms"), ours - theirs <= most),
+                ),
+            };
+            let (work, ours) = if index == 1 { (self.work, ms(ours)) } else { ("", String::new()) };
+            row([work, &ours, runner.name, &ms(theirs), &gap, &target]);
+        }
+        Standing { work: self.work.into(), times }
     }
 }
 
-pub(crate) fn print_difference(work: &str, ours: f64, peer: &str, theirs: f64, target: f64) {
-    let added = ours - theirs;
-    let verdict = if added <= target { "met" } else { "missed" };
-    println!(
-        "| {work} | {ours:.3} ms | {peer} | {theirs:.3} ms | +{added:.3} ms | ≤ +{target} ms: {verdict} |"
-    );
+impl Runner<'_> {
+    fn time(&mut self) -> Duration {
+        let start = Instant::now();
+        (0..self.run_length).for_each(|_| (self.work)());
+        start.elapsed() / self.run_length
+    }
 }
 
 pub(crate) fn succeed(command: &mut Command) {
@@ -64,13 +119,16 @@ pub(crate) fn succeed(command: &mut Command) {
     assert!(status.as_ref().is_ok_and(|status| status.success()), "{command:?}: {status:?}");
 }
 
-fn time(work: &mut impl FnMut(), times: u32) -> Duration {
-    let start = Instant::now();
-    (0..times).for_each(|_| work());
-    start.elapsed() / times
+pub(crate) fn ms(time: f64) -> String {
+    format!("{} ms", digits(time))
 }
 
-pub(crate) fn median_ms(mut times: Vec<Duration>) -> f64 {
+/// Three that count.
+fn digits(number: f64) -> String {
+    format!("{number:.*}", (2.0 - number.abs().log10().floor()).clamp(0.0, 4.0) as usize)
+}
+
+fn median_ms(mut times: Vec<Duration>) -> f64 {
     times.sort();
     times[times.len() / 2].as_secs_f64() * 1000.0
 }

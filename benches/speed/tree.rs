@@ -12,6 +12,11 @@ pub(crate) const RARE_WORD: &str = "needle_31415";
 const FILES: usize = 4600;
 const TOTAL_SIZE: usize = 200_000_000;
 
+/// 4 KB.
+pub(crate) fn page() -> String {
+    format!("{}\n", "x".repeat(63)).repeat(64)
+}
+
 /// 4,600 files and 200 MB of lines that look like code.
 pub(crate) fn source_code(root: &Path) {
     let mut random = Rng::with_seed(1);

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use crate::harness::Site;
+use crate::race::Target::Times;
 use crate::race::{race, succeed};
 use crate::tree;
 
-pub(crate) fn undo() {
+pub(crate) fn all() {
     let (large, many) = (Site::new(), Site::new());
     tree::source_code(&large.workspace);
     tree::small_files(&many.workspace, 100_000);
@@ -32,13 +33,15 @@ pub(crate) fn undo() {
             state = fresh("state");
             run(&state);
         })
-        .against("`git add -A`", 1.0, || {
+        .against("`git add -A`", Times(1.0), || {
             repository = fresh("git");
             git(&repository, &["init", "-q"]);
             git(&repository, &["add", "-A"]);
-        });
+        })
+        .run();
         git(&repository, &["-c", "gc.auto=0", "commit", "-qm", "all"]);
         race("A restart there", 20, || run(&state))
-            .against("`git status`", 2.0, || git(&repository, &["status"]));
+            .against("`git status`", Times(2.0), || git(&repository, &["status"]))
+            .run();
     }
 }

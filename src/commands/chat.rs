@@ -6,7 +6,6 @@ use clap::builder::BoolishValueParser;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use toolgate_chat::{Amendment, Chat, Conversation};
-use toolgate_gateway::Isolation;
 
 use super::Outcome;
 use crate::flags::RuntimeFlags;
@@ -130,8 +129,7 @@ async fn open(
     chat.models.choice(&conversation.view().options)?;
     if yes {
         conversation.amend(Amendment { allow_inside: Some(true), ..Amendment::default() }).await?;
-        if conversation.agent(chat)?.is_some_and(|agent| agent.reach().isolation == Isolation::None)
-        {
+        if conversation.is_on_host() {
             report::warnings(&[
                 "with --yes and no isolation, the model can do all that you can, unasked".into(),
             ]);

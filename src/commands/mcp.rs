@@ -3,6 +3,7 @@ use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use clap::Args as _;
 use clap::builder::BoolishValueParser;
 use serde_json::json;
 use toolgate_gateway::{Caller, Gateway};
@@ -13,6 +14,9 @@ use crate::flags::RuntimeFlags;
 use crate::logging::LogFlags;
 use crate::stop::stop_signal;
 use crate::{command_line, progress, report};
+
+const PATH_FLAGS: [&str; 5] =
+    ["--config", "--mcp-servers-config", "--workspace", "--mount", "--k8s-pod-template"];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -79,6 +83,17 @@ pub(crate) async fn main(args: Args) -> Outcome {
 
 /// With the whole path, since an editor's `PATH` may lack it.
 fn entry(client: Client, has_tools: bool) -> Result<String, Box<dyn Error>> {
+    let mut variables = std::env::vars_os().map(|(name, _)| name.to_string_lossy().into_owned());
+    let is_a_flags = |name: &String| {
+        let command = Args::augment_args(clap::Command::new("mcp"));
+        command.get_arguments().any(|flag| flag.get_env().is_some_and(|own| own == &**name))
+    };
+    if let Some(name) = variables.find(is_a_flags) {
+        return Err(format!(
+            "{name} is set, and the client will not have it\nhint: unset it, and pass its flag"
+        )
+        .into());
+    }
     let command = std::env::current_exe()?;
     let mut typed =
         std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).peekable();
@@ -87,7 +102,7 @@ fn entry(client: Client, has_tools: bool) -> Result<String, Box<dyn Error>> {
         match word.strip_prefix("--print-config") {
             Some("") => drop(typed.next_if(|value| !value.starts_with('-'))),
             Some(_) => {}
-            None => args.push(word),
+            None => args.push(anchored(args.last(), word)?),
         }
     }
     args.extend((!has_tools).then(|| "--tools=all".into()));
@@ -108,4 +123,15 @@ fn entry(client: Client, has_tools: bool) -> Result<String, Box<dyn Error>> {
             json!(args)
         ),
     })
+}
+
+/// `word`, with a whole path if it is a relative one that a flag takes.
+fn anchored(before: Option<&String>, word: String) -> io::Result<String> {
+    let (flag, lead, path) = match word.split_once('=').filter(|_| word.starts_with("--")) {
+        Some((flag, path)) => (flag, format!("{flag}="), path),
+        None => (before.map_or("", String::as_str), String::new(), &*word),
+    };
+    let is_relative =
+        PATH_FLAGS.contains(&flag) && !path.starts_with(['/', '~', '$']) && path != "none";
+    Ok(if is_relative { format!("{lead}{}", std::path::absolute(path)?.display()) } else { word })
 }

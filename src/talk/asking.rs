@@ -6,7 +6,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{QueueSelector, tcflush};
 use toolgate_chat::Amendment;
 use toolgate_gateway::approvals::{Answer, Question};
-use toolgate_gateway::{Isolation, Prospect, printable};
+use toolgate_gateway::{Prospect, printable};
 
 use super::{POLL_INTERVAL, Talk};
 use crate::{calls, changes, terminal};
@@ -18,9 +18,14 @@ impl Talk {
     pub(super) async fn answer_one(&mut self) -> bool {
         let chat = self.chat.clone();
         let approvals = chat.gateway.approvals();
+        // A process may outlive the conversation that started it.
+        let has_other_face = |id: &String| {
+            *id != self.conversation.id
+                && chat.get(id).is_ok_and(|other| other.view().live.is_some())
+        };
         let is_ours = |question: &Question| {
             ["chat", "unknown"].contains(&&*question.caller)
-                && question.conversation.as_ref().is_none_or(|id| *id == self.conversation.id)
+                && !question.conversation.as_ref().is_some_and(has_other_face)
         };
         let Some(question) = approvals.waiting().into_iter().find(is_ours) else { return false };
         if !io::stdin().is_terminal() || terminal::is_background() {
@@ -39,8 +44,7 @@ impl Talk {
         let view = self.conversation.view().clone();
         self.screen.show(&view).await;
         self.describe(&question, chat.gateway.prospect(&question).await);
-        let is_contained = matches!(self.conversation.agent(&chat), Ok(Some(agent)) if agent.reach().isolation != Isolation::None);
-        let offers_inside = question.stays_inside && is_contained;
+        let offers_inside = question.stays_inside && !self.conversation.is_on_host();
         let inside = if offers_inside { " · [s] all inside the sandbox" } else { "" };
         // What was typed ahead was no answer to this.
         let _ = tcflush(io::stdin(), QueueSelector::IFlush);
@@ -77,21 +81,24 @@ impl Talk {
         true
     }
 
-    fn describe(&mut self, question: &Question, Prospect { diff, reach }: Prospect) {
+    fn describe(&mut self, question: &Question, Prospect { diff, reach, .. }: Prospect) {
         if !question.stays_inside {
             self.screen
                 .line(&format!("  {} would leave the runtime", printable::text(&question.tool)));
         }
         let evidence = match diff {
             Some(Ok(diff)) if !diff.hunks.is_empty() => changes::diff(&diff, self.screen.color),
+            Some(Err(why)) => format!(
+                "  {}\n{}",
+                printable::text(&why.to_string()),
+                printable::arguments(&question.params)
+            ),
             _ => printable::arguments(&question.params),
         };
         self.screen.line(evidence.trim_end());
         let mut rows =
             vec![("runtime", question.runtime.as_deref()), ("folder", question.cwd.as_deref())];
-        let is_telling =
-            |(label, _): &&(&str, String)| !["hidden", "frozen", "limits", "lacks"].contains(label);
-        rows.extend(reach.iter().filter(is_telling).map(|(label, value)| (*label, Some(&**value))));
+        rows.extend(reach.iter().map(|(label, value)| (*label, Some(&**value))));
         self.screen.aside(calls::rows(&rows).trim_end());
     }
 }

@@ -63,6 +63,7 @@ impl Talk {
         self.screen.recall(&self.conversation.view());
         self.screen.aside("/help lists the commands. Ctrl-C stops a turn, and Ctrl-D leaves.");
         loop {
+            while self.answer_one().await {}
             let typed;
             println!();
             (typed, editor) =

@@ -132,7 +132,9 @@ impl Screen {
                 self.blocks.push(0);
                 self.end_line();
             }
-            let (Block::Text { text } | Block::Reasoning { text, .. }) = block else { continue };
+            let (Block::Text { text, .. } | Block::Reasoning { text, .. }) = block else {
+                continue;
+            };
             let fresh = printable::lines(text.get(self.blocks[index]..).unwrap_or_default());
             self.blocks[index] = text.len();
             match block {

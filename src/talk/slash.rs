@@ -22,11 +22,14 @@ const HELP: &str = "\
 
 type Done = Result<(), Box<dyn Error>>;
 
-/// A path such as `/etc/hosts` is no command.
+/// A sentence may start with a path, such as `/tmp`.
 pub(super) fn parse(line: &str) -> Option<(&str, &str)> {
     let line = line.trim().strip_prefix('/')?;
     let (command, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-    command.chars().all(|c| c.is_ascii_lowercase()).then_some((command, rest.trim()))
+    let is_known =
+        [CWD, HELP].concat().lines().any(|line| line.starts_with(&format!("/{command} ")));
+    (is_known || rest.is_empty() && command.chars().all(|c| c.is_ascii_lowercase()))
+        .then_some((command, rest.trim()))
 }
 
 impl Talk {
@@ -42,6 +45,7 @@ impl Talk {
             "model" => self.model(rest).await?,
             "ask" => {
                 self.yes = false;
+                self.screen.aside("Every call will ask.");
                 self.conversation
                     .amend(Amendment { allow_inside: Some(false), ..Amendment::default() })
                     .await?;
@@ -49,6 +53,7 @@ impl Talk {
             "new" => {
                 let model = self.conversation.view().options.model.clone();
                 self.conversation = self.chat.create();
+                self.screen.aside("A new conversation.");
                 self.conversation
                     .amend(Amendment {
                         model,
@@ -84,9 +89,6 @@ impl Talk {
             return Err("no tool is enabled; start toolgate with --tools all".into());
         }
         for name in names.split([' ', ',']).filter(|name| !name.is_empty()) {
-            if !tools.iter().any(|(offer, _)| offer.name == name) {
-                return Err(format!("there is no tool {name}; /tools lists them").into());
-            }
             if !off.remove(name) {
                 off.insert(name.into());
             }

@@ -13,7 +13,7 @@ const MARKER: &str = "<!-- Generated from here on: UPDATE_DOCS=1 cargo test manu
 
 /// What a page has above its marker is written by hand.
 #[track_caller]
-fn assert_current(name: &str, generated: &str) {
+pub(crate) fn assert_current(name: &str, generated: &str) {
     let path = source_root().join("docs").join(name);
     let found = fs::read_to_string(&path).unwrap_or_default();
     let by_hand = found.find(MARKER).map_or(0, |start| start + MARKER.len());
@@ -43,6 +43,7 @@ fn the_command_reference_is_current() {
         "init",
         "doctor",
         "completions",
+        "man",
         "worker",
     ] {
         let help = stdout(&site.toolgate(&[command, "--help"]).output().unwrap());

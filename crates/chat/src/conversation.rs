@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::watch;
 use toolgate_gateway::approvals::Answer;
-use toolgate_gateway::{Agent, CallId, Caller, Offer, Oversight, Refusal, Standing};
+use toolgate_gateway::{Agent, CallId, Caller, Isolation, Offer, Oversight, Refusal, Standing};
 
 use crate::run::Run;
 use crate::transcript::{Entry, Options};
@@ -81,6 +81,11 @@ impl Conversation {
         find_agent(chat, &self.caller())
     }
 
+    /// Whether it has tools, and they run with no isolation.
+    pub fn is_on_host(&self) -> bool {
+        matches!(self.agent(&self.chat()), Ok(Some(agent)) if agent.reach().isolation == Isolation::None)
+    }
+
     /// Each of its agent's tools, and whether it is on.
     pub async fn tools(&self) -> Vec<(Offer, bool)> {
         let chat = self.chat();
@@ -116,12 +121,17 @@ impl Conversation {
             let resolved = model.map(|name| chat.models.resolve(&name)).transpose();
             options.model = resolved.map_err(|why| ChatError::Invalid(why.to_string()))?;
         }
+        let offers = match agent {
+            Some(agent) if tools_off.is_some() || cwd.is_some() => agent.offers().await,
+            _ => Vec::new(),
+        };
+        let mut newly_off =
+            tools_off.iter().flatten().filter(|name| !options.tools_off.contains(*name));
+        if let Some(name) = newly_off.find(|name| offers.iter().all(|offer| offer.name != **name)) {
+            return Err(ChatError::Invalid(format!("there is no tool {name:.100}")));
+        }
         options.tools_off = tools_off.unwrap_or(options.tools_off);
         if let Some(cwd) = cwd {
-            let offers = match agent {
-                Some(agent) => agent.offers().await,
-                None => Vec::new(),
-            };
             let matters = offers
                 .iter()
                 .any(|offer| offer.uses_cwd && !options.tools_off.contains(&offer.name));

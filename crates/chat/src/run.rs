@@ -40,18 +40,25 @@ impl From<ChatError> for Halt {
 impl Run {
     pub(crate) async fn complete(self, claim: File) {
         let mut is_told_to_stop = self.conversation.is_told_to_stop.subscribe();
-        // Dropping the turns hangs up on the model, and cancels the calls.
+        let (mut turns, mut unanswered) = (Box::pin(self.turns()), Vec::new());
         let ending = tokio::select! {
             biased;
-            _ = is_told_to_stop.wait_for(|&stop| stop) => Err(Halt::Paused("Stopped.".into())),
-            ending = self.turns() => ending,
+            _ = is_told_to_stop.wait_for(|&stop| stop) => {
+                unanswered.extend(self.chat.gateway.approvals().waiting().iter().map(|it| it.id));
+                Err(Halt::Paused("Stopped.".into()))
+            }
+            ending = &mut turns => ending,
         };
+        // That hangs up on the model, and cancels the calls.
+        drop(turns);
         if let Err(halt) = ending {
             let notice = match halt {
                 Halt::Paused(text) => Entry::Notice { text, is_error: false },
                 Halt::Failed(text) => Entry::Notice { text, is_error: true },
             };
-            if let Err(cause) = self.salvage().and_then(|()| self.conversation.add(notice)) {
+            if let Err(cause) =
+                self.salvage(&unanswered).and_then(|()| self.conversation.add(notice))
+            {
                 let notice = Entry::Notice { text: cause.to_string(), is_error: true };
                 self.conversation.update(|view| view.entries.push(Arc::new(notice)));
             }
@@ -72,8 +79,10 @@ impl Run {
                 self.conversation.add(Entry::Answer(answer))?;
             }
             match ending {
-                Ending::Refused => {
-                    return Err(Halt::Failed("The provider refused to answer.".into()));
+                Ending::Abnormal => {
+                    return Err(Halt::Failed(
+                        "The provider refused to answer, or broke the answer off.".into(),
+                    ));
                 }
                 _ if !calls.is_empty() => self.make_calls(&calls).await?,
                 Ending::Cut => {
@@ -222,7 +231,7 @@ impl Run {
     }
 
     /// Keeps the words of an answer that was cut short, and closes the calls that have no outcome.
-    fn salvage(&self) -> Result<(), ChatError> {
+    fn salvage(&self, unanswered: &[CallId]) -> Result<(), ChatError> {
         let (mut draft, mut outputs) = Default::default();
         self.conversation.update_live(|live| {
             (draft, outputs) = (std::mem::take(&mut live.draft), std::mem::take(&mut live.outputs));
@@ -236,11 +245,11 @@ impl Run {
                 .collect()
         };
         for call in open {
-            let text = match outputs.get(&call) {
+            let text = match outputs.get(&call).filter(|_| !unanswered.contains(&call)) {
                 Some(output) => {
                     format!("{output}\n[stopped before it ended]").trim_start().to_owned()
                 }
-                None => "[stopped: this call was not made, or did not end]".into(),
+                None => "[stopped: this call was not made]".into(),
             };
             self.conversation.add(Entry::Outcome(Outcome::failure(call, text)))?;
         }

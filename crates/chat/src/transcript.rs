@@ -53,6 +53,9 @@ pub struct Answer {
 pub enum Block {
     Text {
         text: String,
+        /// The Responses API's: whether it is commentary or the answer.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        phase: Option<String>,
     },
     Reasoning {
         text: String,
@@ -97,7 +100,7 @@ impl Answer {
 
     pub fn text(&self) -> String {
         let texts = self.blocks.iter().filter_map(|block| match block {
-            Block::Text { text } => Some(text.as_str()),
+            Block::Text { text, .. } => Some(text.as_str()),
             _ => None,
         });
         texts.collect::<Vec<_>>().join("\n\n")

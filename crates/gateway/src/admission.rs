@@ -76,8 +76,7 @@ impl Admission {
         }
         let opening = tokio::task::spawn_blocking(move || {
             let all = || std::iter::once(&setup.main).chain(&setup.others);
-            let secrets = all().flat_map(Settings::secrets).chain(setup.secrets.clone());
-            let (lease, redactor) = (Lease::new(&state)?, Redactor::new(secrets));
+            let (lease, redactor) = (Lease::new(&state)?, Redactor::new(setup.all_secrets()));
             let workspaces = all().map(Settings::logged_workspace).collect();
             let journal =
                 Journal::open(&state, lease.id.clone(), redactor, workspaces, setup.retention)?;
@@ -90,7 +89,8 @@ impl Admission {
     /// A rule's verdict, in the light of who watches and of what they have allowed for good.
     pub(crate) fn settle(&self, intent: &Intent, verdict: Verdict) -> Verdict {
         let verdict = intent.oversight.amend(verdict, intent.extent);
-        if verdict.decision != Decision::Ask || !self.approvals.is_standing(&intent.scope()) {
+        if verdict.decision != Decision::Ask || !self.approvals.is_standing(&intent.scope(&verdict))
+        {
             return verdict;
         }
         let reason = format!("{}, and the operator has allowed it from now on", verdict.reason);
@@ -102,7 +102,9 @@ impl Admission {
         intent: Intent,
         verdict: Verdict,
     ) -> Result<Ticket, ToolError> {
-        let Verdict { decision, by, reason } = self.settle(&intent, verdict);
+        let verdict = self.settle(&intent, verdict);
+        let scope = (verdict.decision == Decision::Ask).then(|| intent.scope(&verdict));
+        let Verdict { decision, by, reason } = verdict;
         let denied = |why: &str| ToolError::new(format!("{} is denied: {why}", intent.tool));
         let ending = match decision {
             Decision::Allow => Status::Running.into(),
@@ -110,11 +112,12 @@ impl Admission {
             Decision::Deny => Ending::with_error(Status::Denied, &denied(&reason)),
         };
         let mut ticket = self.enter(&intent, decision, by, ending).await?;
-        match decision {
-            Decision::Allow => {}
-            Decision::Deny => return Err(denied(&reason)),
-            Decision::Ask => {
-                let ruling = self.approvals.ask(self.question(&intent, reason), &intent).await;
+        match scope {
+            None if decision == Decision::Deny => return Err(denied(&reason)),
+            None => {}
+            Some(scope) => {
+                let ruling =
+                    self.approvals.ask(self.question(&intent, reason), scope, &intent).await;
                 if let Some(denial) = ruling.denial.as_deref().map(denied) {
                     ticket.revoke(&ruling.by, &denial).await;
                     return Err(denial);

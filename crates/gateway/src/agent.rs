@@ -144,7 +144,9 @@ impl Agent {
     /// What its user might expect, and does not get.
     pub fn warnings(&self) -> Vec<String> {
         let down = self.mcp.iter().filter_map(|server| server.state().err());
-        self.runtime.warnings().iter().cloned().chain(down).collect()
+        let strays = self.mcp.iter().flat_map(|server| self.policy.strays(server));
+        let exposed = self.mcp.iter().filter_map(|server| server.exposure());
+        self.runtime.warnings().iter().cloned().chain(down).chain(strays).chain(exposed).collect()
     }
 
     pub async fn offers(&self) -> Vec<Offer> {

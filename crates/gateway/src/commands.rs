@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use crate::admission::Admission;
 use crate::call_id::CallId;
 use crate::intent::Intent;
-use crate::oversight::Extent;
+use crate::oversight::{Extent, Oversight};
 use crate::runtime::Runtime;
 
 /// Those that have ended are remembered too, for what they left in the background.
@@ -72,6 +72,19 @@ impl Commands {
 
     pub(crate) fn of_process(&self, number: u32) -> Option<Arc<Command>> {
         lock(&self.0).iter().rev().find(|command| command.process == Some(number)).cloned()
+    }
+
+    /// For what a command says that it does for `call`. Any command can name another's, so it is believed
+    /// only while that runs, and never against a stricter one that is running too.
+    pub(crate) fn oversight(&self, call: Option<CallId>) -> Oversight {
+        let all = lock(&self.0);
+        let running = || all.iter().filter(|command| !*command.has_ended.borrow());
+        let oversight = |command: &Arc<Command>| command.origin.intent.oversight;
+        match running().any(|command| Some(command.origin.intent.id) == call) {
+            true => running().map(oversight).max(),
+            false => all.iter().map(oversight).max(),
+        }
+        .unwrap_or_default()
     }
 
     /// The command of that call and its id, or else the latest, for its agent and runtime.

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures_util::future::{join_all, try_join_all};
 use serde_json::{Value, json};
@@ -20,9 +20,11 @@ use crate::explanation::Explanation;
 use crate::intent::Intent;
 use crate::oversight::Extent;
 use crate::plan::untrusted::Route;
+use crate::policy::Decision;
 use crate::program::{Launch, Program};
 use crate::runtime::{Runtime, Setting};
 use crate::sandboxes::Sandboxes;
+use crate::secrets::{Redactor, Secret};
 use crate::settings::Setup;
 use crate::state::State;
 use crate::tools::{self, Access, Context};
@@ -36,6 +38,8 @@ pub struct Gateway {
     pub(crate) state: Arc<State>,
     pub(crate) admission: Arc<Admission>,
     pub(crate) sandboxes: Arc<Sandboxes>,
+    secrets: Vec<Secret>,
+    redactor: OnceLock<Redactor>,
     _chores: JoinSet<()>,
 }
 
@@ -68,6 +72,8 @@ impl Gateway {
             state,
             admission,
             sandboxes: Sandboxes::new(setup.max_sandboxes),
+            secrets: setup.all_secrets().filter(Secret::is_distinctive).collect(),
+            redactor: OnceLock::new(),
             _chores: chores,
         })
     }
@@ -152,15 +158,21 @@ impl Gateway {
             };
             let running = tool.prepare(&mut intent.params, context)?;
             intent.find_path(&runtime);
-            Ok((tool.access, agent.policy.decide(tool.family, tool.access), running))
+            Ok((tool.access, agent.policy.decide(tool.family, tool.access), runtime, running))
         };
         let prepared = { prepare }();
-        let (access, verdict, running) = self.unless_refused(&intent, prepared).await?;
+        let (access, verdict, runtime, running) = self.unless_refused(&intent, prepared).await?;
+        // Those that wait for the operator have a limit of their own, and must crowd nothing out.
+        let seat = match self.admission.settle(&intent, verdict.clone()).decision {
+            Decision::Allow => Some(self.unless_refused(&intent, runtime.seat().await).await?),
+            Decision::Ask | Decision::Deny => None,
+        };
 
         let admission = self.admission.clone();
         Ok(Box::pin(async move {
             let ticket = admission.admit(intent, verdict).await?;
             let outcome = running.await;
+            drop(seat);
             ticket.finish(ending(&outcome, access)).await;
             outcome
         }))
@@ -227,9 +239,10 @@ impl Gateway {
         self.state.folder(name)
     }
 
-    /// Takes the configured secrets out of what is about to be stored.
+    /// Takes the configured secrets out of what a door stores. It is read again, so one that could be an
+    /// ordinary word stays.
     pub fn redact(&self, value: &mut Value) {
-        self.admission.journal.redactor.redact_json(value);
+        self.redactor.get_or_init(|| Redactor::new(self.secrets.clone())).redact_json(value);
     }
 
     /// Whether an agent could change what is at this path of the host, or where it leads.

@@ -19,6 +19,8 @@ pub struct Prospect {
     pub diff: Option<Result<Diff, ToolError>>,
     /// A label and its value, a row each.
     pub reach: Vec<(&'static str, String)>,
+    /// More such rows, which seldom decide anything.
+    pub fine_print: Vec<(&'static str, String)>,
 }
 
 pub struct Folder {
@@ -51,16 +53,23 @@ impl Gateway {
             )],
         };
 
+        let only_reads = tools::find(tool).is_some_and(|tool| tool.access == Access::Read);
+        let is_minor = |label| {
+            ["hidden", "frozen", "limits", "lacks"].contains(&label)
+                || label == "reads" && !only_reads
+        };
+        let (fine_print, reach) = reach.into_iter().partition(|(label, _)| is_minor(*label));
+
         let rehearsal = tools::find(tool).and_then(|tool| (tool.rehearsal)(params));
         let Some((rehearsal, runtime)) = rehearsal.zip(runtime) else {
-            return Prospect { diff: None, reach };
+            return Prospect { diff: None, reach, fine_print };
         };
         let diff = runtime.ask(cwd.clone(), rehearsal).await.map(|Rehearsed { before, after }| {
             let path = params["path"].as_str().unwrap_or_default().into();
             let diff = Diff::of_texts(path, before.as_deref().unwrap_or_default(), &after);
             Diff { note: before.is_none().then(|| "new file".into()), ..diff }
         });
-        Prospect { diff: Some(diff), reach }
+        Prospect { diff: Some(diff), reach, fine_print }
     }
 }
 
@@ -72,7 +81,10 @@ impl Agent {
         let scope = Scope { path: path.into(), include: None, exclude: None };
         let glob =
             Glob { scope, files: false, folders: true, max_depth: Some(1), limit: MAX_FOLDERS };
-        let Listing { base, entries, total } = self.runtime.ask(cwd, glob).await?;
+        let reword = |why: ToolError| {
+            ToolError::new(why.to_string().replacen("cannot search", "cannot open", 1))
+        };
+        let Listing { base, entries, total } = self.runtime.ask(cwd, glob).await.map_err(reword)?;
         let unlisted = total.saturating_sub(entries.len() as u64);
         let subfolders = entries.into_iter().map(|entry| entry.path).collect();
         Ok(Folder { path: base, subfolders, unlisted })
@@ -83,7 +95,7 @@ impl Agent {
         if self.policy.decide("read", Access::Read).decision != Decision::Allow {
             return None;
         }
-        let (path, resume_with) = (path.into(), "the first line".into());
+        let (path, resume_with) = (path.into(), "start_line".into());
         let lines = ReadLines { path, first: 1, last: None, numbered: false, resume_with };
         self.runtime.ask(None, lines).await.ok()
     }

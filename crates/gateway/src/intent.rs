@@ -13,7 +13,8 @@ use crate::approvals::{Question, Scope};
 use crate::call::Caller;
 use crate::call_id::CallId;
 use crate::changes::Window;
-use crate::oversight::{Extent, Oversight};
+use crate::oversight::{CHAT, Extent, Oversight};
+use crate::policy::Verdict;
 use crate::runtime::Runtime;
 
 /// It is filled in step by step, so a refused call has as much as had been worked out.
@@ -132,9 +133,9 @@ impl Intent {
         self.questions.as_ref().is_some_and(|door| !door.is_closed())
     }
 
-    pub(crate) fn scope(&self) -> Scope {
+    pub(crate) fn scope(&self, verdict: &Verdict) -> Scope {
         let (agent, runtime) = (self.agent.clone(), self.runtime.clone());
-        Scope { agent, runtime, family: self.family.clone() }
+        Scope { agent, runtime, family: self.family.clone(), lifts_rules: verdict.by != CHAT }
     }
 }
 

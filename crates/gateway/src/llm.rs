@@ -73,8 +73,7 @@ impl Llm {
 
     pub(crate) fn secrets(&self) -> impl Iterator<Item = Secret> {
         let keys = self.providers.values().filter_map(|provider| provider.key.as_ref());
-        // Local servers take any word as a key, and such a word is no secret.
-        keys.filter(|key| key.len() >= 16).map(|key| Secret::new("model key", key))
+        keys.map(|key| Secret::new("model key", key)).filter(Secret::is_distinctive)
     }
 
     /// Why there is no provider of this name.

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
 use tokio::sync::mpsc;
 
-use crate::admission::Ending;
+use crate::admission::{Admission, Ending, Ticket};
 use crate::agent::Agent;
 use crate::call::{Refusal, Reply, Running, Step, ToolError};
 use crate::gateway::Gateway;
 use crate::intent::Intent;
 use crate::mcp::{self, RemoteTool, Server};
+use crate::policy::Verdict;
 use crate::tools::{self, Access};
 
 impl Agent {
@@ -65,9 +67,7 @@ impl Gateway {
         let checked = tools::as_object(&mut intent.params)
             .map_err(|problem| Refusal::InvalidArguments { tool: tool.full_name.clone(), problem });
         self.unless_refused(&intent, checked).await?;
-        intent.runtime = Some(format!("mcp:{}", server.name()));
-        let (verdict, arguments) =
-            (agent.policy.decide_mcp(server.name(), &tool), intent.params.clone());
+        let verdict = agent.policy.decide_mcp(server.name(), &tool);
         // It may well write the workspace, though not from inside.
         let may_write_here = server.spec.is_local()
             && tool.access() != Access::Read
@@ -77,18 +77,40 @@ impl Gateway {
 
         let (admission, runtime) = (self.admission.clone(), agent.runtime.clone());
         Ok(Box::pin(async move {
-            let ticket = admission.admit(intent, verdict).await?;
+            let (ticket, arguments) = server.admit(&admission, intent, verdict).await?;
             let result =
                 runtime.watching(window, server.call(&tool.name, arguments, steps)).await.flatten();
-            let outcome = result
-                .and_then(|result| Ok((mcp::text_of(&result).map_err(ToolError::new)?, result)));
-            let output = outcome
-                .as_ref()
-                .ok()
-                .filter(|_| tool.access() != Access::Read)
-                .map(|(text, _)| text.clone());
-            ticket.finish(Ending { output, ..Ending::of(&outcome) }).await;
-            outcome.map(|(plain_text_response, result)| Reply::Mcp { plain_text_response, result })
+            let plain_text_response =
+                tool.conclude(ticket, &result).await.map_err(ToolError::new)?;
+            Ok(Reply::Mcp { plain_text_response, result: result? })
         }))
+    }
+}
+
+impl Server {
+    /// Returns the call's arguments too.
+    pub(crate) async fn admit(
+        &self,
+        admission: &Arc<Admission>,
+        mut intent: Intent,
+        verdict: Verdict,
+    ) -> Result<(Ticket, Value), ToolError> {
+        intent.runtime = Some(format!("mcp:{}", self.name()));
+        let arguments = intent.params.clone();
+        Ok((admission.admit(intent, verdict).await?, arguments))
+    }
+}
+
+impl RemoteTool {
+    /// Records how a call ended, and returns its text. As with our own tools, what a read returned is not kept.
+    pub(crate) async fn conclude(
+        &self,
+        ticket: Ticket,
+        result: &Result<Value, ToolError>,
+    ) -> Result<String, String> {
+        let text = result.as_ref().map_err(ToString::to_string).and_then(mcp::text_of);
+        let output = text.clone().ok().filter(|_| self.access() != Access::Read);
+        ticket.finish(Ending { output, ..Ending::of(&text) }).await;
+        text
     }
 }

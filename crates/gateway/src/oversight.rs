@@ -2,14 +2,15 @@
 
 use crate::policy::{Decision, Verdict};
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+/// From the mildest to the strictest.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Oversight {
     /// Only a rule asks.
     #[default]
     Rules,
-    EveryCall,
     /// The operator has allowed all that stays inside the runtime.
     WhatLeaves,
+    EveryCall,
 }
 
 /// How far a call goes.
@@ -35,7 +36,7 @@ impl Oversight {
             },
             _ if verdict.is_by_default() => Verdict {
                 decision: Decision::Ask,
-                by: "chat".into(),
+                by: CHAT.into(),
                 reason: "chat asks unless a rule allows".into(),
             },
             _ => verdict,
@@ -43,4 +44,5 @@ impl Oversight {
     }
 }
 
+pub(crate) const CHAT: &str = "chat";
 const ALL_INSIDE: &str = "operator (all inside)";

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolgate_protocol::plan::Restriction;
 
-use crate::mcp::RemoteTool;
+use crate::mcp::{self, RemoteTool};
 use crate::plugins::words::Match;
 use crate::settings::Settings;
 use crate::tools::{Access, Tool};
@@ -120,6 +120,23 @@ impl Policy {
             Subject::Mcp(name) => name == server || *name == tool.full_name,
             other => *other == Subject::Access(tool.access()),
         }))
+    }
+
+    /// Of the rules for single tools of this server, those that name none that it has.
+    pub(crate) fn strays(&self, server: &mcp::Server) -> Vec<String> {
+        let stray = |rule: &Rule| {
+            let Subject::Mcp(name) = &rule.subject else { return None };
+            let is_missing =
+                server.claims(name) && server.tools().iter().all(|tool| tool.full_name != *name);
+            is_missing.then(|| {
+                format!(
+                    "the rule {} names {name}, which the MCP server {} does not list",
+                    rule.origin,
+                    server.name()
+                )
+            })
+        };
+        self.rules.iter().filter(|_| server.state().is_ok()).filter_map(stray).collect()
     }
 
     /// `compare` tells whether the call's arguments start with some words.

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::AhoCorasick;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::secrets::MIN_SIZE;
+use crate::secrets::{self, MIN_SIZE};
 
 const URL_RESERVED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -47,10 +47,8 @@ impl Scrubber {
         {
             pairs.extend(spellings(&secret).map(|text| (text, stand_in.clone())));
         }
-        let finder = AhoCorasick::builder()
-            .match_kind(MatchKind::LeftmostLongest)
-            .build(pairs.iter().map(|(spelling, _)| spelling))
-            .expect("secrets are too small to overflow it");
+        let finder =
+            secrets::finder(&pairs.iter().map(|(spelling, _)| spelling).collect::<Vec<_>>());
         Self { spellings: Arc::new(Spellings { finder, pairs }), held: Vec::new() }
     }
 

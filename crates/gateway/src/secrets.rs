@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use serde_json::Value;
 
 /// Anything shorter is no secret, and would be found everywhere.
@@ -18,6 +18,11 @@ pub struct Secret {
 }
 
 impl Secret {
+    /// Whether it is too long to be an ordinary word. Local model servers take any word as a key.
+    pub fn is_distinctive(&self) -> bool {
+        self.value.len() >= 12
+    }
+
     pub fn new(label: impl Into<String>, value: impl Into<String>) -> Self {
         Self { label: label.into(), value: value.into(), is_hidden_from_commands: true }
     }
@@ -39,10 +44,7 @@ impl Redactor {
             values.extend([quoted[1..quoted.len() - 1].to_owned(), value]);
             stand_ins.extend(std::iter::repeat_n(format!("[secret: {label}]"), 2));
         }
-        let finder = (!values.is_empty()).then(|| {
-            let built = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(values);
-            built.expect("a config is too small to overflow it")
-        });
+        let finder = (!values.is_empty()).then(|| finder(&values));
         Self { finder, stand_ins }
     }
 
@@ -54,7 +56,14 @@ impl Redactor {
                 }
             }
             Value::Array(items) => items.iter_mut().for_each(|item| self.redact_json(item)),
-            Value::Object(fields) => fields.values_mut().for_each(|field| self.redact_json(field)),
+            Value::Object(fields) => {
+                if fields.keys().any(|name| matches!(self.redact(name), Cow::Owned(_))) {
+                    let named =
+                        |(name, field): (String, _)| (self.redact(&name).into_owned(), field);
+                    *fields = std::mem::take(fields).into_iter().map(named).collect();
+                }
+                fields.values_mut().for_each(|field| self.redact_json(field));
+            }
             _ => {}
         }
     }
@@ -67,4 +76,14 @@ impl Redactor {
             _ => text.into(),
         }
     }
+}
+
+pub(crate) fn finder(values: &[impl AsRef<[u8]>]) -> AhoCorasick {
+    // The faster kind takes minutes to build for a long value that repeats itself.
+    let has_long = values.iter().any(|value| value.as_ref().len() > 512);
+    let mut builder = AhoCorasick::builder();
+    builder
+        .kind(has_long.then_some(AhoCorasickKind::ContiguousNFA))
+        .match_kind(MatchKind::LeftmostLongest);
+    builder.build(values).expect("secrets are too small to overflow it")
 }

@@ -67,6 +67,11 @@ impl Setup {
         }
     }
 
+    pub(crate) fn all_secrets(&self) -> impl Iterator<Item = Secret> {
+        let agents = std::iter::once(&self.main).chain(&self.others);
+        agents.flat_map(Settings::secrets).chain(self.secrets.clone())
+    }
+
     pub(crate) fn check(&self) -> Result<(), StartError> {
         for agent in self.agents() {
             let token = self.operator_token.iter().map(|token| ("operator token".into(), token));

@@ -46,6 +46,10 @@ impl Guarded {
             Ok(()) if attempt.previous().len() > MAX_REDIRECTS => {
                 attempt.error("too many redirects")
             }
+            // The client's headers may hold a key for the first.
+            Ok(()) if attempt.url().origin() != attempt.previous()[0].origin() => {
+                attempt.error("it redirects to another origin")
+            }
             Ok(()) => attempt.follow(),
         });
         // A proxy would resolve the name out of our sight.

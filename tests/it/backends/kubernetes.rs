@@ -118,3 +118,36 @@ fn sandboxes_are_pods_and_work_side_by_side() {
         }
     });
 }
+
+/// No controller runs in the test's cluster, so the Deployment's command runs here, with its account's token.
+#[test]
+#[ignore = "needs .ci/backends"]
+fn the_manifests_grant_enough_and_no_more() {
+    let site = Site::with_backends();
+    let manifests = crate::harness::source_root().join("packaging/kubernetes.yaml");
+    site.sh(&format!("kubectl apply --warnings-as-errors -f {}", manifests.display()));
+    site.sh("cp $KUBECONFIG ~/own; kubectl --kubeconfig ~/own config set-credentials test --token $(kubectl create token toolgate -n toolgate)");
+    let args = site.sh("kubectl get deployment toolgate -n toolgate -o jsonpath={..args[*]}");
+    let args =
+        args.replace("k8s:python:3.13", POD).replace("0.0.0.0", "127.0.0.1").replace("8080", "0");
+    let mut command = site.toolgate(&args.split(' ').collect::<Vec<_>>());
+    command.arg("--tools=exec").env("KUBECONFIG", site.path("~/own"));
+    let server = crate::harness::Server::start(&site, command);
+    crate::sandboxes::use_one(&server, json!({}));
+    drop(server);
+    eventually("they go", || {
+        site.sh("kubectl get pods,networkpolicies -n toolgate-agents -o name").is_empty()
+    });
+
+    let can =
+        |what: &str| site.sh(&format!("kubectl --kubeconfig ~/own auth can-i {what} || true"));
+    assert_eq!(can("create pods -n toolgate-agents"), "yes\n");
+    for what in [
+        "get secrets -n toolgate-agents",
+        "get secrets -n toolgate",
+        "create pods -n toolgate",
+        "list pods -n default",
+    ] {
+        assert_eq!(can(what), "no\n", "{what}");
+    }
+}

@@ -4,7 +4,8 @@ import { existsSync, readFileSync } from "node:fs";
 import { chromium } from "playwright-core";
 
 const [scene, link, model] = process.argv.slice(2);
-const browser = await chromium.launch({ executablePath: "/usr/bin/chromium" });
+const executablePath = process.env.PATH.split(":").map((folder) => `${folder}/chromium`).find(existsSync);
+const browser = await chromium.launch({ executablePath });
 const page = await browser.newPage({ viewport: { width: 1280, height: 860 }, deviceScaleFactor: 1.5 });
 page.setDefaultTimeout(60_000);
 const complaints = [];
@@ -135,6 +136,7 @@ const scenes = {
     await page.getByLabel("Agent", { exact: true }).selectOption("clock");
     await picker.waitFor({ state: "detached" });
     await say("/cwd");
+    await page.waitForTimeout(200);
     await see("The commands are /tools");
     await page.getByLabel("Agent", { exact: true }).selectOption("");
     await picker.waitFor();

@@ -121,7 +121,7 @@ fn the_model_is_told_of_an_undo_once() {
 #[test]
 fn bad_requests_name_their_cause_and_no_secret_is_stored() {
     let (site, model) = (Site::new(), Model::with(vec![vec![Say("Over.")]]));
-    let server = site.serve(&[&model.flag(), "--model-key=open-sesame"]);
+    let server = site.serve(&[&model.flag(), "--model-key=open-sesame-1234"]);
     let conversation = Conversation::begin(&server, json!({}));
     let all_off: Vec<_> = server
         .get("/tools", &[])
@@ -148,10 +148,18 @@ fn bad_requests_name_their_cause_and_no_secret_is_stored() {
             error
         );
     }
-    conversation.send("my key is open-sesame, remember");
+    conversation.send("my key is open-sesame-1234, remember");
     conversation.entries();
     assert_ne!(site.sh("grep -rl ', remember' ~/.local/state"), "");
-    assert_eq!(site.sh("grep -rl open-sesame ~/.local/state || true"), "");
+    assert_eq!(site.sh("grep -rl open-sesame-1234 ~/.local/state || true"), "");
+}
+
+#[test]
+fn a_key_that_is_an_ordinary_word_stays_in_the_text() {
+    let (site, model) = (Site::new(), Model::with(vec![vec![Say("Some text.")]; 2]));
+    task(&site, &model, &["--model-key=text"]);
+    assert!(task(&site, &model, &["--model-key=text", "--resume"]).status.success());
+    assert_contains!(model.sent(1), "Some text.");
 }
 
 #[test]

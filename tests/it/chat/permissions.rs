@@ -5,7 +5,8 @@ use serde_json::json;
 use super::scripted::Part::Say;
 use super::scripted::{Model, call, exec};
 use super::{Conversation, task};
-use crate::harness::{Site, stdout};
+use crate::harness::{Site, eventually, stdout};
+use crate::plugins::with_probe;
 
 #[test]
 fn with_no_terminal_a_question_is_a_denial_unless_yes_or_a_rule_allows() {
@@ -81,6 +82,34 @@ fn each_answer_covers_what_it_says_and_no_more() {
 
     Conversation::begin(&server, json!({})).send("another conversation");
     assert_has!(server.waiting(1)[0], {"tool": "read"});
+}
+
+#[test]
+fn always_on_a_question_of_chats_own_lifts_no_rule() {
+    let (site, model) = (
+        with_probe(Site::new(), ""),
+        Model::with(vec![vec![exec("probe true; probe :; probe false")]]),
+    );
+    site.configure(r#"{permissions: [{tool: "probe", args: ["false"], action: "ask"}]}"#);
+    let server = site.serve(&[&model.flag(), "--tools=probe"]);
+    Conversation::begin(&server, json!({"allow_inside": true})).send("go");
+    server.answer(&server.waiting(1)[0], json!({"decision": "allow", "always": true}));
+    assert_has!(server.waiting(1)[0], {"params": {"args": ["false"]}, "stays_inside": false});
+}
+
+#[test]
+fn a_command_cannot_pass_its_plugin_call_off_as_a_programs() {
+    let command =
+        "touch begun; until [ -s id ]; do sleep 0.05; done; TOOLGATE_CALL=$(cat id) probe true";
+    let (site, model) = (with_probe(Site::new(), ""), Model::with(vec![vec![exec(command)]]));
+    let server = site.serve(&[&model.flag(), "--tools=probe"]);
+    server.sh("probe true");
+    Conversation::begin(&server, json!({"allow_inside": true})).send("go");
+    eventually("it has begun", || site.path("begun").exists());
+    let _running = server.begin(
+        json!({"tool": "exec", "params": {"command": "echo $TOOLGATE_CALL > id; sleep 600"}}),
+    );
+    assert_has!(server.waiting(1)[0], {"tool": "probe"});
 }
 
 #[test]

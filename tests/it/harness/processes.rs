@@ -42,3 +42,13 @@ fn state_and_parent(pid: u32) -> Option<(String, u32)> {
     let mut fields = stat.rsplit(')').next()?.split_whitespace();
     Some((fields.next()?.to_owned(), fields.next()?.parse().ok()?))
 }
+
+/// A figure from a file in `/proc`. A worker's can be read only as root.
+pub(crate) fn kilobytes(file: &str, key: &str) -> u64 {
+    figure(&fs::read_to_string(file).unwrap(), key)
+}
+
+pub(super) fn figure(text: &str, key: &str) -> u64 {
+    let line = text.lines().find_map(|line| line.strip_prefix(key)).unwrap();
+    line.trim_end_matches("kB").trim().parse().unwrap()
+}

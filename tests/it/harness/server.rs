@@ -11,6 +11,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use ureq::http::{HeaderMap, Request};
 
+use super::processes::figure;
 use super::{Site, eventually, kill};
 
 pub(crate) struct Server {
@@ -259,11 +260,7 @@ impl Server {
     pub(crate) fn peak_memory(&self) -> u64 {
         let gateway = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
         let peak = |status: String| {
-            let field = |name: &str| {
-                let line = status.lines().find(|line| line.starts_with(name)).unwrap();
-                line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() >> 10
-            };
-            field("VmHWM").saturating_sub(field("RssFile"))
+            figure(&status, "VmHWM:").saturating_sub(figure(&status, "RssFile:")) >> 10
         };
         peak(gateway).max(peak(self.sh("cat /proc/$PPID/status")))
     }

@@ -215,3 +215,31 @@ fn one_toolgate_uses_another_over_http_and_stdio() {
     server.call("near_write_file", json!({"path": "made", "content": ""}));
     assert_has!(site.log(&["--tool=near_write_file"])[0], {"changes": [{"path": "made", "kind": "created"}]});
 }
+
+#[test]
+fn a_rule_holds_under_either_spelling_and_a_stray_one_is_named() {
+    let site = Site::new();
+    let rules = json!([{"tool": "fix_simple.text", "action": "deny"}, {"tool": "fix_pdi", "action": "deny"}]);
+    site.configure(
+        json!({"mcpServers": {"fix": fixture(&site)}, "permissions": rules}).to_string(),
+    );
+    let server = site.serve(&["--tools=fix"]);
+    server.text("fix_pid", json!({}));
+    assert_contains!(server.failure("fix_simple_text", json!({})), "says deny");
+    assert_contains!(
+        server.stop(rustix::process::Signal::TERM).1,
+        "names fix_pdi, which the MCP server fix does not list"
+    );
+}
+
+#[test]
+fn an_unreachable_server_says_why_and_keeps_its_url_to_itself() {
+    let url = format!("http://127.0.0.1:{}/mcp?k=not-for-the-agent", crate::harness::free_port());
+    let off =
+        json!({"command": "${UNSET}", "disabled": true, "description": "", "autoApprove": []});
+    let said = Site::new()
+        .serve(&[&servers_flag(json!({"far": {"url": url}, "off": off}))])
+        .sh_fails("far --help");
+    assert_contains!(said, "Connection refused");
+    assert_lacks!(said, "not-for-the-agent");
+}

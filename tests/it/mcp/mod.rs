@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::harness::Site;
 
 /// The entry for `fixture.sh`, which is put outside the workspace.
-fn fixture(site: &Site) -> Value {
+pub(crate) fn fixture(site: &Site) -> Value {
     let script = site.put("~/fixture.sh", include_str!("fixture.sh"));
     json!({"command": "sh", "args": [script], "env": {"NOTES": site.path("~/notes")}})
 }

@@ -169,6 +169,14 @@ fn a_printed_config_starts_a_server() {
     let site = Site::new();
     let entry = |client| site.says(&["mcp", "--read-only", "--print-config", client]);
     assert_contains!(entry("codex"), "[mcp_servers.toolgate]\ncommand = \"/");
+    assert_contains!(
+        site.says(&["mcp", "--print-config=codex", "--workspace", "."]),
+        site.workspace.to_str().unwrap()
+    );
+    assert_contains!(
+        site.sh("TOOLGATE_READ_ONLY=1 $TOOLGATE mcp --print-config 2>&1 || true"),
+        "TOOLGATE_READ_ONLY is set"
+    );
     assert_contains!(entry("vscode"), "\"servers\"");
     assert_contains!(entry("cursor"), "--workspace=${workspaceFolder}");
     let config =

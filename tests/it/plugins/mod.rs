@@ -9,7 +9,7 @@ mod wrappers;
 use crate::harness::Site;
 
 /// Installs `probe`, whose handler runs its first argument as a script, on the host.
-fn with_probe(site: Site, more_in_tool: &str) -> Site {
+pub(crate) fn with_probe(site: Site, more_in_tool: &str) -> Site {
     let folder = "~/.config/toolgate/plugins/probe";
     let tool = format!("{{run: ['sh', '-c'], {more_in_tool}}}");
     let defaults = "{size: 1, deep: {a: 1, list: [1]}}";

@@ -66,7 +66,9 @@ impl Models {
         let (name, api) =
             (flags.name.filter(|name| !name.is_empty()), flags.api.unwrap_or_default());
         let key = flags.key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
-        setup.secrets.extend(key.iter().map(|key| Secret::new("model key", key)));
+        setup.secrets.extend(
+            key.iter().map(|key| Secret::new("model key", key)).filter(Secret::is_distinctive),
+        );
         if let Some(file) = flags.file {
             let local = Local::new(&file, flags.server, flags.server_args)?;
             models.flagged = Some(format!("{FILE}/{}", local.name));

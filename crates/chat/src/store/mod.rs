@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use toolgate_gateway::Gateway;
 use toolgate_gateway::database::{self, Schema};
 
@@ -99,8 +99,15 @@ impl Store {
         place: usize,
         entry: &Entry,
     ) -> Result<(), ChatError> {
-        let mut entry = json!(entry);
+        let (whole, mut entry) = (json!(entry), json!(entry));
         self.gateway.redact(&mut entry);
+        let blocks = entry.get_mut("blocks").and_then(Value::as_array_mut).into_iter().flatten();
+        for (index, block) in blocks.enumerate().filter(|(_, block)| block["type"] == "reasoning") {
+            // Its signature would no longer hold.
+            if *block != whole["blocks"][index] {
+                block["native"] = Value::Null;
+            }
+        }
         self.with(|connection| {
             let batch = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             batch.execute(

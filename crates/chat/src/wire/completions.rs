@@ -76,7 +76,7 @@ pub(super) fn read(event: &Value, draft: &mut Draft) {
     draft.ending = match text(&choice["finish_reason"]) {
         "" => draft.ending,
         "length" => Some(Ending::Cut),
-        "content_filter" => Some(Ending::Refused),
+        "content_filter" | "error" | "abort" => Some(Ending::Abnormal),
         _ => Some(Ending::Whole),
     };
 }

@@ -20,7 +20,8 @@ pub(crate) enum Ending {
     Whole,
     /// By a limit on tokens.
     Cut,
-    Refused,
+    /// By a filter, or for a reason that we do not know.
+    Abnormal,
 }
 
 impl Draft {
@@ -43,8 +44,18 @@ impl Draft {
     pub(super) fn say(&mut self, piece: &str) {
         match self.answer.blocks.last_mut() {
             _ if piece.is_empty() => {}
-            Some(Block::Text { text }) => *text += piece,
-            _ => self.answer.blocks.push(Block::Text { text: piece.into() }),
+            Some(Block::Text { text, .. }) => *text += piece,
+            _ => self.answer.blocks.push(Block::Text { text: piece.into(), phase: None }),
+        }
+    }
+
+    /// The text and the phase of the message under `key`, which is begun if need be.
+    pub(super) fn message(&mut self, key: &Value) -> (&mut String, &mut Option<String>) {
+        match self
+            .block(format!("message {key}"), || Block::Text { text: String::new(), phase: None })
+        {
+            Block::Text { text, phase } => (text, phase),
+            _ => unreachable!("its key says what it is"),
         }
     }
 

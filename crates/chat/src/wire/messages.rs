@@ -48,7 +48,7 @@ pub(super) fn body(system: &str, turns: Vec<Turn>, max_tokens: Option<u32>) -> V
 
 fn content(block: Block) -> Option<Value> {
     Some(match block {
-        Block::Text { text } => json!({"type": "text", "text": text}),
+        Block::Text { text, .. } => json!({"type": "text", "text": text}),
         Block::Reasoning { native, .. } if native["type"] == "redacted_thinking" => native,
         Block::Reasoning { text, native } => {
             json!({"type": "thinking", "thinking": text, "signature": native["signature"].as_str()?})
@@ -82,8 +82,8 @@ pub(super) fn read(event: &Value, draft: &mut Draft) {
     }
     draft.ending = match text(&part["stop_reason"]) {
         "" => draft.ending,
-        "max_tokens" | "model_context_window_exceeded" => Some(Ending::Cut),
-        "refusal" => Some(Ending::Refused),
-        _ => Some(Ending::Whole),
+        "max_tokens" | "model_context_window_exceeded" | "pause_turn" => Some(Ending::Cut),
+        "end_turn" | "tool_use" | "stop_sequence" => Some(Ending::Whole),
+        _ => Some(Ending::Abnormal),
     };
 }

@@ -119,7 +119,7 @@ fn turns(entries: &[Arc<Entry>], model: &str) -> Vec<Turn> {
             // Some chat templates insist that the roles alternate.
             (Entry::User { text }, Some(Turn::User(earlier))) => *earlier += &format!("\n\n{text}"),
             (Entry::Undone { text, .. }, Some(Turn::User(earlier))) => {
-                *earlier += &format!("\n\n[{text}]")
+                earlier.insert_str(0, &format!("[{text}]\n\n"))
             }
             (Entry::User { text }, _) => turns.push(Turn::User(text.clone())),
             (Entry::Undone { text, .. }, _) => turns.push(Turn::User(format!("[{text}]"))),
@@ -144,7 +144,7 @@ fn turns(entries: &[Arc<Entry>], model: &str) -> Vec<Turn> {
 fn presentable(answer: &Answer, model: &str, ids: &mut HashSet<String>) -> Answer {
     let is_own = answer.model == model;
     let block = |block: &Block| match block {
-        Block::Text { text } => (!text.trim().is_empty()).then(|| block.clone()),
+        Block::Text { text, .. } => (!text.trim().is_empty()).then(|| block.clone()),
         Block::Reasoning { native, .. } => (is_own && !native.is_null()).then(|| block.clone()),
         Block::Call(call) => {
             let keeps_id = is_own && !call.id.is_empty() && ids.insert(call.id.clone());

@@ -27,9 +27,12 @@ pub(super) fn body(system: &str, turns: Vec<Turn>, max_tokens: Option<u32>) -> V
 
 fn item(block: Block) -> Option<Value> {
     Some(match block {
-        Block::Text { text } => json!({
-            "type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}],
-        }),
+        Block::Text { text, phase } => {
+            let content = json!([{"type": "output_text", "text": text}]);
+            let mut message = json!({"type": "message", "role": "assistant", "content": content});
+            phase.into_iter().for_each(|phase| message["phase"] = phase.into());
+            message
+        }
         Block::Reasoning { native, .. } => {
             Some(native).filter(|native| native["type"] == "reasoning")?
         }
@@ -42,7 +45,10 @@ fn item(block: Block) -> Option<Value> {
 pub(super) fn read(event: &Value, draft: &mut Draft) {
     let (item, piece) = (&event["item"], text(&event["delta"]));
     match text(&event["type"]).trim_start_matches("response.") {
-        "output_text.delta" | "refusal.delta" => draft.say(piece),
+        "output_text.delta" | "refusal.delta" => *draft.message(&event["item_id"]).0 += piece,
+        "output_item.done" if item["type"] == "message" => {
+            *draft.message(&item["id"]).1 = item["phase"].as_str().map(Into::into);
+        }
         "reasoning_text.delta" | "reasoning_summary_text.delta" => {
             *draft.reasoning(&event["item_id"]).0 += piece
         }
@@ -69,7 +75,7 @@ pub(super) fn read(event: &Value, draft: &mut Draft) {
         "completed" => draft.ending = Some(Ending::Whole),
         "incomplete" => {
             let is_refused = event["response"]["incomplete_details"]["reason"] == "content_filter";
-            draft.ending = Some(if is_refused { Ending::Refused } else { Ending::Cut });
+            draft.ending = Some(if is_refused { Ending::Abnormal } else { Ending::Cut });
         }
         _ => {}
     }

@@ -79,6 +79,14 @@ pub(crate) struct Scope {
     pub(crate) agent: Option<String>,
     pub(crate) family: String,
     pub(crate) runtime: Option<String>,
+    /// False if only chat asked, in which case the answer lifts no rule.
+    pub(crate) lifts_rules: bool,
+}
+
+impl Scope {
+    fn covers(&self, other: &Self) -> bool {
+        *self == Self { lifts_rules: self.lifts_rules || other.lifts_rules, ..other.clone() }
+    }
 }
 
 pub(crate) struct Ruling {
@@ -159,7 +167,8 @@ impl Approvals {
             None => "the operator said no".into(),
         });
         if answer.always && denial.is_none() {
-            for Waiting { caller, .. } in desk.waiting.extract_if(.., |other| other.scope == scope)
+            for Waiting { caller, .. } in
+                desk.waiting.extract_if(.., |other| scope.covers(&other.scope))
             {
                 let _ = caller.send(Ruling { by: STANDING.into(), denial: None });
             }
@@ -173,11 +182,11 @@ impl Approvals {
     }
 
     pub(crate) fn is_standing(&self, scope: &Scope) -> bool {
-        self.lock().standing.contains(scope)
+        self.lock().standing.iter().any(|standing| standing.covers(scope))
     }
 
     /// Dropping the future withdraws the question.
-    pub(crate) async fn ask(&self, question: Question, intent: &Intent) -> Ruling {
+    pub(crate) async fn ask(&self, question: Question, scope: Scope, intent: &Intent) -> Ruling {
         let no = |by: &str, why: String| Ruling { by: by.into(), denial: Some(why) };
         let closed = || no("shutdown", "toolgate is shutting down".into());
         let (caller, ruling) = oneshot::channel();
@@ -190,12 +199,7 @@ impl Approvals {
                 return no("overload", format!("{MAX_WAITING} calls wait for approval already"));
             }
             intent.questions.iter().for_each(|door| drop(door.send(question.clone())));
-            desk.waiting.push(Waiting {
-                question,
-                scope: intent.scope(),
-                site: intent.site.clone(),
-                caller,
-            });
+            desk.waiting.push(Waiting { question, scope, site: intent.site.clone(), caller });
         }
         match tokio::time::timeout(self.limit, ruling).await {
             Ok(ruling) => ruling.unwrap_or_else(|_| closed()),

@@ -154,9 +154,15 @@ pub(super) struct McpServer {
     /// As other programs write it; command or url decides.
     pub(super) r#type: Option<String>,
     /// Other programs' settings that loosen nothing when ignored.
-    #[serde(rename = "description", alias = "autoApprove", alias = "alwaysAllow")]
+    #[serde(rename = "description")]
     #[schemars(skip)]
-    _foreign: Option<IgnoredAny>,
+    _description: Option<IgnoredAny>,
+    #[serde(rename = "autoApprove")]
+    #[schemars(skip)]
+    _auto_approve: Option<IgnoredAny>,
+    #[serde(rename = "alwaysAllow")]
+    #[schemars(skip)]
+    _always_allow: Option<IgnoredAny>,
 }
 
 /// A host, for some requests only.

@@ -20,8 +20,20 @@ use crate::secrets::Secret;
 use crate::{plugins, tools};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
-const SECRET_WORDS: [&str; 8] =
-    ["token", "secret", "pass", "key", "auth", "credential", "cookie", "_pat"];
+const SECRET_ENDINGS: [&str; 12] = [
+    "token",
+    "secret",
+    "pass",
+    "passwd",
+    "password",
+    "key",
+    "auth",
+    "authorization",
+    "credential",
+    "credentials",
+    "cookie",
+    "_pat",
+];
 const MIN_SECRET_SIZE: usize = 8;
 
 /// Servers that flags name. They are on with no `--tools`.
@@ -125,15 +137,34 @@ impl Section<'_> {
 
     /// A setting such as `NODE_ENV=production` is none, and must not be cut out of every answer.
     fn mcp_secrets(&self, server: &McpServer) -> Vec<Secret> {
+        let url = server.url.as_deref().and_then(|url| Url::parse(url).ok());
+        let in_query = url.iter().flat_map(|url| url.query_pairs().into_owned());
+        let in_args =
+            server.args.iter().enumerate().filter(|(_, arg)| arg.starts_with('-')).filter_map(
+                |(at, arg)| {
+                    let (name, value) = arg
+                        .split_once('=')
+                        .or(Some((arg, server.args.get(at + 1).map_or("", |next| next))))?;
+                    Some((name.to_owned(), value.to_owned()))
+                },
+            );
         let mut secrets = Vec::new();
-        for (name, value) in server.env.iter().chain(&server.headers) {
-            let is_named_so = SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word));
-            let password = Url::parse(value).ok().and_then(|url| url.password().map(String::from));
-            let values = [Some(&**value), value.rsplit(' ').next()]
-                .into_iter()
-                .flatten()
-                .filter(|_| is_named_so);
-            secrets.extend(values.chain(password.as_deref()).map(|value| Secret::new(name, value)));
+        for (name, value) in server
+            .env
+            .clone()
+            .into_iter()
+            .chain(server.headers.clone())
+            .chain(in_query)
+            .chain(in_args)
+        {
+            let is_named_so =
+                SECRET_ENDINGS.iter().any(|ending| name.to_lowercase().ends_with(ending));
+            let after_scheme = ["Bearer ", "Basic ", "Token "]
+                .iter()
+                .find_map(|scheme| value.strip_prefix(scheme));
+            let password = Url::parse(&value).ok().and_then(|url| url.password().map(String::from));
+            let values = [is_named_so.then_some(&*value), after_scheme, password.as_deref()];
+            secrets.extend(values.into_iter().flatten().map(|value| Secret::new(&name, value)));
         }
         let used = variables::names(&self.written.to_string()).into_iter();
         secrets

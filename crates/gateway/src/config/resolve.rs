@@ -13,6 +13,7 @@ use crate::changes::{Bounds, Tracking};
 use crate::error::StartError;
 use crate::keys;
 use crate::limits::{self, Amount};
+use crate::mcp::plain_name;
 use crate::policy::{Rule, Subject};
 use crate::runtime::{RuntimeSpec, read_template};
 use crate::settings::{EnvSpec, MountSpec, Settings, WorkspaceSpec};
@@ -123,8 +124,10 @@ impl Section<'_> {
         if let Some(server) = self.shelf.server(name).filter(|_| tools.is_empty()) {
             // `docs search` on a command line is the tool `docs_search`.
             return match &words[..] {
-                [] => Ok(Subject::Mcp(name.into())),
-                [tool] if server.name == name => Ok(Subject::Mcp(format!("{name}_{tool}"))),
+                [] => Ok(Subject::Mcp(plain_name(name))),
+                [tool] if server.name == name => {
+                    Ok(Subject::Mcp(plain_name(&format!("{name}_{tool}"))))
+                }
                 _ => Err(self.error("an MCP tool's arguments cannot be matched")),
             };
         }

@@ -110,6 +110,13 @@ impl Source {
                 .enumerate()
                 .map(|(at, item)| self.expand(&key.item(at), item, look_up))
                 .collect(),
+            // An MCP server that is switched off may well lack its variables.
+            Value::Object(_)
+                if value["disabled"] == true
+                    && key.to_string().to_lowercase().contains("servers") =>
+            {
+                Ok(value.clone())
+            }
             Value::Object(fields) => {
                 let field = |(name, value): (&String, _)| {
                     Ok((name.clone(), self.expand(&key.field(name), value, look_up)?))

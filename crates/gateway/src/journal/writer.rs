@@ -35,7 +35,7 @@ pub(crate) struct Journal {
     inode: u64,
     /// The id of this process's lease, by which a reader tells a running call from a dead one.
     writer: String,
-    pub(crate) redactor: Redactor,
+    redactor: Redactor,
     workspaces: HashMap<String, i64>,
     connection: Mutex<Connection>,
 }

@@ -13,12 +13,14 @@ use rmcp::model::{
     SubscriptionFilter,
 };
 use rmcp::service::{
-    ClientLifecycleMode, NotificationContext, Peer, PeerRequestOptions, RunningService,
-    ServiceError, serve_client_with_lifecycle,
+    ClientInitializeError, ClientLifecycleMode, NotificationContext, Peer, PeerRequestOptions,
+    RunningService, ServiceError, serve_client_with_lifecycle,
 };
-use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::async_rw::AsyncRwTransport;
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::transport::streamable_http_client::{
+    StreamableHttpClientTransportConfig, StreamableHttpError,
+};
+use rmcp::transport::{DynamicTransportError, StreamableHttpClientTransport};
 use rmcp::{ClientHandler, RoleClient};
 use serde_json::{Value, json};
 use tokio::sync::{Notify, mpsc};
@@ -67,13 +69,32 @@ struct Pending<'a> {
 impl Connection {
     /// The error goes on from "the MCP server NAME".
     pub(super) async fn open(spec: &Spec, site: &Site, listener: Listener) -> Result<Self, String> {
+        let newest = || ClientLifecycleMode::Auto {
+            preferred_versions: vec![ProtocolVersion::LATEST],
+            legacy_version: None,
+        };
+        // An older program may exit, or say nothing, on a first request that it does not know.
+        let first = if spec.is_local() { ClientLifecycleMode::Initialize } else { newest() };
+        let is_turned_down = AtomicBool::new(false);
+        match Self::open_by(first, spec, site, listener.clone(), &is_turned_down).await {
+            Err(_) if spec.is_local() && is_turned_down.load(Ordering::Relaxed) => {
+                Self::open_by(newest(), spec, site, listener, &is_turned_down).await
+            }
+            opened => opened,
+        }
+    }
+
+    /// Sets `is_turned_down` if the server answers the first request with an error.
+    async fn open_by(
+        lifecycle: ClientLifecycleMode,
+        spec: &Spec,
+        site: &Site,
+        listener: Listener,
+        is_turned_down: &AtomicBool,
+    ) -> Result<Self, String> {
         let (mut process, mut stderr) = (None, None);
         let start = async {
             let handler = Handler::default();
-            let lifecycle = ClientLifecycleMode::Auto {
-                preferred_versions: vec![ProtocolVersion::LATEST],
-                legacy_version: None,
-            };
             let service = match &spec.transport {
                 Transport::Stdio { .. } => {
                     let child = &mut process.insert(launch::start(spec, site)?).0;
@@ -107,7 +128,11 @@ impl Connection {
                     .await
                 }
             };
-            let service = service.map_err(|cause| web::causes(&cause))?;
+            is_turned_down.store(
+                matches!(service, Err(ClientInitializeError::JsonRpcError(_))),
+                Ordering::Relaxed,
+            );
+            let service = service.map_err(|cause| start_failure(&cause))?;
             listener(
                 list(service.peer())
                     .await
@@ -168,15 +193,13 @@ impl Connection {
         };
         match ask.await {
             Ok(ServerResult::CallToolResult(result)) => Ok(json!(result)),
-            Ok(_) => Err("wants input or a task, which toolgate does not pass on".into()),
+            Ok(_) => Err("gave no ordinary result. It may want input or a task, which toolgate does not pass on".into()),
             Err(ServiceError::McpError(error)) => Err(format!("says: {}", error.message)),
             Err(cause @ (ServiceError::TransportClosed | ServiceError::TransportSend(_))) => {
                 self.is_broken.store(true, Ordering::Relaxed);
                 let said = said(self.stderr.clone()).await;
-                Err(format!(
-                    "was lost during this call, which may have taken effect ({}). The next call starts it again{said}",
-                    web::causes(&cause)
-                ))
+                let how = if let ServiceError::TransportSend(cause) = &cause { transport_failure(cause) } else { cause.to_string() };
+                Err(format!("was lost during this call, which may have taken effect ({how}). The next call starts it again{said}"))
             }
             Err(cause) => Err(format!("failed: {cause}")),
         }
@@ -230,6 +253,29 @@ impl ClientHandler for Handler {
         {
             let _ = watcher.try_send(Step { done: params.progress, total: params.total });
         }
+    }
+}
+
+fn start_failure(error: &ClientInitializeError) -> String {
+    match error {
+        ClientInitializeError::LegacyFallbackFailed { fallback, .. } => start_failure(fallback),
+        ClientInitializeError::TransportError { error, .. } => transport_failure(error),
+        other => web::causes(other),
+    }
+}
+
+/// Without the URL, which may hold a key.
+fn transport_failure(DynamicTransportError { error, .. }: &DynamicTransportError) -> String {
+    match error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
+        Some(StreamableHttpError::Client(cause)) => {
+            match (cause.status(), web::chain(cause).skip(1).last()) {
+                (Some(status), _) => format!("it answered {status}"),
+                (_, cause) => {
+                    cause.map_or_else(|| "the request failed".into(), ToString::to_string)
+                }
+            }
+        }
+        _ => web::causes(&**error),
     }
 }
 

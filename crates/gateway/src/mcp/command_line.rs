@@ -12,6 +12,7 @@ pub(crate) fn parse(words: &[String], schema: &Value) -> Result<Value, String> {
             option.split_once('=').map_or((option, None), |(name, value)| (name, Some(value)));
         let (name, field) =
             property(schema, typed).ok_or_else(|| format!("unknown option --{typed:.100}"))?;
+        let field = resolve(field, schema);
         let text = match (attached, kind(field)) {
             (Some(text), _) => text,
             (None, "boolean") => words
@@ -21,11 +22,10 @@ pub(crate) fn parse(words: &[String], schema: &Value) -> Result<Value, String> {
         };
         let value = match (kind(field), serde_json::from_str(text)) {
             ("array", Ok(Value::Array(items))) => items.into(),
-            ("array", _) => {
-                [typed_as(kind(&field["items"]), text).map_err(|why| format!("--{typed} {why}"))?]
-                    .into()
-            }
-            (kind, _) => typed_as(kind, text).map_err(|why| format!("--{typed} {why}"))?,
+            ("array", _) => [typed_as(resolve(&field["items"], schema), text)
+                .map_err(|why| format!("--{typed} {why}"))?]
+            .into(),
+            _ => typed_as(field, text).map_err(|why| format!("--{typed} {why}"))?,
         };
         match (arguments.get_mut(name), value) {
             (Some(Value::Array(earlier)), Value::Array(more)) => earlier.extend(more),
@@ -72,10 +72,30 @@ fn property<'a>(schema: &'a Value, typed: &'a str) -> Option<(&'a str, &'a Value
     found.map(|(name, field)| (&**name, field))
 }
 
-fn typed_as(kind: &str, text: &str) -> Result<Value, String> {
-    match (kind, serde_json::from_str(text)) {
+/// Through a reference, and an alternative whose only rival is null, as Python's servers write them.
+fn resolve<'a>(mut field: &'a Value, root: &'a Value) -> &'a Value {
+    for _ in 0..4 {
+        let alternatives =
+            ["anyOf", "oneOf"].iter().filter_map(|key| field[key].as_array()).flatten();
+        let alternatives: Vec<_> = alternatives.filter(|one| one["type"] != "null").collect();
+        let referred = field["$ref"].as_str().and_then(|to| root.pointer(to.strip_prefix('#')?));
+        field = referred
+            .or(if let [only] = alternatives[..] { Some(only) } else { None })
+            .unwrap_or(field);
+    }
+    field
+}
+
+fn typed_as(field: &Value, text: &str) -> Result<Value, String> {
+    let (kind, is_listed) =
+        (kind(field), field["enum"].as_array().is_some_and(|all| all.contains(&text.into())));
+    match (kind, serde_json::from_str::<Value>(text)) {
+        _ if is_listed => Ok(text.into()),
         ("string", _) | ("any", Err(_)) => Ok(text.into()),
-        ("integer" | "number", Ok(value @ Value::Number(_)))
+        // `1.10` is no way to write a number.
+        ("any", Ok(Value::Number(number))) if number.to_string() != text => Ok(text.into()),
+        ("integer", Ok(value)) if value.is_i64() || value.is_u64() => Ok(value),
+        ("number", Ok(value @ Value::Number(_)))
         | ("boolean", Ok(value @ Value::Bool(_)))
         | ("object", Ok(value @ Value::Object(_)))
         | ("array", Ok(value @ Value::Array(_)))
@@ -91,6 +111,21 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn references_options_and_enums_keep_text_as_text() {
+        let schema = json!({"$defs": {"Id": {"type": "string"}}, "properties": {
+            "list": {"anyOf": [{"type": "array", "items": {"$ref": "#/$defs/Id"}}, {"type": "null"}]},
+            "choice": {"enum": ["1", "2"]}, "id": {"type": ["string", "integer"]}, "n": {"type": "integer"},
+        }});
+        let parse =
+            |line: &str| parse(&line.split(' ').map(Into::into).collect::<Vec<_>>(), &schema);
+        assert_eq!(
+            parse("--list 1 --list 2 --choice 1 --id 1.10"),
+            Ok(json!({"list": ["1", "2"], "choice": "1", "id": "1.10"}))
+        );
+        assert!(parse("--n 1.5").unwrap_err().contains("takes a JSON integer"));
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(13), ..Default::default() })]

@@ -50,6 +50,17 @@ pub(super) fn vet(spec: &Spec, site: &Site) -> Result<(), String> {
     }
 }
 
+/// What [`vet`] cannot judge: a folder may be its data, or where its code is.
+pub(super) fn exposure(spec: &Spec, site: &Site) -> Option<String> {
+    let Transport::Stdio { args, env, .. } = &spec.transport else { return None };
+    let is_named = |folder: &&PathBuf| {
+        args.iter().chain(env.values()).any(|word| word.contains(&*folder.to_string_lossy()))
+    };
+    site.writable.iter().find(is_named).map(|folder| {
+        format!("the MCP server {} is given {}. If it runs code from there, the agent can run anything as you", spec.name, folder.display())
+    })
+}
+
 pub(super) fn start(spec: &Spec, site: &Site) -> Result<Process, String> {
     let Transport::Stdio { program, args, env, cwd } = &spec.transport else {
         unreachable!("it has a URL")

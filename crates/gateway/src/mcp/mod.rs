@@ -131,6 +131,10 @@ impl Server {
         Ok(())
     }
 
+    pub(crate) fn exposure(&self) -> Option<String> {
+        launch::exposure(&self.spec, self.site.get()?)
+    }
+
     pub(crate) fn tools(&self) -> Arc<[RemoteTool]> {
         self.status.borrow().tools.clone()
     }
@@ -234,9 +238,7 @@ impl Server {
         let (mut listed, mut tools) = (listed.clone(), Vec::<RemoteTool>::new());
         self.redactor.redact_json(&mut listed);
         for mut tool in listed.as_array().into_iter().flatten().flat_map(RemoteTool::deserialize) {
-            // Model APIs take no other characters in a name.
-            let plain = tool.name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-            tool.full_name = format!("{}_{plain}", self.name());
+            tool.full_name = plain_name(&format!("{}_{}", self.name(), tool.name));
             if crate::tools::is_reserved(&tool.full_name)
                 || tools.iter().any(|other| other.full_name == tool.full_name)
             {
@@ -261,6 +263,11 @@ impl Server {
             self.redactor.redact(why)
         ))
     }
+}
+
+/// Model APIs take no other characters in a name.
+pub(crate) fn plain_name(name: &str) -> String {
+    name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }
 
 /// Has those that are down connect, and waits until `deadline` for those that are trying for the first time.

@@ -9,6 +9,7 @@
 
 mod address;
 mod credentials;
+mod head;
 mod permit;
 mod proxy;
 pub(crate) mod publish;

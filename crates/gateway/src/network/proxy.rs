@@ -8,6 +8,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 use toolgate_protocol::pipe::Tunnel;
 
+use super::head::{self, Head};
 use super::permit::{Client, Problem};
 use super::relay::{self, Fixed};
 use super::rules;
@@ -18,8 +19,6 @@ use crate::call_id::CallId;
 use crate::commands::Command;
 use crate::runtime::Dialer;
 
-const MAX_HEAD_SIZE: usize = 64 << 10;
-const MAX_HEADERS: usize = 100;
 const HEAD_LIMIT: Duration = Duration::from_secs(60);
 /// A client that has closed its half may still listen, as `nc` does, but has most likely gone.
 const PARTING_GRACE: Duration = Duration::from_secs(5);
@@ -124,32 +123,17 @@ async fn until_abandoned(
     }
 }
 
-/// The target of a CONNECT, whose head is then skipped. Any other request is only checked: hyper
-/// would refuse a bad one without a word.
+/// The target of a CONNECT, whose head is then skipped.
 async fn first_request(tunnel: &mut Tunnel) -> Result<Option<Target>, Problem> {
     loop {
-        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
-        let mut request = httparse::Request::new(&mut headers);
-        let head = &tunnel.unread()[..tunnel.unread().len().min(MAX_HEAD_SIZE)];
-        let not_http =
-            |cause| Problem::malformed(format_args!("{cause}. This is a plain HTTP proxy"));
-        if let httparse::Status::Complete(size) = request.parse(head).map_err(not_http)? {
-            let place = request.path.unwrap_or_default();
-            if request.method != Some("CONNECT") {
-                return place.parse::<hyper::Uri>().map(|_| None).map_err(Problem::malformed);
+        match head::parse(tunnel.unread()).map_err(Problem::malformed)? {
+            Head::Connect { target, size } => {
+                tunnel.skip(size);
+                return Ok(Some(target));
             }
-            let target = Target::parse(place, None);
-            tunnel.skip(size);
-            return target.map(Some).ok_or_else(|| Problem::malformed("CONNECT takes HOST:PORT"));
-        }
-        if head.len() == MAX_HEAD_SIZE {
-            return Err(Problem::malformed(format_args!(
-                "its head is over {} KiB",
-                MAX_HEAD_SIZE >> 10
-            )));
-        }
-        if !tunnel.await_more().await.unwrap_or(false) {
-            return Err(Problem::malformed("it ends before its head does"));
+            Head::Other => return Ok(None),
+            Head::Partial if tunnel.await_more().await.unwrap_or(false) => {}
+            Head::Partial => return Err(Problem::malformed("it ends before its head does")),
         }
     }
 }

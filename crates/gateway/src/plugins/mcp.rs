@@ -7,10 +7,9 @@ use toolgate_protocol::launcher::ToLauncher;
 
 use super::Desk;
 use super::link::Link;
-use crate::admission::Ending;
 use crate::call::ToolError;
 use crate::commands::Origin;
-use crate::mcp::{self, RemoteTool, Server, command_line, manual};
+use crate::mcp::{RemoteTool, Server, command_line, manual};
 
 const FAILED: i32 = 1;
 const MISUSED: i32 = 2;
@@ -36,15 +35,13 @@ impl Desk {
             Err(stop) => return Ok(finish(link, stop).await),
         };
         let Origin { mut intent, admission, .. } = origin;
-        (intent.tool, intent.params) = (tool.full_name.clone(), arguments.clone());
+        (intent.tool, intent.params) = (tool.full_name.clone(), arguments);
         intent.name("mcp", &tool.full_name);
         let verdict = self.policy.decide_mcp(server.name(), &tool);
         let call = async {
-            let ticket = admission.admit(intent, verdict).await?;
-            let result =
-                server.call(&tool.name, arguments, None).await.map_err(|error| error.to_string());
-            let text = result.as_ref().map_err(Clone::clone).and_then(mcp::text_of);
-            ticket.finish(Ending { output: text.clone().ok(), ..Ending::of(&text) }).await;
+            let (ticket, arguments) = server.admit(&admission, intent, verdict).await?;
+            let result = server.call(&tool.name, arguments, None).await;
+            let text = tool.conclude(ticket, &result).await;
             Ok::<_, ToolError>(match (result, text) {
                 (Ok(result), Ok(_)) if wants_json => (0, result.to_string()),
                 (_, Ok(text)) => (0, text),
@@ -86,7 +83,9 @@ async fn understand(
     };
     let takes_any = tool.input_schema["properties"].as_object().is_some_and(|all| !all.is_empty());
     let arguments = match options {
-        [only] if is_help(only) => return Err((0, manual::tool(command, tool))),
+        [.., last] if *last == "--help" || options.len() == 1 && is_help(last) => {
+            return Err((0, manual::tool(command, tool)));
+        }
         [only] if only.starts_with('{') => from_json(only.as_bytes()),
         // In `while read`, a tool that takes nothing must not swallow the loop's input.
         [] if takes_any => link

@@ -164,7 +164,8 @@ impl Desk {
             let Invocation { name, args, cwd, has_own, .. } = invocation;
             let wanted = if name == REMOTE_HELPER { "git" } else { &name };
             let mut origin = command.origin.child(parent, wanted, "plugin");
-            origin.intent.cwd = Some(cwd.clone());
+            (origin.intent.cwd, origin.intent.oversight) =
+                (Some(cwd.clone()), commands.oversight(parent));
             if let Some(server) =
                 self.settings.mcp.iter().find(|server| server.spec.command == name)
             {

@@ -18,12 +18,14 @@ mod worker;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use toolgate_protocol::call::KillAll;
 use toolgate_protocol::handshake::{Facility, Ready};
 use toolgate_protocol::plan::Plan;
 
+use crate::call::Refusal;
 use crate::changes::{Coverage, Tracker, Tree};
 use crate::commands::{Attendance, Commands, Origin};
 use crate::error::StartError;
@@ -46,8 +48,9 @@ use services::Services;
 pub use spec::{Engine, RuntimeSpec};
 pub(crate) use worker::{Worker, last_words};
 
-/// Further calls wait their turn.
 const MAX_CALLS_AT_ONCE: usize = 256;
+/// Long enough for a burst of quick calls to pass.
+const SEAT_LIMIT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Runtime {
     spec: RuntimeSpec,
@@ -63,7 +66,9 @@ pub(crate) struct Runtime {
     worker: Mutex<Option<Arc<Worker>>>,
     /// Counted here, so that no number comes again after a worker has died.
     processes: AtomicU32,
-    /// Closed at shutdown.
+    /// For the doors' calls, which are refused when none comes free.
+    seats: Arc<Semaphore>,
+    /// For every operation, since some are no door's call. They wait. Closed at shutdown.
     turns: Arc<Semaphore>,
     /// Last, so that it is dropped after all that it stands for.
     lease: Option<Lease>,
@@ -125,7 +130,7 @@ impl Runtime {
         let tracker = Tree::of(&spec, settings, &planned, state)
             .map(|tree| Tracker::new(tree, settings.logged_workspace()).into());
         let (ready, worker, processes) = Default::default();
-        let turns = Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE));
+        let [seats, turns] = [(); 2].map(|()| Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE)));
         let (sandbox, state) = (None, state.clone());
         Ok(Self {
             spec,
@@ -138,6 +143,7 @@ impl Runtime {
             ready,
             worker,
             processes,
+            seats,
             turns,
             lease,
         })
@@ -189,6 +195,13 @@ impl Runtime {
 
     pub(crate) fn commands(&self) -> &Commands {
         &self.services.commands
+    }
+
+    pub(crate) async fn seat(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        let seat = tokio::time::timeout(SEAT_LIMIT, self.seats.clone().acquire_owned()).await;
+        let full =
+            || format!("{MAX_CALLS_AT_ONCE} calls are running in this runtime already; try again");
+        seat.ok().and_then(Result::ok).ok_or_else(|| Refusal::TooMany(full()))
     }
 
     /// Notes a command that is about to run.

@@ -96,7 +96,7 @@ impl Flight {
                 }
                 // If the client fails to ask, the operator still can answer.
                 Some((id, reply)) = asked.next() => reply.iter().for_each(|reply| answer(door, id, &json!(reply))),
-                () = sleep_until(meter.due) => meter.report(None, self.text.lines().next_back().unwrap_or_default()).await,
+                () = sleep_until(meter.due) => meter.report(None, self.text.trim_end().rsplit(['\n', '\r']).next().unwrap_or_default()).await,
                 Some(chunk) = self.output.recv() => {
                     self.text += &chunk;
                     meter.due = meter.due.min(Instant::now() + OUTPUT_PAUSE);

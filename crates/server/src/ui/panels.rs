@@ -75,7 +75,7 @@ pub(super) async fn permissions(State(chat): Chatting, Named(conversation): Name
                 @if allows_inside || !standing.is_empty() {
                     button data-post=(route) data-body=(json!({"allow_inside": false})) { "Ask every time again" }
                 }
-                @if !allows_inside && agent.reach().isolation != Isolation::None {
+                @if !allows_inside && !conversation.is_on_host() {
                     button data-post=(route) data-body=(json!({"allow_inside": true})) { "Allow all inside the sandbox" }
                 }
             }

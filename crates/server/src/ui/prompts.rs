@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use serde_json::json;
 use toolgate_chat::{Chat, Conversation};
 use toolgate_gateway::approvals::Question;
-use toolgate_gateway::{CallId, Isolation, Prospect, printable};
+use toolgate_gateway::{CallId, Prospect, printable};
 
 use super::events::Piece;
 use super::parts::{self, Icon, plain};
@@ -31,9 +31,7 @@ impl Cache {
         for question in questions.iter().take(MAX_SHOWN) {
             let markup = match known.remove(&question.id) {
                 Some(markup) => markup,
-                None => {
-                    prompt(chat, conversation, question, &chat.gateway.prospect(question).await)
-                }
+                None => prompt(conversation, question, &chat.gateway.prospect(question).await),
             };
             self.0.insert(question.id, markup.clone());
             pieces.push(Piece::of(question.id, markup));
@@ -48,23 +46,13 @@ impl Cache {
     }
 }
 
-fn prompt(
-    chat: &Chat,
-    conversation: &Conversation,
-    question: &Question,
-    prospect: &Prospect,
-) -> Markup {
+fn prompt(conversation: &Conversation, question: &Question, prospect: &Prospect) -> Markup {
     let Question { id, tool, params, agent, caller, runtime, cwd, reason, .. } = question;
     let is_ours = conversation.has_under_way(question.parent.unwrap_or(*id));
-    let is_contained = matches!(conversation.agent(chat), Ok(Some(agent)) if agent.reach().isolation != Isolation::None);
     let (route, tool) = (format!("approvals/{id}"), plain(tool));
     let place = [("runtime", runtime), ("folder", cwd)]
         .into_iter()
         .filter_map(|(label, value)| Some((label, value.clone()?)));
-    let (first, rest): (Vec<_>, Vec<_>) =
-        prospect.reach.iter().cloned().partition(|(label, _)| {
-            !["reads", "hidden", "frozen", "limits", "lacks"].contains(label)
-        });
     let height = |text: &str| text.lines().map(|line| 1 + line.len() / LINE_WIDTH).sum::<usize>();
     let lines = match &prospect.diff {
         Some(Ok(diff)) => height(&diff.hunks),
@@ -85,17 +73,17 @@ fn prompt(
                     Some(Err(why)) => { p.error { (plain(&why.to_string())) } (parts::arguments(params)) }
                     _ => (parts::arguments(params)),
                 }
-                (parts::rows(place.chain(first)))
+                (parts::rows(place.chain(prospect.reach.clone())))
                 details {
                     summary { (Icon::Chevron) "More" }
-                    (parts::rows(rest.into_iter().chain([("asked as", reason.clone())])))
+                    (parts::rows(prospect.fine_print.iter().cloned().chain([("asked as", reason.clone())])))
                     @if matches!(prospect.diff, Some(Ok(_))) { (parts::arguments(params)) }
                 }
             }
             .choices {
                 button.primary data-post=(route) data-body=(json!({"decision": "allow"})) { "Allow once" }
                 button data-post=(route) data-body=(json!({"decision": "allow", "always": true})) title="Until toolgate exits" { "Always allow this tool" }
-                @if is_ours && question.stays_inside && is_contained {
+                @if is_ours && question.stays_inside && !conversation.is_on_host() {
                     button data-post={"conversations/" (conversation.id)} data-body=(json!({"allow_inside": true})) title="For this conversation" {
                         "Allow all inside the sandbox"
                     }

@@ -97,7 +97,7 @@ fn answer(answer: &Answer, calls: &[Progress], is_draft: bool) -> Markup {
         article.answer aria-label="Agent" aria-busy=(is_draft) {
             @for (index, block) in answer.blocks.iter().enumerate() {
                 @match block {
-                    Block::Text { text } => .prose { (markdown::render(text)) },
+                    Block::Text { text, .. } => .prose { (markdown::render(text)) },
                     Block::Reasoning { text, .. } if text.trim().is_empty() => {},
                     Block::Reasoning { text, .. } => {
                         @let is_going_on = is_draft && index + 1 == answer.blocks.len();

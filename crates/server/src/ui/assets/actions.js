@@ -114,6 +114,7 @@ document.addEventListener("submit", (event) => {
   const form = /** @type {HTMLFormElement} */ (event.target);
   if (form.id === "sign-in") return;
   event.preventDefault();
+  if (form.id === "composer") return;
   const filled = [...form.querySelectorAll("input")].filter((input) => input.value || !("optional" in input.dataset));
   const fields = Object.fromEntries(filled.map((input) => [input.name, input.value]));
   void attempt(() => (form.id === "trial" ? runTrial(form) : act(form, fields)));

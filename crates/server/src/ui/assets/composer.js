@@ -15,6 +15,7 @@ function slashCommands() {
     ...(hasFolder && { cwd: (/** @type {string} */ path) => (path ? amend({ cwd: path }) : openPanel("folder")) }),
     tools: () => openPanel("tools"),
     model: (model) => (model ? amend({ model }) : openPanel("models")),
+    ask: () => amend({ allow_inside: false }),
     new: () => commands.new(box),
   };
 }
@@ -24,11 +25,13 @@ async function submit() {
   if (!text.trim()) return;
   const [, name, rest = ""] = /^\/([a-z]*)(?:\s+(.*))?$/s.exec(text.trim()) ?? [];
   const known = slashCommands();
-  if (name !== undefined && !Object.hasOwn(known, name)) {
-    toast(`The commands are ${Object.keys(known).map((it) => `/${it}`).join(", ")}.`, name !== "");
+  const isCommand = Object.hasOwn(known, name ?? "");
+  // With more words after it, it is a sentence that starts with a path.
+  if (name !== undefined && !isCommand && (!rest || name === "cwd")) {
+    toast(`The commands are ${Object.keys(known).map((it) => `/${it}`).join(", ")}.`);
     return;
   }
-  await (name ? known[name](rest) : request("POST", `conversations/${current.id}/messages`, { text }));
+  await (isCommand ? known[name](rest) : request("POST", `conversations/${current.id}/messages`, { text }));
   // It stays if it could not be sent, and so does what was typed meanwhile.
   if (box.value.startsWith(text)) box.value = box.value.slice(text.length);
   keepDraft();
@@ -38,6 +41,11 @@ async function submit() {
 function keepDraft() {
   sessionStorage.setItem(`draft ${current.id}`, box.value);
   box.rows = Math.min(10, box.value.split("\n").length);
+}
+
+/** For a conversation that has gone before its first message. @param {string} from @param {string} to */
+export function moveDraft(from, to) {
+  sessionStorage.setItem(`draft ${to}`, sessionStorage.getItem(`draft ${from}`) ?? "");
 }
 
 export function restoreDraft() {
@@ -52,5 +60,5 @@ box.addEventListener("keydown", (event) => {
     event.preventDefault();
     form.requestSubmit();
   }
-  if (event.key === "Escape") document.getElementById("stop")?.click();
 });
+byId("dock").addEventListener("keydown", (event) => event.key === "Escape" && document.getElementById("stop")?.click());

@@ -2,12 +2,13 @@
 
 import { attempt, commands, showConsole } from "./actions.js";
 import { Refusal, address, begin, current, request } from "./api.js";
-import { restoreDraft } from "./composer.js";
+import { moveDraft, restoreDraft } from "./composer.js";
 import { byId, fill } from "./dom.js";
 
 const VIEWS = ["chat", "activity", "console"];
 const CALLS_AT_ONCE = 100;
 const RETRY_TIME = 1500;
+const HIDDEN_POLL_TIME = 3000;
 /** Within so many pixels of the end, the page follows what comes. */
 const NEAR_END = 60;
 
@@ -25,6 +26,7 @@ async function route() {
   try {
     const isKnown = /^[0-9a-f]{16}$/.test(id ?? "") && (await exists(id));
     const chosen = isKnown ? id : await begin();
+    if (!isKnown) moveDraft(id, chosen);
     show(VIEWS.includes(view) ? view : "chat", chosen);
   } catch (error) {
     const isSignedOut = error instanceof Refusal && error.status === 401;
@@ -78,16 +80,28 @@ function show(view, id) {
 
 function listen() {
   stream?.close();
+  // A browser has six connections for all its tabs, and a stream keeps one.
+  if (document.hidden) return;
   stream = new EventSource(address(`ui/${current.id}/events${current.view === "activity" ? `?activity=${calls}` : ""}`));
   stream.onmessage = (event) => {
     fill(JSON.parse(event.data));
-    document.title = byId("prompts").childElementCount ? "● Waiting for you · toolgate" : "toolgate";
+    entitle(byId("prompts").childElementCount);
   };
   stream.onerror = () => {
     stream?.close();
     retryTimer = setTimeout(route, RETRY_TIME / 5);
   };
 }
+
+/** @param {number} waiting */
+function entitle(waiting) {
+  document.title = waiting ? "● Waiting for you · toolgate" : "toolgate";
+}
+
+document.addEventListener("visibilitychange", () => current.id && listen());
+setInterval(() => {
+  if (document.hidden) request("GET", "approvals").then(async (reply) => entitle((await reply.json()).length), () => {});
+}, HIDDEN_POLL_TIME);
 
 commands.more = () => {
   calls += CALLS_AT_ONCE;

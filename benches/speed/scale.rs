@@ -1,0 +1,68 @@
+//! Ten times the job should cost at most ten times as much.
+
+use serde_json::json;
+
+use crate::client::read_at_once;
+use crate::harness::{Server, Site};
+use crate::race::Target::Times;
+use crate::race::{race, succeed};
+use crate::tree;
+
+const TENTH: &str = "a tenth of that";
+
+pub(crate) fn all() {
+    files();
+    file_size();
+    let server = Site::new().serve(&[]);
+    server.write("page", &tree::page());
+    race("160 clients, 100 reads each", 7, || read_at_once(&server.url, 160, 100))
+        .against(TENTH, Times(10.0), || read_at_once(&server.url, 16, 100))
+        .run();
+}
+
+fn files() {
+    let [many, few] = [100_000, 10_000].map(|count| {
+        let site = Site::with_repository();
+        tree::small_files(&site.workspace, count);
+        site.serve(&["--hide", "*.pem"])
+    });
+    let compare = |work: &str, rounds, target, job: &dyn Fn(&Server)| {
+        race(work, rounds, || job(&many)).against(TENTH, Times(target), || job(&few)).run();
+    };
+    compare("`exec true` among 100,000 files, with `--hide`", 1000, 1.2, &|server| {
+        drop(server.sh("true"))
+    });
+    compare("A write there", 200, 1.2, &|server| {
+        server.write("d0/new", &fastrand::u64(..).to_string())
+    });
+    compare("Glob them", 20, 10.0, &|server| {
+        drop(server.call("file_glob_search", json!({"path": ".", "include": "f42"})))
+    });
+    compare("Grep them", 20, 10.0, &|server| {
+        drop(server.call("grep_search", json!({"path": ".", "pattern": "absent"})))
+    });
+    compare("A cold start there", 20, 10.0, &|server| {
+        succeed(&mut server.site.toolgate(&["run", "true"]))
+    });
+}
+
+fn file_size() {
+    let server = Site::new().serve(&[]);
+    let text = |lines: usize| {
+        (0..lines).map(|line| format!("{line:099}\n")).collect::<String>() + "state 0\n"
+    };
+    let (large, small) = (text(200_000), text(20_000));
+    let compare = |work: &str, job: &dyn Fn(&str, &str)| {
+        race(work, 10, || job("large", &large))
+            .against(TENTH, Times(10.0), || job("small", &small))
+            .run();
+    };
+    compare("Write 20 MB", &|name, text| server.write(name, text));
+    compare("Edit it twice", &|name, _| {
+        server.edit(name, "state 0", "state 1");
+        server.edit(name, "state 1", "state 0");
+    });
+    compare("Grep it", &|name, _| {
+        drop(server.call("grep_search", json!({"path": name, "pattern": "state"})))
+    });
+}

@@ -1,0 +1,18 @@
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::CommandFactory;
+
+use super::Outcome;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    folder: PathBuf,
+}
+
+pub(crate) fn main(Args { folder }: &Args) -> Outcome {
+    std::fs::create_dir_all(folder)
+        .and_then(|()| clap_mangen::generate_to(crate::Cli::command(), folder))
+        .map_err(|cause| format!("cannot write to {}: {cause}", folder.display()))?;
+    Ok(ExitCode::SUCCESS)
+}

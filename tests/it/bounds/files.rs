@@ -1,0 +1,102 @@
+use serde_json::{Value, json};
+
+use super::{bounds, serve};
+use crate::harness::{Server, Site};
+
+fn grep(server: &Server, params: Value) -> String {
+    server.text("grep_search", params)
+}
+
+fn start_process(server: &Server, command: &str, more: Value) -> String {
+    let mut params = json!({"action": "start", "command": command, "timeout": 0.001});
+    params.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    server.post("process", params, &[]).body
+}
+
+bounds! {
+    page: "A page of `read_file`, or one line", "16 KiB", "cut, with a note", |site| {
+        let (server, line) = (serve(site, &[]), "x".repeat(1023) + "\n");
+        site.put("fits", line.repeat(16));
+        site.put("long", line.repeat(17));
+        assert_eq!(server.read("fits").len(), 16 << 10);
+        assert_contains!(server.read("long"), "start_line=17");
+    };
+    whole_file: "A file to edit, or to read as base64", "32 MiB", "an error", |site| {
+        let server = serve(site, &["--no-undo"]);
+        site.put("f", "a\n".repeat((16 << 20) - 1) + "b\n");
+        server.edit("f", "b", "bb");
+        let edits = json!([{"old_text": "bb", "new_text": "b"}]);
+        assert_contains!(server.failure("edit_file", json!({"path": "f", "edits": edits})), "past 32 MiB");
+    };
+    edits: "Edits in a call", "1,000", "an error", |site| {
+        let server = serve(site, &[]);
+        site.put("f", (0..1001).map(|n| format!("<{n}>")).collect::<String>());
+        let edits = |count| json!({"path": "f", "edits": (0..count).map(|n| json!({"old_text": format!("<{n}>"), "new_text": ""})).collect::<Value>()});
+        assert_contains!(server.failure("edit_file", edits(1001)), "1 to 1000");
+        server.call("edit_file", edits(1000));
+    };
+    listing: "Paths listed, or matches on a page", "100", "cut", |site| {
+        (0..101).for_each(|n| drop(site.put(&format!("f{n}"), "x\n")));
+        let server = serve(site, &[]);
+        assert_eq!(server.call("file_glob_search", json!({"path": ".", "limit": 999}))["entries"].as_array().unwrap().len(), 100);
+        assert_contains!(grep(&server, json!({"path": ".", "pattern": "x"})), "Continue with offset=100");
+    };
+    context: "`context_lines`", "100", "lowered", |site| {
+        site.put("f", "x\n".to_owned() + &"y\n".repeat(200));
+        assert_eq!(grep(&serve(site, &[]), json!({"path": "f", "pattern": "x", "context_lines": 999})).matches("-y\n").count(), 100);
+    };
+    page_of_matches: "A page of matches", "64 KiB", "no further match", |site| {
+        site.put("f", format!("x\n{}", format!("{}\n", "y".repeat(400)).repeat(9)).repeat(99));
+        let found = grep(&serve(site, &[]), json!({"path": "f", "pattern": "x", "context_lines": 4}));
+        assert!((60 << 10..72 << 10).contains(&found.len()) && found.contains("Continue with offset="), "{}", found.len());
+    };
+    shown_line: "A line shown by grep", "500 bytes", "a window around the match", |site| {
+        site.put("f", format!("{0}x{0}", "y".repeat(9999)));
+        let found = grep(&serve(site, &[]), json!({"path": "f", "pattern": "x"}));
+        assert!(found.len() < 600 && found.contains("yxy"), "{found}");
+    };
+    searched_line: "A line searched, with its context", "64 MiB", "the file is named as unfinished", |site| {
+        site.put("fits", "y".repeat(60 << 20) + "x");
+        site.put("long", "y".repeat(65 << 20) + "x");
+        let found = grep(&serve(site, &["--no-undo"]), json!({"path": ".", "pattern": "x"}));
+        assert!(found.starts_with("fits:") && found.contains("[not searched to its end: long"), "{found}");
+    };
+    pattern: "A pattern", "16 KiB", "an error", |site| {
+        let (server, params) = (serve(site, &[]), |size| json!({"path": ".", "pattern": "x".repeat(size)}));
+        grep(&server, params(16 << 10));
+        assert_contains!(server.failure("grep_search", params((16 << 10) + 1)), "longer than 16384");
+    };
+    date_format: "A date's `format`, or `wait_for`", "1 KiB", "an error", |site| {
+        let server = serve(site, &[]);
+        server.call("get_datetime", json!({"format": "x".repeat(1024)}));
+        assert_contains!(server.failure("get_datetime", json!({"format": "x".repeat(1025)})), "longer than 1024");
+        assert_contains!(start_process(&server, "true", json!({"wait_for": "x".repeat(1025)})), "longer than 1024");
+    };
+    command: "A command", "128 KiB", "an error", |site| {
+        let (server, command) = (serve(site, &[]), |size: usize| format!("true # {}", "x".repeat(size)));
+        server.sh(&command(127 << 10));
+        assert_contains!(server.failure("exec", json!({"command": command(128 << 10)})), "too long");
+    };
+    output: "`max_output_size`", "8 MiB", "lowered", |site| {
+        let output = serve(site, &[]).text("exec_shell_command", json!({"command": "yes | head -c 20000000", "max_output_size": 1 << 30}));
+        assert!((8 << 20..(8 << 20) + 200).contains(&output.len()), "{}", output.len());
+    };
+    processes: "Processes of the `process` tool, in one runtime", "64", "ended ones are forgotten; then an error", |site| {
+        let server = serve(site, &[]);
+        (0..64).for_each(|_| assert_contains!(start_process(&server, "sleep 600", json!({})), "running"));
+        assert_contains!(start_process(&server, "sleep 600", json!({})), "64 processes are running");
+    };
+    unread_output: "A process's unread output", "1 MiB", "the oldest is dropped, with a note", |site| {
+        let server = serve(site, &[]);
+        start_process(&server, "sleep 0.2; seq 1000000; touch done", json!({}));
+        crate::harness::eventually("it is done", || site.path("done").exists());
+        let output = server.text("process", json!({"action": "read", "id": 1}));
+        assert!(output.contains("dropped") && output.contains("\n1000000\n") && output.len() < 20 << 10, "{output:.300}");
+    };
+    image: "An image that MCP returns", "5 MiB", "an error", |site| {
+        let mut client = crate::harness::McpClient::start(super::capped(site, &["mcp", "--tools=read"]), "2025-11-25", json!({}));
+        let mut read = |size: usize| client.call("read", json!({"path": site.put("a.png", [&b"\x89PNG"[..], &vec![0; size - 4]].concat())}))["content"][0].take();
+        assert_eq!(read(5 << 20)["type"], "image");
+        assert_contains!(read((5 << 20) + 1).to_string(), "past the limit");
+    };
+}
