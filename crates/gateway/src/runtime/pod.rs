@@ -29,6 +29,7 @@ const KINDS: &str = "pods,networkpolicies";
 const START_LIMIT: Duration = Duration::from_secs(600);
 /// A pod that is ending, or a node that is joining, may make room.
 const SCHEDULING_LIMIT: Duration = Duration::from_secs(20);
+const PARTING_LIMIT: Duration = Duration::from_secs(5);
 /// Of the reasons that a container waits for, these pass by themselves.
 const PASSING: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
@@ -179,9 +180,14 @@ impl Pod {
 impl Drop for Pod {
     fn drop(&mut self) {
         if *self.may_exist.get_mut() {
-            let mut delete =
-                self.deletion(&self.lease).with(["--wait=false", "--request-timeout=5s"]).command();
-            let _ = delete.as_std_mut().output();
+            // With --request-timeout, a kubectl in a pod would not use that pod's account.
+            let mut delete = self.deletion(&self.lease).with(["--wait=false"]).command();
+            let delete = delete.as_std_mut().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+            let (Ok(mut kubectl), began) = (delete.spawn(), std::time::Instant::now()) else { return };
+            while matches!(kubectl.try_wait(), Ok(None)) && began.elapsed() < PARTING_LIMIT {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            let _ = kubectl.kill().and_then(|()| kubectl.wait());
         }
     }
 }
