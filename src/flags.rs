@@ -23,7 +23,7 @@ pub(crate) struct RuntimeFlags {
 
     /// Short for --tools all --ui-mcp-proxy
     // A plugin's handler has an agent's name in that variable, and may well run toolgate.
-    #[arg(long = "agent", env = "TOOLGATE_AGENT", value_parser = |text: &str| Ok::<_, String>(["1", "true", "yes", "on"].contains(&text)))]
+    #[arg(long = "agent", env = "TOOLGATE_AGENT", value_parser = is_plainly_true)]
     pub(crate) is_agent: bool,
 
     /// MCP servers to turn on, as {"mcpServers": {…}}
@@ -190,6 +190,10 @@ impl RuntimeFlags {
             ..Settings::default()
         })
     }
+}
+
+fn is_plainly_true(text: &str) -> Result<bool, String> {
+    Ok(["1", "true", "yes", "on"].contains(&text))
 }
 
 /// A variable holds one value a line.

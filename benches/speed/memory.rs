@@ -7,6 +7,11 @@ pub(crate) fn resident_mb(root: u32) -> f64 {
     sum(root, "Rss:")
 }
 
+/// Without the pages of their programs, which the kernel can drop.
+pub(crate) fn anonymous_mb(root: u32) -> f64 {
+    sum(root, "Anonymous:")
+}
+
 /// Pages that they share count once in all.
 pub(crate) fn proportional_mb(root: u32) -> f64 {
     sum(root, "Pss:")

@@ -34,16 +34,15 @@ pub(crate) fn all() {
 
     let (idle, idle_llama) = (site.serve(&[]), Llama::start(&site));
     idle.sh("true");
-    let [ours, theirs] = [idle.pid(), idle_llama.process.id()].map(memory::resident_mb);
-    let [ours_text, theirs_text] = [ours, theirs].map(|size| format!("{size:.1} MB"));
-    row([
-        "Idle, with one sandbox",
-        &ours_text,
-        LLAMA,
-        &theirs_text,
-        "",
-        &verdict("≤ 30 MB", ours <= 30.0),
-    ]);
+    let measures = [
+        ("Idle, with one sandbox", memory::resident_mb as fn(u32) -> f64),
+        ("The same, less the programs' own pages", memory::anonymous_mb),
+    ];
+    for (work, measure) in measures {
+        let sizes = [idle.pid(), idle_llama.process.id()].map(measure);
+        let [ours, theirs] = sizes.map(|size| format!("{size:.1} MB"));
+        row([work, &ours, LLAMA, &theirs, "", &verdict("≤ 30 MB", sizes[0] <= 30.0)]);
+    }
 }
 
 fn calls(server: &Server, llama: &str) -> Vec<Standing> {

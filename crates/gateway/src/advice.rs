@@ -179,7 +179,8 @@ fn on_limit(resource: Resource, plan: &Plan) -> String {
         }
     };
     format!(
-        "while this ran, the sandbox met its limit of {limit}, and the command that used the most was killed. The user can raise it with {flag}"
+        "while this ran, the sandbox met its limit of {limit}, and the command that used the most \
+         was killed. The user can raise it with {flag}"
     )
 }
 

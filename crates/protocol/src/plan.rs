@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 use crate::launcher::Toolbox;
 use crate::network::Listeners;
 
+/// Where `PATH` is not set.
+pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
 /// The second place where a sandbox shows its workspace, the same on every machine.
 pub const WORKSPACE_ALIAS: &str = "/workspace";
 

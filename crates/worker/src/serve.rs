@@ -110,6 +110,10 @@ impl Worker {
             Err(failure) => return reply.finish::<()>(Err(failure)).await,
         };
         match request {
+            // The trip to another thread and back would cost more than the read.
+            Request::ReadLines(op) if files::is_quick(&op, &folder) => {
+                reply.finish(files::read_lines(op, &folder, &Cancel::default())).await
+            }
             Request::ReadLines(op) => reply.on_thread(folder, op, files::read_lines).await,
             Request::ReadBytes(op) => reply.on_thread(folder, op, files::read_bytes).await,
             Request::Write(op) => reply.on_thread(folder, op, files::write).await,

@@ -138,6 +138,13 @@ pub(crate) fn boundary_before(bytes: &[u8], at: usize) -> usize {
     (at.saturating_sub(3)..=at).rev().find(|at| !splits(at)).unwrap_or(at)
 }
 
+/// The size of `bytes`, less a last character that is cut off.
+pub(crate) fn whole_characters(bytes: &[u8]) -> usize {
+    let last = boundary_before(bytes, bytes.len().saturating_sub(1));
+    let is_cut = str::from_utf8(&bytes[last..]).is_err_and(|error| error.error_len().is_none());
+    if is_cut { last } else { bytes.len() }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

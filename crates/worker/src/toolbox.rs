@@ -24,10 +24,10 @@ use tokio::sync::Semaphore;
 use toolgate_protocol::launcher::{self, SOCKET, TOOLS_VARIABLE};
 use toolgate_protocol::network::{Accepted, Door, MAX_CONNECTIONS};
 use toolgate_protocol::pipe::{Pipe, Tunnel};
+use toolgate_protocol::plan::DEFAULT_PATH;
 use toolgate_protocol::sockets::{patiently, short_address};
 
 const PATH_SCRIPT: &str = "path.sh";
-const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const FIRST_WORDS_LIMIT: Duration = Duration::from_secs(10);
 const MAX_KNOCK_SIZE: u64 = 128;
 

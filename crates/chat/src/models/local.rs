@@ -99,7 +99,11 @@ impl Local {
             return Err(StartError::new(message).hint("move it out of the workspace"));
         }
         self.warning = gateway.exposes(file).then(|| {
-            format!("the agent can replace {}, which is read outside the sandbox; move it out of the workspace", file.display())
+            format!(
+                "the agent can replace {}, which is read outside the sandbox; \
+                 move it out of the workspace",
+                file.display()
+            )
         });
         self.supervisor.spawn(self.launch.clone().supervise(self.key.clone(), self.load.clone()));
         Ok(())

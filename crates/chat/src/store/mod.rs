@@ -48,11 +48,15 @@ impl Store {
 
     pub(crate) fn list(&self) -> Result<Vec<Summary>, ChatError> {
         self.with(|connection| {
-            let sql = format!("SELECT id, title, updated_us FROM conversations WHERE {OURS} ORDER BY updated_us DESC LIMIT ?2");
+            let sql = format!(
+                "SELECT id, title, updated_us FROM conversations WHERE {OURS}
+                ORDER BY updated_us DESC LIMIT ?2"
+            );
             let mut select = connection.prepare_cached(&sql)?;
             let rows = select.query_map((self.workspaces(), MAX_LISTED), |row| {
                 let (id, title, updated): (_, _, i64) = row.try_into()?;
-                let updated = format!("{:.3}", Timestamp::from_microsecond(updated).unwrap_or_default());
+                let updated =
+                    format!("{:.3}", Timestamp::from_microsecond(updated).unwrap_or_default());
                 Ok(Summary { id, title, updated, running: false })
             })?;
             Ok(rows.collect::<Result<_, _>>()?)

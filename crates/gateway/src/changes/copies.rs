@@ -198,7 +198,8 @@ impl Copies {
 
     /// The first few, as of the last look.
     pub(crate) fn left_out(&self, tree: i64) -> Result<Vec<String>, StoreError> {
-        let sql = "SELECT group_concat(left_out, '') FROM (SELECT left_out FROM folders WHERE tree = ? AND is_mark = 0 ORDER BY path)";
+        let sql = "SELECT group_concat(left_out, '')
+            FROM (SELECT left_out FROM folders WHERE tree = ? AND is_mark = 0 ORDER BY path)";
         let all: String =
             self.0.query_row(sql, [tree], |row| row.get::<_, Option<_>>(0))?.unwrap_or_default();
         let rest = all

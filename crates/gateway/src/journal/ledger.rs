@@ -80,7 +80,10 @@ impl Ledger {
                 batch.prepare_cached("INSERT INTO blame VALUES (?, ?)")?.execute((call, id))?;
             }
             // One look can pass a path twice.
-            let mut insert = batch.prepare_cached("INSERT INTO changes VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET after = excluded.after")?;
+            let mut insert = batch.prepare_cached(
+                "INSERT INTO changes VALUES (?, ?, ?, ?)
+                ON CONFLICT DO UPDATE SET after = excluded.after",
+            )?;
             for Change { path, before, after } in changes {
                 insert.execute((
                     id,

@@ -198,8 +198,14 @@ impl Connection {
             Err(cause @ (ServiceError::TransportClosed | ServiceError::TransportSend(_))) => {
                 self.is_broken.store(true, Ordering::Relaxed);
                 let said = said(self.stderr.clone()).await;
-                let how = if let ServiceError::TransportSend(cause) = &cause { transport_failure(cause) } else { cause.to_string() };
-                Err(format!("was lost during this call, which may have taken effect ({how}). The next call starts it again{said}"))
+                let how = match &cause {
+                    ServiceError::TransportSend(cause) => transport_failure(cause),
+                    closed => closed.to_string(),
+                };
+                Err(format!(
+                    "was lost during this call, which may have taken effect ({how}). \
+                     The next call starts it again{said}"
+                ))
             }
             Err(cause) => Err(format!("failed: {cause}")),
         }

@@ -57,7 +57,12 @@ pub(super) fn exposure(spec: &Spec, site: &Site) -> Option<String> {
         args.iter().chain(env.values()).any(|word| word.contains(&*folder.to_string_lossy()))
     };
     site.writable.iter().find(is_named).map(|folder| {
-        format!("the MCP server {} is given {}. If it runs code from there, the agent can run anything as you", spec.name, folder.display())
+        format!(
+            "the MCP server {} is given {}. \
+             If it runs code from there, the agent can run anything as you",
+            spec.name,
+            folder.display()
+        )
     })
 }
 

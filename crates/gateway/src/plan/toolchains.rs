@@ -3,13 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use toolgate_protocol::plan::{Access, Mount, Purpose, Source};
+use toolgate_protocol::plan::{Access, DEFAULT_PATH, Mount, Purpose, Source};
 
 use super::draft::Draft;
 use super::untrusted::{self, Route};
 use crate::network::NetworkSpec;
 
-const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const VENVS: [&str; 2] = [".venv", "venv"];
 
 /// What the programs in `PREFIX/bin` need of `PREFIX`. The rest, such as `credentials.toml` in

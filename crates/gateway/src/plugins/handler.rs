@@ -78,7 +78,11 @@ impl Desk {
         command.env("TOOLGATE_AGENT", agent.unwrap_or_default()).env("TOOLGATE_CWD", cwd);
         command.env("TOOLGATE_PLUGIN_DATA", data).env("TOOLGATE_EXEC", &pass.program);
         let job = HostJob::start(&mut command).map_err(|cause| {
-            ToolError::new(format!("cannot run {}, the handler of {}: {cause}. It needs mode +x, and a #! line that ends in LF", spec.run[0], lent.name))
+            ToolError::new(format!(
+                "cannot run {}, the handler of {}: {cause}. \
+                 It needs mode +x, and a #! line that ends in LF",
+                spec.run[0], lent.name
+            ))
         })?;
         let scrubber = self.scrubber.and(secrets);
         link.attach(job, [scrubber.clone(), scrubber]).await

@@ -245,7 +245,10 @@ impl Desk {
         };
         let (manifest, tool) = (lent.plugin.source.path.display(), &lent.name);
         found.ok_or_else(|| {
-            ToolError::new(format!("{manifest}: tools.{tool}.run: {name} is not installed, or only where the agent can write"))
+            ToolError::new(format!(
+                "{manifest}: tools.{tool}.run: {name} is not installed, \
+                 or only where the agent can write"
+            ))
         })
     }
 

@@ -7,7 +7,8 @@ use std::time::Duration;
 use crate::error::StartError;
 use crate::state::{self, State};
 
-pub const WORKER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/worker"));
+/// Not a `const`, of which each use could have a copy.
+pub static WORKER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/worker"));
 pub(super) const HASH: &str = env!("WORKER_HASH");
 
 /// Another version's worker is kept this long, in case that version is still in use.

@@ -182,8 +182,14 @@ impl Drop for Pod {
         if *self.may_exist.get_mut() {
             // With --request-timeout, a kubectl in a pod would not use that pod's account.
             let mut delete = self.deletion(&self.lease).with(["--wait=false"]).command();
-            let delete = delete.as_std_mut().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-            let (Ok(mut kubectl), began) = (delete.spawn(), std::time::Instant::now()) else { return };
+            let delete = delete
+                .as_std_mut()
+                .stdin(Stdio::null())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null());
+            let (Ok(mut kubectl), began) = (delete.spawn(), std::time::Instant::now()) else {
+                return;
+            };
             while matches!(kubectl.try_wait(), Ok(None)) && began.elapsed() < PARTING_LIMIT {
                 std::thread::sleep(Duration::from_millis(10));
             }

@@ -92,11 +92,12 @@ impl Flight {
                     if is_stateless {
                         return door.parked.park(self, question.id, request, door);
                     }
-                    asked.push(async move { (question.id, context.peer.send_request(ServerRequest::ElicitRequest(request)).await) });
+                    let asking = context.peer.send_request(ServerRequest::ElicitRequest(request));
+                    asked.push(async move { (question.id, asking.await) });
                 }
                 // If the client fails to ask, the operator still can answer.
                 Some((id, reply)) = asked.next() => reply.iter().for_each(|reply| answer(door, id, &json!(reply))),
-                () = sleep_until(meter.due) => meter.report(None, self.text.trim_end().rsplit(['\n', '\r']).next().unwrap_or_default()).await,
+                () = sleep_until(meter.due) => meter.report(None, last_line(&self.text)).await,
                 Some(chunk) = self.output.recv() => {
                     self.text += &chunk;
                     meter.due = meter.due.min(Instant::now() + OUTPUT_PAUSE);
@@ -164,6 +165,11 @@ impl Parked {
     fn lock(&self) -> MutexGuard<'_, HashMap<String, (Flight, CallId)>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// A progress bar ends its lines with `\r`.
+fn last_line(text: &str) -> &str {
+    text.trim_end().rsplit(['\n', '\r']).next().unwrap_or_default()
 }
 
 /// Progress must only ever rise.

@@ -47,11 +47,21 @@ fn row(call: &Record) -> Markup {
         details.call data-call=(call.id) {
             summary {
                 (Icon::Chevron)
-                time datetime=(call.time) title=(time) { (time.split(' ').next_back().unwrap_or_default()) }
+                time datetime=(call.time) title=(time) {
+                    (time.split(' ').next_back().unwrap_or_default())
+                }
                 b { (plain(&format!("{:.40}", call.tool))) }
                 code { (plain(&format!("{:.200}", summary(&call.params)))) }
-                @if call.undone_by.is_some() { (badge("", "undone")) } @else if files > 0 { (badge("info", counted(files, "file"))) }
-                @if let (Status::Done, Some(code)) = (call.status, call.exit_code) { (parts::exit_badge(code)) } @else { (badge(tone, call.status.to_string())) }
+                @if call.undone_by.is_some() {
+                    (badge("", "undone"))
+                } @else if files > 0 {
+                    (badge("info", counted(files, "file")))
+                }
+                @if let (Status::Done, Some(code)) = (call.status, call.exit_code) {
+                    (parts::exit_badge(code))
+                } @else {
+                    (badge(tone, call.status.to_string()))
+                }
             }
             // The query only makes it load again.
             div data-load={"ui/calls/" (call.id) "/details?" (call.status) (call.undone_by.is_some())} {}
@@ -88,20 +98,25 @@ fn changed(Shown { call, diffs, .. }: &Shown) -> Markup {
     let changes = call.changes.as_deref().unwrap_or_default();
     let (routine, telling): (Vec<_>, Vec<_>) =
         changes.iter().partition(|change| change.is_routine());
-    let has_diff =
-        |path: &str| diffs.iter().any(|diff| diff.path == path && !diff.hunks.is_empty());
+    let diff_of =
+        |path: &str| diffs.iter().find(|diff| diff.path == path && !diff.hunks.is_empty());
     let doubt = call.attribution.filter(|&attribution| attribution != Attribution::Exact);
     html! {
         @if !changes.is_empty() {
             .changes.undone[call.undone_by.is_some()] {
                 @for change in telling.iter().take(MAX_FILES) {
-                    @if let Some(diff) = diffs.iter().find(|diff| diff.path == change.path).filter(|_| has_diff(&change.path)) {
+                    @if let Some(diff) = diff_of(&change.path) {
                         (parts::diff(diff))
                     } @else {
                         p.file {
                             span.muted { (change.kind) }
-                            code { @if let Some(from) = &change.from { (plain(from)) " → " } (plain(&change.path)) }
-                            @if let Some(why) = &change.left_out { span.muted { "no copy: " (why) } }
+                            code {
+                                @if let Some(from) = &change.from { (plain(from)) " → " }
+                                (plain(&change.path))
+                            }
+                            @if let Some(why) = &change.left_out {
+                                span.muted { "no copy: " (why) }
+                            }
                         }
                     }
                 }
@@ -114,9 +129,13 @@ fn changed(Shown { call, diffs, .. }: &Shown) -> Markup {
                     }
                     @if let Some(undo) = call.undone_by {
                         (badge("", "undone"))
-                        button.quiet data-post="undo" data-body=(json!({"id": undo})) { (Icon::Retry) "Redo" }
+                        button.quiet data-post="undo" data-body=(json!({"id": undo})) {
+                            (Icon::Retry) "Redo"
+                        }
                     } @else {
-                        button.quiet data-post="undo" data-body=(json!({"id": call.id})) { (Icon::Undo) "Undo" }
+                        button.quiet data-post="undo" data-body=(json!({"id": call.id})) {
+                            (Icon::Undo) "Undo"
+                        }
                     }
                 }
             }

@@ -47,7 +47,13 @@ pub(super) async fn form(
         form #trial {
             label.field {
                 span { "Tool" }
-                select #trial-tool { @for (offer, _) in &tools { option value=(offer.name) selected[offer.name == chosen.name] { (plain(&offer.name)) } } }
+                select #trial-tool {
+                    @for (offer, _) in &tools {
+                        option value=(offer.name) selected[offer.name == chosen.name] {
+                            (plain(&offer.name))
+                        }
+                    }
+                }
                 small { (chosen.description) }
             }
             @for (name, field) in schema["properties"].as_object().into_iter().flatten() {
@@ -69,7 +75,9 @@ fn input(name: &str, schema: &Value, is_required: bool) -> Markup {
         label.field.short[!is_long && (kind != "string" || !choices.is_empty())] {
             span { code { (plain(name)) } @if is_required { " " span.muted { "required" } } }
             @if !choices.is_empty() {
-                select name=(name) data-type=(kind) required[is_required] { option {} @for choice in choices { option { (choice) } } }
+                select name=(name) data-type=(kind) required[is_required] {
+                    option {} @for choice in choices { option { (choice) } }
+                }
             } @else if is_long {
                 textarea name=(name) data-type=(kind) data-required[is_required] rows="3" spellcheck="false" placeholder=[(kind != "string").then_some("JSON")] {}
             } @else {
@@ -108,7 +116,10 @@ pub(super) async fn run(
     };
     fragment(html! {
         .card {
-            .heading { b { "Result" } code { (format!("{:.1} ms", began.elapsed().as_secs_f64() * 1e3)) } (state) }
+            .heading {
+                b { "Result" }
+                code { (format!("{:.1} ms", began.elapsed().as_secs_f64() * 1e3)) } (state)
+            }
             (parts::output(&outcome.map_or_else(|why| why, Reply::into_text)))
             div data-load={"ui/calls/" (id) "/changes"} {}
         }

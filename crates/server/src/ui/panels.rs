@@ -39,15 +39,33 @@ pub(super) async fn folder(
         "Working directory",
         html! {
             p.lead { "What relative paths mean. It does not limit what a tool can reach." }
-            form.inline data-panel="folder" { input name="path" aria-label="Path" value=(path) autocomplete="off"; button { "Go" } }
+            form.inline data-panel="folder" {
+                input name="path" aria-label="Path" value=(path) autocomplete="off"; button { "Go" }
+            }
             ul.options aria-label="Folders" {
-                @if path != "/" { li { button data-panel="folder" data-path=(inside("..")) aria-label="Up one folder" { (Icon::Undo) ".." } } }
-                @for name in &subfolders { li { button data-panel="folder" data-path=(inside(name)) { (Icon::Folder) (plain(name)) } } }
+                @if path != "/" {
+                    li {
+                        button data-panel="folder" data-path=(inside("..")) aria-label="Up one folder" {
+                            (Icon::Undo) ".."
+                        }
+                    }
+                }
+                @for name in &subfolders {
+                    li {
+                        button data-panel="folder" data-path=(inside(name)) {
+                            (Icon::Folder) (plain(name))
+                        }
+                    }
+                }
                 @if unlisted > 0 { li.muted { (unlisted) " more; type a path to reach them" } }
             }
             footer {
-                button data-post=(route) data-body=(json!({"cwd": ""})) data-closes { "Back to the start" }
-                button.primary data-post=(route) data-body=(json!({"cwd": path})) data-closes autofocus { "Use this folder" }
+                button data-post=(route) data-body=(json!({"cwd": ""})) data-closes {
+                    "Back to the start"
+                }
+                button.primary data-post=(route) data-body=(json!({"cwd": path})) data-closes autofocus {
+                    "Use this folder"
+                }
             }
         },
     )
@@ -67,16 +85,25 @@ pub(super) async fn permissions(State(chat): Chatting, Named(conversation): Name
             table {
                 @for (tool, decision, reason) in rulings {
                     @let tone = match decision { Decision::Allow => "good", Decision::Ask => "warn", Decision::Deny => "bad" };
-                    tr { th scope="row" { code { (plain(&tool)) } } td { (badge(tone, decision.to_string())) } td.muted { (reason) } }
+                    tr {
+                        th scope="row" { code { (plain(&tool)) } }
+                        td { (badge(tone, decision.to_string())) } td.muted { (reason) }
+                    }
                 }
             }
-            @if !standing.is_empty() { p { "Always allowed: " (plain(&Vec::from_iter(standing.clone()).join(", "))) } }
+            @if !standing.is_empty() {
+                p { "Always allowed: " (plain(&Vec::from_iter(standing.clone()).join(", "))) }
+            }
             footer {
                 @if allows_inside || !standing.is_empty() {
-                    button data-post=(route) data-body=(json!({"allow_inside": false})) { "Ask every time again" }
+                    button data-post=(route) data-body=(json!({"allow_inside": false})) {
+                        "Ask every time again"
+                    }
                 }
                 @if !allows_inside && !conversation.is_on_host() {
-                    button data-post=(route) data-body=(json!({"allow_inside": true})) { "Allow all inside the sandbox" }
+                    button data-post=(route) data-body=(json!({"allow_inside": true})) {
+                        "Allow all inside the sandbox"
+                    }
                 }
             }
         },
@@ -89,15 +116,18 @@ pub(super) async fn runtime(State(chat): Chatting, Named(conversation): Named) -
         agent.whole_reach(),
         if agent.coverage().enabled { "on, for the workspace" } else { "off" },
     );
+    let undo = vec![("undo", undo.to_owned())];
     panel(
         "Runtime",
         html! {
             @if reach.isolation == Isolation::None {
-                p.notice.error { (Icon::Warning) "Tools run on this machine as you, and can reach all that you can." }
+                p.notice.error {
+                    (Icon::Warning) "Tools run on this machine as you, and can reach all that you can."
+                }
             } @else {
                 p.lead { "Where the effects land. It is chosen when toolgate starts." }
             }
-            (parts::rows([("runtime", reach.runtime.clone())].into_iter().chain(reach.rows()).chain([("undo", undo.into())])))
+            (parts::rows([vec![("runtime", reach.runtime.clone())], reach.rows(), undo].concat()))
         },
     )
 }
@@ -112,7 +142,12 @@ pub(super) async fn tools(Named(conversation): Named) -> Fragment {
                 @for (offer, is_on) in tools {
                     li { label {
                         input type="checkbox" name=(offer.name) checked[is_on];
-                        span { code { (plain(&offer.name)) } small { (plain(&format!("{:.160}", offer.description.lines().next().unwrap_or_default()))) } }
+                        span {
+                            code { (plain(&offer.name)) }
+                            small {
+                                (plain(&format!("{:.160}", offer.description.lines().next().unwrap_or_default())))
+                            }
+                        }
                         @if offer.is_mcp { (badge("bad", "MCP")) }
                         (badge(if offer.access == Access::Read { "" } else { "warn" }, offer.access.to_string()))
                     } }
@@ -129,7 +164,12 @@ pub(super) async fn models(State(chat): Chatting, Named(conversation): Named) ->
         "Model",
         html! {
             @if catalog.is_empty() {
-                p.lead { "There is no provider. Start toolgate with " code { "-m" } ", " code { "--model-url" } ", or with " code { "OPENAI_API_KEY" } " or " code { "ANTHROPIC_API_KEY" } " set." }
+                p.lead {
+                    "There is no provider. Start toolgate with " code { "-m" }
+                    ", " code { "--model-url" }
+                    ", or with " code { "OPENAI_API_KEY" }
+                    " or " code { "ANTHROPIC_API_KEY" } " set."
+                }
             } @else {
                 form.inline data-post=(route) data-closes {
                     input name="model" aria-label="Model" placeholder="Filter, or type PROVIDER/MODEL" autocomplete="off" required autofocus data-filters;
@@ -168,7 +208,10 @@ pub(super) async fn manage(Named(conversation): Named) -> Fragment {
 
 fn panel(title: &str, content: Markup) -> Fragment {
     fragment(html! {
-        header { h2 #panel-title { (title) } button.icon data-do="close" aria-label="Close" { (Icon::Close) } }
+        header {
+            h2 #panel-title { (title) }
+            button.icon data-do="close" aria-label="Close" { (Icon::Close) }
+        }
         (content)
     })
 }

@@ -72,13 +72,21 @@ pub(super) fn output(text: &str) -> Markup {
 pub(super) fn arguments(params: &Value) -> Markup {
     html! {
         dl.arguments {
-            @for (name, value) in printable::fields(params) { dt { (name) } dd { pre { (printable::lines(&value)) } } }
+            @for (name, value) in printable::fields(params) {
+                dt { (name) } dd { pre { (printable::lines(&value)) } }
+            }
         }
     }
 }
 
 pub(super) fn rows<'a>(rows: impl IntoIterator<Item = (&'a str, String)>) -> Markup {
-    html! { dl.rows { @for (label, value) in rows { dt.lacks[label == "lacks"] { (label) } dd { (plain(&value)) } } } }
+    html! {
+        dl.rows {
+            @for (label, value) in rows {
+                dt.lacks[label == "lacks"] { (label) } dd { (plain(&value)) }
+            }
+        }
+    }
 }
 
 pub(super) fn diff(Diff { path, note, hunks }: &Diff) -> Markup {
@@ -89,14 +97,22 @@ pub(super) fn diff(Diff { path, note, hunks }: &Diff) -> Markup {
             figcaption {
                 code { (plain(path)) }
                 @if let Some(note) = note { span.muted { (plain(note)) } }
-                @if !lines.is_empty() { span.tally { span.added { "+" (count('+')) } " " span.removed { "−" (count('-')) } } }
+                @if !lines.is_empty() {
+                    span.tally {
+                        span.added { "+" (count('+')) } " " span.removed { "−" (count('-')) }
+                    }
+                }
             }
             @if !lines.is_empty() {
                 pre tabindex="0" {
                     @for line in lines.iter().take(MAX_DIFF_LINES) {
-                        span.added[line.starts_with('+')].removed[line.starts_with('-')].hunk[line.starts_with(['@', '\\'])] { (printable::lines(line)) }
+                        span.added[line.starts_with('+')].removed[line.starts_with('-')].hunk[line.starts_with(['@', '\\'])] {
+                            (printable::lines(line))
+                        }
                     }
-                    @if lines.len() > MAX_DIFF_LINES { span.hunk { (lines.len() - MAX_DIFF_LINES) " more lines are not shown" } }
+                    @if lines.len() > MAX_DIFF_LINES {
+                        span.hunk { (lines.len() - MAX_DIFF_LINES) " more lines are not shown" }
+                    }
                 }
             }
         }

@@ -53,6 +53,7 @@ fn prompt(conversation: &Conversation, question: &Question, prospect: &Prospect)
     let place = [("runtime", runtime), ("folder", cwd)]
         .into_iter()
         .filter_map(|(label, value)| Some((label, value.clone()?)));
+    let as_whom = agent.as_ref().map(|name| format!(", as {name}")).unwrap_or_default();
     let height = |text: &str| text.lines().map(|line| 1 + line.len() / LINE_WIDTH).sum::<usize>();
     let lines = match &prospect.diff {
         Some(Ok(diff)) => height(&diff.hunks),
@@ -62,15 +63,19 @@ fn prompt(conversation: &Conversation, question: &Question, prospect: &Prospect)
         section.prompt aria-label={"Permission for " (tool)} {
             h2 {
                 (Icon::Shield) span { "Allow " code { (tool) } "?" }
-                @if !is_ours { (parts::badge("warn", format!("from {}{}", plain(caller), agent.as_ref().map(|name| format!(", as {name}")).unwrap_or_default()))) }
+                @if !is_ours { (parts::badge("warn", format!("from {}{as_whom}", plain(caller)))) }
                 // Blank lines could push a command's end out of sight.
-                @if lines > LINES_IN_SIGHT { (parts::badge("warn", format!("{lines} lines: scroll to read them all"))) }
+                @if lines > LINES_IN_SIGHT {
+                    (parts::badge("warn", format!("{lines} lines: scroll to read them all")))
+                }
                 @if !question.stays_inside { (parts::badge("bad", "leaves the runtime")) }
             }
             .evidence tabindex="0" {
                 @match &prospect.diff {
                     Some(Ok(diff)) if !diff.hunks.is_empty() => (parts::diff(diff)),
-                    Some(Err(why)) => { p.error { (plain(&why.to_string())) } (parts::arguments(params)) }
+                    Some(Err(why)) => {
+                        p.error { (plain(&why.to_string())) } (parts::arguments(params))
+                    }
                     _ => (parts::arguments(params)),
                 }
                 (parts::rows(place.chain(prospect.reach.clone())))
@@ -81,8 +86,12 @@ fn prompt(conversation: &Conversation, question: &Question, prospect: &Prospect)
                 }
             }
             .choices {
-                button.primary data-post=(route) data-body=(json!({"decision": "allow"})) { "Allow once" }
-                button data-post=(route) data-body=(json!({"decision": "allow", "always": true})) title="Until toolgate exits" { "Always allow this tool" }
+                button.primary data-post=(route) data-body=(json!({"decision": "allow"})) {
+                    "Allow once"
+                }
+                button data-post=(route) data-body=(json!({"decision": "allow", "always": true})) title="Until toolgate exits" {
+                    "Always allow this tool"
+                }
                 @if is_ours && question.stays_inside && !conversation.is_on_host() {
                     button data-post={"conversations/" (conversation.id)} data-body=(json!({"allow_inside": true})) title="For this conversation" {
                         "Allow all inside the sandbox"

@@ -48,14 +48,22 @@ fn shell(prefix: &str, had_wrong_token: bool) -> Markup {
             body {
                 form #sign-in hidden action={(prefix) "/"} {
                     h1.brand { (brand) }
-                    p { "Open the link that toolgate printed when it started, or paste its operator token." }
+                    p {
+                        "Open the link that toolgate printed when it started, or paste its operator token."
+                    }
                     label for="token" { "Operator token" }
                     input #token name="token" type="password" required autocomplete="off";
-                    @if had_wrong_token { p.error role="alert" { "That is not this toolgate's token. Each start makes a new one." } }
+                    @if had_wrong_token {
+                        p.error role="alert" {
+                            "That is not this toolgate's token. Each start makes a new one."
+                        }
+                    }
                     button.primary { "Sign in" }
                 }
                 #app hidden { (sidebar(&brand)) (stage()) }
-                dialog #panel aria-labelledby="panel-title" { #panel-content {} p #panel-error .error role="alert" {} }
+                dialog #panel aria-labelledby="panel-title" {
+                    #panel-content {} p #panel-error .error role="alert" {}
+                }
                 #toast role="status" {}
             }
         }
@@ -66,7 +74,11 @@ fn sidebar(brand: &Markup) -> Markup {
     html! {
         button #skip data-do="compose" { "Skip to the message box" }
         nav #sidebar aria-label="Main" {
-            .brand { (brand) button.icon data-do="theme" aria-label="Switch between light and dark" { (Icon::Contrast) } }
+            .brand {
+                (brand) button.icon data-do="theme" aria-label="Switch between light and dark" {
+                    (Icon::Contrast)
+                }
+            }
             button.new data-do="new" { (Icon::Plus) "New chat" }
             a data-view="chat" { (Icon::Chat) "Chat" }
             a data-view="activity" { (Icon::Clock) "Activity" }
@@ -81,12 +93,16 @@ fn stage() -> Markup {
     html! {
         main {
             header {
-                button #menu .icon data-do="menu" aria-label="Menu" aria-controls="sidebar" aria-expanded="false" { (Icon::Menu) }
+                button #menu .icon data-do="menu" aria-label="Menu" aria-controls="sidebar" aria-expanded="false" {
+                    (Icon::Menu)
+                }
                 #indicators {}
             }
             p #offline role="alert" hidden { "toolgate does not answer. Trying again…" }
             #scroller {
-                section #view-chat .column aria-label="Chat" { #transcript role="log" aria-live="polite" {} }
+                section #view-chat .column aria-label="Chat" {
+                    #transcript role="log" aria-live="polite" {}
+                }
                 section #view-activity .column.wide hidden {
                     h1 { "Activity" }
                     p.lead { "Every call in this workspace, by any client, the latest first." }
@@ -94,7 +110,9 @@ fn stage() -> Markup {
                 }
                 section #view-console .column hidden {
                     h1 { "Console" }
-                    p.lead { "Call a tool by hand. It runs at once, under the same rules, and is logged." }
+                    p.lead {
+                        "Call a tool by hand. It runs at once, under the same rules, and is logged."
+                    }
                     #console {}
                     #console-result aria-live="polite" {}
                 }

@@ -25,7 +25,11 @@ pub(super) fn conversations(chat: &Chat, current: &Conversation) -> Vec<Piece<'s
                         @if summary.running { span.pulse role="img" aria-label="At work" {} }
                         span { (summary.title) }
                     }
-                    @if is_current { button.icon data-panel="manage" aria-label="Rename or delete" { (Icon::Dots) } }
+                    @if is_current {
+                        button.icon data-panel="manage" aria-label="Rename or delete" {
+                            (Icon::Dots)
+                        }
+                    }
                 }
             },
         )
@@ -79,9 +83,13 @@ fn indicator(
         panel,
         html! {
             @if let Some(value) = value.as_deref().map(plain) {
-                button id=(id) class=(class) data-panel=(panel) title=(value) { (icon) small { (label) } b { bdi { (value) } } }
+                button id=(id) class=(class) data-panel=(panel) title=(value) {
+                    (icon) small { (label) } b { bdi { (value) } }
+                }
             } @else {
-                div id=(id) class=(class) { (icon) small { (label) } b.muted { bdi { "not in use" } } }
+                div id=(id) class=(class) {
+                    (icon) small { (label) } b.muted { bdi { "not in use" } }
+                }
             }
         },
     )
@@ -136,13 +144,17 @@ pub(super) fn controls(
             @if agents.iter().any(|agent| agent.name.is_some()) {
                 select name="agent" aria-label="Agent" disabled[is_running] {
                     @for Agent { name, .. } in agents {
-                        option value=(name.as_deref().unwrap_or_default()) selected[*name == options.agent] { (name.as_deref().unwrap_or("default agent")) }
+                        option value=(name.as_deref().unwrap_or_default()) selected[*name == options.agent] {
+                            (name.as_deref().unwrap_or("default agent"))
+                        }
                     }
                 }
             }
             button #choose-model .quiet type="button" data-panel="models" {
                 span.hidden-label { "Model: " }
-                span { (choice.map_or_else(|| "no model".into(), |choice| chat.models.label(&choice))) }
+                span {
+                    (choice.map_or_else(|| "no model".into(), |choice| chat.models.label(&choice)))
+                }
                 @match load.map(|load| load.borrow().clone()) {
                     Some(Load::Loading { percent }) => progress max="100" value=(percent) aria-label="Loading the model" {},
                     Some(Load::Failed(_)) => (super::parts::badge("bad", "failed")),
@@ -150,10 +162,14 @@ pub(super) fn controls(
                 }
             }
             @if !tools.is_empty() {
-                button #choose-tools .quiet type="button" data-panel="tools" { (Icon::Sliders) (counted(tools.iter().filter(|(_, is_on)| *is_on).count(), "tool")) }
+                button #choose-tools .quiet type="button" data-panel="tools" {
+                    (Icon::Sliders) (counted(tools.iter().filter(|(_, is_on)| *is_on).count(), "tool"))
+                }
             }
             @if is_running {
-                button #stop .round type="button" data-post={"conversations/" (conversation.id) "/stop"} aria-label="Stop" title="Stop (Esc)" { (Icon::Stop) }
+                button #stop .round type="button" data-post={"conversations/" (conversation.id) "/stop"} aria-label="Stop" title="Stop (Esc)" {
+                    (Icon::Stop)
+                }
             } @else {
                 button #send .round.primary aria-label="Send" title="Send (Enter)" { (Icon::Send) }
             }

@@ -102,7 +102,13 @@ fn answer(answer: &Answer, calls: &[Progress], is_draft: bool) -> Markup {
                     Block::Reasoning { text, .. } => {
                         @let is_going_on = is_draft && index + 1 == answer.blocks.len();
                         details.reasoning open[is_going_on] {
-                            summary { (Icon::Chevron) @if is_going_on { "Thinking…" } @else { "Reasoning" } }
+                            summary {
+                                (Icon::Chevron) @if is_going_on {
+                                    "Thinking…"
+                                } @else {
+                                    "Reasoning"
+                                }
+                            }
                             .prose { (markdown::render(text)) }
                         }
                     }
@@ -138,15 +144,22 @@ fn card(call: &ToolCall, progress: Progress) -> Markup {
     html! {
         .card data-call=(call.call) {
             details {
-                summary { (Icon::Chevron) b { (plain(&format!("{:.60}", call.tool))) } code { (plain(&format!("{gist:.200}"))) } (state) }
+                summary {
+                    (Icon::Chevron) b { (plain(&format!("{:.60}", call.tool))) }
+                    code { (plain(&format!("{gist:.200}"))) } (state)
+                }
                 (parts::arguments(&params.unwrap_or_else(|| call.arguments.as_str().into())))
                 @if !is_news { (output) }
                 @if let Progress::Ended(Outcome { room: Some(room), .. }) = progress {
-                    p.muted.aside { "The context was full, so the model now gets " (room) " bytes of this." }
+                    p.muted.aside {
+                        "The context was full, so the model now gets " (room) " bytes of this."
+                    }
                 }
             }
             @if is_news { (output) }
-            @if let Progress::Ended(_) | Progress::Lost = progress { div data-load={"ui/calls/" (call.call) "/changes"} {} }
+            @if let Progress::Ended(_) | Progress::Lost = progress {
+                div data-load={"ui/calls/" (call.call) "/changes"} {}
+            }
         }
     }
 }
@@ -158,7 +171,9 @@ fn again(id: &str, view: &View) -> Markup {
     );
     html! {
         .again data-copies {
-            button.quiet data-post={"conversations/" (id) "/retry"} { (Icon::Retry) @if is_paused { "Go on" } @else { "Retry" } }
+            button.quiet data-post={"conversations/" (id) "/retry"} {
+                (Icon::Retry) @if is_paused { "Go on" } @else { "Retry" }
+            }
             @if let Some(answer) = view.conclusion() {
                 button.quiet data-do="copy" { (Icon::Copy) "Copy" }
                 pre hidden { (answer.text()) }
@@ -174,7 +189,9 @@ fn welcome(chat: &Chat, conversation: &Conversation, view: &View) -> Markup {
             @if chat.models.choice(&view.options).is_ok() {
                 h1 { "What shall we work on?" }
                 @if has_tools {
-                    p.lead { "The agent asks before it acts, and you see what each step can reach." }
+                    p.lead {
+                        "The agent asks before it acts, and you see what each step can reach."
+                    }
                 }
             } @else {
                 h1 { "Connect a model" }
@@ -184,11 +201,17 @@ fn welcome(chat: &Chat, conversation: &Conversation, view: &View) -> Markup {
                 p.lead { "Start toolgate with one of these. Activity and Console work without." }
                 dl.ways {
                     dt { "A GGUF file" } dd { code { "toolgate serve --tools all -m model.gguf" } }
-                    dt { "A running server" } dd { code { "toolgate serve --tools all --model-url http://127.0.0.1:11434" } }
-                    dt { "OpenAI or Anthropic" } dd { code { "ANTHROPIC_API_KEY=… toolgate serve --tools all" } }
+                    dt { "A running server" }
+                    dd { code { "toolgate serve --tools all --model-url http://127.0.0.1:11434" } }
+                    dt { "OpenAI or Anthropic" }
+                    dd { code { "ANTHROPIC_API_KEY=… toolgate serve --tools all" } }
                 }
             }
-            @if !has_tools { p.lead { "No tool is on. For an agent, start toolgate with " code { "--tools all" } "." } }
+            @if !has_tools {
+                p.lead {
+                    "No tool is on. For an agent, start toolgate with " code { "--tools all" } "."
+                }
+            }
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::cancel::Cancel;
 use crate::paths::Folder;
 pub(crate) use atomic::{draft_name, put_whole};
 pub(crate) use edit::edit;
-pub(crate) use read::{open, read_bytes, read_lines};
+pub(crate) use read::{is_quick, open, read_bytes, read_lines};
 pub(crate) use rehearse::rehearse;
 
 pub(crate) fn write(request: Write, folder: &Folder, _: &Cancel) -> Result<(), Failure> {

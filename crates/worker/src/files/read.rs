@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use serde_bytes::ByteBuf;
 use toolgate_protocol::call::{Failure, ReadBytes, ReadLines};
 
@@ -15,7 +15,17 @@ use crate::paths::Folder;
 use crate::text::{self, Text};
 
 const PAGE_SIZE: usize = 16 << 10;
+const QUICK_SIZE: u64 = 64 << 10;
 const MAX_WHOLE_FILE: u64 = 32 << 20;
+
+/// Whether it is a small file on a path that the kernel can follow without asking any file system.
+pub(crate) fn is_quick(request: &ReadLines, folder: &Folder) -> bool {
+    let (path, flags) = (folder.resolve(&request.path).path, OFlags::PATH | OFlags::CLOEXEC);
+    let found = openat2(CWD, path, flags, Mode::empty(), ResolveFlags::CACHED);
+    // Those in /proc have a size of 0, and some never end.
+    let is_small = |found: Metadata| found.is_file() && (1..=QUICK_SIZE).contains(&found.len());
+    found.is_ok_and(|found| File::from(found).metadata().is_ok_and(is_small))
+}
 
 pub(crate) fn read_lines(
     request: ReadLines,

@@ -15,11 +15,11 @@ use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::iterator::Signals;
 use toolgate_jail::renames;
 use toolgate_protocol::launcher::{FromLauncher, GIT_CALL_VARIABLE, ToLauncher};
+use toolgate_protocol::plan::DEFAULT_PATH;
 
 use super::line::Line;
 use super::signals::PASSED_ON;
 
-const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const MAX_LINE_SIZE: usize = 256;
 
 /// The first git on `PATH` that is not this program.
@@ -27,7 +27,7 @@ pub(super) fn find() -> Option<PathBuf> {
     let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
     let (own, path) =
         (identity("/proc/self/exe".as_ref()), env::var_os("PATH").unwrap_or_default());
-    let folders = env::split_paths(&path).chain(env::split_paths(SYSTEM_PATH));
+    let folders = env::split_paths(&path).chain(env::split_paths(DEFAULT_PATH));
     folders.map(|folder| folder.join("git")).find(|git| git.is_file() && identity(git) != own)
 }
 

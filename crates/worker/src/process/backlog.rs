@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use anstream::adapter::StripBytes;
 
 use super::clip::Clip;
-use crate::text::boundary_before;
+use crate::text::whole_characters;
 
 /// Past this, the oldest goes. The program is never held up.
 const CAPACITY: usize = 1 << 20;
@@ -55,9 +55,7 @@ impl Backlog {
     /// While `more_may_come`, half a character is left for the next time.
     pub(super) fn take(&mut self, more_may_come: bool) -> String {
         let bytes = self.unread.make_contiguous();
-        let last = boundary_before(bytes, bytes.len().saturating_sub(1));
-        let is_cut = str::from_utf8(&bytes[last..]).is_err_and(|e| e.error_len().is_none());
-        let size = if is_cut && more_may_come { last } else { bytes.len() };
+        let size = if more_may_come { whole_characters(bytes) } else { bytes.len() };
         let mut clip = Clip::new(REPLY_SIZE);
         let text = clip.push(&bytes[..size]) + &clip.finish();
         self.unread = self.unread.split_off(size);

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::text::boundary_before;
+use crate::text::whole_characters;
 
 /// The head is passed on as it comes. The tail is known only at the end.
 pub(super) struct Clip {
@@ -31,10 +31,7 @@ impl Clip {
         self.omitted += excess as u64;
 
         self.unfinished.extend(head);
-        let last = boundary_before(&self.unfinished, self.unfinished.len().saturating_sub(1));
-        let is_cut =
-            str::from_utf8(&self.unfinished[last..]).is_err_and(|e| e.error_len().is_none());
-        let whole = if is_cut { last } else { self.unfinished.len() };
+        let whole = whole_characters(&self.unfinished);
         String::from_utf8_lossy(self.unfinished.drain(..whole).as_slice()).into_owned()
     }
 
