@@ -11,7 +11,7 @@ const HEADING: &str =
 static ROWS: Mutex<String> = Mutex::new(String::new());
 
 pub(crate) fn row(cells: [&str; 6]) {
-    let row = format!("| {} |\n", cells.join(" | ")).replace("|  |", "| |");
+    let row = format!("| {} |\n", cells.join(" | ")).replace("  ", " ");
     print!("{row}");
     *ROWS.lock().unwrap() += &row;
 }
