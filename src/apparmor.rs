@@ -16,7 +16,10 @@ pub(crate) fn install() -> Result<String, Box<dyn Error>> {
         .iter()
         .find(|path| Path::new(path).exists())
         .ok_or("apparmor_parser is not installed")?;
-    fs::write(PROFILE, profile(&program)?).map_err(|cause| {
+    let profile = profile(&program)?;
+    // It may be a link to the package's own.
+    let _ = fs::remove_file(PROFILE);
+    fs::write(PROFILE, profile).map_err(|cause| {
         format!(
             "cannot write {PROFILE}: {cause}\nhint: run `sudo {} doctor --fix`",
             program.display()

@@ -35,13 +35,14 @@ pub(crate) fn all() {
     let (idle, idle_llama) = (site.serve(&[]), Llama::start(&site));
     idle.sh("true");
     let measures = [
-        ("Idle, with one sandbox", memory::resident_mb as fn(u32) -> f64),
-        ("The same, less the programs' own pages", memory::anonymous_mb),
+        ("Idle, with one sandbox", memory::resident_mb as fn(u32) -> f64, Some(30.0)),
+        ("The same, less the programs' own pages", memory::anonymous_mb, None),
     ];
-    for (work, measure) in measures {
+    for (work, measure, most) in measures {
         let sizes = [idle.pid(), idle_llama.process.id()].map(measure);
         let [ours, theirs] = sizes.map(|size| format!("{size:.1} MB"));
-        row([work, &ours, LLAMA, &theirs, "", &verdict("≤ 30 MB", sizes[0] <= 30.0)]);
+        let target = most.map(|most| verdict(&format!("≤ {most} MB"), sizes[0] <= most));
+        row([work, &ours, LLAMA, &theirs, "", &target.unwrap_or_default()]);
     }
 }
 

@@ -68,6 +68,7 @@ impl Gateway {
             .map_err(|problem| Refusal::InvalidArguments { tool: tool.full_name.clone(), problem });
         self.unless_refused(&intent, checked).await?;
         let verdict = agent.policy.decide_mcp(server.name(), &tool);
+        let mut seat = self.reserve(&server.seats, &intent, &verdict).await?;
         // It may well write the workspace, though not from inside.
         let may_write_here = server.spec.is_local()
             && tool.access() != Access::Read
@@ -78,6 +79,7 @@ impl Gateway {
         let (admission, runtime) = (self.admission.clone(), agent.runtime.clone());
         Ok(Box::pin(async move {
             let (ticket, arguments) = server.admit(&admission, intent, verdict).await?;
+            let ticket = seat.occupy(ticket).await?;
             let result =
                 runtime.watching(window, server.call(&tool.name, arguments, steps)).await.flatten();
             let plain_text_response =

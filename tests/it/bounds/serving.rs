@@ -37,13 +37,23 @@ bounds! {
         running.pop();
         server.call("get_info", json!({}));
     };
+    mcp_calls: "Calls at once, of one MCP server", "256", "the same", |site| {
+        site.configure(json!({"mcpServers": {"fix": crate::mcp::fixture(site)}}).to_string());
+        let server = serve(site, &["--tools=fix", "--no-undo"]);
+        server.call("fix_pid", json!({}));
+        let _running: Vec<_> = (0..256).map(|_| server.begin(json!({"tool": "fix_hang"}))).collect();
+        eventually("all run", || server.get("/metrics", &[]).body.contains("toolgate_calls_running 256"));
+        assert_contains!(server.post("fix_pid", json!({}), &[]).error(429), "256 calls are running");
+    };
     approvals: "Calls that wait for approval", "256", "denied", |site| {
-        site.configure("{permissions: [{tool: 'get_info', action: 'ask'}]}");
-        let server = serve(site, &[]);
-        let _waiting: Vec<_> = (0..256).map(|_| server.begin(json!({"tool": "get_info"}))).collect();
-        server.waiting(256);
-        assert_contains!(server.failure("get_info", json!({})), "256 calls wait for approval");
-        server.sh("true");
+        site.configure("{permissions: [{tool: 'exec', action: 'ask'}]}");
+        let (server, sleep) = (serve(site, &[]), json!({"tool": "exec", "params": {"command": "sleep 600"}}));
+        let _waiting: Vec<_> = (0..256).map(|_| server.begin(sleep.clone())).collect();
+        let first = server.waiting(256).remove(0);
+        assert_contains!(server.failure("exec", json!({"command": "true"})), "256 calls wait for approval");
+        server.call("get_info", json!({}));
+        server.answer(&first, json!({"decision": "allow", "always": true}));
+        eventually("they fill the runtime", || server.post("get_info", json!({}), &[]).status == 429);
     };
     sandboxes: "Separate sandboxes", "64, or `--max-sandboxes`", "429", |site| {
         let server = serve(site, &[]);

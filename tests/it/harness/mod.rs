@@ -7,7 +7,7 @@ mod website;
 
 pub(crate) use keyboard::Keyboard;
 pub(crate) use mcp::McpClient;
-pub(crate) use processes::{descendants, eventually, is_alive, kill, kilobytes};
+pub(crate) use processes::{descendants, eventually, is_alive, is_child, kill, kilobytes};
 pub(crate) use server::Server;
 pub(crate) use site::{Site, source_root, stderr, stdout};
 pub(crate) use website::{Website, free_port, read_body, read_head};

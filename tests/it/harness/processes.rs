@@ -23,6 +23,10 @@ pub(crate) fn is_alive(pid: u32) -> bool {
     state_and_parent(pid).is_some_and(|(state, _)| state != "Z")
 }
 
+pub(crate) fn is_child(pid: u32, of: u32) -> bool {
+    state_and_parent(pid).is_some_and(|(_, parent)| parent == of)
+}
+
 /// Parents come before their children: under a gateway, the keeper, the worker, then commands.
 pub(crate) fn descendants(root: u32) -> Vec<u32> {
     let ids = fs::read_dir("/proc").unwrap().flatten();

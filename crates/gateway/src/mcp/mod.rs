@@ -21,6 +21,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::call::{Step, ToolError};
 use crate::error::StartError;
+use crate::seats::Seats;
 use crate::secrets::Redactor;
 use crate::tools::{Access, Hints, Offer};
 use client::Connection;
@@ -41,6 +42,7 @@ pub struct Server {
     /// Locked while it connects.
     connection: Mutex<Option<Arc<Connection>>>,
     status: watch::Sender<Status>,
+    pub(crate) seats: Seats,
 }
 
 #[derive(Clone, Default)]
@@ -100,8 +102,16 @@ impl RemoteTool {
 
 impl Server {
     pub(crate) fn new(spec: Arc<Spec>, only: Option<Vec<String>>) -> Self {
-        let (site, connection, status) = Default::default();
-        Self { redactor: Redactor::new(spec.secrets.clone()), spec, only, site, connection, status }
+        let (site, connection, status, seats) = Default::default();
+        Self {
+            redactor: Redactor::new(spec.secrets.clone()),
+            spec,
+            only,
+            site,
+            connection,
+            status,
+            seats,
+        }
     }
 
     /// What it is called on the agent's PATH.

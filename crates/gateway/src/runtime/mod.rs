@@ -18,14 +18,12 @@ mod worker;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Mutex, Semaphore};
 use toolgate_protocol::call::KillAll;
 use toolgate_protocol::handshake::{Facility, Ready};
 use toolgate_protocol::plan::Plan;
 
-use crate::call::Refusal;
 use crate::changes::{Coverage, Tracker, Tree};
 use crate::commands::{Attendance, Commands, Origin};
 use crate::error::StartError;
@@ -34,6 +32,7 @@ use crate::network::Network;
 use crate::plan::{self, Planned};
 use crate::plugins::Desk;
 use crate::reach::Reach;
+use crate::seats::{MAX_CALLS_AT_ONCE, Seats};
 use crate::settings::Settings;
 use crate::state::State;
 use backend::{Backend, Local};
@@ -47,10 +46,6 @@ pub(crate) use operations::{Answers, Setting};
 use services::Services;
 pub use spec::{Engine, RuntimeSpec};
 pub(crate) use worker::{Worker, last_words};
-
-const MAX_CALLS_AT_ONCE: usize = 256;
-/// Long enough for a burst of quick calls to pass.
-const SEAT_LIMIT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Runtime {
     spec: RuntimeSpec,
@@ -67,7 +62,7 @@ pub(crate) struct Runtime {
     /// Counted here, so that no number comes again after a worker has died.
     processes: AtomicU32,
     /// For the doors' calls, which are refused when none comes free.
-    seats: Arc<Semaphore>,
+    pub(crate) seats: Seats,
     /// For every operation, since some are no door's call. They wait. Closed at shutdown.
     turns: Arc<Semaphore>,
     /// Last, so that it is dropped after all that it stands for.
@@ -130,7 +125,7 @@ impl Runtime {
         let tracker = Tree::of(&spec, settings, &planned, state)
             .map(|tree| Tracker::new(tree, settings.logged_workspace()).into());
         let (ready, worker, processes) = Default::default();
-        let [seats, turns] = [(); 2].map(|()| Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE)));
+        let (seats, turns) = (Seats::default(), Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE)));
         let (sandbox, state) = (None, state.clone());
         Ok(Self {
             spec,
@@ -195,13 +190,6 @@ impl Runtime {
 
     pub(crate) fn commands(&self) -> &Commands {
         &self.services.commands
-    }
-
-    pub(crate) async fn seat(&self) -> Result<OwnedSemaphorePermit, Refusal> {
-        let seat = tokio::time::timeout(SEAT_LIMIT, self.seats.clone().acquire_owned()).await;
-        let full =
-            || format!("{MAX_CALLS_AT_ONCE} calls are running in this runtime already; try again");
-        seat.ok().and_then(Result::ok).ok_or_else(|| Refusal::TooMany(full()))
     }
 
     /// Notes a command that is about to run.

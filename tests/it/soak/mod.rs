@@ -3,6 +3,8 @@
 //! `SOAK_CALLS` and `SOAK_SEED` change its length and its choices. In the last third the gateway is spared,
 //! so that a leak has time to show.
 
+mod client;
+
 use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -15,10 +17,14 @@ use fastrand::Rng;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::harness::{Server, Site, descendants, eventually, free_port, is_alive, kilobytes};
+use crate::harness::{
+    Server, Site, descendants, eventually, free_port, is_alive, is_child, kilobytes,
+};
+use client::{Client, content};
 
 const CLIENTS: u64 = 64;
 const AGENTS: [&str; 2] = ["native", "boxed"];
+const MCP_SERVER: &str = "fixture.sh";
 const MAX_CALLS_BETWEEN_KILLS: u64 = 5000;
 
 struct Soak {
@@ -28,19 +34,6 @@ struct Soak {
     made: AtomicU64,
     /// Held to write, it lets the calls in flight end and holds the next ones back.
     floor: RwLock<()>,
-}
-
-/// One client, and what it has been told.
-struct Client<'a> {
-    soak: &'a Soak,
-    name: String,
-    agent: &'static str,
-    http: ureq::Agent,
-    acknowledged: Vec<String>,
-    /// Its file's version lies between these two.
-    written: u64,
-    attempted: u64,
-    appended: Vec<u64>,
 }
 
 #[derive(Debug)]
@@ -55,7 +48,7 @@ struct Footprint {
 fn nothing_acknowledged_is_lost_and_nothing_leaks() {
     let setting =
         |name, default| std::env::var(name).map_or(default, |text: String| text.parse().unwrap());
-    let (calls, seed) = (setting("SOAK_CALLS", 9000), setting("SOAK_SEED", 1));
+    let (calls, seed) = (setting("SOAK_CALLS", 12_000), setting("SOAK_SEED", 1));
     let soak = Soak {
         site: prepare(),
         port: free_port(),
@@ -111,22 +104,6 @@ fn prepare() -> Site {
     site
 }
 
-/// Any part of it, or a mix of two, is no version's.
-fn content(version: u64) -> String {
-    format!("{version}\n").repeat(1 + (version * 37 % 1500) as usize)
-}
-
-#[track_caller]
-fn version_of(text: &str) -> u64 {
-    let version = text
-        .lines()
-        .next()
-        .and_then(|line| line.parse().ok())
-        .unwrap_or_else(|| panic!("torn: {text:.100?}"));
-    assert!(text == content(version), "torn: {text:.100?}");
-    version
-}
-
 /// A number alone may be another process's by now.
 fn birth(process: u32) -> (u32, Option<String>) {
     let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap_or_default();
@@ -155,7 +132,7 @@ impl Soak {
         has_ended: impl Fn() -> bool,
     ) -> (Server, Footprint) {
         let (gap, mut warm, mut kills) =
-            ((self.calls / 15).min(MAX_CALLS_BETWEEN_KILLS), None, [0; 4]);
+            ((self.calls / 20).min(MAX_CALLS_BETWEEN_KILLS), None, [0; 4]);
         let mut victims = Vec::new();
         loop {
             let due = self.made.load(Relaxed) + random.u64(gap / 2..gap * 3 / 2);
@@ -164,6 +141,7 @@ impl Soak {
             }
             if has_ended() {
                 println!("killed, of workers, MCP servers, containers and gateways: {kills:?}");
+                assert!(kills.iter().all(|&count| count > 0));
                 let warm = warm.unwrap_or_else(|| self.footprint(&server));
                 return (server, warm);
             }
@@ -177,18 +155,22 @@ impl Soak {
             let (victim, family) = (victims.pop().unwrap(), descendants(server.pid()));
             everyone.extend(family.iter().copied().map(birth));
             let mut with = |word: &str| {
-                let has_it = |process: &&u32| {
-                    fs::read_to_string(format!("/proc/{process}/cmdline"))
-                        .is_ok_and(|line| line.contains(word) && !line.contains("docker"))
+                let line = |process: u32| fs::read_to_string(format!("/proc/{process}/cmdline"));
+                // A server's subshell has its command line, and without it the server answers wrongly.
+                let is_whole = |process: u32| word != MCP_SERVER || is_child(process, server.pid());
+                let is_it = |&&process: &&u32| {
+                    is_whole(process)
+                        && line(process)
+                            .is_ok_and(|line| line.contains(word) && !line.contains("docker"))
                 };
-                let found = random.choice(family.iter().filter(has_it).collect::<Vec<_>>());
+                let found = random.choice(family.iter().filter(is_it).collect::<Vec<_>>());
                 found.is_some_and(|&process| {
                     kill_process(Pid::from_raw(process as i32).unwrap(), Signal::KILL).is_ok()
                 })
             };
             kills[victim] += u32::from(match victim {
                 0 => with("--be-toolgate-worker"),
-                1 => with("fixture.sh"),
+                1 => with(MCP_SERVER),
                 2 => self
                     .site
                     .program("docker")
@@ -246,125 +228,5 @@ impl Soak {
             .collect();
         assert!(log.wait().unwrap().success());
         statuses
-    }
-}
-
-impl<'a> Client<'a> {
-    fn new(soak: &'a Soak, number: u64) -> Self {
-        // The limit only turns a stall into a failure.
-        let http = ureq::Agent::config_builder()
-            .proxy(None)
-            .timeout_global(Some(Duration::from_secs(120)))
-            .build()
-            .into();
-        let (name, agent) = (format!("file{number}"), AGENTS[number as usize % 2]);
-        soak.site.put(&format!("~/{agent}/{name}"), content(0));
-        Self {
-            soak,
-            name,
-            agent,
-            http,
-            acknowledged: Vec::new(),
-            written: 0,
-            attempted: 0,
-            appended: Vec::new(),
-        }
-    }
-
-    fn work(mut self, mut random: Rng) -> Self {
-        while let turn = self.soak.made.fetch_add(1, Relaxed) + 1
-            && turn <= self.soak.calls
-        {
-            let (_floor, name) = (self.soak.floor.read().unwrap(), self.name.clone());
-            match random.u8(..100) {
-                0..8 => {
-                    self.attempted = turn;
-                    self.call("write", json!({"path": name, "content": content(turn)}))
-                        .inspect(|_| self.written = turn);
-                }
-                8..10 => {
-                    drop(self.call("write", json!({"path": "shared", "content": content(turn)})))
-                }
-                10..15 => {
-                    let done = self.call(
-                        "exec",
-                        json!({"command": format!("echo {turn} >> {name}.{}", turn / 100_000)}),
-                    );
-                    self.appended
-                        .extend(done.filter(|text| text.ends_with("[exit code: 0]")).map(|_| turn));
-                }
-                15..16 => self
-                    .call("fx_add", json!({"a": turn, "b": 1}))
-                    .into_iter()
-                    .for_each(|sum| assert_eq!(sum, (turn + 1).to_string())),
-                16..25 => {
-                    drop(self.call("grep_search", json!({"path": name, "pattern": "absent"})))
-                }
-                25..30 => {
-                    drop(self.call("file_glob_search", json!({"path": ".", "include": name})))
-                }
-                30..45 => self
-                    .call("read", json!({"path": "shared"}))
-                    .into_iter()
-                    .for_each(|text| _ = version_of(&text)),
-                _ => self
-                    .call("read", json!({"path": name}))
-                    .into_iter()
-                    .for_each(|text| self.check_version(&text)),
-            }
-        }
-        self
-    }
-
-    /// Its text, if it is acknowledged. A request that finds no gateway is sent again.
-    fn call(&mut self, tool: &str, params: Value) -> Option<String> {
-        let (url, body) = (
-            format!("http://127.0.0.1:{}/tools", self.soak.port),
-            json!({"tool": tool, "params": params}).to_string(),
-        );
-        let mut answer = loop {
-            match self.http.post(&url).header("x-agent", self.agent).send(&body) {
-                Ok(answer) => break answer,
-                Err(ureq::Error::Io(cause))
-                    if cause.kind() == std::io::ErrorKind::ConnectionRefused =>
-                {
-                    std::thread::sleep(Duration::from_millis(20))
-                }
-                Err(ureq::Error::Io(_)) => return None,
-                Err(other) => panic!("{tool}: {other}"),
-            }
-        };
-        let reply: Value = serde_json::from_str(&answer.body_mut().read_to_string().ok()?).unwrap();
-        if let Some(error) = reply["error"].as_str() {
-            let causes = ["died or was cut off", "the call did not run", "MCP server"];
-            assert!(causes.iter().any(|cause| error.contains(cause)), "{tool}: {error}");
-            return None;
-        }
-        self.acknowledged.push(answer.headers()["x-call-id"].to_str().unwrap().into());
-        Some(reply["plain_text_response"].as_str().unwrap_or_default().into())
-    }
-
-    #[track_caller]
-    fn check_version(&self, text: &str) {
-        let (version, Self { name, written, attempted, .. }) = (version_of(text), self);
-        assert!(
-            (*written..=*attempted).contains(&version),
-            "{name} has {version}, after {written} was acknowledged"
-        );
-    }
-
-    fn check_files(&self) {
-        let get = |suffix: &str| {
-            fs::read_to_string(
-                self.soak.site.path(&format!("~/{}/{}{suffix}", self.agent, self.name)),
-            )
-            .unwrap_or_default()
-        };
-        self.check_version(&get(""));
-        let lines: String =
-            (0..=self.soak.calls / 100_000).map(|part| get(&format!(".{part}"))).collect();
-        let found: HashSet<u64> = lines.lines().map(|line| line.parse().unwrap()).collect();
-        assert_eq!(found.len(), lines.lines().count(), "a command ran twice");
-        assert!(self.appended.iter().all(|turn| found.contains(turn)));
     }
 }
