@@ -16,6 +16,7 @@ pub(crate) struct LogFlags {
     #[arg(long, env = "TOOLGATE_LOG_LEVEL", value_name = "LEVEL", default_value = "warn")]
     log_level: LevelFilter,
 
+    /// How to write each line
     #[arg(long, env = "TOOLGATE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: Format,
 }

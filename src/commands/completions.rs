@@ -8,6 +8,7 @@ use super::Outcome;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// The shell that will load it
     shell: Shell,
 }
 

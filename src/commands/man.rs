@@ -7,6 +7,7 @@ use super::Outcome;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// It is made if it is missing
     folder: PathBuf,
 }
 

@@ -30,7 +30,10 @@ enum Action {
         from: String,
     },
     /// Delete an installed plugin
-    Remove { name: String },
+    Remove {
+        /// As `plugins list` gives it
+        name: String,
+    },
 }
 
 pub(crate) fn main(args: Args) -> Outcome {

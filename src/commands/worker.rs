@@ -7,6 +7,7 @@ use super::Outcome;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// It is replaced if it exists
     file: PathBuf,
 }
 

@@ -17,8 +17,9 @@ mod view;
 pub mod wire;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use toolgate_gateway::{Gateway, Setup, StartError, ToolError};
 
 pub use conversation::{Amendment, Conversation};
@@ -80,7 +81,7 @@ impl Chat {
     }
 
     pub fn get(self: &Arc<Self>, id: &str) -> Result<Arc<Conversation>, ChatError> {
-        if let Some(open) = lock(&self.open).get(id) {
+        if let Some(open) = self.open.lock().get(id) {
             return Ok(open.clone());
         }
         let view = self.store.load(id)?.ok_or_else(|| ChatError::Unknown(id.into()))?;
@@ -89,7 +90,7 @@ impl Chat {
 
     /// Those of this gateway's workspaces, the latest first.
     pub fn list(&self) -> Result<Vec<Summary>, ChatError> {
-        let (mut all, open) = (self.store.list()?, lock(&self.open));
+        let (mut all, open) = (self.store.list()?, self.open.lock());
         for summary in &mut all {
             summary.running = open.get(&summary.id).is_some_and(|it| it.view().live.is_some());
         }
@@ -100,25 +101,21 @@ impl Chat {
     pub async fn delete(&self, conversation: &Conversation) -> Result<(), ChatError> {
         conversation.stop().await;
         self.store.delete(&conversation.id)?;
-        lock(&self.open).remove(&conversation.id);
+        self.open.lock().remove(&conversation.id);
         Ok(())
     }
 
     /// Stops every run, and keeps what each had got.
     pub async fn shut_down(&self) {
-        let open: Vec<_> = lock(&self.open).values().cloned().collect();
+        let open: Vec<_> = self.open.lock().values().cloned().collect();
         futures_util::future::join_all(open.iter().map(|conversation| conversation.stop())).await;
     }
 
     fn keep(&self, conversation: Conversation) -> Arc<Conversation> {
-        let mut open = lock(&self.open);
+        let mut open = self.open.lock();
         if open.len() >= MAX_OPEN {
             open.retain(|_, other| Arc::strong_count(other) > 1);
         }
         open.entry(conversation.id.clone()).or_insert(Arc::new(conversation)).clone()
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

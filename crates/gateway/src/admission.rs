@@ -145,19 +145,18 @@ impl Admission {
         decided_by: String,
         ending: Ending,
     ) -> Result<Ticket, ToolError> {
-        let is_settled = !ending.status.is_open();
-        let mut row = Row {
-            id: intent.id,
-            seq: 0,
-            decision,
-            decided_by,
-            ending,
-            duration: None,
-            window: intent.window.clone(),
-        };
-        self.journal.enter(intent, &mut row).await.map_err(|cause| self.unrecorded(&cause))?;
+        let (id, seq, window) = (intent.id, Arc::default(), intent.window.clone());
+        let row = Row { id, seq, decision, decided_by, ending, duration: None, window };
         let (admission, label, agent) = (self.clone(), intent.label, intent.agent.clone());
-        Ok(Ticket { admission, label, agent, row, started: None, is_settled })
+        // Before the row is written, so that it is closed if the caller goes meanwhile.
+        let mut ticket = Ticket { admission, label, agent, row, started: None, is_settled: false };
+        let entered = self.journal.enter(intent, &ticket.row).await;
+        if entered.is_err() {
+            (ticket.row.decision, ticket.row.decided_by) = (Decision::Deny, "toolgate".into());
+            ticket.end(Status::Refused.into());
+        }
+        ticket.is_settled = !ticket.row.ending.status.is_open();
+        entered.map(|()| ticket).map_err(|cause| self.unrecorded(&cause))
     }
 
     fn question(&self, intent: &Intent, reason: String) -> Question {
@@ -199,7 +198,7 @@ impl Admission {
 
 impl Ticket {
     pub(crate) fn number(&self) -> i64 {
-        self.row.seq
+        self.row.number()
     }
 
     pub(crate) async fn finish(mut self, ending: Ending) {

@@ -1,10 +1,11 @@
 //! An agent: a set of tools, the rules for them, and the runtimes that they may run in.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -222,7 +223,7 @@ impl Agent {
     }
 
     pub(crate) fn attach(&self, spec: &RuntimeSpec) -> Result<Arc<Runtime>, Refusal> {
-        let mut attached = self.attached.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut attached = self.attached.lock();
         let own = Some(&self.runtime).filter(|own| own.spec() == spec);
         if let Some(runtime) = own.or(attached.get(spec)) {
             return Ok(runtime.clone());
@@ -240,8 +241,7 @@ impl Agent {
     }
 
     pub(crate) async fn shut_down(&self) {
-        let attached =
-            std::mem::take(&mut *self.attached.lock().unwrap_or_else(PoisonError::into_inner));
+        let attached = std::mem::take(&mut *self.attached.lock());
         let runtimes = attached.values().chain([&self.runtime]);
         tokio::join!(
             join_all(runtimes.map(|runtime| runtime.shut_down())),

@@ -1,8 +1,9 @@
 //! The commands of one runtime, so that a connection or a plugin call can be laid at the door of one.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::admission::Admission;
@@ -61,7 +62,7 @@ impl Commands {
     pub(crate) fn add(&self, origin: Origin, process: Option<u32>) -> Arc<Command> {
         let (has_ended, notes, answers) = Default::default();
         let command = Arc::new(Command { origin, process, has_ended, notes, answers });
-        let mut all = lock(&self.0);
+        let mut all = self.0.lock();
         if all.len() >= REMEMBERED {
             let ended = all.iter().position(|command| *command.has_ended.borrow());
             all.remove(ended.unwrap_or(0));
@@ -71,13 +72,13 @@ impl Commands {
     }
 
     pub(crate) fn of_process(&self, number: u32) -> Option<Arc<Command>> {
-        lock(&self.0).iter().rev().find(|command| command.process == Some(number)).cloned()
+        self.0.lock().iter().rev().find(|command| command.process == Some(number)).cloned()
     }
 
     /// For what a command says that it does for `call`. Any command can name another's, so it is believed
     /// only while that runs, and never against a stricter one that is running too.
     pub(crate) fn oversight(&self, call: Option<CallId>) -> Oversight {
-        let all = lock(&self.0);
+        let all = self.0.lock();
         let running = || all.iter().filter(|command| !*command.has_ended.borrow());
         let oversight = |command: &Arc<Command>| command.origin.intent.oversight;
         match running().any(|command| Some(command.origin.intent.id) == call) {
@@ -89,7 +90,7 @@ impl Commands {
 
     /// The command of that call and its id, or else the latest, for its agent and runtime.
     pub(crate) fn behind(&self, call: Option<CallId>) -> Option<(Arc<Command>, Option<CallId>)> {
-        let all = lock(&self.0);
+        let all = self.0.lock();
         match all.iter().rev().find(|command| Some(command.origin.intent.id) == call) {
             Some(command) => Some((command.clone(), call)),
             None => Some((all.back()?.clone(), None)),
@@ -100,7 +101,7 @@ impl Commands {
 impl Command {
     /// What the proxy has refused it, or failed to do for it, since the last time.
     pub(crate) fn take_notes(&self) -> Vec<String> {
-        std::mem::take(&mut lock(&self.notes))
+        std::mem::take(&mut self.notes.lock())
     }
 
     pub(crate) fn end(&self) {
@@ -108,19 +109,19 @@ impl Command {
     }
 
     pub(crate) fn note(&self, note: &str) {
-        let mut notes = lock(&self.notes);
+        let mut notes = self.notes.lock();
         if notes.len() < MAX_NOTES && !notes.iter().any(|known| known == note) {
             notes.push(note.into());
         }
     }
 
     pub(crate) fn retract(&self, note: &str) {
-        lock(&self.notes).retain(|known| known != note);
+        self.notes.lock().retain(|known| known != note);
     }
 
     /// `None` if it has asked about too many hosts already.
     pub(crate) fn answer(&self, target: &str) -> Option<Answer> {
-        let mut answers = lock(&self.answers);
+        let mut answers = self.answers.lock();
         (answers.len() < MAX_QUESTIONS || answers.contains_key(target))
             .then(|| answers.entry(target.into()).or_default().clone())
     }
@@ -130,8 +131,4 @@ impl Drop for Attendance {
     fn drop(&mut self) {
         self.0.end();
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use reqwest::Url;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -97,9 +96,8 @@ impl Llm {
 
 impl Provider {
     pub fn at(url: &str, api: Api) -> Result<Self, String> {
-        let parsed =
-            Url::parse(url.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-        let url = parsed.ok_or("expected a URL such as http://127.0.0.1:11434/v1")?;
+        let url = crate::web::parse_url(url.trim())
+            .ok_or("expected a URL such as http://127.0.0.1:11434/v1")?;
         if url.query().is_some() || url.fragment().is_some() || url.password().is_some() {
             return Err("it may hold no query, fragment or password".into());
         }

@@ -1,11 +1,12 @@
 //! Separate sandboxes, each with an empty workspace, an owner and a time to live.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -120,12 +121,12 @@ impl Sandboxes {
             expiry: expiry.abort_handle(),
             _slot: slot,
         };
-        self.lock().insert(id, entry);
+        self.entries.lock().insert(id, entry);
         Ok(info)
     }
 
     pub(crate) fn list(&self, owner: &Owner) -> Vec<SandboxInfo> {
-        let entries = self.lock();
+        let entries = self.entries.lock();
         let mut own: Vec<_> =
             entries.values().filter(|e| e.owner == *owner).map(|e| e.info.clone()).collect();
         own.sort_by(|a, b| a.created_at.cmp(&b.created_at));
@@ -133,23 +134,27 @@ impl Sandboxes {
     }
 
     pub(crate) fn runtimes(&self) -> Vec<Arc<Runtime>> {
-        self.lock().values().map(|entry| entry.runtime.clone()).collect()
+        self.entries.lock().values().map(|entry| entry.runtime.clone()).collect()
     }
 
     pub(crate) fn count(&self) -> usize {
-        self.lock().len()
+        self.entries.lock().len()
     }
 
     /// Another owner's sandbox is as unknown as one that never was.
     pub(crate) fn get(&self, owner: &Owner, id: &str) -> Result<Arc<Runtime>, Refusal> {
-        let found =
-            self.lock().get(id).filter(|entry| entry.owner == *owner).map(|e| e.runtime.clone());
+        let found = self
+            .entries
+            .lock()
+            .get(id)
+            .filter(|entry| entry.owner == *owner)
+            .map(|e| e.runtime.clone());
         found.ok_or_else(|| Refusal::UnknownSandbox(format!("{id:.100}")))
     }
 
     pub(crate) async fn delete(&self, owner: &Owner, id: &str) -> Result<(), Refusal> {
         self.get(owner, id)?;
-        let entry = self.lock().remove(id);
+        let entry = self.entries.lock().remove(id);
         // In a task, so that a client which hangs up cannot leave the job half done.
         let _ = tokio::spawn(join_all(entry.map(Entry::end))).await;
         Ok(())
@@ -157,12 +162,8 @@ impl Sandboxes {
 
     pub(crate) async fn delete_all(&self) {
         self.slots.close();
-        let entries = std::mem::take(&mut *self.lock());
+        let entries = std::mem::take(&mut *self.entries.lock());
         join_all(entries.into_values().map(Entry::end)).await;
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, Entry>> {
-        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

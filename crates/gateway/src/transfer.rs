@@ -26,10 +26,7 @@ pub(crate) async fn put<E: ToString>(
         let _ = sender.send(&Bytes::new(chunk.as_ref())).await;
     }
     drop(sender);
-    match answers.next().await? {
-        Event::Done(outcome) => outcome.map_err(|failure| runtime.explain(failure)),
-        _ => Err(ToolError::out_of_turn()),
-    }
+    runtime.answer(answers.next().await?)
 }
 
 /// The stream ends after its first error.
@@ -41,10 +38,7 @@ pub(crate) async fn get(
     Ok(stream::try_unfold((answers, runtime), async |(mut answers, runtime)| {
         match answers.next().await? {
             Event::Stdout(chunk) => Ok(Some((chunk.into_vec(), (answers, runtime)))),
-            Event::Done(outcome) => {
-                outcome.map(|()| None).map_err(|failure| runtime.explain(failure))
-            }
-            _ => Err(ToolError::out_of_turn()),
+            last => runtime.answer(last).map(|()| None),
         }
     }))
 }

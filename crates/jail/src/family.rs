@@ -46,14 +46,17 @@ pub fn kill_largest_session() {
     largest.and_then(|(session, _)| Pid::from_raw(session)).into_iter().for_each(kill_session);
 }
 
-pub fn kill_descendants() {
-    // Orphans become our children, so with no child there is nobody to look for.
+/// Orphans become our children, so one call tells.
+pub fn has_descendants() -> bool {
     let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    if matches!(process::waitid(WaitId::All, peek), Err(Errno::CHILD)) {
-        return;
+    !matches!(process::waitid(WaitId::All, peek), Err(Errno::CHILD))
+}
+
+pub fn kill_descendants() {
+    if has_descendants() {
+        let own = process::getpid().as_raw_pid();
+        kill_with_descendants(|process| process.parent == own);
     }
-    let own = process::getpid().as_raw_pid();
-    kill_with_descendants(|process| process.parent == own);
 }
 
 /// All are stopped before any is killed: a dead parent would cut the trail to its children.

@@ -5,7 +5,6 @@ use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::{HeaderMap, HeaderName, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use reqwest::Url;
 use serde::Deserialize;
 use toolgate_gateway::web::{self, Guarded, TooNear};
 
@@ -49,9 +48,9 @@ pub(crate) async fn forward(
     let proxy = proxy.ok_or_else(|| {
         ApiError::disabled("the proxy is off; start toolgate with --ui-mcp-proxy")
     })?;
-    let url = target.ok().and_then(|Query(target)| Url::parse(&target.url).ok());
-    let url = url
-        .filter(|url| ["http", "https"].contains(&url.scheme()))
+    let url = target
+        .ok()
+        .and_then(|Query(target)| web::parse_url(&target.url))
         .ok_or_else(|| ApiError::bad_request("url must be an http or https URL"))?;
     let forwarded = headers.iter().filter_map(|(name, value)| {
         let name = HeaderName::try_from(name.as_str().strip_prefix(PREFIX)?).ok()?;

@@ -203,6 +203,8 @@ impl Server {
             .layer(from_fn_with_state(origins, origins::check));
 
         let listener = self.listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+        // A bare router would be built anew for each connection.
+        let routes = routes.into_make_service();
         let serving = axum::serve(listener, routes).with_graceful_shutdown(draining.comes());
         let serving = tokio::spawn(serving.into_future());
 

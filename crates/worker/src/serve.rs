@@ -2,8 +2,9 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::io::BufReader;
 use tokio::net::unix::pipe;
@@ -164,7 +165,7 @@ impl Worker {
 
     /// Nothing runs until the masks are in place again.
     fn admit(&self, cwd: Option<&str>) -> Result<Folder, Failure> {
-        self.guards.lock().unwrap_or_else(PoisonError::into_inner).restore().map_err(|breach| {
+        self.guards.lock().restore().map_err(|breach| {
             let obstacle = matches!(breach, Breach::Unmet(_)).then_some(Obstacle::Unmasked);
             Failure { message: format!("the call did not run: {breach}"), obstacle }
         })?;

@@ -92,7 +92,9 @@ impl Backend {
         let bytes = response.bytes_stream().map(move |chunk| {
             let chunk = chunk.map_err(|cause| io::Error::other(web::causes(&cause)))?;
             size += chunk.len();
-            if size > MAX_STREAM_SIZE { Err(io::Error::other("it is too long")) } else { Ok(chunk) }
+            let too_long =
+                || io::Error::other(format!("it is longer than {} MiB", MAX_STREAM_SIZE >> 20));
+            if size > MAX_STREAM_SIZE { Err(too_long()) } else { Ok(chunk) }
         });
         let (mut events, mut draft) =
             (std::pin::pin!(SseStream::from_bytes_stream(bytes)), Draft::new(self.full_name()));

@@ -7,15 +7,14 @@ mod local;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Mutex;
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use reqwest::{Client, Url};
 use tokio::sync::watch;
 use toolgate_gateway::llm::{Api, Llm, Provider};
 use toolgate_gateway::{Gateway, Secret, Setup, StartError, web};
 
-use crate::lock;
 use crate::transcript::Options;
 pub use backend::Backend;
 pub(crate) use failure::Failure;
@@ -211,7 +210,7 @@ impl Models {
         if let Some(local) = self.local.as_ref().filter(|_| name == FILE) {
             provider.base_url = local.ready(say).await?;
         }
-        let mut clients = lock(&self.clients);
+        let mut clients = self.clients.lock();
         if !clients.contains_key(name) {
             let failed = |cause: String| StartError::new(format!("the provider {name}: {cause}"));
             let url = Url::parse(&provider.base_url).map_err(|cause| failed(cause.to_string()))?;

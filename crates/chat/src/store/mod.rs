@@ -2,9 +2,10 @@
 
 use std::fs::{self, File, TryLockError};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -12,9 +13,9 @@ use serde_json::{Value, json};
 use toolgate_gateway::Gateway;
 use toolgate_gateway::database::{self, Schema};
 
+use crate::ChatError;
 use crate::transcript::Entry;
 use crate::view::View;
-use crate::{ChatError, lock};
 
 const SCHEMA: Schema = Schema {
     name: "conversations",
@@ -167,7 +168,7 @@ impl Store {
         &self,
         work: impl FnOnce(&mut Connection) -> Result<T, Failure>,
     ) -> Result<T, ChatError> {
-        let mut slot = lock(&self.connection);
+        let mut slot = self.connection.lock();
         if slot.is_none() {
             let folder = self.gateway.state_folder("chat");
             let opened =

@@ -1,8 +1,9 @@
 //! One process's way to the copies and to the journal's changes. All of it blocks, so it runs on a thread.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_bytes::ByteBuf;
 
 use super::copies::{Copies, StoreError};
@@ -44,7 +45,7 @@ impl Store {
     ) -> impl Future<Output = Result<T, StoreError>> + use<T, F> {
         let Self { state, shelves } = self.clone();
         let working = tokio::task::spawn_blocking(move || {
-            let mut slot = shelves.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut slot = shelves.lock();
             let mut shelves = slot.take().map_or_else(|| Shelves::open(state), Ok)?;
             let outcome = work(&mut shelves);
             *slot = Some(shelves);

@@ -2,11 +2,12 @@
 
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::watch;
 use toolgate_protocol::call::Call;
@@ -95,7 +96,7 @@ impl Tracker {
 
     /// Whether a worker has been asked to track anything.
     pub(crate) fn is_in_use(&self) -> bool {
-        self.session.lock().unwrap_or_else(PoisonError::into_inner).0.strong_count() > 0
+        self.session.lock().0.strong_count() > 0
     }
 
     fn declines(&self, holds_home: bool) -> bool {
@@ -112,8 +113,7 @@ impl Tracker {
             return Ok(false);
         }
         let mut phase = {
-            let (followed, phase) =
-                &mut *self.session.lock().unwrap_or_else(PoisonError::into_inner);
+            let (followed, phase) = &mut *self.session.lock();
             if followed.as_ptr() != Arc::as_ptr(worker)
                 || matches!(*phase.borrow(), Phase::Failed(_))
             {

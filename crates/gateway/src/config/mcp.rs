@@ -177,8 +177,7 @@ impl Section<'_> {
 
     /// What was written stays out of the message: it may hold a key.
     pub(super) fn url(&self, text: &str) -> Result<Url, StartError> {
-        let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-        url.ok_or_else(|| self.error("expected an http or https URL"))
+        crate::web::parse_url(text).ok_or_else(|| self.error("expected an http or https URL"))
     }
 
     fn headers(&self, headers: BTreeMap<String, String>) -> Result<HeaderMap, StartError> {

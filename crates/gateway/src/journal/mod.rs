@@ -1,6 +1,7 @@
 //! The journal: every call, written before it runs, in one SQLite file that all of a user's
 //! toolgate processes share. [`Journal`] writes it, and [`Log`] reads it.
 
+mod batch;
 mod clip;
 mod history;
 mod ledger;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use rusqlite::Connection;
 
 use super::SCHEMA;
@@ -26,13 +27,13 @@ impl Journal {
     pub(crate) async fn keep_up(&self) {
         tokio::time::sleep(PAUSE).await;
         let Ok(connection) = database::open(&SCHEMA, &self.path) else { return };
-        let connection = Arc::new(std::sync::Mutex::new(connection));
-        let _ = self.write(|writer| writer.execute_batch(WRITERS_CHECKPOINT));
+        let connection = Arc::new(Mutex::new(connection));
+        let _ = self.batcher.connection.lock().execute_batch(WRITERS_CHECKPOINT);
         let mut next_pruning = Instant::now();
         loop {
             let (connection, is_due) = (connection.clone(), next_pruning <= Instant::now());
             let round = tokio::task::spawn_blocking(move || {
-                let connection = connection.lock().expect("a panic ends the upkeep");
+                let connection = connection.lock();
                 let pruned = if is_due { prune(&connection)? } else { 0 };
                 connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)").map(|()| pruned)
             });
@@ -42,7 +43,9 @@ impl Journal {
             }
             if pruned != Ok(BATCH as usize) {
                 next_pruning = if is_due { Instant::now() + PRUNE_INTERVAL } else { next_pruning };
-                let _ = tokio::time::timeout_at(next_pruning.into(), self.written.notified()).await;
+                let _ =
+                    tokio::time::timeout_at(next_pruning.into(), self.batcher.written.notified())
+                        .await;
             }
             tokio::time::sleep(PAUSE).await;
         }

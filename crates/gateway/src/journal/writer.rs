@@ -3,18 +3,18 @@
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::Duration;
 
-use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
-use tokio::sync::Notify;
+use rusqlite::{Connection, OptionalExtension, params};
 
+use super::batch::{Batcher, Change};
 use super::clip::{self, MAX_NAME, MAX_TEXT};
 use super::upkeep::DEFAULT_RETENTION;
 use crate::admission::Ending;
 use crate::call_id::CallId;
 use crate::changes::Window;
-use crate::database::BUSY_LIMIT;
 use crate::error::StartError;
 use crate::intent::Intent;
 use crate::policy::Decision;
@@ -31,20 +31,20 @@ const UPDATE: &str = "UPDATE calls SET decision = ?, decided_by = ?, status = ?,
 
 pub(crate) struct Journal {
     pub(super) path: PathBuf,
-    pub(super) written: Notify,
+    pub(super) batcher: Batcher,
     inode: u64,
     /// The id of this process's lease, by which a reader tells a running call from a dead one.
     writer: String,
     redactor: Redactor,
     workspaces: HashMap<String, i64>,
-    connection: Mutex<Connection>,
 }
 
 /// What changes about a call once it has been entered.
 #[derive(Clone)]
 pub(crate) struct Row {
     pub(crate) id: CallId,
-    pub(crate) seq: i64,
+    /// Its place, which whoever commits the row fills in.
+    pub(crate) seq: Arc<AtomicI64>,
     pub(crate) decision: Decision,
     pub(crate) decided_by: String,
     pub(crate) ending: Ending,
@@ -55,15 +55,9 @@ pub(crate) struct Row {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum WriteError {
     #[error("{0}")]
-    Sqlite(#[from] rusqlite::Error),
+    Sqlite(#[from] Arc<rusqlite::Error>),
     #[error("it has been moved or deleted; restart toolgate")]
     Gone,
-}
-
-impl WriteError {
-    pub(crate) fn is_busy(&self) -> bool {
-        matches!(self, Self::Sqlite(e) if e.sqlite_error_code() == Some(ErrorCode::DatabaseBusy))
-    }
 }
 
 impl Journal {
@@ -84,15 +78,14 @@ impl Journal {
             register(&connection, &path, retention.map(micros)).map(|id| (path, id)).map_err(failed)
         };
         let workspaces = workspaces.into_iter().map(register).collect::<Result<_, _>>()?;
-        // SQLite would sleep, and stall every other call. `patiently` waits instead.
+        // SQLite would sleep, and stall every other call. The batcher waits instead.
         connection.busy_timeout(Duration::ZERO).map_err(failed)?;
         let inode = path.metadata().map_err(StartError::cannot("read", &path))?.ino();
         // While the runtime starts, and not when the first call waits.
         for statement in [ENTER, UPDATE] {
             connection.prepare_cached(statement).map_err(failed)?;
         }
-        let (written, connection) = (Notify::new(), connection.into());
-        Ok(Self { path, written, inode, writer, redactor, workspaces, connection })
+        Ok(Self { path, batcher: Batcher::new(connection), inode, writer, redactor, workspaces })
     }
 
     pub(crate) fn workspaces(&self) -> impl Iterator<Item = &str> {
@@ -100,62 +93,78 @@ impl Journal {
     }
 
     /// Adds a call, and gives `row` its place.
-    pub(crate) async fn enter(&self, intent: &Intent, row: &mut Row) -> Result<(), WriteError> {
+    pub(crate) async fn enter(&self, intent: &Intent, row: &Row) -> Result<(), WriteError> {
         // SQLite would go on writing to a file that nobody can open any more.
         if !self.path.metadata().is_ok_and(|found| found.ino() == self.inode) {
             return Err(WriteError::Gone);
         }
-        let name = |text: &str| clip::text(text, MAX_NAME, &self.redactor);
-        let arguments = clip::params(&intent.params, &self.redactor);
+        let name = |text: Option<&str>| text.map(|text| clip::text(text, MAX_NAME, &self.redactor));
+        let Intent { agent, conversation, runtime, cwd, path, .. } = intent;
+        let [agent, conversation, runtime, cwd, path] =
+            [agent, conversation, runtime, cwd, path].map(|text| name(text.as_deref()));
+        let (id, parent, caller) = (intent.id, intent.parent, intent.caller.clone());
+        let (tool, arguments) =
+            (name(Some(&intent.tool)), clip::params(&intent.params, &self.redactor));
+        let (workspace, writer) =
+            (self.workspaces.get(&intent.workspace).copied(), self.writer.clone());
         let (tree, tracker) = row.window.as_ref().and_then(Window::ids).unzip();
-        let insert = |connection: &Connection| {
-            connection.prepare_cached(ENTER)?.insert(params![
-                intent.id,
-                intent.id.microsecond(),
-                self.workspaces.get(&intent.workspace),
-                self.writer,
-                intent.agent.as_deref().map(name),
-                intent.caller,
-                intent.conversation.as_deref().map(name),
-                intent.parent,
-                name(&intent.tool),
-                intent.runtime.as_deref().map(name),
-                intent.cwd.as_deref().map(name),
-                intent.path.as_deref().map(name),
-                <&str>::from(row.decision),
-                row.decided_by,
-                <&str>::from(row.ending.status),
-                row.duration.map(micros),
-                row.ending.error.as_deref().map(|text| self.kept(text)),
+        let kept = self.keep(row);
+        let insert = move |connection: &Connection| {
+            let seq = connection.prepare_cached(ENTER)?.insert(params![
+                id,
+                id.microsecond(),
+                workspace,
+                writer,
+                agent,
+                caller,
+                conversation,
+                parent,
+                tool,
+                runtime,
+                cwd,
+                path,
+                <&str>::from(kept.decision),
+                kept.decided_by,
+                <&str>::from(kept.ending.status),
+                kept.duration.map(micros),
+                kept.ending.error,
                 arguments,
                 tree,
-                tracker.filter(|_| row.ending.status.is_open()),
-            ])
+                tracker.filter(|_| kept.ending.status.is_open()),
+            ]);
+            seq.map(|seq| kept.seq.store(seq, Relaxed))
         };
-        row.seq = patiently(|| self.write(insert)).await?;
-        row.window.iter().for_each(|window| window.set_number(row.seq));
+        self.batcher.commit(Arc::new(insert)).await?;
+        row.window.iter().for_each(|window| window.set_number(row.number()));
         Ok(())
     }
 
     pub(crate) async fn update(&self, row: &Row) -> Result<(), WriteError> {
-        patiently(|| self.try_update(row)).await
+        Ok(self.batcher.commit(self.updating(row)).await?)
     }
 
     pub(crate) fn try_update(&self, row: &Row) -> Result<(), WriteError> {
-        let Ending { status, exit_code, error, output } = &row.ending;
-        self.write(|connection| {
+        Ok(self.batcher.commit_now(self.updating(row))?)
+    }
+
+    fn updating(&self, row: &Row) -> Change {
+        let tree = row.window.as_ref().and_then(Window::ids).map(|(tree, _)| tree);
+        let is_settled =
+            !row.ending.status.is_open() && !row.window.as_ref().is_some_and(Window::is_open);
+        let kept = self.keep(row);
+        Arc::new(move |connection| {
             connection.prepare_cached(UPDATE)?.execute(params![
-                <&str>::from(row.decision),
-                row.decided_by,
-                <&str>::from(*status),
-                exit_code,
-                row.duration.map(micros),
-                error.as_deref().map(|text| self.kept(text)),
-                output.as_deref().map(|text| self.kept(text)),
-                row.window.as_ref().and_then(Window::ids).map(|(tree, _)| tree),
-                !status.is_open() && !row.window.as_ref().is_some_and(Window::is_open),
-                row.seq,
-                row.id,
+                <&str>::from(kept.decision),
+                kept.decided_by,
+                <&str>::from(kept.ending.status),
+                kept.ending.exit_code,
+                kept.duration.map(micros),
+                kept.ending.error,
+                kept.ending.output,
+                tree,
+                is_settled,
+                kept.number(),
+                kept.id,
             ])?;
             Ok(())
         })
@@ -163,20 +172,32 @@ impl Journal {
 
     /// Moves what is in the write-ahead log to the main file, and onto the disk.
     pub(crate) fn settle(&self) {
-        let _ =
-            self.write(|connection| connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)"));
+        let _ = self.batcher.connection.lock().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
     }
 
-    fn kept(&self, text: &str) -> String {
-        clip::text(text, MAX_TEXT, &self.redactor)
+    /// A copy that can wait in the queue, with as much of its texts as is stored.
+    fn keep(&self, row: &Row) -> Row {
+        let clip = |text: &Option<String>| {
+            text.as_deref().map(|text| clip::text(text, MAX_TEXT, &self.redactor))
+        };
+        let ending = Ending {
+            error: clip(&row.ending.error),
+            output: clip(&row.ending.output),
+            ..row.ending
+        };
+        Row {
+            seq: row.seq.clone(),
+            decided_by: row.decided_by.clone(),
+            ending,
+            window: None,
+            ..*row
+        }
     }
+}
 
-    pub(super) fn write<T>(
-        &self,
-        change: impl FnOnce(&Connection) -> rusqlite::Result<T>,
-    ) -> Result<T, WriteError> {
-        self.written.notify_one();
-        Ok(change(&self.connection.lock().unwrap_or_else(PoisonError::into_inner))?)
+impl Row {
+    pub(crate) fn number(&self) -> i64 {
+        self.seq.load(Relaxed)
     }
 }
 
@@ -193,18 +214,6 @@ fn register(connection: &Connection, path: &str, retention: Option<i64>) -> rusq
     let set = "INSERT INTO workspaces (path, retention_us) VALUES (?1, ?2)
         ON CONFLICT DO UPDATE SET retention_us = ?2 RETURNING id";
     connection.query_row(set, (path, retention), |row| row.get(0))
-}
-
-/// Tries again for as long as another process is writing.
-async fn patiently<T>(attempt: impl Fn() -> Result<T, WriteError>) -> Result<T, WriteError> {
-    let start = Instant::now();
-    loop {
-        match attempt() {
-            Err(error) if error.is_busy() && start.elapsed() < BUSY_LIMIT => {}
-            outcome => return outcome,
-        }
-        tokio::time::sleep(Duration::from_millis(1)).await;
-    }
 }
 
 pub(super) fn micros(duration: Duration) -> i64 {

@@ -1,12 +1,13 @@
 //! One connection to an MCP server. This is the only part of the gateway that knows rmcp.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
+use parking_lot::{Mutex, MutexGuard};
 use rmcp::model::{
     CallToolRequest, CancelledNotificationParam, ClientConfig, ClientRequest, Implementation,
     ProgressNotificationParam, ProgressToken, ProtocolVersion, RequestId, ServerResult,
@@ -218,7 +219,7 @@ impl Connection {
     }
 
     fn watchers(&self) -> MutexGuard<'_, HashMap<ProgressToken, mpsc::Sender<Step>>> {
-        self.service.service().watchers.lock().unwrap_or_else(PoisonError::into_inner)
+        self.service.service().watchers.lock()
     }
 }
 
@@ -254,9 +255,7 @@ impl ClientHandler for Handler {
         params: ProgressNotificationParam,
         _: NotificationContext<RoleClient>,
     ) {
-        if let Some(watcher) =
-            self.watchers.lock().unwrap_or_else(PoisonError::into_inner).get(&params.progress_token)
-        {
+        if let Some(watcher) = self.watchers.lock().get(&params.progress_token) {
             let _ = watcher.try_send(Step { done: params.progress, total: params.total });
         }
     }

@@ -222,7 +222,7 @@ impl Server {
 
     async fn connect(self: Arc<Self>) -> Result<Arc<Connection>, ToolError> {
         let (asked, mut current) = (Instant::now(), self.connection.lock().await);
-        if let Some(open) = current.take_if(|_| true).filter(|connection| connection.is_open()) {
+        if let Some(open) = Option::take(&mut current).filter(|connection| connection.is_open()) {
             return Ok(current.insert(open).clone());
         }
         // Those who waited for one try share its failure.

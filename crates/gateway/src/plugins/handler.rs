@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::process::Command;
@@ -125,7 +126,7 @@ impl Desk {
         let program = door.lease.path.join(format!("{EXEC_PREFIX}{id}"));
         std::os::unix::fs::symlink(&door.worker, &program)
             .map_err(StartError::cannot("create", &program))?;
-        callers.lock().insert(id, (errand.origin.clone(), errand.cwd.clone()));
+        callers.0.lock().insert(id, (errand.origin.clone(), errand.cwd.clone()));
         Ok(Pass { callers, id, program })
     }
 
@@ -150,7 +151,7 @@ impl Desk {
 impl Callers {
     async fn attend(self: Arc<Self>, socket: UnixStream, placeholders: Vec<String>) {
         link::converse(socket, async |Invocation { args, call, .. }, mut link| {
-            let handler = call.and_then(|id| self.lock().get(&id.parse().ok()?).cloned());
+            let handler = call.and_then(|id| self.0.lock().get(&id.parse().ok()?).cloned());
             let (handler, cwd) =
                 handler.ok_or_else(|| ToolError::new("this handler's call has ended"))?;
             let runtime =
@@ -176,15 +177,11 @@ impl Callers {
         })
         .await;
     }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<CallId, (Origin, String)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Drop for Pass<'_> {
     fn drop(&mut self) {
-        self.callers.lock().remove(&self.id);
+        self.callers.0.lock().remove(&self.id);
         let _ = fs::remove_file(&self.program);
     }
 }

@@ -22,9 +22,12 @@ pub struct Lent {
     pub name: String,
     pub(super) plugin: Arc<Plugin>,
     pub(super) config: Value,
-    allowed: Option<Vec<Vec<String>>>,
-    denied: Vec<Vec<String>>,
+    allowed: Option<Commands>,
+    denied: Commands,
 }
+
+/// Each as its words.
+type Commands = Vec<Vec<String>>;
 
 /// What is wrong with a plugin's config, and the way to it.
 pub(crate) struct Flaw {
@@ -43,7 +46,22 @@ fn merge(base: &mut Value, top: &Value) {
     }
 }
 
+/// Those of [`LISTS`].
+fn command_lists(config: &Value) -> Result<[Option<Commands>; 3], Flaw> {
+    let [allowed, one, other] = LISTS.map(|name| {
+        let listed = Option::<Vec<String>>::deserialize(&config[name]).ok();
+        let listed =
+            listed.filter(|all| all.iter().flatten().all(|entry| !entry.trim().is_empty()));
+        let split = |entry: String| entry.split_whitespace().map(Into::into).collect();
+        let problem = "expected a list of commands, such as [\"pr list\"]".into();
+        let listed = listed.ok_or(Flaw { path: vec![name.into()], problem });
+        listed.map(|all| all.map(|all| all.into_iter().map(split).collect()))
+    });
+    Ok([allowed?, one?, other?])
+}
+
 impl Lent {
+    /// The outer error is the manifest's fault. The inner one is the user's, in one of the `layers`.
     pub(crate) fn new(
         plugin: &Arc<Plugin>,
         tool: &str,
@@ -52,29 +70,13 @@ impl Lent {
         let mut config: Value =
             plugin.source.typed(&Key::default().field("defaultConfig"), &plugin.default_config)?;
         layers.iter().for_each(|layer| merge(&mut config, layer));
-        let lists = LISTS.map(|name| {
-            let listed = Option::<Vec<String>>::deserialize(&config[name]).ok();
-            let listed =
-                listed.filter(|all| all.iter().flatten().all(|entry| !entry.trim().is_empty()));
-            let split = |entry: String| entry.split_whitespace().map(Into::into).collect();
-            let problem = "expected a list of commands, such as [\"pr list\"]".into();
-            Ok(listed
-                .ok_or(Flaw { path: vec![name.into()], problem })?
-                .map(|all| all.into_iter().map(split).collect()))
-        });
-        let (allowed, denied) = match lists {
-            [Ok(allowed), Ok(one), Ok(other)] => {
-                (allowed, [one, other].into_iter().flatten().collect::<Vec<Vec<_>>>())
+        let (allowed, denied) = match command_lists(&config) {
+            Ok([allowed, one, other]) => {
+                (allowed, one.into_iter().chain(other).flatten().collect())
             }
-            [Err(flaw), ..] | [_, Err(flaw), _] | [.., Err(flaw)] => return Ok(Err(flaw)),
+            Err(flaw) => return Ok(Err(flaw)),
         };
-        let lent = Self {
-            name: tool.into(),
-            plugin: plugin.clone(),
-            config,
-            allowed,
-            denied: denied.concat(),
-        };
+        let lent = Self { name: tool.into(), plugin: plugin.clone(), config, allowed, denied };
         lent.check_templates()?;
         Ok(lent.flaw()?.map_or(Ok(lent), Err))
     }

@@ -1,8 +1,8 @@
 //! The ways to start a worker. Each only delivers it and hands back its stdin and stdout.
 
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use tokio::process::Command;
 use toolgate_protocol::launcher::AS_WORKER;
 use toolgate_protocol::plan::Plan;
@@ -40,7 +40,7 @@ impl Local {
     }
 
     async fn launch(&self, plan: &Plan, state: &State) -> Result<Worker, StartError> {
-        let head_start = self.head_start.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let head_start = self.head_start.lock().take();
         let starting = head_start.map_or_else(|| spawn(self.inherits_variables, state), Ok)?;
         // It does nothing until it has its plan, so nothing escapes the limits.
         starting.pid().into_iter().try_for_each(|pid| cgroup::admit(&plan.cgroups, pid))?;

@@ -62,11 +62,15 @@ impl Runtime {
         operation: Op,
     ) -> Result<Op::Answer, ToolError> {
         let (_sender, mut answers) = self.open(setting, operation).await?;
-        match tokio::time::timeout(limit, answers.next()).await {
-            Ok(Ok(Event::Done(outcome))) => outcome.map_err(|failure| self.explain(failure)),
-            Ok(Ok(_)) => Err(ToolError::out_of_turn()),
-            Ok(Err(lost)) => Err(lost),
-            Err(_) => Err(ToolError::new(format!("the call was given up after {limit:?}"))),
+        let given_up = |_| ToolError::new(format!("the call was given up after {limit:?}"));
+        self.answer(tokio::time::timeout(limit, answers.next()).await.map_err(given_up)??)
+    }
+
+    /// From an event that must be the operation's last.
+    pub(crate) fn answer<A>(&self, event: Event<A>) -> Result<A, ToolError> {
+        match event {
+            Event::Done(outcome) => outcome.map_err(|failure| self.explain(failure)),
+            _ => Err(ToolError::out_of_turn()),
         }
     }
 

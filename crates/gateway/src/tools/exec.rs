@@ -60,8 +60,7 @@ impl BuiltIn for ExecShellCommand {
                         drop(listener.send(chunk).await);
                     }
                 }
-                Event::Done(exit) => break exit.map_err(|failure| runtime.explain(failure))?,
-                _ => return Err(ToolError::out_of_turn()),
+                last => break runtime.answer(last)?,
             }
         };
 

@@ -14,7 +14,6 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_bytes::ByteBuf;
 use serde_json::json;
-use toolgate_protocol::call::Event;
 use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{Change, Hash, Restore, Seen};
 
@@ -190,8 +189,5 @@ async fn restore(
             }
         }
     }
-    match answers.next().await? {
-        Event::Done(outcome) => outcome.map_err(|failure| runtime.explain(failure)),
-        _ => Err(ToolError::out_of_turn()),
-    }
+    runtime.answer(answers.next().await?)
 }

@@ -14,8 +14,9 @@ mod tunnel;
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncBufRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
@@ -46,8 +47,7 @@ pub struct Pipe {
 /// The streams that the peer opens. Once this is dropped, they are refused.
 pub struct Incoming(mpsc::UnboundedReceiver<Stream>);
 
-#[derive(Clone)]
-struct Shared(Arc<Mutex<State>>);
+type Shared = Arc<Mutex<State>>;
 
 impl Pipe {
     /// Starts a task on the current runtime that moves the frames.
@@ -56,7 +56,7 @@ impl Pipe {
         reader: impl AsyncBufRead + Unpin + Send + 'static,
         writer: impl AsyncWrite + Unpin + Send + 'static,
     ) -> (Self, Incoming) {
-        let shared = Shared(Arc::new(Mutex::new(State::new(side))));
+        let shared = Arc::new(Mutex::new(State::new(side)));
         // Bounded all the same, by `MAX_PEER_STREAMS`.
         let (opened, incoming) = mpsc::unbounded_channel();
         let books = shared.clone();
@@ -96,12 +96,6 @@ impl Incoming {
     /// `None` once the pipe has closed.
     pub async fn accept(&mut self) -> Option<Stream> {
         self.0.recv().await
-    }
-}
-
-impl Shared {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

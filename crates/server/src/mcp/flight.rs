@@ -1,11 +1,12 @@
 //! One tool call over MCP, from its start to its result: progress, questions and cancelling.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
 use rmcp::model::{
     CallToolResponse, CallToolResult, ElicitRequest, InputRequiredResult, InputResponses,
     ProgressNotificationParam, ProtocolVersion, ServerRequest,
@@ -132,12 +133,12 @@ impl Parked {
         door: &Door,
     ) -> Result<CallToolResponse, ErrorData> {
         let (handle, requests) = (keys::generate(), typed(json!({APPROVAL: request}))?);
-        self.lock().insert(handle.clone(), (flight, question));
+        self.0.lock().insert(handle.clone(), (flight, question));
         let (parked, expiring, limit) =
             (self.clone(), handle.clone(), door.gateway.approvals().limit());
         tokio::spawn(async move {
             sleep(limit).await;
-            parked.lock().remove(&expiring);
+            parked.0.lock().remove(&expiring);
         });
         Ok(InputRequiredResult::new(Some(requests), Some(handle)).into())
     }
@@ -151,7 +152,7 @@ impl Parked {
         door: &Door,
     ) -> Result<Flight, ErrorData> {
         let found =
-            self.lock().remove(handle).filter(|(flight, _)| flight.identity == identity(retry));
+            self.0.lock().remove(handle).filter(|(flight, _)| flight.identity == identity(retry));
         let (flight, question) = found.ok_or_else(|| {
             ErrorData::invalid_params(
                 "this requestState has expired, or is another call's; nothing ran",
@@ -160,10 +161,6 @@ impl Parked {
         })?;
         answer(door, question, &json!(responses)[APPROVAL]);
         Ok(flight)
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, (Flight, CallId)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,8 +1,9 @@
 //! Translates MCP's requests for the gateway.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use axum::http::request::Parts;
+use parking_lot::Mutex;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
     PaginatedRequestParams, ServerCapabilities, ServerConfig, SubscriptionFilter,
@@ -99,7 +100,7 @@ impl ServerHandler for Handler {
 
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
         let (gateway, caller) = (self.door.gateway.clone(), caller(context.extensions.get()));
-        self.chores.lock().unwrap_or_else(PoisonError::into_inner).spawn(async move {
+        self.chores.lock().spawn(async move {
             while let Ok(agent) = gateway.agent(&caller) {
                 agent.offers_change().await;
                 let _ = context.peer.notify_tool_list_changed().await;

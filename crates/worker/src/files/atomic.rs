@@ -6,8 +6,8 @@ use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use parking_lot::{Mutex, MutexGuard};
 use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
 
@@ -47,8 +47,7 @@ impl Claim {
         // By the folder's identity, since one folder can have several paths.
         let mut hasher = DefaultHasher::new();
         (fs::metadata(folder)?.ino(), name).hash(&mut hasher);
-        let lock = LOCKS[hasher.finish() as usize % LOCKS.len()].lock();
-        let _lock = lock.unwrap_or_else(PoisonError::into_inner);
+        let _lock = LOCKS[hasher.finish() as usize % LOCKS.len()].lock();
         Ok(Self { folder: folder.to_owned(), path, _lock })
     }
 

@@ -6,8 +6,9 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use toolgate_protocol::launcher::{SOCKET, ToLauncher};
 use toolgate_protocol::message;
@@ -57,6 +58,6 @@ impl Line {
 
 impl Outbox {
     pub(super) fn send(&self, value: &impl Serialize) -> io::Result<()> {
-        message::write(&*self.0.lock().unwrap_or_else(PoisonError::into_inner), value)
+        message::write(&*self.0.lock(), value)
     }
 }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process};
 use tokio::io::AsyncWriteExt;
@@ -72,9 +73,9 @@ impl Processes {
         if let Act::Start { call, command, terminal } = &act {
             self.background.make_room()?;
             let process = self.start(call, command, *terminal, folder)?;
-            self.background.lock().insert(number, process);
+            self.background.0.lock().insert(number, process);
         }
-        let process = self.background.lock().get(&number).cloned().ok_or_else(|| {
+        let process = self.background.0.lock().get(&number).cloned().ok_or_else(|| {
             Failure::new(format!(
                 "there is no process {number}; the action list shows those there are"
             ))
@@ -104,7 +105,7 @@ impl Processes {
             command: process.command.clone(),
             exit_code: process.state.borrow().exit_code,
         };
-        self.background.lock().iter().map(listed).collect()
+        self.background.0.lock().iter().map(listed).collect()
     }
 
     fn start(
@@ -151,7 +152,7 @@ impl Processes {
 impl Table {
     /// The oldest that has ended makes way.
     fn make_room(&self) -> Result<(), Failure> {
-        let mut table = self.lock();
+        let mut table = self.0.lock();
         if table.len() >= MAX_PROCESSES {
             let mut ended = table.iter().filter(|(_, process)| process.is_over());
             let full = || Failure::new(format!("{MAX_PROCESSES} processes are running; kill one"));
@@ -159,10 +160,6 @@ impl Table {
             table.remove(&oldest);
         }
         Ok(())
-    }
-
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<u32, Arc<Process>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

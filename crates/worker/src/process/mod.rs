@@ -16,8 +16,8 @@ use std::ffi::{CString, OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
+use parking_lot::Mutex;
 use rustix::fs::Access;
 use toolgate_jail::spawn::{Command, Stdio};
 use toolgate_jail::{Cgroup, Pty};

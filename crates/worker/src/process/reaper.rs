@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustix::process::{self, Pid, WaitOptions};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
@@ -24,7 +25,7 @@ impl Reaper {
         let reaper = self.clone();
         tokio::spawn(async move {
             while exits.recv().await.is_some() {
-                let mut waiting = reaper.waiting();
+                let mut waiting = reaper.0.lock();
                 while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
                     waiting.remove(&pid).map(|waiter| waiter.send(family::exit_code(status)));
                 }
@@ -35,15 +36,11 @@ impl Reaper {
 
     /// Holds the list while `spawn` runs, so the child cannot be reaped before it is on it.
     pub(super) fn adopt(&self, spawn: impl FnOnce() -> io::Result<Pid>) -> io::Result<Child> {
-        let mut waiting = self.waiting();
+        let mut waiting = self.0.lock();
         let pid = spawn()?;
         let (waiter, exit) = oneshot::channel();
         waiting.insert(pid, waiter);
         Ok(Child { pid, exit })
-    }
-
-    fn waiting(&self) -> MutexGuard<'_, HashMap<Pid, oneshot::Sender<i32>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

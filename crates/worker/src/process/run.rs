@@ -5,8 +5,8 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_bytes::ByteBuf;
 use tokio::io::AsyncWriteExt;
@@ -24,10 +24,9 @@ const NOT_FOUND: i32 = 127;
 const NOT_EXECUTABLE: i32 = 126;
 
 /// The running programs, by the caller's numbers.
-#[derive(Default)]
-pub(super) struct Jobs(Mutex<HashMap<u64, Job>>);
+pub(super) type Jobs = Mutex<HashMap<u64, Job>>;
 
-struct Job {
+pub(super) struct Job {
     leader: Pid,
     terminal: Option<OwnedFd>,
 }
@@ -100,12 +99,6 @@ impl Processes {
         let missing = || io::Error::new(io::ErrorKind::NotFound, "command not found");
         let path = if is_bare { &self.bare_env } else { &self.env }.get(OsStr::new("PATH"));
         find_in(path.map_or(SYSTEM_PATH.as_ref(), OsString::as_os_str), name).ok_or_else(missing)
-    }
-}
-
-impl Jobs {
-    fn lock(&self) -> MutexGuard<'_, HashMap<u64, Job>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

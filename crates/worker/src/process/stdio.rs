@@ -3,7 +3,6 @@
 use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::PoisonError;
 
 use rustix::pipe::PipeFlags;
 use rustix::termios::{Winsize, tcsetwinsize};
@@ -43,7 +42,7 @@ impl Processes {
         &self,
         terminal: Option<Terminal>,
     ) -> Result<(Ends, [ChildsEnd; 3]), Failure> {
-        let spare = || self.spare_terminal.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let spare = || self.spare_terminal.lock().take();
         connect(terminal, terminal.and_then(|_| spare())).map_err(|cause| match terminal {
             Some(_) => Failure::new(format!(
                 "this runtime has no terminal to give: {}",

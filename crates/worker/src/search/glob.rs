@@ -3,9 +3,9 @@
 use std::collections::BinaryHeap;
 use std::ffi::OsString;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
 
 use ignore::DirEntry;
+use parking_lot::Mutex;
 use toolgate_protocol::call::{Entry, Failure, Glob, Listing};
 
 use super::walk::Walk;
@@ -27,14 +27,14 @@ pub(crate) fn glob(request: Glob, folder: &Folder, cancel: &Cancel) -> Result<Li
     walk.run(cancel, || {
         |entry: &DirEntry, relative: &Path| {
             let is_folder = is_folder(entry);
-            if if is_folder { request.folders } else { request.files } {
-                let mut found = found.lock().unwrap_or_else(PoisonError::into_inner);
-                found.add(relative, is_folder, request.limit);
+            let is_wanted = if is_folder { request.folders } else { request.files };
+            if is_wanted {
+                found.lock().add(relative, is_folder, request.limit);
             }
         }
     });
 
-    let Found { first, total } = found.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let Found { first, total } = found.into_inner();
     let entry =
         |(path, is_folder): (OsString, _)| Entry { path: paths::spell(path.as_ref()), is_folder };
     let entries = first.into_sorted_vec().into_iter().map(entry).collect();

@@ -8,10 +8,10 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkMatch};
 use ignore::DirEntry;
+use parking_lot::Mutex;
 use toolgate_protocol::call::{Failure, Grep, Matches};
 
 use super::page::{MAX_MATCHES, Page};
@@ -95,31 +95,31 @@ impl Tally {
 
 fn count_matches(walk: &Walk, pattern: &Pattern, wanted: u64, cancel: &Cancel) -> Tally {
     let shared = Mutex::new(Tally { wanted, ..Tally::default() });
-    let tally = || -> MutexGuard<Tally> { shared.lock().unwrap_or_else(PoisonError::into_inner) };
     walk.run(cancel, || {
+        let shared = &shared;
         let mut searcher = searcher().line_number(false).build();
         let mut buffer = vec![0; SMALL_FILE];
         // Threads that shared a pattern would queue for its scratch space.
         let pattern = pattern.clone();
         move |entry: &DirEntry, relative: &Path| {
             let is_file = entry.file_type().is_some_and(|kind| kind.is_file());
-            if !is_file || tally().is_settled_before(relative.as_os_str()) {
+            if !is_file || shared.lock().is_settled_before(relative.as_os_str()) {
                 return;
             }
             let Some(text) = open_text(entry.path(), &mut buffer, cancel) else { return };
             let mut counter = Counter { count: 0, wanted };
             if let Err(cause) = search(&mut searcher, &pattern, text, &mut counter) {
-                let unfinished = &mut tally().unfinished;
+                let unfinished = &mut shared.lock().unfinished;
                 if unfinished.len() < MAX_UNFINISHED_NAMED {
                     unfinished.push(format!("{}: {cause}", paths::spell(relative)));
                 }
             }
             if counter.count > 0 {
-                tally().add(relative.as_os_str(), counter.count);
+                shared.lock().add(relative.as_os_str(), counter.count);
             }
         }
     });
-    shared.into_inner().unwrap_or_else(PoisonError::into_inner)
+    shared.into_inner()
 }
 
 struct Counter {

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use parking_lot::Mutex;
 use toolgate_protocol::relative::Relative;
 
 pub(super) const FILE: &str = ".gitignore";
@@ -42,7 +43,7 @@ impl Ignores {
     }
 
     fn rules_in(&self, folder: &Path) -> Arc<Gitignore> {
-        let mut known = self.rules.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.rules.lock();
         known.entry(folder.into()).or_insert_with(|| read(folder).into()).clone()
     }
 }

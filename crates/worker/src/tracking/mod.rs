@@ -12,13 +12,14 @@ mod watch;
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::process::{WaitId, WaitIdOptions, waitid};
+use parking_lot::Mutex;
 use serde_bytes::ByteBuf;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex as Turn, OwnedMutexGuard};
+use toolgate_jail::family::has_descendants;
 use toolgate_protocol::call::Failure;
 use toolgate_protocol::message;
 use toolgate_protocol::pipe::{Receiver, Sender, Stream};
@@ -184,9 +185,9 @@ async fn look(
     let is_needless = look.abandoned.is_none() && state.tree().is_ok_and(Tree::is_current);
     let perform = move || {
         // Asked first: one that exits during the look may have changed what the look had passed.
-        let has_children = has_children();
+        let has_strays = has_descendants();
         let outcome = if is_needless { Ok(()) } else { state.snapshot(look) };
-        state.has_strays = has_children;
+        state.has_strays = has_strays;
         then(&mut state);
         outcome.map(|()| state)
     };
@@ -229,13 +230,13 @@ impl State {
 
 impl Reporter<'_> {
     fn send(&self, report: &Report) -> io::Result<()> {
-        let mut out = self.out.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut out = self.out.lock();
         out.1 = true;
         self.runtime.block_on(out.0.send(report))
     }
 
     fn has_sent(&self) -> bool {
-        self.out.lock().unwrap_or_else(PoisonError::into_inner).1
+        self.out.lock().1
     }
 }
 
@@ -247,10 +248,4 @@ async fn on_thread<T: Send + 'static>(
 
 fn lost(cause: impl std::fmt::Display) -> String {
     format!("changes cannot be tracked: {cause}")
-}
-
-/// Orphans become the worker's children, so this covers every process that a call has started.
-fn has_children() -> bool {
-    waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT)
-        .is_ok()
 }

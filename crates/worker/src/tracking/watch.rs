@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 
+use parking_lot::Mutex;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 use toolgate_protocol::relative::Relative;
@@ -39,10 +40,7 @@ impl Watch {
     pub(super) fn add(&self, root: &Path, folder: &Relative) {
         let why = match inotify::add_watch(&self.inotify, root.join(folder.as_path()), EVENTS) {
             Ok(id) => {
-                self.folders
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .insert(id, folder.clone());
+                self.folders.lock().insert(id, folder.clone());
                 return;
             }
             // Its parent's watch tells when that changes.
@@ -63,7 +61,7 @@ impl Watch {
 
     /// Each as a folder and a name in it, or `None` if everything needs a look.
     pub(super) fn changes(&mut self) -> Option<Vec<(Relative, Vec<u8>)>> {
-        let folders = self.folders.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let folders = self.folders.get_mut();
         // A process that never stops writing must not keep us here.
         let mut unread = rustix::io::ioctl_fionread(&self.inotify).ok()? / 16;
         let mut buffer = [MaybeUninit::uninit(); 16 << 10];

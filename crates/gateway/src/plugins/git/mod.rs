@@ -11,8 +11,9 @@ mod transport;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::OnceCell;
 use toolgate_protocol::launcher::{FromLauncher, ToLauncher};
@@ -107,15 +108,11 @@ impl Shared {
             ..Self::default()
         })
     }
-
-    fn live(&self) -> MutexGuard<'_, HashMap<CallId, String>> {
-        self.live.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Drop for Live<'_> {
     fn drop(&mut self) {
-        self.0.live().remove(&self.1);
+        self.0.live.lock().remove(&self.1);
     }
 }
 
@@ -127,7 +124,7 @@ impl Desk {
     ) -> Result<i32, ToolError> {
         let (args, id) = (as_text(&errand.args), errand.origin.intent.id);
         let verb = words::verb(&args, &errand.lent.spec().global_options).unwrap_or_default();
-        self.git.live().insert(id, verb.into());
+        self.git.live.lock().insert(id, verb.into());
         let _live = Live(&self.git, id);
 
         let identity = self.git.config.identity.iter();

@@ -63,7 +63,7 @@ impl Desk {
         // An alias, a hook or /usr/bin/git gets here with no rule having seen it.
         let call = call.parse().ok();
         let running = call.and_then(|id| {
-            let mut live = self.git.live();
+            let mut live = self.git.live.lock();
             let running = live.get_mut(&id)?;
             errand.origin.intent.parent = Some(id);
             // One approval is for one push.
