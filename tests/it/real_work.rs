@@ -65,7 +65,8 @@ fn the_example_loop_solves_a_task_with_a_real_model() {
     let model = std::env::var("TEST_MODEL").expect("TEST_MODEL names a GGUF file");
     let mut command = site.program("llama-server");
     command.args([
-        "-m", &model, "-c", "4096", "-np", "1", "--temp", "0", "-n", "200", "--port", &port,
+        "-m", &model, "-c", "4096", "-np", "1", "--temp", "0", "-n", "200", "-t", "1", "--port",
+        &port,
     ]);
     let _model = ModelServer(command.stderr(Stdio::null()).spawn().unwrap());
     let url = format!("http://127.0.0.1:{port}");

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{bounds, serve};
-use crate::harness::{Server, Site};
+use crate::harness::Server;
 
 fn grep(server: &Server, params: Value) -> String {
     server.text("grep_search", params)

@@ -1,11 +1,17 @@
 //! Each limit is met and then passed, by a toolgate with a cap on its memory and its CPU time. The page that
 //! lists them is made from these tables, so none is listed without its test.
 
+mod chatting;
+mod clock;
 mod files;
+mod history;
 mod serving;
 mod starting;
+mod waiting;
 
 use std::process::Command;
+
+use serde_json::json;
 
 use crate::harness::{Server, Site};
 
@@ -27,7 +33,7 @@ macro_rules! bounds {
             #[test]
             $(#[$attribute])*
             fn $name() {
-                (TABLE.iter().find(|bound| bound.what == $what).unwrap().probe)(&Site::new());
+                (TABLE.iter().find(|bound| bound.what == $what).unwrap().probe)(&$crate::harness::Site::new());
             }
         )*
     };
@@ -37,14 +43,30 @@ use bounds;
 fn capped(site: &Site, args: &[&str]) -> Command {
     let mut command = site.program("prlimit");
     command.args(CAPS).arg(site.toolgate(&[]).get_program()).args(args);
+    command.env(
+        "PATH",
+        format!("{}:{}", site.path("~/bin").display(), std::env::var("PATH").unwrap()),
+    );
     command
 }
 
 fn try_serve(site: &Site, flags: &[&str]) -> Result<Server, String> {
-    Server::try_start(
-        site,
-        capped(site, &[&["serve", "--port=0", "--tools=all,exec"], flags].concat()),
-    )
+    Server::try_start(site, serve_command(site, flags))
+}
+
+fn serve_command(site: &Site, flags: &[&str]) -> Command {
+    capped(site, &[&["serve", "--port=0", "--tools=all,exec"], flags].concat())
+}
+
+/// Puts a script in the place of a program that toolgate runs, for faults that the real one cannot have.
+fn stand_in(site: &Site, program: &str, script: &str) {
+    let path = site.put(&format!("~/bin/{program}"), format!("#!/bin/sh\n{script}\n"));
+    site.sh(&format!("chmod +x {path}"));
+}
+
+fn conversation(server: &Server) -> String {
+    let created = server.operate("POST", "/api/conversations", json!({})).json();
+    format!("/api/conversations/{}", created["id"].as_str().unwrap())
 }
 
 #[track_caller]
@@ -57,8 +79,11 @@ fn the_manuals_page_of_limits_is_current() {
     let mut page = String::new();
     for (heading, table) in [
         ("Tools", files::TABLE),
-        ("The server, the network and chat", serving::TABLE),
-        ("Config, plugins, the log and undo", starting::TABLE),
+        ("The server, runtimes and the network", serving::TABLE),
+        ("Config, plugins and MCP servers", starting::TABLE),
+        ("The log and undo", history::TABLE),
+        ("Chat", chatting::TABLE),
+        ("Time", waiting::TABLE),
     ] {
         page += &format!("\n## {heading}\n\n| What | Limit | Past it |\n|---|---|---|\n");
         page.extend(

@@ -1,16 +1,8 @@
-use std::io::Read;
-
 use serde_json::json;
+use toolgate_protocol::handshake::GREETING;
 
-use super::{bounds, serve};
-use crate::harness::{Server, Site, Website, eventually};
-
-fn conversation(server: &Server) -> String {
-    format!(
-        "/api/conversations/{}",
-        server.operate("POST", "/api/conversations", json!({})).json()["id"].as_str().unwrap()
-    )
-}
+use super::{bounds, serve, stand_in};
+use crate::harness::{Website, eventually};
 
 bounds! {
     body: "A request's body, or an MCP message", "32 MiB", "413", |site| {
@@ -91,20 +83,35 @@ bounds! {
         assert_contains!(fetch("/to/".repeat(6) + "/").error(502), "too many redirects");
         assert_contains!(fetch(format!("/to/http://127.0.0.1:{}/", other.port)).error(502), "another origin");
     };
-    message: "A message in chat", "1 MiB", "400", |site| {
-        let model = Website::plain();
-        let server = serve(site, &[&format!("--model-url=http://127.0.0.1:{}", model.port)]);
-        let send = |size| server.operate("POST", &(conversation(&server) + "/messages"), json!({"text": "x".repeat(size)}));
-        assert_eq!(send(1 << 20).status, 200);
-        assert_contains!(send((1 << 20) + 1).error(400), "larger than 1 MiB");
+    connections: "Connections out of one runtime", "256", "they wait", |site| {
+        let website = Website::plain();
+        let server = serve(site, &[&format!("--allow-net=a.localhost:{}", website.port)]);
+        let script = format!(
+            r"proxy=/dev/tcp/127.0.0.1/${{http_proxy##*:}}
+            ask() {{ printf 'GET http://a.localhost:{}/ HTTP/1.1\r\n\r\n' >&$1; }}
+            for n in $(seq 256); do exec {{held}}<>$proxy; done; ask $held; head -1 <&$held
+            exec {{extra}}<>$proxy; ask $extra; read -t 1 -u $extra || echo waits
+            exec {{held}}>&-; head -1 <&$extra", website.port);
+        assert_eq!(server.sh(&script), "HTTP/1.1 200 OK\r\nwaits\nHTTP/1.1 200 OK\r\n");
     };
-    answer: "Calls and other parts in one answer of a model", "1,000", "the run ends, and none is made", |site| {
-        let part = |n| format!("data: {}\n\n", json!({"choices": [{"delta": {"tool_calls": [{"index": n, "function": {"name": "get_info"}}]}}]}));
-        let model = Website::scripted(Box::new(move |_, _| ("200 OK".into(), (0..1001).map(part).collect::<String>().into())));
-        let flag = format!("--model-url=http://127.0.0.1:{}", model.port);
-        let (mut said, args) = (String::new(), ["chat", "-p", "go", "--yes", "--tools=all", "--model=m", &flag]);
-        super::capped(site, &args).output().unwrap().stderr.as_slice().read_to_string(&mut said).unwrap();
-        assert_contains!(said, "more than 1000 parts");
-        assert!(site.log(&[]).is_empty());
+    attached: "Attached runtimes", "64", "an idle one is let go; then 429", |site| {
+        stand_in(site, "ssh", "case $* in *slow*) echo >>~/started; exec cat 3>&1 >/dev/null;; esac; echo no route >&2; exit 255");
+        let server = serve(site, &["--allow-runtime=ssh:*"]);
+        let attach = |name: String| server.post("get_info", json!({}), &[("x-tool-runtime", &format!("ssh:{name}"))]);
+        (0..65).for_each(|n| assert_contains!(attach(format!("quick{n}")).body, "no route"));
+        site.put("~/started", "");
+        let _starting: Vec<_> = (0..64).map(|n| server.begin_with(&format!("x-tool-runtime: ssh:slow{n}\r\n"), json!({"tool": "get_info"}))).collect();
+        eventually("all are starting", || site.get("~/started").len() == 64);
+        assert_contains!(attach("quick".into()).error(429), "64 other runtimes");
+    };
+    worker_message: "A message from a worker", "40 MiB", "the call fails", |site| {
+        stand_in(site, "ssh", "cat ~/answer; exec cat 3>&1 >/dev/null");
+        let server = serve(site, &["--allow-runtime=ssh:*"]);
+        let failure = |size: u32| {
+            site.put("~/answer", [GREETING, &size.to_le_bytes(), &vec![0xFF; 40 << 20]].concat());
+            server.post("get_info", json!({}), &[("x-tool-runtime", "ssh:box")]).body
+        };
+        assert_contains!(failure(40 << 20), "a malformed message");
+        assert_contains!(failure((40 << 20) + 1), "past the limit of 41943040");
     };
 }

@@ -1,21 +1,14 @@
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::{bounds, serve, try_serve};
-use crate::harness::Site;
+use crate::harness::{Site, eventually};
 use crate::plugins::with_probe;
 
 #[track_caller]
 fn refusal(site: &Site, flags: &[&str]) -> String {
     try_serve(site, flags).err().expect("start-up should fail")
-}
-
-fn left_out(site: &Site) -> String {
-    site.last_call()["changes"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter_map(|change| change["left_out"].as_str())
-        .collect()
 }
 
 bounds! {
@@ -62,48 +55,32 @@ bounds! {
         assert_eq!(add(31 << 20), "3\n\n[exit code: 0]");
         assert_contains!(add(33 << 20), "[exit code: 2]");
     };
-    logged_text: "A string in the log; all of a call's arguments there", "16 KiB; about 64 KiB", "the middle is left out", |site| {
-        let server = serve(site, &[]);
-        let logged = |size: usize| {
-            server.write("f", &"x".repeat(size));
-            site.last_call()["params"]["content"].as_str().unwrap().len()
+    mcp_pages: "Pages in an MCP server's list of tools", "200", "it does not start", |site| {
+        let listed = |pages: &str| {
+            let script = site.put("~/pages.sh", include_str!("pages.sh"));
+            site.configure(json!({"mcpServers": {"long": {"command": "sh", "args": [script, pages]}}}).to_string());
+            serve(site, &["--tools=long"]).post("long_t200", json!({}), &[]).body
         };
-        assert_eq!(logged(16 << 10), 16 << 10);
-        assert!(logged(1 << 20) < 17 << 10);
-        server.post("edit_file", json!({"path": "f", "edits": vec![json!({"old_text": "y".repeat(9999), "new_text": ""}); 999]}), &[]);
-        assert!(site.last_call()["params"].to_string().len() < 80 << 10);
+        assert_contains!(listed("200"), "called");
+        assert_contains!(listed("201"), "200 pages");
     };
-    copied_file: "A file that undo keeps a copy of", "256 MiB, or `undo.maxFileSize`", "listed as left out", |site| {
-        let server = serve(site, &[]);
-        server.sh("truncate -s 1M fits");
-        assert_eq!(left_out(site), "");
-        server.sh("truncate -s 257M long");
-        assert_eq!(left_out(site), "too large");
+    plugin_calls: "Plugin calls at once, in one runtime", "256", "they wait", |site| {
+        let site = with_probe(site.clone(), "");
+        let (server, running) = (serve(&site, &["--tools=probe", "--no-undo"]), site.put("~/running", ""));
+        let count = || site.get("~/running").lines().count();
+        let command = format!("for n in $(seq 257); do probe 'echo $$ >>{running}; exec sleep 600' & done; wait");
+        let _calling = server.begin(json!({"tool": "exec", "params": {"command": command}}));
+        eventually("all but one run", || count() >= 256);
+        std::thread::sleep(Duration::from_millis(500));
+        assert_eq!(count(), 256);
+        site.sh(&format!("kill $(head -1 {running})"));
+        eventually("the last one runs", || count() == 257);
     };
-    copied_workspace: "A workspace's copy", "2 GiB, or a quarter of `undo.maxStoreSize`", "listed as left out", |site| {
-        site.configure("{undo: {maxStoreSize: '32m'}}");
-        let server = serve(site, &[]);
-        server.sh("truncate -s 7M fits");
-        assert_eq!(left_out(site), "");
-        server.sh("truncate -s 2M more");
-        assert_eq!(left_out(site), "past the workspace's limit");
-    };
-    copied_path: "A tracked folder's path", "3,000 bytes", "listed as left out", |site| {
-        let (server, path) = (serve(site, &[]), |depth| format!("{}/", "d".repeat(99)).repeat(depth));
-        server.sh(&format!("mkdir -p {}", path(30)));
-        assert_eq!(left_out(site), "");
-        server.sh(&format!("mkdir -p {}", path(31)));
-        assert_eq!(left_out(site), "too deep");
-    };
-    merged_file: "A file in which undo keeps later edits", "4 MiB", "a conflict", |site| {
-        let server = serve(site, &[]);
-        let undo = |size: usize| {
-            site.put("f", format!("first\n{}last\n", format!("{}\n", "x".repeat(1023)).repeat(size >> 10)));
-            server.edit("f", "first", "FIRST");
-            site.sh("echo later >> f");
-            server.operate("POST", "/api/undo", json!({}))
-        };
-        assert_eq!(undo(3 << 20).status, 200);
-        assert_contains!(undo(4 << 20).error(409), "too large to merge");
+    plugin_arguments: "A plugin call's arguments", "2 MiB", "exit code 126", |site| {
+        let server = serve(&with_probe(site.clone(), ""), &["--tools=probe"]);
+        // With the usual stack, the kernel has the same limit.
+        let call = |words| server.exec(&format!("ulimit -s 32768; probe 'echo $#' $(yes $(printf %065536d 0) | head -{words})"));
+        assert_eq!(call(16), "15\n\n[exit code: 0]");
+        assert_eq!(call(32), "toolgate: cannot call probe: its arguments are larger than 2 MiB\n\n[exit code: 126]");
     };
 }

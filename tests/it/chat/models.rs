@@ -140,7 +140,8 @@ fn a_model_that_cannot_start_says_why() {
     }
 }
 
-const SMALL: [&str; 9] = ["--", "-c", "4096", "-np", "1", "--temp", "0", "-n", "200"];
+/// Threads would spin while they wait for each other on a busy machine.
+const SMALL: [&str; 11] = ["--", "-c", "4096", "-np", "1", "--temp", "0", "-n", "200", "-t", "1"];
 
 fn test_model() -> String {
     std::env::var("TEST_MODEL").expect("TEST_MODEL names a GGUF file")
@@ -180,7 +181,7 @@ fn a_real_model_solves_a_task_on_every_api() {
 fn a_real_models_server_is_private_is_restarted_and_dies_with_toolgate() {
     let site = Site::new();
     let mut command = site.toolgate(&["serve", "--port=0", "-m", &test_model()]);
-    command.args(["--", "-c", "512", "-np", "1", "-n", "4"]);
+    command.args(["--", "-c", "512", "-np", "1", "-n", "4", "-t", "1"]);
     let server = Server::start(&site, command);
     let ask = || {
         server.send(

@@ -141,9 +141,15 @@ impl Server {
 
     /// Sends a call, and leaves the connection to the test.
     pub(crate) fn begin(&self, body: Value) -> TcpStream {
+        self.begin_with("", body)
+    }
+
+    /// Each of `headers` ends in CRLF.
+    pub(crate) fn begin_with(&self, headers: &str, body: Value) -> TcpStream {
         let (mut connection, body) =
             (TcpStream::connect(self.address()).unwrap(), body.to_string());
-        let head = format!("POST /tools HTTP/1.0\r\nContent-Length: {}\r\n\r\n", body.len());
+        let head =
+            format!("POST /tools HTTP/1.0\r\n{headers}Content-Length: {}\r\n\r\n", body.len());
         connection.write_all((head + &body).as_bytes()).unwrap();
         connection
     }

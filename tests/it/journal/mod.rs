@@ -10,6 +10,6 @@ use crate::harness::Site;
 
 const FILE: &str = "~/.local/state/toolgate/journal/journal.db";
 
-fn database(site: &Site) -> Connection {
+pub(crate) fn database(site: &Site) -> Connection {
     Connection::open(site.path(FILE)).unwrap()
 }

@@ -19,6 +19,7 @@ pub(super) struct Client<'a> {
     written: u64,
     attempted: u64,
     appended: Vec<u64>,
+    edited: Vec<u64>,
 }
 
 /// Any part of it, or a mix of two, is no version's.
@@ -56,6 +57,7 @@ impl<'a> Client<'a> {
             written: 0,
             attempted: 0,
             appended: Vec::new(),
+            edited: Vec::new(),
         }
     }
 
@@ -70,7 +72,8 @@ impl<'a> Client<'a> {
                     self.call("write", json!({"path": name, "content": content(turn)}))
                         .inspect(|_| self.written = turn);
                 }
-                8..10 => {
+                8..9 => self.edit(turn),
+                9..10 => {
                     drop(self.call("write", json!({"path": "shared", "content": content(turn)})))
                 }
                 10..15 => {
@@ -104,6 +107,14 @@ impl<'a> Client<'a> {
         self
     }
 
+    /// All clients of an agent edit one file, so an edit that overwrote another's would show.
+    fn edit(&mut self, turn: u64) {
+        let (old, new) = (format!("{}:", self.name), format!("{}: {turn}", self.name));
+        let edits = json!([{"old_text": old, "new_text": new}]);
+        let done = self.call("edit_file", json!({"path": "edited", "edits": edits}));
+        self.edited.extend(done.map(|_| turn));
+    }
+
     /// Its text, if it is acknowledged. A request that finds no gateway is sent again.
     fn call(&mut self, tool: &str, params: Value) -> Option<String> {
         let (url, body) = (
@@ -120,11 +131,13 @@ impl<'a> Client<'a> {
                 {
                     std::thread::sleep(Duration::from_millis(20))
                 }
-                Err(ureq::Error::Io(_)) => return None,
+                Err(ureq::Error::Io(cause)) => return self.cut_off(cause),
                 Err(other) => panic!("{tool}: {other}"),
             }
         };
-        let reply: Value = serde_json::from_str(&answer.body_mut().read_to_string().ok()?).unwrap();
+        let body = answer.body_mut().read_to_string();
+        let reply: Value =
+            serde_json::from_str(&body.map_or_else(|cause| self.cut_off(cause), Some)?).unwrap();
         if let Some(error) = reply["error"].as_str() {
             let causes = ["died or was cut off", "the call did not run", "MCP server"];
             assert!(causes.iter().any(|cause| error.contains(cause)), "{tool}: {error}");
@@ -132,6 +145,11 @@ impl<'a> Client<'a> {
         }
         self.acknowledged.push(answer.headers()["x-call-id"].to_str().unwrap().into());
         Some(reply["plain_text_response"].as_str().unwrap_or_default().into())
+    }
+
+    fn cut_off(&self, cause: impl std::fmt::Display) -> Option<String> {
+        assert!(!self.soak.spares_the_gateway.load(Relaxed), "a living gateway hung up: {cause}");
+        None
     }
 
     #[track_caller]
@@ -156,5 +174,12 @@ impl<'a> Client<'a> {
         let found: HashSet<u64> = lines.lines().map(|line| line.parse().unwrap()).collect();
         assert_eq!(found.len(), lines.lines().count(), "a command ran twice");
         assert!(self.appended.iter().all(|turn| found.contains(turn)));
+
+        let edited = self.soak.site.get(&format!("~/{}/edited", self.agent));
+        let line = edited.lines().find_map(|line| line.strip_prefix(&format!("{}:", self.name)));
+        let found: Vec<u64> =
+            line.unwrap().split_whitespace().map(|turn| turn.parse().unwrap()).collect();
+        assert!(found.is_sorted_by(|later, earlier| later > earlier), "an edit was made twice");
+        assert!(self.edited.iter().all(|turn| found.contains(turn)), "an edit was lost");
     }
 }

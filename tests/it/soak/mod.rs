@@ -10,12 +10,13 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::sync::RwLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use fastrand::Rng;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
+use toolgate_protocol::launcher::AS_WORKER as WORKER;
 
 use crate::harness::{
     Server, Site, descendants, eventually, free_port, is_alive, is_child, kilobytes,
@@ -32,10 +33,12 @@ struct Soak {
     port: u16,
     calls: u64,
     made: AtomicU64,
+    spares_the_gateway: AtomicBool,
     /// Held to write, it lets the calls in flight end and holds the next ones back.
     floor: RwLock<()>,
 }
 
+/// Descriptors and memory are those of the gateway, the keeper and both workers.
 #[derive(Debug)]
 struct Footprint {
     processes: usize,
@@ -54,6 +57,7 @@ fn nothing_acknowledged_is_lost_and_nothing_leaks() {
         port: free_port(),
         calls,
         made: 0.into(),
+        spares_the_gateway: false.into(),
         floor: RwLock::default(),
     };
     let mut everyone = HashSet::new();
@@ -95,7 +99,13 @@ fn nothing_acknowledged_is_lost_and_nothing_leaks() {
 
 fn prepare() -> Site {
     let site = Site::with_backends();
-    AGENTS.iter().for_each(|agent| drop(site.put(&format!("~/{agent}/shared"), content(0))));
+    for agent in AGENTS {
+        site.put(&format!("~/{agent}/shared"), content(0));
+        site.put(
+            &format!("~/{agent}/edited"),
+            (0..CLIENTS).map(|n| format!("file{n}:\n")).collect::<String>(),
+        );
+    }
     let agent = |name: &str, runtime: &str| json!({"workspaceDir": format!("~/{name}"), "tools": ["all", "fx"], "sandbox": {"runtime": runtime}});
     let agents = json!({"native": agent("native", "sandbox"), "boxed": agent("boxed", "docker:localhost/busybox:1")});
     site.configure(
@@ -147,6 +157,7 @@ impl Soak {
             }
             if warm.is_none() && due > self.calls * 2 / 3 {
                 warm = Some(self.footprint(&server));
+                self.spares_the_gateway.store(true, Relaxed);
             }
             if victims.is_empty() {
                 victims = vec![0, 1, 2, 3];
@@ -169,7 +180,7 @@ impl Soak {
                 })
             };
             kills[victim] += u32::from(match victim {
-                0 => with("--be-toolgate-worker"),
+                0 => with(WORKER),
                 1 => with(MCP_SERVER),
                 2 => self
                     .site
@@ -207,11 +218,22 @@ impl Soak {
                     && works("fx_add", json!({"a": 1, "b": 1}))
             });
         }
-        let pid = server.pid();
+        let boxed = self.site.sh(&format!("docker top {} -o pid", self.containers()[0]));
+        let mut family = descendants(server.pid());
+        family.extend(boxed.lines().filter_map(|line| line.trim().parse::<u32>().ok()));
+        let is_worker = |pid: &&u32| {
+            fs::read_to_string(format!("/proc/{pid}/cmdline"))
+                .is_ok_and(|line| line.contains(WORKER) && !line.contains("docker"))
+        };
+        let ours = || family.iter().filter(is_worker).copied().chain([server.pid()]);
         Footprint {
-            processes: descendants(pid).len(),
-            descriptors: fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(),
-            kilobytes: kilobytes(&format!("/proc/{pid}/status"), "RssAnon:"),
+            processes: family.len(),
+            descriptors: ours()
+                .map(|pid| fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count())
+                .sum(),
+            kilobytes: ours()
+                .map(|pid| kilobytes(&format!("/proc/{pid}/status"), "RssAnon:"))
+                .sum(),
         }
     }
 
