@@ -12,6 +12,8 @@ fn the_archive_and_the_deb_each_do_the_main_job_for_an_ordinary_user() {
     let built = build
         .arg(&site.workspace)
         .env("TOOLGATE_BINARY", site.sh("printf $TOOLGATE"))
+        .env("DPKG_DEB_COMPRESSOR_LEVEL", "1")
+        .env("GZIP", "-1")
         .output()
         .unwrap();
     assert!(built.status.success(), "{}", stderr(&built));

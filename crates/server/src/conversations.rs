@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::extract::{FromRequestParts, State};
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
@@ -91,12 +91,13 @@ async fn send(Named(conversation): Named, headers: HeaderMap, body: Body) -> Rep
     whole(&conversation)
 }
 
-async fn stop(Named(conversation): Named) -> Reply {
+/// A body means nothing here or in a retry, but one that is left unread ends the connection.
+async fn stop(Named(conversation): Named, _: Bytes) -> Reply {
     conversation.stop().await;
     whole(&conversation)
 }
 
-async fn retry(Named(conversation): Named) -> Reply {
+async fn retry(Named(conversation): Named, _: Bytes) -> Reply {
     conversation.retry()?;
     whole(&conversation)
 }

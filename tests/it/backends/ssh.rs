@@ -33,7 +33,13 @@ fn an_unknown_host_key_is_refused_whatever_the_users_config_says() {
         site.sh(&format!(r#"mkdir -p ~/bin; cd
             {{ echo StrictHostKeyChecking no; echo UserKnownHostsFile {known_hosts}; cat $BACKENDS_DIR/ssh_config; }} > config
             printf '#!/bin/sh\nexec /usr/bin/ssh -F ~/config "$@"' > bin/ssh; chmod +x bin/ssh"#));
-        let mut run = site.toolgate(&["run", "--tools-runtime=ssh:testbox", "true"]);
+        let mut run = site.toolgate(&[
+            "run",
+            "--tools-runtime=ssh:testbox",
+            "--workspace",
+            site.workspace.to_str().unwrap(),
+            "true",
+        ]);
         run.env("PATH", site.path("~/bin")).output().unwrap()
     };
     assert!(run("$BACKENDS_DIR/known_hosts").status.success());

@@ -104,7 +104,7 @@ bounds! {
         server.sh("touch wide/extra seen");
         assert_eq!(site.last_call()["changes"].as_array().unwrap().iter().map(|it| &it["path"]).collect::<Vec<_>>(), ["seen"]);
     };
-    #[ignore = "makes 500,000 files"]
+    #[ignore = "makes 500,000 files; .ci/long runs it"]
     entries: "Tracked entries", "500,000", "further folders are listed as left out", |site| {
         (0..10).for_each(|folder| crowd(site, &folder.to_string(), 49_990));
         let server = serve(site, &[]);

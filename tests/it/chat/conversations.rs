@@ -182,3 +182,20 @@ fn conversations_of_format_1_open() {
     );
     assert_eq!(model.request(0)["tools"].as_array().unwrap().len(), 3);
 }
+
+#[test]
+fn a_body_that_comes_late_does_not_end_the_connection() {
+    use std::io::Write;
+
+    let server = Site::new().serve(&[]);
+    let route = Conversation::begin(&server, json!({})).route;
+    let token = server.banner.split_whitespace().last().unwrap();
+    let mut connection = std::net::TcpStream::connect(server.address()).unwrap();
+    let head = format!(
+        "POST {route}/stop HTTP/1.1\r\nAuthorization: Bearer {token}\r\nContent-Length: 2\r\n\r\n"
+    );
+    connection.write_all(head.as_bytes()).unwrap();
+    server.get("/health", &[]);
+    connection.write_all(b"{}GET /health HTTP/1.1\r\n\r\n").unwrap();
+    crate::harness::Server::read_until(&mut connection, r#"{"status":"ok"}"#);
+}

@@ -152,6 +152,10 @@ fn test_model() -> String {
 fn a_real_model_solves_a_task_on_every_api() {
     let site = Site::new();
     site.put("notes.txt", "The code word is PELICAN.\n");
+    // One server, behind `/v1`, reads the long prompt only once.
+    let mut command = site.toolgate(&["serve", "--port=0", "-m", &test_model()]);
+    command.args(SMALL);
+    let model = Server::start(&site, command);
     for api in APIS {
         let task = "read notes.txt and tell me the code word";
         let args = [
@@ -162,10 +166,10 @@ fn a_real_model_solves_a_task_on_every_api() {
             "--tools=read,write,patch,exec",
             "--model-api",
             api,
-            "-m",
-            &test_model(),
+            "--model-url",
+            &model.url,
         ];
-        let output = site.toolgate(&args).args(SMALL).output().unwrap();
+        let output = site.toolgate(&args).output().unwrap();
         assert!(
             stdout(&output).contains("PELICAN"),
             "{api}: {}{}",

@@ -58,7 +58,9 @@ fn every_conformance_scenario_for_a_tool_server_passes() {
         site.serve(&[&servers_flag(json!({"test": fixture(&site), "json": fixture(&site)}))]),
         tools(),
     );
-    let suite = format!("{tools}/node22/bin/node {tools}/node/node_modules/.bin/conformance");
+    let suite = format!(
+        "NODE_COMPILE_CACHE=~/compiled {tools}/node22/bin/node {tools}/node/node_modules/.bin/conformance"
+    );
     for scenario in SCENARIOS {
         assert_contains!(
             site.sh(&format!("{suite} server --url {}/mcp --scenario {scenario}", server.url)),

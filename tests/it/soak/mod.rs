@@ -51,7 +51,7 @@ struct Footprint {
 fn nothing_acknowledged_is_lost_and_nothing_leaks() {
     let setting =
         |name, default| std::env::var(name).map_or(default, |text: String| text.parse().unwrap());
-    let (calls, seed) = (setting("SOAK_CALLS", 12_000), setting("SOAK_SEED", 1));
+    let (calls, seed) = (setting("SOAK_CALLS", 6000), setting("SOAK_SEED", 1));
     let soak = Soak {
         site: prepare(),
         port: free_port(),

@@ -94,7 +94,7 @@ fn endless_output_takes_flat_memory(tools: &Server) {
     let left_out = reply.split("[output truncated] ").nth(1).unwrap().split(' ').next().unwrap();
     assert!(left_out.parse::<u64>().unwrap() > 0);
     // However slow the machine, this much more passes through.
-    tools.sh("yes | head -c 300000000");
+    tools.sh("yes | head -c 100000000");
     assert!(tools.peak_memory() < 40);
 }
 

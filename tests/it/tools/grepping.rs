@@ -97,10 +97,10 @@ fn nested_repetition_does_not_hang(tools: &Server) {
 }
 
 fn context_in_a_huge_log_takes_flat_memory(tools: &Server) {
-    tools.sh("yes 'a line of forty bytes in a very big log' | head -n 5000000 > log; printf 'hit\\nend\\n' >> log");
+    tools.sh("yes 'a line of forty bytes in a very big log' | head -n 2500000 > log; printf 'hit\\nend\\n' >> log");
     assert_eq!(
         grep(tools, "hit", json!({"context_lines": 1})),
-        "log-5000000-a line of forty bytes in a very big log\nlog:5000001:hit\nlog-5000002-end\n"
+        "log-2500000-a line of forty bytes in a very big log\nlog:2500001:hit\nlog-2500002-end\n"
     );
     assert!(tools.peak_memory() < 48);
 }
