@@ -52,8 +52,9 @@ pub(crate) fn all() {
         let reads = reads_during(&server, &curl);
         let [median, slow] =
             [0.5, 0.99].map(|share| quantile(reads.clone(), share).as_secs_f64() * 1e3);
-        let memory = format!("peak memory {} MiB", server.peak_memory());
-        row(["Read 4 KB meanwhile", &ms(median), "99th percentile", &ms(slow), "", &memory]);
+        let alone = |work, figure: String| row([work, &figure, "", "", "", ""]);
+        alone("Read 4 KB meanwhile: median, 99th percentile", [median, slow].map(ms).join(", "));
+        alone("Peak memory", format!("{} MiB", server.peak_memory()));
     }
 }
 

@@ -2,7 +2,7 @@
 //! given a [`Ticket`], which records how it ended.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
@@ -19,6 +19,10 @@ use crate::policy::{Decision, Verdict};
 use crate::secrets::Redactor;
 use crate::settings::{Settings, Setup};
 use crate::state::State;
+
+/// For the end of a call that could not be written at once.
+const RETRIES: u32 = 12;
+const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Admission {
     pub(crate) journal: Journal,
@@ -145,8 +149,8 @@ impl Admission {
         decided_by: String,
         ending: Ending,
     ) -> Result<Ticket, ToolError> {
-        let (id, seq, window) = (intent.id, Arc::default(), intent.window.clone());
-        let row = Row { id, seq, decision, decided_by, ending, duration: None, window };
+        let (id, place, window) = (intent.id, Arc::default(), intent.window.clone());
+        let row = Row { id, place, decision, decided_by, ending, duration: None, window };
         let (admission, label, agent) = (self.clone(), intent.label, intent.agent.clone());
         // Before the row is written, so that it is closed if the caller goes meanwhile.
         let mut ticket = Ticket { admission, label, agent, row, started: None, is_settled: false };
@@ -189,9 +193,17 @@ impl Admission {
         ToolError::new(format!("the call did not run: the journal cannot be written: {cause}"))
     }
 
-    async fn conclude(&self, row: &Row) {
-        if let Err(cause) = self.journal.update(row).await {
-            self.unrecorded(&cause);
+    /// Returns whether it was written.
+    async fn conclude(&self, row: &Row) -> bool {
+        self.journal.update(row).await.map_err(|cause| self.unrecorded(&cause)).is_ok()
+    }
+
+    async fn insist(self: Arc<Self>, row: Row) {
+        for _ in 0..RETRIES {
+            if self.conclude(&row).await {
+                break;
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
         }
     }
 }
@@ -203,8 +215,7 @@ impl Ticket {
 
     pub(crate) async fn finish(mut self, ending: Ending) {
         self.end(ending);
-        self.admission.conclude(&self.row).await;
-        self.is_settled = true;
+        self.is_settled = self.admission.conclude(&self.row).await;
     }
 
     /// For what turns out to be forbidden only once it is under way.
@@ -229,8 +240,7 @@ impl Drop for Ticket {
         }
         let Self { admission, label: tool, agent, row, .. } = self;
         if !self.is_settled && admission.journal.try_update(row).is_err() {
-            let (admission, row) = (admission.clone(), row.clone());
-            let later = async move { admission.conclude(&row).await };
+            let later = admission.clone().insist(row.clone());
             drop(tokio::runtime::Handle::try_current().map(|runtime| runtime.spawn(later)));
         }
 

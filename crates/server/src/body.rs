@@ -24,8 +24,7 @@ pub(crate) async fn read(body: Body, headers: &HeaderMap) -> Result<Vec<u8>, Api
         return Err(too_large());
     }
 
-    let mut bytes = Vec::with_capacity(MAX_SIZE.min(body.size_hint().lower() as usize));
-    let (mut chunks, mut size) = (body.into_data_stream(), 0);
+    let (mut chunks, mut bytes, mut size) = (body.into_data_stream(), Vec::new(), 0);
     while size <= MAX_DISCARDED
         && let Some(chunk) = chunks.next().await
     {

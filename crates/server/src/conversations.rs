@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::body::{Body, Bytes};
+use axum::body::Body;
 use axum::extract::{FromRequestParts, State};
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
@@ -92,12 +92,14 @@ async fn send(Named(conversation): Named, headers: HeaderMap, body: Body) -> Rep
 }
 
 /// A body means nothing here or in a retry, but one that is left unread ends the connection.
-async fn stop(Named(conversation): Named, _: Bytes) -> Reply {
+async fn stop(Named(conversation): Named, headers: HeaderMap, body: Body) -> Reply {
+    body::read(body, &headers).await?;
     conversation.stop().await;
     whole(&conversation)
 }
 
-async fn retry(Named(conversation): Named, _: Bytes) -> Reply {
+async fn retry(Named(conversation): Named, headers: HeaderMap, body: Body) -> Reply {
+    body::read(body, &headers).await?;
     conversation.retry()?;
     whole(&conversation)
 }

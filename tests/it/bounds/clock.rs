@@ -3,12 +3,14 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
+use rustix::process::Signal;
+
 use super::serve_command;
-use crate::harness::{Server, Site};
+use crate::harness::{Server, Site, kill};
 
 const OFFSET: &str = "~/clock";
 /// In which a limit passes.
-const STEPS: u64 = 20;
+const STEPS: u32 = 20;
 
 #[track_caller]
 pub(super) fn serve(site: &Site, flags: &[&str]) -> Server {
@@ -30,7 +32,7 @@ pub(super) fn skip(server: &Server, seconds: f64) {
 }
 
 /// Runs `work`, and once it `has_begun`, hurries the clock until it ends. That must take `limit` seconds
-/// or more. A busy machine only makes it take more steps.
+/// or more, and the hurry stops at three times as many.
 #[track_caller]
 pub(super) fn outlast<T: Send>(
     server: &Server,
@@ -38,23 +40,24 @@ pub(super) fn outlast<T: Send>(
     has_begun: impl Fn() -> bool,
     work: impl FnOnce() -> T + Send,
 ) -> T {
-    let (start, step, mut skipped) = (Instant::now(), limit as f64 / STEPS as f64, 0.0);
+    let (start, step, mut steps) = (Instant::now(), limit as f64 / f64::from(STEPS), 0);
     let outcome = std::thread::scope(|threads| {
         let working = threads.spawn(work);
         while !working.is_finished() {
-            if start.elapsed() > Duration::from_secs(60) || skipped > 50.0 * limit as f64 {
-                crate::harness::kill(server.pid(), rustix::process::Signal::KILL);
-                panic!("it has not ended after {skipped} s");
+            if start.elapsed() > Duration::from_secs(60) {
+                kill(server.pid(), Signal::KILL);
+                panic!("it has not ended after {steps} steps of {step} s");
             }
-            if skipped > 0.0 || has_begun() {
+            if steps < 3 * STEPS && (steps > 0 || has_begun()) {
                 skip(server, step);
-                skipped += step;
+                steps += 1;
             }
-            std::thread::sleep(Duration::from_millis(25));
+            // On a busy machine the gateway may have set its timer late.
+            std::thread::sleep(Duration::from_millis(if steps <= STEPS { 10 } else { 200 }));
         }
         working.join().unwrap()
     });
-    let passed = skipped + start.elapsed().as_secs_f64();
+    let passed = f64::from(steps) * step + start.elapsed().as_secs_f64();
     assert!(passed >= limit as f64, "it ended after {passed} s");
     outcome
 }

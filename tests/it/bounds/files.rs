@@ -72,7 +72,7 @@ bounds! {
         assert_contains!(server.failure("get_datetime", json!({"format": "x".repeat(1025)})), "longer than 1024");
         assert_contains!(start_process(&server, "true", json!({"wait_for": "x".repeat(1025)})), "longer than 1024");
     };
-    command: "A command", "128 KiB", "an error", |site| {
+    command: "A command", "under 128 KiB", "an error", |site| {
         let (server, command) = (serve(site, &[]), |size: usize| format!("true # {}", "x".repeat(size)));
         server.sh(&command(127 << 10));
         assert_contains!(server.failure("exec", json!({"command": command(128 << 10)})), "too long");

@@ -1,4 +1,4 @@
-//! Each limit is met and then passed, by a toolgate with a cap on its memory and its CPU time. The page that
+//! Each limit is kept to and then passed, by a toolgate with a cap on its memory and its CPU time. The page that
 //! lists them is made from these tables, so none is listed without its test.
 
 mod chatting;

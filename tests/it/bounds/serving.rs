@@ -13,11 +13,13 @@ bounds! {
         let headers = [("content-type", "application/json"), ("accept", "application/json, text/event-stream")];
         assert_eq!(server.send("POST", "/mcp", &headers, padded((32 << 20) + 1)).status, 413);
     };
-    depth: "Levels of JSON in a request", "128", "400", |site| {
+    depth: "Levels of JSON in a request", "127", "400", |site| {
         let server = serve(site, &[]);
         let nested = |depth: usize| format!(r#"{{"tool": "get_info", "params": {{"a": {}{}}}}}"#, "[".repeat(depth), "]".repeat(depth));
         assert_eq!(server.send("POST", "/tools", &[], nested(125)).status, 200);
-        assert_contains!(server.send("POST", "/tools", &[], nested(1_000_000)).error(400), "recursion limit");
+        for depth in [126, 1_000_000] {
+            assert_contains!(server.send("POST", "/tools", &[], nested(depth)).error(400), "recursion limit");
+        }
     };
     calls: "Calls at once, in one runtime", "256", "a call waits 2 s for its turn; then 429", |site| {
         let server = serve(site, &["--no-undo"]);

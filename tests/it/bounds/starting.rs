@@ -80,7 +80,7 @@ bounds! {
         let server = serve(&with_probe(site.clone(), ""), &["--tools=probe"]);
         // With the usual stack, the kernel has the same limit.
         let call = |words| server.exec(&format!("ulimit -s 32768; probe 'echo $#' $(yes $(printf %065536d 0) | head -{words})"));
-        assert_eq!(call(16), "15\n\n[exit code: 0]");
+        assert_eq!(call(30), "29\n\n[exit code: 0]");
         assert_eq!(call(32), "toolgate: cannot call probe: its arguments are larger than 2 MiB\n\n[exit code: 126]");
     };
 }

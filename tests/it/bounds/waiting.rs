@@ -1,5 +1,6 @@
 use std::io::Read;
 use std::net::{Shutdown, TcpListener, TcpStream};
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -14,6 +15,10 @@ const MUTE: &str = "touch ~/begun; exec cat 3>&1 >/dev/null";
 
 fn at_once() -> bool {
     true
+}
+
+fn has_one(server: &Server, gauge: &str) -> bool {
+    server.get("/metrics", &[]).body.contains(&format!("{gauge} 1"))
 }
 
 fn listener() -> (TcpListener, u16) {
@@ -36,14 +41,19 @@ fn closes_after(
 ) {
     let _calling =
         server.begin(json!({"tool": "exec", "params": {"command": command, "timeout": 3600}}));
-    let mut connection = None;
+    upstream.set_nonblocking(true).unwrap();
     outlast(
         server,
         limit,
         || server.site.path("begun").exists(),
         || {
-            let accepted = connection.insert(upstream.accept().unwrap().0);
-            prepare(accepted);
+            let mut accepted = None;
+            eventually("the proxy connects", || {
+                accepted = upstream.accept().ok();
+                accepted.is_some()
+            });
+            let (mut accepted, _) = accepted.unwrap();
+            prepare(&accepted);
             server.site.put("begun", "");
             accepted.read_to_end(&mut Vec::new()).unwrap();
         },
@@ -68,7 +78,7 @@ bounds! {
         server.write("file", "");
         let worker = descendants(server.pid())[1];
         kill(worker, Signal::STOP);
-        let failure = outlast(&server, 120, at_once, || server.cannot_read("file"));
+        let failure = outlast(&server, 120, || has_one(&server, "running"), || server.cannot_read("file"));
         kill(worker, Signal::CONT);
         assert_contains!(failure, "given up after 120s");
     };
@@ -77,13 +87,15 @@ bounds! {
         let id = server.call("process", json!({"action": "start", "command": "sleep 600", "timeout": 0.001}))["id"].clone();
         let write = |size: usize| json!({"action": "write", "id": id, "input": "x".repeat(size), "timeout": 0.001});
         server.call("process", write(1));
+        let start = Instant::now();
         assert_contains!(server.failure("process", write(2 << 20)), "not reading its input");
+        assert!(start.elapsed() >= Duration::from_secs(5));
     };
     #[ignore = "needs libfaketime"]
     approval: "An approval", "5 minutes, or `approvals.timeoutSeconds`", "denied", |site| {
         site.configure("{permissions: [{tool: 'exec', action: 'ask'}]}");
         let server = serve(site, &[]);
-        assert_contains!(outlast(&server, 300, at_once, || exec(&server, "true")), "none came in 300s");
+        assert_contains!(outlast(&server, 300, || has_one(&server, "waiting"), || exec(&server, "true")), "none came in 300s");
     };
     #[ignore = "needs libfaketime"]
     journal: "Another process's write to the journal", "5 s", "the call does not run", |site| {
@@ -101,15 +113,17 @@ bounds! {
         let has_begun = || site.path("~/notes").exists();
         assert_contains!(outlast(&server, 60, has_begun, || server.failure("fix_hang", json!({}))), "no answer in 60s");
     };
-    #[ignore = "needs libfaketime"]
     mcp_listing: "A slow MCP server, at start-up; in the first listing", "2 s; 8 s", "listed later", |site| {
         let mut slow = crate::mcp::fixture(site);
         slow["args"] = json!(["-c", "until [ -e $NOTES ]; do sleep 0.1; done; exec sh $0", slow["args"][0]]);
         slow["timeout_ms"] = 3_600_000.into();
         site.configure(json!({"mcpServers": {"fix": slow}}).to_string());
-        let server = serve(site, &["--tools=fix"]);
+        let start = Instant::now();
+        let server = super::serve(site, &["--tools=fix"]);
+        assert!(start.elapsed() >= Duration::from_secs(2));
         let listing = || server.get("/tools", &[]).body;
-        assert_lacks!(outlast(&server, 1, at_once, listing), "fix_add");
+        assert_lacks!(listing(), "fix_add");
+        assert!(start.elapsed() >= Duration::from_secs(8));
         site.put("~/notes", "");
         eventually("it is listed", || listing().contains("fix_add"));
     };

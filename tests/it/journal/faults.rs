@@ -89,6 +89,35 @@ fn a_call_that_cannot_be_recorded_does_not_run() {
 }
 
 #[test]
+fn a_caller_that_goes_while_another_process_writes_is_logged() {
+    let server = Site::new().serve(&[]);
+    let (site, rival) = (&server.site, database(&server.site));
+    let metrics = || server.get("/metrics", &[]).body;
+    rival.execute_batch("BEGIN IMMEDIATE").unwrap();
+    // Nothing shows that a request has been read, until its caller has gone.
+    eventually("one is given up", || {
+        let _connection = server.begin(json!({"tool": "get_info"}));
+        metrics().contains("cancelled")
+    });
+    rival.execute_batch("ROLLBACK").unwrap();
+    eventually("it is logged", || site.log(&[]).iter().any(|call| call["status"] == "cancelled"));
+}
+
+#[test]
+fn an_end_that_cannot_be_written_at_once_is_written_later() {
+    let server = Site::new().serve(&["--no-undo"]);
+    let (site, rival) = (&server.site, database(&server.site));
+    let command = "touch begun; until [ -e go ]; do sleep 0.05; done";
+    let mut call = server.begin(json!({"tool": "exec", "params": {"command": command}}));
+    eventually("it runs", || site.path("begun").exists());
+    rival.execute_batch("BEGIN IMMEDIATE").unwrap();
+    site.put("go", "");
+    Server::read_until(&mut call, "exit code: 0");
+    rival.execute_batch("ROLLBACK").unwrap();
+    eventually("its end is logged", || site.last_call()["status"] == "done");
+}
+
+#[test]
 fn a_full_disk_stops_calls_and_loses_none() {
     let site = Site::new();
     let set_up =

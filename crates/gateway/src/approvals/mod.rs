@@ -196,6 +196,10 @@ impl Approvals {
             if desk.is_closed {
                 return closed();
             }
+            // The operator may have said so while this call was being logged.
+            if desk.standing.iter().any(|standing| standing.covers(&scope)) {
+                return Ruling { by: STANDING.into(), denial: None };
+            }
             if desk.waiting.len() == MAX_WAITING {
                 return no("overload", format!("{MAX_WAITING} calls wait for approval already"));
             }

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::batch::{Batcher, Change};
@@ -43,14 +43,23 @@ pub(crate) struct Journal {
 #[derive(Clone)]
 pub(crate) struct Row {
     pub(crate) id: CallId,
-    /// Its place, which whoever commits the row fills in.
-    pub(crate) seq: Arc<AtomicI64>,
+    pub(crate) place: Arc<Mutex<Place>>,
     pub(crate) decision: Decision,
     pub(crate) decided_by: String,
     pub(crate) ending: Ending,
     pub(crate) duration: Option<Duration>,
     pub(crate) window: Option<Window>,
 }
+
+/// Where a call's row is. Its first change that gets through adds it, so the row is not lost if the
+/// caller goes while another process is writing.
+#[derive(Default)]
+pub(crate) struct Place {
+    seq: i64,
+    insert: Option<Insert>,
+}
+
+type Insert = Box<dyn Fn(&Connection) -> rusqlite::Result<i64> + Send>;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum WriteError {
@@ -110,7 +119,7 @@ impl Journal {
         let (tree, tracker) = row.window.as_ref().and_then(Window::ids).unzip();
         let kept = self.keep(row);
         let insert = move |connection: &Connection| {
-            let seq = connection.prepare_cached(ENTER)?.insert(params![
+            connection.prepare_cached(ENTER)?.insert(params![
                 id,
                 id.microsecond(),
                 workspace,
@@ -131,10 +140,13 @@ impl Journal {
                 arguments,
                 tree,
                 tracker.filter(|_| kept.ending.status.is_open()),
-            ]);
-            seq.map(|seq| kept.seq.store(seq, Relaxed))
+            ])
         };
-        self.batcher.commit(Arc::new(insert)).await?;
+        let place = row.place.clone();
+        place.lock().insert = Some(Box::new(insert));
+        self.batcher
+            .commit(Arc::new(move |connection| place.lock().take(connection).map(drop)))
+            .await?;
         row.window.iter().for_each(|window| window.set_number(row.number()));
         Ok(())
     }
@@ -151,8 +163,9 @@ impl Journal {
         let tree = row.window.as_ref().and_then(Window::ids).map(|(tree, _)| tree);
         let is_settled =
             !row.ending.status.is_open() && !row.window.as_ref().is_some_and(Window::is_open);
-        let kept = self.keep(row);
+        let (kept, place) = (self.keep(row), row.place.clone());
         Arc::new(move |connection| {
+            let seq = place.lock().take(connection)?;
             connection.prepare_cached(UPDATE)?.execute(params![
                 <&str>::from(kept.decision),
                 kept.decided_by,
@@ -163,7 +176,7 @@ impl Journal {
                 kept.ending.output,
                 tree,
                 is_settled,
-                kept.number(),
+                seq,
                 kept.id,
             ])?;
             Ok(())
@@ -186,7 +199,7 @@ impl Journal {
             ..row.ending
         };
         Row {
-            seq: row.seq.clone(),
+            place: Arc::default(),
             decided_by: row.decided_by.clone(),
             ending,
             window: None,
@@ -197,7 +210,16 @@ impl Journal {
 
 impl Row {
     pub(crate) fn number(&self) -> i64 {
-        self.seq.load(Relaxed)
+        self.place.lock().seq
+    }
+}
+
+impl Place {
+    fn take(&mut self, connection: &Connection) -> rusqlite::Result<i64> {
+        if let Some(insert) = &self.insert {
+            *self = Self { seq: insert(connection)?, insert: None };
+        }
+        Ok(self.seq)
     }
 }
 
