@@ -156,6 +156,8 @@ fn a_real_model_solves_a_task_on_every_api() {
     let mut command = site.toolgate(&["serve", "--port=0", "-m", &test_model()]);
     command.args(SMALL);
     let model = Server::start(&site, command);
+    // The prompt names the folder, and so small a model cannot be trusted to copy a random name.
+    let enter = "mount --bind . /mnt && cd /mnt";
     for api in APIS {
         let task = "read notes.txt and tell me the code word";
         let args = [
@@ -169,7 +171,7 @@ fn a_real_model_solves_a_task_on_every_api() {
             "--model-url",
             &model.url,
         ];
-        let output = site.toolgate(&args).output().unwrap();
+        let output = site.unshared("-rm", enter, &args).output().unwrap();
         assert!(
             stdout(&output).contains("PELICAN"),
             "{api}: {}{}",
