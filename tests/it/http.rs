@@ -1,4 +1,5 @@
-use std::net::TcpListener;
+use std::io::Write;
+use std::net::{TcpListener, TcpStream};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -84,6 +85,29 @@ fn a_bad_request_gets_a_clear_error_and_the_next_one_works() {
     assert_contains!(server.get("/tools?format=xml", &[]).error(400), "format must be");
     assert_contains!(server.get("/nowhere", &[]).error(404), "no such route");
     assert_contains!(server.send("DELETE", "/tools", &[], "").error(405), "no such method");
+}
+
+#[test]
+fn a_reply_that_comes_before_the_body_says_that_the_connection_ends() {
+    let server = Site::new().serve(&[]);
+    let body = r#"{"tool": "get_datetime", "params": {}}"#;
+    let head_of_reply = |route: &str, sent: &str| {
+        let (host, size) = (server.address(), body.len());
+        let mut connection = TcpStream::connect(host).unwrap();
+        let head =
+            format!("POST {route} HTTP/1.1\r\nHost: {host}\r\nContent-Length: {size}\r\n\r\n");
+        connection.write_all((head + sent).as_bytes()).unwrap();
+        Server::read_until(&mut connection, "\r\n\r\n")
+    };
+    let served = head_of_reply("/tools", body);
+    assert_contains!(served, "200 OK");
+    assert_lacks!(served, "connection: close");
+    for (route, status) in [("/nowhere", 404), ("/health", 405), ("/api/undo", 401), ("/mcp", 406)]
+    {
+        let early = head_of_reply(route, "");
+        assert_contains!(early, format!("HTTP/1.1 {status}"));
+        assert_contains!(early, "connection: close");
+    }
 }
 
 #[test]

@@ -1,10 +1,16 @@
 //! What a request carries. A body is bounded, and JSON whatever its `Content-Type` says.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use axum::body::{Body, HttpBody};
-use axum::extract::{FromRequestParts, Path};
+use axum::extract::{FromRequestParts, Path, Request};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::Response;
 use futures_util::StreamExt;
+use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use toolgate_gateway::text::decode;
 
@@ -36,6 +42,26 @@ pub(crate) async fn read(body: Body, headers: &HeaderMap) -> Result<Vec<u8>, Api
         }
     }
     if size > MAX_SIZE { Err(too_large()) } else { Ok(bytes) }
+}
+
+/// A body that is left unread may end the connection, and a client that is not told would send its
+/// next request into the void.
+pub(crate) async fn close_if_unread(request: Request, next: Next) -> Response {
+    if request.body().is_end_stream() {
+        return next.run(request).await;
+    }
+    let is_read = Arc::new(AtomicBool::new(false));
+    let witness = is_read.clone();
+    let at_the_end = async move {
+        witness.store(true, Ordering::Relaxed);
+        None
+    };
+    let mut response =
+        next.run(request.map(|body| Body::new(body.with_trailers(at_the_end)))).await;
+    if !is_read.load(Ordering::Relaxed) {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
 }
 
 pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {

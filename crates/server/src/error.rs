@@ -80,11 +80,8 @@ impl From<ChatError> for ApiError {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.error.code).unwrap_or(StatusCode::BAD_REQUEST);
-        // These may come before the body is read, and then the connection cannot be used again.
-        let is_early = matches!(self.error.code, 401 | 403 | 404 | 405);
         let retry =
             (status == StatusCode::TOO_MANY_REQUESTS).then_some([(header::RETRY_AFTER, "1")]);
-        (status, is_early.then_some([(header::CONNECTION, "close")]), retry, Json(self))
-            .into_response()
+        (status, retry, Json(self)).into_response()
     }
 }

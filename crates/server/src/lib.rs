@@ -26,7 +26,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::{any, delete, get, post};
 use axum::serve::ListenerExt;
 use axum::{Extension, Json, Router};
@@ -200,7 +200,8 @@ impl Server {
             .merge(ui::pages(&self.prefix, keys))
             .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "no such route"))
             .layer(origins.cors())
-            .layer(from_fn_with_state(origins, origins::check));
+            .layer(from_fn_with_state(origins, origins::check))
+            .layer(from_fn(body::close_if_unread));
 
         let listener = self.listener.tap_io(|connection| drop(connection.set_nodelay(true)));
         // A bare router would be built anew for each connection.
