@@ -109,6 +109,12 @@ struct Desk {
     is_closed: bool,
 }
 
+impl Desk {
+    fn has_allowed(&self, scope: &Scope) -> bool {
+        self.standing.iter().any(|standing| standing.covers(scope))
+    }
+}
+
 struct Waiting {
     question: Question,
     scope: Scope,
@@ -183,7 +189,7 @@ impl Approvals {
     }
 
     pub(crate) fn is_standing(&self, scope: &Scope) -> bool {
-        self.lock().standing.iter().any(|standing| standing.covers(scope))
+        self.lock().has_allowed(scope)
     }
 
     /// Dropping the future withdraws the question.
@@ -197,7 +203,7 @@ impl Approvals {
                 return closed();
             }
             // The operator may have said so while this call was being logged.
-            if desk.standing.iter().any(|standing| standing.covers(&scope)) {
+            if desk.has_allowed(&scope) {
                 return Ruling { by: STANDING.into(), denial: None };
             }
             if desk.waiting.len() == MAX_WAITING {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::Serialize;
-use toolgate_protocol::launcher::{SOCKET, ToLauncher};
+use toolgate_protocol::launcher::{MAX_MESSAGE_SIZE, SOCKET, ToLauncher};
 use toolgate_protocol::message;
 use toolgate_protocol::sockets::short_address;
 
@@ -58,6 +58,12 @@ impl Line {
 
 impl Outbox {
     pub(super) fn send(&self, value: &impl Serialize) -> io::Result<()> {
-        message::write(&*self.0.lock(), value)
+        let bytes = message::encode(value)?;
+        // The gateway would only hang up.
+        if bytes.len() > MAX_MESSAGE_SIZE {
+            let limit = MAX_MESSAGE_SIZE >> 20;
+            return Err(io::Error::other(format!("its arguments are larger than {limit} MiB")));
+        }
+        self.0.lock().write_all(&bytes)
     }
 }

@@ -16,10 +16,9 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 
 use toolgate_protocol::launcher::{
-    EXEC_PREFIX, FromLauncher, Invocation, MAX_CHUNK_SIZE, MAX_MESSAGE_SIZE, REFUSED,
-    REMOTE_HELPER, TOOLS_FOLDER, TOOLS_VARIABLE, ToLauncher,
+    EXEC_PREFIX, FromLauncher, Invocation, MAX_CHUNK_SIZE, REFUSED, REMOTE_HELPER, TOOLS_FOLDER,
+    TOOLS_VARIABLE, ToLauncher,
 };
-use toolgate_protocol::message;
 use toolgate_protocol::network::CALL_VARIABLE;
 
 use crate::paths;
@@ -70,11 +69,6 @@ fn launch(name: &str, mut args: Vec<OsString>) -> io::Result<i32> {
         has_input: Some(stdin.metadata()?.rdev()) != null,
         has_own: own_git.is_some(),
     };
-    // The gateway would only hang up.
-    if message::encode(&invocation)?.len() > MAX_MESSAGE_SIZE {
-        let limit = MAX_MESSAGE_SIZE >> 20;
-        return Err(io::Error::other(format!("its arguments are larger than {limit} MiB")));
-    }
     let mut line = Line::open(&folder)?;
     line.outbox.send(&invocation)?;
 
