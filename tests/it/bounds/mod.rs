@@ -11,8 +11,6 @@ mod waiting;
 
 use std::process::Command;
 
-use serde_json::json;
-
 use crate::harness::{Server, Site};
 
 /// For each of toolgate's processes. Threads' stacks count as data.
@@ -62,11 +60,6 @@ fn serve_command(site: &Site, flags: &[&str]) -> Command {
 fn stand_in(site: &Site, program: &str, script: &str) {
     let path = site.put(&format!("~/bin/{program}"), format!("#!/bin/sh\n{script}\n"));
     site.sh(&format!("chmod +x {path}"));
-}
-
-fn conversation(server: &Server) -> String {
-    let created = server.operate("POST", "/api/conversations", json!({})).json();
-    format!("/api/conversations/{}", created["id"].as_str().unwrap())
 }
 
 #[track_caller]

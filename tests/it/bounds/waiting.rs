@@ -6,7 +6,8 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::clock::{outlast, serve, skip};
-use super::{bounds, conversation, stand_in};
+use super::{bounds, stand_in};
+use crate::chat::Conversation;
 use crate::harness::{Server, descendants, eventually, kill};
 
 const PROXY: &str = "/dev/tcp/127.0.0.1/${http_proxy##*:}";
@@ -192,12 +193,11 @@ bounds! {
     model: "A model's silence", "10 minutes", "the run ends", |site| {
         let (_silent, port) = listener();
         let server = serve(site, &[&format!("--model-url=http://127.0.0.1:{port}"), "--model=m", "--no-undo"]);
-        let route = conversation(&server);
-        let view = || server.operate("GET", &route, Value::Null);
+        let chat = Conversation::begin(&server, json!({}));
         outlast(&server, 600, at_once, || {
-            server.operate("POST", &format!("{route}/messages"), json!({"text": "go"}));
-            eventually("the run ends", || view().json()["running"] == false);
+            chat.send("go");
+            chat.entries();
         });
-        assert_contains!(view().body, "did not answer in 600s");
+        assert_contains!(chat.get().to_string(), "did not answer in 600s");
     };
 }

@@ -4,7 +4,7 @@ mod browser;
 mod conversations;
 mod models;
 mod permissions;
-mod scripted;
+pub(crate) mod scripted;
 mod terminal;
 mod turns;
 
@@ -28,13 +28,13 @@ fn task(site: &Site, model: &Model, flags: &[&str]) -> Output {
 }
 
 /// One conversation, through `/api`.
-struct Conversation<'a> {
+pub(crate) struct Conversation<'a> {
     server: &'a Server,
-    route: String,
+    pub(crate) route: String,
 }
 
 impl<'a> Conversation<'a> {
-    fn begin(server: &'a Server, options: Value) -> Self {
+    pub(crate) fn begin(server: &'a Server, options: Value) -> Self {
         let created = server.operate("POST", "/api/conversations", options);
         let id = created.json()["id"].as_str().expect(&created.body).to_owned();
         Self { server, route: format!("/api/conversations/{id}") }
@@ -47,16 +47,16 @@ impl<'a> Conversation<'a> {
         answer.json()
     }
 
-    fn send(&self, text: &str) {
+    pub(crate) fn send(&self, text: &str) {
         self.post("/messages", json!({"text": text}));
     }
 
-    fn get(&self) -> Value {
+    pub(crate) fn get(&self) -> Value {
         self.server.operate("GET", &self.route, Value::Null).json()
     }
 
     /// Its entries, once the run has ended.
-    fn entries(&self) -> Vec<Value> {
+    pub(crate) fn entries(&self) -> Vec<Value> {
         eventually("the run ends", || self.get()["running"] == false);
         self.get()["entries"].as_array().unwrap().clone()
     }

@@ -10,10 +10,12 @@ use serde_json::{Value, json};
 use crate::harness::{read_body, read_head};
 
 #[derive(Clone)]
-pub(super) enum Part {
+pub(crate) enum Part {
     Say(&'static str),
     Think(&'static str),
     Call(&'static str, String),
+    /// 64 KiB that mean nothing.
+    Padding,
     /// Until `GET /release`.
     Hold,
     /// Ends the answer, at the limit on tokens.
@@ -26,16 +28,16 @@ pub(super) enum Part {
     Refuse(&'static str, &'static str),
 }
 
-pub(super) fn call(tool: &'static str, arguments: Value) -> Part {
+pub(crate) fn call(tool: &'static str, arguments: Value) -> Part {
     Part::Call(tool, arguments.to_string())
 }
 
-pub(super) fn exec(command: &str) -> Part {
+pub(crate) fn exec(command: &str) -> Part {
     call("exec", json!({"command": command}))
 }
 
-pub(super) struct Model {
-    pub(super) url: String,
+pub(crate) struct Model {
+    pub(crate) url: String,
     shared: Arc<Shared>,
 }
 
@@ -48,7 +50,7 @@ struct Shared {
 }
 
 impl Model {
-    pub(super) fn with(script: Vec<Vec<Part>>) -> Self {
+    pub(crate) fn with(script: Vec<Vec<Part>>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let shared = Arc::new(Shared { script: Mutex::new(script.into()), ..Shared::default() });
         let model = Self {
@@ -64,25 +66,25 @@ impl Model {
         model
     }
 
-    pub(super) fn flag(&self) -> String {
+    pub(crate) fn flag(&self) -> String {
         format!("--model-url={}", self.url)
     }
 
-    pub(super) fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.shared.requests.lock().unwrap().len()
     }
 
     #[track_caller]
-    pub(super) fn request(&self, index: usize) -> Value {
+    pub(crate) fn request(&self, index: usize) -> Value {
         self.shared.requests.lock().unwrap()[index].1.clone()
     }
 
     #[track_caller]
-    pub(super) fn sent(&self, index: usize) -> String {
+    pub(crate) fn sent(&self, index: usize) -> String {
         self.request(index).to_string()
     }
 
-    pub(super) fn head(&self, index: usize) -> String {
+    pub(crate) fn head(&self, index: usize) -> String {
         self.shared.requests.lock().unwrap()[index].0.to_lowercase()
     }
 }
@@ -132,6 +134,7 @@ impl Shared {
                 Some(Part::Hold) => drop(
                     self.is_released.1.wait_while(self.is_released.0.lock().unwrap(), |is| !*is),
                 ),
+                Some(Part::Padding) => write!(socket, ": {}\n\n", "x".repeat(64 << 10))?,
                 Some(Part::HangUp) => break,
                 _ => events(part, index, &format!("id_{turn}_{index}"))
                     .iter()
