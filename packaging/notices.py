@@ -16,6 +16,17 @@ def cargo(*words: str) -> str:
     return subprocess.check_output(["cargo", *words, "--locked"], text=True)
 
 
+def licence_texts(crate: dict[str, str]) -> list[str]:
+    files = sorted(Path(crate["manifest_path"]).parent.iterdir())
+    files = [file for file in files if file.is_file() and file.name.lower().startswith(NAMES)]
+    if not files and crate["license"] == "MIT OR Apache-2.0":
+        # It ships neither text, and Apache's is the same for everybody.
+        files = [Path(__file__).parent.parent / "LICENSE-APACHE"]
+    if not files:
+        raise SystemExit(f"{crate['name']} has no licence text")
+    return [file.read_text(errors="replace") for file in files]
+
+
 def main() -> None:
     packages = ["--package=toolgate", "--package=toolgate-worker"]
     tree = cargo("tree", *packages, "--edges=normal", "--prefix=none")
@@ -27,9 +38,7 @@ def main() -> None:
         name, version = crate["name"], crate["version"]
         if crate["source"] and (name, f"v{version}") in used:
             print(f"======== {name} {version}: {crate['license']}\n")
-            for file in sorted(Path(crate["manifest_path"]).parent.iterdir()):
-                if file.is_file() and file.name.lower().startswith(NAMES):
-                    print(file.read_text(errors="replace"))
+            print(*licence_texts(crate), sep="\n")
 
 
 if __name__ == "__main__":
