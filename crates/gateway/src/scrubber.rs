@@ -1,5 +1,6 @@
 //! Takes secrets out of a stream, however it is cut.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use aho_corasick::AhoCorasick;
@@ -58,7 +59,9 @@ impl Scrubber {
         if self.spellings.pairs.is_empty() {
             return bytes.into();
         }
-        let (text, Spellings { finder, pairs }) = ([&self.held, bytes].concat(), &*self.spellings);
+        let Spellings { finder, pairs } = &*self.spellings;
+        let text: Cow<[u8]> =
+            if self.held.is_empty() { bytes.into() } else { [&self.held, bytes].concat().into() };
         let could_begin = |&start: &usize| {
             pairs.iter().any(|(spelling, _)| spelling.as_bytes().starts_with(&text[start..]))
         };

@@ -67,11 +67,12 @@ impl Encoding {
     }
 
     /// The file that holds `text`, or the first character that it cannot hold.
-    pub(crate) fn encode(self, text: &[u8]) -> Result<Vec<u8>, char> {
+    pub(crate) fn encode(self, text: &[u8]) -> Result<Cow<'_, [u8]>, char> {
         let mut file = self.bom().to_vec();
         let string = || String::from_utf8_lossy(text);
         match self {
-            Self::Utf8 | Self::Utf8WithBom => file.extend(text),
+            Self::Utf8 => return Ok(text.into()),
+            Self::Utf8WithBom => file.extend(text),
             Self::Utf16Le => file.extend(string().encode_utf16().flat_map(u16::to_le_bytes)),
             Self::Utf16Be => file.extend(string().encode_utf16().flat_map(u16::to_be_bytes)),
             Self::Legacy => {
@@ -82,7 +83,7 @@ impl Encoding {
                 file.extend(WINDOWS_1252.encode(&string()).0.iter());
             }
         }
-        Ok(file)
+        Ok(file.into())
     }
 }
 
@@ -163,7 +164,7 @@ mod tests {
             let file = [bom, &body].concat();
             let encoding = Encoding::detect(&file, true).unwrap();
             if let Some(text) = encoding.decode(&file) {
-                prop_assert_eq!(encoding.encode(&text).unwrap(), file);
+                prop_assert_eq!(encoding.encode(&text).unwrap(), &file[..]);
             }
         }
     }

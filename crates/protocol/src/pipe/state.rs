@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::io;
 use std::task::{Context, Poll, Waker};
 
-use super::frame::{Frame, MAX_PAYLOAD, StreamId};
+use super::frame::{Frame, HEADER_SIZE, MAX_PAYLOAD, StreamId};
 use super::{MAX_PEER_STREAMS, Side, WINDOW};
 use crate::message::invalid;
 
@@ -164,13 +164,16 @@ impl State {
         if slot.peer_stopped {
             return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
         }
-        let size = data.len().min(WINDOW - slot.in_flight).min(MAX_PAYLOAD);
+        let size = data.len().min(WINDOW - slot.in_flight);
         if size == 0 || outbox_full {
             return slot.sender.sleep(context);
         }
         slot.in_flight += size;
-        self.queue(id, Frame::Data(size));
-        self.outbox.extend_from_slice(&data[..size]);
+        self.outbox.reserve(size + size.div_ceil(MAX_PAYLOAD) * HEADER_SIZE);
+        for payload in data[..size].chunks(MAX_PAYLOAD) {
+            self.queue(id, Frame::Data(payload.len()));
+            self.outbox.extend_from_slice(payload);
+        }
         Poll::Ready(Ok(size))
     }
 

@@ -123,6 +123,11 @@ impl AsyncWrite for Tunnel {
         }
     }
 
+    /// A write is no system call, so hyper need not copy its pieces together first.
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }
