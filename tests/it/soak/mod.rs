@@ -27,6 +27,8 @@ const CLIENTS: u64 = 64;
 const AGENTS: [&str; 2] = ["native", "boxed"];
 const MCP_SERVER: &str = "fixture.sh";
 const MAX_CALLS_BETWEEN_KILLS: u64 = 5000;
+/// A leak keeps growing where a cache does not, and only a series tells them apart.
+const CALLS_BETWEEN_REPORTS: u64 = 30_000;
 
 struct Soak {
     site: Site,
@@ -44,6 +46,7 @@ struct Footprint {
     processes: usize,
     descriptors: usize,
     kilobytes: u64,
+    gateway_kilobytes: u64,
 }
 
 #[test]
@@ -80,6 +83,7 @@ fn nothing_acknowledged_is_lost_and_nothing_leaks() {
     println!("after two thirds: {warm:?}\nat the end: {end:?}");
     assert!(end.processes <= warm.processes && end.descriptors <= warm.descriptors + 8);
     assert!(end.kilobytes <= warm.kilobytes + (32 << 10));
+    assert!(end.gateway_kilobytes <= warm.gateway_kilobytes + (16 << 10));
     clients.iter().for_each(Client::check_files);
     let statuses = soak.statuses();
     for id in clients.iter().flat_map(|client| &client.acknowledged) {
@@ -143,7 +147,7 @@ impl Soak {
     ) -> (Server, Footprint) {
         let (gap, mut warm, mut kills) =
             ((self.calls / 20).min(MAX_CALLS_BETWEEN_KILLS), None, [0; 4]);
-        let mut victims = Vec::new();
+        let (mut victims, mut next_report) = (Vec::new(), CALLS_BETWEEN_REPORTS);
         loop {
             let due = self.made.load(Relaxed) + random.u64(gap / 2..gap * 3 / 2);
             while self.made.load(Relaxed) < due && !has_ended() {
@@ -158,6 +162,9 @@ impl Soak {
             if warm.is_none() && due > self.calls * 2 / 3 {
                 warm = Some(self.footprint(&server));
                 self.spares_the_gateway.store(true, Relaxed);
+            } else if warm.is_some() && due > next_report {
+                println!("after {due} calls: {:?}", self.footprint(&server));
+                next_report = due + CALLS_BETWEEN_REPORTS;
             }
             if victims.is_empty() {
                 victims = vec![0, 1, 2, 3];
@@ -226,14 +233,14 @@ impl Soak {
                 .is_ok_and(|line| line.contains(WORKER) && !line.contains("docker"))
         };
         let ours = || family.iter().filter(is_worker).copied().chain([server.pid()]);
+        let anonymous = |pid| kilobytes(&format!("/proc/{pid}/status"), "RssAnon:");
         Footprint {
             processes: family.len(),
             descriptors: ours()
                 .map(|pid| fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count())
                 .sum(),
-            kilobytes: ours()
-                .map(|pid| kilobytes(&format!("/proc/{pid}/status"), "RssAnon:"))
-                .sum(),
+            kilobytes: ours().map(anonymous).sum(),
+            gateway_kilobytes: anonymous(server.pid()),
         }
     }
 
