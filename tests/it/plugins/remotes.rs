@@ -122,4 +122,35 @@ mod backends {
             &format!("testbox:{}", site.path("~/remote.git").display()),
         );
     }
+
+    #[test]
+    #[ignore = "needs .ci/backends"]
+    fn an_agent_pushes_with_its_own_key_and_never_sees_it() {
+        let site = with_remote(Site::with_backends());
+        // By its address, so that the key in ssh's config does not apply.
+        let port = site.sh("ssh -G testbox | sed -n 's/^port //p'");
+        site.sh(&format!(
+            "git remote set-url origin ssh://127.0.0.1:{}$HOME/remote.git",
+            port.trim()
+        ));
+        site.sh("cp $BACKENDS_DIR/ssh-user ~/known; cp $BACKENDS_DIR/known_hosts ~/hosts");
+        site.sh("ssh-keygen -q -t ed25519 -N '' -f ~/unknown");
+        let serve = |key: &str| {
+            let git = json!({"config": {"auth": {"sshKey": key, "knownHosts": "~/hosts"}}});
+            site.configure(json!({"plugins": {"git": git}}).to_string());
+            site.serve(&["--tools=git"])
+        };
+
+        let trusted = serve("~/known");
+        trusted.sh("git push origin main:new");
+        site.sh("git -C ~/remote.git rev-parse --verify new");
+        assert_contains!(
+            trusted.cannot_read(site.path("~/known").to_str().unwrap()),
+            "No such file"
+        );
+        assert_contains!(
+            serve("~/unknown").sh_fails("git push origin main:other"),
+            "Permission denied"
+        );
+    }
 }
