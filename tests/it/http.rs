@@ -99,11 +99,12 @@ fn a_reply_that_comes_before_the_body_says_that_the_connection_ends() {
         connection.write_all((head + sent).as_bytes()).unwrap();
         Server::read_until(&mut connection, "\r\n\r\n")
     };
-    let served = head_of_reply("/tools", body);
-    assert_contains!(served, "200 OK");
-    assert_lacks!(served, "connection: close");
-    for (route, status) in [("/nowhere", 404), ("/health", 405), ("/api/undo", 401), ("/mcp", 406)]
-    {
+    for (route, status) in [("/tools", 200), ("/mcp", 406)] {
+        let served = head_of_reply(route, body);
+        assert_contains!(served, format!("HTTP/1.1 {status}"));
+        assert_lacks!(served, "connection: close");
+    }
+    for (route, status) in [("/nowhere", 404), ("/health", 405), ("/api/undo", 401)] {
         let early = head_of_reply(route, "");
         assert_contains!(early, format!("HTTP/1.1 {status}"));
         assert_contains!(early, "connection: close");

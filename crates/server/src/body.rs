@@ -1,7 +1,9 @@
 //! What a request carries. A body is bounded, and JSON whatever its `Content-Type` says.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
 
 use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequestParts, Path, Request};
@@ -52,10 +54,11 @@ pub(crate) async fn close_if_unread(request: Request, next: Next) -> Response {
     }
     let is_read = Arc::new(AtomicBool::new(false));
     let witness = is_read.clone();
-    let at_the_end = async move {
+    // Trailers are asked for once the body has ended.
+    let at_the_end = poll_fn(move |_| {
         witness.store(true, Ordering::Relaxed);
-        None
-    };
+        Poll::Ready(None)
+    });
     let mut response =
         next.run(request.map(|body| Body::new(body.with_trailers(at_the_end)))).await;
     if !is_read.load(Ordering::Relaxed) {

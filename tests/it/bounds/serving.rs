@@ -11,7 +11,7 @@ bounds! {
         assert_eq!(server.send("POST", "/tools", &[], padded(32 << 20)).status, 200);
         server.send("POST", "/tools", &[], padded((32 << 20) + 1)).error(413);
         let headers = [("content-type", "application/json"), ("accept", "application/json, text/event-stream")];
-        assert_eq!(server.send("POST", "/mcp", &headers, padded((32 << 20) + 1)).status, 413);
+        assert_contains!(server.send("POST", "/mcp", &headers, padded(60 << 20)).error(413), "larger than 32 MiB");
     };
     depth: "Levels of JSON in a request", "127", "400", |site| {
         let server = serve(site, &[]);

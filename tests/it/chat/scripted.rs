@@ -32,7 +32,7 @@ pub(crate) fn call(tool: &'static str, arguments: Value) -> Part {
     Part::Call(tool, arguments.to_string())
 }
 
-pub(crate) fn exec(command: &str) -> Part {
+pub(super) fn exec(command: &str) -> Part {
     call("exec", json!({"command": command}))
 }
 

@@ -123,7 +123,7 @@ impl AsyncWrite for Tunnel {
         }
     }
 
-    /// A write is no system call, so hyper need not copy its pieces together first.
+    /// Keeps hyper from copying its pieces together. Taking one at a time costs no system calls.
     fn is_write_vectored(&self) -> bool {
         true
     }

@@ -86,5 +86,8 @@ pub(crate) async fn attend(
             format!("{MAX_SESSIONS} MCP sessions are open already"),
         ));
     }
-    Ok(endpoint.service.handle(request).await.map(Body::new))
+    // rmcp would refuse a large body while the client is still sending, and go unheard.
+    let (head, body) = request.into_parts();
+    let body = Body::from(body::read(body, &head.headers).await?);
+    Ok(endpoint.service.handle(Request::from_parts(head, body)).await.map(Body::new))
 }
