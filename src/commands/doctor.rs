@@ -136,7 +136,7 @@ fn fix(error: &StartError) -> &str {
             "something forbids user namespaces here, most likely a container or another sandbox \
              around toolgate: run it outside, or use --unsecure and rely on that one"
         }
-        Some(Facility::Landlock) => "use Linux 5.19 or later, with `landlock` in its lsm= list",
+        Some(Facility::Landlock) => "use Linux 6.2 or later, with `landlock` in its lsm= list",
         Some(Facility::Seccomp) => "use a kernel built with CONFIG_SECCOMP_FILTER",
         None => error.hint.as_deref().unwrap_or("none known"),
     }

@@ -54,6 +54,20 @@ fn files_sockets_processes_and_variables_of_the_host_are_out_of_reach() {
 }
 
 #[test]
+#[ignore = "needs strace"]
+fn a_kernel_that_cannot_stop_truncation_gets_only_the_sandbox() {
+    let site = Site::new();
+    let run = |version: u8, runtime: &str| {
+        // A process's first such call asks for the version.
+        let older = format!("--inject=landlock_create_ruleset:retval={version}:when=1");
+        let run = format!("$TOOLGATE run --tools-runtime={runtime} echo ran");
+        site.sh(&format!("strace -f -o /dev/null {older} {run} 2>&1 || true"))
+    };
+    assert_eq!([run(3, "landlock"), run(2, "sandbox")], ["ran\n"; 2]);
+    assert_contains!(run(2, "landlock"), "before Linux 6.2 it lets a command empty");
+}
+
+#[test]
 fn root_cannot_read_what_is_only_roots_in_etc() {
     let site = Site::new();
     site.sh("mkdir -p ~/etc/ssl && cd ~/etc/ssl && echo public > open && echo SECRET > key && chmod 600 key");

@@ -17,6 +17,8 @@ use crate::mounts::DEVICES;
 const NEWEST: ABI = ABI::V9;
 /// Version 1 forbids every rename between folders, which no build survives.
 const OLDEST: ABI = ABI::V2;
+/// Before version 3 any file can be truncated, unless it is out of sight or mounted read-only.
+const OLDEST_ALONE: u32 = 3;
 
 /// What a path, and all beneath it, may be used for.
 pub(crate) type Rule<'a> = (&'a Path, BitFlags<AccessFs>);
@@ -33,6 +35,16 @@ pub(crate) fn restrict(rules: &[Rule]) -> Result<u32, Error> {
         Err(cause) => io::Error::other(cause),
     };
     Err(problem).doing("use Landlock").map_err(|error| error.for_lack_of(Facility::Landlock))
+}
+
+/// For commands that have no other wall around them.
+pub(crate) fn restrict_alone(rules: &[Rule]) -> Result<u32, Error> {
+    match restrict(rules)? {
+        version @ OLDEST_ALONE.. => Ok(version),
+        _ => Err(io::Error::other("before Linux 6.2 it lets a command empty any of your files"))
+            .doing("rely on Landlock alone")
+            .map_err(|error| error.for_lack_of(Facility::Landlock)),
+    }
 }
 
 /// For a sandbox, where all that can be named was mounted on purpose.

@@ -104,7 +104,7 @@ fn enter_landlock(plan: &Plan, view: &View) -> Result<Jail, Error> {
     let (cgroup, terminal) = (Cgroup::open(plan)?, Pty::open().ok());
     privileges::drop_all()?;
     let rules = landlock::alone(view, terminal.as_ref().map(Pty::path), plan.restriction);
-    let landlock_abi = Some(landlock::restrict(&rules)?);
+    let landlock_abi = Some(landlock::restrict_alone(&rules)?);
     seccomp::restrict(Namespaces::Shared, plan.restriction)?;
 
     // A link stands in for a mount in the private home. Whatever the agent put in its way stays.
