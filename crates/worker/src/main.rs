@@ -29,7 +29,6 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::fs::Access;
 use rustix::stdio;
 use toolgate_protocol::handshake::{GREETING, Ready, Unready, Verdict};
-use toolgate_protocol::launcher::AS_WORKER;
 use toolgate_protocol::message;
 use toolgate_protocol::plan::Plan;
 
@@ -42,7 +41,7 @@ use toolbox::Toolbox;
 use tracking::Tracking;
 
 fn main() -> io::Result<()> {
-    if std::env::args_os().nth(1).is_none_or(|first| first != AS_WORKER) {
+    if launcher::is_chosen() {
         std::process::exit(launcher::main());
     }
     delivery::obey_arguments()?;

@@ -1,4 +1,5 @@
 use serde_json::{Value, json};
+use toolgate_protocol::launcher::AS_WORKER;
 
 use super::with_probe;
 use crate::harness::{Server, Site, eventually, is_alive};
@@ -96,6 +97,15 @@ fn a_handler_gets_a_clean_environment_and_its_agents_config() {
     let output = site.toolgate(&["run", "--as=none", "./probe", "touch ~/ran"]).output().unwrap();
     assert_eq!(output.status.code(), Some(126));
     assert_contains!(crate::harness::stderr(&output), "this agent has no plugins");
+}
+
+#[test]
+fn no_argument_that_a_handler_forwards_makes_a_worker_on_the_host() {
+    let server = with_probe(Site::new(), "").serve(&["--tools=probe"]);
+    let forward = r#"probe '"$TOOLGATE_EXEC" "$@"' sh"#;
+    assert_eq!(server.sh(&format!("{forward} echo inside")), "inside\n");
+    let refused = server.sh_fails(&format!("{forward} {AS_WORKER} < /dev/null"));
+    assert_contains!(refused, format!("{AS_WORKER}: command not found"));
 }
 
 #[test]

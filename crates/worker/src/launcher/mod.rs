@@ -16,8 +16,8 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 
 use toolgate_protocol::launcher::{
-    EXEC_PREFIX, FromLauncher, Invocation, MAX_CHUNK_SIZE, REFUSED, REMOTE_HELPER, TOOLS_FOLDER,
-    TOOLS_VARIABLE, ToLauncher,
+    AS_WORKER, EXEC_PREFIX, FromLauncher, Invocation, MAX_CHUNK_SIZE, REFUSED, REMOTE_HELPER,
+    TOOLS_FOLDER, TOOLS_VARIABLE, ToLauncher,
 };
 use toolgate_protocol::network::CALL_VARIABLE;
 
@@ -26,6 +26,18 @@ use line::{Line, Outbox};
 use signals::Relay;
 
 const BROKEN_PIPE: i32 = 141;
+
+/// `$TOOLGATE_EXEC` runs on the host, perhaps with the agent's arguments, so none may make it a worker.
+pub(crate) fn is_chosen() -> bool {
+    let name = own_path().file_name().unwrap_or_default();
+    name.as_bytes().starts_with(EXEC_PREFIX.as_bytes())
+        || env::args_os().nth(1).is_none_or(|first| first != AS_WORKER)
+}
+
+/// As it was started, with no link followed.
+fn own_path() -> &'static Path {
+    Path::new(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes()))
+}
 
 pub(crate) fn main() -> i32 {
     let mut args = env::args_os();
@@ -44,10 +56,7 @@ pub(crate) fn main() -> i32 {
 
 fn launch(name: &str, mut args: Vec<OsString>) -> io::Result<i32> {
     let (folder, call) = match name.strip_prefix(EXEC_PREFIX) {
-        Some(call) => {
-            let own = Path::new(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes()));
-            (own.with_file_name(""), Some(call.into()))
-        }
+        Some(call) => (own_path().with_file_name(""), Some(call.into())),
         None => (
             env::var_os(TOOLS_VARIABLE).map_or(TOOLS_FOLDER.into(), PathBuf::from),
             env::var(CALL_VARIABLE).ok(),
