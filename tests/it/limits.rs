@@ -54,6 +54,30 @@ fn so_is_one_in_a_container() {
     memory_is_limited(&Site::with_backends().serve_on("k8s:localhost/busybox:1", &LIMITS[..2]));
 }
 
+/// As a rootless engine does where it has no cgroups of its own.
+#[test]
+#[ignore = "needs .ci/backends"]
+fn a_limit_that_the_engine_drops_stops_start_up() {
+    let site = Site::with_backends();
+    let script = r#"for a; do shift; case $a in $DROP*) ;; *) set -- "$@" "$a"; esac; done"#;
+    let docker = site.sh("command -v docker");
+    site.put("~/bin/docker", format!("#!/bin/sh\n{script}\nexec {} \"$@\"\n", docker.trim()));
+    let run = |dropped: &str| {
+        site.sh(&format!(
+            r#"chmod +x ~/bin/docker; PATH=~/bin:$PATH DROP={dropped} "$TOOLGATE" run {} \
+                --tools-runtime=docker:localhost/busybox:1 echo ran 2>&1 || true"#,
+            LIMITS.join(" ")
+        ))
+    };
+    assert_eq!(run("--nothing"), "ran\n");
+    for flag in ["--memory", "--cpus", "--pids"] {
+        assert_eq!(
+            run(flag),
+            format!("error: cannot enforce {flag}: the runtime did not set that limit\n")
+        );
+    }
+}
+
 #[test]
 #[ignore = "needs cgroups that this user may create"]
 fn cpu_is_throttled_and_the_cgroups_go_even_after_a_kill() {

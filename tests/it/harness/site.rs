@@ -78,6 +78,9 @@ impl Site {
         }
         if let Some(folder) = &self.backends {
             command.env("BACKENDS_DIR", folder);
+            if !rustix::process::geteuid().is_root() {
+                command.env("XDG_RUNTIME_DIR", folder);
+            }
             let folder = folder.display();
             command.env("PATH", format!("{folder}/bin:{}", std::env::var("PATH").unwrap()));
             command.env("DOCKER_HOST", format!("unix://{folder}/docker.sock"));
