@@ -24,7 +24,7 @@ impl Lease {
     pub(crate) fn new(state: &State) -> Result<Self, StartError> {
         static SWEEP: Once = Once::new();
         let leases = state.folder("leases")?;
-        SWEEP.call_once(|| remove_abandoned(state, &leases));
+        SWEEP.call_once(|| abandoned(state).for_each(|folder| remove(&folder)));
 
         let id = format!("{:016x}", fastrand::u64(..));
         let (draft, path) = (leases.join(format!(".{id}")), leases.join(&id));
@@ -50,6 +50,12 @@ impl Lease {
         Ok(folder)
     }
 
+    /// Ends this lease early, and the abandoned ones. Returns the folders that could not be removed.
+    pub(crate) fn remove_with_abandoned(&self, state: &State) -> Vec<PathBuf> {
+        let folders = abandoned(state).chain([self.path.clone()]);
+        folders.inspect(|folder| remove(folder)).filter(|folder| folder.exists()).collect()
+    }
+
     pub(crate) fn is_held(state: &State, id: &str) -> bool {
         File::open(state.root.join("leases").join(id))
             .is_ok_and(|lock| lock.try_lock_shared().is_err())
@@ -62,13 +68,13 @@ impl Drop for Lease {
     }
 }
 
-fn remove_abandoned(state: &State, leases: &Path) {
-    for entry in fs::read_dir(leases).into_iter().flatten().flatten() {
-        let id = entry.file_name();
-        if id.to_str().is_some_and(|id| !id.starts_with('.') && !Lease::is_held(state, id)) {
-            remove(&entry.path());
-        }
-    }
+fn abandoned(state: &State) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(state.root.join("leases")).into_iter().flatten().flatten();
+    let named = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    // One that cannot be opened, for want of descriptors say, may well be in use.
+    let is_free =
+        |path: &PathBuf| File::open(path).is_ok_and(|lock| lock.try_lock_shared().is_ok());
+    named.map(|entry| entry.path()).filter(is_free)
 }
 
 fn remove(folder: &Path) {

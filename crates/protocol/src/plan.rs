@@ -17,6 +17,8 @@ pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// The second place where a sandbox shows its workspace, the same on every machine.
 pub const WORKSPACE_ALIAS: &str = "/workspace";
+/// Where a container that only tidies up finds what it must delete.
+pub const LEFTOVERS_FOLDER: &str = "/.toolgate/leftovers";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Plan {

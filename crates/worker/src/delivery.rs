@@ -1,11 +1,16 @@
-//! The worker's part in its own delivery, so that a target needs few programs of its own.
+//! The worker's part in its own delivery and removal, so that a target needs few programs of its own.
 //!
 //! | Arguments after the first | Effect |
 //! |---|---|
 //! | `settle SIZE [PATH]` | fails unless this file arrived whole; moves it to PATH; exits |
 //! | `vanish` | removes this file, then serves as usual |
+//! | `tidy` | empties [`LEFTOVERS_FOLDER`]; exits |
 
 use std::{env, fs, io, process};
+
+use toolgate_protocol::plan::LEFTOVERS_FOLDER;
+
+use crate::files;
 
 pub(crate) fn obey_arguments() -> io::Result<()> {
     let arguments: Vec<String> = env::args().collect();
@@ -18,6 +23,10 @@ pub(crate) fn obey_arguments() -> io::Result<()> {
             process::exit(0)
         }
         [own, _, "vanish"] => fs::remove_file(own),
+        [_, _, "tidy"] => {
+            files::empty_folder(LEFTOVERS_FOLDER.as_ref())?;
+            process::exit(0)
+        }
         _ => Ok(()),
     }
 }

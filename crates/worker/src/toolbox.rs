@@ -44,9 +44,7 @@ impl Toolbox {
         let mut toolbox =
             Self { folder: folder.clone(), is_temporary: plan.folder.is_none(), listener: None };
         // An earlier worker's.
-        for entry in fs::read_dir(&folder)?.flatten() {
-            fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()))?;
-        }
+        crate::files::empty_folder(&folder)?;
         let copy =
             || fs::copy("/proc/self/exe", folder.join("launcher")).map(|_| folder.join("launcher"));
         let program = plan.program.clone().map_or_else(copy, Ok)?;

@@ -84,12 +84,34 @@ fn a_container_has_no_network_capabilities_or_secrets() {
 #[test]
 #[ignore = "needs .ci/backends"]
 fn new_files_are_the_host_users_unless_another_is_named() {
-    let (site, image) = (Site::with_backends(), unique("localhost/other-user"));
-    site.sh(&format!("chmod 777 . && docker import -c 'USER 4321' {ROOTFS} {image}"));
-    site.serve_on(&format!("docker:{image}"), &[]).sh("touch own");
-    site.serve_on(&format!("docker:{image}"), &["--user=1234:5"]).sh("touch named ~/f");
-    assert_eq!(site.sh("stat -c %u own named"), site.sh("id -u; echo 1234"));
-    site.sh(&format!("docker rmi {image}"));
+    for engine in ENGINES {
+        let (site, image) = (Site::with_backends(), unique("localhost/other-user"));
+        let runtime = format!("{engine}:{image}");
+        site.sh(&format!("chmod 777 . && {engine} import -c 'USER 4321' {ROOTFS} {image}"));
+        site.serve_on(&runtime, &[]).sh("touch own");
+        assert_eq!(site.sh("stat -c %u own"), site.sh("id -u"));
+        // Asked inside, since a rootless engine gives that user another number outside.
+        let named = site.serve_on(&runtime, &["--user=1234:5"]).sh("touch f; stat -c %u:%g f");
+        assert_eq!(named, "1234:5\n");
+        site.sh(&format!("{engine} rmi {image}"));
+    }
+}
+
+#[test]
+#[ignore = "needs .ci/backends"]
+fn what_a_named_user_leaves_in_its_home_is_removed_even_after_a_kill() {
+    for engine in ENGINES {
+        let site = Site::with_backends();
+        let outside = site.put("~/outside/kept", "kept");
+        for signal in [Signal::KILL, Signal::TERM] {
+            let server = site.serve_on(&busybox(engine), &["--user=1234"]);
+            server.sh(&format!(
+                "cd; mkdir -m 700 own; mkdir -m 1777 sticky; touch own/f sticky/f; ln -s $(dirname {outside}) own"
+            ));
+            server.stop(signal);
+        }
+        assert_eq!(site.sh("ls -A ~/.local/state/toolgate/leases; cat ~/outside/kept"), "kept");
+    }
 }
 
 #[test]

@@ -114,9 +114,9 @@ impl Backend {
     }
 
     /// Removes what stopping the worker has not.
-    pub(super) async fn remove(&self, lease: &Lease) {
+    pub(super) async fn remove(&self, lease: &Lease, state: &State) {
         match self {
-            Self::Container(container) => container.remove(lease).await,
+            Self::Container(container) => container.remove(lease, state).await,
             Self::Pod(pod) => pod.remove().await,
             Self::Local(_) | Self::Attached(_) => {}
         }

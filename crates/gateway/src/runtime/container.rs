@@ -11,7 +11,7 @@ use std::process::Stdio;
 use rustix::process::{getegid, geteuid};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use toolgate_protocol::launcher::AS_WORKER;
-use toolgate_protocol::plan::{Access, Guard, Mask, Order, Plan, Select, View};
+use toolgate_protocol::plan::{Access, Guard, LEFTOVERS_FOLDER, Mask, Order, Plan, Select, View};
 
 use super::binary;
 use super::cli::Cli;
@@ -84,8 +84,8 @@ impl Container {
         unreachable!("the last start returns")
     }
 
-    /// For a container whose worker did not end by itself.
-    pub(super) async fn remove(&self, lease: &Lease) {
+    /// Removes a container whose worker did not end by itself, and what only its user could delete.
+    pub(super) async fn remove(&self, lease: &Lease, state: &State) {
         let filter = format!("--filter=label={}", label(lease));
         let left =
             self.cli.with(["ps", "--all", "--quiet", &filter]).run("list containers", b"").await;
@@ -93,6 +93,27 @@ impl Container {
             let remove = self.cli.with(["rm", "--force"]).with(ids.split_whitespace());
             let _ = remove.run("remove the container", b"").await;
         }
+        if self.user.is_some() {
+            for folder in lease.remove_with_abandoned(state) {
+                if let Err(error) = self.tidy(&folder, state).await {
+                    tracing::warn!(%error, folder = %folder.display(), "cannot tidy a lease");
+                }
+            }
+        }
+    }
+
+    /// Removes a folder that holds another user's files. It takes a root, so one runs that sees nothing
+    /// else of this machine, and starts no program of the image's.
+    async fn tidy(&self, folder: &Path, state: &State) -> Result<(), StartError> {
+        let run = (self.cli.with(["run"]).with(CONFINEMENT).with(self.own_flags()))
+            .with(["--user=0:0", "--cap-add=DAC_OVERRIDE", "--cap-add=FOWNER"])
+            .with([
+                mount_flag(&binary::install(state)?, WORKER_PATH.as_ref(), Access::Read),
+                mount_flag(folder, LEFTOVERS_FOLDER.as_ref(), Access::Write),
+            ])
+            .with([&format!("--entrypoint={WORKER_PATH}"), "--", &self.image, AS_WORKER, "tidy"]);
+        run.run("delete what the container left", b"").await?;
+        fs::remove_dir(folder).map_err(StartError::cannot("remove", folder))
     }
 
     /// Makes sure of the image, and returns the flags that choose the user.

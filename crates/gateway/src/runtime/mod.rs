@@ -244,7 +244,7 @@ impl Runtime {
             worker.stop().await;
         }
         if let Some(lease) = &self.lease {
-            self.backend.remove(lease).await;
+            self.backend.remove(lease, &self.state).await;
         }
     }
 

@@ -1,4 +1,4 @@
-//! Reading, writing and editing one file.
+//! Reading, writing, editing and removing files.
 
 mod atomic;
 mod edit;
@@ -7,6 +7,9 @@ mod nearest;
 mod read;
 mod rehearse;
 mod replace;
+
+use std::path::Path;
+use std::{fs, io};
 
 use toolgate_protocol::call::{Failure, Write};
 
@@ -22,4 +25,12 @@ pub(crate) fn write(request: Write, folder: &Folder, _: &Cancel) -> Result<(), F
     atomic::Claim::new(&target.path, atomic::Parents::Create)
         .and_then(|claim| claim.replace(&request.content))
         .map_err(|cause| target.failure("write", &cause))
+}
+
+/// Follows no link in it.
+pub(crate) fn empty_folder(folder: &Path) -> io::Result<()> {
+    fs::read_dir(folder)?.try_for_each(|entry| {
+        let path = entry?.path();
+        fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path))
+    })
 }
