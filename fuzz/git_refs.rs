@@ -11,10 +11,14 @@ use tempfile::TempDir;
 
 const HOOK: &str = include_str!("../crates/gateway/src/plugins/git/pre-receive");
 /// Commit 1 is the only ancestor of any other.
-const GIT: &str =
-    "#!/bin/sh\ncase $1 in merge-base) [ \"$3\" = 1 ] ;; push) printf '%s\\n' \"$@\" ;; esac\n";
-/// Git sends no name with a space or a line end, whatever the client asks.
-const PARTS: [&str; 16] = [
+const GIT: &str = r#"#!/bin/sh
+case $1 in
+  merge-base) case $3 in *1) ;; *) false ;; esac ;;
+  push) printf '%s\n' "$@" ;;
+  *) exec /usr/bin/git "$@" ;;
+esac
+"#;
+const HARMLESS: [&str; 12] = [
     "refs/heads/",
     "refs/tags/",
     "refs/",
@@ -22,16 +26,15 @@ const PARTS: [&str; 16] = [
     "release/",
     "x",
     "/",
-    "*",
     "+",
     "-",
-    "\\",
     "$(x)",
-    "'",
-    "\"",
+    "'\";",
     "é",
-    ";",
 ];
+/// Git passes on whatever name the client sends, even one that makes a further line.
+const MALFORMED: [&str; 4] =
+    ["*", "\\", ":", "\n0000000000000000000000000000000000000000 --force refs/heads/x"];
 
 static FOLDER: LazyLock<TempDir> = LazyLock::new(|| {
     let folder = TempDir::new().unwrap();
@@ -42,11 +45,9 @@ static FOLDER: LazyLock<TempDir> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(|updates: Vec<(u8, u8, [u8; 3])>| {
     let name = |parts: &[u8; 3]| {
-        parts
-            .iter()
-            .take(2 + usize::from(parts[2] > 127))
-            .map(|&part| PARTS[usize::from(part) % 16])
-            .collect::<String>()
+        let known = [&HARMLESS[..], &MALFORMED].concat();
+        let parts = parts.iter().take(2 + usize::from(parts[2] > 127));
+        parts.map(|&part| known[usize::from(part) % known.len()]).collect::<String>()
     };
     let updates: Vec<_> =
         updates.iter().take(3).map(|(old, new, parts)| (old % 3, new % 3, name(parts))).collect();
@@ -61,14 +62,19 @@ libfuzzer_sys::fuzz_target!(|updates: Vec<(u8, u8, [u8; 3])>| {
     let mut hook =
         hook.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let lines: String =
-        updates.iter().map(|(old, new, name)| format!("{old} {new} {name}\n")).collect();
+        updates.iter().map(|(old, new, name)| format!("{old:040} {new:040} {name}\n")).collect();
     let _ = hook.stdin.take().unwrap().write_all(lines.as_bytes());
 
     let pushed = String::from_utf8(hook.wait_with_output().unwrap().stdout).unwrap();
     let is_fine = |(old, new, name): &(u8, u8, String)| {
         let is_protected = name == "refs/heads/main" || name.starts_with("refs/heads/release/");
         let (is_branch, is_tag) = (name.starts_with("refs/heads/"), name.starts_with("refs/tags/"));
-        !is_protected && (*old == 0 && (is_branch || is_tag) || is_branch && *old == 1 && *new != 0)
+        let is_malformed = name.ends_with('/')
+            || name.contains("//")
+            || MALFORMED.iter().any(|part| name.contains(part));
+        !is_malformed
+            && !is_protected
+            && (*old == 0 && (is_branch || is_tag) || is_branch && *old == 1 && *new != 0)
     };
     assert_eq!(!pushed.is_empty(), updates.iter().all(is_fine), "{lines}");
     if !pushed.is_empty() {

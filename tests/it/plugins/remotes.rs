@@ -110,6 +110,35 @@ fn the_hosts_credential_helper_is_the_default() {
     server.sh("git push origin main:new");
 }
 
+#[test]
+fn a_ref_name_that_git_would_never_send_is_refused() {
+    let site = with_remote(Site::new());
+    let server = site.serve(&["--tools=git"]);
+    let (none, head) = ("0".repeat(40), site.sh("git rev-parse HEAD").trim().to_owned());
+    let push = |name: &str| {
+        let update = format!("{none} {head} refs/heads/{name}\0side-band-64k");
+        site.put("push", format!("connect git-receive-pack\n{:04x}{update}0000", update.len() + 4));
+        let empty_pack = "git pack-objects --stdout < /dev/null";
+        let url = site.path("~/remote.git").display().to_string();
+        server.exec(&format!("(cat push; {empty_pack}) | git-remote-toolgate origin {url}"))
+    };
+    let refs = || site.sh("git -C ~/remote.git for-each-ref");
+    push("plain");
+    let before = refs();
+    assert_contains!(before, "refs/heads/plain");
+
+    let marker = site.path("~/ran");
+    for name in [
+        format!("a\n{none} --receive-pack=>{};: refs/heads/b", marker.display()),
+        format!("a\n{none} +{head} refs/heads/main"),
+        "a:refs/heads/main".into(),
+    ] {
+        let answer = push(&name);
+        assert!(!marker.exists() && refs() == before, "{name}");
+        assert_contains!(answer, "refused: the push names a malformed ref");
+    }
+}
+
 mod backends {
     use super::*;
 
