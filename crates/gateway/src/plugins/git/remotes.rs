@@ -31,7 +31,7 @@ impl Remotes {
         let glob = match is_bare {
             true => self
                 .normal(&format!("https://{pattern}"))
-                .map(|url| url.replacen("https", "{https,ssh}", 1)),
+                .map(|url| url.replacen("https://", "{https://,ssh://,ssh://git@}", 1)),
             false => self.normal(pattern),
         };
         self.add(pattern, &glob.ok_or_else(|| format!("{pattern} is no URL, HOST/PATH or folder"))?)
@@ -95,8 +95,8 @@ impl Remotes {
         Some(without_dots(&self.base.as_deref().unwrap_or(Path::new("/")).join(path)))
     }
 
-    /// `SCHEME://HOST/PATH` with no user and no `.git`, or a folder. `None` for all that git or a
-    /// server could read in another way than we do.
+    /// `SCHEME://HOST/PATH` with no `.git`, and a user only for ssh, or a folder. `None` for all that
+    /// git or a server could read in another way than we do.
     fn normal(&self, url: &str) -> Option<String> {
         let trim = |path: &str| {
             path.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/').to_owned()
@@ -122,8 +122,11 @@ impl Remotes {
             && is_plain(path, "/~+@,= ")
             && !host.is_empty();
         let path = trim(path.trim_start_matches('/'));
+        // The user's keys may open other accounts on that host.
+        let login =
+            if scheme == "ssh" && !user.is_empty() { format!("{user}@") } else { String::new() };
         (is_fine && !path.split('/').any(|part| ["..", "."].contains(&part)))
-            .then(|| format!("{scheme}://{}/{path}", host.to_lowercase()))
+            .then(|| format!("{scheme}://{login}{}/{path}", host.to_lowercase()))
     }
 }
 
@@ -149,10 +152,21 @@ mod tests {
             "https://example.com.evil/team/a",
             "https://evil#@example.com/team/a",
             "https://example.com/team/a/b",
+            "root@example.com:team/a",
             "ext::example.com/team/a",
             "-oProxyCommand=x@example.com:team/a",
             "example.com/team/a",
         ] {
+            assert_eq!(remotes.resolve(url), None, "{url}");
+        }
+    }
+
+    #[test]
+    fn an_ssh_remote_allows_only_its_own_login() {
+        let mut remotes = Remotes::default();
+        remotes.allow_exactly("dev@example.com:a.git");
+        assert!(remotes.resolve("ssh://dev@example.com/a").is_some());
+        for url in ["root@example.com:a.git", "example.com:a.git"] {
             assert_eq!(remotes.resolve(url), None, "{url}");
         }
     }
