@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-/// As its first argument, this makes the program a worker, unless its name has [`EXEC_PREFIX`].
+/// As its first argument, this makes the program a worker, unless it was started as a launcher.
 pub const AS_WORKER: &str = "--be-toolgate-worker";
 pub const TOOLS_VARIABLE: &str = "TOOLGATE_TOOLS";
 pub const TOOLS_FOLDER: &str = "/tools";

@@ -106,6 +106,8 @@ fn no_argument_that_a_handler_forwards_makes_a_worker_on_the_host() {
     assert_eq!(server.sh(&format!("{forward} echo inside")), "inside\n");
     let refused = server.sh_fails(&format!("{forward} {AS_WORKER} < /dev/null"));
     assert_contains!(refused, format!("{AS_WORKER}: command not found"));
+    server.exec(&format!("probe {AS_WORKER} < /dev/null"));
+    assert_has!(server.site.last_call(), {"tool": "probe", "params": {"args": [AS_WORKER]}});
 }
 
 #[test]

@@ -27,10 +27,12 @@ use signals::Relay;
 
 const BROKEN_PIPE: i32 = 141;
 
-/// `$TOOLGATE_EXEC` runs on the host, perhaps with the agent's arguments, so none may make it a worker.
+/// A launcher gets the agent's arguments, as `$TOOLGATE_EXEC` even on the host, so none may make it a worker.
 pub(crate) fn is_chosen() -> bool {
     let name = own_path().file_name().unwrap_or_default();
+    let is_among = |tools: OsString| own_path().starts_with(Path::new(&tools).join("bin"));
     name.as_bytes().starts_with(EXEC_PREFIX.as_bytes())
+        || env::var_os(TOOLS_VARIABLE).is_some_and(is_among)
         || env::args_os().nth(1).is_none_or(|first| first != AS_WORKER)
 }
 
