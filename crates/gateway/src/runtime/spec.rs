@@ -56,6 +56,9 @@ impl FromStr for RuntimeSpec {
             ("landlock", None) => Ok(Self::Landlock),
             ("host", None) => Ok(Self::Host),
             ("docker", Some(name)) => container(Engine::Docker, name),
+            ("podman", Some(name)) if is_podman_transport(name) => {
+                Err(format!("invalid image: {name} is no image's name; load it into Podman first"))
+            }
             ("podman", Some(name)) => container(Engine::Podman, name),
             ("docker-container", Some(id)) => running(Engine::Docker, id),
             ("podman-container", Some(id)) => running(Engine::Podman, id),
@@ -74,6 +77,22 @@ impl FromStr for RuntimeSpec {
             _ => Err(format!("unknown tool runtime: {text}")),
         }
     }
+}
+
+/// With these, Podman would make an image of this machine's files.
+fn is_podman_transport(name: &str) -> bool {
+    let transports = [
+        "dir",
+        "oci",
+        "oci-archive",
+        "docker-archive",
+        "docker-daemon",
+        "containers-storage",
+        "tarball",
+        "sif",
+        "ostree",
+    ];
+    name.split_once(':').is_some_and(|(start, _)| transports.contains(&start))
 }
 
 /// A name becomes an argument of another program, which must not take it for an option.
@@ -111,6 +130,13 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn an_image_is_no_path_on_this_machine() {
+        assert!("podman:docker:dind".parse::<RuntimeSpec>().is_ok());
+        let refusal = "podman:tarball:/backup.tar".parse::<RuntimeSpec>().unwrap_err();
+        assert!(refusal.contains("is no image's name"), "{refusal}");
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), ..Default::default() })]
