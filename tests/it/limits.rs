@@ -71,10 +71,7 @@ fn a_limit_that_the_engine_drops_stops_start_up() {
     };
     assert_eq!(run("--nothing"), "ran\n");
     for flag in ["--memory", "--cpus", "--pids"] {
-        assert_eq!(
-            run(flag),
-            format!("error: cannot enforce {flag}: the runtime did not set that limit\n")
-        );
+        assert_contains!(run(flag), format!("cannot enforce {flag}: the runtime did not set that"));
     }
 }
 

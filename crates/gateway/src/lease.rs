@@ -3,7 +3,7 @@
 //! The lease's id also names the runtime's container, pod and cgroup. So whatever `kill -9` leaves
 //! behind can be recognised, and is removed at a later start.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, DirEntry, File, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -24,7 +24,7 @@ impl Lease {
     pub(crate) fn new(state: &State) -> Result<Self, StartError> {
         static SWEEP: Once = Once::new();
         let leases = state.folder("leases")?;
-        SWEEP.call_once(|| abandoned(state).for_each(|folder| remove(&folder)));
+        SWEEP.call_once(|| abandoned(state).iter().for_each(|folder| remove(folder)));
 
         let id = format!("{:016x}", fastrand::u64(..));
         let (draft, path) = (leases.join(format!(".{id}")), leases.join(&id));
@@ -50,15 +50,12 @@ impl Lease {
         Ok(folder)
     }
 
-    /// Ends this lease early, and the abandoned ones. Returns the folders that could not be removed.
-    pub(crate) fn remove_with_abandoned(&self, state: &State) -> Vec<PathBuf> {
-        let folders = abandoned(state).chain([self.path.clone()]);
-        folders.inspect(|folder| remove(folder)).filter(|folder| folder.exists()).collect()
-    }
-
+    /// One that cannot be opened, for want of descriptors say, may well be.
     pub(crate) fn is_held(state: &State, id: &str) -> bool {
-        File::open(state.root.join("leases").join(id))
-            .is_ok_and(|lock| lock.try_lock_shared().is_err())
+        match File::open(state.root.join("leases").join(id)) {
+            Ok(lock) => lock.try_lock_shared().is_err(),
+            Err(error) => error.kind() != io::ErrorKind::NotFound,
+        }
     }
 }
 
@@ -68,16 +65,19 @@ impl Drop for Lease {
     }
 }
 
-fn abandoned(state: &State) -> impl Iterator<Item = PathBuf> {
+pub(crate) fn abandoned(state: &State) -> Vec<PathBuf> {
+    let is_abandoned = |entry: &DirEntry| {
+        let id = entry.file_name().to_string_lossy().into_owned();
+        u64::from_str_radix(&id, 16).is_ok()
+            && entry.file_type().is_ok_and(|kind| kind.is_dir())
+            && !Lease::is_held(state, &id)
+    };
     let entries = fs::read_dir(state.root.join("leases")).into_iter().flatten().flatten();
-    let named = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-    // One that cannot be opened, for want of descriptors say, may well be in use.
-    let is_free =
-        |path: &PathBuf| File::open(path).is_ok_and(|lock| lock.try_lock_shared().is_ok());
-    named.map(|entry| entry.path()).filter(is_free)
+    entries.filter(is_abandoned).map(|entry| entry.path()).collect()
 }
 
-fn remove(folder: &Path) {
+/// Leaves what belongs to another user.
+pub(crate) fn remove(folder: &Path) {
     cgroup::remove_listed(folder);
     // Go, for one, leaves folders that their owner may not write.
     if fs::remove_dir_all(folder).is_err() {

@@ -79,8 +79,9 @@ fn confirm(flag: &str, asked: Option<f64>, found: Option<f64>) -> Result<(), Err
     // Engines round to their own units.
     match asked {
         Some(asked) if !found.is_some_and(|found| found <= asked * 1.01) => {
-            Err(io::Error::other("the runtime did not set that limit"))
-                .doing(format_args!("enforce {flag}"))
+            let why = "the runtime did not set that limit. A rootless engine needs cgroups version 2, \
+                with that controller delegated to you";
+            Err(io::Error::other(why)).doing(format_args!("enforce {flag}"))
         }
         _ => Ok(()),
     }

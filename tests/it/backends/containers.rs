@@ -83,6 +83,21 @@ fn a_container_has_no_network_capabilities_or_secrets() {
 
 #[test]
 #[ignore = "needs .ci/backends"]
+fn a_name_that_the_engine_would_alter_is_not_mounted() {
+    for (engine, odd) in ENGINES.into_iter().flat_map(|e| [(e, r"caf\351"), (e, r"a\r\nb")]) {
+        let site = Site::with_backends();
+        let flags = [&*format!("--tools-runtime={}", busybox(engine)), "--hide=**/key"];
+        site.sh("mkdir café; echo SECRET > café/key");
+        assert_contains!(site.serve(&flags).cannot_read("café/key"), "it is hidden");
+
+        site.sh(&format!(r#"mv café "$(printf '{odd}')""#));
+        assert_contains!(start_error(&site, &flags), "the engine would read that name as another");
+        assert_eq!(site.sh("find . -mindepth 1 -printf x"), "xx");
+    }
+}
+
+#[test]
+#[ignore = "needs .ci/backends"]
 fn new_files_are_the_host_users_unless_another_is_named() {
     for engine in ENGINES {
         let (site, image) = (Site::with_backends(), unique("localhost/other-user"));
@@ -97,20 +112,28 @@ fn new_files_are_the_host_users_unless_another_is_named() {
     }
 }
 
+/// Root can delete anything, so it is the run on rootless engines that puts this to the test.
 #[test]
 #[ignore = "needs .ci/backends"]
-fn what_a_named_user_leaves_in_its_home_is_removed_even_after_a_kill() {
+fn what_a_named_user_leaves_is_removed_even_after_a_kill() {
     for engine in ENGINES {
         let site = Site::with_backends();
-        let outside = site.put("~/outside/kept", "kept");
-        for signal in [Signal::KILL, Signal::TERM] {
-            let server = site.serve_on(&busybox(engine), &["--user=1234"]);
-            server.sh(&format!(
-                "cd; mkdir -m 700 own; mkdir -m 1777 sticky; touch own/f sticky/f; ln -s $(dirname {outside}) own"
-            ));
-            server.stop(signal);
-        }
-        assert_eq!(site.sh("ls -A ~/.local/state/toolgate/leases; cat ~/outside/kept"), "kept");
+        let count =
+            |name| site.sh(&format!("find ~/.local/state -name {name} 2>/dev/null | wc -l"));
+        let serve_and_leave = |name| {
+            let server = site.serve_on(&busybox(engine), &["--user=1234", "--no-undo"]);
+            let leave = format!("mkdir -m 700 own; mkdir -m 1777 all; touch own/f all/{name}");
+            server.sh(&format!("cd; {leave}"));
+            server.exec_in(("x-sandbox", &server.new_sandbox(json!({}))), &leave);
+            server
+        };
+        let neighbour = serve_and_leave("neighbours");
+        serve_and_leave("killed").stop(Signal::KILL);
+        assert_eq!(count("killed"), "2\n");
+        serve_and_leave("ended").stop(Signal::TERM);
+        assert_eq!(["killed", "ended", "neighbours"].map(count), ["0\n", "0\n", "2\n"]);
+        neighbour.stop(Signal::TERM);
+        assert_eq!(site.sh("ls -A ~/.local/state/toolgate/leases"), "");
     }
 }
 

@@ -7,6 +7,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::{getegid, geteuid};
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -18,7 +19,7 @@ use super::cli::Cli;
 use super::spec::Engine;
 use super::worker::{NoWorker, Starting, Worker};
 use crate::error::StartError;
-use crate::lease::Lease;
+use crate::lease::{self, Lease};
 use crate::plan::untrusted::Route;
 use crate::state::State;
 
@@ -63,16 +64,18 @@ impl Container {
     ) -> Result<Worker, StartError> {
         let view = plan.view().expect("a container's plan has a view");
         let user = self.prepare().await?;
+        self.tidy_abandoned(state).await;
         let mut orders: Vec<_> = view.guards.iter().flat_map(known_orders).collect();
         for start in 1.. {
             let mut binds = binds(view, &orders, lease)?;
             binds.insert(WORKER_PATH.into(), (binary::install(state)?, Access::Read));
+            let mounts = binds.iter().map(|(at, (source, access))| mount_flag(source, at, *access));
             // The last container may not have gone yet, so each has a name of its own.
             let name = format!("--name={}-{:04x}", lease.name(), fastrand::u16(..));
             let run = (self.cli.with(["run", &name, &format!("--label={}", label(lease))]))
                 .with(CONFINEMENT.into_iter().chain(self.own_flags()))
                 .with(user.iter().cloned().chain(limit_flags(plan)))
-                .with(binds.iter().map(|(at, (source, access))| mount_flag(source, at, *access)))
+                .with(mounts.collect::<Result<Vec<_>, _>>()?)
                 .with([&format!("--entrypoint={WORKER_PATH}"), "--", &self.image, AS_WORKER]);
             match Starting::spawn(run.command())?.carry_out(plan).await {
                 Err(NoWorker { unmet, .. }) if !unmet.is_empty() && start < MAX_STARTS => {
@@ -94,22 +97,39 @@ impl Container {
             let _ = remove.run("remove the container", b"").await;
         }
         if self.user.is_some() {
-            for folder in lease.remove_with_abandoned(state) {
-                if let Err(error) = self.tidy(&folder, state).await {
-                    tracing::warn!(%error, folder = %folder.display(), "cannot tidy a lease");
-                }
+            self.tidy(&lease.path, state).await;
+        }
+    }
+
+    /// The first lease's sweep has removed all that it could.
+    async fn tidy_abandoned(&self, state: &State) {
+        static IS_DONE: AtomicBool = AtomicBool::new(false);
+        if self.user.is_some() && !IS_DONE.swap(true, Ordering::Relaxed) {
+            for folder in lease::abandoned(state) {
+                self.tidy(&folder, state).await;
             }
         }
     }
 
-    /// Removes a folder that holds another user's files. It takes a root, so one runs that sees nothing
-    /// else of this machine, and starts no program of the image's.
-    async fn tidy(&self, folder: &Path, state: &State) -> Result<(), StartError> {
+    /// Removes a lease's folder, which may hold another user's files.
+    async fn tidy(&self, folder: &Path, state: &State) {
+        let path = folder.to_owned();
+        let _ = tokio::task::spawn_blocking(move || lease::remove(&path)).await;
+        if folder.exists()
+            && let Err(error) = self.remove_as_root(folder, state).await
+        {
+            let folder = folder.display();
+            tracing::warn!(%error, "{folder} is left; the next run with --user tries again");
+        }
+    }
+
+    /// In a container that has only that folder of this machine, and runs no program of the image's.
+    async fn remove_as_root(&self, folder: &Path, state: &State) -> Result<(), StartError> {
         let run = (self.cli.with(["run"]).with(CONFINEMENT).with(self.own_flags()))
             .with(["--user=0:0", "--cap-add=DAC_OVERRIDE", "--cap-add=FOWNER"])
             .with([
-                mount_flag(&binary::install(state)?, WORKER_PATH.as_ref(), Access::Read),
-                mount_flag(folder, LEFTOVERS_FOLDER.as_ref(), Access::Write),
+                mount_flag(&binary::install(state)?, WORKER_PATH.as_ref(), Access::Read)?,
+                mount_flag(folder, LEFTOVERS_FOLDER.as_ref(), Access::Write)?,
             ])
             .with([&format!("--entrypoint={WORKER_PATH}"), "--", &self.image, AS_WORKER, "tidy"]);
         run.run("delete what the container left", b"").await?;
@@ -252,9 +272,20 @@ fn cover(lease: &Lease, is_folder: bool) -> Result<PathBuf, StartError> {
 }
 
 /// The value is one row of CSV, so a path with a comma must not be able to add a field.
-fn mount_flag(source: &Path, at: &Path, access: Access) -> String {
-    let field =
-        |key, path: &Path| format!("\"{key}={}\"", path.to_string_lossy().replace('"', "\"\""));
+fn mount_flag(source: &Path, at: &Path, access: Access) -> Result<String, StartError> {
     let read_only = if access == Access::Read { ",readonly" } else { "" };
-    format!("--mount=type=bind,{},{}{read_only}", field("source", source), field("target", at))
+    let (source, at) = (mount_field("source", source)?, mount_field("target", at)?);
+    Ok(format!("--mount=type=bind,{source},{at}{read_only}"))
+}
+
+/// A name that arrives altered is one that nobody has checked, and the agent could have made it a link.
+fn mount_field(key: &str, path: &Path) -> Result<String, StartError> {
+    let arrives_whole = |text: &&str| !text.contains(char::is_control) && text.trim() == *text;
+    let text = path.to_str().filter(arrives_whole).ok_or_else(|| {
+        StartError::new(format!(
+            "cannot mount {path:?}: the engine would read that name as another"
+        ))
+        .hint("rename it, in UTF-8, with no control character and no space at its end")
+    })?;
+    Ok(format!("\"{key}={}\"", text.replace('"', "\"\"")))
 }
