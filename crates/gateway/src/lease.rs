@@ -50,7 +50,7 @@ impl Lease {
         Ok(folder)
     }
 
-    /// One that cannot be opened, for want of descriptors say, may well be.
+    /// A lease that cannot be opened, for want of descriptors say, counts as held.
     pub(crate) fn is_held(state: &State, id: &str) -> bool {
         match File::open(state.root.join("leases").join(id)) {
             Ok(lock) => lock.try_lock_shared().is_err(),

@@ -101,7 +101,7 @@ impl Container {
         }
     }
 
-    /// The first lease's sweep has removed all that it could.
+    /// Once a process, removes what the first lease's sweep could not.
     async fn tidy_abandoned(&self, state: &State) {
         static IS_DONE: AtomicBool = AtomicBool::new(false);
         if self.user.is_some() && !IS_DONE.swap(true, Ordering::Relaxed) {
