@@ -131,6 +131,17 @@ fn its_secrets_stay_outside_and_the_hosts_stay_from_it() {
 }
 
 #[test]
+fn a_long_complaint_is_not_cut_inside_a_secret() {
+    let complain = "printenv TOKEN >&2; printf '%0980d\\nno licence' 0 >&2";
+    let server = Site::new().serve(&[&servers_flag(json!({
+        "long": {"command": "sh", "args": ["-c", complain], "env": {"TOKEN": "very-secret-value"}},
+    }))]);
+    let failure = server.failure("long_add", json!({}));
+    assert_contains!(failure, "no licence");
+    assert_lacks!(failure, "-value");
+}
+
+#[test]
 fn one_that_is_missing_slow_or_crashing_fails_only_its_own_calls() {
     let site = Site::new();
     let (mut impatient, late) = (fixture(&site), site.path("~/late"));

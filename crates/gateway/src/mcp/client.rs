@@ -317,12 +317,12 @@ async fn follow_changes(peer: Peer<RoleClient>, changed: Arc<Notify>, listener: 
 async fn said(stderr: Option<Stderr>) -> String {
     let Some(stderr) = stderr else { return String::new() };
     let words = timeout(LINGER, stderr).await.unwrap_or_default();
-    if words.is_empty() {
-        words
-    } else {
-        format!(
-            ". It said: {}",
-            &words[words.ceil_char_boundary(words.len().saturating_sub(1000))..]
-        )
-    }
+    // In whole lines, since part of a secret would escape redaction.
+    let last_lines = match words.len().checked_sub(1000) {
+        Some(cut) => {
+            words[words.ceil_char_boundary(cut)..].split_once('\n').map_or("", |(_, rest)| rest)
+        }
+        None => &words,
+    };
+    if last_lines.is_empty() { String::new() } else { format!(". It said: {last_lines}") }
 }
