@@ -178,6 +178,7 @@ fn the_hosts_own_proxy_is_used() {
     assert_eq!(seen.matches("Basic dXNlcjp3b3Jk").count(), 2);
     assert_lacks!(server.sh("env"), "word");
     assert_contains!(fetch(&server, "GET http://a.invalid/"), "--allow-net a.invalid]");
+    assert_contains!(fetch(&server, "TRACE http://a.test/"), "would echo the login");
     assert_eq!(upstream.requests(), "");
 }
 

@@ -202,6 +202,12 @@ impl Upstream {
         let mut place = if path.starts_with('?') { format!("/{path}") } else { path.to_owned() };
         drop_hop_by_hop(request.headers_mut());
         if let Route::Proxied(login) = &self.route {
+            if login.is_some() && request.method().as_str().eq_ignore_ascii_case("TRACE") {
+                return Err(Problem::blocked(
+                    target,
+                    "TRACE would echo the login of the host's proxy",
+                ));
+            }
             place = format!("http://{host}{place}");
             request.headers_mut().extend(login.clone().map(|l| (header::PROXY_AUTHORIZATION, l)));
         }
