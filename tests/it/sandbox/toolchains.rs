@@ -103,3 +103,17 @@ fn npm_test_runs_and_node_reads_a_childs_output() {
     );
     assert_contains!(sandbox.sh("npm test"), "got child\n");
 }
+
+#[test]
+fn a_made_up_python_brings_in_nothing_that_it_links_to() {
+    let site = Site::new();
+    let secret = site.put("~/private/key", "SECRET\n");
+    let library = site.put("~/other/lib/python3/os.py", "shown\n");
+    site.sh(
+        "mkdir .venv ~/other/bin; ln -s ~/private ~/other/share; ln -s ~/private/key ~/other/bin
+        echo \"home = $HOME/other/bin\" > .venv/pyvenv.cfg",
+    );
+    let sandbox = site.serve(&[]);
+    assert_eq!(sandbox.read(&library), "shown\n");
+    assert_contains!(sandbox.cannot_read(&secret), "No such file");
+}

@@ -61,9 +61,7 @@ fn add_path_entry(draft: &mut Draft, entry: &Path) {
 
 /// Shows a folder of programs, and what they need around it.
 fn add_installation(draft: &mut Draft, programs: &Path) {
-    // `~/.local` is no installation: its `share` holds keyrings and mail.
-    let is_personal = |prefix: &Path| draft.holds_home(prefix) || prefix.ends_with(".local");
-    let prefix = programs.parent().filter(|prefix| !is_personal(prefix));
+    let prefix = programs.parent().filter(|prefix| !is_personal(draft, prefix));
     match (prefix, programs.file_name().and_then(|name| name.to_str())) {
         // pyenv, rbenv and their like keep every version beside the shims.
         (Some(prefix), Some("shims")) => show(draft, prefix),
@@ -89,14 +87,23 @@ fn add_python_of(draft: &mut Draft, venv: &Path) {
     };
     let named = Path::new(named.trim());
     let Some(Route { end, .. }) = Route::outside(named, &draft.writable) else { return };
+    let Some(prefix) = end.parent().filter(|_| end.ends_with("bin")) else { return };
 
-    let libraries = fs::read_dir(end.join("../lib")).into_iter().flatten().flatten();
-    let is_python = libraries.into_iter().any(|library| library.path().join("os.py").is_file());
-    if is_python && end.ends_with("bin") {
-        add_path_entry(draft, named);
-        // Also for a Python in `~/.local`, where no other part of the prefix is shown.
-        show(draft, &end.with_file_name("lib"));
+    let libraries = fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten();
+    if libraries.into_iter().any(|library| library.path().join("os.py").is_file()) {
+        trace(draft, named);
+        let parts = if is_personal(draft, prefix) { &["bin", "lib"] } else { &PREFIX_PARTS[..] };
+        // No link is followed out of it: an agent in another project could have made it all.
+        let stays_inside =
+            |part: &PathBuf| part.canonicalize().is_ok_and(|at| at.starts_with(prefix));
+        let parts = parts.iter().map(|part| prefix.join(part));
+        parts.filter(stays_inside).for_each(|part| show(draft, &part));
     }
+}
+
+/// `~/.local` is no installation: its `share` holds keyrings and mail.
+fn is_personal(draft: &Draft, prefix: &Path) -> bool {
+    draft.holds_home(prefix) || prefix.ends_with(".local")
 }
 
 /// Cargo's own home is private. For a registry that it cannot reach, it gets the crates that the
