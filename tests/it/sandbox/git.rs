@@ -155,3 +155,18 @@ fn start_up_runs_nothing_that_the_agent_wrote() {
     site.sh("PATH=\"$PWD/bin:$PATH\" \"$TOOLGATE\" run -- true");
     assert!(!site.path("~/ran").exists());
 }
+
+#[test]
+fn the_agent_cannot_disguise_a_repository_from_the_next_run() {
+    let main = Site::with_repository();
+    main.sh("git worktree add -q ../linked; git clone -q . ../origin
+        git -c protocol.file.allow=always submodule add -q ../origin libs/a");
+    main.serve(&[]).sh(
+        "cd .git; rm modules/libs/a/HEAD worktrees/linked/HEAD; cd modules/libs; touch HEAD config",
+    );
+    assert_contains!(
+        main.serve(&[]).cannot_write(".git/modules/libs/a/config"),
+        "--allow-git-config"
+    );
+    assert_contains!(main.at("~/linked").serve(&[]).cannot_write(".git"), "Read-only file system");
+}

@@ -123,13 +123,15 @@ fn the_agent_cannot_arrange_for_the_next_run_to_miss_a_hidden_file() {
 
 #[test]
 fn a_hidden_link_hides_its_target() {
-    let site = Site::new();
+    let site = Site::with_repository();
     site.put("config/dev.env", "SECRET\n");
     assert_eq!(site.serve(&[]).read("config/dev.env"), "SECRET\n");
     site.sh("ln -s config/dev.env .env");
     let sandbox = site.serve(&[]);
     assert_hidden(&sandbox, ".env");
     assert_hidden(&sandbox, "config/dev.env");
+    sandbox.sh("git update-index --add --cacheinfo 120000,$(git hash-object -w tracked.txt),.env");
+    assert_hidden(&site.serve(&[]), "config/dev.env");
 }
 
 #[test]

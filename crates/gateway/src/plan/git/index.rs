@@ -15,6 +15,8 @@ const HASH_SIZES: [usize; 2] = [20, 32];
 const EXTENDED: usize = 0x4000;
 const NAME_SIZE: usize = 0x0FFF;
 const MAX_NAME_SIZE: usize = 4096;
+/// Version 4 can repeat the longest name in 64 bytes.
+const MAX_SIZE_OF_NAMES: usize = 128 << 20;
 
 /// Files and links; not submodules.
 #[derive(Default)]
@@ -71,7 +73,7 @@ fn staged(bytes: &[u8]) -> Option<Vec<Staged<'_>>> {
 fn entries(mut reader: Reader, hash_size: usize) -> Option<Vec<Staged>> {
     reader.take(4).filter(|magic| magic == b"DIRC")?;
     let version = reader.number(4).filter(|version| (2..=4).contains(version))?;
-    let (mut index, mut name) = (Vec::new(), Vec::new());
+    let (mut index, mut name, mut room) = (Vec::new(), Vec::new(), MAX_SIZE_OF_NAMES);
     for _ in 0..reader.number(4)? {
         let start = reader.0.len();
         let mode = Reader(&reader.take(STAT_SIZE)?[MODE]).number(4)?;
@@ -90,6 +92,7 @@ fn entries(mut reader: Reader, hash_size: usize) -> Option<Vec<Staged>> {
         {
             return None;
         }
+        room = room.checked_sub(name.len())?;
         index.push(Staged { name: name.clone(), mode, hash, flags: (flags, more_flags) });
     }
     Some(index)
@@ -164,6 +167,18 @@ mod tests {
             assert!(index.paths().eq(names().iter().map(Path::new)), "{version} {algorithm}");
             assert_eq!(index.get(".env".as_ref()).unwrap() == hash(b".env"), algorithm == "sha1");
         }
+    }
+
+    #[test]
+    fn names_that_unfold_past_the_limit_are_not_read() {
+        let index = |count: usize| {
+            let head = [[0; STAT_SIZE + 20].as_slice(), &[0x0F, 0xFF, 0]].concat();
+            let first = [&head[..], &[b'a'; MAX_NAME_SIZE], &[0]].concat();
+            let repeats = [&head[..], &[0]].concat().repeat(count - 1);
+            [&b"DIRC\0\0\0\x04"[..], &(count as u32).to_be_bytes(), &first, &repeats].concat()
+        };
+        let most = MAX_SIZE_OF_NAMES / MAX_NAME_SIZE;
+        assert!(staged(&index(most)).is_some() && staged(&index(most + 1)).is_none());
     }
 
     #[test]

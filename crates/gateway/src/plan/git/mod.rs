@@ -74,7 +74,6 @@ impl Git {
         let (Some(relative), (now, first)) = (relative, self.indexes()) else { return false };
         now.get(relative).is_some_and(|hash| {
             first.get(relative).is_some()
-                || path.is_symlink()
                 || untrusted::read(path, MAX_HASHED_SIZE).is_some_and(|c| index::hash(&c) == hash)
         })
     }
@@ -121,7 +120,7 @@ impl Git {
         ));
         let tracked = self.indexes().0.paths().filter(|path| {
             let path = work_tree.join(path);
-            !path.starts_with(workspace) && self.vouches_for(&path)
+            !path.starts_with(workspace) && (path.is_symlink() || self.vouches_for(&path))
         });
         let own = [Path::new(".git")].into_iter().chain(workspace.strip_prefix(work_tree));
         let select = Select::AllBut(tracked.chain(own).map(OsString::from).collect());

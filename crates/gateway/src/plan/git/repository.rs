@@ -8,7 +8,9 @@ use crate::plan::draft::Draft;
 use crate::plan::untrusted::{self, Route};
 
 /// How deep submodules' folders are looked for under `modules`.
-const MAX_MODULE_DEPTH: usize = 8;
+const MAX_MODULE_DEPTH: usize = 12;
+/// The parts of a git folder that are too large to search.
+const BULK: [&str; 3] = ["objects", "refs", "logs"];
 
 pub(super) struct Repository {
     pub(super) work_tree: PathBuf,
@@ -32,14 +34,10 @@ impl Repository {
         }
         let dot_git = work_tree.join(".git");
         let (git_dir, common_dir) = match found.is_dir() {
-            true => (dot_git.clone(), dot_git),
+            true => dot_git.join("HEAD").is_file().then(|| (dot_git.clone(), dot_git))?,
             false => follow_pointer(work_tree, &draft.writable)?,
         };
-        git_dir.join("HEAD").is_file().then(|| Self {
-            work_tree: work_tree.into(),
-            git_dir,
-            common_dir,
-        })
+        Some(Self { work_tree: work_tree.into(), git_dir, common_dir })
     }
 
     /// Where `git init` would put one, so that it is protected from then on.
@@ -59,7 +57,7 @@ impl Repository {
     /// The common folder, and that of each submodule.
     pub(super) fn with_submodules(&self) -> Vec<PathBuf> {
         let mut found = vec![self.common_dir.clone()];
-        collect_submodules(&self.common_dir.join("modules"), MAX_MODULE_DEPTH, &mut found);
+        collect_submodules(&self.common_dir.join("modules"), MAX_MODULE_DEPTH, false, &mut found);
         found
     }
 }
@@ -67,35 +65,44 @@ impl Repository {
 /// A `.git` file could name any of the user's repositories, so the one that it names must name
 /// this work tree in return.
 fn follow_pointer(work_tree: &Path, writable: &[PathBuf]) -> Option<(PathBuf, PathBuf)> {
-    let dot_git = work_tree.join(".git");
-    let pointer = untrusted::read_text(&dot_git)?;
+    let pointer = untrusted::read_text(&work_tree.join(".git"))?;
     let named = work_tree.join(pointer.strip_prefix("gitdir:")?.trim());
-    let git_dir = Route::outside(&named, writable)?.end;
+    let git_dir = Route::of(&named).ok()?.end;
+    let common_dir = common_dir_if_mutual(&git_dir, work_tree)?;
+    // A runtime that starts beside the agent's own knows the repository as writable already.
+    let others: Vec<_> = writable.iter().filter(|at| **at != common_dir).cloned().collect();
+    let is_outside = Route::outside(&named, &others).is_some_and(|route| route.end == git_dir);
+    (is_outside && !common_dir.starts_with(work_tree)).then_some((git_dir, common_dir))
+}
+
+fn common_dir_if_mutual(git_dir: &Path, work_tree: &Path) -> Option<PathBuf> {
     let leads_to =
         |text: &str, to: &Path| git_dir.join(text.trim()).canonicalize().is_ok_and(|p| p == to);
-
     if let Some(back) = untrusted::read_text(&git_dir.join("gitdir")) {
         let common_dir =
             git_dir.parent().filter(|folder| folder.ends_with("worktrees"))?.parent()?;
-        return leads_to(&back, &dot_git).then(|| (git_dir.clone(), common_dir.into()));
+        return leads_to(&back, &work_tree.join(".git")).then(|| common_dir.into());
     }
     let config = untrusted::read_text(&git_dir.join("config"))?;
     let mut settings = config.lines().filter_map(|line| line.split_once('='));
     let is_submodule =
         settings.any(|(key, to)| key.trim() == "worktree" && leads_to(to, work_tree));
-    is_submodule.then(|| (git_dir.clone(), git_dir.clone()))
+    is_submodule.then(|| git_dir.into())
 }
 
-fn collect_submodules(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) {
+/// Each is known by its config, which the agent cannot remove. It can put one in a folder around
+/// another, so the search goes on inside.
+fn collect_submodules(folder: &Path, depth: usize, is_in_one: bool, found: &mut Vec<PathBuf>) {
     if depth == 0 || folder.is_symlink() {
         return;
     }
-    for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
-        if path.join("HEAD").is_file() && !path.is_symlink() {
-            collect_submodules(&path.join("modules"), depth - 1, found);
-            found.push(path);
-        } else {
-            collect_submodules(&path, depth - 1, found);
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+        let path = entry.path();
+        let is_one = path.join("config").is_file();
+        if is_one || !is_in_one || !BULK.iter().any(|name| path.ends_with(name)) {
+            collect_submodules(&path, depth - 1, is_in_one || is_one, found);
         }
+        found.extend(is_one.then_some(path));
     }
 }
