@@ -155,3 +155,38 @@ fn a_bad_archive_or_path_is_named() {
         "unknown field"
     );
 }
+
+#[test]
+fn no_runtime_that_starts_later_runs_a_program_of_the_agents() {
+    let site = Site::with_repository();
+    site.sh("mkdir ~/bin ~/ran");
+    let (bin, ran) = (site.path("~/bin"), site.path("~/ran"));
+    let (bin, ran) = (bin.display(), ran.display());
+    let path = format!("{bin}:/usr/bin:/bin");
+    let mut command = site.serve_command(&["--mount=~/bin:rw", "--allow-runtime=ssh:*"]);
+    command.env("PATH", &path);
+    let server = Server::start(&site, command);
+    server.sh(&format!(
+        r"for name in git ssh; do printf '#!/bin/sh\ntouch {ran}/%s\n' $name > {bin}/$name; done
+        chmod +x {bin}/*; touch made"
+    ));
+
+    server.new_sandbox(json!({}));
+    let attached = server.exec_in(("x-tool-runtime", "ssh:box.invalid"), "true");
+    server.stop(Signal::TERM);
+    let undone = site.toolgate(&["undo"]).env("PATH", &path).output().unwrap();
+    assert!(undone.status.success() && !site.path("made").exists());
+    assert_eq!(site.sh("ls ~/ran"), "");
+    assert_contains!(attached, "which the agent can write");
+    assert_eq!(site.sh("~/bin/git; ls ~/ran"), "git\n");
+}
+
+#[test]
+fn a_hidden_path_of_the_system_stays_hidden() {
+    let read = |flags| {
+        let server = Site::new().serve(flags);
+        server.exec_in(("x-sandbox", &server.new_sandbox(json!({}))), "cat /etc/shells")
+    };
+    assert_contains!(read(&[]), "exit code: 0");
+    assert_contains!(read(&["--hide=/etc/shells"]), "Permission denied");
+}

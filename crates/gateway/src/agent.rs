@@ -91,6 +91,7 @@ impl Agent {
             _ => Runtime::start(&settings, state).await?,
         };
         let runtime = Arc::new(runtime);
+        settings.inherited.writable = runtime.writable().into();
         for server in &settings.mcp {
             let own_folder = state.folder(format!("mcp/{}", server.name()))?;
             server.settle_in(mcp::Site { writable: runtime.writable().into(), own_folder })?;

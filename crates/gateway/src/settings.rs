@@ -112,6 +112,7 @@ pub struct Settings {
     pub has_fresh_home: bool,
     /// For the same: folders to show, even from within the config folder.
     pub plugin_files: Vec<PathBuf>,
+    pub inherited: Inherited,
     pub runtime: Option<RuntimeSpec>,
     pub workspace: WorkspaceSpec,
     pub restriction: Restriction,
@@ -134,6 +135,15 @@ pub struct Settings {
     pub allow_runtime: Vec<String>,
 }
 
+/// What a runtime that starts later must know of the agent's own, which has been at work meanwhile.
+#[derive(Debug, Clone, Default)]
+pub struct Inherited {
+    /// The host's folders that the agent can write. No program in them may be run.
+    pub writable: Vec<PathBuf>,
+    /// The default `allowedRemotes`, as they were at start.
+    pub git_remotes: Option<Vec<String>>,
+}
+
 impl Settings {
     pub fn has_tools(&self) -> bool {
         !self.tools.is_empty() || !self.mcp.is_empty()
@@ -154,6 +164,7 @@ impl Settings {
             plugin_configs: [self.plugin_configs, top.plugin_configs].concat(),
             has_fresh_home: false,
             plugin_files: Vec::new(),
+            inherited: Inherited::default(),
             runtime: top.runtime.or(self.runtime),
             workspace: match top.workspace {
                 WorkspaceSpec::CurrentFolder => self.workspace,

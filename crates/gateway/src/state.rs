@@ -63,6 +63,11 @@ impl State {
         Ok(folder)
     }
 
+    /// Where the runtimes' private homes and workspaces lie.
+    pub(crate) fn private_folders(&self) -> [PathBuf; 2] {
+        ["workspaces", "leases"].map(|name| self.root.join(name))
+    }
+
     /// Each workspace has its own, so that one project's agent cannot leave traps for another's.
     pub(crate) fn for_workspace(&self, workspace: Option<&Path>) -> Result<PathBuf, StartError> {
         let name = workspace.map_or_else(

@@ -60,3 +60,15 @@ fn with_no_workspace_nothing_of_the_project_shows() {
     assert_contains!(sandbox.cannot_read(&file), "No such file");
     assert_eq!(sandbox.sh("touch new; pwd; ls"), "/workspace\nnew\n");
 }
+
+#[test]
+fn a_workspace_is_not_reached_by_a_link_that_the_agent_can_change() {
+    let site = Site::new();
+    site.put("~/private/key", "SECRET\n");
+    site.sh("mkdir ~/src; ln -s ~/private ~/src/project");
+    assert_eq!(site.serve(&["--workspace=~/src/project"]).read("key"), "SECRET\n");
+    assert_contains!(
+        site.refusal(&["--workspace=~/src/project", "--mount=~/src:rw"]),
+        "src/project leads to the workspace, and is a link that the agent can change"
+    );
+}

@@ -11,7 +11,7 @@ use super::Copies;
 use crate::error::StartError;
 use crate::plan::Planned;
 use crate::runtime::RuntimeSpec;
-use crate::settings::{Settings, WorkspaceSpec};
+use crate::settings::{Inherited, Settings, WorkspaceSpec};
 use crate::state::State;
 
 /// One workspace may fill this part of the store, which leaves room for others and for history.
@@ -66,6 +66,9 @@ pub struct Tree {
     user: Option<String>,
     worker_path: Option<String>,
     k8s_namespace: Option<String>,
+    /// The host's folders that the calls could write.
+    #[serde(default)]
+    writable: Vec<PathBuf>,
 }
 
 /// What undo covers.
@@ -123,6 +126,7 @@ impl Tree {
             user: settings.user.clone(),
             worker_path: settings.worker_path.clone(),
             k8s_namespace: settings.k8s_namespace.clone(),
+            writable: planned.writable.clone(),
         };
         let hash = blake3::hash(format!("{tree:?}").as_bytes());
         Ok(Self {
@@ -150,6 +154,7 @@ impl Tree {
             user,
             worker_path,
             k8s_namespace,
+            writable,
             ..
         } = self.clone();
         Ok(Settings {
@@ -157,6 +162,7 @@ impl Tree {
             workspace: folder.map_or(WorkspaceSpec::CurrentFolder, WorkspaceSpec::Folder),
             tracking: Tracking::Resume(self.clone().into()),
             has_fresh_home: true,
+            inherited: Inherited { writable, git_remotes: None },
             hide,
             key_files,
             allow_git_config,

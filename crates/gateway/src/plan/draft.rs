@@ -9,10 +9,11 @@ use toolgate_protocol::plan::{
 };
 
 use super::git::Git;
-use super::{Planned, requested};
+use super::untrusted::Route;
+use super::{Planned, in_home, requested};
 use crate::error::StartError;
 use crate::lease::Lease;
-use crate::settings::Settings;
+use crate::settings::{Settings, WorkspaceSpec};
 use crate::state::{self, State};
 
 /// Where a view that we build has its private home and generated files. A path of its own means that
@@ -52,7 +53,7 @@ impl Draft {
             cwd: workspace.clone().unwrap_or_else(|| WORKSPACE_ALIAS.into()),
             private_home: Path::new(OWN_FOLDER).join("home"),
             own_folder: OWN_FOLDER.into(),
-            writable: workspace.iter().cloned().collect(),
+            writable: workspace.iter().cloned().chain(state.private_folders()).collect(),
             workspace,
             mounts: Vec::new(),
             guards: Vec::new(),
@@ -65,11 +66,25 @@ impl Draft {
 
     /// Finds all that the agent can write. Nothing on the host may be followed or run before this.
     pub(super) fn survey(&mut self, settings: &Settings) -> Result<Git, StartError> {
+        self.writable.extend_from_slice(&settings.inherited.writable);
         self.requested = requested::resolve(&settings.mounts, self)?;
+        self.check_way_to(&settings.workspace)?;
         let git = Git::find(self)?;
         self.git_folders = git.folders();
         self.writable.extend(git.shared_folder().map(Into::into));
         Ok(git)
+    }
+
+    fn check_way_to(&self, workspace: &WorkspaceSpec) -> Result<(), StartError> {
+        let WorkspaceSpec::Folder(named) = workspace else { return Ok(()) };
+        let route = std::path::absolute(in_home(named)).and_then(|path| Route::of(&path));
+        let route = route.map_err(StartError::cannot("use the workspace", named))?;
+        let Some(link) = route.link_within(&self.writable) else { return Ok(()) };
+        let message = format!(
+            "{} leads to the workspace, and is a link that the agent can change",
+            link.display()
+        );
+        Err(StartError::new(message).hint(format!("if you mean it, name {}", route.end.display())))
     }
 
     /// The lasting folder for a private home. Agents share none: one could leave traps in it, and

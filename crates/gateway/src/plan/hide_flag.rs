@@ -67,9 +67,13 @@ fn patterns_within(mount: &Mount, source: &Path, glob: &str, draft: &Draft) -> O
     (!is_users || source.is_dir() || !matches_name(glob, name.as_ref())).then_some(patterns)
 }
 
+pub(crate) fn may_name_host_path(glob: &str) -> bool {
+    ["/", "~/", "../"].iter().any(|start| glob.starts_with(start))
+}
+
 /// The glob as an absolute path: as typed, and with the links in its plain start resolved.
 fn as_paths(glob: &str) -> Vec<PathBuf> {
-    if !["/", "~/", "../"].iter().any(|start| glob.starts_with(start)) {
+    if !may_name_host_path(glob) {
         return Vec::new();
     }
     let Ok(typed) = std::path::absolute(in_home(glob.as_ref())) else { return Vec::new() };

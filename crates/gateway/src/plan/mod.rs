@@ -32,6 +32,7 @@ use crate::settings::{EnvSpec, Settings, WorkspaceSpec};
 use crate::state::{self, State};
 use draft::Draft;
 pub(crate) use git::index::{hash as blob_hash, same_staging};
+pub(crate) use hide_flag::may_name_host_path;
 
 /// Where a container finds its own cgroups, in version 2 and in version 1.
 const CONTAINER_CGROUPS: [&str; 4] =
@@ -80,7 +81,10 @@ pub(crate) fn make(
         (RuntimeSpec::Container { .. }, Some(lease)) => {
             container::plan(draft()?, settings, state, lease)?
         }
-        _ => as_found(runtime, &settings.workspace)?,
+        _ => Planned {
+            writable: settings.inherited.writable.clone(),
+            ..as_found(runtime, &settings.workspace)?
+        },
     };
     toolbox::add(&mut planned.plan, runtime, settings, state, lease)?;
     let plan = &mut planned.plan;

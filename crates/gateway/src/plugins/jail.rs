@@ -8,15 +8,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use toolgate_protocol::call::{ReadBytes, Write};
-use toolgate_protocol::plan::WORKSPACE_ALIAS;
+use toolgate_protocol::plan::{Access, WORKSPACE_ALIAS};
 
 use super::link::Link;
 use super::{Desk, Errand};
 use crate::call::ToolError;
 use crate::network::{HostPattern, NetworkSpec, SecretSpec};
+use crate::plan::in_home;
 use crate::program::{Launch, Program};
 use crate::runtime::{Runtime, RuntimeSpec};
-use crate::settings::{EnvSpec, Settings, WorkspaceSpec};
+use crate::settings::{EnvSpec, Inherited, MountSpec, Settings, WorkspaceSpec};
 
 impl Desk {
     pub(super) async fn run_jailed(
@@ -79,12 +80,28 @@ impl Desk {
                 .workspace
                 .clone()
                 .map_or(WorkspaceSpec::None, |(host, _)| WorkspaceSpec::Folder(host)),
+            inherited: Inherited { writable: self.writable.clone(), git_remotes: None },
+            mounts: own
+                .mounts
+                .iter()
+                .filter(|mount| self.protects_workspace(mount))
+                .cloned()
+                .collect(),
             hide: own.hide.clone(),
             key_files: own.key_files.clone(),
             allow_git_config: own.allow_git_config,
             commands_cannot_write: own.commands_cannot_write,
             ..Settings::default()
         }
+    }
+
+    fn protects_workspace(&self, mount: &MountSpec) -> bool {
+        let Some((workspace, _)) = &self.workspace else { return false };
+        let is_inside = match &mount.destination {
+            Some(at) => at.starts_with(workspace) || at.starts_with(WORKSPACE_ALIAS),
+            None => in_home(&mount.source).canonicalize().is_ok_and(|at| at.starts_with(workspace)),
+        };
+        is_inside && mount.access == Access::Read
     }
 
     /// `None` if the caller's folder is not in the workspace.
