@@ -113,6 +113,19 @@ fn a_command_cannot_pass_its_plugin_call_off_as_a_programs() {
 }
 
 #[test]
+#[ignore = "needs .ci/backends"]
+fn git_beside_an_image_cannot_pass_a_push_off_as_a_programs() {
+    let site = Site::with_backends();
+    site.sh("git init -q; git commit -q --allow-empty -m first
+        git init -q --bare ~/remote.git; git remote add origin ~/remote.git");
+    let model = Model::with(vec![vec![exec("TOOLGATE_CALL=$(cat id) git push origin HEAD:b")]]);
+    let server = site.serve_on("docker:localhost/busybox:1", &[&model.flag(), "--tools=git"]);
+    server.sh("git push -q origin HEAD:refs/heads/a; echo $TOOLGATE_CALL > id");
+    Conversation::begin(&server, json!({"allow_inside": true})).send("go");
+    assert_has!(server.waiting(1)[0], {"tool": "git"});
+}
+
+#[test]
 fn a_tool_that_is_switched_off_is_neither_offered_nor_run() {
     let model = Model::with(vec![
         vec![exec("touch a")],

@@ -100,6 +100,11 @@ fn the_config_takes_only_harmless_changes() {
         "config branch.main.remote own.git",
         "remote set-url origin ./own.git",
         "remote add evil https://example.com/x",
+        "config remote.own.git.prune true",
+        "config -- remote.--dry-run.url $(git remote get-url origin)",
+        "config remote./own.url $(git remote get-url origin)",
+        "remote set-url origin $PWD/link/../../remote.git",
+        "remote set-url origin ../remote.git",
     ] {
         assert_contains!(server.sh_fails(&format!("git {change}")), "--allow-git-config");
     }
@@ -137,6 +142,31 @@ fn only_allowed_remotes_and_unprotected_branches_are_reached() {
         server.sh_fails("git fetch git@example.invalid:x"),
         "is not in its allowedRemotes"
     );
+}
+
+#[test]
+fn a_submodule_that_the_agent_makes_up_allows_no_remote() {
+    let site = with_remote(Site::new());
+    site.sh("git clone -q --bare ~/remote.git ~/private.git");
+    let private = site.path("~/private.git").display().to_string();
+    let (list, fake) = (format!("git ls-remote toolgate::{private}"), ".git/modules/x");
+    site.serve(&["--tools=git"]).sh(&format!(
+        r"mkdir -p {fake}; touch {fake}/HEAD; printf '[remote.origin]\nurl={private}\n' > {fake}/config"
+    ));
+    assert_contains!(site.serve(&["--tools=git"]).sh_fails(&list), "is not in its allowedRemotes");
+    site.sh(&format!("git config submodule.x.url {private}"));
+    site.serve(&["--tools=git"]).sh(&list);
+}
+
+#[test]
+fn a_ref_named_after_a_commit_does_not_stand_in_for_it() {
+    let site = with_remote(Site::new());
+    let pushed = site.serve(&["--tools=git"]).sh(
+        "set -e; git commit -q --allow-empty -m next; next=$(git rev-parse HEAD)
+        git push -q origin $(git commit-tree -m unrelated HEAD^{tree}):refs/remotes/$next
+        git push -q origin refs/heads/main 2>/dev/null; echo $next",
+    );
+    assert_eq!(site.sh("git -C ~/remote.git rev-parse main"), pushed);
 }
 
 #[test]

@@ -188,7 +188,9 @@ impl Desk {
             match (errand.lent.is_git(), name == REMOTE_HELPER, has_own) {
                 (true, true, _) => self.carry_git(errand, &mut link).await,
                 (true, _, false) => {
-                    self.run_git_beside(errand, command.origin.clone(), &mut link).await
+                    let mut caller = command.origin.clone();
+                    caller.intent.oversight = errand.origin.intent.oversight;
+                    self.run_git_beside(errand, caller, &mut link).await
                 }
                 _ => self.perform(errand, &mut link).await,
             }

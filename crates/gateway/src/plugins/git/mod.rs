@@ -86,17 +86,14 @@ impl Shared {
             planned.git_folders.iter().map(|folder| folder.join("config")).collect();
 
         let mut remotes = Remotes::new(planned.workspace.clone(), planned.writable.clone());
-        match (&config.allowed_remotes, untrusted::find_program("git", &planned.writable)) {
+        match (&config.allowed_remotes, &settings.inherited.git_remotes) {
             (Some(listed), _) => {
                 listed.iter().try_for_each(|one| remotes.allow_pattern(one)).map_err(invalid)?
             }
-            (None, Some(git)) => {
-                let entries =
-                    files.iter().filter_map(|file| saving::entries(&git, &saving::read(file)?));
-                let urls = entries.flatten().filter(|(key, _)| saving::is_url(key));
-                urls.for_each(|(_, url)| remotes.allow_exactly(&url));
+            (None, Some(urls)) => urls.iter().for_each(|url| remotes.allow_exactly(url)),
+            (None, None) => {
+                default_remotes(planned).iter().for_each(|url| remotes.allow_exactly(url))
             }
-            (None, None) => {}
         }
         let is_frozen = matches!(runtime, RuntimeSpec::Sandbox | RuntimeSpec::Container { .. })
             && settings.allow_git_config != Some(true)
@@ -108,6 +105,20 @@ impl Shared {
             ..Self::default()
         })
     }
+}
+
+/// From the repository's own config alone: the agent can make what looks like a submodule's.
+fn default_remotes(planned: &Planned) -> Vec<String> {
+    let entries = || {
+        let text = saving::read(&planned.git_folders.first()?.join("config"))?;
+        saving::entries(&untrusted::find_program("git", &planned.writable)?, &text)
+    };
+    entries()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| saving::is_url(key))
+        .map(|(_, url)| url)
+        .collect()
 }
 
 impl Drop for Live<'_> {
@@ -192,12 +203,13 @@ impl Desk {
                 "this runtime has no git, and the host's works only in a workspace on the host",
             )
         })?;
-        let settings = Settings {
+        let mut settings = Settings {
             plugins: vec![errand.lent.clone()],
             rules: self.settings.rules.clone(),
             has_fresh_home: true,
             ..self.beside()
         };
+        settings.inherited.git_remotes = Some(self.git.remotes.listed.clone());
         let start = async || Runtime::start(&settings, &self.state).await.map(Arc::new);
         let beside = self.git.beside.get_or_try_init(start).await?.clone();
         let argv = ["git".into()].into_iter().chain(errand.args).collect();

@@ -1,5 +1,6 @@
 //! Which remotes may be reached.
 
+use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobMatcher};
@@ -31,7 +32,7 @@ impl Remotes {
         let glob = match is_bare {
             true => self
                 .normal(&format!("https://{pattern}"))
-                .map(|url| url.replacen("https://", "{https://,ssh://,ssh://git@}", 1)),
+                .map(|url| url.replacen("https://", "{https://,ssh:///,ssh://git/}", 1)),
             false => self.normal(pattern),
         };
         self.add(pattern, &glob.ok_or_else(|| format!("{pattern} is no URL, HOST/PATH or folder"))?)
@@ -58,6 +59,15 @@ impl Remotes {
     pub(super) fn resolve(&self, url: &str) -> Option<String> {
         let normal = self.normal(url)?;
         self.globs.iter().any(|glob| glob.is_match(&normal)).then(|| self.target(url))?
+    }
+
+    /// Whether the user's own git may be left to read `url`. It would start a relative path elsewhere,
+    /// follow a link before `..`, and decode `%`.
+    pub(super) fn allows_as_written(&self, url: &str) -> bool {
+        let is_exact = |folder: PathBuf| {
+            folder == Path::new(url.strip_prefix("file://").unwrap_or(url)) && !url.contains('%')
+        };
+        self.resolve(url).is_some() && self.folder(url).is_none_or(is_exact)
     }
 
     /// How the URLs start that git should send to us.
@@ -95,7 +105,7 @@ impl Remotes {
         Some(without_dots(&self.base.as_deref().unwrap_or(Path::new("/")).join(path)))
     }
 
-    /// `SCHEME://HOST/PATH` with no `.git`, and a user only for ssh, or a folder. `None` for all that
+    /// `SCHEME://HOST/PATH` or `ssh://LOGIN/HOST/PATH` with no `.git`, or a folder. `None` for all that
     /// git or a server could read in another way than we do.
     fn normal(&self, url: &str) -> Option<String> {
         let trim = |path: &str| {
@@ -119,14 +129,25 @@ impl Remotes {
         };
         let is_fine = is_plain(user, ":+=")
             && is_plain(host, ":[]")
+            && has_one_reading(host)
             && is_plain(path, "/~+@,= ")
             && !host.is_empty();
         let path = trim(path.trim_start_matches('/'));
-        // The user's keys may open other accounts on that host.
-        let login =
-            if scheme == "ssh" && !user.is_empty() { format!("{user}@") } else { String::new() };
+        // The user's keys may open other accounts. As a segment, it is out of reach of a `*` in the host.
+        let login = if scheme == "ssh" { format!("{user}/") } else { String::new() };
         (is_fine && !path.split('/').any(|part| ["..", "."].contains(&part)))
             .then(|| format!("{scheme}://{login}{}/{path}", host.to_lowercase()))
+    }
+}
+
+/// Git drops what follows a closing bracket.
+fn has_one_reading(host: &str) -> bool {
+    let is_port = |port: &str| port.chars().all(|c| c.is_ascii_digit() || c == '*');
+    let name =
+        host.rsplit_once(':').filter(|(_, port)| is_port(port)).map_or(host, |(name, _)| name);
+    match name.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        Some(address) => address.parse::<Ipv6Addr>().is_ok(),
+        None => !name.contains([':', '[', ']']),
     }
 }
 
@@ -165,8 +186,25 @@ mod tests {
     fn an_ssh_remote_allows_only_its_own_login() {
         let mut remotes = Remotes::default();
         remotes.allow_exactly("dev@example.com:a.git");
-        assert!(remotes.resolve("ssh://dev@example.com/a").is_some());
+        assert!(remotes.resolve("dev@example.com:a").is_some());
         for url in ["root@example.com:a.git", "example.com:a.git"] {
+            assert_eq!(remotes.resolve(url), None, "{url}");
+        }
+    }
+
+    #[test]
+    fn a_wildcard_host_allows_no_other_host_or_login() {
+        let mut remotes = Remotes::default();
+        remotes.allow_pattern("*.example.com/a").unwrap();
+        remotes.allow_exactly("ssh://[::1]:2222/a");
+        for url in ["git@x.example.com:a", "ssh://x.example.com/a", "ssh://[::1]:2222/a"] {
+            assert!(remotes.resolve(url).is_some(), "{url}");
+        }
+        for url in [
+            "root@x.example.com:a",
+            "ssh://[x.invalid].example.com/a",
+            "ssh://x.invalid:22.example.com/a",
+        ] {
             assert_eq!(remotes.resolve(url), None, "{url}");
         }
     }

@@ -56,7 +56,7 @@ pub(super) fn entries(git: &Path, text: &[u8]) -> Option<Entries> {
 }
 
 pub(super) fn is_url(key: &str) -> bool {
-    ["remote.*.url", "remote.*.pushurl"].contains(&&*shape(key))
+    ["remote.*.url", "remote.*.pushurl", "submodule.*.url"].contains(&&*shape(key))
 }
 
 /// `branch.main.merge` gives `branch.*.merge`.
@@ -70,6 +70,13 @@ fn shape(key: &str) -> String {
 
 fn values<'a>(entries: &'a Entries, key: &str) -> Vec<&'a str> {
     entries.iter().filter(|(own, _)| own == key).map(|(_, value)| &**value).collect()
+}
+
+/// Git takes the name of a remote that has no URL for a folder, which the agent could fill. It ignores
+/// a remote that starts with `/`, and `fetch --all` passes one that starts with `-` as an option.
+fn is_remote(name: &str, config: &Entries) -> bool {
+    name.starts_with(|first: char| first.is_alphanumeric() || first == '_')
+        && !values(config, &format!("remote.{name}.url")).is_empty()
 }
 
 impl Desk {
@@ -139,17 +146,13 @@ impl Desk {
 
     fn is_harmless(&self, key: &str, config: &Entries) -> bool {
         let (shape, new) = (shape(key), values(config, key));
-        let is_allowed = |url: &&str| self.git.remotes.resolve(url).is_some();
+        let is_allowed = |url: &&str| self.git.remotes.allows_as_written(url);
+        let remote = key.strip_prefix("remote.").and_then(|rest| Some(rest.rsplit_once('.')?.0));
         match &*shape {
-            // Git takes the name of a remote that has no URL for a folder, which the agent could fill.
-            "remote.*.url" => !new.is_empty() && new.iter().all(is_allowed),
-            "remote.*.pushurl" | "submodule.*.url" => new.iter().all(is_allowed),
+            _ if remote.is_some_and(|name| !is_remote(name, config)) => false,
+            _ if is_url(key) => new.iter().all(is_allowed),
             "branch.*.remote" | "branch.*.pushremote" | "remote.pushdefault" => {
-                new.iter().all(|name| {
-                    *name == "."
-                        || !values(config, &format!("remote.{name}.url")).is_empty()
-                        || is_allowed(name)
-                })
+                new.iter().all(|name| *name == "." || is_remote(name, config) || is_allowed(name))
             }
             "remote.*.fetch" => new.iter().all(|spec| {
                 spec.split_once(':').is_some_and(|(_, to)| to.starts_with("refs/remotes/"))
