@@ -170,3 +170,16 @@ fn no_undo_keeps_nothing() {
     assert!(!site.path("~/.local/state/toolgate/copies").exists());
     assert_contains!(site.says(&["explain", "--no-undo"]), "undo      off");
 }
+
+#[test]
+fn a_file_that_grew_too_large_comes_back_once_it_is_moved_away() {
+    let site = Site::new();
+    site.configure("{undo: {maxFileSize: '64k'}}");
+    site.put("f", "small");
+    site.serve(&[]).sh("truncate -s 70000 f");
+    let id = last_id(&site);
+    assert_contains!(site.says(&["undo"]), "(too large); move that away, and undo again");
+    site.sh("mv f ~/large");
+    site.says(&["undo", &id]);
+    assert_eq!(site.get("f"), "small");
+}

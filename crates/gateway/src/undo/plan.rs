@@ -93,6 +93,7 @@ impl History {
                 continue;
             }
             let omission = steps.iter().flat_map(Change::nodes).find_map(Node::omission);
+            let has_first_copy = steps[0].before.as_ref().is_some_and(|it| it.omission().is_none());
             let made_a_file = || steps.iter().flat_map(Change::nodes).any(|node| !node.is_folder());
             let reverted = match omission {
                 _ if now.is_none()
@@ -103,8 +104,12 @@ impl History {
                     Err("it has gone since; if git has packed it, the ref still stands".into())
                 }
                 _ if *now == steps[0].before => continue,
-                Some(why) => Err(format!("no copy is kept ({why})")),
-                None if *is_frozen => Err("it is read-only in the runtime".into()),
+                Some(why) if !has_first_copy => Err(format!("no copy is kept ({why})")),
+                _ if *is_frozen => Err("it is read-only in the runtime".into()),
+                Some(_) if now.is_none() => Ok(Ok(steps[0].before.clone())),
+                Some(why) => Err(format!(
+                    "no copy is kept of what replaced it ({why}); move that away, and undo again"
+                )),
                 None => Ok(steps
                     .iter()
                     .rev()
