@@ -83,8 +83,10 @@ impl Talk {
 
     fn describe(&mut self, question: &Question, Prospect { diff, reach, .. }: Prospect) {
         if !question.stays_inside {
-            self.screen
-                .line(&format!("  {} would leave the runtime", printable::text(&question.tool)));
+            // What a leftover process asks may be another agent's.
+            let whose = question.agent.as_ref().map(|name| format!(" of the agent {name}"));
+            let what = printable::text(&format!("{}{}", question.tool, whose.unwrap_or_default()));
+            self.screen.line(&format!("  {what} would leave the runtime"));
         }
         let evidence = match diff {
             Some(Ok(diff)) if !diff.hunks.is_empty() => changes::diff(&diff, self.screen.color),

@@ -64,8 +64,10 @@ impl Gateway {
         let Some((rehearsal, runtime)) = rehearsal.zip(runtime) else {
             return Prospect { diff: None, reach, fine_print };
         };
-        let diff = runtime.ask(cwd.clone(), rehearsal).await.map(|Rehearsed { before, after }| {
-            let path = params["path"].as_str().unwrap_or_default().into();
+        let diff = runtime.ask(cwd.clone(), rehearsal).await.map(|rehearsed| {
+            let Rehearsed { before, after, behind_link } = rehearsed;
+            let named = params["path"].as_str().unwrap_or_default();
+            let path = behind_link.map_or(named.into(), |end| format!("{named} -> {end}"));
             let diff = Diff::of_texts(path, before.as_deref().unwrap_or_default(), &after);
             Diff { note: before.is_none().then(|| "new file".into()), ..diff }
         });

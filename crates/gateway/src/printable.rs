@@ -35,6 +35,11 @@ pub fn lines(lines: &str) -> String {
     lines.split_inclusive(['\n', '\t']).map(piece).collect()
 }
 
+/// As [`lines`], for what must be judged. To a shell, a backslash before CR LF joins no lines.
+pub fn exact_lines(exact: &str) -> String {
+    lines(&exact.replace('\r', "\\r"))
+}
+
 pub fn json(value: &impl Serialize) -> String {
     text(&serde_json::json!(value).to_string())
 }
@@ -59,7 +64,7 @@ pub fn fields(params: &Value) -> Vec<(String, String)> {
 
 fn add_fields(all: &mut Vec<(String, String)>, name: &str, value: &Value) {
     let whole = match value {
-        Value::Object(fields) => {
+        Value::Object(fields) if name.is_empty() || !fields.is_empty() => {
             let dot = if name.is_empty() { "" } else { "." };
             let add = |(field, value)| add_fields(all, &format!("{name}{dot}{field}"), value);
             return fields.iter().for_each(add);

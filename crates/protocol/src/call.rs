@@ -132,6 +132,8 @@ pub struct Rehearsed {
     /// `None` if there is no such file.
     pub before: Option<String>,
     pub after: String,
+    /// The file that would be written, if a link is on the way to it.
+    pub behind_link: Option<String>,
 }
 
 /// A file, or a folder's contents, as a tar archive in [`Event::Stdout`]s.

@@ -88,3 +88,14 @@ fn with_serve_another_door_can_answer_the_terminals_question() {
     enter(&mut keyboard, "/quit", "--resume");
     assert!(keyboard.child.wait().unwrap().success());
 }
+
+#[test]
+fn a_write_through_a_link_names_the_file_that_it_would_reach() {
+    let site = Site::new();
+    site.sh("mkdir real; ln -s real docs; ln -s docs/.envrc notes");
+    let model = Model::with(vec![vec![call("write", json!({"path": "notes", "content": "x"}))]]);
+    let mut keyboard = Keyboard::open(&site, &format!("chat --tools=write {}", model.flag()));
+    keyboard.type_until("", "/help");
+    let reached = format!("notes -> {} (new file)", site.path("real/.envrc").display());
+    assert_contains!(enter(&mut keyboard, "go", "Allow?"), reached);
+}

@@ -73,7 +73,7 @@ pub(super) fn arguments(params: &Value) -> Markup {
     html! {
         dl.arguments {
             @for (name, value) in printable::fields(params) {
-                dt { (name) } dd { pre { (printable::lines(&value)) } }
+                dt { (name) } dd { pre { (printable::exact_lines(&value)) } }
             }
         }
     }
@@ -90,7 +90,7 @@ pub(super) fn rows<'a>(rows: impl IntoIterator<Item = (&'a str, String)>) -> Mar
 }
 
 pub(super) fn diff(Diff { path, note, hunks }: &Diff) -> Markup {
-    let lines: Vec<_> = hunks.lines().collect();
+    let lines: Vec<_> = hunks.split_terminator('\n').collect();
     let count = |sign| lines.iter().filter(|line| line.starts_with(sign)).count();
     html! {
         figure.diff {
@@ -145,4 +145,19 @@ fn without_colours(text: &str) -> String {
             None => kept + "\x1b[" + piece,
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_question_hides_no_carriage_return_and_no_empty_argument() {
+        let shown = arguments(&json!({"command": "a \\\r\nb", "filter": {}})).into_string();
+        assert!(shown.contains("a \\\\r\nb") && shown.contains("filter"), "{shown}");
+        let change = Diff { path: "f".into(), note: None, hunks: "+a\r\n".into() };
+        assert!(diff(&change).into_string().contains("+a\\r"));
+    }
 }

@@ -136,7 +136,7 @@ fn write_draft(
 }
 
 /// Unlike `canonicalize`, this also follows a link whose target does not exist yet.
-fn follow_links(path: &Path) -> io::Result<PathBuf> {
+pub(super) fn follow_links(path: &Path) -> io::Result<PathBuf> {
     let mut path = path.to_owned();
     for _ in 0..MAX_LINKS {
         let Ok(target) = fs::read_link(&path) else { return Ok(path) };

@@ -1,10 +1,11 @@
 //! What a write or an edit would make of a file, for whoever has to approve it.
 
 use std::io;
+use std::path::{Path, PathBuf};
 
 use toolgate_protocol::call::{Edit, Failure, Rehearse, Rehearsed, Write};
 
-use super::{read, replace};
+use super::{atomic, read, replace};
 use crate::cancel::Cancel;
 use crate::paths::Folder;
 use crate::text::Encoding;
@@ -20,10 +21,11 @@ pub(crate) fn rehearse(
     let target = folder.resolve(path);
     let refused = |why: &str| target.refusal("show", why);
     let as_text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    let behind_link = behind_link(&target.path).map(|end| end.display().to_string());
 
     let file = match (read::whole(&target.path), &request) {
         (Err(cause), Rehearse::Write(write)) if cause.kind() == io::ErrorKind::NotFound => {
-            return Ok(Rehearsed { before: None, after: as_text(&write.content) });
+            return Ok(Rehearsed { before: None, after: as_text(&write.content), behind_link });
         }
         (file, _) => file.map_err(|cause| target.failure("read", &cause))?,
     };
@@ -39,5 +41,14 @@ pub(crate) fn rehearse(
             as_text(&edited.map_err(|why| target.refusal("edit", why))?)
         }
     };
-    Ok(Rehearsed { before: Some(as_text(&text)), after })
+    Ok(Rehearsed { before: Some(as_text(&text)), after, behind_link })
+}
+
+fn behind_link(path: &Path) -> Option<PathBuf> {
+    path.ancestors().find(|part| part.is_symlink())?;
+    let end = atomic::follow_links(path).ok()?;
+    let resolve = |start: &Path| {
+        Some(start.canonicalize().ok()?.iter().chain(end.strip_prefix(start).ok()?).collect())
+    };
+    end.ancestors().find_map(resolve)
 }
