@@ -107,14 +107,14 @@ impl Conversation {
         let (chat, Amendment { title, agent, model, cwd, tools_off, allow_inside }) =
             (self.chat(), amendment);
         let named = |name: String| Some(name.trim().to_owned()).filter(|name| !name.is_empty());
-        let (mut options, mut allows_inside) =
-            (self.view().options.clone(), self.view().allows_inside);
+        let (mut options, mut allows_inside) = (self.view().options.clone(), allow_inside);
         if let Some(agent) = agent.map(named).filter(|agent| *agent != options.agent) {
             if self.view().live.is_some() {
                 return Err(RUNNING);
             }
             // Nothing that was chosen for one runtime holds for another.
-            (options, allows_inside) = (Options { agent, ..Options::default() }, false);
+            options = Options { agent, ..Options::default() };
+            allows_inside.get_or_insert(false);
         }
         let agent = find_agent(&chat, &Caller { agent: options.agent.clone(), ..self.caller() })?;
         if let Some(model) = model.map(named) {
@@ -145,9 +145,11 @@ impl Conversation {
             };
         }
 
+        let title = title.and_then(|text| title_of(&chat, &text));
         self.view.send_modify(|view| {
-            (view.options, view.allows_inside) = (options, allow_inside.unwrap_or(allows_inside));
-            view.title = title.as_deref().and_then(title_of).unwrap_or(view.title.clone());
+            view.options = options;
+            view.allows_inside = allows_inside.unwrap_or(view.allows_inside);
+            view.title = title.unwrap_or(view.title.clone());
         });
         match allow_inside {
             Some(true) => self.release_waiting(&chat),
@@ -161,8 +163,8 @@ impl Conversation {
 
     /// Starts a run, and returns at once.
     pub fn send(self: &Arc<Self>, text: &str) -> Result<(), ChatError> {
-        let title =
-            title_of(text).ok_or_else(|| ChatError::Invalid("the message is empty".into()))?;
+        let title = title_of(&self.chat(), text)
+            .ok_or_else(|| ChatError::Invalid("the message is empty".into()))?;
         if text.len() > MAX_MESSAGE_SIZE {
             return Err(ChatError::Invalid(format!(
                 "the message is larger than {} MiB",
@@ -281,7 +283,9 @@ fn find_agent<'a>(chat: &'a Chat, caller: &Caller) -> Result<Option<&'a Agent>, 
     }
 }
 
-fn title_of(text: &str) -> Option<String> {
-    let line = text.lines().map(str::trim).find(|line| !line.is_empty())?;
-    Some(format!("{line:.MAX_TITLE$}"))
+fn title_of(chat: &Chat, text: &str) -> Option<String> {
+    let mut line = text.lines().map(str::trim).find(|line| !line.is_empty())?.into();
+    // Before the cut, which could leave a part of a secret.
+    chat.gateway.redact(&mut line);
+    Some(format!("{:.MAX_TITLE$}", line.as_str()?))
 }

@@ -48,9 +48,12 @@ pub(crate) async fn forward(
         backend.request(method, route, only(&headers, &PASSED_ON)).body(bytes).send().await;
     let answer =
         answer.map_err(|cause| ApiError::new(StatusCode::BAD_GATEWAY, web::causes(&cause)))?;
-    let headers = (only(answer.headers(), &PASSED_BACK), crate::cors_proxy::INERT);
-    Ok((answer.status(), headers.0, headers.1, Body::from_stream(answer.bytes_stream()))
-        .into_response())
+    let (status, headers) = (answer.status(), only(answer.headers(), &PASSED_BACK));
+    let body = match status.is_success() {
+        true => Body::from_stream(answer.bytes_stream()),
+        false => backend.complaint(answer).await.into(),
+    };
+    Ok((status, headers, crate::cors_proxy::INERT, body).into_response())
 }
 
 fn only(headers: &HeaderMap, names: &[&'static str]) -> HeaderMap {

@@ -148,10 +148,11 @@ fn bad_requests_name_their_cause_and_no_secret_is_stored() {
             error
         );
     }
-    conversation.send("my key is open-sesame-1234, remember");
+    // The title ends inside the key.
+    conversation.send(&format!("my key is {:>72}, remember", "open-sesame-1234"));
     conversation.entries();
     assert_ne!(site.sh("grep -rl ', remember' ~/.local/state"), "");
-    assert_eq!(site.sh("grep -rl open-sesame-1234 ~/.local/state || true"), "");
+    assert_eq!(site.sh("grep -rl open-sesame ~/.local/state || true"), "");
 }
 
 #[test]

@@ -61,11 +61,18 @@ fn an_agent_has_its_configured_model_and_mistakes_name_their_line() {
 fn v1_passes_through_streams_and_runs_no_call() {
     let script = [
         vec![vec![exec("touch ran")]; 3],
-        vec![vec![Refuse("429 No\r\nRetry-After: 7", "later")], vec![Say("Early"), Hold]],
+        vec![
+            vec![Refuse("429 No\r\nRetry-After: 7", "later, theirs-1234")],
+            vec![Say("Early"), Hold],
+        ],
     ];
     let model = Model::with(script.concat());
-    let server =
-        Site::new().serve(&[&model.flag(), "--model=m", "--model-key=theirs", "--api-key=ours"]);
+    let server = Site::new().serve(&[
+        &model.flag(),
+        "--model=m",
+        "--model-key=theirs-1234",
+        "--api-key=ours",
+    ]);
     let key = [("authorization", "Bearer ours")];
     for (index, route) in ["chat/completions", "responses", "messages"].into_iter().enumerate() {
         let route = format!("/v1/{route}");
@@ -82,7 +89,7 @@ fn v1_passes_through_streams_and_runs_no_call() {
     let refused = server.send("POST", "/v1/messages", &key, "{}");
     assert_eq!(
         (refused.status, &*refused.body, refused.headers["retry-after"].to_str().unwrap()),
-        (429, "later", "7")
+        (429, "later, [the key]", "7")
     );
     assert_eq!(server.get("/v1/models", &key).json()["data"][0]["id"], "first");
 

@@ -157,13 +157,17 @@ impl Backend {
         if status.is_success() {
             return Ok(response);
         }
-        let body = timeout(LIST_LIMIT, bounded(response)).await.unwrap_or_default();
-        let mut body = String::from_utf8_lossy(&body).into_owned();
-        // Some servers quote the key that they refuse.
-        if let Some(key) = self.provider.key.as_ref().filter(|key| key.len() >= 8) {
-            body = body.replace(key, "[the key]");
+        Err(Failure::refused(url, status, &headers, &self.complaint(response).await))
+    }
+
+    /// The body of a refusal, less the key, which some servers quote.
+    pub async fn complaint(&self, refusal: Response) -> String {
+        let body = timeout(LIST_LIMIT, bounded(refusal)).await.unwrap_or_default();
+        let body = String::from_utf8_lossy(&body);
+        match self.provider.key.as_ref().filter(|key| key.len() >= 8) {
+            Some(key) => body.replace(key, "[the key]"),
+            None => body.into_owned(),
         }
-        Err(Failure::refused(url, status, &headers, &body))
     }
 
     fn full_name(&self) -> String {
