@@ -170,3 +170,29 @@ fn the_agent_cannot_disguise_a_repository_from_the_next_run() {
     );
     assert_contains!(main.at("~/linked").serve(&[]).cannot_write(".git"), "Read-only file system");
 }
+
+#[test]
+fn a_folder_named_worktrees_makes_no_repository_of_the_one_around_it() {
+    let site = Site::new();
+    let secret = site.put("~/src/secret", "SECRET\n");
+    site.put("~/src/worktrees/a/gitdir", "app/.git");
+    site.put("~/src/worktrees/a/HEAD", "");
+    site.put("~/src/worktrees/a/app/.git", "gitdir: ..");
+    let sandbox = site.at("~/src/worktrees/a/app").serve(&[]);
+    assert_contains!(sandbox.cannot_read(&secret), "No such file");
+    assert_contains!(sandbox.cannot_write(".git"), "Read-only file system");
+}
+
+/// Root is locked out of nothing, so CI also runs this as an ordinary user.
+#[test]
+fn locking_a_folder_unfreezes_nothing() {
+    let site = Site::with_repository();
+    site.sh("git clone -q . ../origin && git -c protocol.file.allow=always submodule add -q ../origin lib");
+    site.serve(&[]).sh("chmod 311 .git .git/modules");
+    let sandbox = site.serve(&[]);
+    sandbox.exec("chmod 755 .git .git/modules");
+    site.sh("chmod 755 .git .git/modules; git config test.host yes");
+    for config in [".git/config", ".git/modules/lib/config"] {
+        assert_contains!(sandbox.cannot_write(config), "Read-only file system");
+    }
+}

@@ -17,6 +17,8 @@ use crate::state::{self, State};
 
 /// Hidden at the workspace's root unless git tracks them.
 pub(super) const ENV_FILES: [&str; 3] = ["/.env", "/.env.local", "/.env.*.local"];
+/// Each may have to be hashed at start.
+const MAX_SHOWN: usize = 16;
 
 pub(super) fn add(
     draft: &mut Draft,
@@ -47,7 +49,7 @@ fn hide_env_files(draft: &mut Draft, workspace: PathBuf, git: &Git) {
     let mounted = requested.filter(|mount| mount.at.parent() == Some(&workspace));
     let mounted = mounted.filter_map(|mount| mount.at.file_name().map(OsString::from));
     let present = fs::read_dir(&workspace).into_iter().flatten().flatten();
-    let present = present.map(|entry| entry.file_name()).filter(is_env_file);
+    let present = present.map(|entry| entry.file_name()).filter(is_env_file).take(MAX_SHOWN);
     // Some people call their venv `.env`.
     let is_venv = |path: &Path| !path.is_symlink() && path.join("pyvenv.cfg").is_file();
     let tracked = present

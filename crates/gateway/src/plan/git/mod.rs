@@ -1,6 +1,7 @@
 //! Makes git work in the sandbox, without letting it carry code or secrets across.
 
 mod config;
+mod folders;
 pub(super) mod index;
 mod repository;
 
@@ -17,6 +18,7 @@ use super::untrusted;
 use crate::error::StartError;
 use crate::settings::Settings;
 use crate::state;
+use folders::Folders;
 use index::Index;
 use repository::Repository;
 
@@ -42,7 +44,7 @@ impl Git {
             indexes: OnceCell::new(),
         };
         if draft.workspace.is_some() && !git.first_index.exists() {
-            state::put(&git.first_index, &git.read_index(), 0o600)?;
+            state::put(&git.first_index, &[git.label(), git.read_index()].concat(), 0o600)?;
         }
         Ok(git)
     }
@@ -62,7 +64,7 @@ impl Git {
     }
 
     pub(super) fn folders(&self) -> Vec<PathBuf> {
-        self.repository.iter().flat_map(Repository::with_submodules).collect()
+        self.repository.iter().flat_map(|one| Folders::of(&one.common_dir).found).collect()
     }
 
     /// Whether git tracks `path`, and not merely on the agent's word.
@@ -131,8 +133,15 @@ impl Git {
     fn indexes(&self) -> &(Index, Index) {
         self.indexes.get_or_init(|| {
             let first = fs::read(&self.first_index).unwrap_or_default();
-            (Index::parse(&self.read_index()), Index::parse(&first))
+            let first = first.strip_prefix(&*self.label()).unwrap_or_default();
+            (Index::parse(&self.read_index()), Index::parse(first))
         })
+    }
+
+    /// An index's names hold only for its own work tree, and the agent can begin another.
+    fn label(&self) -> Vec<u8> {
+        let work_tree = self.repository.as_ref().map(|one| one.work_tree.as_os_str());
+        [work_tree.unwrap_or_default().as_encoded_bytes(), b"\0"].concat()
     }
 
     fn read_index(&self) -> Vec<u8> {
@@ -147,8 +156,9 @@ fn freeze_what_the_host_runs(
     workspace: &Path,
     allow_config: bool,
 ) {
-    let mut paths = repository.pointers();
-    for git_dir in repository.with_submodules() {
+    let Folders { found, locked } = Folders::of(&repository.common_dir);
+    let mut paths = [repository.pointers(), locked].concat();
+    for git_dir in found {
         paths.push(git_dir.join("hooks"));
         if !allow_config {
             paths.push(git_dir.join("config"));

@@ -1,16 +1,10 @@
 //! Finds the repository that a workspace belongs to, without running git in it.
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::plan::draft::Draft;
 use crate::plan::untrusted::{self, Route};
-
-/// How deep submodules' folders are looked for under `modules`.
-const MAX_MODULE_DEPTH: usize = 12;
-/// The parts of a git folder that are too large to search.
-const BULK: [&str; 3] = ["objects", "refs", "logs"];
 
 pub(super) struct Repository {
     pub(super) work_tree: PathBuf,
@@ -35,7 +29,7 @@ impl Repository {
         let dot_git = work_tree.join(".git");
         let (git_dir, common_dir) = match found.is_dir() {
             true => dot_git.join("HEAD").is_file().then(|| (dot_git.clone(), dot_git))?,
-            false => follow_pointer(work_tree, &draft.writable)?,
+            false => follow_pointer(work_tree, draft)?,
         };
         Some(Self { work_tree: work_tree.into(), git_dir, common_dir })
     }
@@ -48,31 +42,31 @@ impl Repository {
 
     /// The files that tell git where the rest of the repository is.
     pub(super) fn pointers(&self) -> Vec<PathBuf> {
-        let dot_git = Some(self.work_tree.join(".git")).filter(|path| *path != self.git_dir);
+        // Also one that was not believed: the host's git follows it all the same.
+        let is_pointer = |path: &PathBuf| path.symlink_metadata().is_ok_and(|it| !it.is_dir());
+        let dot_git = Some(self.work_tree.join(".git")).filter(is_pointer);
         let is_linked = self.git_dir != self.common_dir;
         let linked = ["commondir", "gitdir"].map(|name| self.git_dir.join(name));
         dot_git.into_iter().chain(linked.into_iter().filter(|_| is_linked)).collect()
-    }
-
-    /// The common folder, and that of each submodule.
-    pub(super) fn with_submodules(&self) -> Vec<PathBuf> {
-        let mut found = vec![self.common_dir.clone()];
-        collect_submodules(&self.common_dir.join("modules"), MAX_MODULE_DEPTH, false, &mut found);
-        found
     }
 }
 
 /// A `.git` file could name any of the user's repositories, so the one that it names must name
 /// this work tree in return.
-fn follow_pointer(work_tree: &Path, writable: &[PathBuf]) -> Option<(PathBuf, PathBuf)> {
+fn follow_pointer(work_tree: &Path, draft: &Draft) -> Option<(PathBuf, PathBuf)> {
     let pointer = untrusted::read_text(&work_tree.join(".git"))?;
     let named = work_tree.join(pointer.strip_prefix("gitdir:")?.trim());
     let git_dir = Route::of(&named).ok()?.end;
     let common_dir = common_dir_if_mutual(&git_dir, work_tree)?;
     // A runtime that starts beside the agent's own knows the repository as writable already.
-    let others: Vec<_> = writable.iter().filter(|at| **at != common_dir).cloned().collect();
+    let others: Vec<_> = draft.writable.iter().filter(|at| **at != common_dir).cloned().collect();
     let is_outside = Route::outside(&named, &others).is_some_and(|route| route.end == git_dir);
-    (is_outside && !common_dir.starts_with(work_tree)).then_some((git_dir, common_dir))
+    // Any folder may be named `worktrees`.
+    let is_repository = common_dir.join("objects").is_dir()
+        && common_dir.join("config").is_file()
+        && !draft.holds_home(&common_dir);
+    (is_outside && is_repository && !common_dir.starts_with(work_tree))
+        .then_some((git_dir, common_dir))
 }
 
 fn common_dir_if_mutual(git_dir: &Path, work_tree: &Path) -> Option<PathBuf> {
@@ -88,21 +82,4 @@ fn common_dir_if_mutual(git_dir: &Path, work_tree: &Path) -> Option<PathBuf> {
     let is_submodule =
         settings.any(|(key, to)| key.trim() == "worktree" && leads_to(to, work_tree));
     is_submodule.then(|| git_dir.into())
-}
-
-/// Each is known by its config, which the agent cannot remove. It can put one in a folder around
-/// another, so the search goes on inside.
-fn collect_submodules(folder: &Path, depth: usize, is_in_one: bool, found: &mut Vec<PathBuf>) {
-    if depth == 0 || folder.is_symlink() {
-        return;
-    }
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
-        let path = entry.path();
-        let is_one = path.join("config").is_file();
-        if is_one || !is_in_one || !BULK.iter().any(|name| path.ends_with(name)) {
-            collect_submodules(&path, depth - 1, is_in_one || is_one, found);
-        }
-        found.extend(is_one.then_some(path));
-    }
 }
