@@ -170,6 +170,7 @@ impl RuntimeFlags {
             key_files: std::env::var_os("TOOLGATE_API_KEY_FILE")
                 .into_iter()
                 .map(Into::into)
+                .chain(self.k8s_pod_template.clone())
                 .collect(),
             network: NetworkSpec {
                 allow: parse_each::<HostPattern>("--allow-net", &self.allow_net)?

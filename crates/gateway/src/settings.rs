@@ -112,6 +112,8 @@ pub struct Settings {
     pub has_fresh_home: bool,
     /// For the same: folders to show, even from within the config folder.
     pub plugin_files: Vec<PathBuf>,
+    /// Those that the config names. One that is not lent still has a say in what a rule means.
+    pub plugin_folders: Vec<(String, PathBuf)>,
     pub inherited: Inherited,
     pub runtime: Option<RuntimeSpec>,
     pub workspace: WorkspaceSpec,
@@ -164,6 +166,7 @@ impl Settings {
             plugin_configs: [self.plugin_configs, top.plugin_configs].concat(),
             has_fresh_home: false,
             plugin_files: Vec::new(),
+            plugin_folders: [self.plugin_folders, top.plugin_folders].concat(),
             inherited: Inherited::default(),
             runtime: top.runtime.or(self.runtime),
             workspace: match top.workspace {

@@ -102,4 +102,6 @@ fn a_plugin_that_the_agent_could_change_stops_start_up() {
             _ => assert_contains!(site.refusal(&["--tools=p"]), expected),
         }
     }
+    site.configure("{plugins: {p: {path: '~/project/in'}}}");
+    assert_contains!(site.refusal(&["--tools=git"]), "which the agent can write");
 }

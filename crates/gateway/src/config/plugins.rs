@@ -73,6 +73,7 @@ impl Shelf {
         let names: Vec<_> = settings.tools.extract_if(.., |name| !is_built_in(name)).collect();
         // It holds secrets, and says what runs on the host.
         settings.key_files.extend(self.flag_file.as_deref().map(crate::plan::in_home));
+        settings.plugin_folders = self.folders.clone().into_iter().collect();
         for name in &names {
             let found = self.library()?.find(name)?;
             if let Some(spec) = self.server(name).filter(|_| found.is_empty()) {

@@ -176,9 +176,10 @@ impl Section<'_> {
             (None, Some(image)) => Some(self.field("image").runtime(&format!("docker:{image}"))?),
             (None, None) => None,
         };
-        let template = sandbox.k8s_pod_template.map(|path| {
-            read_template(&crate::plan::in_home(&self.source.place(&path)))
-                .map_err(|error| self.field("k8sPodTemplate").error(error))
+        let template_file =
+            sandbox.k8s_pod_template.map(|path| crate::plan::in_home(&self.source.place(&path)));
+        let template = template_file.as_deref().map(|path| {
+            read_template(path).map_err(|error| self.field("k8sPodTemplate").error(error))
         });
         let (mounts, env) = (self.field("extraMounts"), self.field("extraEnv"));
         Ok(Settings {
@@ -204,6 +205,7 @@ impl Section<'_> {
             worker_path: sandbox.worker_path,
             k8s_namespace: sandbox.k8s_namespace,
             k8s_pod_template: template.transpose()?,
+            key_files: template_file.into_iter().collect(),
             ..Settings::default()
         })
     }

@@ -98,22 +98,20 @@ impl Desk {
             callbacks: handler::Callbacks::default(),
             git: git::Shared::new(runtime, settings, planned)?,
         };
-        for lent in &settings.plugins {
-            if let Some(folder) = lent
-                .plugin
-                .folder
-                .as_ref()
-                .filter(|at| Route::outside(at, &desk.writable).is_none())
-            {
-                let message = format!(
-                    "the plugin {} is in {}, which the agent can write",
-                    lent.plugin.name,
-                    folder.display()
-                );
+        let lent = settings.plugins.iter().map(|lent| &lent.plugin);
+        let lent = lent.filter_map(|plugin| Some((&plugin.name, plugin.folder.as_ref()?)));
+        let named = settings.plugin_folders.iter().map(|(name, folder)| (name, folder));
+        for (name, folder) in lent.chain(named) {
+            if Route::outside(folder, &desk.writable).is_none() {
+                let folder = folder.display();
+                let message =
+                    format!("the plugin {name} is in {folder}, which the agent can write");
                 return Err(
                     StartError::new(message).hint("copy it out with `toolgate plugins install`")
                 );
             }
+        }
+        for lent in &settings.plugins {
             let program =
                 lent.spec().run.first().map_or("git".into(), |program| lent.fill(program));
             desk.find_program(lent, &program).map_err(|why| StartError::new(why.to_string()))?;
