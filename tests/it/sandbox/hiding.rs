@@ -167,3 +167,35 @@ fn toolgates_own_files_are_hidden_wherever_they_lie() {
     let inside_state = ["--workspace", ".local/state/toolgate/workers"];
     assert_contains!(site.refusal(&inside_state), "toolgate's own state");
 }
+
+#[test]
+fn locking_the_folder_of_a_links_target_does_not_show_it() {
+    let site = Site::new();
+    site.sh("mkdir config; echo SECRET > config/dev.env; ln -s config/dev.env .env");
+    site.serve(&[]).sh("chmod 0 config");
+    let sandbox = site.serve(&[]);
+    assert_contains!(sandbox.sh_fails("chmod 755 config; cat config/dev.env"), "Permission denied");
+    site.sh("chmod 755 config");
+}
+
+#[test]
+fn what_one_repository_tracked_is_not_shown_in_another() {
+    let root = Site::with_repository();
+    root.sh("echo open > .env; git add .env; mkdir app; echo SECRET > app/.env");
+    assert_eq!(root.serve(&[]).read(".env"), "open\n");
+    let app = root.at("app");
+    app.serve(&[]).sh(
+        "git init -q; git update-index --add --cacheinfo 100644,$(git hash-object -w --stdin </dev/null),.env",
+    );
+    assert_hidden(&app.serve(&[]), ".env");
+}
+
+#[test]
+fn a_pod_template_in_the_workspace_is_hidden() {
+    let site = Site::new();
+    site.put("pod.json", r#"{"apiVersion": "v1", "kind": "Pod", "spec": {}}"#);
+    assert_contains!(site.serve(&[]).read("pod.json"), "Pod");
+    assert_hidden(&site.serve(&["--k8s-pod-template=pod.json"]), "pod.json");
+    site.configure("{sandbox: {k8sPodTemplate: '~/project/pod.json'}}");
+    assert_hidden(&site.serve(&[]), "pod.json");
+}

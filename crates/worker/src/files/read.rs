@@ -68,10 +68,12 @@ pub(super) fn whole(path: &Path) -> io::Result<Vec<u8>> {
 
 /// Opens a regular file, and gives its size. Opening anything else may block, or have effects.
 pub(crate) fn open(path: &Path) -> io::Result<(File, u64)> {
-    let metadata = fs::metadata(path)?;
-    expect_regular(&metadata)?;
+    expect_regular(&fs::metadata(path)?)?;
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    Ok((rustix::fs::open(path, flags, Mode::empty())?.into(), metadata.len()))
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    // A link may have taken its place since, even one to our own pipe.
+    let metadata = file.metadata()?;
+    expect_regular(&metadata).map(|()| (file, metadata.len()))
 }
 
 pub(super) fn expect_regular(metadata: &Metadata) -> io::Result<()> {

@@ -9,9 +9,10 @@ mod watch;
 
 use std::collections::BTreeSet;
 use std::fs::{self, DirEntry};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
+use rustix::io::Errno;
 use toolgate_jail::Keeper;
 use toolgate_protocol::plan::{Guard, Mask, Order, Select};
 
@@ -104,16 +105,18 @@ impl Guards {
 
     fn scan(&mut self, rule: usize, folder: &Path) -> io::Result<()> {
         if folder.as_os_str().len() > MAX_PATH_SIZE {
-            return Err(rustix::io::Errno::NAMETOOLONG.into());
+            return Err(Errno::NAMETOOLONG.into());
         }
         // Watched before it is listed, so that nothing slips in between.
         let modes_matter = self.rules[rule].looks_at_modes();
-        if let Some(watch) = &mut self.watch
-            && watch.add(rule, folder, modes_matter).is_err()
-        {
-            self.watch = None;
+        let names = self.rules[rule].only_names_in(folder);
+        match self.watch.as_mut().map(|watch| watch.add(rule, folder, modes_matter)) {
+            // The listing fails too, and the folder is hidden whole.
+            Some(Err(Errno::ACCESS)) if names.is_none() => {}
+            Some(Err(_)) => self.watch = None,
+            _ => {}
         }
-        if let Some(names) = self.rules[rule].only_names_in(folder) {
+        if let Some(names) = names {
             return names.iter().try_for_each(|name| self.examine(rule, &folder.join(name), None));
         }
         fs::read_dir(folder)?.try_for_each(|entry| {
@@ -147,12 +150,23 @@ impl Guards {
 
         if rule.hides_link_targets()
             && path.is_symlink()
-            && let Ok(target) = path.canonicalize()
+            && let Some(target) = target_of(path)
             && let Ok(relative) = target.strip_prefix(&rule.folder)
         {
             let folder = rule.folder.clone();
             let select = Select::Paths(BTreeSet::from([relative.into()]));
             self.rules.extend(Rule::new(&Guard { folder, select, mask }));
         }
+    }
+}
+
+/// Or the locked folder on the way to it, which the agent could open later.
+fn target_of(link: &Path) -> Option<PathBuf> {
+    match link.canonicalize() {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            let named = link.parent()?.join(fs::read_link(link).ok()?);
+            named.ancestors().find_map(|start| start.canonicalize().ok())
+        }
+        target => target.ok(),
     }
 }

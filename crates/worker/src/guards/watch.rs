@@ -41,8 +41,7 @@ impl Watch {
         events.set(WatchFlags::ATTRIB, modes);
         match inotify::add_watch(&self.inotify, folder, events) {
             Ok(id) => drop(self.folders.entry(id).or_default().insert(rule, folder.to_owned())),
-            // The scan finds the same: the folder is gone, or it must be hidden whole.
-            Err(Errno::NOENT | Errno::ACCESS) => {}
+            Err(Errno::NOENT) => {}
             Err(error) => return Err(error),
         }
         Ok(())
