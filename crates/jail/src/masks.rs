@@ -74,7 +74,7 @@ fn freeze(path: &Path) -> io::Result<()> {
     attach_to(copy, place.handle)
 }
 
-fn pin(path: &Path) -> io::Result<()> {
+pub(crate) fn pin(path: &Path) -> io::Result<()> {
     match Place::find(path)? {
         Some(place) if !place.is_mount => attach_to(copy_of(&place.handle)?, place.handle),
         _ => Ok(()),

@@ -85,6 +85,9 @@ pub(crate) fn build(
     for (mount, source) in view.mounts.iter().zip(&sources) {
         tree.place(mount, source.as_ref()).doing(format_args!("mount {}", mount.at.display()))?;
     }
+    for mount in view.mounts.iter().filter(|mount| mount.purpose == Purpose::Requested) {
+        tree.pin_in_home(&mount.at).doing(format_args!("pin {}", mount.at.display()))?;
+    }
     if let Some(folder) = &view.aliased {
         open_exactly(folder)
             .and_then(|folder| tree.attach(&copy_of(folder)?, Path::new(WORKSPACE_ALIAS)))
@@ -144,6 +147,8 @@ fn take_hold(mount: &Mount, memory: Option<u64>) -> Result<Option<OwnedFd>, Erro
 struct Tree {
     /// The mounts that are ours to create mount points in.
     own_mounts: Vec<u64>,
+    /// Outermost first, each with its purpose if an earlier agent may have left links in it.
+    placed: Vec<(PathBuf, Option<Purpose>)>,
 }
 
 impl Tree {
@@ -154,10 +159,14 @@ impl Tree {
         pivot_root(".", ".")?;
         mount::unmount(".", UnmountFlags::DETACH)?;
         chdir("/")?;
-        Ok(Self { own_mounts: vec![mount_id(root, "".as_ref())?] })
+        Ok(Self { own_mounts: vec![mount_id(root, "".as_ref())?], placed: Vec::new() })
     }
 
     fn place(&mut self, mount: &Mount, held: Option<&OwnedFd>) -> io::Result<()> {
+        self.clear_way_to(&mount.at)?;
+        let is_written = mount.host_path().is_some()
+            && (mount.access == Access::Write || mount.purpose == Purpose::Private);
+        self.placed.push((mount.at.clone(), is_written.then_some(mount.purpose)));
         match (&mount.source, held) {
             (_, Some(held)) => {
                 if mount.purpose == Purpose::Private {
@@ -180,6 +189,32 @@ impl Tree {
                 unreachable!("held since before the pivot")
             }
         }
+    }
+
+    fn written_around(&self, path: &Path) -> Option<Purpose> {
+        let mut around = self.placed.iter().filter(|(at, _)| path != at && path.starts_with(at));
+        around.next_back()?.1
+    }
+
+    /// A link would lead the mount elsewhere, where it could keep a guard from finding its file.
+    fn clear_way_to(&self, at: &Path) -> io::Result<()> {
+        for part in Vec::from_iter(at.ancestors()).into_iter().rev() {
+            match part.is_symlink().then(|| self.written_around(part)).flatten() {
+                Some(Purpose::Private) => fs::remove_file(part)?,
+                Some(_) => {
+                    let why = format!("{} is a link that the agent can change", part.display());
+                    return Err(io::Error::other(why));
+                }
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Its guards know a mount by its path. In the workspace, a guard does the pinning.
+    fn pin_in_home(&self, at: &Path) -> io::Result<()> {
+        let is_in_home = |folder: &&Path| self.written_around(folder) == Some(Purpose::Private);
+        at.ancestors().skip(1).filter(is_in_home).try_for_each(crate::masks::pin)
     }
 
     fn attach(&self, mount: &OwnedFd, at: &Path) -> io::Result<()> {

@@ -72,3 +72,19 @@ fn a_workspace_is_not_reached_by_a_link_that_the_agent_can_change() {
         "src/project leads to the workspace, and is a link that the agent can change"
     );
 }
+
+#[test]
+fn the_agent_cannot_move_a_mount_or_steer_the_next_runs() {
+    let site = Site::new();
+    site.sh("mkdir -p sub/vendor elsewhere ~/.kit/lib; touch ~/.kit/lib/f; ln -s elsewhere link");
+    site.serve(&[]).sh("mkdir ~/.kit; ln -s $PWD/elsewhere ~/.kit/lib");
+    let sandbox = site.serve(&["--mount=sub/vendor", "--mount=~/.kit/lib"]);
+    assert_eq!(sandbox.sh("ls elsewhere; echo and; ls ~/.kit/lib"), "and\nf\n");
+    for folder in ["sub", "~/.kit"] {
+        assert_contains!(sandbox.sh_fails(&format!("mv {folder} {folder}2")), "busy");
+    }
+    assert_contains!(
+        site.refusal(&["--mount=~/.kit:/workspace/link"]),
+        "link is a link that the agent can change"
+    );
+}

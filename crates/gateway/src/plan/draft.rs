@@ -107,6 +107,9 @@ impl Draft {
             }
             None => self.add_private(self.cwd.clone(), empty),
         }
+        if let Some(workspace) = &self.workspace {
+            self.guards.extend(requested::pins(&self.requested, workspace));
+        }
         self.mounts.append(&mut self.requested);
     }
 

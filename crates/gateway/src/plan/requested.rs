@@ -1,8 +1,9 @@
 //! The mounts that the user names with `--mount`.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use toolgate_protocol::plan::{Access, Mount, Purpose, WORKSPACE_ALIAS};
+use toolgate_protocol::plan::{Access, Guard, Mask, Mount, Purpose, Select, WORKSPACE_ALIAS};
 
 use super::draft::Draft;
 use super::in_home;
@@ -38,6 +39,19 @@ pub(super) fn resolve(specs: &[MountSpec], draft: &mut Draft) -> Result<Vec<Moun
         }
     }
     Ok(mounts)
+}
+
+/// By moving a folder around a read-only mount, the agent could put its own files at that path.
+pub(super) fn pins(mounts: &[Mount], workspace: &Path) -> Option<Guard> {
+    let read_only = mounts.iter().filter(|mount| mount.access == Access::Read);
+    let inside = read_only.filter_map(|mount| mount.at.strip_prefix(workspace).ok());
+    let nested: BTreeSet<_> = inside.filter(|at| at.iter().count() > 1).map(Into::into).collect();
+    let guard = |paths| Guard {
+        folder: workspace.into(),
+        select: Select::Paths(paths),
+        mask: Mask::ReadOnly,
+    };
+    Some(nested).filter(|paths| !paths.is_empty()).map(guard)
 }
 
 fn places(spec: &MountSpec, typed: &Path, route: &Route, draft: &Draft) -> Vec<PathBuf> {
