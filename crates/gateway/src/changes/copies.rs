@@ -24,6 +24,8 @@ static SCHEMA: Schema = Schema {
 const BUSY_LIMIT: Duration = Duration::from_secs(60);
 const SHORT_LOG: u64 = 256 << 10;
 const MAX_LEFT_OUT: usize = 20;
+/// For comparing two of git's indexes, in memory.
+const MAX_INDEX_SIZE: usize = 64 << 20;
 
 pub(crate) struct Copies(pub(super) Connection);
 
@@ -124,7 +126,8 @@ impl Copies {
 
     /// Even `git status` rewrites git's index, with new times and nothing else.
     pub(crate) fn only_refreshes(&self, Change { path, before, after }: &Change) -> bool {
-        let read = |node: &Option<Node>| self.read(node.as_ref()?.content()?).ok();
+        let is_small = |content: &&Content| content.pieces.len() <= MAX_INDEX_SIZE / PIECE_SIZE;
+        let read = |node: &Option<Node>| self.read(node.as_ref()?.content().filter(is_small)?).ok();
         path.is_in_git()
             && path.split().1 == b"index"
             && read(before)
@@ -172,8 +175,12 @@ impl Copies {
                     .execute((tree, &folder.0))?;
                 continue;
             };
-            let left_out = listing.iter().filter_map(|(name, entry)| {
-                Some(format!("{} ({})\n", folder.join(name), entry.node.omission()?))
+            let omissions =
+                listing.iter().filter_map(|(name, it)| Some((name, it.node.omission()?)));
+            // The rest are only ever counted.
+            let left_out = omissions.enumerate().map(|(place, (name, why))| match place {
+                0..MAX_LEFT_OUT => format!("{} ({why})\n", folder.join(name)),
+                _ => "\n".into(),
             });
             let left_out = Some(left_out.collect::<String>()).filter(|lines| !lines.is_empty());
             batch.prepare_cached("REPLACE INTO folders VALUES (?, 0, ?, ?, ?)")?.execute((

@@ -240,9 +240,13 @@ impl Session {
         let (mut received, mut room) = (Received::default(), MAX_SNAPSHOT_SIZE);
         let (mut batch, mut batch_size, mut since_us) = (Vec::new(), 0, None);
         let mut storing: BoxFuture<Result<(), StoreError>> = ready(Ok(())).boxed();
-        let (cap, invalid) = (self.tracker.tree.bounds.store, || {
-            io::Error::other("the worker sent too much, or an invalid path")
-        });
+        let cap = self.tracker.tree.bounds.store;
+        let too_many = || {
+            let size = MAX_SNAPSHOT_SIZE >> 20;
+            io::Error::other(format!(
+                "the list of its changes is over {size} MiB; look for a flood of new files"
+            ))
+        };
         loop {
             let report: Report = stream
                 .receiver
@@ -253,7 +257,7 @@ impl Session {
             if !matches!(report, Report::Piece(_)) {
                 room = room
                     .checked_sub(message::encode(&report)?.len() + size_of::<Change>())
-                    .ok_or_else(invalid)?;
+                    .ok_or_else(too_many)?;
             }
             let mut verdict = None;
             match report {
@@ -264,7 +268,7 @@ impl Session {
                 Report::Change(change) if change.path.is_plain() => received.changes.push(change),
                 Report::Folder(folder, listing) => received.folders.push((folder, listing)),
                 Report::End(end) => verdict = Some(end),
-                _ => return Err(invalid().into()),
+                _ => return Err(io::Error::other("the worker sent an invalid report").into()),
             }
             if batch_size >= BATCH_SIZE.min(cap as usize / 16)
                 || (verdict.is_some() && batch_size > 0)
