@@ -23,6 +23,8 @@ pub(crate) struct Scrubber {
 struct Spellings {
     finder: AhoCorasick,
     pairs: Vec<(String, String)>,
+    /// Bytes that no spelling holds, so that none can run across one.
+    stops: &'static [u8],
 }
 
 impl Scrubber {
@@ -48,25 +50,26 @@ impl Scrubber {
         {
             pairs.extend(spellings(&secret).map(|text| (text, stand_in.clone())));
         }
+        let has_spaces = pairs.iter().any(|(spelling, _)| spelling.contains([' ', '\r']));
+        let stops: &[u8] = if has_spaces { b"\n" } else { b"\n\r " };
         let finder =
             secrets::finder(&pairs.iter().map(|(spelling, _)| spelling).collect::<Vec<_>>());
-        Self { spellings: Arc::new(Spellings { finder, pairs }), held: Vec::new() }
+        Self { spellings: Arc::new(Spellings { finder, pairs, stops }), held: Vec::new() }
     }
 
-    /// While `more_may_come`, it holds back an end that could be the start of a secret, and only
-    /// that, so a stream of events is not delayed.
+    /// While `more_may_come`, it holds back the last word, which spares events and prompts. If that
+    /// depended on whether the word begins a secret, the cuts would spell the secret out.
     pub(crate) fn pass(&mut self, bytes: &[u8], more_may_come: bool) -> Vec<u8> {
         if self.spellings.pairs.is_empty() {
             return bytes.into();
         }
-        let Spellings { finder, pairs } = &*self.spellings;
+        let Spellings { finder, pairs, stops } = &*self.spellings;
         let text: Cow<[u8]> =
             if self.held.is_empty() { bytes.into() } else { [&self.held, bytes].concat().into() };
-        let could_begin = |&start: &usize| {
-            pairs.iter().any(|(spelling, _)| spelling.as_bytes().starts_with(&text[start..]))
-        };
-        let mut starts = text.len().saturating_sub(finder.max_pattern_len())..text.len();
-        let safe = starts.find(could_begin).filter(|_| more_may_come).unwrap_or(text.len());
+        let end = text.iter().rev().take(finder.max_pattern_len());
+        let unsure =
+            if more_may_come { end.take_while(|byte| !stops.contains(byte)).count() } else { 0 };
+        let safe = text.len() - unsure;
 
         let (mut clean, mut done) = (Vec::with_capacity(text.len()), 0);
         for found in finder.find_iter(&text).take_while(|found| found.start() < safe) {
@@ -80,12 +83,13 @@ impl Scrubber {
     }
 }
 
-/// As it is, in JSON, in a URL, and inside base64 at each of the three offsets.
+/// Line by line, in JSON, in a URL, and inside base64 at each of the three offsets.
 fn spellings(value: &str) -> impl Iterator<Item = String> {
     let json = serde_json::json!(value).to_string();
     let json = &json[1..json.len() - 1];
     let url = utf8_percent_encode(value, URL_RESERVED).to_string();
-    let mut all = vec![value.into(), json.into(), json.replace('/', "\\/")];
+    let mut all = vec![json.into(), json.replace('/', "\\/")];
+    all.extend(value.lines().filter(|line| line.len() >= MIN_SIZE).map(String::from));
     all.extend([url.replace("%2F", "/"), url.replace("%20", "+"), url]);
     for offset in 0..3_usize {
         let padded = [&[0; 2][..offset], value.as_bytes()].concat();
@@ -111,11 +115,26 @@ mod tests {
         Scrubber::new([("<gone>".into(), value.into())])
     }
 
+    #[test]
+    fn the_cuts_are_the_same_for_a_right_guess_and_a_wrong_one() {
+        let passed = |text: &str| scrubber("sesame").pass(text.as_bytes(), true);
+        assert_eq!([passed("try ses"), passed("try set")], [b"try "; 2]);
+        assert_eq!(passed("data: s\n\n"), b"data: s\n\n");
+    }
+
+    #[test]
+    fn a_secret_with_spaces_or_lines_is_found_across_a_cut() {
+        let mut scrubber = scrubber("open sesame\nplease");
+        let pieces = ["say open ", "sesame\n", "ple", "ase\n"];
+        let clean = pieces.map(|piece| scrubber.pass(piece.as_bytes(), true)).concat();
+        assert_eq!(clean, b"say <gone>\n<gone>\n");
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(14), ..Default::default() })]
 
         #[test]
-        fn a_stream_is_scrubbed_as_the_whole_would_be(text in "(xyxz|x|y|z){0,12}", size in 1..9usize) {
+        fn a_stream_is_scrubbed_as_the_whole_would_be(text in "(xyxz|x|y|z| |\n){0,12}", size in 1..9usize) {
             let mut scrubber = scrubber("xyxz");
             let mut clean: Vec<_> = text.as_bytes().chunks(size).flat_map(|c| scrubber.pass(c, true)).collect();
             clean.extend(scrubber.pass(&[], false));
