@@ -53,3 +53,17 @@ fn a_host_is_named_also_if_no_answer_comes_in_time() {
         assert_contains!(call.join().unwrap(), "(the operator has been asked)]");
     });
 }
+
+#[test]
+fn an_answer_ends_with_its_command() {
+    let (server, website, twice) = attended();
+    server.write("connect.sh", &twice);
+    std::thread::scope(|scope| {
+        let call = scope.spawn(|| server.exec("echo $TOOLGATE_CALL > id; bash connect.sh"));
+        server.answer(&server.waiting(1)[0], json!({"decision": "allow"}));
+        call.join().unwrap();
+    });
+    let later = server.exec("TOOLGATE_CALL=$(cat id) bash connect.sh");
+    assert_contains!(later, "the sandbox may not reach it");
+    assert_eq!(website.connections(), 2);
+}

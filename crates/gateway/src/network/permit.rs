@@ -80,7 +80,7 @@ impl Client {
                 let (method, path) = request.unwrap_or_default();
                 let allowed: Vec<_> = deciding.iter().map(|entry| entry.to_string()).collect();
                 let why = format!(
-                    "{method} {path:.200} is not allowed there, only {}. The user can widen network.allow",
+                    "{method:.32} {path:.200} is not allowed there, only {}. The user can widen network.allow",
                     allowed.join(" or ")
                 );
                 self.deny(target, intent, why).await
@@ -120,7 +120,7 @@ impl Client {
             (standing @ Verdict { decision: Decision::Allow, .. }, _) => {
                 self.admit(target, intent, standing).await?
             }
-            (_, Some(true)) => {
+            (_, Some(true)) if !*ended.borrow() => {
                 let earlier = verdict(Decision::Allow, "operator (earlier)", String::new());
                 self.admit(target, intent, earlier).await?
             }
