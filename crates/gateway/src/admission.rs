@@ -213,6 +213,11 @@ impl Ticket {
         self.row.number()
     }
 
+    /// What the log has if the call is cancelled.
+    pub(crate) fn output(&mut self) -> &mut Option<String> {
+        &mut self.row.ending.output
+    }
+
     pub(crate) async fn finish(mut self, ending: Ending) {
         self.end(ending);
         self.is_settled = self.admission.conclude(&self.row).await;
@@ -236,7 +241,8 @@ impl Drop for Ticket {
             (self.row.decision, self.row.decided_by) = (Decision::Deny, "caller gone".into());
             self.end(Status::Denied.into());
         } else if self.row.ending.status.is_open() {
-            self.end(Status::Cancelled.into());
+            let output = self.output().take();
+            self.end(Ending { output, ..Status::Cancelled.into() });
         }
         let Self { admission, label: tool, agent, row, .. } = self;
         if !self.is_settled && admission.journal.try_update(row).is_err() {

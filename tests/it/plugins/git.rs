@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::Site;
+use crate::harness::{Site, eventually};
 
 pub(super) fn with_remote(site: Site) -> Site {
     site.sh(
@@ -167,6 +167,23 @@ fn a_ref_named_after_a_commit_does_not_stand_in_for_it() {
         git push -q origin refs/heads/main 2>/dev/null; echo $next",
     );
     assert_eq!(site.sh("git -C ~/remote.git rev-parse main"), pushed);
+}
+
+#[test]
+fn the_log_has_the_refs_of_an_odd_push_and_of_one_whose_caller_hangs_up() {
+    let site = with_remote(Site::new());
+    let server = site.serve(&["--tools=git"]);
+    let logged = || site.sh("$TOOLGATE log --json | cut -d'\"' -f4 | xargs -n1 $TOOLGATE show");
+    server.sh(r"git push -q origin HEAD:refs/heads/odd$(printf '\377')");
+    assert_contains!(logged(), "refs/heads/odd\u{fffd} 000");
+
+    site.put("~/remote.git/hooks/post-receive", "#!/bin/sh\ntouch landed; exec sleep 600\n");
+    site.sh("chmod +x ~/remote.git/hooks/post-receive");
+    let call =
+        server.begin(json!({"tool": "exec", "params": {"command": "git push origin HEAD:left"}}));
+    eventually("it has landed", || site.path("~/remote.git/landed").exists());
+    drop(call);
+    eventually("it is logged", || logged().contains("refs/heads/left 000"));
 }
 
 #[test]

@@ -111,7 +111,11 @@ impl Desk {
         }
         changed.retain(|key| values(&old, key) != values(&new, key));
         if let Some(key) = changed.iter().find(|key| !self.is_harmless(key, &new)) {
-            let rule = if key.ends_with("url") { ": a URL must be in allowedRemotes" } else { "" };
+            let rule = if key.ends_with("url") {
+                ": a URL must be in allowedRemotes, and a folder's path absolute"
+            } else {
+                ""
+            };
             return Err(refuse(&format!("this change to {key}{rule}")));
         }
 

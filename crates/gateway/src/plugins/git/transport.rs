@@ -11,7 +11,7 @@ use toolgate_protocol::launcher::ToLauncher;
 use super::super::host::HostJob;
 use super::super::link::Link;
 use super::super::{Desk, Errand, as_text};
-use crate::admission::Ending;
+use crate::admission::{Ending, Ticket};
 use crate::call::ToolError;
 use crate::error::StartError;
 use crate::oversight::Extent;
@@ -43,6 +43,19 @@ struct Mirror<'a> {
     git: PathBuf,
     folder: PathBuf,
     url: String,
+}
+
+/// Takes the hook's report when dropped: a push may have landed though its caller has hung up.
+struct Reading<'a> {
+    file: &'a Path,
+    ticket: &'a mut Ticket,
+}
+
+impl Drop for Reading<'_> {
+    fn drop(&mut self) {
+        let report = fs::read(self.file).unwrap_or_default();
+        *self.ticket.output() = Some(String::from_utf8_lossy(&report).into());
+    }
 }
 
 impl Desk {
@@ -87,13 +100,12 @@ impl Desk {
             }
             Some(_) => errand.lent.judge_transport(verb, verbs.contains(&&*running), &self.policy),
         };
-        let ticket = match errand.admit(json!({"transport": verb, "url": url}), verdict, link).await
-        {
-            Ok(ticket) => ticket?,
-            Err(code) => return Ok(code),
-        };
+        let mut ticket =
+            match errand.admit(json!({"transport": verb, "url": url}), verdict, link).await {
+                Ok(ticket) => ticket?,
+                Err(code) => return Ok(code),
+            };
 
-        let mut report = String::new();
         let outcome = async {
             let mirror = Mirror::open(
                 self,
@@ -111,11 +123,11 @@ impl Desk {
             let job = job.map_err(StartError::cannot("run", &mirror.git))?;
             // Tells git that it is connected.
             link.send(ToLauncher::Stdout(b"\n".to_vec().into())).await;
-            let code = link.attach(job, [Scrubber::none(), self.scrubber.clone()]).await;
-            report = fs::read_to_string(file.path()).unwrap_or_default();
-            code
+            let _reading = Reading { file: file.path(), ticket: &mut ticket };
+            link.attach(job, [Scrubber::none(), self.scrubber.clone()]).await
         };
         let outcome = outcome.await;
+        let report = ticket.output().take().unwrap_or_default();
         match report.strip_prefix("refused: ") {
             Some(why) => ticket.revoke("the plugin's config", &why.trim()).await,
             None => ticket.finish(Ending { output: Some(report), ..Ending::of(&outcome) }).await,
