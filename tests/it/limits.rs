@@ -36,6 +36,17 @@ fn all_are_limited(tools: &Server) {
 
 #[test]
 #[ignore = "needs cgroups that this user may create"]
+fn a_wrappers_sandbox_has_the_same_limits() {
+    let site = Site::new();
+    site.put("~/w/plugin.json", "{name: 'w', tools: {w: {run: ['bash', '-c'], jail: true}}}");
+    site.sh("$TOOLGATE plugins install ~/w");
+    let server = site.serve(&["--tools=w", "--memory=64m"]);
+    server.sh(&format!("w '{}'", holding(8)));
+    assert_contains!(server.sh_fails(&format!("w '{}'", holding(300))), "exit code: 137");
+}
+
+#[test]
+#[ignore = "needs cgroups that this user may create"]
 fn a_local_command_that_passes_a_limit_is_killed_and_told_why() {
     for runtime in ["sandbox", "landlock"] {
         all_are_limited(&Site::new().serve_on(runtime, &LIMITS));

@@ -112,7 +112,7 @@ pub struct Settings {
     pub has_fresh_home: bool,
     /// For the same: folders to show, even from within the config folder.
     pub plugin_files: Vec<PathBuf>,
-    /// Those that the config names. One that is not lent still has a say in what a rule means.
+    /// Of all the config's plugins, lent or not: any manifest can claim a name that a rule uses.
     pub plugin_folders: Vec<(String, PathBuf)>,
     pub inherited: Inherited,
     pub runtime: Option<RuntimeSpec>,

@@ -76,6 +76,16 @@ bounds! {
         site.sh(&format!("kill $(head -1 {running})"));
         eventually("the last one runs", || count() == 257);
     };
+    plugin_memory: "Arguments and input of a runtime's plugin calls at once", "128 MiB, with 64 bytes more for each argument", "the call is refused", |site| {
+        let site = with_probe(site.clone(), "");
+        let (server, running) = (serve(&site, &["--tools=probe", "--no-undo"]), site.put("~/running", ""));
+        // A little over 12 MiB each.
+        let call = format!("probe 'echo >>{running}; exec sleep 600' $(yes a | head -200000)");
+        let _calling = server.begin(json!({"tool": "exec", "params": {"command": format!("for n in $(seq 10); do {call} & done; wait")}}));
+        eventually("ten run", || site.get("~/running").lines().count() == 10);
+        assert_contains!(server.sh_fails(&call), "would hold over 128 MiB");
+        server.sh("probe true");
+    };
     plugin_arguments: "A plugin call's arguments", "2 MiB", "exit code 126", |site| {
         let server = serve(&with_probe(site.clone(), ""), &["--tools=probe"]);
         // With the usual stack, the kernel has the same limit.

@@ -87,6 +87,7 @@ impl Desk {
                 .filter(|mount| self.protects_workspace(mount))
                 .cloned()
                 .collect(),
+            limits: own.limits,
             hide: own.hide.clone(),
             key_files: own.key_files.clone(),
             allow_git_config: own.allow_git_config,

@@ -5,13 +5,14 @@ use std::future::pending;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::timeout;
 use toolgate_protocol::launcher::{
-    FromLauncher, Invocation, MAX_MESSAGE_SIZE, REFUSED, ToLauncher,
+    FromLauncher, Invocation, MAX_CHUNK_SIZE, MAX_MESSAGE_SIZE, REFUSED, ToLauncher,
 };
 use toolgate_protocol::message;
 
+use super::room::Room;
 use crate::call::ToolError;
 use crate::program::{Output, Program};
 use crate::scrubber::Scrubber;
@@ -20,11 +21,16 @@ const INVOCATION_LIMIT: Duration = Duration::from_secs(10);
 const COMPANY_LIMIT: Duration = Duration::from_millis(2);
 /// For the journal, which clips it further.
 const OUTPUT_KEPT: usize = 32 << 10;
+/// What each argument costs, in its copies, besides its bytes.
+const ARGUMENT_OVERHEAD: usize = 64;
 
 pub(super) struct Link {
     pub(super) inbox: mpsc::Receiver<FromLauncher>,
     outbox: mpsc::Sender<ToLauncher>,
     has_input: bool,
+    room: Room,
+    /// For the input that has been read.
+    claimed: OwnedSemaphorePermit,
     /// The start of what has been sent.
     pub(super) transcript: Vec<u8>,
 }
@@ -53,6 +59,7 @@ pub(super) trait Steer: Send + Sync {
 /// refusal.
 pub(super) async fn converse<F: Future<Output = Result<i32, ToolError>>>(
     socket: impl AsyncRead + AsyncWrite,
+    room: &Room,
     work: impl FnOnce(Invocation, Link) -> F,
 ) {
     let (reader, mut writer) = tokio::io::split(socket);
@@ -67,16 +74,35 @@ pub(super) async fn converse<F: Future<Output = Result<i32, ToolError>>>(
         inbox,
         outbox: outbox.clone(),
         has_input: invocation.has_input,
+        room: room.clone(),
+        claimed: room.claim(0).expect("it is never closed"),
         transcript: Vec::new(),
     };
 
     let listen = async {
+        let mut claims = Vec::new();
         while let Ok(message) = message::read_within(&mut reader, MAX_MESSAGE_SIZE).await {
+            let size = match &message {
+                FromLauncher::Input(bytes) => bytes.len(),
+                FromLauncher::Save { path, content } => path.len() + content.len(),
+                FromLauncher::Signal(_) | FromLauncher::Exited(_) => 0,
+            };
+            if size > MAX_CHUNK_SIZE {
+                let Ok(claim) = room.claim(size) else { break };
+                claims.push(claim);
+            }
             let _ = arrivals.try_send(message);
         }
     };
     let perform = async move {
-        let code = match work(invocation, link).await {
+        let Invocation { name, args, cwd, .. } = &invocation;
+        let size = args.iter().map(|arg| arg.len() + ARGUMENT_OVERHEAD).sum::<usize>();
+        let claim = room.claim(size + name.len() + cwd.len());
+        let outcome = async move {
+            let _claim = claim.map_err(ToolError::new)?;
+            work(invocation, link).await
+        };
+        let code = match outcome.await {
             Ok(code) => code,
             Err(refusal) => {
                 let line = format!("toolgate: {refusal}\n").into_bytes();
@@ -137,7 +163,13 @@ impl Link {
         while self.has_input && all.len() <= limit {
             self.send(ToLauncher::WantInput).await;
             match self.inbox.recv().await {
-                Some(FromLauncher::Input(bytes)) if !bytes.is_empty() => all.extend(bytes),
+                Some(FromLauncher::Input(bytes)) if !bytes.is_empty() => {
+                    match self.room.claim(bytes.len()) {
+                        Ok(claim) => self.claimed.merge(claim),
+                        Err(why) => return Ok(Err(why)),
+                    }
+                    all.extend(bytes);
+                }
                 Some(FromLauncher::Signal(number)) => return Err(number.saturating_add(128)),
                 _ => break,
             }
@@ -156,7 +188,7 @@ impl Link {
         scrubbers: [Scrubber; 2],
     ) -> Result<i32, ToolError> {
         let ((mut stdin, mut flow, steer), (chunks, mut arrived)) = (job.parts(), mpsc::channel(1));
-        let Self { inbox, outbox, has_input, transcript } = self;
+        let Self { inbox, outbox, has_input, transcript, .. } = self;
         let sort = async {
             while let Some(message) = inbox.recv().await {
                 match message {

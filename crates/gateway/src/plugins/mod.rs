@@ -18,6 +18,7 @@ mod library;
 mod link;
 mod manifest;
 mod mcp;
+mod room;
 pub(crate) mod words;
 
 use std::ffi::OsString;
@@ -63,6 +64,7 @@ pub(crate) struct Desk {
     workspace: Option<(PathBuf, PathBuf)>,
     safe_path: OsString,
     scrubber: Scrubber,
+    room: room::Room,
     callbacks: handler::Callbacks,
     git: git::Shared,
 }
@@ -95,6 +97,7 @@ impl Desk {
             scrubber: Scrubber::new(
                 secrets.map(|secret| (format!("[secret: {}]", secret.label), secret.value)),
             ),
+            room: room::Room::default(),
             callbacks: handler::Callbacks::default(),
             git: git::Shared::new(runtime, settings, planned)?,
         };
@@ -155,7 +158,7 @@ impl Desk {
         socket: impl AsyncRead + AsyncWrite,
         commands: &Commands,
     ) {
-        link::converse(socket, async |invocation: Invocation, mut link| {
+        link::converse(socket, &self.room, async |invocation: Invocation, mut link| {
             let behind = commands.behind(invocation.call.as_ref().and_then(|id| id.parse().ok()));
             let (command, parent) =
                 behind.ok_or_else(|| ToolError::new("no command has run here"))?;
