@@ -44,9 +44,13 @@ pub(crate) fn serve(worker: Pid, socket: UnixStream, view: &View) -> ! {
 pub(crate) fn outlive(worker: Pid) -> ! {
     let_go_of_the_pipe();
     let code = wait_for(worker);
-    family::kill_descendants();
-    // A container's own first process may never reap them.
-    while process::wait(WaitOptions::empty()).is_ok() {}
+    // One that keeps forking can slip past a sweep.
+    while family::has_descendants() {
+        family::kill_descendants();
+        // A container's own first process may never reap them.
+        let _ = process::wait(WaitOptions::empty());
+        while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG) {}
+    }
     std::process::exit(code)
 }
 
