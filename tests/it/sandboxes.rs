@@ -189,4 +189,6 @@ fn a_hidden_path_of_the_system_stays_hidden() {
     };
     assert_contains!(read(&[]), "exit code: 0");
     assert_contains!(read(&["--hide=/etc/shells"]), "Permission denied");
+    let server = Site::new().serve(&["--hide=~/project/keys", "--allow-runtime=landlock"]);
+    server.new_sandbox(json!({"runtime": "landlock"}));
 }

@@ -7,7 +7,7 @@ use toolgate_protocol::plan::Limits;
 use crate::call::Refusal;
 use crate::error::StartError;
 use crate::network::NetworkSpec;
-use crate::plan::may_name_host_path;
+use crate::plan::matters_without_workspace;
 use crate::protections::takes_flag;
 use crate::runtime::{RuntimeSpec, template_limit};
 use crate::sandboxes::SandboxRequest;
@@ -101,8 +101,8 @@ impl Grants {
             settings.mounts.clear();
         }
         if settings.mounts.is_empty() {
-            // The system's folders and the toolchains are all that it could show of the host.
-            settings.hide.retain(|glob| spec.is_local() && may_name_host_path(glob));
+            let own = &self.settings.workspace;
+            settings.hide.retain(|glob| spec.is_local() && matters_without_workspace(glob, own));
         }
         if !takes_flag(spec, "--allow-net") {
             settings.network = NetworkSpec::default();

@@ -85,8 +85,8 @@ pub(crate) fn build(
     for (mount, source) in view.mounts.iter().zip(&sources) {
         tree.place(mount, source.as_ref()).doing(format_args!("mount {}", mount.at.display()))?;
     }
-    for mount in view.mounts.iter().filter(|mount| mount.purpose == Purpose::Requested) {
-        tree.pin_in_home(&mount.at).doing(format_args!("pin {}", mount.at.display()))?;
+    for Guard { folder, .. } in &guards {
+        tree.pin_in_home(folder).doing(format_args!("pin {}", folder.display()))?;
     }
     if let Some(folder) = &view.aliased {
         open_exactly(folder)
@@ -211,7 +211,7 @@ impl Tree {
         Ok(())
     }
 
-    /// Its guards know a mount by its path. In the workspace, a guard does the pinning.
+    /// A guard knows its folder by its path, so the folders around that must stay.
     fn pin_in_home(&self, at: &Path) -> io::Result<()> {
         let is_in_home = |folder: &&Path| self.written_around(folder) == Some(Purpose::Private);
         at.ancestors().skip(1).filter(is_in_home).try_for_each(crate::masks::pin)

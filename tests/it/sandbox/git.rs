@@ -64,6 +64,19 @@ fn a_submodule_can_commit_and_its_config_is_frozen_from_above() {
 }
 
 #[test]
+fn nested_submodules_and_a_worktrees_own_are_frozen_too() {
+    let main = Site::with_repository();
+    main.sh("add() { git -c protocol.file.allow=always -C $1 submodule add -q ~/origin $2; }
+        git clone -q . ~/origin; git worktree add -q ../linked
+        add . mid; add mid logs/leaf; add ../linked own");
+    for (site, folder) in [(&main, "mid/logs/leaf"), (&main.at("~/linked"), "own")] {
+        let change = format!("git -C {folder} config a.b c");
+        site.serve(&["--allow-git-config"]).sh(&change);
+        assert_contains!(site.serve(&[]).sh_fails(&change), "busy");
+    }
+}
+
+#[test]
 fn a_subfolder_commits_without_seeing_or_deleting_what_is_around_it() {
     let site = Site::with_repository();
     site.sh("mkdir -p app other && touch app/a other/b && git add . && git commit -qm more");

@@ -132,6 +132,8 @@ fn a_hidden_link_hides_its_target() {
     assert_hidden(&sandbox, "config/dev.env");
     sandbox.sh("git update-index --add --cacheinfo 120000,$(git hash-object -w tracked.txt),.env");
     assert_hidden(&site.serve(&[]), "config/dev.env");
+    site.sh("git add .env config");
+    assert_eq!(site.serve(&[]).read(".env"), "SECRET\n");
 }
 
 #[test]

@@ -78,7 +78,8 @@ fn the_agent_cannot_move_a_mount_or_steer_the_next_runs() {
     let site = Site::new();
     site.sh("mkdir -p sub/vendor elsewhere ~/.kit/lib; touch ~/.kit/lib/f; ln -s elsewhere link");
     site.serve(&[]).sh("mkdir ~/.kit; ln -s $PWD/elsewhere ~/.kit/lib");
-    let sandbox = site.serve(&["--mount=sub/vendor", "--mount=~/.kit/lib"]);
+    let sandbox = site.serve(&["--mount=sub/vendor", "--mount=~/.kit/lib", "--hide=*.pem"]);
+    sandbox.sh("touch sub/f; ln sub/f f");
     assert_eq!(sandbox.sh("ls elsewhere; echo and; ls ~/.kit/lib"), "and\nf\n");
     for folder in ["sub", "~/.kit"] {
         assert_contains!(sandbox.sh_fails(&format!("mv {folder} {folder}2")), "busy");

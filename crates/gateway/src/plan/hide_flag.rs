@@ -8,8 +8,9 @@ use globset::GlobBuilder;
 use toolgate_protocol::plan::{Access, Guard, Mask, Mount, Purpose, Select, WORKSPACE_ALIAS};
 
 use super::draft::Draft;
-use super::in_home;
+use super::{in_home, system};
 use crate::error::StartError;
+use crate::settings::WorkspaceSpec;
 
 pub(super) fn add(draft: &mut Draft, globs: &[String]) -> Result<(), StartError> {
     for mount in draft.mounts.iter().filter(|mount| mount.purpose != Purpose::Private) {
@@ -67,7 +68,15 @@ fn patterns_within(mount: &Mount, source: &Path, glob: &str, draft: &Draft) -> O
     (!is_users || source.is_dir() || !matches_name(glob, name.as_ref())).then_some(patterns)
 }
 
-pub(crate) fn may_name_host_path(glob: &str) -> bool {
+/// Whether `glob` may name something in the system's folders or a toolchain.
+pub(crate) fn matters_without_workspace(glob: &str, workspace: &WorkspaceSpec) -> bool {
+    let path = in_home(glob.as_ref());
+    let is_in_workspace = *workspace != WorkspaceSpec::None
+        && (path.starts_with(workspace.folder()) || path.starts_with(WORKSPACE_ALIAS));
+    may_name_host_path(glob) && (!is_in_workspace || system::contains(&path))
+}
+
+fn may_name_host_path(glob: &str) -> bool {
     ["/", "~/", "../"].iter().any(|start| glob.starts_with(start))
 }
 

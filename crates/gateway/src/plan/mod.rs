@@ -32,7 +32,7 @@ use crate::settings::{EnvSpec, Settings, WorkspaceSpec};
 use crate::state::{self, State};
 use draft::Draft;
 pub(crate) use git::index::{hash as blob_hash, same_staging};
-pub(crate) use hide_flag::may_name_host_path;
+pub(crate) use hide_flag::matters_without_workspace;
 
 /// Where a container finds its own cgroups, in version 2 and in version 1.
 const CONTAINER_CGROUPS: [&str; 4] =

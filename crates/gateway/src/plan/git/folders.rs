@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 const MAX_DEPTH: usize = 12;
 /// The parts of a git folder that are too large to search.
-const BULK: [&str; 3] = ["objects", "refs", "logs"];
+const BULK: [&str; 4] = ["objects", "refs", "logs", "lfs"];
 
 #[derive(Default)]
 pub(super) struct Folders {
@@ -19,7 +19,10 @@ pub(super) struct Folders {
 impl Folders {
     pub(super) fn of(common_dir: &Path) -> Self {
         let mut folders = Self { found: vec![common_dir.into()], locked: Vec::new() };
-        folders.search(common_dir.join("modules"), MAX_DEPTH, false);
+        // A linked worktree has submodules of its own.
+        for name in ["modules", "worktrees"] {
+            folders.search(common_dir.join(name), MAX_DEPTH, false);
+        }
         folders
     }
 
@@ -42,7 +45,7 @@ impl Folders {
             let is_one = path.join("config").is_file();
             self.found.extend(is_one.then(|| path.clone()));
             if is_one || !is_in_one || !BULK.iter().any(|name| path.ends_with(name)) {
-                self.search(path, depth - 1, is_in_one || is_one);
+                self.search(path, depth - 1, is_one);
             }
         }
     }

@@ -15,7 +15,7 @@ const HASH_SIZES: [usize; 2] = [20, 32];
 const EXTENDED: usize = 0x4000;
 const NAME_SIZE: usize = 0x0FFF;
 const MAX_NAME_SIZE: usize = 4096;
-/// Version 4 can repeat the longest name in 64 bytes.
+/// In version 4, an entry of 64 bytes can stand for a name of 4,096.
 const MAX_SIZE_OF_NAMES: usize = 128 << 20;
 
 /// Files and links; not submodules.

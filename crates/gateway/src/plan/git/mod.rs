@@ -72,12 +72,20 @@ impl Git {
     /// The agent can add any name to the index. So the file must have been there before any agent
     /// ran, or the index must hold its hash, which only one who knew the content could put there.
     pub(super) fn vouches_for(&self, path: &Path) -> bool {
-        let relative = self.repository.as_ref().and_then(|r| path.strip_prefix(&r.work_tree).ok());
-        let (Some(relative), (now, first)) = (relative, self.indexes()) else { return false };
-        now.get(relative).is_some_and(|hash| {
-            first.get(relative).is_some()
-                || untrusted::read(path, MAX_HASHED_SIZE).is_some_and(|c| index::hash(&c) == hash)
+        let (now, first) = self.indexes();
+        let is_in = |index: &Index| self.hash_in(index, path).is_some();
+        // A link has no content to know, so its target's stands for it.
+        is_in(now) && (is_in(first) || path.canonicalize().is_ok_and(|end| self.is_as_staged(&end)))
+    }
+
+    fn is_as_staged(&self, path: &Path) -> bool {
+        self.hash_in(&self.indexes().0, path).is_some_and(|hash| {
+            untrusted::read(path, MAX_HASHED_SIZE).is_some_and(|c| index::hash(&c) == hash)
         })
+    }
+
+    fn hash_in<'a>(&self, index: &'a Index, path: &Path) -> Option<&'a [u8]> {
+        index.get(path.strip_prefix(&self.repository.as_ref()?.work_tree).ok()?)
     }
 
     pub(super) fn ask_for_identity(&self, draft: &Draft) -> config::Query {
