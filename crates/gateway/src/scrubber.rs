@@ -11,6 +11,8 @@ use crate::secrets::{self, MIN_SIZE};
 
 const URL_RESERVED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+/// A stream may be cut between a secret's lines. Shorter ones, such as `},`, turn up anywhere.
+const MIN_LINE_SIZE: usize = 12;
 
 /// Each stream takes a clone of a fresh one.
 #[derive(Clone)]
@@ -23,8 +25,8 @@ pub(crate) struct Scrubber {
 struct Spellings {
     finder: AhoCorasick,
     pairs: Vec<(String, String)>,
-    /// Bytes that no spelling holds, so that none can run across one.
-    stops: &'static [u8],
+    /// A line end, and the other blanks that no spelling holds. Nothing before one is held back.
+    stops: Vec<u8>,
 }
 
 impl Scrubber {
@@ -50,8 +52,8 @@ impl Scrubber {
         {
             pairs.extend(spellings(&secret).map(|text| (text, stand_in.clone())));
         }
-        let has_spaces = pairs.iter().any(|(spelling, _)| spelling.contains([' ', '\r']));
-        let stops: &[u8] = if has_spaces { b"\n" } else { b"\n\r " };
+        let is_unused = |blank: &u8| pairs.iter().all(|(text, _)| !text.as_bytes().contains(blank));
+        let stops = b"\r ".iter().copied().filter(is_unused).chain([b'\n']).collect();
         let finder =
             secrets::finder(&pairs.iter().map(|(spelling, _)| spelling).collect::<Vec<_>>());
         Self { spellings: Arc::new(Spellings { finder, pairs, stops }), held: Vec::new() }
@@ -83,13 +85,15 @@ impl Scrubber {
     }
 }
 
-/// Line by line, in JSON, in a URL, and inside base64 at each of the three offsets.
+/// As it is, by its long lines, in JSON, in a URL, and inside base64 at each of the three offsets.
 fn spellings(value: &str) -> impl Iterator<Item = String> {
     let json = serde_json::json!(value).to_string();
     let json = &json[1..json.len() - 1];
     let url = utf8_percent_encode(value, URL_RESERVED).to_string();
-    let mut all = vec![json.into(), json.replace('/', "\\/")];
-    all.extend(value.lines().filter(|line| line.len() >= MIN_SIZE).map(String::from));
+    let mut all = vec![value.into(), json.into(), json.replace('/', "\\/")];
+    all.extend(
+        value.lines().map(str::trim).filter(|line| line.len() >= MIN_LINE_SIZE).map(String::from),
+    );
     all.extend([url.replace("%2F", "/"), url.replace("%20", "+"), url]);
     for offset in 0..3_usize {
         let padded = [&[0; 2][..offset], value.as_bytes()].concat();
@@ -124,8 +128,8 @@ mod tests {
 
     #[test]
     fn a_secret_with_spaces_or_lines_is_found_across_a_cut() {
-        let mut scrubber = scrubber("open sesame\nplease");
-        let pieces = ["say open ", "sesame\n", "ple", "ase\n"];
+        let mut scrubber = scrubber("open, sesame\nif-you-please");
+        let pieces = ["say open, ", "sesame\n", "if-you-ple", "ase\n"];
         let clean = pieces.map(|piece| scrubber.pass(piece.as_bytes(), true)).concat();
         assert_eq!(clean, b"say <gone>\n<gone>\n");
     }

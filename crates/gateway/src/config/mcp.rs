@@ -163,7 +163,7 @@ impl Section<'_> {
                 .iter()
                 .find_map(|scheme| value.strip_prefix(scheme));
             let password = Url::parse(&value).ok().and_then(|url| url.password().map(String::from));
-            let values = [is_named_so.then_some(&*value), after_scheme, password.as_deref()];
+            let values = [after_scheme.or(is_named_so.then_some(&*value)), password.as_deref()];
             secrets.extend(values.into_iter().flatten().map(|value| Secret::new(&name, value)));
         }
         let used = variables::names(&self.written.to_string()).into_iter();
