@@ -102,6 +102,9 @@ fn a_plugin_that_the_agent_could_change_stops_start_up() {
             _ => assert_contains!(site.refusal(&["--tools=p"]), expected),
         }
     }
+    site.put("~/out/plugin.json", "{name: 'p', tools: {p: {run: ['sh', 'handler']}}}");
+    site.sh("ln -s $PWD/script ~/out/handler");
+    assert_contains!(site.refusal(&["--tools=p"]), "project/script, which the agent can write");
     site.configure("{plugins: {p: {path: '~/project/in'}}}");
     assert_contains!(site.refusal(&["--tools=git"]), "which the agent can write");
 }

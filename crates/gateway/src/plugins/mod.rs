@@ -22,6 +22,7 @@ mod room;
 pub(crate) mod words;
 
 use std::ffi::OsString;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -105,10 +106,9 @@ impl Desk {
         let lent = lent.filter_map(|plugin| Some((&plugin.name, plugin.folder.as_ref()?)));
         let named = settings.plugin_folders.iter().map(|(name, folder)| (name, folder));
         for (name, folder) in lent.chain(named) {
-            if Route::outside(folder, &desk.writable).is_none() {
-                let folder = folder.display();
-                let message =
-                    format!("the plugin {name} is in {folder}, which the agent can write");
+            if let Some(place) = writable_part(folder, &desk.writable) {
+                let place = place.display();
+                let message = format!("the plugin {name} is in {place}, which the agent can write");
                 return Err(
                     StartError::new(message).hint("copy it out with `toolgate plugins install`")
                 );
@@ -276,4 +276,15 @@ impl Errand {
 
 fn as_text(args: &[OsString]) -> Vec<String> {
     args.iter().map(|arg| arg.to_string_lossy().into_owned()).collect()
+}
+
+/// Where a plugin's folder, or a link near its top, leads to something that the agent can change.
+fn writable_part(folder: &Path, writable: &[PathBuf]) -> Option<PathBuf> {
+    let entries = |folder: &PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
+    let top: Vec<_> = entries(&folder.into()).map(|entry| entry.path()).collect();
+    let below = top.iter().flat_map(entries).map(|entry| entry.path());
+    let links = top.iter().cloned().chain(below).filter(|path| path.is_symlink() && path.exists());
+    let mut parts = std::iter::once(folder.into()).chain(links);
+    let part: PathBuf = parts.find(|part: &PathBuf| Route::outside(part, writable).is_none())?;
+    Some(part.canonicalize().unwrap_or(part))
 }
