@@ -54,6 +54,8 @@ bounds! {
         let add = |size: usize| server.exec(&format!(r#"{{ echo '{{"a": 1, "b": 2}}'; yes '' | head -c {size}; }} | fix add"#));
         assert_eq!(add(31 << 20), "3\n\n[exit code: 0]");
         assert_contains!(add(33 << 20), "[exit code: 2]");
+        let zeros = r#"{ echo '{"a": ['; yes 0, | head -9000000; echo '0]}'; } | fix add"#;
+        assert_contains!(server.exec(zeros), "would hold over 128 MiB");
     };
     mcp_pages: "Pages in an MCP server's list of tools", "200", "it does not start", |site| {
         let listed = |pages: &str| {
@@ -76,7 +78,7 @@ bounds! {
         site.sh(&format!("kill $(head -1 {running})"));
         eventually("the last one runs", || count() == 257);
     };
-    plugin_memory: "Arguments and input of a runtime's plugin calls at once", "128 MiB, with 64 bytes more for each argument", "the call is refused", |site| {
+    plugin_memory: "Arguments and input of a runtime's plugin calls at once", "128 MiB, with 64 bytes more for an argument and 256 for a JSON value", "the call is refused", |site| {
         let site = with_probe(site.clone(), "");
         let (server, running) = (serve(&site, &["--tools=probe", "--no-undo"]), site.put("~/running", ""));
         // A little over 12 MiB each.

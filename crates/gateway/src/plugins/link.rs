@@ -29,7 +29,6 @@ pub(super) struct Link {
     outbox: mpsc::Sender<ToLauncher>,
     has_input: bool,
     room: Room,
-    /// For the input that has been read.
     claimed: OwnedSemaphorePermit,
     /// The start of what has been sent.
     pub(super) transcript: Vec<u8>,
@@ -142,6 +141,11 @@ impl Link {
         let _ = self.outbox.send(message).await;
     }
 
+    /// For memory that is held until the call ends.
+    pub(super) fn claim(&mut self, size: usize) -> Result<(), String> {
+        self.room.claim(size).map(|claim| self.claimed.merge(claim))
+    }
+
     /// For the time before anything runs: a signal gives `wait` up, as it would end a program.
     pub(super) async fn unless_signalled<T>(
         &mut self,
@@ -164,9 +168,8 @@ impl Link {
             self.send(ToLauncher::WantInput).await;
             match self.inbox.recv().await {
                 Some(FromLauncher::Input(bytes)) if !bytes.is_empty() => {
-                    match self.room.claim(bytes.len()) {
-                        Ok(claim) => self.claimed.merge(claim),
-                        Err(why) => return Ok(Err(why)),
+                    if let Err(why) = self.claim(bytes.len()) {
+                        return Ok(Err(why));
                     }
                     all.extend(bytes);
                 }

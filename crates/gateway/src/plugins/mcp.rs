@@ -13,6 +13,8 @@ use crate::mcp::{RemoteTool, Server, command_line, manual};
 
 const FAILED: i32 = 1;
 const MISUSED: i32 = 2;
+/// Of one JSON value, in all the copies that a call makes.
+const VALUE_SIZE: usize = 256;
 const MAX_INPUT: usize = 32 << 20;
 
 /// An exit code, and what goes with it on stderr.
@@ -75,24 +77,22 @@ async fn understand(
     let tool = tools.iter().find(|tool| tool.name == *name).ok_or_else(unknown)?;
     let misused =
         |why: String| (MISUSED, format!("{command} {name}: {why}; see `{command} {name} --help`"));
-    let from_json = |bytes: &[u8]| match crate::text::decode(bytes).unwrap_or_default().trim() {
-        "" if bytes.len() < 4 => Ok(json!({})),
-        text => serde_json::from_str(text)
-            .map(Value::Object)
-            .map_err(|cause| format!("expected a JSON object: {cause}")),
-    };
+    options.iter().try_for_each(|option| link.claim(parsed_size(option))).map_err(misused)?;
     let takes_any = tool.input_schema["properties"].as_object().is_some_and(|all| !all.is_empty());
     let arguments = match options {
         [.., last] if *last == "--help" || options.len() == 1 && is_help(last) => {
             return Err((0, manual::tool(command, tool)));
         }
-        [only] if only.starts_with('{') => from_json(only.as_bytes()),
+        [only] if only.starts_with('{') => from_json(only),
         // In `while read`, a tool that takes nothing must not swallow the loop's input.
-        [] if takes_any => link
-            .read_input(MAX_INPUT)
-            .await
-            .map_err(|code| (code, String::new()))?
-            .and_then(|bytes| from_json(&bytes)),
+        [] if takes_any => {
+            let input = link.read_input(MAX_INPUT).await.map_err(|code| (code, String::new()))?;
+            let bytes = input.map_err(misused)?;
+            match crate::text::decode(&bytes).unwrap_or_default().trim() {
+                "" if bytes.len() < 4 => Ok(json!({})),
+                text => link.claim(parsed_size(text)).and_then(|()| from_json(text)),
+            }
+        }
         _ => command_line::parse(options, &tool.input_schema),
     };
     let arguments = arguments.map_err(misused)?;
@@ -100,6 +100,25 @@ async fn understand(
         Some(name) => Err(misused(format!("--{name} is required"))),
         None => Ok((tool.clone(), arguments)),
     }
+}
+
+fn from_json(text: &str) -> Result<Value, String> {
+    let fields = serde_json::from_str(text);
+    fields.map(Value::Object).map_err(|cause| format!("expected a JSON object: {cause}"))
+}
+
+/// What the values in `json` take once parsed, which for `[0,0,…]` is a hundred times the text.
+fn parsed_size(json: &str) -> usize {
+    let (mut bytes, mut is_in_string, mut values) = (json.bytes(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => drop(bytes.next()),
+            b'"' => is_in_string = !is_in_string,
+            b',' | b'[' | b'{' if !is_in_string => values += 1,
+            _ => {}
+        }
+    }
+    values * VALUE_SIZE
 }
 
 async fn finish(link: &Link, (code, mut text): Stop) -> i32 {
