@@ -103,12 +103,10 @@ impl Draft {
     pub(super) fn add_chosen(&mut self, empty: Source) {
         match self.workspace.clone() {
             Some(folder) => {
-                self.mounts.push(Mount::host(folder, Access::Write, Purpose::Workspace))
+                self.guards.extend(requested::pins(&self.requested, &folder));
+                self.mounts.push(Mount::host(folder, Access::Write, Purpose::Workspace));
             }
             None => self.add_private(self.cwd.clone(), empty),
-        }
-        if let Some(workspace) = &self.workspace {
-            self.guards.extend(requested::pins(&self.requested, workspace));
         }
         self.mounts.append(&mut self.requested);
     }

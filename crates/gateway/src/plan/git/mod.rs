@@ -27,6 +27,7 @@ const MAX_HASHED_SIZE: u64 = 64 << 20;
 
 pub(super) struct Git {
     repository: Option<Repository>,
+    folders: Folders,
     first_index: PathBuf,
     /// The index as it is now, and as it first was. Parsed only if a question needs them.
     indexes: OnceCell<(Index, Index)>,
@@ -39,6 +40,7 @@ impl Git {
             .as_ref()
             .map(|at| Repository::around(at, draft).unwrap_or_else(|| Repository::yet_to_come(at)));
         let git = Self {
+            folders: repository.as_ref().map(|it| Folders::of(&it.common_dir)).unwrap_or_default(),
             repository,
             first_index: draft.own_state.join("first-index"),
             indexes: OnceCell::new(),
@@ -64,7 +66,7 @@ impl Git {
     }
 
     pub(super) fn folders(&self) -> Vec<PathBuf> {
-        self.repository.iter().flat_map(|one| Folders::of(&one.common_dir).found).collect()
+        self.folders.found.clone()
     }
 
     /// Whether git tracks `path`, and not merely on the agent's word.
@@ -109,6 +111,7 @@ impl Git {
             freeze_what_the_host_runs(
                 draft,
                 repository,
+                &self.folders,
                 &workspace,
                 settings.allow_git_config.unwrap_or(false),
             );
@@ -161,11 +164,12 @@ impl Git {
 fn freeze_what_the_host_runs(
     draft: &mut Draft,
     repository: &Repository,
+    Folders { found, locked }: &Folders,
     workspace: &Path,
     allow_config: bool,
 ) {
-    let Folders { found, locked } = Folders::of(&repository.common_dir);
-    let mut paths = [repository.pointers(), locked].concat();
+    let mut paths = repository.pointers();
+    paths.extend_from_slice(locked);
     for git_dir in found {
         paths.push(git_dir.join("hooks"));
         if !allow_config {
