@@ -152,37 +152,32 @@ impl Desk {
 impl Callers {
     async fn attend(self: Arc<Self>, socket: UnixStream, placeholders: Vec<String>) {
         // A handler runs with the user's rights, so it need share no limit.
-        link::converse(
-            socket,
-            &Room::default(),
-            async |Invocation { args, call, .. }, mut link| {
-                let handler = call.and_then(|id| self.0.lock().get(&id.parse().ok()?).cloned());
-                let (handler, cwd) =
-                    handler.ok_or_else(|| ToolError::new("this handler's call has ended"))?;
-                let runtime = handler
-                    .runtime
-                    .upgrade()
-                    .ok_or_else(|| ToolError::new("the runtime is gone"))?;
-                if args.is_empty() {
-                    return Err(ToolError::new("$TOOLGATE_EXEC takes a program and its arguments"));
-                }
-                let origin = handler.child(Some(handler.intent.id), "run", "run");
-                let intent = crate::intent::Intent {
-                    params: json!({"argv": as_text(&args)}),
-                    extent: Extent::AsItsParent,
-                    ..origin.intent.clone()
-                };
-                let ticket = origin.admission.admit(intent, Verdict::by_default()).await?;
-                let launch = Launch {
-                    argv: args,
-                    setting: Some(cwd).into(),
-                    terminal: None,
-                    bare: Some(placeholders),
-                };
-                let program = Program::start(runtime, launch, origin, Some(ticket)).await?;
-                link.attach(program, [Scrubber::none(), Scrubber::none()]).await
-            },
-        )
+        let room = Room::default();
+        link::converse(socket, &room, async |Invocation { args, call, .. }, mut link| {
+            let handler = call.and_then(|id| self.0.lock().get(&id.parse().ok()?).cloned());
+            let (handler, cwd) =
+                handler.ok_or_else(|| ToolError::new("this handler's call has ended"))?;
+            let runtime =
+                handler.runtime.upgrade().ok_or_else(|| ToolError::new("the runtime is gone"))?;
+            if args.is_empty() {
+                return Err(ToolError::new("$TOOLGATE_EXEC takes a program and its arguments"));
+            }
+            let origin = handler.child(Some(handler.intent.id), "run", "run");
+            let intent = crate::intent::Intent {
+                params: json!({"argv": as_text(&args)}),
+                extent: Extent::AsItsParent,
+                ..origin.intent.clone()
+            };
+            let ticket = origin.admission.admit(intent, Verdict::by_default()).await?;
+            let launch = Launch {
+                argv: args,
+                setting: Some(cwd).into(),
+                terminal: None,
+                bare: Some(placeholders),
+            };
+            let program = Program::start(runtime, launch, origin, Some(ticket)).await?;
+            link.attach(program, [Scrubber::none(), Scrubber::none()]).await
+        })
         .await;
     }
 }

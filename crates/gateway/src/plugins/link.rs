@@ -69,7 +69,7 @@ pub(super) async fn converse<F: Future<Output = Result<i32, ToolError>>>(
     );
     let Ok(Ok(invocation)) = first.await else { return };
     let ((arrivals, inbox), (outbox, mut departures)) = (mpsc::channel(8), mpsc::channel(2));
-    let link = Link {
+    let mut link = Link {
         inbox,
         outbox: outbox.clone(),
         has_input: invocation.has_input,
@@ -93,14 +93,13 @@ pub(super) async fn converse<F: Future<Output = Result<i32, ToolError>>>(
             let _ = arrivals.try_send(message);
         }
     };
-    let perform = async move {
+    let outcome = async move {
         let Invocation { name, args, cwd, .. } = &invocation;
         let size = args.iter().map(|arg| arg.len() + ARGUMENT_OVERHEAD).sum::<usize>();
-        let claim = room.claim(size + name.len() + cwd.len());
-        let outcome = async move {
-            let _claim = claim.map_err(ToolError::new)?;
-            work(invocation, link).await
-        };
+        link.claim(size + name.len() + cwd.len()).map_err(ToolError::new)?;
+        work(invocation, link).await
+    };
+    let perform = async move {
         let code = match outcome.await {
             Ok(code) => code,
             Err(refusal) => {

@@ -21,6 +21,7 @@ mod mcp;
 mod room;
 pub(crate) mod words;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -105,7 +106,7 @@ impl Desk {
         let lent = settings.plugins.iter().map(|lent| &lent.plugin);
         let lent = lent.filter_map(|plugin| Some((&plugin.name, plugin.folder.as_ref()?)));
         let named = settings.plugin_folders.iter().map(|(name, folder)| (name, folder));
-        for (name, folder) in lent.chain(named) {
+        for (name, folder) in BTreeSet::from_iter(lent.chain(named)) {
             if let Some(place) = writable_part(folder, &desk.writable) {
                 let place = place.display();
                 let message = format!("the plugin {name} is in {place}, which the agent can write");

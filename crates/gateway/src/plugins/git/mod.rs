@@ -86,13 +86,14 @@ impl Shared {
             planned.git_folders.iter().map(|folder| folder.join("config")).collect();
 
         let mut remotes = Remotes::new(planned.workspace.clone(), planned.writable.clone());
-        match (&config.allowed_remotes, &settings.inherited.git_remotes) {
-            (Some(listed), _) => {
+        match &config.allowed_remotes {
+            Some(listed) => {
                 listed.iter().try_for_each(|one| remotes.allow_pattern(one)).map_err(invalid)?
             }
-            (None, Some(urls)) => urls.iter().for_each(|url| remotes.allow_exactly(url)),
-            (None, None) => {
-                default_remotes(planned).iter().for_each(|url| remotes.allow_exactly(url))
+            None => {
+                let inherited = settings.inherited.git_remotes.clone();
+                let urls = inherited.unwrap_or_else(|| default_remotes(planned));
+                urls.iter().for_each(|url| remotes.allow_exactly(url));
             }
         }
         let is_frozen = matches!(runtime, RuntimeSpec::Sandbox | RuntimeSpec::Container { .. })
