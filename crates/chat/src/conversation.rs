@@ -163,8 +163,9 @@ impl Conversation {
 
     /// Starts a run, and returns at once.
     pub fn send(self: &Arc<Self>, text: &str) -> Result<(), ChatError> {
-        let title = title_of(&self.chat(), text)
-            .ok_or_else(|| ChatError::Invalid("the message is empty".into()))?;
+        if text.trim().is_empty() {
+            return Err(ChatError::Invalid("the message is empty".into()));
+        }
         if text.len() > MAX_MESSAGE_SIZE {
             return Err(ChatError::Invalid(format!(
                 "the message is larger than {} MiB",
@@ -173,6 +174,7 @@ impl Conversation {
         }
         let (chat, claim) = self.claim()?;
         if self.view().title.is_empty() {
+            let title = title_of(&chat, text).unwrap_or_default();
             self.view.send_modify(|view| view.title = title);
         }
         self.save_head(&chat)?;
