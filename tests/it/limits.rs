@@ -6,6 +6,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::harness::{Server, Site, descendants, eventually, is_alive};
+use crate::plugins::with_probe;
 
 const LIMITS: [&str; 3] = ["--memory=64m", "--cpus=0.5", "--pids=64"];
 
@@ -37,12 +38,10 @@ fn all_are_limited(tools: &Server) {
 #[test]
 #[ignore = "needs cgroups that this user may create"]
 fn a_wrappers_sandbox_has_the_same_limits() {
-    let site = Site::new();
-    site.put("~/w/plugin.json", "{name: 'w', tools: {w: {run: ['bash', '-c'], jail: true}}}");
-    site.sh("$TOOLGATE plugins install ~/w");
-    let server = site.serve(&["--tools=w", "--memory=64m"]);
-    server.sh(&format!("w '{}'", holding(8)));
-    assert_contains!(server.sh_fails(&format!("w '{}'", holding(300))), "exit code: 137");
+    let site = with_probe(Site::new(), "jail: true");
+    let server = site.serve(&["--tools=probe", "--memory=64m"]);
+    server.sh(&format!("probe '{}'", holding(8)));
+    assert_contains!(server.sh_fails(&format!("probe '{}'", holding(300))), "exit code: 137");
 }
 
 #[test]
@@ -82,7 +81,9 @@ fn a_limit_that_the_engine_drops_stops_start_up() {
     };
     assert_eq!(run("--nothing"), "ran\n");
     for flag in ["--memory", "--cpus", "--pids"] {
-        assert_contains!(run(flag), format!("cannot enforce {flag}: the runtime did not set that"));
+        let why = "the runtime did not set that limit. A rootless engine needs cgroups version 2, \
+            with that controller delegated to you";
+        assert_eq!(run(flag), format!("error: cannot enforce {flag}: {why}\n"));
     }
 }
 

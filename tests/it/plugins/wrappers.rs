@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::with_probe;
 use crate::harness::{Server, Site, Website};
 
 const TOKEN: &str = "real-api-token-0123";
@@ -54,29 +55,27 @@ fn a_wrapper_has_the_workspace_its_own_hosts_and_no_more() {
 
 #[test]
 fn a_wrappers_sandbox_keeps_to_the_agents_mounts() {
-    let site = Site::new();
-    site.put("~/w/plugin.json", "{name: 'w', tools: {w: {run: ['bash', '-c'], jail: true}}}");
-    site.sh("$TOOLGATE plugins install ~/w; mkdir ~/bin free kept");
-    let mut command = site.serve_command(&["--tools=w", "--mount=~/bin:rw", "--mount=kept"]);
+    let site = with_probe(Site::new(), "jail: true");
+    site.sh("mkdir ~/bin free kept");
+    let mut command = site.serve_command(&["--tools=probe", "--mount=~/bin:rw", "--mount=kept"]);
     let (bin, marker) = (site.path("~/bin"), site.path("~/ran"));
     command.env("PATH", format!("{}:/usr/bin:/bin", bin.display()));
     let server = Server::start(&site, command);
 
     let git = format!("{}/git", bin.display());
     server.write(&git, &format!("#!/bin/sh\ntouch {}\n", marker.display()));
-    server.sh(&format!("chmod +x {git}; w 'touch free/f'"));
+    server.sh(&format!("chmod +x {git}; probe 'touch free/f'"));
     assert!(!marker.exists(), "the agent's git ran on the host");
-    assert_contains!(server.sh_fails("w 'touch kept/f'"), "Read-only file system");
+    assert_contains!(server.sh_fails("probe 'touch kept/f'"), "Read-only file system");
 }
 
 #[test]
 fn a_wrapper_finds_the_repository_of_a_linked_worktree() {
-    let main = Site::with_repository();
-    main.put("~/w/plugin.json", "{name: 'w', tools: {w: {run: ['bash', '-c'], jail: true}}}");
-    main.sh("$TOOLGATE plugins install ~/w; git worktree add -q ../linked");
-    let server = main.at("~/linked").serve(&["--tools=w"]);
-    assert_eq!(server.sh("w 'git branch --show-current'"), "linked\n");
-    assert_contains!(server.sh_fails("w 'echo > .git'"), "Read-only file system");
+    let main = with_probe(Site::with_repository(), "jail: true");
+    main.sh("git worktree add -q ../linked");
+    let server = main.at("~/linked").serve(&["--tools=probe"]);
+    assert_eq!(server.sh("probe 'git branch --show-current'"), "linked\n");
+    assert_contains!(server.sh_fails("probe 'echo > .git'"), "Read-only file system");
 }
 
 #[test]
