@@ -130,7 +130,9 @@ fn a_model_that_cannot_start_says_why() {
     let (file, script) =
         (site.put("~/m.gguf", "GGUF"), "#!/bin/sh\necho \"cannot load: $*\" >&2; exit 3\n");
     let (outside, inside) = (site.put("~/server", script), site.put("server", script));
-    site.sh("chmod +x server ~/server");
+    // Like a real one, it has no `#!`, and only a shell can start it.
+    let llamafile = site.put("~/packed", format!("MZqFpD=''\n{script}"));
+    site.sh("chmod +x server ~/server ~/packed");
     for (flags, error) in [
         (&["-m", "nowhere.gguf"][..], "-m nowhere.gguf: No such file"),
         (&["-m", "server"], "neither a GGUF file nor a llamafile"),
@@ -138,6 +140,7 @@ fn a_model_that_cannot_start_says_why() {
             &["-m", &file, "--model-server", &outside, "--", "-c", "9"],
             "m.gguf --jinja -c 9 --host 127.0.0.1",
         ),
+        (&["-m", &llamafile], "cannot load: --server --jinja --host 127.0.0.1"),
         (&["-m", &file, "--model-server", &inside], "which the agent can write"),
         (&["--model-url", "localhost:1"], "expected a URL"),
     ] {
