@@ -1,13 +1,13 @@
 //! How calls look to the operator, in `log`, `show` and `approvals`.
 
 use toolgate_gateway::journal::{Attribution, Record, Status, summary};
-use toolgate_gateway::{moment, printable};
+use toolgate_gateway::{printable, time_arg};
 
 const MAX_SUMMARY: usize = 100;
 
 /// One line, with all that the agent chose at its end.
 pub(crate) fn line(call: &Record) -> String {
-    let (id, time, agent) = (call.id, moment::local(&call.time), call.agent.as_deref());
+    let (id, time, agent) = (call.id, time_arg::local(&call.time), call.agent.as_deref());
     let tool = if call.tool.is_empty() { "-" } else { &call.tool };
     let what = printable::text(&format!("{tool:.40}  {}", summary(&call.params)));
     let cut = if what.chars().count() > MAX_SUMMARY { "…" } else { "" };

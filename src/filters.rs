@@ -7,18 +7,18 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use jiff::Timestamp;
 use toolgate_gateway::config::Config;
 use toolgate_gateway::journal::{Filter, Log};
-use toolgate_gateway::{WorkspaceSpec, moment, without_dots};
+use toolgate_gateway::{WorkspaceSpec, time_arg, without_dots};
 
 use crate::flags::AgentFlags;
 
 #[derive(clap::Args)]
 pub(crate) struct FilterFlags {
     /// From this time on: 10m, 2d, today, 14:30, 2026-05-01, or RFC 3339
-    #[arg(long, value_name = "TIME", value_parser = moment::parse)]
+    #[arg(long, value_name = "TIME", value_parser = time_arg::parse)]
     since: Option<Timestamp>,
 
     /// Up to this time
-    #[arg(long, value_name = "TIME", value_parser = moment::parse)]
+    #[arg(long, value_name = "TIME", value_parser = time_arg::parse)]
     until: Option<Timestamp>,
 
     /// Only this conversation's calls, or those that were sent with this x-conversation

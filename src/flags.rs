@@ -10,7 +10,8 @@ use toolgate_gateway::changes::Tracking;
 use toolgate_gateway::config::{Config, McpFlags};
 use toolgate_gateway::network::{HostPattern, NetworkSpec, SecretSpec};
 use toolgate_gateway::{
-    EnvSpec, Limits, RuntimeSpec, Settings, Setup, StartError, WorkspaceSpec, limits, read_template,
+    EnvSpec, GatewayConfig, Limits, RuntimeSpec, Settings, StartError, WorkspaceSpec, limits,
+    read_template,
 };
 use toolgate_protocol::plan::Restriction;
 
@@ -139,10 +140,10 @@ pub(crate) struct AgentFlags {
 
 impl RuntimeFlags {
     /// `amend` adds what the command's own flags say.
-    pub(crate) fn into_setup(
+    pub(crate) fn into_config(
         mut self,
         amend: impl FnOnce(&mut Settings),
-    ) -> Result<Setup, StartError> {
+    ) -> Result<GatewayConfig, StartError> {
         let mcp =
             McpFlags { file: self.mcp_servers_config.take(), json: self.mcp_servers_json.take() };
         self.tools.extend(self.is_agent.then(|| "all".into()));

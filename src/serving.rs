@@ -89,7 +89,7 @@ pub(crate) async fn start(
     runtime: RuntimeFlags,
 ) -> Result<Started, Box<dyn Error>> {
     let is_agent = runtime.is_agent;
-    let mut setup = runtime.into_setup(|settings| {
+    let mut setup = runtime.into_config(|settings| {
         if let Some(http) = &http {
             settings.key_files.extend(http.api_key_file.clone());
             settings.allow_runtime = flags::lines(&http.allow_runtime).map(Into::into).collect();

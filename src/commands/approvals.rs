@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use toolgate_gateway::approvals::{Answer, Question, socket};
-use toolgate_gateway::{IdPrefix, moment, printable};
+use toolgate_gateway::{IdPrefix, printable, time_arg};
 
 use super::Outcome;
 use crate::calls;
@@ -99,7 +99,7 @@ fn describe(waiting: &[Question]) -> String {
             ("workspace", Some(&call.workspace)),
             ("folder", call.cwd.as_deref()),
             ("asked as", Some(&call.reason)),
-            ("expires", Some(&moment::local(&call.expires_at))),
+            ("expires", Some(&time_arg::local(&call.expires_at))),
         ]);
         format!("call {}\n{rows}{}\n", call.id, printable::arguments(&call.params))
     };

@@ -5,8 +5,8 @@ use std::io;
 use std::process::ExitCode;
 
 use toolgate_gateway::{
-    Call, CallId, Caller, Gateway, Limits, RuntimeSpec, Settings, Setup, Standing, StartError,
-    WorkspaceSpec,
+    Call, CallId, Caller, Gateway, GatewayConfig, Limits, Principal, RuntimeSpec, Settings,
+    StartError, WorkspaceSpec,
 };
 use toolgate_protocol::handshake::Facility;
 
@@ -62,10 +62,10 @@ pub(crate) async fn main(args: Args) -> Outcome {
     Ok(if is_healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn bare(runtime: RuntimeSpec, limits: Limits) -> Setup {
+fn bare(runtime: RuntimeSpec, limits: Limits) -> GatewayConfig {
     let (tools, workspace) = (vec!["exec".into()], WorkspaceSpec::None);
     let main = Settings { tools, runtime: Some(runtime), workspace, limits, ..Settings::default() };
-    Setup { main, ..Setup::default() }
+    GatewayConfig { main, ..GatewayConfig::default() }
 }
 
 async fn try_runtime(runtime: RuntimeSpec) -> Option<Gateway> {
@@ -107,7 +107,7 @@ async fn try_inside(
     let command = format!("{program} {}", if program == "go" { "version" } else { "--version" });
     let params = [("command", command)].into_iter().collect();
     let call =
-        Call::new(CallId::fresh(), Caller::new("doctor", Standing::User), "exec".into(), params);
+        Call::new(CallId::fresh(), Caller::new("doctor", Principal::User), "exec".into(), params);
     let output = sandbox.call(call).await?.await?.into_text();
     let first_line = output.lines().next().unwrap_or_default();
     Ok(match output.ends_with("[exit code: 0]") {

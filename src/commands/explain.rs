@@ -26,7 +26,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn main(args: Args) -> Outcome {
-    let setup = args.runtime.into_setup(|_| {})?;
+    let setup = args.runtime.into_config(|_| {})?;
     let call = args.tool.as_deref().map(|tool| (tool, Value::from(args.params)));
     let (explanation, reach) = Explanation::ahead(&setup.main, call).await?;
     for other in setup.others.iter().filter(|_| args.tool.is_none()) {

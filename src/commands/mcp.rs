@@ -59,7 +59,7 @@ enum Client {
 
 pub(crate) async fn main(args: Args) -> Outcome {
     let _logging = args.logs.start();
-    let mut setup = args.runtime.into_setup(|_| {})?;
+    let mut setup = args.runtime.into_config(|_| {})?;
     setup.others.clear();
     if let Some(client) = args.print_config {
         report::say(io::stdout(), entry(client, setup.main.has_tools())?);

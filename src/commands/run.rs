@@ -39,7 +39,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn main(args: Args) -> Outcome {
     // The user's own command needs no tool to be on, but the rules for `exec` hold for it.
-    let mut setup = args.runtime.into_setup(|_| {})?;
+    let mut setup = args.runtime.into_config(|_| {})?;
     setup.main.tools.push("exec".into());
     setup.others.clear();
     command_line::conceal();

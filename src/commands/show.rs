@@ -2,7 +2,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use toolgate_gateway::journal::{Attribution, Filter, Log, Record, Status};
-use toolgate_gateway::{moment, printable};
+use toolgate_gateway::{printable, time_arg};
 
 use super::Outcome;
 use crate::calls;
@@ -42,7 +42,7 @@ pub(crate) fn main(args: &Args) -> Outcome {
         _ => calls::outcome(&call),
     };
     let rows = calls::rows(&[
-        ("time", Some(&moment::local(&call.time))),
+        ("time", Some(&time_arg::local(&call.time))),
         ("tool", Some(&call.tool)),
         ("agent", call.agent.as_deref()),
         ("caller", Some(&call.caller)),

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use toolgate_gateway::journal::Log;
 use toolgate_gateway::undo::Choice;
-use toolgate_gateway::{Caller, Gateway, Setup, WorkspaceSpec, printable};
+use toolgate_gateway::{Caller, Gateway, GatewayConfig, WorkspaceSpec, printable};
 
 use super::Outcome;
 use crate::changes;
@@ -36,7 +36,8 @@ pub(crate) async fn main(args: Args) -> Outcome {
     }
     let (choice, workspace) = (Choice::from(filter.clone()), filter.workspace.unwrap_or_default());
     // With no tools, it starts no runtime of its own.
-    let mut setup = Setup { retention: log.retention(&workspace)?, ..Setup::default() };
+    let mut setup =
+        GatewayConfig { retention: log.retention(&workspace)?, ..GatewayConfig::default() };
     setup.main.workspace = WorkspaceSpec::Folder(workspace.clone().into());
     if !log.knows(workspace.as_ref())? {
         return Err(format!("nothing to undo: no call has run in {workspace}").into());

@@ -6,7 +6,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{QueueSelector, tcflush};
 use toolgate_chat::Amendment;
 use toolgate_gateway::approvals::{Answer, Question};
-use toolgate_gateway::{Prospect, printable};
+use toolgate_gateway::{ApprovalPreview, printable};
 
 use super::{POLL_INTERVAL, Talk};
 use crate::{calls, changes, terminal};
@@ -43,7 +43,7 @@ impl Talk {
 
         let view = self.conversation.view().clone();
         self.screen.show(&view).await;
-        self.describe(&question, chat.gateway.prospect(&question).await);
+        self.describe(&question, chat.gateway.preview(&question).await);
         let offers_inside = question.stays_inside && !self.conversation.is_on_host();
         let inside = if offers_inside { " · [s] all inside the sandbox" } else { "" };
         // What was typed ahead was no answer to this.
@@ -81,7 +81,11 @@ impl Talk {
         true
     }
 
-    fn describe(&mut self, question: &Question, Prospect { diff, reach, .. }: Prospect) {
+    fn describe(
+        &mut self,
+        question: &Question,
+        ApprovalPreview { diff, reach, .. }: ApprovalPreview,
+    ) {
         if !question.stays_inside {
             // What a leftover process asks may be another agent's.
             let whose = question.agent.as_ref().map(|name| format!(" of the agent {name}"));

@@ -192,7 +192,7 @@ impl Screen {
         self.end_line();
 
         let id = *id;
-        let logged = Log::read_apart(move |log| Ok(log.find(id)?.pop())).await.ok().flatten();
+        let logged = Log::read_off_thread(move |log| Ok(log.find(id)?.pop())).await.ok().flatten();
         self.line(
             changes::list(&logged.and_then(|call| call.changes).unwrap_or_default()).trim_end(),
         );

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::watch;
 use toolgate_gateway::approvals::Answer;
-use toolgate_gateway::{Agent, CallId, Caller, Isolation, Offer, Oversight, Refusal, Standing};
+use toolgate_gateway::{Agent, ApprovalMode, CallId, Caller, Isolation, Offer, Principal, Refusal};
 
 use crate::run::Run;
 use crate::transcript::{Entry, Options};
@@ -67,12 +67,12 @@ impl Conversation {
         Caller {
             agent: view.options.agent.clone(),
             conversation: Some(self.id.clone()),
-            oversight: if view.allows_inside {
-                Oversight::WhatLeaves
+            approval_mode: if view.allows_inside {
+                ApprovalMode::WhatLeaves
             } else {
-                Oversight::EveryCall
+                ApprovalMode::EveryCall
             },
-            ..Caller::new("chat", Standing::User)
+            ..Caller::new("chat", Principal::User)
         }
     }
 

@@ -20,7 +20,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use toolgate_gateway::{Gateway, Setup, StartError, ToolError};
+use toolgate_gateway::{Gateway, GatewayConfig, StartError, ToolError};
 
 pub use conversation::{Amendment, Conversation};
 pub use models::{Backend, Load, ModelFlags, Models};
@@ -62,7 +62,7 @@ impl From<ToolError> for ChatError {
 impl Chat {
     pub fn start(
         gateway: Arc<Gateway>,
-        setup: &Setup,
+        setup: &GatewayConfig,
         mut models: Models,
     ) -> Result<Arc<Self>, StartError> {
         models.start_local(&gateway)?;

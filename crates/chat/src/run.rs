@@ -213,7 +213,7 @@ impl Run {
                 .filter(|call| !told.contains(call))
                 .collect()
         };
-        let undone = Log::read_apart(move |log| {
+        let undone = Log::read_off_thread(move |log| {
             let found: Result<Vec<_>, _> = calls.into_iter().map(|call| log.find(call)).collect();
             Ok(found?
                 .into_iter()

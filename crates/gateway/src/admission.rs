@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
+use crate::approval_mode::Extent;
 use crate::approvals::{Approvals, Question, STANDING};
 use crate::call::ToolError;
 use crate::changes::{Store, Tracking};
@@ -14,10 +15,9 @@ use crate::intent::Intent;
 use crate::journal::{Journal, Row, Status};
 use crate::lease::Lease;
 use crate::metrics::Metrics;
-use crate::oversight::Extent;
 use crate::policy::{Decision, Verdict};
 use crate::secrets::Redactor;
-use crate::settings::{Settings, Setup};
+use crate::settings::{GatewayConfig, Settings};
 use crate::state::State;
 
 /// For the end of a call that could not be written at once.
@@ -71,7 +71,10 @@ impl Ending {
 
 impl Admission {
     /// On another thread, so that it overlaps the start of the runtimes.
-    pub(crate) async fn open(setup: &Setup, state: &Arc<State>) -> Result<Self, StartError> {
+    pub(crate) async fn open(
+        setup: &GatewayConfig,
+        state: &Arc<State>,
+    ) -> Result<Self, StartError> {
         let (setup, state) = (setup.clone(), state.clone());
         let store = Store::new(state.clone());
         if setup.agents().any(|agent| matches!(agent.tracking, Tracking::On(_))) {
@@ -92,7 +95,7 @@ impl Admission {
 
     /// A rule's verdict, in the light of who watches and of what they have allowed for good.
     pub(crate) fn settle(&self, intent: &Intent, verdict: Verdict) -> Verdict {
-        let verdict = intent.oversight.amend(verdict, intent.extent);
+        let verdict = intent.approval_mode.amend(verdict, intent.extent);
         if verdict.decision != Decision::Ask || !self.approvals.is_standing(&intent.scope(&verdict))
         {
             return verdict;

@@ -112,7 +112,8 @@ impl Cause {
                 _ => plan.listeners.as_ref().map(|_| self),
             };
         }
-        let globs = plan.view()?.guards.iter().filter(|g| matches!(g.select, Select::Globs { .. }));
+        let globs =
+            plan.view()?.mask_rules.iter().filter(|g| matches!(g.select, Select::Globs { .. }));
         let mut mounts = plan.view()?.mounts.iter();
         let is_frozen =
             mounts.any(|m| Some(&m.at) == plan.cwd.as_ref() && m.access == Access::Read);

@@ -16,7 +16,7 @@ use crate::error::StartError;
 use crate::grants::Grants;
 use crate::mcp;
 use crate::network::{Publication, publish};
-use crate::plugins::Lent;
+use crate::plugins::ConfiguredTool;
 use crate::policy::{Decision, Policy};
 use crate::reach::Reach;
 use crate::runtime::{Runtime, RuntimeSpec};
@@ -35,7 +35,7 @@ const LIST_PATIENCE: Duration = Duration::from_secs(8);
 pub struct Agent {
     pub name: Option<String>,
     pub tools: Vec<&'static Tool>,
-    pub plugins: Vec<Arc<Lent>>,
+    pub plugins: Vec<Arc<ConfiguredTool>>,
     pub mcp: Vec<Arc<mcp::Server>>,
     started: Instant,
     /// Whether only its own keys may act as it.

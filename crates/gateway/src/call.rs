@@ -7,10 +7,10 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use crate::agent::Agent;
+use crate::approval_mode::ApprovalMode;
 use crate::approvals::Question;
 use crate::call_id::CallId;
 use crate::error::StartError;
-use crate::oversight::Oversight;
 use crate::runtime::RuntimeSpec;
 use crate::sandboxes::Owner;
 
@@ -66,19 +66,19 @@ pub struct Step {
 /// Who asks, as far as a door has established it.
 #[derive(Clone)]
 pub struct Caller {
-    pub door: &'static str,
+    pub frontend: &'static str,
     /// The number of its key, among the plain ones or its agent's.
     pub key: Option<usize>,
-    pub standing: Standing,
+    pub principal: Principal,
     /// The agent that it asks to act as.
     pub agent: Option<String>,
     /// A tag of its own choice, to find the calls by.
     pub conversation: Option<String>,
-    pub oversight: Oversight,
+    pub approval_mode: ApprovalMode,
 }
 
 #[derive(Clone, PartialEq, Eq)]
-pub enum Standing {
+pub enum Principal {
     /// Whoever started toolgate.
     User,
     /// May act as any agent that has no keys.
@@ -89,23 +89,23 @@ pub enum Standing {
 
 impl Caller {
     pub fn user() -> Self {
-        Self::new("cli", Standing::User)
+        Self::new("cli", Principal::User)
     }
 
-    pub fn new(door: &'static str, standing: Standing) -> Self {
+    pub fn new(frontend: &'static str, principal: Principal) -> Self {
         Self {
-            door,
+            frontend,
             key: None,
-            standing,
+            principal,
             agent: None,
             conversation: None,
-            oversight: Oversight::Rules,
+            approval_mode: ApprovalMode::Rules,
         }
     }
 
     /// For the log.
     pub(crate) fn name(&self) -> String {
-        self.key.map_or_else(|| self.door.into(), |key| format!("{}, key {key}", self.door))
+        self.key.map_or_else(|| self.frontend.into(), |key| format!("{}, key {key}", self.frontend))
     }
 
     /// The same by whichever door it comes.
@@ -114,9 +114,9 @@ impl Caller {
     }
 
     pub fn own_agent(&self) -> Option<&str> {
-        match &self.standing {
-            Standing::KeyOf(agent) => Some(agent),
-            Standing::User | Standing::Client => None,
+        match &self.principal {
+            Principal::KeyOf(agent) => Some(agent),
+            Principal::User | Principal::Client => None,
         }
     }
 

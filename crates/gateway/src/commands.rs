@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::admission::Admission;
+use crate::approval_mode::{ApprovalMode, Extent};
 use crate::call_id::CallId;
 use crate::intent::Intent;
-use crate::oversight::{Extent, Oversight};
 use crate::runtime::Runtime;
 
 /// Those that have ended are remembered too, for what they left in the background.
@@ -77,13 +77,13 @@ impl Commands {
 
     /// For what a command says that it does for `call`. Any command can name another's, so it is believed
     /// only while that runs, and never against a stricter one that is running too.
-    pub(crate) fn oversight(&self, call: Option<CallId>) -> Oversight {
+    pub(crate) fn approval_mode(&self, call: Option<CallId>) -> ApprovalMode {
         let all = self.0.lock();
         let running = || all.iter().filter(|command| !*command.has_ended.borrow());
-        let oversight = |command: &Arc<Command>| command.origin.intent.oversight;
+        let approval_mode = |command: &Arc<Command>| command.origin.intent.approval_mode;
         match running().any(|command| Some(command.origin.intent.id) == call) {
-            true => running().map(oversight).max(),
-            false => all.iter().map(oversight).max(),
+            true => running().map(approval_mode).max(),
+            false => all.iter().map(approval_mode).max(),
         }
         .unwrap_or_default()
     }

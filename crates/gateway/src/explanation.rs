@@ -12,7 +12,7 @@ use crate::call::Refusal;
 use crate::changes::Coverage;
 use crate::error::StartError;
 use crate::mcp;
-use crate::plugins::Lent;
+use crate::plugins::ConfiguredTool;
 use crate::policy::{Decision, Verdict};
 use crate::protections;
 use crate::reach::{Reach, masked};
@@ -170,7 +170,12 @@ impl Explanation {
     }
 
     /// Turns that of a command into that of a plugin call. `params` is `{args}`, or only the list.
-    fn of_plugin(self, agent: &Agent, lent: &Lent, params: &Value) -> Result<Self, Refusal> {
+    fn of_plugin(
+        self,
+        agent: &Agent,
+        lent: &ConfiguredTool,
+        params: &Value,
+    ) -> Result<Self, Refusal> {
         let params = params
             .as_str()
             .and_then(|text| serde_json::from_str(text).ok())

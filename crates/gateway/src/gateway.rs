@@ -10,12 +10,12 @@ use tokio::task::JoinSet;
 use crate::admission::Admission;
 use crate::agent::{Agent, Purpose};
 use crate::approvals::{Approvals, socket};
-use crate::call::{Caller, Refusal, Standing};
+use crate::call::{Caller, Principal, Refusal};
 use crate::error::StartError;
 use crate::plan::untrusted::Route;
 use crate::sandboxes::Sandboxes;
 use crate::secrets::{Redactor, Secret};
-use crate::settings::Setup;
+use crate::settings::GatewayConfig;
 use crate::state::State;
 use crate::tools::Access;
 
@@ -35,7 +35,7 @@ pub struct Gateway {
 
 impl Gateway {
     /// Returns once the journal is open, and every runtime is up and confined as asked.
-    pub async fn start(setup: &Setup) -> Result<Self, StartError> {
+    pub async fn start(setup: &GatewayConfig) -> Result<Self, StartError> {
         setup.check()?;
         let state = Arc::new(State::open()?);
         let start = |settings| Agent::start(settings, &state, Purpose::Work);
@@ -79,15 +79,17 @@ impl Gateway {
 
     /// The agent that `caller` acts as.
     pub fn agent(&self, caller: &Caller) -> Result<&Agent, Refusal> {
-        let name = match (&caller.standing, &caller.agent) {
-            (Standing::KeyOf(own), Some(other)) if own != other => {
+        let name = match (&caller.principal, &caller.agent) {
+            (Principal::KeyOf(own), Some(other)) if own != other => {
                 return Err(Refusal::NotGranted(format!("this key acts only as the agent {own}")));
             }
-            (Standing::KeyOf(name), _) | (_, Some(name)) => Some(name),
+            (Principal::KeyOf(name), _) | (_, Some(name)) => Some(name),
             (_, None) => self.main_name.as_ref(),
         };
         match (self.agents.iter().find(|agent| agent.name.as_ref() == name), name) {
-            (Some(agent), Some(name)) if agent.has_keys && caller.standing == Standing::Client => {
+            (Some(agent), Some(name))
+                if agent.has_keys && caller.principal == Principal::Client =>
+            {
                 Err(Refusal::NotGranted(format!("only its own keys act as the agent {name}")))
             }
             (Some(agent), _) if agent.has_tools() => Ok(agent),

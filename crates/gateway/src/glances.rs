@@ -1,10 +1,10 @@
 //! Looks into a runtime on the operator's behalf. They change nothing, so they are not calls.
 
-use toolgate_protocol::call::{Glob, Listing, ReadLines, Rehearsed, Scope};
+use toolgate_protocol::call::{DryRunResult, Glob, Listing, ReadLines, Scope};
 
 use crate::agent::Agent;
 use crate::approvals::Question;
-use crate::call::{Caller, Standing, ToolError};
+use crate::call::{Caller, Principal, ToolError};
 use crate::changes::Diff;
 use crate::explanation::Explanation;
 use crate::gateway::Gateway;
@@ -14,7 +14,7 @@ use crate::tools::{self, Access};
 const MAX_FOLDERS: usize = 500;
 
 /// What allowing a waiting call would come to.
-pub struct Prospect {
+pub struct ApprovalPreview {
     /// For a write or an edit: its diff as the file is now, or why there is none.
     pub diff: Option<Result<Diff, ToolError>>,
     /// A label and its value, a row each.
@@ -32,9 +32,9 @@ pub struct Folder {
 }
 
 impl Gateway {
-    pub async fn prospect(&self, question: &Question) -> Prospect {
+    pub async fn preview(&self, question: &Question) -> ApprovalPreview {
         let Question { id, tool, params, cwd, .. } = question;
-        let caller = Caller { agent: question.agent.clone(), ..Caller::new("", Standing::User) };
+        let caller = Caller { agent: question.agent.clone(), ..Caller::new("", Principal::User) };
         let (agent, runtime) = (self.agent(&caller).ok(), self.approvals().site(*id));
         let reach = match (agent, &runtime) {
             _ if tool == "connect" => vec![("reaches", "this host, through the proxy".into())],
@@ -60,18 +60,18 @@ impl Gateway {
         };
         let (fine_print, reach) = reach.into_iter().partition(|(label, _)| is_minor(*label));
 
-        let rehearsal = tools::find(tool).and_then(|tool| (tool.rehearsal)(params));
-        let Some((rehearsal, runtime)) = rehearsal.zip(runtime) else {
-            return Prospect { diff: None, reach, fine_print };
+        let dry_run = tools::find(tool).and_then(|tool| (tool.dry_run)(params));
+        let Some((dry_run, runtime)) = dry_run.zip(runtime) else {
+            return ApprovalPreview { diff: None, reach, fine_print };
         };
-        let diff = runtime.ask(cwd.clone(), rehearsal).await.map(|rehearsed| {
-            let Rehearsed { before, after, behind_link } = rehearsed;
+        let diff = runtime.ask(cwd.clone(), dry_run).await.map(|result| {
+            let DryRunResult { before, after, behind_link } = result;
             let named = params["path"].as_str().unwrap_or_default();
             let path = behind_link.map_or(named.into(), |end| format!("{named} -> {end}"));
             let diff = Diff::of_texts(path, before.as_deref().unwrap_or_default(), &after);
             Diff { note: before.is_none().then(|| "new file".into()), ..diff }
         });
-        Prospect { diff: Some(diff), reach, fine_print }
+        ApprovalPreview { diff: Some(diff), reach, fine_print }
     }
 }
 

@@ -9,11 +9,11 @@ use toolgate_protocol::plan::WORKSPACE_ALIAS;
 
 use crate::admission::Admission;
 use crate::agent::Agent;
+use crate::approval_mode::{ApprovalMode, CHAT, Extent};
 use crate::approvals::{Question, Scope};
 use crate::call::Caller;
 use crate::call_id::CallId;
 use crate::changes::Window;
-use crate::oversight::{CHAT, Extent, Oversight};
 use crate::policy::Verdict;
 use crate::runtime::Runtime;
 
@@ -37,7 +37,7 @@ pub(crate) struct Intent {
     /// The file that it names, as `log --path` looks for it.
     pub(crate) path: Option<String>,
     pub(crate) window: Option<Window>,
-    pub(crate) oversight: Oversight,
+    pub(crate) approval_mode: ApprovalMode,
     pub(crate) extent: Extent,
     /// The runtime that `runtime` names.
     pub(crate) site: Weak<Runtime>,
@@ -68,7 +68,7 @@ impl Intent {
             cwd: None,
             path: None,
             window: None,
-            oversight: caller.oversight,
+            approval_mode: caller.approval_mode,
             extent: Extent::Outside,
             site: Weak::new(),
             questions: None,
@@ -130,7 +130,7 @@ impl Intent {
 
     /// Whether its door can put a question to somebody.
     pub(crate) fn is_attended(&self) -> bool {
-        self.questions.as_ref().is_some_and(|door| !door.is_closed())
+        self.questions.as_ref().is_some_and(|frontend| !frontend.is_closed())
     }
 
     pub(crate) fn scope(&self, verdict: &Verdict) -> Scope {

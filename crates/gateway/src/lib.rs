@@ -1,7 +1,7 @@
 //! The tool catalog, the runtimes, and the one path of every call. Internal to toolgate: no stable
 //! API.
 //!
-//! A [`Setup`] is what the user asked for, in flags and [`config`]. [`Gateway::start`] resolves each
+//! A [`GatewayConfig`] is what the user asked for, in flags and [`config`]. [`Gateway::start`] resolves each
 //! agent's [`Settings`] once into a plan, has a worker carry it out, and fails if any part cannot be
 //! enforced. A door then turns each of its requests into a [`Call`] for [`Gateway::call`]. This crate
 //! knows no door.
@@ -9,6 +9,7 @@
 mod admission;
 mod advice;
 mod agent;
+mod approval_mode;
 pub mod approvals;
 mod call;
 mod call_id;
@@ -30,9 +31,7 @@ pub mod llm;
 pub mod mcp;
 mod mcp_calls;
 mod metrics;
-pub mod moment;
 pub mod network;
-mod oversight;
 mod plan;
 pub mod plugins;
 mod policy;
@@ -49,6 +48,7 @@ mod secrets;
 mod settings;
 mod state;
 pub mod text;
+pub mod time_arg;
 mod tool_calls;
 mod tools;
 mod transfer;
@@ -56,20 +56,20 @@ pub mod undo;
 pub mod web;
 
 pub use agent::Agent;
-pub use call::{Call, Caller, Place, Refusal, Reply, Running, Standing, Step, ToolError};
+pub use approval_mode::ApprovalMode;
+pub use call::{Call, Caller, Place, Principal, Refusal, Reply, Running, Step, ToolError};
 pub use call_id::{CallId, IdPrefix};
 pub use error::StartError;
 pub use explanation::Explanation;
 pub use gateway::Gateway;
-pub use glances::{Folder, Prospect};
+pub use glances::{ApprovalPreview, Folder};
 pub use intent::without_dots;
-pub use oversight::Oversight;
 pub use policy::Decision;
 pub use program::{Controller, Input, Output, Outputs, Program};
 pub use reach::{Isolation, Reach};
 pub use runtime::{Engine, RuntimeSpec, WORKER, read_template};
 pub use sandboxes::{SandboxInfo, SandboxRequest};
 pub use secrets::Secret;
-pub use settings::{EnvSpec, MountSpec, Settings, Setup, WorkspaceSpec};
+pub use settings::{EnvSpec, GatewayConfig, MountSpec, Settings, WorkspaceSpec};
 pub use toolgate_protocol::plan::Limits;
 pub use tools::{Access, Hints, Offer, Tool, catalog};

@@ -1,7 +1,7 @@
 //! What tools can reach, in words. It is read off the plan that built the runtime.
 
 use toolgate_protocol::plan::{
-    Access, Guard, Limits, Mask, Mount, Plan, Purpose, Restriction, Select, Source, View,
+    Access, Limits, Mask, MaskRule, Mount, Plan, Purpose, Restriction, Select, Source, View,
 };
 
 use crate::network::Network;
@@ -165,7 +165,7 @@ fn mounts(view: &View, access: Access) -> Vec<String> {
 }
 
 pub(crate) fn masked(plan: &Plan, mask: Mask) -> Vec<String> {
-    let list = |Guard { folder, select, .. }: &Guard| {
+    let list = |MaskRule { folder, select, .. }: &MaskRule| {
         let place = folder.display();
         match select {
             Select::Paths(paths) => {
@@ -182,8 +182,8 @@ pub(crate) fn masked(plan: &Plan, mask: Mask) -> Vec<String> {
             Select::NotWorldReadable => vec![format!("root's own files in {place}")],
         }
     };
-    let guards = plan.view().into_iter().flat_map(|view| &view.guards);
-    guards.filter(|guard| guard.mask == mask).flat_map(list).collect()
+    let mask_rules = plan.view().into_iter().flat_map(|view| &view.mask_rules);
+    mask_rules.filter(|guard| guard.mask == mask).flat_map(list).collect()
 }
 
 fn list(items: &[String]) -> Option<String> {

@@ -14,7 +14,7 @@ use crate::error::StartError;
 use crate::llm::Llm;
 use crate::mcp;
 use crate::network::NetworkSpec;
-use crate::plugins::Lent;
+use crate::plugins::ConfiguredTool;
 use crate::policy::Rule;
 use crate::runtime::RuntimeSpec;
 use crate::secrets::Secret;
@@ -24,7 +24,7 @@ const MIN_SECRET_VARIABLE: usize = 8;
 
 /// All that one toolgate process serves.
 #[derive(Debug, Clone)]
-pub struct Setup {
+pub struct GatewayConfig {
     /// The agent that a caller gets by naming none.
     pub main: Settings,
     pub others: Vec<Settings>,
@@ -38,7 +38,7 @@ pub struct Setup {
     pub llm: Llm,
 }
 
-impl Default for Setup {
+impl Default for GatewayConfig {
     fn default() -> Self {
         Self {
             main: Settings::default(),
@@ -53,7 +53,7 @@ impl Default for Setup {
     }
 }
 
-impl Setup {
+impl GatewayConfig {
     /// Those that get a runtime.
     pub fn agents(&self) -> impl Iterator<Item = &Settings> {
         let main = Some(&self.main).filter(|main| main.name.is_some() || main.has_tools());
@@ -104,7 +104,7 @@ pub struct Settings {
     /// Tool names, or `all`.
     pub tools: Vec<String>,
     /// The plugins that `tools` named, once [`Config::apply`](crate::config::Config::apply) is done.
-    pub plugins: Vec<Arc<Lent>>,
+    pub plugins: Vec<Arc<ConfiguredTool>>,
     /// The same for MCP servers.
     pub mcp: Vec<Arc<mcp::Server>>,
     pub plugin_configs: Vec<Layer>,

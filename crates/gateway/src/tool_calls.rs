@@ -8,13 +8,13 @@ use toolgate_protocol::call::Terminal;
 
 use crate::admission::Ending;
 use crate::agent::Agent;
+use crate::approval_mode::Extent;
 use crate::call::{Call, Caller, Place, Refusal, Reply, Running, ToolError};
 use crate::call_id::CallId;
 use crate::commands::Origin;
 use crate::explanation::Explanation;
 use crate::gateway::Gateway;
 use crate::intent::Intent;
-use crate::oversight::Extent;
 use crate::program::{Launch, Program};
 use crate::runtime::{Runtime, Setting};
 use crate::tools::{self, Access, Context};

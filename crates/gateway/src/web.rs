@@ -24,24 +24,24 @@ pub fn client_for(url: &Url) -> reqwest::Result<Client> {
 
 /// For addresses that anyone may give. Each is checked after its name is resolved, on redirects too.
 #[derive(Clone)]
-pub struct Guarded {
+pub struct FilteredClient {
     client: Client,
-    guard: Guard,
+    filter: AddressFilter,
 }
 
 /// The nearest that an address may be.
 #[derive(Clone, Copy)]
-struct Guard(Nearness);
+struct AddressFilter(Nearness);
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0} is a {1} address")]
-pub struct TooNear(IpAddr, &'static str);
+pub struct ForbiddenAddress(IpAddr, &'static str);
 
-impl Guarded {
+impl FilteredClient {
     /// Link-local addresses, where clouds hand out credentials, are never reached.
     pub fn new(allows_private: bool) -> reqwest::Result<Self> {
-        let guard = Guard(if allows_private { Nearness::Local } else { Nearness::Public });
-        let redirects = Policy::custom(move |attempt| match guard.check(literal(attempt.url())) {
+        let filter = AddressFilter(if allows_private { Nearness::Local } else { Nearness::Public });
+        let redirects = Policy::custom(move |attempt| match filter.check(literal(attempt.url())) {
             Err(refusal) => attempt.error(refusal),
             Ok(()) if attempt.previous().len() > MAX_REDIRECTS => {
                 attempt.error("too many redirects")
@@ -56,34 +56,34 @@ impl Guarded {
         let client = builder()
             .no_proxy()
             .referer(false)
-            .dns_resolver(Arc::new(guard))
+            .dns_resolver(Arc::new(filter))
             .redirect(redirects)
             .build()?;
-        Ok(Self { client, guard })
+        Ok(Self { client, filter })
     }
 
-    pub fn client_for(&self, url: &Url) -> Result<&Client, TooNear> {
-        self.guard.check(literal(url)).map(|()| &self.client)
+    pub fn client_for(&self, url: &Url) -> Result<&Client, ForbiddenAddress> {
+        self.filter.check(literal(url)).map(|()| &self.client)
     }
 }
 
-impl Guard {
-    fn check(self, addresses: impl IntoIterator<Item = IpAddr>) -> Result<(), TooNear> {
+impl AddressFilter {
+    fn check(self, addresses: impl IntoIterator<Item = IpAddr>) -> Result<(), ForbiddenAddress> {
         addresses.into_iter().try_for_each(|address| match Nearness::of(address) {
             nearness if nearness <= self.0 => Ok(()),
-            Nearness::LinkLocal => Err(TooNear(address, "link-local")),
-            _ => Err(TooNear(address, "private")),
+            Nearness::LinkLocal => Err(ForbiddenAddress(address, "link-local")),
+            _ => Err(ForbiddenAddress(address, "private")),
         })
     }
 }
 
-impl Resolve for Guard {
+impl Resolve for AddressFilter {
     fn resolve(&self, name: Name) -> Resolving {
-        let guard = *self;
+        let filter = *self;
         Box::pin(async move {
             let found: Vec<SocketAddr> =
                 tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
-            guard.check(found.iter().map(SocketAddr::ip))?;
+            filter.check(found.iter().map(SocketAddr::ip))?;
             Ok(Box::new(found.into_iter()) as Box<_>)
         })
     }

@@ -22,9 +22,9 @@ const ONLY_NOBODY: &str = "65534 65534 1";
 
 /// A mount for each guarded folder where this works. It must be made before the namespaces are.
 pub(crate) fn disown(view: &View) -> Vec<(PathBuf, OwnedFd)> {
-    let guards =
-        view.guards.iter().filter(|guard| matches!(guard.select, Select::NotWorldReadable));
-    guards.filter_map(|guard| Some((guard.folder.clone(), map(&guard.folder).ok()?))).collect()
+    let mask_rules =
+        view.mask_rules.iter().filter(|guard| matches!(guard.select, Select::NotWorldReadable));
+    mask_rules.filter_map(|guard| Some((guard.folder.clone(), map(&guard.folder).ok()?))).collect()
 }
 
 fn map(folder: &Path) -> io::Result<OwnedFd> {

@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 
 use rustix::process::{self, Pid, WaitOptions};
 use toolgate_protocol::message;
-use toolgate_protocol::plan::{Order, View};
+use toolgate_protocol::plan::{MaskMount, View};
 
 use crate::{family, masks};
 
@@ -22,7 +22,7 @@ impl Keeper {
     }
 
     /// Returns once every order holds.
-    pub fn carry_out(&mut self, orders: &[Order]) -> io::Result<()> {
+    pub fn carry_out(&mut self, orders: &[MaskMount]) -> io::Result<()> {
         message::write(&self.0, &orders)?;
         message::read::<Result<(), String>>(&self.0)?.map_err(io::Error::other)
     }
@@ -31,7 +31,7 @@ impl Keeper {
 /// Takes orders until the worker is gone, then exits as it did.
 pub(crate) fn serve(worker: Pid, socket: UnixStream, view: &View) -> ! {
     let_go_of_the_pipe();
-    while let Ok(orders) = message::read::<Vec<Order>>(&socket) {
+    while let Ok(orders) = message::read::<Vec<MaskMount>>(&socket) {
         let outcome = orders.iter().try_for_each(|order| masks::carry_out(order, view));
         if message::write(&socket, &outcome).is_err() {
             break;

@@ -26,7 +26,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use rustix::process::{self, DumpableBehavior, Signal};
-use toolgate_protocol::plan::{Guard, Isolation, Plan, Purpose, Restriction, View};
+use toolgate_protocol::plan::{Isolation, MaskRule, Plan, Purpose, Restriction, View};
 
 pub use cgroup::Cgroup;
 use error::Doing;
@@ -42,7 +42,7 @@ pub struct Jail {
     /// Present where masks can be mounted.
     pub keeper: Option<Keeper>,
     /// Those of the plan's guards that are left for the worker to keep.
-    pub guards: Vec<Guard>,
+    pub mask_rules: Vec<MaskRule>,
     /// Present where the plan has limits.
     pub cgroup: Option<Cgroup>,
     /// A terminal opened beforehand, where none can be opened now.
@@ -86,13 +86,13 @@ fn enter_sandbox(plan: &Plan, view: &View) -> Result<Jail, Error> {
     process::set_parent_process_death_signal(Some(Signal::KILL)).doing("follow the keeper")?;
 
     let cgroup = Cgroup::open(plan)?;
-    let guards = mounts::build(view, disowned, plan.limits.memory)?;
+    let mask_rules = mounts::build(view, disowned, plan.limits.memory)?;
     privileges::drop_all()?;
     let landlock_abi = Some(landlock::restrict(&landlock::behind_mounts(view, plan.restriction))?);
     seccomp::restrict(Namespaces::Own, plan.restriction)?;
     Ok(Jail {
         keeper: Some(Keeper::new(workers_end)),
-        guards,
+        mask_rules,
         cgroup,
         terminal: None,
         landlock_abi,
@@ -120,8 +120,8 @@ fn enter_landlock(plan: &Plan, view: &View) -> Result<Jail, Error> {
 /// Whatever isolation there is, something else made. Only a restriction is ours to add.
 fn enter_as_found(plan: &Plan) -> Result<Jail, Error> {
     leave_a_keeper()?;
-    let guards = plan.view().map(|view| view.guards.clone()).unwrap_or_default();
-    let mut jail = Jail { guards, cgroup: Cgroup::open(plan)?, ..Jail::default() };
+    let mask_rules = plan.view().map(|view| view.mask_rules.clone()).unwrap_or_default();
+    let mut jail = Jail { mask_rules, cgroup: Cgroup::open(plan)?, ..Jail::default() };
     let readable = match plan.restriction {
         Restriction::None => return Ok(jail),
         Restriction::ReadOnly => vec![Path::new("/")],

@@ -7,34 +7,34 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{
     self, AtFlags, FileType, Mode, OFlags, StatVfsMountFlags, StatxAttributes, StatxFlags,
 };
-use toolgate_protocol::plan::{Mask, Order, View, WORKSPACE_ALIAS};
+use toolgate_protocol::plan::{Mask, MaskMount, View, WORKSPACE_ALIAS};
 
 use crate::mounts::{READ_ONLY, attach_to, bind, copy_of, new_mount, open_exactly};
 use crate::sys;
 
-pub(crate) fn carry_out(order: &Order, view: &View) -> Result<(), String> {
+pub(crate) fn carry_out(order: &MaskMount, view: &View) -> Result<(), String> {
     let path = order.path();
     let twin = alias_of(path, view);
     let mut both = [Some(path), twin.as_deref()].into_iter().flatten();
     match order {
-        Order::Mask(_, Mask::Hidden) => both.try_for_each(hide),
-        Order::Mask(_, Mask::ReadOnly) => both.try_for_each(freeze),
+        MaskMount::Mask(_, Mask::Hidden) => both.try_for_each(hide),
+        MaskMount::Mask(_, Mask::ReadOnly) => both.try_for_each(freeze),
         // A mount point in one view is fixed in all. Renames across a mount point fail, so the
         // view that commands start in is spared.
-        Order::Pin(_) => pin(twin.as_deref().unwrap_or(path)),
+        MaskMount::Pin(_) => pin(twin.as_deref().unwrap_or(path)),
     }
     .map_err(|cause| format!("cannot protect {}: {cause}", path.display()))
 }
 
 /// Whether something else has carried out `order`. An engine cannot mount on a link.
-pub fn holds(order: &Order) -> bool {
+pub fn holds(order: &MaskMount) -> bool {
     match (Place::find(order.path()), order) {
         (Err(_), _) => false,
         (Ok(None), _) => true,
         (Ok(Some(place)), _) if place.kind.is_symlink() => true,
-        (Ok(Some(place)), Order::Mask(_, Mask::Hidden)) => place.is_cover(),
-        (Ok(Some(place)), Order::Mask(..)) => place.is_mounted(StatVfsMountFlags::RDONLY),
-        (Ok(Some(place)), Order::Pin(_)) => place.is_mount,
+        (Ok(Some(place)), MaskMount::Mask(_, Mask::Hidden)) => place.is_cover(),
+        (Ok(Some(place)), MaskMount::Mask(..)) => place.is_mounted(StatVfsMountFlags::RDONLY),
+        (Ok(Some(place)), MaskMount::Pin(_)) => place.is_mount,
     }
 }
 

@@ -19,7 +19,7 @@ use rustix::mount::{
 use rustix::process::{chdir, fchdir, pivot_root};
 use toolgate_protocol::handshake::Facility;
 use toolgate_protocol::plan::{
-    Access, Guard, Mount, Purpose, Select, Source, View, WORKSPACE_ALIAS,
+    Access, MaskRule, Mount, Purpose, Select, Source, View, WORKSPACE_ALIAS,
 };
 
 use crate::error::{Doing, Error};
@@ -57,18 +57,19 @@ pub(crate) fn build(
     view: &View,
     disowned: Vec<(PathBuf, OwnedFd)>,
     memory: Option<u64>,
-) -> Result<Vec<Guard>, Error> {
+) -> Result<Vec<MaskRule>, Error> {
     let (root, kernel_mounts) =
         prepare().map_err(|error| error.for_lack_of(Facility::Namespaces))?;
     let mut sources: Vec<_> =
         view.mounts.iter().map(|mount| take_hold(mount, memory)).collect::<Result<_, _>>()?;
-    let mut guards = view.guards.clone();
+    let mut mask_rules = view.mask_rules.clone();
     for (folder, mount) in disowned {
         // Of two mounts at one place, the later is seen.
         let top = view.mounts.iter().rposition(|mount| mount.at == folder);
         if let Some(top) = top.filter(|&top| view.mounts[top].purpose == Purpose::System) {
             sources[top] = Some(mount);
-            guards.retain(|g| g.folder != folder || !matches!(g.select, Select::NotWorldReadable));
+            mask_rules
+                .retain(|g| g.folder != folder || !matches!(g.select, Select::NotWorldReadable));
         }
     }
     let mut tree = Tree::pivot_to(&root).doing("switch to the new root")?;
@@ -85,7 +86,7 @@ pub(crate) fn build(
     for (mount, source) in view.mounts.iter().zip(&sources) {
         tree.place(mount, source.as_ref()).doing(format_args!("mount {}", mount.at.display()))?;
     }
-    for Guard { folder, .. } in &guards {
+    for MaskRule { folder, .. } in &mask_rules {
         tree.pin_in_home(folder).doing(format_args!("pin {}", folder.display()))?;
     }
     if let Some(folder) = &view.aliased {
@@ -100,7 +101,7 @@ pub(crate) fn build(
     });
     let seal = |mount| sys::restrict_mount(mount, READ_ONLY, false);
     private.chain([&root]).try_for_each(seal).doing("make the root read-only")?;
-    Ok(guards)
+    Ok(mask_rules)
 }
 
 type KernelMount = (&'static str, OwnedFd);

@@ -8,15 +8,15 @@ use crate::call::Exit;
 
 /// Does something to the process of this number, then waits, and returns its new output.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Attend {
+pub struct ManageProcess {
     pub process: u32,
-    pub act: Act,
+    pub act: ProcessAction,
     pub until: Until,
     pub limit: Duration,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Act {
+pub enum ProcessAction {
     Start { call: String, command: String, terminal: bool },
     Read,
     Write { input: String, eof: bool },

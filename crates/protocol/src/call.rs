@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::background::{Attend, ListProcesses, Listed, Progress};
+use crate::background::{ListProcesses, Listed, ManageProcess, Progress};
 use crate::launcher::PutPage;
 use crate::network::Dial;
 use crate::tracking::{CallNumber, Inspect, Restore, Seen, Track, Watch};
@@ -66,7 +66,7 @@ operations! {
     ReadBytes -> ByteBuf,
     Write -> (),
     Edit -> (),
-    Rehearse -> Rehearsed,
+    DryRun -> DryRunResult,
     Pack -> (),
     Unpack -> (),
     Glob -> Listing,
@@ -74,7 +74,7 @@ operations! {
     Shell -> Exit,
     Run -> Exit,
     Control -> (),
-    Attend -> Progress,
+    ManageProcess -> Progress,
     ListProcesses -> Vec<Listed>,
     KillAll -> (),
     Dial -> (),
@@ -122,13 +122,13 @@ pub struct Replacement {
 
 /// Works out what a write or an edit would come to, and changes nothing.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Rehearse {
+pub enum DryRun {
     Write(Write),
     Edit(Edit),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Rehearsed {
+pub struct DryRunResult {
     /// `None` if there is no such file.
     pub before: Option<String>,
     pub after: String,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::message;
-use crate::plan::{Order, Plan};
+use crate::plan::{MaskMount, Plan};
 
 /// The worker's first bytes. The number changes whenever a wire type does.
 pub const GREETING: &[u8] = b"\0toolgate-worker 5\n";
@@ -15,7 +15,7 @@ pub const GREETING: &[u8] = b"\0toolgate-worker 5\n";
 const MAX_NOISE: usize = 64 << 10;
 
 /// The worker's answer to its plan.
-pub type Verdict = Result<Ready, Unready>;
+pub type Readiness = Result<Ready, Unready>;
 
 /// What a worker found, once confined.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -35,7 +35,7 @@ pub struct Unready {
     pub lacks: Option<Facility>,
     pub message: String,
     /// The masks that a container would have to be started with.
-    pub unmet: Vec<Order>,
+    pub unmet: Vec<MaskMount>,
 }
 
 /// A kernel facility that a machine may forbid or lack.
@@ -51,7 +51,7 @@ pub async fn propose(
     from_worker: &mut (impl AsyncBufRead + Unpin),
     to_worker: &mut (impl AsyncWrite + Unpin),
     plan: &Plan,
-) -> io::Result<Verdict> {
+) -> io::Result<Readiness> {
     let mut heard = Vec::new();
     while !heard.ends_with(GREETING) {
         if heard.len() > MAX_NOISE {

@@ -27,7 +27,7 @@ pub const MAX_MESSAGE_SIZE: usize = 2 << 20;
 
 /// The folder of launchers and their documentation, which the worker fills.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Toolbox {
+pub struct ToolsFolder {
     /// An empty one. Without, the worker makes a temporary one.
     pub folder: Option<PathBuf>,
     /// The worker's program, as seen inside. Without, the worker copies itself.
@@ -37,7 +37,7 @@ pub struct Toolbox {
     pub pages: Vec<(String, String)>,
 }
 
-/// Replaces one of the [`Toolbox::pages`].
+/// Replaces one of the [`ToolsFolder::pages`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct PutPage {
     pub path: String,

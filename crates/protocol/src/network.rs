@@ -36,13 +36,13 @@ pub struct Listeners {
 /// Opens the worker's stream for a connection that it has accepted.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Accepted {
-    pub door: Door,
+    pub listener: Listener,
     /// The client's [`CALL_VARIABLE`].
     pub call: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub enum Door {
+pub enum Listener {
     /// `forward` is an index into [`Listeners::forwards`], or `None` for the proxy.
     Network { forward: Option<usize> },
     /// The launchers' socket.

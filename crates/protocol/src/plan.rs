@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::launcher::Toolbox;
+use crate::launcher::ToolsFolder;
 use crate::network::Listeners;
 
 /// Where `PATH` is not set.
@@ -39,7 +39,7 @@ pub struct Plan {
     /// Present where the gateway is the way out to the network.
     pub listeners: Option<Listeners>,
     /// Present where the agent has plugins.
-    pub toolbox: Option<Toolbox>,
+    pub tools_folder: Option<ToolsFolder>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -82,7 +82,7 @@ pub struct View {
     pub mounts: Vec<Mount>,
     /// A folder to show again at [`WORKSPACE_ALIAS`].
     pub aliased: Option<PathBuf>,
-    pub guards: Vec<Guard>,
+    pub mask_rules: Vec<MaskRule>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,7 +127,7 @@ pub enum Purpose {
 
 /// A standing order to mask some of a folder's contents, whenever they appear.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Guard {
+pub struct MaskRule {
     pub folder: PathBuf,
     pub select: Select,
     pub mask: Mask,
@@ -155,14 +155,14 @@ pub enum Mask {
 
 /// One mount that a guard calls for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Order {
+pub enum MaskMount {
     Mask(OsString, Mask),
     /// Keeps a folder from being renamed or removed, which would move a mask out from under the
     /// path that it was asked for.
     Pin(OsString),
 }
 
-impl Order {
+impl MaskMount {
     pub fn path(&self) -> &Path {
         let (Self::Mask(path, _) | Self::Pin(path)) = self;
         Path::new(path)

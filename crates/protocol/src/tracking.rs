@@ -118,11 +118,11 @@ pub enum Report {
     Folder(Relative, Option<Listing>),
     /// Sent only where someone may be to blame.
     Change(Change),
-    End(Verdict),
+    End(ScanSummary),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Verdict {
+pub struct ScanSummary {
     /// Those that ran since the last look. With none, the changes are a background process's or the user's.
     pub calls: Vec<CallNumber>,
     /// One of them that will not answer, and has now been seen to its end.

@@ -6,7 +6,7 @@ use axum::extract::{Query, State};
 use axum::http::{HeaderMap, HeaderName, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
-use toolgate_gateway::web::{self, Guarded, TooNear};
+use toolgate_gateway::web::{self, FilteredClient, ForbiddenAddress};
 
 use crate::body;
 use crate::error::ApiError;
@@ -39,7 +39,7 @@ pub(crate) struct Target {
 }
 
 pub(crate) async fn forward(
-    State(proxy): State<Option<Guarded>>,
+    State(proxy): State<Option<FilteredClient>>,
     target: Result<Query<Target>, QueryRejection>,
     method: Method,
     headers: HeaderMap,
@@ -79,7 +79,7 @@ pub(crate) async fn forward(
         .into_response())
 }
 
-fn refused(why: &TooNear) -> ApiError {
+fn refused(why: &ForbiddenAddress) -> ApiError {
     ApiError::new(
         StatusCode::FORBIDDEN,
         format!("{why}; --ui-mcp-proxy-allow-private-urls allows all but link-local ones"),

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use toolgate_gateway::changes::Diff;
 use toolgate_gateway::journal::{Filter, Log, Record, summary};
 use toolgate_gateway::undo::Undone;
-use toolgate_gateway::{Caller, Gateway, Standing, ToolError, moment, without_dots};
+use toolgate_gateway::{Caller, Gateway, Principal, ToolError, time_arg, without_dots};
 
 use crate::body::{self, Id};
 use crate::error::ApiError;
@@ -75,7 +75,7 @@ pub(crate) async fn show(State(gateway): Shared, Id(id): Id) -> Result<Json<Show
 impl Shown {
     pub(crate) async fn find(gateway: &Gateway, digits: String) -> Result<Self, ApiError> {
         let call = find(gateway, digits).await?;
-        let read = Log::read_apart(|log| {
+        let read = Log::read_off_thread(|log| {
             Ok(Self {
                 output: log.output(&call)?,
                 diffs: log.diffs(&call)?,
@@ -90,7 +90,7 @@ impl Shown {
 /// Oldest first.
 pub(crate) async fn latest(filter: Filter, count: u32) -> Result<Vec<Record>, ApiError> {
     let count = count.min(MAX_COUNT);
-    let read = Log::read_apart(move |log| {
+    let read = Log::read_off_thread(move |log| {
         let (mut cursor, mut calls) = (log.start(&filter, Some(count))?, Vec::new());
         while calls.len() < count as usize
             && let page = log.read(&filter, &mut cursor)?
@@ -114,7 +114,7 @@ pub(crate) async fn undo(
     }
     let (is_dry_run, filter) = (selection.dry_run, selection.resolve(&gateway).await?);
     let (caller, workspace) =
-        (Caller::new("api", Standing::User), filter.workspace.clone().unwrap_or_default());
+        (Caller::new("api", Principal::User), filter.workspace.clone().unwrap_or_default());
     // In a task, so that a client which hangs up cannot leave the job half done.
     let undoing =
         tokio::spawn(
@@ -159,7 +159,8 @@ impl Selection {
         })?;
         let time = |name: &str, text: Option<String>| {
             text.map(|text| {
-                moment::parse(&text).map_err(|why| ApiError::bad_request(format!("{name}: {why}")))
+                time_arg::parse(&text)
+                    .map_err(|why| ApiError::bad_request(format!("{name}: {why}")))
             })
             .transpose()
         };
@@ -181,7 +182,7 @@ impl Selection {
 
 async fn find(gateway: &Gateway, digits: String) -> Result<Record, ApiError> {
     let missing = |why: String| ApiError::new(StatusCode::NOT_FOUND, why);
-    let call = Log::read_apart(move |log| Ok(log.get(&digits)?))
+    let call = Log::read_off_thread(move |log| Ok(log.get(&digits)?))
         .await
         .map_err(|why| missing(format!("{:.200}", why.to_string())))?;
     Some(call)

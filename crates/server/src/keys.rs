@@ -9,7 +9,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use subtle::ConstantTimeEq;
 use toolgate_gateway::keys::{generate, validate};
-use toolgate_gateway::{Caller, Secret, Setup, Standing, StartError, text};
+use toolgate_gateway::{Caller, GatewayConfig, Principal, Secret, StartError, text};
 
 use crate::Options;
 use crate::error::ApiError;
@@ -24,7 +24,7 @@ pub(crate) struct Keys {
 
 impl Keys {
     /// Asking for keys and giving none is an error: an unset variable must not open the door.
-    pub(crate) fn load(options: &Options, setup: &Setup) -> Result<Self, StartError> {
+    pub(crate) fn load(options: &Options, setup: &GatewayConfig) -> Result<Self, StartError> {
         let checked = |flag: &str, key: &str| {
             validate(key).map_err(|why| StartError::new(format!("{flag}: {why}")))
         };
@@ -34,11 +34,11 @@ impl Keys {
             let failed = |why| StartError::new(format!("--api-key-file {}: {why}", file.display()));
             plain.extend(read(file).map_err(failed)?);
         }
-        let holder = |index: usize, key: &String, standing| {
-            (key.clone(), Caller { key: Some(index + 1), ..Caller::new("http", standing) })
+        let holder = |index: usize, key: &String, principal| {
+            (key.clone(), Caller { key: Some(index + 1), ..Caller::new("http", principal) })
         };
         let mut holders: Vec<_> =
-            plain.iter().enumerate().map(|(at, key)| holder(at, key, Standing::Client)).collect();
+            plain.iter().enumerate().map(|(at, key)| holder(at, key, Principal::Client)).collect();
         for agent in setup.agents() {
             let name = agent.name.clone().unwrap_or_default();
             if agent.api_keys.iter().any(|key| plain.contains(key)) {
@@ -46,7 +46,7 @@ impl Keys {
                 return Err(StartError::new(message).hint("give each agent keys of its own"));
             }
             let keys = agent.api_keys.iter().enumerate();
-            holders.extend(keys.map(|(at, key)| holder(at, key, Standing::KeyOf(name.clone()))));
+            holders.extend(keys.map(|(at, key)| holder(at, key, Principal::KeyOf(name.clone()))));
         }
 
         let named = options.operator_token.as_ref().map(|token| checked("--operator-token", token));
@@ -68,7 +68,7 @@ impl Keys {
     }
 
     pub(crate) fn has_plain(&self) -> bool {
-        self.holders.iter().any(|(_, caller)| caller.standing == Standing::Client)
+        self.holders.iter().any(|(_, caller)| caller.principal == Principal::Client)
     }
 
     pub(crate) fn secrets(&self) -> impl Iterator<Item = Secret> {
@@ -83,7 +83,7 @@ impl Keys {
             matches.collect::<Vec<_>>().first().map(|(_, caller)| caller.clone())
         };
         match self.is_empty() {
-            true => Some(Caller::new("http", Standing::Client)),
+            true => Some(Caller::new("http", Principal::Client)),
             false => offered(headers).find_map(holder),
         }
     }

@@ -33,8 +33,8 @@ use axum::{Extension, Json, Router};
 use serde_json::json;
 use tokio::net::TcpListener;
 use toolgate_chat::{Chat, Models};
-use toolgate_gateway::web::Guarded;
-use toolgate_gateway::{Settings, Setup, StartError};
+use toolgate_gateway::web::FilteredClient;
+use toolgate_gateway::{GatewayConfig, Settings, StartError};
 
 use error::ApiError;
 use keys::Keys;
@@ -73,7 +73,7 @@ pub struct Server {
     keys: Keys,
     origins: Origins,
     asking: mcp::Asking,
-    proxy: Option<Guarded>,
+    proxy: Option<FilteredClient>,
     pub warnings: Vec<String>,
 }
 
@@ -82,14 +82,14 @@ impl Server {
     pub async fn bind(
         options: &Options,
         models: &Models,
-        setup: &mut Setup,
+        setup: &mut GatewayConfig,
     ) -> Result<Self, StartError> {
         let keys = Keys::load(options, setup)?;
         setup.secrets.extend(keys.secrets());
         setup.operator_token = Some(keys.operator.clone());
         let has_tools = setup.agents().any(Settings::has_tools) || options.proxy != Proxy::Off;
         let proxy = (options.proxy != Proxy::Off)
-            .then(|| Guarded::new(options.proxy == Proxy::AlsoPrivate));
+            .then(|| FilteredClient::new(options.proxy == Proxy::AlsoPrivate));
         let proxy = proxy
             .transpose()
             .map_err(|cause| StartError::new(format!("--ui-mcp-proxy: {cause}")))?;

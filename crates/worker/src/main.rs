@@ -9,15 +9,15 @@ mod cancel;
 mod delivery;
 mod files;
 mod globs;
-mod guards;
 mod launcher;
+mod mask_rules;
 mod network;
 mod paths;
 mod process;
 mod search;
 mod serve;
 mod text;
-mod toolbox;
+mod tools_folder;
 mod tracking;
 
 use std::collections::BTreeMap;
@@ -28,16 +28,16 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::Access;
 use rustix::stdio;
-use toolgate_protocol::handshake::{GREETING, Ready, Unready, Verdict};
+use toolgate_protocol::handshake::{GREETING, Readiness, Ready, Unready};
 use toolgate_protocol::message;
 use toolgate_protocol::plan::Plan;
 
-use guards::{Breach, Guards};
+use mask_rules::{Breach, Guards};
 use network::Network;
 use paths::Folder;
 use process::Processes;
 use serve::{Doors, Worker};
-use toolbox::Toolbox;
+use tools_folder::ToolsFolder;
 use tracking::Tracking;
 
 fn main() -> io::Result<()> {
@@ -51,11 +51,11 @@ fn main() -> io::Result<()> {
     // Unbuffered, so that nothing after the plan is swallowed.
     let plan: Plan = message::read(File::from(stdio::stdin().try_clone_to_owned()?))?;
 
-    let (worker, verdict): (_, Verdict) = match set_up(&plan) {
+    let (worker, readiness): (_, Readiness) = match set_up(&plan) {
         Ok((worker, doors, ready)) => (Some((worker, doors)), Ok(ready)),
         Err(unready) => (None, Err(unready)),
     };
-    message::write(&stdout, &verdict)?;
+    message::write(&stdout, &readiness)?;
     stdout.flush()?;
     let Some((worker, doors)) = worker else { std::process::exit(1) };
 
@@ -72,27 +72,36 @@ fn set_up(plan: &Plan) -> Result<(Worker, Doors, Ready), Unready> {
     let jail = toolgate_jail::enter(plan)?;
     let unready = |message, unmet| Unready { lacks: None, message, unmet };
 
-    let guards = Guards::post(&jail.guards, jail.keeper).map_err(|breach| match &breach {
-        Breach::Unmet(orders) => unready(breach.to_string(), orders.clone()),
-        Breach::Failed(_) => unready(breach.to_string(), Vec::new()),
-    })?;
+    let mask_rules =
+        Guards::post(&jail.mask_rules, jail.keeper).map_err(|breach| match &breach {
+            Breach::Unmet(orders) => unready(breach.to_string(), orders.clone()),
+            Breach::Failed(_) => unready(breach.to_string(), Vec::new()),
+        })?;
     let mut variables = variables(plan);
     let network = Network::listen(plan.listeners.as_ref(), &mut variables)
         .map_err(|why| unready(why, Vec::new()))?;
-    let toolbox = plan.toolbox.as_ref().map(Toolbox::fill).transpose();
-    let toolbox = toolbox
+    let tools_folder = plan.tools_folder.as_ref().map(ToolsFolder::fill).transpose();
+    let tools_folder = tools_folder
         .map_err(|cause| unready(format!("cannot set the plugins up: {cause}"), Vec::new()))?;
-    let for_tools =
-        toolbox.as_ref().map(|toolbox| toolbox.variables(&variables)).unwrap_or_default();
+    let for_tools = tools_folder
+        .as_ref()
+        .map(|tools_folder| tools_folder.variables(&variables))
+        .unwrap_or_default();
     let processes = Processes::new(&variables, for_tools, jail.cgroup, jail.terminal);
     let cwd = std::env::current_dir().map_err(|cause| unready(cause.to_string(), Vec::new()))?;
     let holds_home =
         cwd.parent().is_none() || std::env::home_dir().is_some_and(|home| home.starts_with(&cwd));
-    let tracking =
-        Tracking::new(cwd.clone(), plan.view().map(|view| view.guards.clone()).unwrap_or_default());
+    let tracking = Tracking::new(
+        cwd.clone(),
+        plan.view().map(|view| view.mask_rules.clone()).unwrap_or_default(),
+    );
     let ready = Ready { cwd: paths::spell(&cwd), holds_home, landlock_abi: jail.landlock_abi };
     let folder = Folder::new(cwd, processes.variable("HOME").map(Into::into));
-    Ok((Worker::new(folder, processes, guards, tracking), Doors { network, toolbox }, ready))
+    Ok((
+        Worker::new(folder, processes, mask_rules, tracking),
+        Doors { network, tools_folder },
+        ready,
+    ))
 }
 
 fn variables(plan: &Plan) -> BTreeMap<String, OsString> {

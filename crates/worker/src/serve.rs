@@ -13,18 +13,18 @@ use toolgate_protocol::launcher::{PutPage, TOOLS_VARIABLE};
 use toolgate_protocol::pipe::{Pipe, Sender, Side, Stream};
 
 use crate::cancel::{self, Cancel};
-use crate::guards::{Breach, Guards};
+use crate::mask_rules::{Breach, Guards};
 use crate::network::{self, Network};
 use crate::paths::{self, Folder};
 use crate::process::Processes;
-use crate::toolbox::{self, Toolbox};
+use crate::tools_folder::{self, ToolsFolder};
 use crate::tracking::{Tracking, Window};
 use crate::{archive, files, search};
 
 pub(crate) struct Worker {
     folder: Folder,
     processes: Processes,
-    guards: Mutex<Guards>,
+    mask_rules: Mutex<Guards>,
     tracking: Tracking,
     /// Tracked writes and edits take turns, so that each is known for its own change.
     pen: tokio::sync::Mutex<()>,
@@ -39,17 +39,23 @@ struct Reply {
 /// Where commands can reach the gateway.
 pub(crate) struct Doors {
     pub(crate) network: Network,
-    pub(crate) toolbox: Option<Toolbox>,
+    pub(crate) tools_folder: Option<ToolsFolder>,
 }
 
 impl Worker {
     pub(crate) fn new(
         folder: Folder,
         processes: Processes,
-        guards: Guards,
+        mask_rules: Guards,
         tracking: Tracking,
     ) -> Self {
-        Self { folder, processes, guards: Mutex::new(guards), tracking, pen: Default::default() }
+        Self {
+            folder,
+            processes,
+            mask_rules: Mutex::new(mask_rules),
+            tracking,
+            pen: Default::default(),
+        }
     }
 
     /// Returns when the pipe closes.
@@ -66,9 +72,9 @@ impl Worker {
         let output = pipe::Sender::from_owned_fd_unchecked(output)?;
         let (pipe, mut calls) = Pipe::start(Side::Worker, input, output);
         let pipe = Arc::new(pipe);
-        let Doors { network, mut toolbox } = doors;
+        let Doors { network, mut tools_folder } = doors;
         network.start(&pipe)?;
-        toolbox.iter_mut().try_for_each(|toolbox| toolbox.start(&pipe))?;
+        tools_folder.iter_mut().try_for_each(|tools_folder| tools_folder.start(&pipe))?;
 
         self.processes.start_watching()?;
         let worker = Arc::new(self);
@@ -119,7 +125,7 @@ impl Worker {
             Request::ReadBytes(op) => reply.on_thread(folder, op, files::read_bytes).await,
             Request::Write(op) => reply.on_thread(folder, op, files::write).await,
             Request::Edit(op) => reply.on_thread(folder, op, files::edit).await,
-            Request::Rehearse(op) => reply.on_thread(folder, op, files::rehearse).await,
+            Request::DryRun(op) => reply.on_thread(folder, op, files::rehearse).await,
             Request::Pack(op) => reply.transfer(move |out| archive::pack(&op, &folder, out)).await,
             Request::Unpack(op) => {
                 reply.transfer(move |_| archive::unpack(&op, &folder, input)).await
@@ -135,7 +141,9 @@ impl Worker {
                 reply.finish(exit).await
             }
             Request::Control(op) => reply.finish(self.processes.control(&op)).await,
-            Request::Attend(op) => reply.finish(self.processes.attend(op, &folder).await).await,
+            Request::ManageProcess(op) => {
+                reply.finish(self.processes.attend(op, &folder).await).await
+            }
             Request::ListProcesses(_) => reply.finish(Ok(self.processes.list())).await,
             Request::Dial(_) | Request::Track(_) => unreachable!("it is no call"),
             Request::KillAll(_) => {
@@ -148,7 +156,7 @@ impl Worker {
                 let tools = self.processes.variable(TOOLS_VARIABLE).unwrap_or_default();
                 reply
                     .finish(
-                        toolbox::put_page(tools.as_ref(), &path, &text)
+                        tools_folder::put_page(tools.as_ref(), &path, &text)
                             .map_err(|cause| Failure::new(cause.to_string())),
                     )
                     .await
@@ -165,7 +173,7 @@ impl Worker {
 
     /// Nothing runs until the masks are in place again.
     fn admit(&self, cwd: Option<&str>) -> Result<Folder, Failure> {
-        self.guards.lock().restore().map_err(|breach| {
+        self.mask_rules.lock().restore().map_err(|breach| {
             let obstacle = matches!(breach, Breach::Unmet(_)).then_some(Obstacle::Unmasked);
             Failure { message: format!("the call did not run: {breach}"), obstacle }
         })?;

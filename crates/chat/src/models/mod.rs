@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use reqwest::{Client, Url};
 use tokio::sync::watch;
 use toolgate_gateway::llm::{Api, Llm, Provider};
-use toolgate_gateway::{Gateway, Secret, Setup, StartError, web};
+use toolgate_gateway::{Gateway, GatewayConfig, Secret, StartError, web};
 
 use crate::transcript::Options;
 pub use backend::Backend;
@@ -50,7 +50,7 @@ pub struct Models {
 
 impl Models {
     /// Adds the key to what `setup` knows to be secret.
-    pub fn new(flags: ModelFlags, setup: &mut Setup) -> Result<Self, StartError> {
+    pub fn new(flags: ModelFlags, setup: &mut GatewayConfig) -> Result<Self, StartError> {
         let agents = std::iter::once(&setup.main).chain(&setup.others);
         let mut models = Self {
             llm: setup.llm.clone(),

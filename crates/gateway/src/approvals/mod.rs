@@ -162,8 +162,8 @@ impl Approvals {
         self.lock().last_look.is_some_and(|look| look.elapsed() < PRESENCE)
     }
 
-    /// Returns whether the call was waiting. `door` is how the operator came.
-    pub fn answer(&self, id: CallId, answer: &Answer, door: &str) -> bool {
+    /// Returns whether the call was waiting. `frontend` is how the operator came.
+    pub fn answer(&self, id: CallId, answer: &Answer, frontend: &str) -> bool {
         let mut desk = self.lock();
         let Some(index) = desk.waiting.iter().position(|call| call.question.id == id) else {
             return false;
@@ -181,7 +181,7 @@ impl Approvals {
             }
             desk.standing.insert(scope);
         }
-        caller.send(Ruling { by: format!("operator ({door})"), denial }).is_ok()
+        caller.send(Ruling { by: format!("operator ({frontend})"), denial }).is_ok()
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -209,7 +209,7 @@ impl Approvals {
             if desk.waiting.len() == MAX_WAITING {
                 return no("overload", format!("{MAX_WAITING} calls wait for approval already"));
             }
-            intent.questions.iter().for_each(|door| drop(door.send(question.clone())));
+            intent.questions.iter().for_each(|frontend| drop(frontend.send(question.clone())));
             desk.waiting.push(Waiting { question, scope, site: intent.site.clone(), caller });
         }
         match tokio::time::timeout(self.limit, ruling).await {

@@ -15,14 +15,14 @@ use toolgate_protocol::message;
 use toolgate_protocol::pipe::Stream;
 use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{
-    CallNumber, Change, Listing, PIECE_SIZE, Report, Track, Verdict,
+    CallNumber, Change, Listing, PIECE_SIZE, Report, ScanSummary, Track,
 };
 
 use super::claim::claim;
 use super::copies::{Picture, StoreError};
 use super::tree::{Coverage, Tree};
 use crate::admission::Admission;
-use crate::call::{Caller, Standing, ToolError};
+use crate::call::{Caller, Principal, ToolError};
 use crate::call_id::CallId;
 use crate::intent::Intent;
 use crate::journal::{BACKGROUND, Snapshot, Status};
@@ -224,9 +224,9 @@ impl Session {
         stream.sender.send(&None::<()>).await?;
 
         loop {
-            let (received, verdict) = self.receive(stream).await?;
-            let fallback = verdict.fallback.as_ref().map(|why| format!("{why:.200}"));
-            self.store(received, verdict, std::mem::take(&mut unsettled)).await?;
+            let (received, summary) = self.receive(stream).await?;
+            let fallback = summary.fallback.as_ref().map(|why| format!("{why:.200}"));
+            self.store(received, summary, std::mem::take(&mut unsettled)).await?;
             stream.sender.send(&Ok::<(), String>(())).await?;
             self.tracker.progress.send_modify(|progress| {
                 (progress.is_starting, progress.fallback) = (false, fallback)
@@ -236,7 +236,7 @@ impl Session {
     }
 
     /// Pieces are stored as they come, one batch while the next arrives.
-    async fn receive(&self, stream: &mut Stream) -> Result<(Received, Verdict), StoreError> {
+    async fn receive(&self, stream: &mut Stream) -> Result<(Received, ScanSummary), StoreError> {
         let (mut received, mut room) = (Received::default(), MAX_SNAPSHOT_SIZE);
         let (mut batch, mut batch_size, mut since_us) = (Vec::new(), 0, None);
         let mut storing: BoxFuture<Result<(), StoreError>> = ready(Ok(())).boxed();
@@ -259,7 +259,7 @@ impl Session {
                     .checked_sub(message::encode(&report)?.len() + size_of::<Change>())
                     .ok_or_else(too_many)?;
             }
-            let mut verdict = None;
+            let mut summary = None;
             match report {
                 Report::Piece(piece) if piece.len() <= PIECE_SIZE => {
                     batch_size += piece.len() + PIECE_OVERHEAD;
@@ -267,11 +267,11 @@ impl Session {
                 }
                 Report::Change(change) if change.path.is_plain() => received.changes.push(change),
                 Report::Folder(folder, listing) => received.folders.push((folder, listing)),
-                Report::End(end) => verdict = Some(end),
+                Report::End(end) => summary = Some(end),
                 _ => return Err(io::Error::other("the worker sent an invalid report").into()),
             }
             if batch_size >= BATCH_SIZE.min(cap as usize / 16)
-                || (verdict.is_some() && batch_size > 0)
+                || (summary.is_some() && batch_size > 0)
             {
                 storing.await?;
                 let (pieces, size) = (std::mem::take(&mut batch), std::mem::take(&mut batch_size));
@@ -284,8 +284,8 @@ impl Session {
                     .with(move |shelves| shelves.put_within(cap, &pieces, since_us))
                     .boxed();
             }
-            if let Some(verdict) = verdict {
-                return storing.await.map(|()| (received, verdict));
+            if let Some(summary) = summary {
+                return storing.await.map(|()| (received, summary));
             }
         }
     }
@@ -293,10 +293,10 @@ impl Session {
     async fn store(
         &self,
         Received { mut changes, folders }: Received,
-        verdict: Verdict,
+        summary: ScanSummary,
         late: Vec<CallNumber>,
     ) -> Result<(), StoreError> {
-        let Verdict { mut calls, abandoned, .. } = verdict;
+        let ScanSummary { mut calls, abandoned, .. } = summary;
         if changes.is_empty() && folders.is_empty() && late.is_empty() && abandoned.is_none() {
             return Ok(());
         }
@@ -317,7 +317,7 @@ impl Session {
     /// Stands for whatever changed files between calls, while some process of the agent's was running.
     async fn enter_background(&self) -> Result<CallNumber, ToolError> {
         let (caller, workspace) =
-            (Caller::new("unknown", Standing::Client), self.tracker.workspace.clone());
+            (Caller::new("unknown", Principal::Client), self.tracker.workspace.clone());
         let mut intent = Intent::new(CallId::fresh(), &caller, workspace, BACKGROUND, json!({}));
         let window = Window::new(self.tracker.clone(), self.admission.clone());
         intent.name(BACKGROUND, BACKGROUND);

@@ -1,4 +1,4 @@
-//! The config file: read, checked whole, and laid under the flags to give a [`Setup`].
+//! The config file: read, checked whole, and laid under the flags to give a [`GatewayConfig`].
 
 mod file;
 mod llm;
@@ -19,7 +19,7 @@ use schemars::generate::SchemaSettings;
 use crate::changes::{Bounds, Tracking};
 use crate::error::StartError;
 use crate::plugins::Library;
-use crate::settings::{Settings, Setup, WorkspaceSpec};
+use crate::settings::{GatewayConfig, Settings, WorkspaceSpec};
 use crate::state;
 pub use mcp::McpFlags;
 pub use plugins::Layer;
@@ -36,7 +36,7 @@ const DAY: f64 = 24.0 * 3600.0;
 #[derive(Default)]
 pub struct Config {
     /// The top level, as a set-up with no flags and no agent chosen.
-    base: Setup,
+    base: GatewayConfig,
     agents: Vec<Settings>,
     shelf: Shelf,
     source: Option<Source>,
@@ -75,10 +75,10 @@ impl Config {
         shelf.servers.extend(servers);
         let root = root(&source, &shelf);
 
-        let mut base = Setup {
+        let mut base = GatewayConfig {
             main: root.shared(file.sandbox, file.network, file.permissions)?,
             llm: root.field("llm").llm(file.llm)?,
-            ..Setup::default()
+            ..GatewayConfig::default()
         };
         base.main.model = root.field("model").model(file.model, &base.llm)?;
         for (name, plugin) in file.plugins {
@@ -116,7 +116,7 @@ impl Config {
 
     /// With `chosen`, there is only that agent. Without, the flags make an agent with no name, which
     /// keeps `--tools` to itself. Flags beat the config, but no other agent loses its workspace.
-    pub fn apply(self, flags: Settings, chosen: Option<&str>) -> Result<Setup, StartError> {
+    pub fn apply(self, flags: Settings, chosen: Option<&str>) -> Result<GatewayConfig, StartError> {
         let mut setup = Self::layer(self.base, self.agents, flags, chosen)?;
         for agent in std::iter::once(&mut setup.main).chain(&mut setup.others) {
             self.shelf.lend(agent, self.source.as_ref())?;
@@ -128,11 +128,11 @@ impl Config {
     }
 
     fn layer(
-        mut base: Setup,
+        mut base: GatewayConfig,
         agents: Vec<Settings>,
         mut flags: Settings,
         chosen: Option<&str>,
-    ) -> Result<Setup, StartError> {
+    ) -> Result<GatewayConfig, StartError> {
         for agent in &agents {
             agent.secrets().for_each(|secret| base.secrets.push(secret));
         }
@@ -154,12 +154,12 @@ impl Config {
                 settings
             };
             let others = agents.into_iter().map(other).collect();
-            return Ok(Setup { main: shared.under(flags), others, ..base });
+            return Ok(GatewayConfig { main: shared.under(flags), others, ..base });
         };
         let found = agents.iter().find(|agent| agent.name.as_deref() == Some(name));
         let known = agents.iter().filter_map(|agent| agent.name.as_deref());
         let agent = found.ok_or_else(|| unknown_agent(name, known))?;
-        Ok(Setup { main: shared.under(agent.clone()).under(flags), ..base })
+        Ok(GatewayConfig { main: shared.under(agent.clone()).under(flags), ..base })
     }
 
     /// Where a configured agent works. It needs none of the variables that hold keys.

@@ -12,7 +12,7 @@ use super::source::{Source, suggest};
 use super::syntax::Key;
 use crate::error::StartError;
 use crate::mcp;
-use crate::plugins::{Flaw, Lent, Library};
+use crate::plugins::{ConfiguredTool, Flaw, Library};
 use crate::settings::Settings;
 use crate::tools;
 
@@ -90,7 +90,7 @@ impl Shelf {
                     settings.plugin_configs.iter().filter(|layer| layer.plugin == plugin.name);
                 let layers: Vec<_> = layers.collect();
                 let values: Vec<_> = layers.iter().map(|layer| &layer.value).collect();
-                let lent = Lent::new(plugin, tool, &values)?
+                let lent = ConfiguredTool::new(plugin, tool, &values)?
                     .map_err(|flaw| blame(&plugin.name, &flaw, &layers, source))?;
                 settings.key_files.extend(lent.key_files());
                 settings.plugins.retain(|earlier| earlier.name != tool);

@@ -97,7 +97,7 @@ impl Log {
     }
 
     /// For async code, which a long read must not hold up.
-    pub async fn read_apart<T: Send + 'static>(
+    pub async fn read_off_thread<T: Send + 'static>(
         read: impl FnOnce(&Self) -> Result<T, ToolError> + Send + 'static,
     ) -> Result<T, ToolError> {
         let reading = tokio::task::spawn_blocking(|| read(&Self::open()?));

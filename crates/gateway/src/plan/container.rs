@@ -48,7 +48,7 @@ pub(super) fn plan(
         }
     };
     draft.mounts.iter_mut().for_each(|mount| relocate(&mut mount.at));
-    draft.guards.iter_mut().for_each(|guard| relocate(&mut guard.folder));
+    draft.mask_rules.iter_mut().for_each(|guard| relocate(&mut guard.folder));
     let mut planned = draft.finish(settings, Isolation::Container);
     planned.plan.spare_home = Some(spare_home);
     Ok(planned)

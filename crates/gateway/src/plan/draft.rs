@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use toolgate_protocol::plan::{
-    Access, Guard, Isolation, Mount, Plan, Purpose, Restriction, Source, View, WORKSPACE_ALIAS,
+    Access, Isolation, MaskRule, Mount, Plan, Purpose, Restriction, Source, View, WORKSPACE_ALIAS,
 };
 
 use super::git::Git;
@@ -33,7 +33,7 @@ pub(super) struct Draft {
     /// The host's folders that the agent can write, or could in a run with other flags.
     pub(super) writable: Vec<PathBuf>,
     pub(super) mounts: Vec<Mount>,
-    pub(super) guards: Vec<Guard>,
+    pub(super) mask_rules: Vec<MaskRule>,
     pub(super) env: BTreeMap<String, OsString>,
     pub(super) warnings: Vec<String>,
     requested: Vec<Mount>,
@@ -56,7 +56,7 @@ impl Draft {
             writable: workspace.iter().cloned().chain(state.private_folders()).collect(),
             workspace,
             mounts: Vec::new(),
-            guards: Vec::new(),
+            mask_rules: Vec::new(),
             env: BTreeMap::new(),
             warnings: Vec::new(),
             requested: Vec::new(),
@@ -103,7 +103,7 @@ impl Draft {
     pub(super) fn add_chosen(&mut self, empty: Source) {
         match self.workspace.clone() {
             Some(folder) => {
-                self.guards.extend(requested::pins(&self.requested, &folder));
+                self.mask_rules.extend(requested::pins(&self.requested, &folder));
                 self.mounts.push(Mount::host(folder, Access::Write, Purpose::Workspace));
             }
             None => self.add_private(self.cwd.clone(), empty),
@@ -156,7 +156,15 @@ impl Draft {
         isolation: impl FnOnce(View) -> Isolation,
     ) -> Planned {
         let Self {
-            mut mounts, guards, env, warnings, cwd, writable, workspace, git_folders, ..
+            mut mounts,
+            mask_rules,
+            env,
+            warnings,
+            cwd,
+            writable,
+            workspace,
+            git_folders,
+            ..
         } = self;
         // Stable, so that of two mounts at one place the later stays on top.
         mounts.sort_by_key(|mount| mount.at.iter().count());
@@ -168,7 +176,7 @@ impl Draft {
                 |mount: &&mut Mount| mount.purpose != Purpose::Private || mount.at == cwd;
             mounts.iter_mut().filter(is_frozen).for_each(|mount| mount.access = Access::Read);
         }
-        let isolation = isolation(View { mounts, aliased: None, guards });
+        let isolation = isolation(View { mounts, aliased: None, mask_rules });
         Planned {
             plan: Plan { isolation, cwd: Some(cwd), env, ..Plan::default() },
             warnings,

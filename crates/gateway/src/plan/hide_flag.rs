@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use globset::GlobBuilder;
-use toolgate_protocol::plan::{Access, Guard, Mask, Mount, Purpose, Select, WORKSPACE_ALIAS};
+use toolgate_protocol::plan::{Access, Mask, MaskRule, Mount, Purpose, Select, WORKSPACE_ALIAS};
 
 use super::draft::Draft;
 use super::{in_home, system};
@@ -26,7 +26,11 @@ pub(super) fn add(draft: &mut Draft, globs: &[String]) -> Result<(), StartError>
         patterns.dedup();
         if !patterns.is_empty() {
             let select = Select::Globs { patterns, except: BTreeSet::new() };
-            draft.guards.push(Guard { folder: mount.at.clone(), select, mask: Mask::Hidden });
+            draft.mask_rules.push(MaskRule {
+                folder: mount.at.clone(),
+                select,
+                mask: Mask::Hidden,
+            });
         }
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use toolgate_protocol::plan::{Guard, Mask, Mount, Purpose, Select};
+use toolgate_protocol::plan::{Mask, MaskRule, Mount, Purpose, Select};
 
 use super::draft::Draft;
 use super::git::Git;
@@ -57,7 +57,7 @@ fn hide_env_files(draft: &mut Draft, workspace: PathBuf, git: &Git) {
 
     let except = mounted.filter(is_env_file).chain(tracked).collect();
     let select = Select::Globs { patterns: ENV_FILES.map(String::from).into(), except };
-    draft.guards.push(Guard { folder: workspace, select, mask: Mask::Hidden });
+    draft.mask_rules.push(MaskRule { folder: workspace, select, mask: Mask::Hidden });
 }
 
 fn is_env_file(name: &OsString) -> bool {
@@ -101,7 +101,11 @@ fn hide_wherever_shown(draft: &mut Draft, path: &Path) {
         let relative = mount.host_path().and_then(|source| path.strip_prefix(source).ok());
         if let Some(relative) = relative.filter(|relative| relative.iter().next().is_some()) {
             let select = Select::Paths(BTreeSet::from([relative.into()]));
-            draft.guards.push(Guard { folder: mount.at.clone(), select, mask: Mask::Hidden });
+            draft.mask_rules.push(MaskRule {
+                folder: mount.at.clone(),
+                select,
+                mask: Mask::Hidden,
+            });
         }
     }
 }

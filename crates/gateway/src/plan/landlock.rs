@@ -50,7 +50,7 @@ pub(super) fn plan(
     }
     draft.add_chosen(Source::Host(draft.cwd.clone()));
     draft.write_texts(lease)?;
-    draft.guards.clear();
+    draft.mask_rules.clear();
     draft.warnings.clear();
 
     let shown = draft.mounts.iter().filter_map(|mount| mount.host_path().map(Path::to_owned));

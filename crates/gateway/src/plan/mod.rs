@@ -12,8 +12,8 @@ mod landlock;
 mod requested;
 mod sandbox;
 mod system;
-mod toolbox;
 mod toolchains;
+mod tools_folder;
 pub(crate) mod untrusted;
 
 use std::ffi::OsString;
@@ -86,7 +86,7 @@ pub(crate) fn make(
             ..as_found(runtime, &settings.workspace)?
         },
     };
-    toolbox::add(&mut planned.plan, runtime, settings, state, lease)?;
+    tools_folder::add(&mut planned.plan, runtime, settings, state, lease)?;
     let plan = &mut planned.plan;
     (plan.restriction, plan.limits) = (settings.restriction, settings.limits);
     plan.makes_cwd = runtime.is_attached() && matches!(settings.tracking, Tracking::Resume(_));

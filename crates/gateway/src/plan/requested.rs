@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use toolgate_protocol::plan::{Access, Guard, Mask, Mount, Purpose, Select, WORKSPACE_ALIAS};
+use toolgate_protocol::plan::{Access, Mask, MaskRule, Mount, Purpose, Select, WORKSPACE_ALIAS};
 
 use super::draft::Draft;
 use super::in_home;
@@ -42,11 +42,11 @@ pub(super) fn resolve(specs: &[MountSpec], draft: &mut Draft) -> Result<Vec<Moun
 }
 
 /// By moving a folder around a read-only mount, the agent could put its own files at that path.
-pub(super) fn pins(mounts: &[Mount], workspace: &Path) -> Option<Guard> {
+pub(super) fn pins(mounts: &[Mount], workspace: &Path) -> Option<MaskRule> {
     let read_only = mounts.iter().filter(|mount| mount.access == Access::Read);
     let inside = read_only.filter_map(|mount| mount.at.strip_prefix(workspace).ok());
     let nested: BTreeSet<_> = inside.filter(|at| at.iter().count() > 1).map(Into::into).collect();
-    let guard = |paths| Guard {
+    let guard = |paths| MaskRule {
         folder: workspace.into(),
         select: Select::Paths(paths),
         mask: Mask::ReadOnly,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::{getegid, geteuid};
 use toolgate_protocol::network::TRUST_VARIABLES;
-use toolgate_protocol::plan::{Access, Guard, Mask, Mount, Purpose, Select, Source};
+use toolgate_protocol::plan::{Access, Mask, MaskRule, Mount, Purpose, Select, Source};
 
 use super::draft::Draft;
 use crate::network::NetworkSpec;
@@ -59,7 +59,7 @@ pub(super) fn add_private(draft: &mut Draft, home: Source) {
     // Without capabilities, root can still read what root owns.
     if geteuid().is_root() {
         let select = Select::NotWorldReadable;
-        draft.guards.push(Guard { folder: "/etc".into(), select, mask: Mask::Hidden });
+        draft.mask_rules.push(MaskRule { folder: "/etc".into(), select, mask: Mask::Hidden });
     }
     // A service's home may lie in a system folder, as /opt/builder does. A daemon's may be one.
     let is_system =

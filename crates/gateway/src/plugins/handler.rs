@@ -18,13 +18,13 @@ use super::host::HostJob;
 use super::link::{self, Link};
 use super::manifest::SecretSource;
 use super::room::Room;
-use super::{Desk, Errand, Lent, as_text};
+use super::{ConfiguredTool, Desk, Errand, as_text};
+use crate::approval_mode::Extent;
 use crate::call::ToolError;
 use crate::call_id::CallId;
 use crate::commands::Origin;
 use crate::error::StartError;
 use crate::lease::Lease;
-use crate::oversight::Extent;
 use crate::policy::Verdict;
 use crate::program::{Launch, Program};
 use crate::runtime;
@@ -91,7 +91,7 @@ impl Desk {
     }
 
     /// In the plugin's folder, and never in one that the agent can write.
-    fn host_command(&self, lent: &Lent, words: &[String]) -> Result<Command, ToolError> {
+    fn host_command(&self, lent: &ConfiguredTool, words: &[String]) -> Result<Command, ToolError> {
         let mut words = words.iter().map(|word| lent.fill(word));
         let mut command = Command::new(self.find_program(lent, &words.next().unwrap_or_default())?);
         command.args(words).current_dir(lent.plugin.folder.as_deref().unwrap_or(Path::new("/")));
@@ -101,7 +101,7 @@ impl Desk {
     /// Empty if there is none.
     pub(super) async fn fetch_secret(
         &self,
-        lent: &Lent,
+        lent: &ConfiguredTool,
         source: &SecretSource,
     ) -> Result<String, ToolError> {
         let value = lent.fill(&source.value);

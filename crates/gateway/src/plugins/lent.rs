@@ -18,7 +18,7 @@ const LISTS: [&str; 3] = ["allowedCommands", "deniedCommands", "denyCommands"];
 /// A setting whose name ends so holds a secret.
 const SECRET_NAMES: [&str; 5] = ["token", "secret", "password", "apikey", "api_key"];
 
-pub struct Lent {
+pub struct ConfiguredTool {
     pub name: String,
     pub(super) plugin: Arc<Plugin>,
     pub(super) config: Value,
@@ -60,7 +60,7 @@ fn command_lists(config: &Value) -> Result<[Option<Commands>; 3], Flaw> {
     Ok([allowed?, one?, other?])
 }
 
-impl Lent {
+impl ConfiguredTool {
     /// The outer error is the manifest's fault. The inner one is the user's, in one of the `layers`.
     pub(crate) fn new(
         plugin: &Arc<Plugin>,
@@ -250,7 +250,7 @@ fn collect_secrets(name: &str, value: &Value, found: &mut Vec<Secret>) {
     }
 }
 
-impl fmt::Debug for Lent {
+impl fmt::Debug for ConfiguredTool {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "{}", self.name)
     }

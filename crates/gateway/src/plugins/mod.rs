@@ -30,14 +30,14 @@ use std::time::Duration;
 
 use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite};
-use toolgate_protocol::launcher::{Invocation, REMOTE_HELPER, Toolbox};
+use toolgate_protocol::launcher::{Invocation, REMOTE_HELPER, ToolsFolder};
 
 use crate::admission::{Ending, Ticket};
+use crate::approval_mode::Extent;
 use crate::call::ToolError;
 use crate::commands::{Commands, Origin};
 use crate::error::StartError;
 use crate::mcp::{Server, manual};
-use crate::oversight::Extent;
 use crate::plan::Planned;
 use crate::plan::untrusted::{self, Route};
 use crate::policy::{Policy, Verdict};
@@ -45,8 +45,8 @@ use crate::runtime::RuntimeSpec;
 use crate::scrubber::Scrubber;
 use crate::settings::Settings;
 use crate::state::State;
+pub use lent::ConfiguredTool;
 pub(crate) use lent::Flaw;
-pub use lent::Lent;
 pub use library::{Library, install, remove};
 use link::Link;
 pub use manifest::Plugin;
@@ -73,7 +73,7 @@ pub(crate) struct Desk {
 
 /// One call of a plugin.
 struct Errand {
-    lent: Arc<Lent>,
+    lent: Arc<ConfiguredTool>,
     args: Vec<OsString>,
     cwd: String,
     /// For what it does in its turn.
@@ -124,16 +124,16 @@ impl Desk {
     }
 
     /// Fills in what the tools' folder holds.
-    pub(crate) fn stock(&self, toolbox: &mut Toolbox) {
+    pub(crate) fn stock(&self, tools_folder: &mut ToolsFolder) {
         for lent in &self.settings.plugins {
-            toolbox.launchers.push(lent.name.clone());
-            toolbox.launchers.extend(lent.is_git().then(|| REMOTE_HELPER.into()));
+            tools_folder.launchers.push(lent.name.clone());
+            tools_folder.launchers.extend(lent.is_git().then(|| REMOTE_HELPER.into()));
             let page = |(path, text): &(String, String)| {
                 (format!("{}/{path}", lent.plugin.name), text.clone())
             };
-            toolbox.pages.extend(lent.plugin.pages.iter().map(page));
+            tools_folder.pages.extend(lent.plugin.pages.iter().map(page));
         }
-        toolbox
+        tools_folder
             .launchers
             .extend(self.settings.mcp.iter().map(|server| server.spec.command.clone()));
     }
@@ -166,8 +166,8 @@ impl Desk {
             let Invocation { name, args, cwd, has_own, .. } = invocation;
             let wanted = if name == REMOTE_HELPER { "git" } else { &name };
             let mut origin = command.origin.child(parent, wanted, "plugin");
-            (origin.intent.cwd, origin.intent.oversight) =
-                (Some(cwd.clone()), commands.oversight(parent));
+            (origin.intent.cwd, origin.intent.approval_mode) =
+                (Some(cwd.clone()), commands.approval_mode(parent));
             if let Some(server) =
                 self.settings.mcp.iter().find(|server| server.spec.command == name)
             {
@@ -191,7 +191,7 @@ impl Desk {
                 (true, true, _) => self.carry_git(errand, &mut link).await,
                 (true, _, false) => {
                     let mut caller = command.origin.clone();
-                    caller.intent.oversight = errand.origin.intent.oversight;
+                    caller.intent.approval_mode = errand.origin.intent.approval_mode;
                     self.run_git_beside(errand, caller, &mut link).await
                 }
                 _ => self.perform(errand, &mut link).await,
@@ -241,7 +241,7 @@ impl Desk {
     }
 
     /// A path from the plugin's folder, or a name on `PATH`. Looked up afresh for each call.
-    fn find_program(&self, lent: &Lent, name: &str) -> Result<PathBuf, ToolError> {
+    fn find_program(&self, lent: &ConfiguredTool, name: &str) -> Result<PathBuf, ToolError> {
         let found = match name.contains('/') {
             true => Some(lent.plugin.folder.as_deref().unwrap_or(Path::new("/")).join(name))
                 .filter(|path| path.is_file() && Route::outside(path, &self.writable).is_some()),

@@ -12,7 +12,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::process::{getegid, geteuid};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use toolgate_protocol::launcher::AS_WORKER;
-use toolgate_protocol::plan::{Access, Guard, LEFTOVERS_FOLDER, Mask, Order, Plan, Select, View};
+use toolgate_protocol::plan::{
+    Access, LEFTOVERS_FOLDER, Mask, MaskMount, MaskRule, Plan, Select, View,
+};
 
 use super::binary;
 use super::cli::Cli;
@@ -65,7 +67,7 @@ impl Container {
         let view = plan.view().expect("a container's plan has a view");
         let user = self.prepare().await?;
         self.tidy_abandoned(state).await;
-        let mut orders: Vec<_> = view.guards.iter().flat_map(known_orders).collect();
+        let mut orders: Vec<_> = view.mask_rules.iter().flat_map(known_orders).collect();
         for start in 1.. {
             let mut binds = binds(view, &orders, lease)?;
             binds.insert(WORKER_PATH.into(), (binary::install(state)?, Access::Read));
@@ -214,18 +216,18 @@ fn limit_flags(plan: &Plan) -> Vec<String> {
 }
 
 /// What a guard calls for, where that is known without looking.
-fn known_orders(guard: &Guard) -> Vec<Order> {
+fn known_orders(guard: &MaskRule) -> Vec<MaskMount> {
     let Select::Paths(paths) = &guard.select else { return Vec::new() };
     let mut orders = Vec::new();
     for path in paths.iter().map(Path::new) {
         let folders = path.ancestors().skip(1).filter(|folder| folder.iter().next().is_some());
-        orders.extend(folders.map(|folder| Order::Pin(guard.folder.join(folder).into())));
-        orders.push(Order::Mask(guard.folder.join(path).into(), guard.mask));
+        orders.extend(folders.map(|folder| MaskMount::Pin(guard.folder.join(folder).into())));
+        orders.push(MaskMount::Mask(guard.folder.join(path).into(), guard.mask));
     }
     orders
 }
 
-fn binds(view: &View, orders: &[Order], lease: &Lease) -> Result<Binds, StartError> {
+fn binds(view: &View, orders: &[MaskMount], lease: &Lease) -> Result<Binds, StartError> {
     let planned = view
         .mounts
         .iter()
@@ -241,7 +243,7 @@ fn binds(view: &View, orders: &[Order], lease: &Lease) -> Result<Binds, StartErr
 
     let mut binds = planned.clone();
     let hidden: Vec<_> =
-        orders.iter().filter(|o| matches!(o, Order::Mask(_, Mask::Hidden))).collect();
+        orders.iter().filter(|o| matches!(o, MaskMount::Mask(_, Mask::Hidden))).collect();
     for order in orders {
         let at = order.path();
         let around = at.ancestors().find_map(|folder| planned.get_key_value(folder));
@@ -250,9 +252,11 @@ fn binds(view: &View, orders: &[Order], lease: &Lease) -> Result<Binds, StartErr
         let is_covered = hidden.iter().any(|other| at.starts_with(other.path()) && order != *other);
         match order {
             _ if is_covered || !is_itself(&source) => {}
-            Order::Pin(_) => drop(binds.entry(at.into()).or_insert((source, *access))),
-            Order::Mask(_, Mask::ReadOnly) => drop(binds.insert(at.into(), (source, Access::Read))),
-            Order::Mask(_, Mask::Hidden) => {
+            MaskMount::Pin(_) => drop(binds.entry(at.into()).or_insert((source, *access))),
+            MaskMount::Mask(_, Mask::ReadOnly) => {
+                drop(binds.insert(at.into(), (source, Access::Read)))
+            }
+            MaskMount::Mask(_, Mask::Hidden) => {
                 binds.insert(at.into(), (cover(lease, source.is_dir())?, Access::Read));
             }
         }

@@ -105,14 +105,14 @@ impl Runtime {
         let local = spec.is_local().then(|| Local::new(&spec, state)).transpose()?;
         let lease = plan::needs_lease(&spec, settings).then(|| Lease::new(state)).transpose()?;
         let mut planned = plan::make(&spec, settings, state, lease.as_ref())?;
-        let has_plugins = planned.plan.toolbox.is_some();
+        let has_plugins = planned.plan.tools_folder.is_some();
         let plugins = has_plugins
             .then(|| Desk::new(&spec, settings, &planned, state).map(Arc::new))
             .transpose()?;
         plugins
             .iter()
-            .zip(&mut planned.plan.toolbox)
-            .for_each(|(desk, toolbox)| desk.stock(toolbox));
+            .zip(&mut planned.plan.tools_folder)
+            .for_each(|(desk, tools_folder)| desk.stock(tools_folder));
         let services = Arc::new(Services {
             commands: Commands::default(),
             network: planned.network.take(),

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use tokio::task::JoinSet;
-use toolgate_protocol::network::{Accepted, Door, MAX_CONNECTIONS};
+use toolgate_protocol::network::{Accepted, Listener, MAX_CONNECTIONS};
 use toolgate_protocol::pipe::{Incoming, Stream, Tunnel};
 
 use super::Dialer;
@@ -40,12 +40,12 @@ impl Services {
 
     async fn attend(self: Arc<Self>, mut stream: Stream, inside: Dialer) -> io::Result<()> {
         let opening = stream.receiver.receive_within(MAX_OPENING_SIZE).await?;
-        let Some(Accepted { door, call }) = opening else { return Ok(()) };
+        let Some(Accepted { listener, call }) = opening else { return Ok(()) };
         let (tunnel, behind) =
             (Tunnel::from(stream), self.commands.behind(call.and_then(|id| id.parse().ok())));
-        match (door, &self.plugins, self.network.clone().zip(behind)) {
-            (Door::Tools, Some(desk), _) => desk.attend(tunnel, &self.commands).await,
-            (Door::Network { forward }, _, Some((network, behind))) => {
+        match (listener, &self.plugins, self.network.clone().zip(behind)) {
+            (Listener::Tools, Some(desk), _) => desk.attend(tunnel, &self.commands).await,
+            (Listener::Network { forward }, _, Some((network, behind))) => {
                 network.attend(tunnel, forward, behind, inside).await?;
             }
             _ => {}

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use toolgate_protocol::call::{Call, Event, Operation};
 use toolgate_protocol::handshake::{self, Facility, Ready, Unready};
 use toolgate_protocol::pipe::{Incoming, Pipe, Side};
-use toolgate_protocol::plan::{Order, Plan};
+use toolgate_protocol::plan::{MaskMount, Plan};
 
 use crate::error::StartError;
 
@@ -37,7 +37,7 @@ pub(crate) struct Worker {
 pub(super) struct NoWorker {
     error: StartError,
     pub(super) exit_code: Option<i32>,
-    pub(super) unmet: Vec<Order>,
+    pub(super) unmet: Vec<MaskMount>,
 }
 
 impl From<StartError> for NoWorker {

@@ -1,7 +1,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use toolgate_protocol::call::{Edit, ReadBytes, ReadLines, Rehearse, Replacement, Write};
+use toolgate_protocol::call::{DryRun, Edit, ReadBytes, ReadLines, Replacement, Write};
 
 use super::{Access, BuiltIn, Context, positive};
 use crate::call::{Reply, ToolError};
@@ -98,8 +98,8 @@ impl BuiltIn for WriteFile {
         Ok(Reply::Written { result: "file written successfully", path, bytes })
     }
 
-    fn rehearsal(self) -> Option<Rehearse> {
-        Some(Rehearse::Write(self.into()))
+    fn dry_run(self) -> Option<DryRun> {
+        Some(DryRun::Write(self.into()))
     }
 }
 
@@ -143,8 +143,8 @@ impl BuiltIn for EditFile {
         Ok(Reply::Edited { result: "file edited successfully", path, edits_applied })
     }
 
-    fn rehearsal(self) -> Option<Rehearse> {
-        Some(Rehearse::Edit(self.into()))
+    fn dry_run(self) -> Option<DryRun> {
+        Some(DryRun::Edit(self.into()))
     }
 }
 

@@ -21,7 +21,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::mpsc;
-use toolgate_protocol::call::{Operation, Rehearse};
+use toolgate_protocol::call::{DryRun, Operation};
 use toolgate_protocol::launcher::{EXEC_PREFIX, REMOTE_HELPER};
 
 use crate::call::{Refusal, Reply, Running, ToolError};
@@ -60,7 +60,7 @@ pub struct Tool {
     schema: LazyLock<schema::Described>,
     start: fn(&Value, Context) -> Result<Running, String>,
     /// What it would do to a file, given these arguments.
-    pub(crate) rehearsal: fn(&Value) -> Option<Rehearse>,
+    pub(crate) dry_run: fn(&Value) -> Option<DryRun>,
 }
 
 trait BuiltIn: DeserializeOwned + JsonSchema + 'static {
@@ -73,7 +73,7 @@ trait BuiltIn: DeserializeOwned + JsonSchema + 'static {
 
     fn run(self, context: Context) -> impl Future<Output = Result<Reply, ToolError>> + Send;
 
-    fn rehearsal(self) -> Option<Rehearse> {
+    fn dry_run(self) -> Option<DryRun> {
         None
     }
 }
@@ -165,7 +165,7 @@ impl Tool {
             in_all: T::IN_ALL,
             schema: LazyLock::new(schema::describe::<T>),
             start: |params, context| Ok(Box::pin(arguments::parse::<T>(params)?.run(context))),
-            rehearsal: |params| arguments::parse::<T>(params).ok()?.rehearsal(),
+            dry_run: |params| arguments::parse::<T>(params).ok()?.dry_run(),
         }
     }
 

@@ -3,7 +3,9 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use toolgate_protocol::background::{Act, Attend, ListProcesses, Listed, Progress, Until};
+use toolgate_protocol::background::{
+    ListProcesses, Listed, ManageProcess, ProcessAction, Progress, Until,
+};
 
 use super::exec::{GRACE, MAX_SECONDS};
 use super::{Access, BuiltIn, Context};
@@ -70,15 +72,15 @@ impl BuiltIn for Process {
             Action::Start => {
                 let command = self.command.ok_or_else(|| needs("a command"))?;
                 let (call, terminal) = (context.call(), self.terminal);
-                (context.runtime.next_process(), Act::Start { call, command, terminal })
+                (context.runtime.next_process(), ProcessAction::Start { call, command, terminal })
             }
-            Action::Read => (id?, Act::Read),
+            Action::Read => (id?, ProcessAction::Read),
             Action::Write => {
                 let input =
                     self.input.or(self.eof.then(String::new)).ok_or_else(|| needs("input"))?;
-                (id?, Act::Write { input, eof: self.eof })
+                (id?, ProcessAction::Write { input, eof: self.eof })
             }
-            Action::Kill => (id?, Act::Kill),
+            Action::Kill => (id?, ProcessAction::Kill),
         };
 
         let Context { runtime, mut setting, origin, .. } = context;
@@ -88,7 +90,7 @@ impl BuiltIn for Process {
             Action::Start => origin.map(|origin| runtime.commands().add(origin, Some(process))),
             _ => runtime.commands().of_process(process),
         };
-        let attend = Attend { process, act, until, limit };
+        let attend = ManageProcess { process, act, until, limit };
         let Progress { mut output, exit, missed } =
             runtime.ask_within(limit + GRACE, setting, attend).await?;
         if output.len() > MAX_OUTPUT {

@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use toolgate_protocol::call::{ReadLines, Rehearse};
+use toolgate_protocol::call::{DryRun, ReadLines};
 
 use super::exec::ExecShellCommand;
 use super::files::{self, EditFile, TextEdit, WriteFile};
@@ -48,8 +48,8 @@ impl BuiltIn for Write {
         self.0.run(context).await
     }
 
-    fn rehearsal(self) -> Option<Rehearse> {
-        self.0.rehearsal()
+    fn dry_run(self) -> Option<DryRun> {
+        self.0.dry_run()
     }
 }
 
@@ -75,8 +75,8 @@ impl BuiltIn for Patch {
         EditFile::from(self).run(context).await
     }
 
-    fn rehearsal(self) -> Option<Rehearse> {
-        EditFile::from(self).rehearsal()
+    fn dry_run(self) -> Option<DryRun> {
+        EditFile::from(self).dry_run()
     }
 }
 

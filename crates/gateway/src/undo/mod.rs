@@ -72,7 +72,7 @@ impl Gateway {
         is_dry_run: bool,
     ) -> Result<Undone, ToolError> {
         let (own, mut notes) = (workspace.to_owned(), Vec::new());
-        for tree in Log::read_apart(move |log| Ok(log.unsettled_trees(&own)?)).await? {
+        for tree in Log::read_off_thread(move |log| Ok(log.unsettled_trees(&own)?)).await? {
             let settled = self
                 .within(tree, async |runtime| runtime.inspect(&self.admission, Vec::new()).await)
                 .await;
@@ -85,7 +85,8 @@ impl Gateway {
         let at_hand: Vec<_> =
             self.agents().iter().filter_map(|agent| agent.runtime.tree_id()).collect();
         let own = workspace.to_owned();
-        let mut chosen = Log::read_apart(move |log| choice.resolve(log, &own, &at_hand)).await?;
+        let mut chosen =
+            Log::read_off_thread(move |log| choice.resolve(log, &own, &at_hand)).await?;
         chosen.notes.extend(notes);
         let tree = chosen.calls.last().expect("it is never empty").tree;
         self.within(tree, async |runtime| {
@@ -108,7 +109,7 @@ impl Gateway {
         if let Some(runtime) = running.find(|runtime| runtime.tree_id() == Some(tree)) {
             return work(&runtime).await;
         }
-        let stored = Log::read_apart(move |log| Ok(log.tree(tree)?)).await?.ok_or_else(|| {
+        let stored = Log::read_off_thread(move |log| Ok(log.tree(tree)?)).await?.ok_or_else(|| {
             ToolError::new("that workspace lasts only as long as its runtime; while it does, use that server's /api/undo")
         })?;
         let runtime = Arc::new(Runtime::start(&stored.settings()?, &self.state).await?);

@@ -13,7 +13,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
-use toolgate_gateway::{Access, Call, CallId, Caller, Gateway, Offer, Refusal, Standing};
+use toolgate_gateway::{Access, Call, CallId, Caller, Gateway, Offer, Principal, Refusal};
 
 use super::Asking;
 use super::flight::{Flight, Parked, failure};
@@ -131,7 +131,7 @@ impl ServerHandler for Handler {
 fn caller(http: Option<&Parts>) -> Caller {
     let known =
         http.map(|http| http.extensions.get::<Caller>().expect("its key has been checked").clone());
-    Caller { door: "mcp", ..known.unwrap_or_else(|| Caller::new("mcp", Standing::User)) }
+    Caller { frontend: "mcp", ..known.unwrap_or_else(|| Caller::new("mcp", Principal::User)) }
 }
 
 fn listed(

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use serde_json::json;
 use toolgate_chat::{Chat, Conversation};
 use toolgate_gateway::journal::{Attribution, Filter, Record, Status, summary};
-use toolgate_gateway::moment;
+use toolgate_gateway::time_arg;
 
 use super::events::Piece;
 use super::parts::{self, Icon, badge, counted, plain};
@@ -36,7 +36,7 @@ pub(super) async fn list(
 }
 
 fn row(call: &Record) -> Markup {
-    let (time, files) = (moment::local(&call.time), call.changes.as_ref().map_or(0, Vec::len));
+    let (time, files) = (time_arg::local(&call.time), call.changes.as_ref().map_or(0, Vec::len));
     let tone = match call.status {
         Status::Done => "good",
         Status::Running => "busy",
@@ -73,7 +73,7 @@ pub(super) async fn details(State(chat): Chatting, Id(id): Id) -> Fragment {
     let shown @ Shown { call, output, .. } = &Shown::find(&chat.gateway, id).await?;
     let facts = [
         ("call", Some(call.id.to_string())),
-        ("time", Some(moment::local(&call.time))),
+        ("time", Some(time_arg::local(&call.time))),
         ("caller", Some(call.caller.clone())),
         ("agent", call.agent.clone()),
         ("decision", Some(format!("{}, by {}", call.decision, call.decided_by))),

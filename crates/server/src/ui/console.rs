@@ -8,7 +8,7 @@ use axum::http::HeaderMap;
 use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::Value;
-use toolgate_gateway::{Call, CallId, Caller, Oversight, Reply};
+use toolgate_gateway::{ApprovalMode, Call, CallId, Caller, Reply};
 
 use super::parts::{self, badge, plain};
 use super::{Fragment, fragment};
@@ -99,7 +99,7 @@ pub(super) async fn run(
     let caller = Caller {
         door: "console",
         conversation: None,
-        oversight: Oversight::Rules,
+        approval_mode: ApprovalMode::Rules,
         ..conversation.caller()
     };
     let mut call = Call::new(CallId::fresh(), caller, tool.unwrap_or_default(), params);

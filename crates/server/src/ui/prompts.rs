@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use serde_json::json;
 use toolgate_chat::{Chat, Conversation};
 use toolgate_gateway::approvals::Question;
-use toolgate_gateway::{CallId, Prospect, printable};
+use toolgate_gateway::{ApprovalPreview, CallId, printable};
 
 use super::events::Piece;
 use super::parts::{self, Icon, plain};
@@ -31,7 +31,7 @@ impl Cache {
         for question in questions.iter().take(MAX_SHOWN) {
             let markup = match known.remove(&question.id) {
                 Some(markup) => markup,
-                None => prompt(conversation, question, &chat.gateway.prospect(question).await),
+                None => prompt(conversation, question, &chat.gateway.preview(question).await),
             };
             self.0.insert(question.id, markup.clone());
             pieces.push(Piece::of(question.id, markup));
@@ -46,7 +46,7 @@ impl Cache {
     }
 }
 
-fn prompt(conversation: &Conversation, question: &Question, prospect: &Prospect) -> Markup {
+fn prompt(conversation: &Conversation, question: &Question, preview: &ApprovalPreview) -> Markup {
     let Question { id, tool, params, agent, caller, runtime, cwd, reason, .. } = question;
     let is_ours = conversation.has_under_way(question.parent.unwrap_or(*id));
     let (route, tool) = (format!("approvals/{id}"), plain(tool));
@@ -55,7 +55,7 @@ fn prompt(conversation: &Conversation, question: &Question, prospect: &Prospect)
         .filter_map(|(label, value)| Some((label, value.clone()?)));
     let as_whom = agent.as_ref().map(|name| format!(", as {name}")).unwrap_or_default();
     let height = |text: &str| text.lines().map(|line| 1 + line.len() / LINE_WIDTH).sum::<usize>();
-    let lines = match &prospect.diff {
+    let lines = match &preview.diff {
         Some(Ok(diff)) => height(&diff.hunks),
         _ => printable::fields(params).iter().map(|(_, value)| height(value)).sum(),
     };
@@ -71,18 +71,18 @@ fn prompt(conversation: &Conversation, question: &Question, prospect: &Prospect)
                 @if !question.stays_inside { (parts::badge("bad", "leaves the runtime")) }
             }
             .evidence tabindex="0" {
-                @match &prospect.diff {
+                @match &preview.diff {
                     Some(Ok(diff)) if !diff.hunks.is_empty() => (parts::diff(diff)),
                     Some(Err(why)) => {
                         p.error { (plain(&why.to_string())) } (parts::arguments(params))
                     }
                     _ => (parts::arguments(params)),
                 }
-                (parts::rows(place.chain(prospect.reach.clone())))
+                (parts::rows(place.chain(preview.reach.clone())))
                 details {
                     summary { (Icon::Chevron) "More" }
-                    (parts::rows(prospect.fine_print.iter().cloned().chain([("asked as", reason.clone())])))
-                    @if matches!(prospect.diff, Some(Ok(_))) { (parts::arguments(params)) }
+                    (parts::rows(preview.fine_print.iter().cloned().chain([("asked as", reason.clone())])))
+                    @if matches!(preview.diff, Some(Ok(_))) { (parts::arguments(params)) }
                 }
             }
             .choices {

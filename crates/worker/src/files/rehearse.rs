@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use toolgate_protocol::call::{Edit, Failure, Rehearse, Rehearsed, Write};
+use toolgate_protocol::call::{DryRun, DryRunResult, Edit, Failure, Write};
 
 use super::{atomic, read, replace};
 use crate::cancel::Cancel;
@@ -13,19 +13,19 @@ use crate::text::Encoding;
 const MAX_SIZE: usize = 4 << 20;
 
 pub(crate) fn rehearse(
-    request: Rehearse,
+    request: DryRun,
     folder: &Folder,
     _: &Cancel,
-) -> Result<Rehearsed, Failure> {
-    let (Rehearse::Write(Write { path, .. }) | Rehearse::Edit(Edit { path, .. })) = &request;
+) -> Result<DryRunResult, Failure> {
+    let (DryRun::Write(Write { path, .. }) | DryRun::Edit(Edit { path, .. })) = &request;
     let target = folder.resolve(path);
     let refused = |why: &str| target.refusal("show", why);
     let as_text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let behind_link = behind_link(&target.path).map(|end| end.display().to_string());
 
     let file = match (read::whole(&target.path), &request) {
-        (Err(cause), Rehearse::Write(write)) if cause.kind() == io::ErrorKind::NotFound => {
-            return Ok(Rehearsed { before: None, after: as_text(&write.content), behind_link });
+        (Err(cause), DryRun::Write(write)) if cause.kind() == io::ErrorKind::NotFound => {
+            return Ok(DryRunResult { before: None, after: as_text(&write.content), behind_link });
         }
         (file, _) => file.map_err(|cause| target.failure("read", &cause))?,
     };
@@ -35,13 +35,13 @@ pub(crate) fn rehearse(
     let text = Encoding::detect(&file, true).and_then(|encoding| encoding.decode(&file));
     let text = text.ok_or_else(|| refused("it is a binary file"))?;
     let after = match &request {
-        Rehearse::Write(write) => as_text(&write.content),
-        Rehearse::Edit(edit) => {
+        DryRun::Write(write) => as_text(&write.content),
+        DryRun::Edit(edit) => {
             let edited = replace::apply(&text, &edit.replacements);
             as_text(&edited.map_err(|why| target.refusal("edit", why))?)
         }
     };
-    Ok(Rehearsed { before: Some(as_text(&text)), after, behind_link })
+    Ok(DryRunResult { before: Some(as_text(&text)), after, behind_link })
 }
 
 fn behind_link(path: &Path) -> Option<PathBuf> {

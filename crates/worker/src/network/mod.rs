@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use toolgate_protocol::call::{Event, Failure};
 use toolgate_protocol::network::{
-    Accepted, Dial, Door, Listeners, MAX_CONNECTIONS, TRUST_VARIABLES,
+    Accepted, Dial, Listener, Listeners, MAX_CONNECTIONS, TRUST_VARIABLES,
 };
 use toolgate_protocol::pipe::{Pipe, Stream, Tunnel};
 use toolgate_protocol::sockets::patiently;
@@ -98,7 +98,7 @@ async fn carry_out(socket: TcpStream, forward: Option<usize>, pipe: &Pipe) -> io
     let ports = (socket.peer_addr()?.port(), socket.local_addr()?.port());
     let call = tokio::task::spawn_blocking(move || owner::call_behind(ports)).await?;
     let mut stream = pipe.open()?;
-    stream.sender.send(&Accepted { door: Door::Network { forward }, call }).await?;
+    stream.sender.send(&Accepted { listener: Listener::Network { forward }, call }).await?;
     Tunnel::from(stream).splice(socket).await
 }
 

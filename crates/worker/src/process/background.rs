@@ -13,7 +13,7 @@ use tokio::net::unix::pipe;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use toolgate_jail::family;
-use toolgate_protocol::background::{Act, Attend, Listed, Progress, Until};
+use toolgate_protocol::background::{Listed, ManageProcess, ProcessAction, Progress, Until};
 use toolgate_protocol::call::{Exit, Failure, Terminal, WindowSize};
 
 use super::backlog::Backlog;
@@ -63,14 +63,14 @@ struct State {
 impl Processes {
     pub(crate) async fn attend(
         &self,
-        request: Attend,
+        request: ManageProcess,
         folder: &Folder,
     ) -> Result<Progress, Failure> {
-        let Attend { process: number, act, until, limit } = request;
+        let ManageProcess { process: number, act, until, limit } = request;
         if matches!(&until, Until::Pattern(pattern) if pattern.len() > MAX_PATTERN_SIZE) {
             return Err(Failure::new(format!("wait_for is longer than {MAX_PATTERN_SIZE} bytes")));
         }
-        if let Act::Start { call, command, terminal } = &act {
+        if let ProcessAction::Start { call, command, terminal } = &act {
             self.background.make_room()?;
             let process = self.start(call, command, *terminal, folder)?;
             self.background.0.lock().insert(number, process);
@@ -81,9 +81,9 @@ impl Processes {
             ))
         })?;
         match act {
-            Act::Write { input, eof } => process.write(&input, eof).await?,
-            Act::Kill => process.kill().await,
-            Act::Start { .. } | Act::Read => {}
+            ProcessAction::Write { input, eof } => process.write(&input, eof).await?,
+            ProcessAction::Kill => process.kill().await,
+            ProcessAction::Start { .. } | ProcessAction::Read => {}
         }
         let is_met = timeout(limit, process.wait(&until)).await == Ok(true);
 

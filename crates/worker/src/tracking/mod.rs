@@ -23,8 +23,8 @@ use toolgate_jail::family::has_descendants;
 use toolgate_protocol::call::Failure;
 use toolgate_protocol::message;
 use toolgate_protocol::pipe::{Receiver, Sender, Stream};
-use toolgate_protocol::plan::Guard;
-use toolgate_protocol::tracking::{CallNumber, Inspect, Report, Restore, Seen, Track, Verdict};
+use toolgate_protocol::plan::MaskRule;
+use toolgate_protocol::tracking::{CallNumber, Inspect, Report, Restore, ScanSummary, Seen, Track};
 
 use tree::Tree;
 
@@ -38,7 +38,7 @@ pub(crate) struct Tracking(Arc<Turn<State>>);
 
 struct State {
     root: PathBuf,
-    guards: Vec<Guard>,
+    mask_rules: Vec<MaskRule>,
     /// `None` before the gateway has asked, and after any failure.
     session: Option<(Tree, Stream)>,
     open: Vec<CallNumber>,
@@ -65,14 +65,14 @@ struct Look {
 }
 
 impl Tracking {
-    pub(crate) fn new(root: PathBuf, guards: Vec<Guard>) -> Self {
+    pub(crate) fn new(root: PathBuf, mask_rules: Vec<MaskRule>) -> Self {
         let (session, open, has_strays, is_patrolled) = Default::default();
-        Self(Arc::new(State { root, guards, session, open, has_strays, is_patrolled }.into()))
+        Self(Arc::new(State { root, mask_rules, session, open, has_strays, is_patrolled }.into()))
     }
 
     pub(crate) async fn follow(&self, track: Track, mut stream: Stream) -> io::Result<()> {
         let mut state = self.lock().await;
-        let mut tree = Tree::new(state.root.clone(), &state.guards, &track);
+        let mut tree = Tree::new(state.root.clone(), &state.mask_rules, &track);
         while let Some(Some((folder, listing))) =
             stream.receiver.receive::<Option<(_, ByteBuf)>>().await?
         {
@@ -214,7 +214,7 @@ impl State {
         let updated = tree.update(&reporter, is_blamed);
         if is_first || abandoned.is_some() || reporter.has_sent() {
             let verdict =
-                Verdict { calls: self.open.clone(), abandoned, fallback: tree.fallback() };
+                ScanSummary { calls: self.open.clone(), abandoned, fallback: tree.fallback() };
             let sent = updated.and_then(|()| reporter.send(&Report::End(verdict)));
             // The gateway's reason, where it has one, says more than a closed stream.
             match Handle::current().block_on(stream.receiver.receive::<Result<(), String>>()) {

@@ -8,14 +8,14 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
 use serde_bytes::{ByteBuf, Bytes};
-use toolgate_protocol::plan::{Guard, Mask};
+use toolgate_protocol::plan::{Mask, MaskRule};
 use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{Change, Entry, Listing, Node, Report, Seen, Track};
 
 use super::Reporter;
 use super::examine::{Examiner, Findings, Visit};
 use super::watch::Watch;
-use crate::guards::Rule;
+use crate::mask_rules::Rule;
 
 /// Threads pay for themselves from this many folders at one depth.
 const PARALLEL_FROM: usize = 16;
@@ -40,8 +40,8 @@ pub(super) struct Tree {
 type Agenda = BTreeMap<usize, BTreeMap<Relative, Visit>>;
 
 impl Tree {
-    pub(super) fn new(root: PathBuf, guards: &[Guard], track: &Track) -> Self {
-        let hiding = guards.iter().filter(|guard| guard.mask == Mask::Hidden);
+    pub(super) fn new(root: PathBuf, mask_rules: &[MaskRule], track: &Track) -> Self {
+        let hiding = mask_rules.iter().filter(|guard| guard.mask == Mask::Hidden);
         let applying = hiding
             .filter(|guard| guard.folder.starts_with(&root) || root.starts_with(&guard.folder));
         let (folders, count, size, watch, fallback) = Default::default();

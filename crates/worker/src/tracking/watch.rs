@@ -11,7 +11,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 use toolgate_protocol::relative::Relative;
 
-use crate::guards::is_silent;
+use crate::mask_rules::is_silent;
 
 /// Writes through `mmap` show only when the file is closed.
 const EVENTS: WatchFlags = WatchFlags::ALL_EVENTS

@@ -11,7 +11,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use toolgate_protocol::plan::{Access, Guard, Mask, Mount, Purpose, Restriction, Select};
+use toolgate_protocol::plan::{Access, Mask, MaskRule, Mount, Purpose, Restriction, Select};
 
 use super::draft::Draft;
 use super::untrusted;
@@ -138,7 +138,7 @@ impl Git {
         let own = [Path::new(".git")].into_iter().chain(workspace.strip_prefix(work_tree));
         let select = Select::AllBut(tracked.chain(own).map(OsString::from).collect());
         draft.mounts.push(Mount::host(work_tree, Access::Read, Purpose::Repository));
-        draft.guards.push(Guard { folder: work_tree.into(), select, mask: Mask::Hidden });
+        draft.mask_rules.push(MaskRule { folder: work_tree.into(), select, mask: Mask::Hidden });
     }
 
     fn indexes(&self) -> &(Index, Index) {
@@ -185,7 +185,7 @@ fn freeze_what_the_host_runs(
     for folder in [workspace].into_iter().chain(outside) {
         let inside = paths.iter().filter_map(|path| path.strip_prefix(folder).ok());
         let select = Select::Paths(inside.map(OsString::from).collect::<BTreeSet<_>>());
-        draft.guards.push(Guard { folder: folder.into(), select, mask: Mask::ReadOnly });
+        draft.mask_rules.push(MaskRule { folder: folder.into(), select, mask: Mask::ReadOnly });
     }
 
     let hooks = repository.common_dir.join("hooks");

@@ -7,7 +7,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use toolgate_protocol::plan::{Guard, Mask, Select};
+use toolgate_protocol::plan::{Mask, MaskRule, Select};
 
 use crate::globs::Globs;
 
@@ -52,14 +52,14 @@ impl PathSet {
     }
 }
 
-pub(super) enum Verdict {
+pub(super) enum Selection {
     Mask,
     Enter,
     Pass,
 }
 
 impl Rule {
-    pub(crate) fn new(guard: &Guard) -> Result<Self, String> {
+    pub(crate) fn new(guard: &MaskRule) -> Result<Self, String> {
         let test = match &guard.select {
             Select::Paths(paths) => Test::Paths(PathSet::new(paths)),
             Select::AllBut(paths) => Test::AllBut(PathSet::new(paths)),
@@ -101,7 +101,7 @@ impl Rule {
     }
 
     /// With the `entry` that `path` was listed as, fewer and cheaper system calls are needed.
-    pub(super) fn judge(&self, path: &Path, entry: Option<&DirEntry>) -> io::Result<Verdict> {
+    pub(super) fn judge(&self, path: &Path, entry: Option<&DirEntry>) -> io::Result<Selection> {
         let relative = self.relative(path);
         let metadata = || entry.map_or_else(|| path.symlink_metadata(), DirEntry::metadata);
         let kind = || entry.map_or_else(|| Ok(metadata()?.file_type()), DirEntry::file_type);
@@ -117,9 +117,9 @@ impl Rule {
         };
         if selected {
             // Fails where the folder cannot be searched, and so no mask could be placed in it.
-            return metadata().map(|_| Verdict::Mask);
+            return metadata().map(|_| Selection::Mask);
         }
-        Ok(if may_hold_more && kind()?.is_dir() { Verdict::Enter } else { Verdict::Pass })
+        Ok(if may_hold_more && kind()?.is_dir() { Selection::Enter } else { Selection::Pass })
     }
 
     /// The folders above a masked `path` whose renaming would take it out of this rule's reach.

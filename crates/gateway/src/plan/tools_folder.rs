@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use toolgate_protocol::launcher::{TOOLS_FOLDER, TOOLS_VARIABLE, Toolbox};
+use toolgate_protocol::launcher::{TOOLS_FOLDER, TOOLS_VARIABLE, ToolsFolder};
 use toolgate_protocol::plan::{Access, Isolation, Mount, Plan, Purpose, Restriction, Source};
 
 use crate::error::StartError;
@@ -66,6 +66,6 @@ pub(super) fn add(
         );
         return Err(StartError::new(message).hint("move it, or mount it elsewhere"));
     }
-    plan.toolbox = Some(Toolbox { folder, program, ..Toolbox::default() });
+    plan.tools_folder = Some(ToolsFolder { folder, program, ..ToolsFolder::default() });
     Ok(())
 }

@@ -22,9 +22,8 @@ pub fn parse(text: &str) -> Result<Timestamp, String> {
                 .ok(),
         },
     };
-    let moment = text.parse().ok().or_else(|| local().map(|moment| moment.timestamp()));
-    moment
-        .ok_or_else(|| "expected a time such as 10m, 2d, today, 14:30 or 2026-05-01T14:30Z".into())
+    let time = text.parse().ok().or_else(|| local().map(|time| time.timestamp()));
+    time.ok_or_else(|| "expected a time such as 10m, 2d, today, 14:30 or 2026-05-01T14:30Z".into())
 }
 
 /// `time` is in RFC 3339.

@@ -22,7 +22,7 @@ use tokio::net::UnixListener;
 use tokio::net::unix::pipe;
 use tokio::sync::Semaphore;
 use toolgate_protocol::launcher::{self, SOCKET, TOOLS_VARIABLE};
-use toolgate_protocol::network::{Accepted, Door, MAX_CONNECTIONS};
+use toolgate_protocol::network::{Accepted, Listener, MAX_CONNECTIONS};
 use toolgate_protocol::pipe::{Pipe, Tunnel};
 use toolgate_protocol::plan::DEFAULT_PATH;
 use toolgate_protocol::sockets::{patiently, short_address};
@@ -31,17 +31,17 @@ const PATH_SCRIPT: &str = "path.sh";
 const FIRST_WORDS_LIMIT: Duration = Duration::from_secs(10);
 const MAX_KNOCK_SIZE: u64 = 128;
 
-pub(crate) struct Toolbox {
+pub(crate) struct ToolsFolder {
     folder: PathBuf,
     is_temporary: bool,
     /// `None` where a FIFO stands in.
     listener: Option<std::os::unix::net::UnixListener>,
 }
 
-impl Toolbox {
-    pub(crate) fn fill(plan: &launcher::Toolbox) -> io::Result<Self> {
+impl ToolsFolder {
+    pub(crate) fn fill(plan: &launcher::ToolsFolder) -> io::Result<Self> {
         let folder = plan.folder.clone().map_or_else(temporary_folder, Ok)?;
-        let mut toolbox =
+        let mut tools_folder =
             Self { folder: folder.clone(), is_temporary: plan.folder.is_none(), listener: None };
         // An earlier worker's.
         crate::files::empty_folder(&folder)?;
@@ -61,9 +61,9 @@ impl Toolbox {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 mknodat(CWD, folder.join(SOCKET), FileType::Fifo, Mode::RUSR | Mode::WUSR, 0)?;
             }
-            bound => toolbox.listener = Some(bound?),
+            bound => tools_folder.listener = Some(bound?),
         }
-        Ok(toolbox)
+        Ok(tools_folder)
     }
 
     /// What leads commands here, on top of `planned`.
@@ -88,17 +88,17 @@ impl Toolbox {
                 tokio::spawn(carrier.accept(UnixListener::from_std(listener)?));
             }
             None => {
-                let door = pipe::OpenOptions::new()
+                let listener = pipe::OpenOptions::new()
                     .read_write(true)
                     .open_receiver(self.folder.join(SOCKET))?;
-                tokio::spawn(carrier.answer_knocks(door));
+                tokio::spawn(carrier.answer_knocks(listener));
             }
         }
         Ok(())
     }
 }
 
-impl Drop for Toolbox {
+impl Drop for ToolsFolder {
     fn drop(&mut self) {
         if self.is_temporary {
             let _ = fs::remove_dir_all(&self.folder);
@@ -144,11 +144,11 @@ impl Carrier {
         }
     }
 
-    async fn answer_knocks(self, door: pipe::Receiver) -> io::Result<()> {
-        let mut door = BufReader::new(door);
+    async fn answer_knocks(self, listener: pipe::Receiver) -> io::Result<()> {
+        let mut listener = BufReader::new(listener);
         loop {
             let mut knock = Vec::new();
-            (&mut door).take(MAX_KNOCK_SIZE).read_until(b'\n', &mut knock).await?;
+            (&mut listener).take(MAX_KNOCK_SIZE).read_until(b'\n', &mut knock).await?;
             if let Some(ends) = open_ends(&String::from_utf8_lossy(&knock)) {
                 self.carry(ends).await;
             }
@@ -162,7 +162,7 @@ impl Carrier {
             let (_slot, mut first) = (slot, Vec::with_capacity(4 << 10));
             tokio::time::timeout(FIRST_WORDS_LIMIT, socket.read_buf(&mut first)).await??;
             let mut stream = pipe.open()?;
-            stream.sender.send(&Accepted { door: Door::Tools, call: None }).await?;
+            stream.sender.send(&Accepted { listener: Listener::Tools, call: None }).await?;
             let mut tunnel = Tunnel::from(stream);
             tunnel.write_all(&first).await?;
             tunnel.splice(socket).await

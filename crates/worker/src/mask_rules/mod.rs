@@ -14,10 +14,10 @@ use std::{fmt, io};
 
 use rustix::io::Errno;
 use toolgate_jail::Keeper;
-use toolgate_protocol::plan::{Guard, Mask, Order, Select};
+use toolgate_protocol::plan::{Mask, MaskMount, MaskRule, Select};
 
 pub(crate) use rule::Rule;
-use rule::Verdict;
+use rule::Selection;
 use watch::Watch;
 pub(crate) use watch::is_silent;
 
@@ -29,14 +29,14 @@ pub(crate) struct Guards {
     keeper: Option<Keeper>,
     /// `None` while changes could go unnoticed.
     watch: Option<Watch>,
-    orders: Vec<Order>,
+    orders: Vec<MaskMount>,
 }
 
 /// Why some file is not masked.
 pub(crate) enum Breach {
     Failed(io::Error),
     /// With no keeper, only a new container can have these.
-    Unmet(Vec<Order>),
+    Unmet(Vec<MaskMount>),
 }
 
 impl fmt::Display for Breach {
@@ -44,7 +44,7 @@ impl fmt::Display for Breach {
         match self {
             Self::Failed(cause) => write!(out, "{cause}"),
             Self::Unmet(orders) => {
-                let last = orders.last().map_or(Path::new(""), Order::path);
+                let last = orders.last().map_or(Path::new(""), MaskMount::path);
                 write!(out, "{} is not protected", last.display())
             }
         }
@@ -52,12 +52,12 @@ impl fmt::Display for Breach {
 }
 
 impl Guards {
-    pub(crate) fn post(guards: &[Guard], keeper: Option<Keeper>) -> Result<Self, Breach> {
-        let rules = guards.iter().map(Rule::new).collect::<Result<_, _>>();
+    pub(crate) fn post(mask_rules: &[MaskRule], keeper: Option<Keeper>) -> Result<Self, Breach> {
+        let rules = mask_rules.iter().map(Rule::new).collect::<Result<_, _>>();
         let rules = rules.map_err(|why| Breach::Failed(io::Error::other(why)))?;
-        let mut guards = Self { rules, keeper, watch: None, orders: Vec::new() };
-        guards.restore()?;
-        Ok(guards)
+        let mut mask_rules = Self { rules, keeper, watch: None, orders: Vec::new() };
+        mask_rules.restore()?;
+        Ok(mask_rules)
     }
 
     /// When this succeeds, all that a guard selects is masked.
@@ -129,9 +129,9 @@ impl Guards {
         match self.rules[rule].judge(path, entry) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => return Err(error),
-            Ok(Verdict::Pass) => {}
-            Ok(Verdict::Mask) => self.mask(rule, path, self.rules[rule].mask),
-            Ok(Verdict::Enter) => match self.scan(rule, path) {
+            Ok(Selection::Pass) => {}
+            Ok(Selection::Mask) => self.mask(rule, path, self.rules[rule].mask),
+            Ok(Selection::Enter) => match self.scan(rule, path) {
                 // The agent could lock a folder now and open it after the scan.
                 Err(error) if error.kind() != io::ErrorKind::NotFound => {
                     self.orders.retain(|order| !order.path().starts_with(path));
@@ -145,8 +145,8 @@ impl Guards {
 
     fn mask(&mut self, rule: usize, path: &Path, mask: Mask) {
         let rule = &self.rules[rule];
-        self.orders.extend(rule.folders_to_pin(path).map(|folder| Order::Pin(folder.into())));
-        self.orders.push(Order::Mask(path.into(), mask));
+        self.orders.extend(rule.folders_to_pin(path).map(|folder| MaskMount::Pin(folder.into())));
+        self.orders.push(MaskMount::Mask(path.into(), mask));
 
         if rule.hides_link_targets()
             && path.is_symlink()
@@ -155,7 +155,7 @@ impl Guards {
         {
             let folder = rule.folder.clone();
             let select = Select::Paths(BTreeSet::from([relative.into()]));
-            self.rules.extend(Rule::new(&Guard { folder, select, mask }));
+            self.rules.extend(Rule::new(&MaskRule { folder, select, mask }));
         }
     }
 }

@@ -4,7 +4,7 @@ use crate::policy::{Decision, Verdict};
 
 /// From the mildest to the strictest.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Oversight {
+pub enum ApprovalMode {
     /// Only a rule asks.
     #[default]
     Rules,
@@ -24,7 +24,7 @@ pub(crate) enum Extent {
     AsItsParent,
 }
 
-impl Oversight {
+impl ApprovalMode {
     pub(crate) fn amend(self, verdict: Verdict, extent: Extent) -> Verdict {
         match (self, extent) {
             (Self::Rules, _) | (_, Extent::AsItsParent) => verdict,
