@@ -14,7 +14,7 @@ use rustix::process::{WaitOptions, waitpid};
 use rustix::thread::UnshareFlags;
 use toolgate_protocol::plan::{Select, View};
 
-use crate::mounts::{READ_ONLY, bind};
+use crate::mount_api::{READ_ONLY, bind};
 use crate::sys;
 
 /// A namespace must map some id. This one owns nothing.

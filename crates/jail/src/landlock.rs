@@ -10,8 +10,8 @@ use landlock::{
 use toolgate_protocol::handshake::Facility;
 use toolgate_protocol::plan::{Access, Mount, Restriction, Source, View};
 
+use crate::devices::DEVICES;
 use crate::error::{Doing, Error};
-use crate::mounts::DEVICES;
 
 /// The newest rights that we ask for. A kernel enforces those that it knows.
 const NEWEST: ABI = ABI::V9;

@@ -6,21 +6,30 @@
 //!
 //! All of toolgate's `unsafe` code is here, in `sys`, [`spawn`] and [`renames`].
 
-mod cgroup;
+// The error type, shared constants and raw system calls.
+mod devices;
 mod error;
+mod sys;
+
+// Wrappers around kernel interfaces. None of them reads the plan.
 pub mod family;
+mod mount_api;
+pub mod renames;
+pub mod spawn;
+mod terminal;
+
+// One module for each kernel mechanism that confines the worker.
+mod cgroup;
 mod idmap;
-mod keeper;
 mod landlock;
 mod masks;
-mod mounts;
 mod namespaces;
 mod privileges;
-pub mod renames;
 mod seccomp;
-pub mod spawn;
-mod sys;
-mod terminal;
+
+// The sandbox's file system: building it at start-up, and adding masks to it later.
+mod keeper;
+mod mounts;
 
 use std::os::unix::net::UnixStream;
 use std::path::Path;

@@ -9,7 +9,7 @@ use rustix::fs::{
 };
 use toolgate_protocol::plan::{Mask, MaskMount, View, WORKSPACE_ALIAS};
 
-use crate::mounts::{READ_ONLY, attach_to, bind, copy_of, new_mount, open_exactly};
+use crate::mount_api::{READ_ONLY, attach_to, bind, copy_of, new_mount, open_exactly};
 use crate::sys;
 
 pub(crate) fn carry_out(order: &MaskMount, view: &View) -> Result<(), String> {

@@ -9,32 +9,18 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{
-    AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxFlags, fstat, openat2, statx,
-};
-use rustix::mount::{
-    self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
-    OpenTreeFlags, UnmountFlags,
-};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, StatxFlags, fstat, statx};
+use rustix::mount::{self, MountAttrFlags, MountPropagationFlags, UnmountFlags};
 use rustix::process::{chdir, fchdir, pivot_root};
 use toolgate_protocol::handshake::Facility;
 use toolgate_protocol::plan::{
     Access, MaskRule, Mount, Purpose, Select, Source, View, WORKSPACE_ALIAS,
 };
 
+use crate::devices::{DEVICE_LINKS, DEVICES};
 use crate::error::{Doing, Error};
-use crate::sys;
-
-pub(crate) const DEVICES: [&str; 6] =
-    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
-
-const DEVICE_LINKS: [(&str, &str); 5] = [
-    ("/dev/ptmx", "pts/ptmx"),
-    ("/dev/fd", "/proc/self/fd"),
-    ("/dev/stdin", "/proc/self/fd/0"),
-    ("/dev/stdout", "/proc/self/fd/1"),
-    ("/dev/stderr", "/proc/self/fd/2"),
-];
+use crate::mount_api::{INERT, READ_ONLY, attach_to, bind, copy_of, new_mount, open_exactly};
+use crate::{masks, sys};
 
 /// What root may read in `/proc` by its user id alone, about the whole machine.
 const PROC_SECRETS: [&str; 8] = [
@@ -47,10 +33,6 @@ const PROC_SECRETS: [&str; 8] = [
     "/proc/timer_list",
     "/proc/vmallocinfo",
 ];
-
-const INERT: MountAttrFlags =
-    MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
-pub(crate) const READ_ONLY: MountAttrFlags = INERT.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
 
 /// Puts each `disowned` mount in place of its folder, and returns the guards that are still needed.
 pub(crate) fn build(
@@ -81,7 +63,7 @@ pub(crate) fn build(
         symlink(target, at).doing(format_args!("link {at}"))?;
     }
     for secret in PROC_SECRETS {
-        crate::masks::hide(Path::new(secret)).doing(format_args!("hide {secret}"))?;
+        masks::hide(Path::new(secret)).doing(format_args!("hide {secret}"))?;
     }
     for (mount, source) in view.mounts.iter().zip(&sources) {
         tree.place(mount, source.as_ref()).doing(format_args!("mount {}", mount.at.display()))?;
@@ -215,7 +197,7 @@ impl Tree {
     /// A guard knows its folder by its path, so the folders around that must stay.
     fn pin_in_home(&self, at: &Path) -> io::Result<()> {
         let is_in_home = |folder: &&Path| self.written_around(folder) == Some(Purpose::Private);
-        at.ancestors().skip(1).filter(is_in_home).try_for_each(crate::masks::pin)
+        at.ancestors().skip(1).filter(is_in_home).try_for_each(masks::pin)
     }
 
     fn attach(&self, mount: &OwnedFd, at: &Path) -> io::Result<()> {
@@ -244,47 +226,4 @@ impl Tree {
 
 fn mount_id(folder: impl AsFd, path: &Path) -> io::Result<u64> {
     Ok(statx(folder, path, AtFlags::EMPTY_PATH, StatxFlags::MNT_ID)?.stx_mnt_id)
-}
-
-pub(crate) fn new_mount(
-    kind: &str,
-    options: &[(&str, &str)],
-    attributes: MountAttrFlags,
-) -> io::Result<OwnedFd> {
-    let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
-    for &(key, value) in options {
-        mount::fsconfig_set_string(&context, key, value)?;
-    }
-    mount::fsconfig_create(&context)?;
-    Ok(mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)?)
-}
-
-/// A detached copy of `path` and all that is mounted beneath it.
-pub(crate) fn bind(path: &Path, attributes: MountAttrFlags) -> io::Result<OwnedFd> {
-    let source = open_exactly(path)?;
-    if FileType::from_raw_mode(fstat(&source)?.st_mode).is_symlink() {
-        return Err(io::Error::other("it has been replaced by a link"));
-    }
-    let mount = copy_of(source)?;
-    sys::restrict_mount(&mount, attributes, true)?;
-    Ok(mount)
-}
-
-pub(crate) fn copy_of(place: impl AsFd) -> io::Result<OwnedFd> {
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE
-        | OpenTreeFlags::OPEN_TREE_CLOEXEC
-        | OpenTreeFlags::AT_EMPTY_PATH
-        | OpenTreeFlags::AT_RECURSIVE;
-    Ok(mount::open_tree(place, "", flags)?)
-}
-
-pub(crate) fn attach_to(mount: impl AsFd, place: impl AsFd) -> io::Result<()> {
-    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-    Ok(mount::move_mount(mount, "", place, "", flags)?)
-}
-
-/// Opens `path` itself. The agent may have swapped a part of it for a link, so none is followed.
-pub(crate) fn open_exactly(path: &Path) -> io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    Ok(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::call::Exit;
+use crate::exit::Exit;
 
 /// Does something to the process of this number, then waits, and returns its new output.
 #[derive(Debug, Serialize, Deserialize)]

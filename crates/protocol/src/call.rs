@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::background::{ListProcesses, Listed, ManageProcess, Progress};
+pub use crate::exit::{Exit, Resource};
 use crate::launcher::PutPage;
 use crate::network::Dial;
 use crate::tracking::{CallNumber, Inspect, Restore, Seen, Track, Watch};
@@ -253,21 +254,6 @@ pub enum Action {
 /// Kills every process that any call has started.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct KillAll;
-
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Exit {
-    /// As shells report it: 128 and the number, for a signal.
-    pub code: i32,
-    pub timed_out: bool,
-    /// A limit that the runtime met while the command ran.
-    pub exceeded: Option<Resource>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Resource {
-    Memory,
-    Processes,
-}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Describe;

@@ -8,14 +8,22 @@
 //!
 //! The worker lives among untrusted code, so all that is decoded here is bounded in size.
 
-pub mod background;
-pub mod call;
-pub mod handshake;
-pub mod launcher;
+// Encodings and socket helpers.
 pub mod message;
-pub mod network;
-pub mod pipe;
-pub mod plan;
 pub mod relative;
 pub mod sockets;
+
+// Wire types that the plan and the calls are built from.
+mod exit;
+pub mod launcher;
+pub mod network;
+
+// The stream multiplexer, the plan, and the wire types of the larger features.
+pub mod background;
+pub mod pipe;
+pub mod plan;
 pub mod tracking;
+
+// The two phases of a connection: the handshake, and then calls.
+pub mod call;
+pub mod handshake;

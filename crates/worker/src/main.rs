@@ -4,21 +4,28 @@
 //! and then serves calls over stdin and stdout until they close. Under a plugin tool's name, it is
 //! that tool's launcher.
 
-mod archive;
+// Helpers for cancellation, globs, paths and text encodings.
 mod cancel;
-mod delivery;
-mod files;
 mod globs;
+mod paths;
+mod text;
+
+// Basic work on files, masks, connections and processes, and the launcher of plugin calls.
+mod archive;
+mod files;
 mod launcher;
 mod mask_rules;
 mod network;
-mod paths;
 mod process;
+
+// Features that are built on the file operations and the mask rules.
+mod delivery;
 mod search;
-mod serve;
-mod text;
 mod tools_folder;
 mod tracking;
+
+// The request loop, which dispatches each call to a module above.
+mod serve;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;

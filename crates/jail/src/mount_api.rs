@@ -1,0 +1,62 @@
+//! Helpers for the kernel's descriptor-based mount API.
+//!
+//! [`new_mount`], [`bind`] and [`copy_of`] each return a *detached* mount: a descriptor for a mount
+//! that is not yet visible at any path. [`attach_to`] then puts the mount in place.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
+use rustix::mount::{
+    self, FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags,
+};
+
+use crate::sys;
+
+pub(crate) const INERT: MountAttrFlags =
+    MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
+pub(crate) const READ_ONLY: MountAttrFlags = INERT.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
+
+pub(crate) fn new_mount(
+    kind: &str,
+    options: &[(&str, &str)],
+    attributes: MountAttrFlags,
+) -> io::Result<OwnedFd> {
+    let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    for &(key, value) in options {
+        mount::fsconfig_set_string(&context, key, value)?;
+    }
+    mount::fsconfig_create(&context)?;
+    Ok(mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)?)
+}
+
+/// A detached copy of `path` and all that is mounted beneath it.
+pub(crate) fn bind(path: &Path, attributes: MountAttrFlags) -> io::Result<OwnedFd> {
+    let source = open_exactly(path)?;
+    if FileType::from_raw_mode(fstat(&source)?.st_mode).is_symlink() {
+        return Err(io::Error::other("it has been replaced by a link"));
+    }
+    let mount = copy_of(source)?;
+    sys::restrict_mount(&mount, attributes, true)?;
+    Ok(mount)
+}
+
+pub(crate) fn copy_of(place: impl AsFd) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH
+        | OpenTreeFlags::AT_RECURSIVE;
+    Ok(mount::open_tree(place, "", flags)?)
+}
+
+pub(crate) fn attach_to(mount: impl AsFd, place: impl AsFd) -> io::Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(mount::move_mount(mount, "", place, "", flags)?)
+}
+
+/// Opens `path` itself. The agent may have swapped a part of it for a link, so none is followed.
+pub(crate) fn open_exactly(path: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+}
