@@ -1,4 +1,7 @@
-//! Programs that outlive the call that starts them. The worker keeps their output until it is read.
+//! Background processes: programs that outlive the call that starts them.
+//!
+//! A [`ManageProcess`] request performs one [`ProcessAction`], waits as [`Until`] says, and is
+//! answered with [`Progress`]. The worker buffers a process's output until a request reads it.
 
 use std::time::Duration;
 
@@ -6,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::exit::Exit;
 
-/// Does something to the process of this number, then waits, and returns its new output.
+/// Performs `act` on the process with this number, then waits, and returns the process's new
+/// output.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ManageProcess {
     pub process: u32,
@@ -36,7 +40,7 @@ pub enum Until {
 pub struct Progress {
     pub output: String,
     pub exit: Option<Exit>,
-    /// Whether a pattern was waited for in vain.
+    /// Whether the wait was for a pattern, and ended before the pattern appeared.
     pub missed: bool,
 }
 
@@ -46,7 +50,7 @@ pub struct ListProcesses;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Listed {
     pub process: u32,
-    /// Its start, if it is long.
+    /// The command line, cut short if it is long.
     pub command: String,
     pub exit_code: Option<i32>,
 }

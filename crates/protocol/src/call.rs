@@ -1,5 +1,9 @@
 //! The operations that a worker performs, and their answers.
 //!
+//! The gateway opens a stream and sends one [`Call`], which holds a [`Request`]. The worker replies
+//! with [`Event`]s, the last of which holds the answer or a [`Failure`]. [`Operation`] gives the
+//! type of each request's answer.
+//!
 //! These are wire types. The JSON that models see is declared apart from them, in the gateway.
 
 use std::ffi::OsString;
@@ -19,7 +23,7 @@ use crate::tracking::{CallNumber, Inspect, Restore, Seen, Track, Watch};
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Call {
     pub cwd: Option<String>,
-    /// Present if its changes are to be tracked.
+    /// Present if the call's file changes are to be tracked.
     pub tracked: Option<CallNumber>,
     pub request: Request,
 }
@@ -31,7 +35,7 @@ pub enum Event<Answer> {
     Text(String),
     Stdout(ByteBuf),
     Stderr(ByteBuf),
-    /// Its changes could not be stored.
+    /// The call's file changes could not be stored.
     Unrecorded,
     Done(Result<Answer, Failure>),
 }
@@ -94,7 +98,8 @@ pub struct ReadLines {
     pub first: u64,
     pub last: Option<u64>,
     pub numbered: bool,
-    /// The argument that the reader should set to go on from a later line.
+    /// The name of the tool argument that continues from a later line. The truncation notice quotes
+    /// it.
     pub resume_with: String,
 }
 
@@ -121,7 +126,7 @@ pub struct Replacement {
     pub new: String,
 }
 
-/// Works out what a write or an edit would come to, and changes nothing.
+/// Computes the result of a write or an edit, without changing any file.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum DryRun {
     Write(Write),
@@ -133,7 +138,7 @@ pub struct DryRunResult {
     /// `None` if there is no such file.
     pub before: Option<String>,
     pub after: String,
-    /// The file that would be written, if a link is on the way to it.
+    /// The file that would really be written, if the path goes through a symlink.
     pub behind_link: Option<String>,
 }
 
@@ -149,7 +154,7 @@ pub struct Unpack {
     pub path: String,
 }
 
-/// Which files a search looks at.
+/// Which files a search covers.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Scope {
     pub path: String,
@@ -188,7 +193,7 @@ pub struct Grep {
     pub ignore_case: bool,
     pub numbered: bool,
     pub context: usize,
-    /// How many matching lines to pass over.
+    /// How many matching lines to skip.
     pub offset: u64,
 }
 
@@ -198,14 +203,14 @@ pub struct Matches {
     pub text: String,
     pub count: u64,
     pub more: bool,
-    /// Some of the files whose search was given up, each with the reason.
+    /// Some of the files that could not be searched to the end, each with the reason.
     pub unfinished: Vec<String>,
 }
 
 /// A shell command with no input, and with stdout and stderr merged into [`Event::Text`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Shell {
-    /// For [`CALL_VARIABLE`](crate::network::CALL_VARIABLE).
+    /// The call's id, which the command gets in [`CALL_VARIABLE`](crate::network::CALL_VARIABLE).
     pub call: String,
     pub command: String,
     pub timeout: Duration,
@@ -221,7 +226,8 @@ pub struct Run {
     /// Empty for the runtime's shell.
     pub argv: Vec<OsString>,
     pub terminal: Option<Terminal>,
-    /// If present, it gets no launchers, and none of these variables.
+    /// If present, the program runs without the plugins' launchers, and with the listed environment
+    /// variables removed.
     pub bare: Option<Vec<String>>,
 }
 
@@ -238,7 +244,8 @@ pub struct WindowSize {
     pub columns: u16,
 }
 
-/// Steers a [`Run`]. It is a call of its own, so that it never waits behind unread input.
+/// Signals a [`Run`] or resizes its terminal. This is a separate call, so that it never waits
+/// behind input that the program has not read.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Control {
     pub job: u64,
@@ -272,7 +279,8 @@ pub struct Failure {
     pub obstacle: Option<Obstacle>,
 }
 
-/// A cause that the runtime may be behind. The gateway knows whether it is, and how to lift it.
+/// A cause of failure that may come from the runtime's confinement. Only the gateway knows whether
+/// it does, and which option would lift the restriction.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Obstacle {
     Missing {

@@ -4,10 +4,11 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Exit {
-    /// As shells report it: 128 and the number, for a signal.
+    /// The exit code as shells report it: 128 plus the signal's number, if a signal ended the
+    /// command.
     pub code: i32,
     pub timed_out: bool,
-    /// A limit that the runtime met while the command ran.
+    /// A resource limit that the runtime reached while the command ran.
     pub exceeded: Option<Resource>,
 }
 

@@ -1,4 +1,8 @@
-//! The first words on a worker's pipe: a greeting, the plan, and whether the plan holds.
+//! The exchange that opens a worker's pipe.
+//!
+//! The worker sends [`GREETING`], and the gateway sends the [`Plan`]. The worker confines itself
+//! and answers [`Ready`], or [`Unready`] if it cannot apply the plan. [`propose`] is the gateway's
+//! side.
 
 use std::io;
 
@@ -11,7 +15,7 @@ use crate::plan::{MaskMount, Plan};
 /// The worker's first bytes. The number changes whenever a wire type does.
 pub const GREETING: &[u8] = b"\0toolgate-worker 5\n";
 
-/// How much may come before the greeting: a login script can print there.
+/// How many bytes may come before the greeting. A login script can print there.
 const MAX_NOISE: usize = 64 << 10;
 
 /// The worker's answer to its plan.
@@ -20,11 +24,11 @@ pub type Readiness = Result<Ready, Unready>;
 /// What a worker found, once confined.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Ready {
-    /// Where relative paths lead.
+    /// The working directory.
     pub cwd: String,
-    /// Whether that is `/`, or holds its user's home.
+    /// Whether the working directory is `/`, or contains the home folder of the worker's user.
     pub holds_home: bool,
-    /// The version of Landlock that binds the worker, if any does.
+    /// The version of Landlock that confines the worker, if Landlock is in use.
     pub landlock_abi: Option<u32>,
 }
 

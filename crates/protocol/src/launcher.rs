@@ -1,5 +1,9 @@
-//! Plugin calls. A launcher is the worker's program under a tool's name. It connects to a Unix
-//! socket, which the worker carries to the gateway unread, and sends an [`Invocation`].
+//! Wire types for plugin calls.
+//!
+//! A *launcher* is the worker's program, started under the name of a plugin's tool. The launcher
+//! connects to a Unix socket in the [`ToolsFolder`], and the worker forwards that connection to the
+//! gateway without parsing it. The launcher sends an [`Invocation`], and then the two ends exchange
+//! [`FromLauncher`] and [`ToLauncher`] messages.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -7,33 +11,34 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-/// As its first argument, this makes the program a worker, unless it was started as a launcher.
+/// The first argument that makes the program act as a worker. A program that was started as a
+/// launcher stays a launcher.
 pub const AS_WORKER: &str = "--be-toolgate-worker";
 pub const TOOLS_VARIABLE: &str = "TOOLGATE_TOOLS";
 pub const TOOLS_FOLDER: &str = "/tools";
-/// In the tools' folder.
+/// The name of the launchers' socket in the tools folder.
 pub const SOCKET: &str = "socket";
-/// On the host, this and a call's id name the launcher behind `$TOOLGATE_EXEC`.
+/// On the host, `$TOOLGATE_EXEC` is a launcher whose name is this prefix followed by a call's id.
 pub const EXEC_PREFIX: &str = "toolgate-exec-";
-/// Git runs it for a URL that starts with `toolgate::`.
+/// The remote helper that git runs for a URL that starts with `toolgate::`.
 pub const REMOTE_HELPER: &str = "git-remote-toolgate";
-/// Names the call of `git` that a remote helper works for.
+/// The variable that tells a remote helper which `git` plugin call it belongs to.
 pub const GIT_CALL_VARIABLE: &str = "TOOLGATE_GIT_CALL";
 
 pub const REFUSED: i32 = 126;
 pub const MAX_CHUNK_SIZE: usize = 64 << 10;
-/// The most that the kernel lets a command line have.
+/// The size of the largest command line that the kernel allows.
 pub const MAX_MESSAGE_SIZE: usize = 2 << 20;
 
 /// The folder of launchers and their documentation, which the worker fills.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ToolsFolder {
-    /// An empty one. Without, the worker makes a temporary one.
+    /// An empty folder to fill. If `None`, the worker makes a temporary folder.
     pub folder: Option<PathBuf>,
-    /// The worker's program, as seen inside. Without, the worker copies itself.
+    /// The path of the worker's program inside the runtime. If `None`, the worker copies itself.
     pub program: Option<PathBuf>,
     pub launchers: Vec<String>,
-    /// By their paths under `packages`.
+    /// Documentation pages, each as its path under `packages` and its text.
     pub pages: Vec<(String, String)>,
 }
 
@@ -51,7 +56,7 @@ pub struct Invocation {
     pub cwd: String,
     /// The call that started the command.
     pub call: Option<String>,
-    /// False if stdin is `/dev/null`, which spares a round trip.
+    /// False if stdin is `/dev/null`. The gateway then saves the round trip of asking for input.
     pub has_input: bool,
     /// Whether the runtime has a real program of this name.
     pub has_own: bool,
@@ -59,8 +64,8 @@ pub struct Invocation {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromLauncher {
-    /// One for each [`ToLauncher::WantInput`], so that a signal never waits behind input. Empty at
-    /// the end.
+    /// A chunk of stdin, empty at the end of input. One chunk is sent for each
+    /// [`ToLauncher::WantInput`], so that a signal never waits behind input.
     Input(ByteBuf),
     Signal(i32),
     /// After [`ToLauncher::RunOwn`]: git wants to replace a config file that is read-only.
@@ -68,7 +73,7 @@ pub enum FromLauncher {
         path: String,
         content: ByteBuf,
     },
-    /// After [`ToLauncher::RunOwn`].
+    /// After [`ToLauncher::RunOwn`]: git has exited with this code.
     Exited(i32),
 }
 
@@ -84,7 +89,7 @@ pub enum ToLauncher {
         settings: Vec<(String, String)>,
         relays_saves: bool,
     },
-    /// Why not, if not.
+    /// The answer to [`FromLauncher::Save`]: `None` if the file was saved, or else the reason.
     Saved(Option<String>),
     /// The last message.
     Exit(i32),

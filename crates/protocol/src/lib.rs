@@ -2,11 +2,12 @@
 //!
 //! A runtime starts the worker and hands back its stdin and stdout. On those:
 //!
-//! 1. the gateway sends a [`plan::Plan`], and the worker answers whether it holds ([`handshake`]);
+//! 1. the gateway sends a [`plan::Plan`], and the worker answers whether it could apply the plan
+//!    ([`handshake`]);
 //! 2. from then on both ends speak [`pipe`] frames. Each call is one stream, which opens with a
 //!    [`call::Call`] and is answered by [`call::Event`]s.
 //!
-//! The worker lives among untrusted code, so all that is decoded here is bounded in size.
+//! The worker runs beside untrusted code, so everything that is decoded here is bounded in size.
 
 // Encodings and socket helpers.
 pub mod message;

@@ -1,4 +1,5 @@
-//! One value on a byte stream: a 32-bit length, then postcard.
+//! Encodes one value as a message on a byte stream: a 32-bit length, then the value in postcard
+//! format. Every reader checks the length against a limit before it allocates.
 
 use std::io::{self, Read, Write};
 

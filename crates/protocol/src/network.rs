@@ -1,14 +1,17 @@
-//! TCP connections over the pipe. After its first messages, each stream is a
-//! [`Tunnel`](crate::pipe::Tunnel).
+//! Wire types for connections that cross the pipe.
+//!
+//! The plan's [`Listeners`] tell the worker where to listen. For each outgoing connection, the
+//! worker opens a stream with [`Accepted`]. For each incoming connection, the gateway opens a
+//! stream with [`Dial`]. After those first messages, the stream is a `Tunnel` of plain bytes.
 
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-/// Names the call that started a command, in that command's environment.
+/// The environment variable that holds the id of the call that started a command.
 pub const CALL_VARIABLE: &str = "TOOLGATE_CALL";
 
-/// Each names a file of certificates to trust, for some programs.
+/// The environment variables in which various programs expect a file of certificates to trust.
 pub const TRUST_VARIABLES: [&str; 9] = [
     "SSL_CERT_FILE",
     "AWS_CA_BUNDLE",
@@ -27,7 +30,7 @@ pub const MAX_CONNECTIONS: usize = 256;
 /// What a worker listens for on its loopback, besides the proxy's port, which it picks.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Listeners {
-    /// Each stands for a port of the host's loopback.
+    /// Addresses whose connections are forwarded to a port of the host's loopback.
     pub forwards: Vec<SocketAddr>,
     /// The certificates that commands should trust, in PEM.
     pub trust: Option<String>,

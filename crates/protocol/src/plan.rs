@@ -2,6 +2,10 @@
 //!
 //! The gateway makes a [`Plan`] once. The same value builds the sandbox and describes it to the
 //! user, so the two cannot disagree.
+//!
+//! A plan's [`Isolation`] holds a [`View`] of the file system, which is a list of [`Mount`]s and
+//! [`MaskRule`]s. A *mask* is a mount that hides a file or makes it read-only. The worker turns
+//! each mask rule into a [`MaskMount`] for every file that the rule selects.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -12,27 +16,28 @@ use serde::{Deserialize, Serialize};
 use crate::launcher::ToolsFolder;
 use crate::network::Listeners;
 
-/// Where `PATH` is not set.
+/// The search path to use where `PATH` is not set.
 pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// The second place where a sandbox shows its workspace, the same on every machine.
 pub const WORKSPACE_ALIAS: &str = "/workspace";
-/// Where a container that only tidies up finds what it must delete.
+/// Where a clean-up container finds the files that it must delete.
 pub const LEFTOVERS_FOLDER: &str = "/.toolgate/leftovers";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Plan {
     pub isolation: Isolation,
     pub restriction: Restriction,
-    /// Where relative paths lead; by default, where the worker was started.
+    /// The working directory. By default, the folder where the worker was started.
     pub cwd: Option<PathBuf>,
-    /// Whether to create that, if it is gone.
+    /// Whether to create the working directory if it is missing.
     pub makes_cwd: bool,
     /// Set for every command, on top of the worker's own environment.
     pub env: BTreeMap<String, OsString>,
     /// The home to use if the runtime's user has none that it can write.
     pub spare_home: Option<PathBuf>,
-    /// The runtime sets these. The worker checks that they hold, and reports a command that meets one.
+    /// The runtime sets these limits. The worker checks that they are in force, and reports a
+    /// command that reaches one.
     pub limits: Limits,
     /// The worker's cgroups, where it finds those limits.
     pub cgroups: Vec<PathBuf>,
@@ -58,13 +63,16 @@ pub enum Isolation {
     None,
     /// Namespaces, Landlock and seccomp.
     Sandbox(View),
-    /// Landlock and seccomp only. Each mount is a right to its source, and there are no guards.
+    /// Landlock and seccomp only. Nothing is mounted: each mount becomes a Landlock rule that
+    /// allows access to the mount's source. There are no mask rules.
     Landlock(View),
-    /// An engine has built the view. The worker cannot mount, so it only checks the guards.
+    /// A container engine has built the view. The worker cannot mount, so it only checks that the
+    /// masks are in place.
     Container(View),
 }
 
-/// How far the worker is held back within what it can see. Each level includes those before it.
+/// What the worker may not do, even to files that it can see. Each level includes the levels before
+/// it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Restriction {
     #[default]
@@ -125,7 +133,7 @@ pub enum Purpose {
     Requested,
 }
 
-/// A standing order to mask some of a folder's contents, whenever they appear.
+/// Selects files in a folder that must be masked, including files that appear later.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct MaskRule {
     pub folder: PathBuf,
@@ -133,7 +141,8 @@ pub struct MaskRule {
     pub mask: Mask,
 }
 
-/// Paths are relative to the guard's folder. They are `OsString`s, which need not be UTF-8.
+/// Which files a [`MaskRule`] selects. Paths are relative to the rule's folder. They are
+/// `OsString`s, because they need not be UTF-8.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Select {
     Paths(BTreeSet<OsString>),
@@ -142,23 +151,23 @@ pub enum Select {
         except: BTreeSet<OsString>,
     },
     AllBut(BTreeSet<OsString>),
-    /// Whatever its mode keeps from other users.
+    /// Every file or folder whose mode does not let other users read it.
     NotWorldReadable,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mask {
-    /// The name stays; opening it fails.
+    /// The name is still listed, but opening it fails.
     Hidden,
     ReadOnly,
 }
 
-/// One mount that a guard calls for.
+/// One mount that a [`MaskRule`] requires.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MaskMount {
     Mask(OsString, Mask),
-    /// Keeps a folder from being renamed or removed, which would move a mask out from under the
-    /// path that it was asked for.
+    /// Makes a folder a mount point, so that it cannot be renamed or removed. Renaming the folder
+    /// would move a mask inside it away from the path that the rule names.
     Pin(OsString),
 }
 
@@ -199,7 +208,8 @@ impl Restriction {
 }
 
 impl View {
-    /// Where two mounts share a place, the later one covers the earlier.
+    /// The mounts that are visible. Where two mounts have the same path, the later one covers the
+    /// earlier.
     pub fn uppermost(&self) -> impl Iterator<Item = &Mount> {
         let is_on_top = |&(index, mount): &(usize, &Mount)| {
             self.mounts[index + 1..].iter().all(|later| later.at != mount.at)

@@ -1,4 +1,5 @@
-//! Paths as bytes, and as text.
+//! Paths that need not be UTF-8. [`Relative`] holds a path inside the tracked folder as bytes, and
+//! [`spell`] writes any path as one line of text.
 
 use std::ffi::OsStr;
 use std::fmt::{self, Display, Write};
@@ -7,7 +8,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-/// A path in a tracked folder, which is itself the empty one. A folder sorts before all that is in it.
+/// A path inside the tracked folder. The empty path is the tracked folder itself. A folder sorts
+/// before everything in it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Relative(#[serde(with = "serde_bytes")] pub Vec<u8>);
 
@@ -16,7 +18,7 @@ impl Relative {
         Self(if self.0.is_empty() { name.into() } else { [&self.0, &b"/"[..], name].concat() })
     }
 
-    /// Its folder, and its name there.
+    /// The parent folder and the file name.
     pub fn split(&self) -> (Self, &[u8]) {
         match self.0.iter().rposition(|&byte| byte == b'/') {
             Some(slash) => (Self(self.0[..slash].into()), &self.0[slash + 1..]),
@@ -28,13 +30,14 @@ impl Relative {
         self.0.split(|&byte| byte == b'/').filter(|_| !self.0.is_empty())
     }
 
-    /// The folders that it lies in, innermost first, but for the tracked one.
+    /// The folders that contain this path, innermost first. The tracked folder itself is left out.
     pub fn ancestors(&self) -> impl Iterator<Item = Self> {
         let slashes = self.0.iter().enumerate().rev().filter(|&(_, &byte)| byte == b'/');
         slashes.map(|(at, _)| Self(self.0[..at].into()))
     }
 
-    /// Whether it can lead only to something beneath the tracked folder.
+    /// Whether the path consists only of ordinary names, and so cannot point outside the tracked
+    /// folder.
     pub fn is_plain(&self) -> bool {
         let is_name = |part: &[u8]| !matches!(part, b"" | b"." | b"..") && !part.contains(&0);
         !self.0.is_empty() && self.parts().all(is_name)
@@ -61,8 +64,8 @@ impl Display for Relative {
     }
 }
 
-/// A path as one line of text that the tools take back: control characters and bytes
-/// that are not UTF-8 become `\xNN`.
+/// Writes a path as one line of text that the tools also accept as input. Control characters and
+/// bytes that are not UTF-8 become `\xNN`.
 pub fn spell(path: &Path) -> String {
     let mut text = String::new();
     for chunk in path.as_os_str().as_bytes().utf8_chunks() {

@@ -1,4 +1,4 @@
-//! What the listeners on both sides have in common.
+//! Helpers for listening sockets, which the gateway and the worker both use.
 
 use std::fs::File;
 use std::io;
@@ -7,12 +7,14 @@ use std::time::Duration;
 
 const PAUSE: Duration = Duration::from_millis(50);
 
-/// A Unix socket's address holds 108 bytes, and its folder's path may not fit.
+/// A short path to the socket `name` in `folder`. A Unix socket's address holds only 108 bytes, and
+/// the folder's real path may not fit.
 pub fn short_address(folder: &File, name: &str) -> String {
     format!("/proc/self/fd/{}/{name}", folder.as_raw_fd())
 }
 
-/// The next connection. An error, such as running out of descriptors, is waited out.
+/// Accepts the next connection. After an error, such as running out of descriptors, it pauses and
+/// tries again.
 pub async fn patiently<S, A, F: Future<Output = io::Result<(S, A)>>>(accept: impl Fn() -> F) -> S {
     loop {
         match accept().await {

@@ -1,9 +1,14 @@
-//! Change tracking. The worker keeps a picture of its folder, and the gateway keeps the copies.
+//! Wire types for change tracking.
 //!
-//! One stream lasts as long as the worker. After [`Track`], the gateway sends the last picture that it
-//! has, `Some` of each folder and its encoded [`Listing`], and then `None`. From then on the worker sends a
-//! snapshot whenever it has looked and found something: any [`Report`]s, then [`Report::End`], which the
-//! gateway answers with a `Result<(), String>` once all is stored. Either side ends the stream on a failure.
+//! A *snapshot* is the stored state of the tracked folder: a [`Listing`] of [`Entry`]s for each
+//! folder in it. The worker holds the current snapshot in memory. The gateway stores the snapshot
+//! and the files' contents. A *scan* compares the disk with the snapshot, and reports what differs.
+//!
+//! One stream lasts as long as the worker. After [`Track`], the gateway sends its latest snapshot:
+//! `Some` of each folder with its encoded [`Listing`], and then `None`. From then on, whenever a
+//! scan finds something, the worker sends [`Report`]s that end with [`Report::End`]. The gateway
+//! answers with a `Result<(), String>` once it has stored them all. Either side ends the stream on
+//! a failure.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -35,7 +40,7 @@ pub enum Node {
     Link {
         target: ByteBuf,
     },
-    /// It has no copy. A file's `version` tells that it has changed.
+    /// An entry whose content is not stored. For a file, `version` changes when the file does.
     LeftOut {
         why: Omission,
         version: u64,
@@ -73,7 +78,7 @@ pub enum Omission {
     #[strum(serialize = "past the workspace's limit")]
     NoRoom,
     Unreadable,
-    /// Or toolgate's own state.
+    /// A mount point, or toolgate's own state folder.
     Mounted,
     #[strum(serialize = "not a regular file")]
     Special,
@@ -85,11 +90,11 @@ pub struct Entry {
     pub stamp: Stamp,
 }
 
-/// What `stat` said of a file, hashed. While it says the same, the file is not read again.
+/// Hashes of a file's `stat` fields. A scan does not read the file again while they stay the same.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub content: u64,
-    /// `None` if it had changed so recently that another change could leave the same time.
+    /// `None` if the file had changed so recently that another change could get the same timestamp.
     pub status: Option<u64>,
 }
 
@@ -105,33 +110,37 @@ pub struct Track {
     pub max_file_size: u64,
     pub max_total_size: u64,
     pub skipped: Vec<PathBuf>,
-    /// With fewer entries than this, it scans for each call and takes none of the user's inotify instances.
+    /// The number of entries from which the worker uses inotify. With fewer entries, the worker
+    /// scans everything for each call, and uses none of the user's inotify instances.
     pub watch_from: usize,
-    /// Whether an earlier worker's calls are to answer for what the first look finds.
+    /// Whether the changes that the first scan finds are attributed to the calls of an earlier
+    /// worker.
     pub is_recovering: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
     Piece(ByteBuf),
-    /// `None` if it is gone.
+    /// A folder's new listing, or `None` if the folder is gone.
     Folder(Relative, Option<Listing>),
-    /// Sent only where someone may be to blame.
+    /// Sent only if a call or a background process may have made the change.
     Change(Change),
     End(ScanSummary),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ScanSummary {
-    /// Those that ran since the last look. With none, the changes are a background process's or the user's.
+    /// The calls that ran since the previous scan. If there are none, the changes were made by a
+    /// background process or by the user.
     pub calls: Vec<CallNumber>,
-    /// One of them that will not answer, and has now been seen to its end.
+    /// One of those calls that was cancelled, and so will send no answer. This scan is that call's
+    /// last.
     pub abandoned: Option<CallNumber>,
-    /// Why it gets no events, and scans for each call.
+    /// Why the worker cannot use inotify, and scans everything for each call.
     pub fallback: Option<String>,
 }
 
-/// Takes a snapshot, and says what is at these paths.
+/// Scans for changes, and then says what is at these paths.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Inspect {
     pub paths: Vec<Relative>,
@@ -141,17 +150,19 @@ pub struct Inspect {
 pub struct Seen {
     pub node: Option<Node>,
     pub children: usize,
-    /// Whether it is on a read-only mount.
+    /// Whether the path is on a read-only mount.
     pub is_frozen: bool,
 }
 
-/// Does nothing, as a tracked call, while something outside the runtime works. It sends an empty text once
-/// it has begun, and ends when its input does.
+/// A tracked call that does nothing itself. It stays open while something outside the runtime
+/// changes files, so that those changes are attributed to it. The worker sends an empty text once
+/// tracking has begun, and the call ends when its input ends.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Watch;
 
-/// So many [`Change`]s follow on the stream, in order of path, and then as `ByteBuf`s the pieces of each
-/// one's [`Change::new_content`]. None is made unless every path is as its `before` says.
+/// Applies an undo. `count` [`Change`]s follow on the stream, in order of path. Then come the
+/// pieces of each change's [`Change::new_content`], as `ByteBuf`s. No change is made unless every
+/// path still matches its `before`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Restore {
     pub count: usize,
@@ -182,7 +193,8 @@ impl Change {
         self.before.iter().chain(&self.after)
     }
 
-    /// What has to be written, if more than a mode.
+    /// The content to write. `None` if the result is not a file, or if only the file's mode
+    /// changes.
     pub fn new_content(&self) -> Option<&Content> {
         let before = self.before.as_ref().and_then(Node::content);
         self.after.as_ref()?.content().filter(|&after| Some(after) != before)

@@ -1,5 +1,7 @@
-//! The wire format: a stream id (8 bytes), a kind (1), a number (4), all little-endian. For `Data`,
-//! the number counts the bytes that follow.
+//! Encodes and decodes the header of a [`Frame`].
+//!
+//! A header is a stream id (8 bytes), a kind (1 byte) and a number (4 bytes), all little-endian.
+//! For `Data`, the number counts the bytes that follow.
 
 use std::io;
 

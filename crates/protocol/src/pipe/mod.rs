@@ -1,8 +1,9 @@
 //! Many two-way streams over one byte pipe.
 //!
-//! Either end may [`Pipe::open`] a stream; the other finds it in [`Incoming`]. Each direction of
-//! each stream has a window of its own, so a reader that stalls holds up only its own sender, and
-//! what the peer can make us store is bounded. A peer that breaks the rules loses the whole pipe.
+//! Either end may [`Pipe::open`] a [`Stream`], and the other end accepts the stream from
+//! [`Incoming`]. Each direction of each stream has its own flow-control window. So a reader that
+//! stalls holds up only its own sender, and the peer can make us buffer only a bounded amount. If
+//! the peer violates the protocol, the whole pipe is closed.
 
 mod frame;
 mod state;
@@ -31,7 +32,8 @@ const WINDOW: usize = 256 << 10;
 /// How many streams the peer may hold open. Further ones are closed at once.
 pub const MAX_PEER_STREAMS: usize = 1024;
 
-/// Which end this is. Its value is the first stream id that it uses: the two never collide.
+/// Which end of the pipe this is. The value is the first stream id that the end uses. One end uses
+/// odd ids and the other even ids, so they never collide.
 #[derive(Debug, Clone, Copy)]
 pub enum Side {
     Gateway = 1,
@@ -44,7 +46,7 @@ pub struct Pipe {
     driver: tokio::task::AbortHandle,
 }
 
-/// The streams that the peer opens. Once this is dropped, they are refused.
+/// The streams that the peer opens. Once `Incoming` is dropped, new streams are refused.
 pub struct Incoming(mpsc::UnboundedReceiver<Stream>);
 
 type Shared = Arc<Mutex<State>>;
@@ -57,16 +59,16 @@ impl Pipe {
         writer: impl AsyncWrite + Unpin + Send + 'static,
     ) -> (Self, Incoming) {
         let shared = Arc::new(Mutex::new(State::new(side)));
-        // Bounded all the same, by `MAX_PEER_STREAMS`.
+        // `MAX_PEER_STREAMS` bounds the length of this channel.
         let (opened, incoming) = mpsc::unbounded_channel();
-        let books = shared.clone();
+        let state = shared.clone();
         let driver = tokio::spawn(async move {
             let Err(cause) = tokio::select! {
                 biased;
-                ended = write_frames(writer, &books) => ended,
-                ended = read_frames(reader, &books, &opened) => ended,
+                ended = write_frames(writer, &state) => ended,
+                ended = read_frames(reader, &state, &opened) => ended,
             };
-            books.lock().break_off(&cause);
+            state.lock().fail(&cause);
         });
         (Self { shared, driver: driver.abort_handle() }, Incoming(incoming))
     }
@@ -81,7 +83,7 @@ impl Pipe {
     }
 
     pub fn close(&self) {
-        self.shared.lock().break_off(&io::ErrorKind::ConnectionAborted.into());
+        self.shared.lock().fail(&io::ErrorKind::ConnectionAborted.into());
         self.driver.abort();
     }
 }
@@ -115,7 +117,8 @@ async fn read_frames(
         }
         let is_new = shared.lock().receive(id, frame, &data)?;
         if is_new {
-            // With no `Incoming` the stream is dropped, which is its refusal.
+            // If `Incoming` is gone, the stream is dropped here, which tells the peer that the
+            // stream was refused.
             let _ = opened.send(Stream::new(shared, id));
         }
     }

@@ -1,4 +1,7 @@
-//! The books of one end of a pipe: its streams, their windows, and what waits to be written.
+//! The state machine of one end of a pipe.
+//!
+//! [`State`] holds a [`Slot`] for each open stream, with the stream's unread bytes and flow-control
+//! counters, and one outbox of frames that wait to be written.
 //!
 //! Nothing here does I/O, and nothing here trusts the peer.
 
@@ -12,7 +15,7 @@ use crate::message::invalid;
 
 /// Senders wait while this much is unwritten, whatever credit the peer gives them.
 const OUTBOX_FULL: usize = 1 << 20;
-/// Only a peer that provokes replies and never reads them gets the outbox this far.
+/// The outbox reaches this size only if the peer keeps causing replies and never reads them.
 const OUTBOX_LIMIT: usize = 8 << 20;
 
 pub(super) struct State {
@@ -21,7 +24,7 @@ pub(super) struct State {
     last_peer_id: StreamId,
     peer_streams: usize,
     outbox: Vec<u8>,
-    writer: Sleeper,
+    writer: WakerSlot,
     /// Why the pipe no longer works.
     broken: Option<(io::ErrorKind, String)>,
 }
@@ -29,25 +32,25 @@ pub(super) struct State {
 #[derive(Default)]
 struct Slot {
     inbox: Vec<u8>,
-    /// Received, and not yet given back to the peer as credit.
+    /// Bytes that were received, and that the peer has not yet been given credit for.
     owed: usize,
-    /// Sent, and not yet given back by the peer.
+    /// Bytes that were sent, and that the peer has not yet given credit for.
     in_flight: usize,
     ended: bool,
     stopped: bool,
     peer_ended: bool,
     peer_stopped: bool,
-    receiver: Sleeper,
-    sender: Sleeper,
-    watcher: Sleeper,
+    receiver: WakerSlot,
+    sender: WakerSlot,
+    watcher: WakerSlot,
 }
 
-/// The one task that waits for something.
+/// Holds the waker of the single task that waits for an event.
 #[derive(Default)]
-struct Sleeper(Option<Waker>);
+struct WakerSlot(Option<Waker>);
 
-impl Sleeper {
-    fn sleep<T>(&mut self, context: &Context) -> Poll<T> {
+impl WakerSlot {
+    fn register<T>(&mut self, context: &Context) -> Poll<T> {
         self.0 = Some(context.waker().clone());
         Poll::Pending
     }
@@ -67,7 +70,7 @@ impl State {
             last_peer_id: 0,
             peer_streams: 0,
             outbox: Vec::new(),
-            writer: Sleeper::default(),
+            writer: WakerSlot::default(),
             broken: None,
         }
     }
@@ -79,7 +82,7 @@ impl State {
         }
     }
 
-    pub(super) fn break_off(&mut self, cause: &io::Error) {
+    pub(super) fn fail(&mut self, cause: &io::Error) {
         self.broken.get_or_insert_with(|| (cause.kind(), cause.to_string()));
         self.writer.wake();
         for slot in self.streams.values_mut() {
@@ -166,7 +169,7 @@ impl State {
         }
         let size = data.len().min(WINDOW - slot.in_flight);
         if size == 0 || outbox_full {
-            return slot.sender.sleep(context);
+            return slot.sender.register(context);
         }
         slot.in_flight += size;
         self.outbox.reserve(size + size.div_ceil(MAX_PAYLOAD) * HEADER_SIZE);
@@ -188,13 +191,13 @@ impl State {
         let size = slot.inbox.len();
         if size == 0 && !slot.peer_ended {
             self.health()?;
-            return self.slot(id).receiver.sleep(context);
+            return self.slot(id).receiver.register(context);
         }
         match buffer.is_empty() {
             true => std::mem::swap(buffer, &mut slot.inbox),
             false => buffer.append(&mut slot.inbox),
         }
-        // Credit goes back in bulk, so a small call needs none at all.
+        // Credit is returned in large batches, so a small call needs no credit frame at all.
         if slot.owed >= WINDOW / 2 {
             let credit = std::mem::take(&mut slot.owed);
             self.queue(id, Frame::Credit(credit));
@@ -202,7 +205,8 @@ impl State {
         Poll::Ready(Ok(size))
     }
 
-    /// With `or_end`, it is also enough that the peer has sent its last.
+    /// Ready once the peer has stopped reading or the pipe has failed. With `or_end`, also ready
+    /// once the peer has finished sending.
     pub(super) fn poll_hangup(
         &mut self,
         id: StreamId,
@@ -212,7 +216,7 @@ impl State {
         match self.streams.get_mut(&id) {
             Some(slot) if or_end && slot.peer_ended => Poll::Ready(()),
             Some(slot) if !slot.peer_stopped && self.broken.is_none() => {
-                slot.watcher.sleep(context)
+                slot.watcher.register(context)
             }
             _ => Poll::Ready(()),
         }
@@ -221,7 +225,7 @@ impl State {
     pub(super) fn poll_outbox(&mut self, context: &Context) -> Poll<io::Result<Vec<u8>>> {
         self.health()?;
         if self.outbox.is_empty() {
-            return self.writer.sleep(context);
+            return self.writer.register(context);
         }
         if self.outbox.len() >= OUTBOX_FULL {
             self.streams.values_mut().for_each(|slot| slot.sender.wake());

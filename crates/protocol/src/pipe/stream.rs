@@ -1,4 +1,5 @@
-//! The two halves of a stream, which carry typed messages.
+//! A [`Stream`] and its two halves. The [`Sender`] and the [`Receiver`] carry typed messages, and
+//! each half closes its own direction when it is dropped.
 
 use std::future::poll_fn;
 use std::io;
@@ -41,8 +42,8 @@ impl Stream {
 }
 
 impl Sender {
-    /// Waits while the peer's reader is behind. If cancelled, it may leave half a message, so the
-    /// sender must then be dropped.
+    /// Waits while the peer's reader is behind. A cancelled send may have written half a message,
+    /// so the caller must then drop the sender.
     pub async fn send(&mut self, value: &impl Serialize) -> io::Result<()> {
         self.send_bytes(&message::encode(value)?).await
     }
@@ -59,7 +60,7 @@ impl Sender {
         self.shared.lock().poll_send(self.id, bytes, context)
     }
 
-    /// Completes once nobody listens any more. Only one of these may wait at a time.
+    /// Completes once the peer has stopped reading. Only one such future may wait at a time.
     pub fn hangup(&self) -> impl Future<Output = ()> + use<> {
         let (shared, id) = (self.shared.clone(), self.id);
         poll_fn(move |cx| shared.lock().poll_hangup(id, false, cx))
@@ -72,7 +73,8 @@ impl Receiver {
         self.receive_within(usize::MAX).await
     }
 
-    /// For a stream that the peer opened: it can open many, and must not fill our memory with them.
+    /// Like `receive`, but fails once an unfinished message is longer than `limit`. Use this on
+    /// streams that the peer opened, because the peer can open many and must not fill our memory.
     pub async fn receive_within<T: DeserializeOwned>(
         &mut self,
         limit: usize,
@@ -108,7 +110,8 @@ impl Receiver {
         self.consumed += size;
     }
 
-    /// Adds to what is unread, and says how much: 0 at the stream's end.
+    /// Appends newly arrived bytes to the unread ones, and returns their number: 0 at the stream's
+    /// end.
     pub(super) fn poll_more(&mut self, context: &Context) -> Poll<io::Result<usize>> {
         self.buffer.drain(..std::mem::take(&mut self.consumed));
         self.shared.lock().poll_receive(self.id, &mut self.buffer, context)

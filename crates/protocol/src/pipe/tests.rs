@@ -1,3 +1,5 @@
+//! Tests of the multiplexer: two ends over an in-memory pipe, and one end against a hostile peer.
+
 use std::task::{Context, Poll, Waker};
 
 use proptest::prelude::*;

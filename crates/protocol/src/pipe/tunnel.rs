@@ -1,4 +1,5 @@
-//! A stream that has gone over to plain bytes, to carry a TCP connection.
+//! A [`Tunnel`] is a [`Stream`] that has switched from messages to plain bytes, to carry a
+//! connection. It can be read and written directly, or spliced to a socket.
 
 use std::future::poll_fn;
 use std::io;
@@ -13,9 +14,11 @@ use tokio::time::{sleep, timeout};
 use super::frame::MAX_PAYLOAD;
 use super::stream::{Receiver, Sender, Stream};
 
-/// A socket that has ended its half may be gone, which only a write would show.
+/// How long a half-closed connection may stay silent. A socket that has finished sending may have
+/// closed completely, and only a write to it would reveal that.
 const HALF_OPEN_SILENCE: Duration = Duration::from_secs(60);
-/// Closing a socket that is still sending resets it, and can lose it our last words.
+/// How long to wait before closing a socket that is still sending. Closing resets the connection,
+/// and the other side can then lose the last bytes that we wrote.
 const LINGER: Duration = Duration::from_secs(1);
 
 pub struct Tunnel {
@@ -36,12 +39,13 @@ impl Tunnel {
         self.receiver.unread()
     }
 
-    /// Waits until there is more of that. Returns false at the end.
+    /// Waits until more bytes have arrived. Returns false at the end of the stream.
     pub async fn await_more(&mut self) -> io::Result<bool> {
         Ok(poll_fn(|context| self.receiver.poll_more(context)).await? > 0)
     }
 
-    /// Completes once the peer has sent its last, or listens no more. Not for use during a splice.
+    /// Completes once the peer has finished sending or has stopped reading. Not for use during a
+    /// splice.
     pub fn parting(&self) -> impl Future<Output = ()> + use<> {
         self.receiver.parting()
     }
@@ -50,7 +54,7 @@ impl Tunnel {
         self.receiver.consume(size);
     }
 
-    /// Copies both ways until both have ended. Each may end before the other.
+    /// Copies in both directions until both have ended. Either direction may end first.
     pub async fn splice(self, socket: impl AsyncRead + AsyncWrite) -> io::Result<()> {
         let Self { sender: Some(mut sender), mut receiver } = self else { return Ok(()) };
         let (mut from_socket, mut to_socket) = tokio::io::split(socket);
@@ -59,7 +63,8 @@ impl Tunnel {
         let outward = async {
             let mut chunk = vec![0; MAX_PAYLOAD];
             while let size @ 1.. = from_socket.read(&mut chunk).await? {
-                // What the peer no longer takes is dropped; its own bytes must still get out.
+                // If the peer has stopped reading, the chunk is dropped. That is not an error,
+                // because the peer's own bytes must still reach the socket.
                 let _ = sender.send_bytes(&chunk[..size]).await;
             }
             drop(sender);
@@ -123,7 +128,8 @@ impl AsyncWrite for Tunnel {
         }
     }
 
-    /// Keeps hyper from copying its pieces together. Taking one at a time costs no system calls.
+    /// Stops hyper from copying its buffers into one. Writing the buffers one at a time costs no
+    /// system calls here.
     fn is_write_vectored(&self) -> bool {
         true
     }
