@@ -1,6 +1,7 @@
-//! The worker's view of its own limits, in either version of cgroups.
+//! Reads the worker's own resource limits and their counters, in either version of cgroups.
 //!
-//! Engines drop a limit that the kernel lacks, with only a warning, so each is read back here.
+//! A container engine drops a limit that the kernel lacks, with only a warning. So [`Cgroup::open`]
+//! reads each limit back, and fails if one is not in force.
 
 use std::fs::{self, File};
 use std::io;
@@ -11,7 +12,7 @@ use toolgate_protocol::plan::{Limits, Plan};
 
 use crate::error::{Doing, Error};
 
-/// Files that are opened before confinement puts them out of reach.
+/// The cgroup's event files. They are opened early, because confinement puts them out of reach.
 pub struct Cgroup {
     memory_events: Option<File>,
     pids_events: Option<File>,
@@ -54,7 +55,7 @@ impl Cgroup {
         }))
     }
 
-    /// How often the kernel has killed or refused a process for want of `resource`.
+    /// How often the kernel has killed or refused a process because `resource` reached its limit.
     pub fn times_exceeded(&self, resource: Resource) -> u64 {
         let (file, key) = match resource {
             Resource::Memory => (&self.memory_events, "oom_kill "),
@@ -64,9 +65,9 @@ impl Cgroup {
         text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok()).unwrap_or(0)
     }
 
-    /// What `spawn` starts is killed before the worker is, when memory runs out. A child inherits
-    /// the score, so it is raised just for that moment.
-    pub fn expendable<T>(&self, spawn: impl FnOnce() -> T) -> T {
+    /// Runs `spawn` with the worker's OOM score raised. The child inherits the score, so when
+    /// memory runs out, the kernel kills the child before the worker.
+    pub fn with_high_oom_score<T>(&self, spawn: impl FnOnce() -> T) -> T {
         let Some((file, own)) = &self.oom_score else { return spawn() };
         let _ = file.write_at(b"1000", 0);
         let child = spawn();

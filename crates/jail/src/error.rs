@@ -1,3 +1,6 @@
+//! The crate's [`Error`], which names the set-up step that failed. [`Doing::doing`] adds that name
+//! to an I/O error, and the worker sends the result to the gateway as [`Unready`].
+
 use std::fmt::Display;
 use std::io;
 
@@ -13,7 +16,8 @@ pub struct Error {
 }
 
 impl Error {
-    /// Marks the failure as the machine's, not the plan's.
+    /// Records that the step failed because the machine lacks `facility`, not because the plan is
+    /// wrong.
     pub(crate) fn for_lack_of(self, facility: Facility) -> Self {
         Self { lacks: Some(facility), ..self }
     }

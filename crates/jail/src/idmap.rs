@@ -1,8 +1,8 @@
-//! Shows root a folder as any other user would see it.
+//! Id-mapped mounts that give root only the access that any other user has to a folder.
 //!
-//! An id-mapped mount makes root's files nobody's, so their modes keep root out with no scan and no
-//! mask. It takes the machine's real root and a file system that supports it. Where it cannot be
-//! had, the worker masks those files one by one.
+//! In such a mount, root's files appear to belong to `nobody`. Their modes then keep root out, with
+//! no scan and no masks. Making the mount requires the machine's real root user and a file system
+//! that supports id mapping. Where that fails, the worker masks the files one by one.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -17,14 +17,15 @@ use toolgate_protocol::plan::{Select, View};
 use crate::mount_api::{READ_ONLY, bind};
 use crate::sys;
 
-/// A namespace must map some id. This one owns nothing.
+/// A user namespace must map at least one id. This id owns no files.
 const ONLY_NOBODY: &str = "65534 65534 1";
 
-/// A mount for each guarded folder where this works. It must be made before the namespaces are.
-pub(crate) fn disown(view: &View) -> Vec<(PathBuf, OwnedFd)> {
+/// Makes an id-mapped mount for the folder of each `NotWorldReadable` rule, where that is possible.
+/// This must run before the worker enters its own namespaces.
+pub(crate) fn mounts_for(view: &View) -> Vec<(PathBuf, OwnedFd)> {
     let mask_rules =
-        view.mask_rules.iter().filter(|guard| matches!(guard.select, Select::NotWorldReadable));
-    mask_rules.filter_map(|guard| Some((guard.folder.clone(), map(&guard.folder).ok()?))).collect()
+        view.mask_rules.iter().filter(|rule| matches!(rule.select, Select::NotWorldReadable));
+    mask_rules.filter_map(|rule| Some((rule.folder.clone(), map(&rule.folder).ok()?))).collect()
 }
 
 fn map(folder: &Path) -> io::Result<OwnedFd> {
@@ -33,7 +34,8 @@ fn map(folder: &Path) -> io::Result<OwnedFd> {
     Ok(mount)
 }
 
-/// Only a process can make a user namespace, but a descriptor keeps it alive afterwards.
+/// A user namespace can only be created with a process in it, so this forks a helper. The returned
+/// descriptor keeps the namespace alive after the helper exits.
 fn namespace_without_root() -> io::Result<File> {
     let (mut ours, mut theirs) = UnixStream::pair()?;
     let Some(helper) = sys::fork()? else {

@@ -1,4 +1,8 @@
-//! Landlock: a second wall behind a sandbox's mounts, and the only one where there are none.
+//! Restricts file access with Landlock.
+//!
+//! In a sandbox, Landlock is a second line of defence behind the mounts. On the `landlock` runtime,
+//! nothing else confines file access. [`behind_mounts`], [`alone`] and [`reading_only`] each build
+//! the [`Rule`]s for one situation, and [`restrict`] enforces them.
 
 use std::io;
 use std::path::Path;
@@ -15,9 +19,10 @@ use crate::error::{Doing, Error};
 
 /// The newest rights that we ask for. A kernel enforces those that it knows.
 const NEWEST: ABI = ABI::V9;
-/// Version 1 forbids every rename between folders, which no build survives.
+/// Version 1 forbids every rename between folders, which breaks ordinary builds.
 const OLDEST: ABI = ABI::V2;
-/// Before version 3 any file can be truncated, unless it is out of sight or mounted read-only.
+/// The oldest version that is safe without mounts. Before version 3, Landlock lets a process
+/// truncate any file that is visible and not on a read-only mount.
 const OLDEST_ALONE: u32 = 3;
 
 /// What a path, and all beneath it, may be used for.
@@ -37,7 +42,7 @@ pub(crate) fn restrict(rules: &[Rule]) -> Result<u32, Error> {
     Err(problem).doing("use Landlock").map_err(|error| error.for_lack_of(Facility::Landlock))
 }
 
-/// For commands that have no other wall around them.
+/// Like [`restrict`], for a runtime where only Landlock confines file access.
 pub(crate) fn restrict_alone(rules: &[Rule]) -> Result<u32, Error> {
     match restrict(rules)? {
         version @ OLDEST_ALONE.. => Ok(version),
@@ -47,7 +52,7 @@ pub(crate) fn restrict_alone(rules: &[Rule]) -> Result<u32, Error> {
     }
 }
 
-/// For a sandbox, where all that can be named was mounted on purpose.
+/// The rules for a sandbox, where every visible path was mounted on purpose.
 pub(crate) fn behind_mounts(view: &View, restriction: Restriction) -> Vec<Rule<'_>> {
     let mut rules = kernel_files(&["/dev/pts"], restriction);
     if restriction < Restriction::ConfinedReads {
@@ -59,7 +64,8 @@ pub(crate) fn behind_mounts(view: &View, restriction: Restriction) -> Vec<Rule<'
     rules
 }
 
-/// For the host's own file system. `/dev/pts` holds the user's other terminals, so only ours is open.
+/// The rules for a worker that sees the host's own file system. `/dev/pts` holds the user's other
+/// terminals, so only the worker's own `terminal` is allowed.
 pub(crate) fn alone<'a>(
     view: &'a View,
     terminal: Option<&'a Path>,
@@ -72,7 +78,7 @@ pub(crate) fn alone<'a>(
     rules
 }
 
-/// For a read-only worker in a place that is not ours to describe.
+/// The rules for a read-only worker on a file system that toolgate did not lay out.
 pub(crate) fn reading_only<'a>(folders: &[&'a Path]) -> Vec<Rule<'a>> {
     folders.iter().map(|&folder| (folder, rights(Access::Read, Restriction::ReadOnly))).collect()
 }

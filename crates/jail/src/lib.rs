@@ -1,8 +1,9 @@
 //! Turns a [`Plan`] into kernel confinement. Internal to toolgate: no stable API.
 //!
-//! [`enter`] splits the fresh worker in two. The parent stays behind as the *keeper*: it cleans up
-//! after the child and, in a sandbox, is the one process that can still mount. The child confines
-//! itself and goes on as the worker, starting commands with [`spawn::Command`].
+//! [`enter`] forks the newly started worker. The parent becomes the *monitor*: it cleans up after
+//! the child and, in a sandbox, is the only process that can still mount. The child confines
+//! itself, gets a [`Jail`], and continues as the worker. The worker asks for masks through
+//! [`Monitor`], and starts commands with [`spawn::Command`].
 //!
 //! All of toolgate's `unsafe` code is here, in `sys`, [`spawn`] and [`renames`].
 
@@ -12,8 +13,8 @@ mod error;
 mod sys;
 
 // Wrappers around kernel interfaces. None of them reads the plan.
-pub mod family;
 mod mount_api;
+pub mod process_tree;
 pub mod renames;
 pub mod spawn;
 mod terminal;
@@ -28,7 +29,7 @@ mod privileges;
 mod seccomp;
 
 // The sandbox's file system: building it at start-up, and adding masks to it later.
-mod keeper;
+mod monitor;
 mod mounts;
 
 use std::os::unix::net::UnixStream;
@@ -40,8 +41,8 @@ use toolgate_protocol::plan::{Isolation, MaskRule, Plan, Purpose, Restriction, V
 pub use cgroup::Cgroup;
 use error::Doing;
 pub use error::Error;
-pub use keeper::Keeper;
-pub use masks::{holds, is_hidden, is_mount_point};
+pub use masks::{is_applied, is_hidden, is_mount_point};
+pub use monitor::Monitor;
 use seccomp::Namespaces;
 pub use terminal::Pty;
 
@@ -49,32 +50,35 @@ pub use terminal::Pty;
 #[derive(Default)]
 pub struct Jail {
     /// Present where masks can be mounted.
-    pub keeper: Option<Keeper>,
-    /// Those of the plan's guards that are left for the worker to keep.
+    pub monitor: Option<Monitor>,
+    /// The mask rules that the worker must enforce. Rules that an id-mapped mount enforces are left
+    /// out.
     pub mask_rules: Vec<MaskRule>,
     /// Present where the plan has limits.
     pub cgroup: Option<Cgroup>,
-    /// A terminal opened beforehand, where none can be opened now.
+    /// A terminal that was opened before confinement, on a runtime that cannot open one afterwards.
     pub terminal: Option<Pty>,
     pub landlock_abi: Option<u32>,
 }
 
 /// Confines this process as `plan` says. It forks, so no other thread may exist yet.
 ///
-/// On an error the process is half confined, and must only report it and exit.
+/// After an error the process is only partly confined. It must report the error and exit.
 pub fn enter(plan: &Plan) -> Result<Jail, Error> {
     // A descriptor that the user's shell left open would be a way around every mount.
     sys::close_inherited_descriptors();
-    // Leaves the user's terminal. It fails only for a group leader, which a runtime made on purpose.
+    // Detach from the user's terminal. This fails only if the process is a group leader, in which
+    // case the runtime made it one on purpose.
     let _ = process::setsid();
 
     let jail = match &plan.isolation {
         Isolation::Sandbox(view) => enter_sandbox(plan, view)?,
         Isolation::Landlock(view) => enter_landlock(plan, view)?,
-        Isolation::Container(_) | Isolation::None => enter_as_found(plan)?,
+        Isolation::Container(_) | Isolation::None => enter_existing(plan)?,
     };
     // Commands run as the same user, and must not reach the pipe through /proc or ptrace.
-    process::set_dumpable_behavior(DumpableBehavior::NotDumpable).doing("shield the worker")?;
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+        .doing("make the worker non-dumpable")?;
     if let Some(cwd) = &plan.cwd {
         let _ = plan.makes_cwd.then(|| std::fs::create_dir_all(cwd));
         process::chdir(cwd).doing(format_args!("enter {}", cwd.display()))?;
@@ -83,24 +87,26 @@ pub fn enter(plan: &Plan) -> Result<Jail, Error> {
 }
 
 fn enter_sandbox(plan: &Plan, view: &View) -> Result<Jail, Error> {
-    let disowned = idmap::disown(view);
+    let idmapped = idmap::mounts_for(view);
     namespaces::create()?;
-    let (keepers_end, workers_end) = UnixStream::pair().doing("connect to the keeper")?;
-    // Only a child enters the new PID namespace. As its first process, it takes the rest with it.
+    let (monitors_end, workers_end) = UnixStream::pair().doing("connect to the monitor")?;
+    // Only a child enters the new PID namespace. The child is PID 1 there, so when it exits, the
+    // kernel kills every other process in the namespace.
     if let Some(worker) = sys::fork().doing("fork the worker")? {
         drop(workers_end);
-        keeper::serve(worker, keepers_end, view);
+        monitor::serve(worker, monitors_end, view);
     }
-    drop(keepers_end);
-    process::set_parent_process_death_signal(Some(Signal::KILL)).doing("follow the keeper")?;
+    drop(monitors_end);
+    process::set_parent_process_death_signal(Some(Signal::KILL))
+        .doing("set the parent-death signal")?;
 
     let cgroup = Cgroup::open(plan)?;
-    let mask_rules = mounts::build(view, disowned, plan.limits.memory)?;
+    let mask_rules = mounts::build(view, idmapped, plan.limits.memory)?;
     privileges::drop_all()?;
     let landlock_abi = Some(landlock::restrict(&landlock::behind_mounts(view, plan.restriction))?);
     seccomp::restrict(Namespaces::Own, plan.restriction)?;
     Ok(Jail {
-        keeper: Some(Keeper::new(workers_end)),
+        monitor: Some(Monitor::new(workers_end)),
         mask_rules,
         cgroup,
         terminal: None,
@@ -109,14 +115,15 @@ fn enter_sandbox(plan: &Plan, view: &View) -> Result<Jail, Error> {
 }
 
 fn enter_landlock(plan: &Plan, view: &View) -> Result<Jail, Error> {
-    leave_a_keeper()?;
+    fork_under_monitor()?;
     let (cgroup, terminal) = (Cgroup::open(plan)?, Pty::open().ok());
     privileges::drop_all()?;
     let rules = landlock::alone(view, terminal.as_ref().map(Pty::path), plan.restriction);
     let landlock_abi = Some(landlock::restrict_alone(&rules)?);
     seccomp::restrict(Namespaces::Shared, plan.restriction)?;
 
-    // A link stands in for a mount in the private home. Whatever the agent put in its way stays.
+    // This runtime cannot mount, so a symlink replaces each mount in the private home. If the agent
+    // has already put something at that path, it is left alone.
     for mount in &view.mounts {
         if let Some(source) = mount.host_path().filter(|source| *source != mount.at) {
             let _ = mount.at.parent().map(std::fs::create_dir_all);
@@ -126,9 +133,10 @@ fn enter_landlock(plan: &Plan, view: &View) -> Result<Jail, Error> {
     Ok(Jail { cgroup, terminal, landlock_abi, ..Jail::default() })
 }
 
-/// Whatever isolation there is, something else made. Only a restriction is ours to add.
-fn enter_as_found(plan: &Plan) -> Result<Jail, Error> {
-    leave_a_keeper()?;
+/// For a container, a remote machine or the bare host. Any isolation already exists, so this adds
+/// only the plan's [`Restriction`].
+fn enter_existing(plan: &Plan) -> Result<Jail, Error> {
+    fork_under_monitor()?;
     let mask_rules = plan.view().map(|view| view.mask_rules.clone()).unwrap_or_default();
     let mut jail = Jail { mask_rules, cgroup: Cgroup::open(plan)?, ..Jail::default() };
     let readable = match plan.restriction {
@@ -146,11 +154,11 @@ fn enter_as_found(plan: &Plan) -> Result<Jail, Error> {
     Ok(jail)
 }
 
-/// Returns in the child.
-fn leave_a_keeper() -> Result<(), Error> {
-    family::adopt_orphans()?;
+/// Forks, and returns only in the child. The parent becomes the monitor.
+fn fork_under_monitor() -> Result<(), Error> {
+    process_tree::adopt_orphans()?;
     if let Some(worker) = sys::fork().doing("fork the worker")? {
-        keeper::outlive(worker);
+        monitor::clean_up_after(worker);
     }
-    family::adopt_orphans()
+    process_tree::adopt_orphans()
 }

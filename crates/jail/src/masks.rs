@@ -1,4 +1,8 @@
-//! Mounts that cover part of a folder. Each is idempotent, and can only take access away.
+//! Mounts masks, and checks whether they are in place.
+//!
+//! A mask is a mount over one file or folder, which hides it or makes it read-only. Applying a
+//! [`MaskMount`] twice is harmless, and can only take access away. A [`Target`] is the file or
+//! folder that a mask covers.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -12,29 +16,31 @@ use toolgate_protocol::plan::{Mask, MaskMount, View, WORKSPACE_ALIAS};
 use crate::mount_api::{READ_ONLY, attach_to, bind, copy_of, new_mount, open_exactly};
 use crate::sys;
 
-pub(crate) fn carry_out(order: &MaskMount, view: &View) -> Result<(), String> {
-    let path = order.path();
-    let twin = alias_of(path, view);
-    let mut both = [Some(path), twin.as_deref()].into_iter().flatten();
-    match order {
+pub(crate) fn apply(mount: &MaskMount, view: &View) -> Result<(), String> {
+    let path = mount.path();
+    let alias = alias_of(path, view);
+    let mut both = [Some(path), alias.as_deref()].into_iter().flatten();
+    match mount {
         MaskMount::Mask(_, Mask::Hidden) => both.try_for_each(hide),
-        MaskMount::Mask(_, Mask::ReadOnly) => both.try_for_each(freeze),
-        // A mount point in one view is fixed in all. Renames across a mount point fail, so the
-        // view that commands start in is spared.
-        MaskMount::Pin(_) => pin(twin.as_deref().unwrap_or(path)),
+        MaskMount::Mask(_, Mask::ReadOnly) => both.try_for_each(make_read_only),
+        // A folder that is a mount point under one path cannot be renamed under any path. A rename
+        // across a mount point fails, so the pin goes on the alias, and not on the path where
+        // commands start.
+        MaskMount::Pin(_) => pin(alias.as_deref().unwrap_or(path)),
     }
     .map_err(|cause| format!("cannot protect {}: {cause}", path.display()))
 }
 
-/// Whether something else has carried out `order`. An engine cannot mount on a link.
-pub fn holds(order: &MaskMount) -> bool {
-    match (Place::find(order.path()), order) {
+/// Whether `mount` is already in place, or is not needed. A symlink counts as masked, because a
+/// container engine cannot mount on one.
+pub fn is_applied(mount: &MaskMount) -> bool {
+    match (Target::find(mount.path()), mount) {
         (Err(_), _) => false,
         (Ok(None), _) => true,
-        (Ok(Some(place)), _) if place.kind.is_symlink() => true,
-        (Ok(Some(place)), MaskMount::Mask(_, Mask::Hidden)) => place.is_cover(),
-        (Ok(Some(place)), MaskMount::Mask(..)) => place.is_mounted(StatVfsMountFlags::RDONLY),
-        (Ok(Some(place)), MaskMount::Pin(_)) => place.is_mount,
+        (Ok(Some(target)), _) if target.kind.is_symlink() => true,
+        (Ok(Some(target)), MaskMount::Mask(_, Mask::Hidden)) => target.is_hiding_mask(),
+        (Ok(Some(target)), MaskMount::Mask(..)) => target.is_mounted(StatVfsMountFlags::RDONLY),
+        (Ok(Some(target)), MaskMount::Pin(_)) => target.is_mount,
     }
 }
 
@@ -45,50 +51,50 @@ fn alias_of(path: &Path, view: &View) -> Option<PathBuf> {
 
 /// Whether `path` leads to a mask that hides something.
 pub fn is_hidden(path: &Path) -> bool {
-    Place::follow(path).is_some_and(|place| place.is_cover())
+    Target::follow(path).is_some_and(|target| target.is_hiding_mask())
 }
 
 pub fn is_mount_point(path: &Path) -> bool {
-    Place::follow(path).is_some_and(|place| place.is_mount)
+    Target::follow(path).is_some_and(|target| target.is_mount)
 }
 
 pub(crate) fn hide(path: &Path) -> io::Result<()> {
-    let Some(place) = Place::find(path)? else { return Ok(()) };
-    let cover = match place.kind {
-        _ if place.is_cover() => return Ok(()),
+    let Some(target) = Target::find(path)? else { return Ok(()) };
+    let mask = match target.kind {
+        _ if target.is_hiding_mask() => return Ok(()),
         FileType::Directory => new_mount("tmpfs", &[("mode", "0")], READ_ONLY)?,
-        // A device on a mount that allows none: it cannot be opened, and git will not mistake it
-        // for an emptied file.
+        // `/dev/null` on a `nodev` mount cannot be opened, and git does not mistake it for a file
+        // that was emptied.
         _ => bind(Path::new("/dev/null"), READ_ONLY)?,
     };
-    attach_to(cover, place.handle)
+    attach_to(mask, target.handle)
 }
 
-fn freeze(path: &Path) -> io::Result<()> {
-    let Some(place) = Place::find(path)? else { return Ok(()) };
-    if place.is_mounted(StatVfsMountFlags::RDONLY) {
+fn make_read_only(path: &Path) -> io::Result<()> {
+    let Some(target) = Target::find(path)? else { return Ok(()) };
+    if target.is_mounted(StatVfsMountFlags::RDONLY) {
         return Ok(());
     }
-    let copy = copy_of(&place.handle)?;
+    let copy = copy_of(&target.handle)?;
     sys::restrict_mount(&copy, READ_ONLY, true)?;
-    attach_to(copy, place.handle)
+    attach_to(copy, target.handle)
 }
 
 pub(crate) fn pin(path: &Path) -> io::Result<()> {
-    match Place::find(path)? {
-        Some(place) if !place.is_mount => attach_to(copy_of(&place.handle)?, place.handle),
+    match Target::find(path)? {
+        Some(target) if !target.is_mount => attach_to(copy_of(&target.handle)?, target.handle),
         _ => Ok(()),
     }
 }
 
-struct Place {
+struct Target {
     handle: OwnedFd,
     kind: FileType,
     mode: u16,
     is_mount: bool,
 }
 
-impl Place {
+impl Target {
     /// `None` if there is nothing to protect any more.
     fn find(path: &Path) -> io::Result<Option<Self>> {
         match open_exactly(path) {
@@ -111,12 +117,12 @@ impl Place {
         })
     }
 
-    fn is_cover(&self) -> bool {
-        let is_shut = match self.kind {
+    fn is_hiding_mask(&self) -> bool {
+        let is_inaccessible = match self.kind {
             FileType::CharacterDevice => self.is_mounted(StatVfsMountFlags::NODEV),
             _ => self.mode == 0 && self.is_mounted(StatVfsMountFlags::RDONLY),
         };
-        is_shut && self.is_mount
+        is_inaccessible && self.is_mount
     }
 
     fn is_mounted(&self, how: StatVfsMountFlags) -> bool {

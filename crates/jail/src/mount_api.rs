@@ -14,9 +14,9 @@ use rustix::mount::{
 
 use crate::sys;
 
-pub(crate) const INERT: MountAttrFlags =
+pub(crate) const NOSUID_NODEV: MountAttrFlags =
     MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
-pub(crate) const READ_ONLY: MountAttrFlags = INERT.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
+pub(crate) const READ_ONLY: MountAttrFlags = NOSUID_NODEV.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
 
 pub(crate) fn new_mount(
     kind: &str,
@@ -55,7 +55,8 @@ pub(crate) fn attach_to(mount: impl AsFd, place: impl AsFd) -> io::Result<()> {
     Ok(mount::move_mount(mount, "", place, "", flags)?)
 }
 
-/// Opens `path` itself. The agent may have swapped a part of it for a link, so none is followed.
+/// Opens `path` without following any symlink, because the agent may have replaced a part of the
+/// path with one.
 pub(crate) fn open_exactly(path: &Path) -> io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     Ok(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)

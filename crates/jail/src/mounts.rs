@@ -1,7 +1,8 @@
 //! Builds the sandbox's root file system from a [`View`].
 //!
-//! Every source is first taken hold of as a detached mount. They are attached only after the old
-//! root is gone, so no link met on the way can lead to the host.
+//! [`build`] first opens every source as a detached mount. [`Tree`] then switches to the new root,
+//! and attaches the mounts only after the old root is gone. So no symlink on the way to a mount
+//! point can lead to the host.
 
 use std::fs;
 use std::io;
@@ -19,10 +20,13 @@ use toolgate_protocol::plan::{
 
 use crate::devices::{DEVICE_LINKS, DEVICES};
 use crate::error::{Doing, Error};
-use crate::mount_api::{INERT, READ_ONLY, attach_to, bind, copy_of, new_mount, open_exactly};
+use crate::mount_api::{
+    NOSUID_NODEV, READ_ONLY, attach_to, bind, copy_of, new_mount, open_exactly,
+};
 use crate::{masks, sys};
 
-/// What root may read in `/proc` by its user id alone, about the whole machine.
+/// Files in `/proc` that describe the whole machine, and that user id 0 can read without any
+/// capability.
 const PROC_SECRETS: [&str; 8] = [
     "/proc/keys",
     "/proc/kpagecgroup",
@@ -34,24 +38,26 @@ const PROC_SECRETS: [&str; 8] = [
     "/proc/vmallocinfo",
 ];
 
-/// Puts each `disowned` mount in place of its folder, and returns the guards that are still needed.
+/// Builds the new root and switches to it. Each `idmapped` mount replaces the plain mount of its
+/// folder. Returns the mask rules that are still needed.
 pub(crate) fn build(
     view: &View,
-    disowned: Vec<(PathBuf, OwnedFd)>,
+    idmapped: Vec<(PathBuf, OwnedFd)>,
     memory: Option<u64>,
 ) -> Result<Vec<MaskRule>, Error> {
     let (root, kernel_mounts) =
         prepare().map_err(|error| error.for_lack_of(Facility::Namespaces))?;
     let mut sources: Vec<_> =
-        view.mounts.iter().map(|mount| take_hold(mount, memory)).collect::<Result<_, _>>()?;
+        view.mounts.iter().map(|mount| open_source(mount, memory)).collect::<Result<_, _>>()?;
     let mut mask_rules = view.mask_rules.clone();
-    for (folder, mount) in disowned {
+    for (folder, mount) in idmapped {
         // Of two mounts at one place, the later is seen.
         let top = view.mounts.iter().rposition(|mount| mount.at == folder);
         if let Some(top) = top.filter(|&top| view.mounts[top].purpose == Purpose::System) {
             sources[top] = Some(mount);
-            mask_rules
-                .retain(|g| g.folder != folder || !matches!(g.select, Select::NotWorldReadable));
+            mask_rules.retain(|rule| {
+                rule.folder != folder || !matches!(rule.select, Select::NotWorldReadable)
+            });
         }
     }
     let mut tree = Tree::pivot_to(&root).doing("switch to the new root")?;
@@ -81,8 +87,8 @@ pub(crate) fn build(
             .as_ref()
             .filter(|_| mount.purpose == Purpose::Private && mount.access == Access::Read)
     });
-    let seal = |mount| sys::restrict_mount(mount, READ_ONLY, false);
-    private.chain([&root]).try_for_each(seal).doing("make the root read-only")?;
+    let make_read_only = |mount| sys::restrict_mount(mount, READ_ONLY, false);
+    private.chain([&root]).try_for_each(make_read_only).doing("make the root read-only")?;
     Ok(mask_rules)
 }
 
@@ -90,10 +96,11 @@ type KernelMount = (&'static str, OwnedFd);
 
 /// Makes the new root, and what every sandbox has under `/proc` and `/dev`.
 fn prepare() -> Result<(OwnedFd, Vec<KernelMount>), Error> {
-    // What the host mounts later would arrive writable.
+    // Without this, a file system that the host mounts later would appear in the sandbox, and be
+    // writable.
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .doing("detach from the host's mounts")?;
-    let root = new_mount("tmpfs", &[("mode", "755")], INERT).doing("create the new root")?;
+    let root = new_mount("tmpfs", &[("mode", "755")], NOSUID_NODEV).doing("create the new root")?;
 
     // Read-only, since root needs no capability to write to `/proc/sys`.
     let proc = new_mount("proc", &[], READ_ONLY).doing("mount a private /proc")?;
@@ -108,12 +115,14 @@ fn prepare() -> Result<(OwnedFd, Vec<KernelMount>), Error> {
     Ok((root, mounts))
 }
 
-fn take_hold(mount: &Mount, memory: Option<u64>) -> Result<Option<OwnedFd>, Error> {
-    // Mount points have yet to be made in the private folders, so those are sealed last.
+fn open_source(mount: &Mount, memory: Option<u64>) -> Result<Option<OwnedFd>, Error> {
+    // Mount points must still be created in the private folders, so `build` makes those folders
+    // read-only last.
     let is_writable = mount.access == Access::Write || mount.purpose == Purpose::Private;
-    let attributes = if is_writable { INERT } else { READ_ONLY };
-    // Files in memory count against the limit and cannot be killed, so the four scratch folders
-    // together must leave room for the command that would empty them.
+    let attributes = if is_writable { NOSUID_NODEV } else { READ_ONLY };
+    // Files in a tmpfs count against the memory limit, and killing a process does not free them. So
+    // the four scratch folders together must leave enough memory to run a command that empties
+    // them.
     let size = memory.map_or("50%".to_owned(), |bytes| (bytes / 5).to_string());
     match &mount.source {
         Source::Host(path) => {
@@ -128,9 +137,10 @@ fn take_hold(mount: &Mount, memory: Option<u64>) -> Result<Option<OwnedFd>, Erro
 
 /// The new root while it is being filled.
 struct Tree {
-    /// The mounts that are ours to create mount points in.
+    /// The ids of the mounts that belong to the sandbox. Mount points may be created only in these.
     own_mounts: Vec<u64>,
-    /// Outermost first, each with its purpose if an earlier agent may have left links in it.
+    /// The mounts attached so far, outermost first. A mount's purpose is recorded only if an
+    /// earlier agent could have left symlinks in the mount.
     placed: Vec<(PathBuf, Option<Purpose>)>,
 }
 
@@ -138,51 +148,55 @@ impl Tree {
     fn pivot_to(root: &OwnedFd) -> io::Result<Self> {
         attach_to(root, open_exactly(Path::new("/proc"))?)?;
         fchdir(root)?;
-        // Stacks the old root on the new one, from where it can be lifted off.
+        // With the same path twice, `pivot_root` mounts the old root on top of the new one.
+        // Unmounting `.` then removes the old root.
         pivot_root(".", ".")?;
         mount::unmount(".", UnmountFlags::DETACH)?;
         chdir("/")?;
         Ok(Self { own_mounts: vec![mount_id(root, "".as_ref())?], placed: Vec::new() })
     }
 
-    fn place(&mut self, mount: &Mount, held: Option<&OwnedFd>) -> io::Result<()> {
-        self.clear_way_to(&mount.at)?;
+    fn place(&mut self, mount: &Mount, detached: Option<&OwnedFd>) -> io::Result<()> {
+        self.reject_agent_symlinks(&mount.at)?;
         let is_written = mount.host_path().is_some()
             && (mount.access == Access::Write || mount.purpose == Purpose::Private);
         self.placed.push((mount.at.clone(), is_written.then_some(mount.purpose)));
-        match (&mount.source, held) {
-            (_, Some(held)) => {
+        match (&mount.source, detached) {
+            (_, Some(detached)) => {
                 if mount.purpose == Purpose::Private {
-                    self.own_mounts.push(mount_id(held, "".as_ref())?);
+                    self.own_mounts.push(mount_id(detached, "".as_ref())?);
                 }
-                self.attach(held, &mount.at)
+                self.attach(detached, &mount.at)
             }
             (Source::Link(target), None) => {
-                self.make_room(&mount.at)?;
+                self.create_parents(&mount.at)?;
                 symlink(target, &mount.at)
             }
             (Source::Text(text), None) => {
-                // Written aside and then mounted, so that it can also cover a file of the host.
-                let draft = Path::new("/draft");
-                fs::write(draft, text)?;
-                self.attach(&bind(draft, READ_ONLY)?, &mount.at)?;
-                fs::remove_file(draft)
+                // The text goes into a temporary file that is then mounted, so that it can also
+                // cover a file of the host.
+                let temporary = Path::new("/draft");
+                fs::write(temporary, text)?;
+                self.attach(&bind(temporary, READ_ONLY)?, &mount.at)?;
+                fs::remove_file(temporary)
             }
             (Source::Host(_) | Source::Scratch, None) => {
-                unreachable!("held since before the pivot")
+                unreachable!("opened before the pivot")
             }
         }
     }
 
-    fn written_around(&self, path: &Path) -> Option<Purpose> {
-        let mut around = self.placed.iter().filter(|(at, _)| path != at && path.starts_with(at));
-        around.next_back()?.1
+    fn enclosing_writable_mount(&self, path: &Path) -> Option<Purpose> {
+        let mut enclosing = self.placed.iter().filter(|(at, _)| path != at && path.starts_with(at));
+        enclosing.next_back()?.1
     }
 
-    /// A link would lead the mount elsewhere, where it could keep a guard from finding its file.
-    fn clear_way_to(&self, at: &Path) -> io::Result<()> {
+    /// Deals with symlinks on the path to `at` that the agent could have made: removes those in a
+    /// private folder, and fails on the others. Such a symlink would redirect the mount, which
+    /// could then cover a file that a mask rule has to find.
+    fn reject_agent_symlinks(&self, at: &Path) -> io::Result<()> {
         for part in Vec::from_iter(at.ancestors()).into_iter().rev() {
-            match part.is_symlink().then(|| self.written_around(part)).flatten() {
+            match part.is_symlink().then(|| self.enclosing_writable_mount(part)).flatten() {
                 Some(Purpose::Private) => fs::remove_file(part)?,
                 Some(_) => {
                     let why = format!("{} is a link that the agent can change", part.display());
@@ -194,15 +208,17 @@ impl Tree {
         Ok(())
     }
 
-    /// A guard knows its folder by its path, so the folders around that must stay.
+    /// Pins the ancestors of `at` that lie in the private home. A mask rule finds its folder by
+    /// path, so those ancestors must not be renamed.
     fn pin_in_home(&self, at: &Path) -> io::Result<()> {
-        let is_in_home = |folder: &&Path| self.written_around(folder) == Some(Purpose::Private);
+        let is_in_home =
+            |folder: &&Path| self.enclosing_writable_mount(folder) == Some(Purpose::Private);
         at.ancestors().skip(1).filter(is_in_home).try_for_each(masks::pin)
     }
 
     fn attach(&self, mount: &OwnedFd, at: &Path) -> io::Result<()> {
         if !at.try_exists()? {
-            self.make_room(at)?;
+            self.create_parents(at)?;
             let is_folder = FileType::from_raw_mode(fstat(mount)?.st_mode).is_dir();
             let made =
                 if is_folder { fs::create_dir(at) } else { fs::File::create_new(at).map(drop) };
@@ -213,7 +229,7 @@ impl Tree {
     }
 
     /// Creates the parents of `at`, but never in a folder of the host.
-    fn make_room(&self, at: &Path) -> io::Result<()> {
+    fn create_parents(&self, at: &Path) -> io::Result<()> {
         let nearest = at.ancestors().skip(1).find_map(|folder| mount_id(CWD, folder).ok());
         if !nearest.is_some_and(|mount| self.own_mounts.contains(&mount)) {
             return Err(io::Error::other(

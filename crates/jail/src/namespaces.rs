@@ -1,4 +1,5 @@
-//! A user namespace, and with its rights one of every other kind.
+//! Moves the process into a new user namespace, and uses the capabilities that it gets there to
+//! create new mount, PID, network, IPC, UTS and cgroup namespaces.
 
 use std::fs;
 
@@ -15,7 +16,7 @@ pub(crate) fn create() -> Result<(), Error> {
 
 fn unshare_all() -> Result<(), Error> {
     let (user, group) = (geteuid().as_raw(), getegid().as_raw());
-    // `pivot_root` moves only those processes along whose folder is the old root.
+    // `pivot_root` changes a process's working directory only if that directory is the old root.
     chdir("/").doing("enter /")?;
     sys::unshare(
         UnshareFlags::NEWUSER

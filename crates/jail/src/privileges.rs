@@ -13,7 +13,8 @@ pub(crate) fn drop_all() -> Result<(), Error> {
         {
             // Past the last capability that this kernel knows.
             Err(Errno::INVAL) => break,
-            // An ordinary user has none to drop, and `no_new_privs` keeps it so.
+            // An ordinary user has no capabilities to drop, and `no_new_privs` stops the user from
+            // gaining any.
             Err(Errno::PERM) => break,
             dropped => dropped.doing("empty the bounding set")?,
         }

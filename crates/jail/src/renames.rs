@@ -1,5 +1,8 @@
-//! Lets a parent perform some of a child's renames in its stead. It protects nothing: it is how
-//! git can save its config, when that file is a read-only mount.
+//! Lets a parent intercept a child's renames, and perform some of them itself.
+//!
+//! [`spawn_watched`] starts the child under a seccomp filter that reports each rename, and
+//! [`Renames::serve`] answers the reports. This is not a protection. It exists so that git can save
+//! its config when that file is a read-only mount.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, OsStr};
@@ -11,7 +14,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
-/// Each with the places of its two paths among its arguments.
+/// The rename system calls, each with the positions of its two path arguments.
 const CALLS: &[(i64, [usize; 2])] = &[
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_rename, [0, 1]),
@@ -21,7 +24,8 @@ const CALLS: &[(i64, [usize; 2])] = &[
 
 pub struct Renames(OwnedFd);
 
-/// The renames are `None` where they cannot be watched, as when an ancestor does so already.
+/// Starts `command`. Gives no [`Renames`] if renames cannot be intercepted, for example because an
+/// ancestor process already intercepts them.
 pub fn spawn_watched(command: &mut Command) -> io::Result<(Child, Option<Renames>)> {
     // A filter binds only the thread that installs it, and that thread's children.
     let start = || {
@@ -51,7 +55,8 @@ fn install() -> io::Result<Renames> {
 }
 
 impl Renames {
-    /// `take_over` returns whether it has done a rename, or `None` to leave it to the kernel.
+    /// Calls `take_over` for each rename. It returns `Some(true)` if it has done the rename,
+    /// `Some(false)` to refuse the rename, and `None` to leave the rename to the kernel.
     pub fn serve(self, mut take_over: impl FnMut(&Path, &Path) -> Option<bool>) {
         loop {
             // SAFETY: it is plain data, which the kernel wants zeroed.

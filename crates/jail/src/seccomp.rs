@@ -1,4 +1,10 @@
-//! seccomp: closes the routes that namespaces and Landlock leave open.
+//! The seccomp filter, which closes the routes that namespaces and Landlock leave open.
+//!
+//! [`restrict`] installs two programs. One answers `ENOSYS` to [`ABSENT`] and x32 calls, and the
+//! other answers `EPERM` to the calls in [`refusals`]. Every other call is allowed.
+//!
+//! Each call and each argument value that is named here needs a row in
+//! `tests/it/sandbox/syscalls.rs`.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -12,7 +18,7 @@ use toolgate_protocol::plan::Restriction;
 
 use crate::error::{Doing, Error};
 
-/// By system call; with no rule, every use of the call matches.
+/// The rules for each system call number. If a call's list is empty, every use of the call matches.
 type Rules = BTreeMap<i64, Vec<SeccompRule>>;
 
 /// Refused outright.
@@ -41,9 +47,9 @@ const FORBIDDEN: &[i64] = &[
     libc::SYS_userfaultfd,
 ];
 
-/// Said not to exist, so that programs fall back on calls that this filter can judge.
+/// Reported as not implemented, so that programs fall back on calls that this filter can inspect.
 const ABSENT: &[i64] = &[
-    // Its flags lie in memory, out of a filter's sight.
+    // Its flags are passed in memory, which a filter cannot read.
     libc::SYS_clone3,
     // It performs operations without passing through seccomp.
     libc::SYS_io_uring_enter,
@@ -51,6 +57,7 @@ const ABSENT: &[i64] = &[
     libc::SYS_io_uring_setup,
 ];
 
+/// Refused under `--read-only`, where the worker starts no programs.
 const NEW_PROCESS: &[i64] = &[
     libc::SYS_execve,
     libc::SYS_execveat,
@@ -60,10 +67,11 @@ const NEW_PROCESS: &[i64] = &[
     libc::SYS_vfork,
 ];
 
-/// The families that a network namespace contains. `AF_VSOCK`, for one, reaches past it.
+/// The socket families that a network namespace confines. Others, such as `AF_VSOCK`, reach past
+/// it.
 const SOCKET_FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
 
-/// What only namespaces would make safe.
+/// Refused where the worker has no namespaces of its own, because these calls would reach the host.
 const SHARED_WITH_THE_HOST: &[i64] = &[
     // Landlock stops neither UDP nor, in most kernels, Unix sockets.
     libc::SYS_socket,
@@ -115,8 +123,9 @@ fn refusals(namespaces: Namespaces, restriction: Restriction) -> Result<Rules, B
     let types = [libc::TIOCSTI, libc::TIOCLINUX].map(|request| rule(1, SeccompCmpOp::Eq, request));
     rules.insert(libc::SYS_ioctl, types.into_iter().collect::<Result<_, _>>()?);
 
-    let other_family = SOCKET_FAMILIES
-        .map(|family| SeccompCondition::new(0, ARGUMENT, SeccompCmpOp::Ne, family as u64));
+    let other_family = SOCKET_FAMILIES.map(|process_tree| {
+        SeccompCondition::new(0, ARGUMENT, SeccompCmpOp::Ne, process_tree as u64)
+    });
     let other_family = other_family.into_iter().collect::<Result<_, _>>()?;
     rules.insert(libc::SYS_socket, vec![SeccompRule::new(other_family)?]);
 
@@ -124,7 +133,7 @@ fn refusals(namespaces: Namespaces, restriction: Restriction) -> Result<Rules, B
         rules.extend(whole(SHARED_WITH_THE_HOST));
         // Lowering another process's limits can kill it.
         rules.insert(libc::SYS_prlimit64, vec![rule(0, SeccompCmpOp::Ne, 0)?]);
-        // One of a pair of datagram sockets can still send to any address. Raw ones are the same.
+        // A datagram socket from `socketpair` can still send to any address, and so can a raw one.
         let datagrams = [libc::SOCK_DGRAM, libc::SOCK_RAW]
             .map(|kind| rule(1, SeccompCmpOp::MaskedEq(0xF), kind as u64));
         rules.insert(libc::SYS_socketpair, datagrams.into_iter().collect::<Result<_, _>>()?);

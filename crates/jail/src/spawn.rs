@@ -1,7 +1,7 @@
 //! Starts a program in a session of its own.
 //!
-//! The standard library can only do that by way of `fork`, which copies the worker's page tables
-//! for every command. `posix_spawn` does not.
+//! [`Command`] uses `posix_spawn`. The standard library can start a session only by way of `fork`,
+//! which would copy the worker's page tables for every command.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, OsStr, OsString};
@@ -82,7 +82,8 @@ impl Drop for FileActions {
     }
 }
 
-/// Also resets every signal: Rust ignores SIGPIPE, `nohup` ignores SIGHUP, and both would carry over.
+/// Attributes that start a new session and reset every signal. Rust ignores SIGPIPE and `nohup`
+/// ignores SIGHUP, and the child would otherwise inherit both settings.
 fn new_session() -> io::Result<libc::posix_spawnattr_t> {
     let flags = i32::from(libc::POSIX_SPAWN_SETSID)
         | libc::POSIX_SPAWN_SETSIGDEF

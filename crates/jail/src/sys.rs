@@ -1,4 +1,4 @@
-//! The system calls that rustix has no safe form of.
+//! Safe wrappers for the system calls that rustix has no safe form of.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -29,7 +29,7 @@ pub(crate) fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
 
 pub(crate) fn close_inherited_descriptors() {
     // SAFETY: `enter` calls this first, when nothing in this process owns a descriptor past stderr.
-    // It fails only before Linux 5.9, where no isolation of ours can be had either.
+    // The call fails only before Linux 5.9, where none of our isolation works either.
     unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
 }
 
@@ -48,8 +48,8 @@ pub(crate) fn restrict_mount(
     set_attributes(mount, request, recursive)
 }
 
-/// Has `mount` and those beneath it show owners as `namespace` maps them, and follow the host's
-/// mounts no further.
+/// Makes `mount` and the mounts beneath it show file owners as `namespace` maps them. Also stops
+/// the host's later mounts from propagating into them.
 pub(crate) fn map_ids(mount: BorrowedFd, namespace: BorrowedFd) -> io::Result<()> {
     let request = libc::mount_attr {
         attr_set: MountAttrFlags::MOUNT_ATTR_IDMAP.bits().into(),

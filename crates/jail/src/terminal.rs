@@ -1,3 +1,5 @@
+//! Opens pseudo-terminals for commands that need one.
+
 use std::ffi::{CString, OsStr};
 use std::io;
 use std::os::fd::OwnedFd;
@@ -6,7 +8,7 @@ use std::path::Path;
 
 use rustix::pty::{self, OpenptFlags};
 
-/// A new terminal: our end, and the name of a program's.
+/// A new pseudo-terminal: the worker's end, and the path of the end that a program opens.
 pub struct Pty {
     pub master: OwnedFd,
     pub slave: CString,

@@ -69,7 +69,7 @@ fn main() -> io::Result<()> {
     let (input, output) = take_the_pipe()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = runtime.block_on(worker.serve(doors, input, output));
-    toolgate_jail::family::kill_descendants();
+    toolgate_jail::process_tree::kill_descendants();
     // Dropping the runtime would wait for threads that may be stuck in a read.
     runtime.shutdown_background();
     served
@@ -80,7 +80,7 @@ fn set_up(plan: &Plan) -> Result<(Worker, Doors, Ready), Unready> {
     let unready = |message, unmet| Unready { lacks: None, message, unmet };
 
     let mask_rules =
-        Guards::post(&jail.mask_rules, jail.keeper).map_err(|breach| match &breach {
+        Guards::post(&jail.mask_rules, jail.monitor).map_err(|breach| match &breach {
             Breach::Unmet(orders) => unready(breach.to_string(), orders.clone()),
             Breach::Failed(_) => unready(breach.to_string(), Vec::new()),
         })?;

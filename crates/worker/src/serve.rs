@@ -147,7 +147,7 @@ impl Worker {
             Request::ListProcesses(_) => reply.finish(Ok(self.processes.list())).await,
             Request::Dial(_) | Request::Track(_) => unreachable!("it is no call"),
             Request::KillAll(_) => {
-                toolgate_jail::family::kill_descendants();
+                toolgate_jail::process_tree::kill_descendants();
                 self.tracking.settle().await;
                 reply.finish(Ok(())).await
             }

@@ -27,7 +27,7 @@ pub(crate) fn is_child(pid: u32, of: u32) -> bool {
     state_and_parent(pid).is_some_and(|(_, parent)| parent == of)
 }
 
-/// Parents come before their children: under a gateway, the keeper, the worker, then commands.
+/// Parents come before their children: under a gateway, the monitor, the worker, then commands.
 pub(crate) fn descendants(root: u32) -> Vec<u32> {
     let ids = fs::read_dir("/proc").unwrap().flatten();
     let ids = ids.filter_map(|entry| entry.file_name().to_str()?.parse().ok());

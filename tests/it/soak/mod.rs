@@ -40,7 +40,7 @@ struct Soak {
     floor: RwLock<()>,
 }
 
-/// Descriptors and memory are those of the gateway, the keeper and both workers.
+/// Descriptors and memory are those of the gateway, the monitor and both workers.
 #[derive(Debug)]
 struct Footprint {
     processes: usize,

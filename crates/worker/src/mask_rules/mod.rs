@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 use rustix::io::Errno;
-use toolgate_jail::Keeper;
+use toolgate_jail::Monitor;
 use toolgate_protocol::plan::{Mask, MaskMount, MaskRule, Select};
 
 pub(crate) use rule::Rule;
@@ -26,7 +26,7 @@ const MAX_PATH_SIZE: usize = 3500;
 
 pub(crate) struct Guards {
     rules: Vec<Rule>,
-    keeper: Option<Keeper>,
+    monitor: Option<Monitor>,
     /// `None` while changes could go unnoticed.
     watch: Option<Watch>,
     orders: Vec<MaskMount>,
@@ -52,10 +52,10 @@ impl fmt::Display for Breach {
 }
 
 impl Guards {
-    pub(crate) fn post(mask_rules: &[MaskRule], keeper: Option<Keeper>) -> Result<Self, Breach> {
+    pub(crate) fn post(mask_rules: &[MaskRule], monitor: Option<Monitor>) -> Result<Self, Breach> {
         let rules = mask_rules.iter().map(Rule::new).collect::<Result<_, _>>();
         let rules = rules.map_err(|why| Breach::Failed(io::Error::other(why)))?;
-        let mut mask_rules = Self { rules, keeper, watch: None, orders: Vec::new() };
+        let mut mask_rules = Self { rules, monitor, watch: None, orders: Vec::new() };
         mask_rules.restore()?;
         Ok(mask_rules)
     }
@@ -64,10 +64,12 @@ impl Guards {
     pub(crate) fn restore(&mut self) -> Result<(), Breach> {
         let inspected = self.inspect().map_err(Breach::Failed);
         let mut orders = std::mem::take(&mut self.orders);
-        let restored = inspected.and_then(|()| match &mut self.keeper {
-            Some(keeper) if !orders.is_empty() => keeper.carry_out(&orders).map_err(Breach::Failed),
+        let restored = inspected.and_then(|()| match &mut self.monitor {
+            Some(monitor) if !orders.is_empty() => {
+                monitor.mount_masks(&orders).map_err(Breach::Failed)
+            }
             _ => {
-                orders.retain(|order| !toolgate_jail::holds(order));
+                orders.retain(|order| !toolgate_jail::is_applied(order));
                 if orders.is_empty() { Ok(()) } else { Err(Breach::Unmet(orders)) }
             }
         });

@@ -12,7 +12,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use toolgate_jail::family;
+use toolgate_jail::process_tree;
 use toolgate_protocol::background::{Listed, ManageProcess, ProcessAction, Progress, Until};
 use toolgate_protocol::call::{Exit, Failure, Terminal, WindowSize};
 
@@ -215,7 +215,7 @@ impl Process {
             let _ = kill_process_group(self.leader, signal);
             let mut changes = self.state.subscribe();
             let _ = timeout(KILL_GRACE, changes.wait_for(|state| !state.has_writers)).await;
-            family::kill_session(self.leader);
+            process_tree::kill_session(self.leader);
         }
     }
 

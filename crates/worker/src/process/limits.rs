@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use rustix::process::Pid;
-use toolgate_jail::{Cgroup, family};
+use toolgate_jail::{Cgroup, process_tree};
 use toolgate_protocol::call::Resource;
 
 const RESOURCES: [Resource; 2] = [Resource::Memory, Resource::Processes];
@@ -36,7 +36,7 @@ impl Limits {
             loop {
                 tokio::time::sleep(PATROL_INTERVAL).await;
                 if watched.has_unsettled_refusals() {
-                    family::kill_largest_session();
+                    process_tree::kill_largest_session();
                     // Those that came while it was being killed were its own as well.
                     watched.has_unsettled_refusals();
                 }
@@ -44,9 +44,9 @@ impl Limits {
         });
     }
 
-    pub(super) fn expendable<T>(&self, spawn: impl FnOnce() -> T) -> T {
+    pub(super) fn with_high_oom_score<T>(&self, spawn: impl FnOnce() -> T) -> T {
         match &self.0 {
-            Some(watched) => watched.cgroup.expendable(spawn),
+            Some(watched) => watched.cgroup.with_high_oom_score(spawn),
             None => spawn(),
         }
     }
@@ -62,7 +62,7 @@ impl Limits {
         let (resource, _) = RESOURCES.into_iter().zip(0..).find(|&(_, n)| now.0[n] > start.0[n])?;
         // It gave up by itself, so the patrol must not go on to blame another.
         if resource == Resource::Processes && code != 0 && watched.has_unsettled_refusals() {
-            family::kill_session(leader);
+            process_tree::kill_session(leader);
         }
         Some(resource)
     }

@@ -114,7 +114,7 @@ impl Processes {
         };
         let env = env.into_iter().map(assignment).collect::<Result<Vec<_>, _>>()?;
         let command = Command { program, argv, env: &env, cwd: folder.path(), stdio };
-        self.reaper.adopt(|| self.limits.expendable(|| command.spawn()))
+        self.reaper.adopt(|| self.limits.with_high_oom_score(|| command.spawn()))
     }
 }
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use rustix::process::{self, Pid, WaitOptions};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
-use toolgate_jail::family;
+use toolgate_jail::process_tree;
 
 #[derive(Clone, Default)]
 pub(super) struct Reaper(Arc<Mutex<HashMap<Pid, oneshot::Sender<i32>>>>);
@@ -27,7 +27,7 @@ impl Reaper {
             while exits.recv().await.is_some() {
                 let mut waiting = reaper.0.lock();
                 while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
-                    waiting.remove(&pid).map(|waiter| waiter.send(family::exit_code(status)));
+                    waiting.remove(&pid).map(|waiter| waiter.send(process_tree::exit_code(status)));
                 }
             }
         });
@@ -53,7 +53,7 @@ impl Child {
     /// Does nothing once the leader has exited: what it left in the background is meant to live on.
     pub(super) fn kill(&self) {
         if self.exit.is_empty() && !self.exit.is_terminated() {
-            family::kill_session(self.pid);
+            process_tree::kill_session(self.pid);
         }
     }
 }

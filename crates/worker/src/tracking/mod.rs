@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use serde_bytes::ByteBuf;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex as Turn, OwnedMutexGuard};
-use toolgate_jail::family::has_descendants;
+use toolgate_jail::process_tree::has_descendants;
 use toolgate_protocol::call::Failure;
 use toolgate_protocol::message;
 use toolgate_protocol::pipe::{Receiver, Sender, Stream};

@@ -1,4 +1,4 @@
-//! Finds and ends the processes that descend from this one.
+//! Finds and kills the processes that descend from this one. The process tree is read from `/proc`.
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
@@ -8,10 +8,12 @@ use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitStatus};
 
 use crate::error::{Doing, Error};
 
-/// A family that forks faster than this many sweeps can stop is killed as far as it was seen.
-const MAX_SWEEPS: usize = 20;
+/// How often `/proc` is read to find processes to stop. If they fork faster than they are stopped,
+/// only those found by then are killed.
+const MAX_PASSES: usize = 20;
 
-/// Keeps daemons in the family: when their parent exits, they become this process's children.
+/// Makes this process a subreaper. When a daemon's parent exits, the daemon becomes this process's
+/// child, and so can still be found.
 pub(crate) fn adopt_orphans() -> Result<(), Error> {
     process::set_child_subreaper(Some(process::getpid())).doing("adopt orphans")
 }
@@ -28,7 +30,8 @@ pub fn kill_session(leader: Pid) {
     let _ = process::kill_process_group(leader, Signal::KILL);
 }
 
-/// Kills whichever of the other sessions among our descendants has the most threads.
+/// Among the sessions of our descendants, kills the one with the most threads. Our own session is
+/// spared.
 pub fn kill_largest_session() {
     let all: Vec<_> = all_processes().collect();
     let parents: HashMap<_, _> = all.iter().map(|process| (process.id, process.parent)).collect();
@@ -46,7 +49,7 @@ pub fn kill_largest_session() {
     largest.and_then(|(session, _)| Pid::from_raw(session)).into_iter().for_each(kill_session);
 }
 
-/// Orphans become our children, so one call tells.
+/// Orphans become our children, so we have descendants exactly when we have a child.
 pub fn has_descendants() -> bool {
     let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
     !matches!(process::waitid(WaitId::All, peek), Err(Errno::CHILD))
@@ -59,26 +62,28 @@ pub fn kill_descendants() {
     }
 }
 
-/// All are stopped before any is killed: a dead parent would cut the trail to its children.
+/// Stops every process before it kills any. The children of a killed process get a new parent, and
+/// could no longer be found through the old one.
 fn kill_with_descendants(is_root: impl Fn(&Process) -> bool) {
-    let mut doomed = HashSet::new();
-    for _ in 0..MAX_SWEEPS {
-        let known = doomed.len();
+    let mut stopped = HashSet::new();
+    for _ in 0..MAX_PASSES {
+        let known = stopped.len();
         for process in all_processes() {
-            if (is_root(&process) || doomed.contains(&process.parent)) && doomed.insert(process.id)
+            if (is_root(&process) || stopped.contains(&process.parent))
+                && stopped.insert(process.id)
             {
                 signal(process.id, Signal::STOP);
             }
         }
-        if doomed.len() == known {
+        if stopped.len() == known {
             break;
         }
     }
-    doomed.into_iter().for_each(|id| signal(id, Signal::KILL));
+    stopped.into_iter().for_each(|id| signal(id, Signal::KILL));
 }
 
 fn signal(id: i32, signal: Signal) {
-    // It may have exited by itself.
+    // The process may already have exited.
     let _ = Pid::from_raw(id).map(|pid| process::kill_process(pid, signal));
 }
 
