@@ -1,4 +1,7 @@
-//! Files in and out as tar, streamed in flat memory. Both directions block, on a thread of their own.
+//! Packs files into a tar archive on a call's stream, and unpacks one from it, in constant memory.
+//!
+//! [`StreamWriter`] and [`StreamReader`] adapt the stream to the blocking I/O that `tar` needs, so
+//! [`pack`] and [`unpack`] must each run on a thread of their own.
 
 use std::fs;
 use std::io::{self, BufRead, BufReader, BufWriter, Cursor, Read, Write};
@@ -19,7 +22,7 @@ pub(crate) fn pack(request: &Pack, folder: &Folder, out: &mut Sender) -> Result<
     let target = folder.resolve(&request.path);
     let is_folder =
         fs::metadata(&target.path).map_err(|cause| target.failure("pack", &cause))?.is_dir();
-    let mut archive = tar::Builder::new(BufWriter::with_capacity(CHUNK_SIZE, Outflow(out)));
+    let mut archive = tar::Builder::new(BufWriter::with_capacity(CHUNK_SIZE, StreamWriter(out)));
     archive.follow_symlinks(false);
     archive.sparse(false);
     let added = match target.path.file_name().filter(|_| !is_folder) {
@@ -31,7 +34,8 @@ pub(crate) fn pack(request: &Pack, folder: &Folder, out: &mut Sender) -> Result<
     let finished = archive.into_inner().and_then(|mut buffered| match added {
         Ok(()) => buffered.flush(),
         Err(cause) => {
-            // Dropping it would send the end marker, and a part would pass for the whole.
+            // Dropping the buffer would flush the end marker, and a partial archive would then look
+            // complete.
             let _ = buffered.into_parts();
             Err(cause)
         }
@@ -39,14 +43,14 @@ pub(crate) fn pack(request: &Pack, folder: &Folder, out: &mut Sender) -> Result<
     finished.map_err(|cause| target.refusal("pack", cause))
 }
 
-/// In order of name, so the same files give the same archive.
+/// Adds entries in order of name, so that the same files give the same archive.
 fn add_contents(archive: &mut tar::Builder<impl Write>, root: &Path) -> io::Result<()> {
     let mut walk = ignore::WalkBuilder::new(root);
     walk.standard_filters(false).sort_by_file_name(Ord::cmp);
     let paths =
         || walk.build().skip(1).map(|entry| entry.map(|e| e.into_path()).map_err(io::Error::other));
     let name = |path: &Path| path.strip_prefix(root).unwrap_or(path).to_owned();
-    // Before the first byte goes out, while an error can still say which file it was.
+    // Check every file before the first byte is sent, while an error can still name the file.
     for path in paths() {
         let path = path?;
         if !path.is_symlink() && rustix::fs::access(&path, Access::READ_OK).is_err() {
@@ -70,7 +74,7 @@ fn add(archive: &mut tar::Builder<impl Write>, path: &Path, name: &Path) -> io::
 pub(crate) fn unpack(request: &Unpack, folder: &Folder, input: Receiver) -> Result<(), Failure> {
     let target = folder.resolve(&request.path);
     fs::create_dir_all(&target.path).map_err(|cause| target.failure("unpack into", &cause))?;
-    let mut input = BufReader::new(Inflow { input, chunk: Cursor::default() });
+    let mut input = BufReader::new(StreamReader { input, chunk: Cursor::default() });
     let unpacked = input.fill_buf().map(|start| (start.is_empty(), start.starts_with(&GZIP_MAGIC)));
     unpacked
         .and_then(|start| match start {
@@ -100,18 +104,18 @@ fn extract(input: impl Read, root: &Path) -> io::Result<()> {
             entry => place(entry)?,
         }
     }
-    // Last, and deepest first, since a folder's mode may forbid filling it.
+    // Folders are unpacked last, deepest first, because a folder's mode may forbid writing into it.
     folders.into_iter().rev().try_for_each(place)?;
-    // The second half of the end marker, any padding, and gzip's checksum.
+    // What remains is the second half of the end marker, any padding, and gzip's checksum.
     match io::copy(&mut archive.into_inner(), &mut io::sink())? {
         0 => Err(io::Error::other("it is cut short: its end marker is missing")),
         _ => Ok(()),
     }
 }
 
-struct Outflow<'a>(&'a mut Sender);
+struct StreamWriter<'a>(&'a mut Sender);
 
-impl Write for Outflow<'_> {
+impl Write for StreamWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         Handle::current().block_on(self.0.send(&Event::<()>::Stdout(bytes.to_vec().into())))?;
         Ok(bytes.len())
@@ -122,12 +126,12 @@ impl Write for Outflow<'_> {
     }
 }
 
-struct Inflow {
+struct StreamReader {
     input: Receiver,
     chunk: Cursor<Vec<u8>>,
 }
 
-impl Read for Inflow {
+impl Read for StreamReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.chunk.fill_buf()?.is_empty() {
             match Handle::current().block_on(self.input.receive::<ByteBuf>())? {

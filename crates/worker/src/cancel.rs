@@ -1,4 +1,7 @@
 //! Tells blocking work that its caller has gone.
+//!
+//! [`pair`] returns a [`Cancel`] flag for the blocking thread to check, and an [`OnDrop`] for the
+//! calling task to hold. Dropping the task sets the flag.
 
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -21,8 +24,8 @@ impl Cancel {
     }
 
     /// A reader that fails once cancelled, however much is left to read.
-    pub(crate) fn guard<R: Read>(&self, reader: R) -> impl Read {
-        Guarded { reader, cancel: self }
+    pub(crate) fn wrap<R: Read>(&self, reader: R) -> impl Read {
+        CancellableReader { reader, cancel: self }
     }
 }
 
@@ -32,12 +35,12 @@ impl Drop for OnDrop {
     }
 }
 
-struct Guarded<'a, R> {
+struct CancellableReader<'a, R> {
     reader: R,
     cancel: &'a Cancel,
 }
 
-impl<R: Read> Read for Guarded<'_, R> {
+impl<R: Read> Read for CancellableReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.cancel.is_set() {
             return Err(io::Error::other("cancelled"));

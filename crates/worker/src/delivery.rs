@@ -1,4 +1,5 @@
-//! The worker's part in its own delivery and removal, so that a target needs few programs of its own.
+//! Subcommands with which the worker installs and removes its own program, so that a remote machine
+//! or a container needs few programs of its own.
 //!
 //! | Arguments after the first | Effect |
 //! |---|---|
@@ -12,7 +13,7 @@ use toolgate_protocol::plan::LEFTOVERS_FOLDER;
 
 use crate::files;
 
-pub(crate) fn obey_arguments() -> io::Result<()> {
+pub(crate) fn run_subcommand() -> io::Result<()> {
     let arguments: Vec<String> = env::args().collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [own, _, "settle", size, ref path @ ..] => {

@@ -1,17 +1,20 @@
-//! Globs as the tools and `--hide` read them.
+//! Glob matching, with the one syntax that the search tools and `--hide` share. [`Globs`] compiles
+//! its patterns only when a path could match.
 
 use std::path::Path;
 use std::sync::OnceLock;
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
-/// A glob that parses can fail to compile only by its size or depth.
+/// A glob up to this length always compiles. A glob that parses can fail to compile only because of
+/// its size or depth.
 const ALWAYS_COMPILES: usize = 64;
 
 /// Matches paths that are relative to a base folder.
 pub(crate) struct Globs {
     globs: GlobSetBuilder,
-    /// Compiling takes a millisecond, which a sandbox's start can mostly do without.
+    /// Compiled on first use. Compiling takes a millisecond, which most sandbox start-ups can
+    /// avoid.
     set: OnceLock<Result<GlobSet, globset::Error>>,
     /// The plain text that each glob begins with.
     starts: Vec<String>,
@@ -19,8 +22,8 @@ pub(crate) struct Globs {
 }
 
 impl Globs {
-    /// A glob matches at any depth, unless it starts with `/` or `./`. It also matches a file of
-    /// that very name, and `*.a,*.b` is taken as a list too.
+    /// A glob matches at any depth, unless it starts with `/` or `./`. A glob also matches a file
+    /// whose name is the glob's literal text. `*.a,*.b` is also read as a list of two globs.
     pub(crate) fn new(patterns: &[impl AsRef<str>]) -> Result<Self, String> {
         let (mut set, mut starts, mut depth) = (GlobSetBuilder::new(), Vec::new(), 0);
         for pattern in patterns.iter().map(AsRef::as_ref) {
@@ -55,7 +58,7 @@ impl Globs {
 
     pub(crate) fn matches(&self, relative: &Path) -> bool {
         let name = relative.as_os_str().as_encoded_bytes();
-        // What cannot be judged is hidden.
+        // If the globs fail to compile, the path counts as a match, so that `--hide` fails closed.
         self.starts.iter().any(|start| name.starts_with(start.as_bytes()))
             && self.compiled().as_ref().map_or(true, |set| set.is_match(relative))
     }

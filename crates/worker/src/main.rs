@@ -1,8 +1,9 @@
 //! The program that runs tools inside a runtime. Internal to toolgate: no stable interface.
 //!
-//! It is linked statically and embedded in `toolgate`. It reads a plan on stdin, confines itself,
-//! and then serves calls over stdin and stdout until they close. Under a plugin tool's name, it is
-//! that tool's launcher.
+//! The program is linked statically and embedded in `toolgate`. It reads a [`Plan`] on stdin,
+//! confines itself, and builds a [`Worker`], which serves calls over stdin and stdout until they
+//! close. When the program is started under the name of a plugin's tool, it acts as that tool's
+//! launcher instead.
 
 // Helpers for cancellation, globs, paths and text encodings.
 mod cancel;
@@ -39,11 +40,11 @@ use toolgate_protocol::handshake::{GREETING, Readiness, Ready, Unready};
 use toolgate_protocol::message;
 use toolgate_protocol::plan::Plan;
 
-use mask_rules::{Breach, Guards};
+use mask_rules::{MaskEnforcer, MaskError};
 use network::Network;
 use paths::Folder;
 use process::Processes;
-use serve::{Doors, Worker};
+use serve::{GatewayListeners, Worker};
 use tools_folder::ToolsFolder;
 use tracking::Tracking;
 
@@ -51,7 +52,7 @@ fn main() -> io::Result<()> {
     if launcher::is_chosen() {
         std::process::exit(launcher::main());
     }
-    delivery::obey_arguments()?;
+    delivery::run_subcommand()?;
     let mut stdout = io::stdout();
     stdout.write_all(GREETING)?;
     stdout.flush()?;
@@ -59,30 +60,30 @@ fn main() -> io::Result<()> {
     let plan: Plan = message::read(File::from(stdio::stdin().try_clone_to_owned()?))?;
 
     let (worker, readiness): (_, Readiness) = match set_up(&plan) {
-        Ok((worker, doors, ready)) => (Some((worker, doors)), Ok(ready)),
+        Ok((worker, listeners, ready)) => (Some((worker, listeners)), Ok(ready)),
         Err(unready) => (None, Err(unready)),
     };
     message::write(&stdout, &readiness)?;
     stdout.flush()?;
-    let Some((worker, doors)) = worker else { std::process::exit(1) };
+    let Some((worker, listeners)) = worker else { std::process::exit(1) };
 
-    let (input, output) = take_the_pipe()?;
+    let (input, output) = move_pipe_off_stdio()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let served = runtime.block_on(worker.serve(doors, input, output));
+    let served = runtime.block_on(worker.serve(listeners, input, output));
     toolgate_jail::process_tree::kill_descendants();
     // Dropping the runtime would wait for threads that may be stuck in a read.
     runtime.shutdown_background();
     served
 }
 
-fn set_up(plan: &Plan) -> Result<(Worker, Doors, Ready), Unready> {
+fn set_up(plan: &Plan) -> Result<(Worker, GatewayListeners, Ready), Unready> {
     let jail = toolgate_jail::enter(plan)?;
     let unready = |message, unmet| Unready { lacks: None, message, unmet };
 
     let mask_rules =
-        Guards::post(&jail.mask_rules, jail.monitor).map_err(|breach| match &breach {
-            Breach::Unmet(orders) => unready(breach.to_string(), orders.clone()),
-            Breach::Failed(_) => unready(breach.to_string(), Vec::new()),
+        MaskEnforcer::new(&jail.mask_rules, jail.monitor).map_err(|error| match &error {
+            MaskError::Unmet(mounts) => unready(error.to_string(), mounts.clone()),
+            MaskError::Failed(_) => unready(error.to_string(), Vec::new()),
         })?;
     let mut variables = variables(plan);
     let network = Network::listen(plan.listeners.as_ref(), &mut variables)
@@ -106,7 +107,7 @@ fn set_up(plan: &Plan) -> Result<(Worker, Doors, Ready), Unready> {
     let folder = Folder::new(cwd, processes.variable("HOME").map(Into::into));
     Ok((
         Worker::new(folder, processes, mask_rules, tracking),
-        Doors { network, tools_folder },
+        GatewayListeners { network, tools_folder },
         ready,
     ))
 }
@@ -123,7 +124,7 @@ fn variables(plan: &Plan) -> BTreeMap<String, OsString> {
 }
 
 /// Moves the pipe to close-on-exec descriptors, where no command inherits it.
-fn take_the_pipe() -> io::Result<(OwnedFd, OwnedFd)> {
+fn move_pipe_off_stdio() -> io::Result<(OwnedFd, OwnedFd)> {
     let pipe = (stdio::stdin().try_clone_to_owned()?, stdio::stdout().try_clone_to_owned()?);
     stdio::dup2_stdin(io::stderr().as_fd())?;
     stdio::dup2_stdout(io::stderr().as_fd())?;

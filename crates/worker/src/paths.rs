@@ -1,4 +1,7 @@
-//! Paths as callers write them, and what to say when one cannot be used.
+//! Resolves the paths that callers write, and builds the errors about them.
+//!
+//! A [`Folder`] resolves a caller's path to a [`Target`]. The target keeps the caller's spelling,
+//! for use in a [`Failure`].
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -32,7 +35,7 @@ impl Folder {
 
     pub(crate) fn enter(&self, name: &str) -> Result<Self, Failure> {
         let target = self.resolve(name);
-        // The trailing dot makes the kernel check that it is a folder that we may enter.
+        // The trailing dot makes the kernel check that the path is a folder that we may enter.
         fs::metadata(target.path.join("."))
             .and_then(|_| target.tidy())
             .map(|path| Self { path, home: self.home.clone() })

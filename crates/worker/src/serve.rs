@@ -1,4 +1,7 @@
-//! Accepts calls from the pipe, and hands each to the code that performs it.
+//! Accepts calls from the pipe, and dispatches each to the module that performs it.
+//!
+//! [`Worker`] holds the state that calls share, and runs one task for each stream. The task starts
+//! change tracking, enforces the mask rules, performs the request, and answers through a [`Reply`].
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -13,31 +16,32 @@ use toolgate_protocol::launcher::{PutPage, TOOLS_VARIABLE};
 use toolgate_protocol::pipe::{Pipe, Sender, Side, Stream};
 
 use crate::cancel::{self, Cancel};
-use crate::mask_rules::{Breach, Guards};
+use crate::mask_rules::{MaskEnforcer, MaskError};
 use crate::network::{self, Network};
 use crate::paths::{self, Folder};
 use crate::process::Processes;
 use crate::tools_folder::{self, ToolsFolder};
-use crate::tracking::{Tracking, Window};
+use crate::tracking::{ChangeSpan, Tracking};
 use crate::{archive, files, search};
 
 pub(crate) struct Worker {
     folder: Folder,
     processes: Processes,
-    mask_rules: Mutex<Guards>,
+    mask_rules: Mutex<MaskEnforcer>,
     tracking: Tracking,
-    /// Tracked writes and edits take turns, so that each is known for its own change.
-    pen: tokio::sync::Mutex<()>,
+    /// Tracked writes and edits run one at a time, so that each change is attributed to the right
+    /// call.
+    edit_lock: tokio::sync::Mutex<()>,
 }
 
-/// The way back for one call.
+/// Sends one call's output and answer. Ends the call's [`ChangeSpan`], if any, before the answer.
 struct Reply {
     out: Sender,
-    window: Option<Window>,
+    span: Option<ChangeSpan>,
 }
 
-/// Where commands can reach the gateway.
-pub(crate) struct Doors {
+/// The listeners through which commands reach the gateway.
+pub(crate) struct GatewayListeners {
     pub(crate) network: Network,
     pub(crate) tools_folder: Option<ToolsFolder>,
 }
@@ -46,7 +50,7 @@ impl Worker {
     pub(crate) fn new(
         folder: Folder,
         processes: Processes,
-        mask_rules: Guards,
+        mask_rules: MaskEnforcer,
         tracking: Tracking,
     ) -> Self {
         Self {
@@ -54,14 +58,14 @@ impl Worker {
             processes,
             mask_rules: Mutex::new(mask_rules),
             tracking,
-            pen: Default::default(),
+            edit_lock: Default::default(),
         }
     }
 
     /// Returns when the pipe closes.
     pub(crate) async fn serve(
         self,
-        doors: Doors,
+        listeners: GatewayListeners,
         input: OwnedFd,
         output: OwnedFd,
     ) -> io::Result<()> {
@@ -72,22 +76,23 @@ impl Worker {
         let output = pipe::Sender::from_owned_fd_unchecked(output)?;
         let (pipe, mut calls) = Pipe::start(Side::Worker, input, output);
         let pipe = Arc::new(pipe);
-        let Doors { network, mut tools_folder } = doors;
+        let GatewayListeners { network, mut tools_folder } = listeners;
         network.start(&pipe)?;
         tools_folder.iter_mut().try_for_each(|tools_folder| tools_folder.start(&pipe))?;
 
         self.processes.start_watching()?;
         let worker = Arc::new(self);
         while let Some(stream) = calls.accept().await {
-            tokio::spawn(worker.clone().attend(stream));
+            tokio::spawn(worker.clone().handle_stream(stream));
         }
         Ok(())
     }
 
-    async fn attend(self: Arc<Self>, mut stream: Stream) -> io::Result<()> {
+    async fn handle_stream(self: Arc<Self>, mut stream: Stream) -> io::Result<()> {
         let hangup = stream.sender.hangup();
         match stream.receiver.receive().await? {
-            // It runs nothing, so it needs no masks, and it has bytes to deliver after a hangup.
+            // A dial runs no command, so it needs no masks. It must not be dropped on a hangup,
+            // because it may still have bytes to deliver.
             Some(Call { request: Request::Dial(op), .. }) => network::dial(op, stream).await,
             Some(Call { request: Request::Track(op), .. }) => {
                 self.tracking.follow(op, stream).await
@@ -103,14 +108,14 @@ impl Worker {
     }
 
     async fn answer(&self, Call { cwd, tracked, request }: Call, stream: Stream) -> io::Result<()> {
-        let (mut reply, mut input) = (Reply { out: stream.sender, window: None }, stream.receiver);
+        let (mut reply, mut input) = (Reply { out: stream.sender, span: None }, stream.receiver);
         let is_edit = tracked.is_some() && matches!(request, Request::Write(_) | Request::Edit(_));
-        let _pen = if is_edit { Some(self.pen.lock().await) } else { None };
+        let _edit_lock = if is_edit { Some(self.edit_lock.lock().await) } else { None };
         let prepare = async {
             if let Some(call) = tracked {
-                reply.window = Some(self.tracking.begin(call).await?);
+                reply.span = Some(self.tracking.begin(call).await?);
             }
-            self.admit(cwd.as_deref())
+            self.prepare_call(cwd.as_deref())
         };
         let folder = match prepare.await {
             Ok(folder) => folder,
@@ -125,7 +130,7 @@ impl Worker {
             Request::ReadBytes(op) => reply.on_thread(folder, op, files::read_bytes).await,
             Request::Write(op) => reply.on_thread(folder, op, files::write).await,
             Request::Edit(op) => reply.on_thread(folder, op, files::edit).await,
-            Request::DryRun(op) => reply.on_thread(folder, op, files::rehearse).await,
+            Request::DryRun(op) => reply.on_thread(folder, op, files::dry_run).await,
             Request::Pack(op) => reply.transfer(move |out| archive::pack(&op, &folder, out)).await,
             Request::Unpack(op) => {
                 reply.transfer(move |_| archive::unpack(&op, &folder, input)).await
@@ -142,13 +147,13 @@ impl Worker {
             }
             Request::Control(op) => reply.finish(self.processes.control(&op)).await,
             Request::ManageProcess(op) => {
-                reply.finish(self.processes.attend(op, &folder).await).await
+                reply.finish(self.processes.manage(op, &folder).await).await
             }
             Request::ListProcesses(_) => reply.finish(Ok(self.processes.list())).await,
             Request::Dial(_) | Request::Track(_) => unreachable!("it is no call"),
             Request::KillAll(_) => {
                 toolgate_jail::process_tree::kill_descendants();
-                self.tracking.settle().await;
+                self.tracking.flush().await;
                 reply.finish(Ok(())).await
             }
             Request::Describe(_) => reply.finish(Ok(describe(&folder))).await,
@@ -171,11 +176,12 @@ impl Worker {
         }
     }
 
-    /// Nothing runs until the masks are in place again.
-    fn admit(&self, cwd: Option<&str>) -> Result<Folder, Failure> {
-        self.mask_rules.lock().restore().map_err(|breach| {
-            let obstacle = matches!(breach, Breach::Unmet(_)).then_some(Obstacle::Unmasked);
-            Failure { message: format!("the call did not run: {breach}"), obstacle }
+    /// Enforces the mask rules, which must succeed before any call runs. Returns the call's working
+    /// directory.
+    fn prepare_call(&self, cwd: Option<&str>) -> Result<Folder, Failure> {
+        self.mask_rules.lock().enforce().map_err(|error| {
+            let obstacle = matches!(error, MaskError::Unmet(_)).then_some(Obstacle::Unmasked);
+            Failure { message: format!("the call did not run: {error}"), obstacle }
         })?;
         cwd.map_or_else(|| Ok(self.folder.clone()), |cwd| self.folder.enter(cwd))
     }
@@ -207,8 +213,8 @@ impl Reply {
     }
 
     async fn finish<A: Serialize>(mut self, outcome: Result<A, Failure>) -> io::Result<()> {
-        if let Some(window) = self.window
-            && !window.close().await
+        if let Some(span) = self.span
+            && !span.close().await
         {
             self.out.send(&Event::<A>::Unrecorded).await?;
         }

@@ -1,4 +1,8 @@
-//! Text files as people save them: UTF-8 with or without a BOM, UTF-16, or one byte a character.
+//! Detects and converts the encodings of text files: UTF-8 with or without a BOM, UTF-16, or one
+//! byte a character.
+//!
+//! [`Encoding`] converts a whole file to UTF-8 and back, for edits. [`Text`] decodes a file as it
+//! is read, for reads and searches.
 
 use std::borrow::Cow;
 use std::io::{self, Read};
@@ -16,8 +20,8 @@ pub(crate) enum Encoding {
     Utf8WithBom,
     Utf16Le,
     Utf16Be,
-    /// Not UTF-8, so read as Windows-1252. That gives every byte a character of its own, so any
-    /// other such encoding comes through an edit unharmed as well.
+    /// Not UTF-8, so read as Windows-1252. That encoding maps every byte to a distinct character,
+    /// so a file in any other single-byte encoding also survives an edit.
     Legacy,
 }
 

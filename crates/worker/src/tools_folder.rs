@@ -1,4 +1,5 @@
-//! Fills the tools' folder, and carries each launcher's connection to the gateway.
+//! The tools folder, through which commands call plugins. [`ToolsFolder`] fills the folder, and a
+//! [`Forwarder`] forwards each launcher's connection to the gateway.
 //!
 //! ```text
 //! bin/NAME         a link to this program
@@ -28,13 +29,13 @@ use toolgate_protocol::plan::DEFAULT_PATH;
 use toolgate_protocol::sockets::{patiently, short_address};
 
 const PATH_SCRIPT: &str = "path.sh";
-const FIRST_WORDS_LIMIT: Duration = Duration::from_secs(10);
-const MAX_KNOCK_SIZE: u64 = 128;
+const FIRST_BYTES_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_FIFO_REQUEST_SIZE: u64 = 128;
 
 pub(crate) struct ToolsFolder {
     folder: PathBuf,
     is_temporary: bool,
-    /// `None` where a FIFO stands in.
+    /// `None` on a runtime that forbids sockets, where a FIFO is used instead.
     listener: Option<std::os::unix::net::UnixListener>,
 }
 
@@ -43,7 +44,7 @@ impl ToolsFolder {
         let folder = plan.folder.clone().map_or_else(temporary_folder, Ok)?;
         let mut tools_folder =
             Self { folder: folder.clone(), is_temporary: plan.folder.is_none(), listener: None };
-        // An earlier worker's.
+        // Remove what an earlier worker left here.
         crate::files::empty_folder(&folder)?;
         let copy =
             || fs::copy("/proc/self/exe", folder.join("launcher")).map(|_| folder.join("launcher"));
@@ -66,7 +67,7 @@ impl ToolsFolder {
         Ok(tools_folder)
     }
 
-    /// What leads commands here, on top of `planned`.
+    /// The variables that let commands find the tools folder. They extend the values in `planned`.
     pub(crate) fn variables(
         &self,
         planned: &BTreeMap<String, OsString>,
@@ -81,17 +82,18 @@ impl ToolsFolder {
     }
 
     pub(crate) fn start(&mut self, pipe: &Arc<Pipe>) -> io::Result<()> {
-        let carrier = Carrier { pipe: pipe.clone(), slots: Semaphore::new(MAX_CONNECTIONS).into() };
+        let forwarder =
+            Forwarder { pipe: pipe.clone(), slots: Semaphore::new(MAX_CONNECTIONS).into() };
         match self.listener.take() {
             Some(listener) => {
                 listener.set_nonblocking(true)?;
-                tokio::spawn(carrier.accept(UnixListener::from_std(listener)?));
+                tokio::spawn(forwarder.accept(UnixListener::from_std(listener)?));
             }
             None => {
                 let listener = pipe::OpenOptions::new()
                     .read_write(true)
                     .open_receiver(self.folder.join(SOCKET))?;
-                tokio::spawn(carrier.answer_knocks(listener));
+                tokio::spawn(forwarder.accept_from_fifo(listener));
             }
         }
         Ok(())
@@ -106,7 +108,8 @@ impl Drop for ToolsFolder {
     }
 }
 
-/// By a rename, so that nothing which a command has left there is opened.
+/// Writes a documentation page. The page is renamed into place, so that a symlink or FIFO that a
+/// command has left at the path is never opened.
 pub(crate) fn put_page(tools: &Path, path: &str, text: &str) -> io::Result<()> {
     let path = tools.join("packages").join(path);
     let folder = path.parent().unwrap_or(tools);
@@ -132,35 +135,36 @@ fn temporary_folder() -> io::Result<PathBuf> {
     })
 }
 
-struct Carrier {
+struct Forwarder {
     pipe: Arc<Pipe>,
     slots: Arc<Semaphore>,
 }
 
-impl Carrier {
+impl Forwarder {
     async fn accept(self, listener: UnixListener) {
         loop {
-            self.carry(patiently(|| listener.accept()).await).await;
+            self.forward(patiently(|| listener.accept()).await).await;
         }
     }
 
-    async fn answer_knocks(self, listener: pipe::Receiver) -> io::Result<()> {
+    async fn accept_from_fifo(self, listener: pipe::Receiver) -> io::Result<()> {
         let mut listener = BufReader::new(listener);
         loop {
-            let mut knock = Vec::new();
-            (&mut listener).take(MAX_KNOCK_SIZE).read_until(b'\n', &mut knock).await?;
-            if let Some(ends) = open_ends(&String::from_utf8_lossy(&knock)) {
-                self.carry(ends).await;
+            let mut request = Vec::new();
+            (&mut listener).take(MAX_FIFO_REQUEST_SIZE).read_until(b'\n', &mut request).await?;
+            if let Some(ends) = open_ends(&String::from_utf8_lossy(&request)) {
+                self.forward(ends).await;
             }
         }
     }
 
-    async fn carry(&self, mut socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+    async fn forward(&self, mut socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
         let (slot, pipe) = (self.slots.clone().acquire_owned().await, self.pipe.clone());
         tokio::spawn(async move {
-            // Sent together: in a container, each write crosses three of the engine's processes.
+            // Wait for the launcher's first bytes, and send them together with `Accepted`. In a
+            // container, each separate write passes through three of the engine's processes.
             let (_slot, mut first) = (slot, Vec::with_capacity(4 << 10));
-            tokio::time::timeout(FIRST_WORDS_LIMIT, socket.read_buf(&mut first)).await??;
+            tokio::time::timeout(FIRST_BYTES_TIMEOUT, socket.read_buf(&mut first)).await??;
             let mut stream = pipe.open()?;
             stream.sender.send(&Accepted { listener: Listener::Tools, call: None }).await?;
             let mut tunnel = Tunnel::from(stream);
@@ -170,15 +174,17 @@ impl Carrier {
     }
 }
 
-/// From `PID/fd/N PID/fd/N`. Our own descriptors are not a launcher's to name.
-fn open_ends(knock: &str) -> Option<tokio::io::Join<pipe::Receiver, pipe::Sender>> {
+/// Opens the two pipes that a launcher names, as `PID/fd/N PID/fd/N`. A launcher may not name the
+/// worker's own descriptors.
+fn open_ends(request: &str) -> Option<tokio::io::Join<pipe::Receiver, pipe::Sender>> {
     let place = |end: &str| {
         let (process, descriptor) = end.split_once("/fd/")?;
         let (process, descriptor): (u32, u32) = (process.parse().ok()?, descriptor.parse().ok()?);
         let is_ours = Path::new(&format!("/proc/self/task/{process}")).exists();
         (!is_ours).then(|| format!("/proc/{process}/fd/{descriptor}"))
     };
-    let ((input, output), options) = (knock.trim_end().split_once(' ')?, pipe::OpenOptions::new());
+    let ((input, output), options) =
+        (request.trim_end().split_once(' ')?, pipe::OpenOptions::new());
     Some(tokio::io::join(
         options.open_receiver(place(input)?).ok()?,
         options.open_sender(place(output)?).ok()?,

@@ -1,5 +1,5 @@
-//! The gateway turns writes and commands away under `--read-only`. This goes past it, to show that
-//! the kernel would too, even with the mounts left writable.
+//! Under `--read-only`, the gateway refuses writes and commands. These tests talk to the worker
+//! directly, to show that the kernel refuses them too, even when the mounts are left writable.
 
 use std::process::Stdio;
 use std::time::Duration;

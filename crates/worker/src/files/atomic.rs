@@ -1,4 +1,8 @@
-//! Replaces a file's content all at once: a reader, a crash or a full disk finds the old or the new.
+//! Replaces a file's content atomically. A reader sees either the old content or the new, even
+//! after a crash or a full disk.
+//!
+//! [`WriteLock`] keeps the worker's calls from replacing one file at the same time. [`put_whole`]
+//! writes a temporary file and renames it into place.
 
 use std::fs::{self, File, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -13,10 +17,10 @@ use rustix::io::Errno;
 
 use super::read::expect_regular;
 
-/// As many as the kernel follows.
+/// The kernel's own limit on symlinks in a path.
 const MAX_LINKS: usize = 40;
 
-/// Files share these by hash, which keeps the table from growing.
+/// A file's hash picks its lock. Files may share a lock, so the table never grows.
 static LOCKS: [Mutex<()>; 64] = [const { Mutex::new(()) }; 64];
 
 #[derive(PartialEq, Eq)]
@@ -26,14 +30,14 @@ pub(super) enum Parents {
 }
 
 /// The sole right, among this worker's calls, to replace one file.
-pub(super) struct Claim {
+pub(super) struct WriteLock {
     folder: PathBuf,
     /// The file itself, not a link to it: renaming over a link would replace the link.
     pub(super) path: PathBuf,
     _lock: MutexGuard<'static, ()>,
 }
 
-impl Claim {
+impl WriteLock {
     pub(super) fn new(path: &Path, parents: Parents) -> io::Result<Self> {
         let path = follow_links(path)?;
         let names_folder = path.as_os_str().as_encoded_bytes().ends_with(b"/");
@@ -44,7 +48,7 @@ impl Claim {
         if parents == Parents::Create && !folder.exists() {
             fs::create_dir_all(folder)?;
         }
-        // By the folder's identity, since one folder can have several paths.
+        // Hash the folder's inode and not its path, because one folder can have several paths.
         let mut hasher = DefaultHasher::new();
         (fs::metadata(folder)?.ino(), name).hash(&mut hasher);
         let _lock = LOCKS[hasher.finish() as usize % LOCKS.len()].lock();
@@ -61,12 +65,13 @@ impl Claim {
             // Some file systems report a full disk only here.
             file.sync_data()
         };
-        // Private until it has the original's mode.
+        // The new file stays private until it gets the original's mode.
         let mode = if old.is_some() { 0o600 } else { 0o666 };
         put_whole(&self.folder, &self.path, mode, fill)
     }
 
-    /// A rename asks only the folder's permission, so the file's own is checked here.
+    /// A rename needs permission only on the folder, so this checks the permission on the file
+    /// itself.
     fn writable_original(&self) -> io::Result<Option<Metadata>> {
         let metadata = match fs::metadata(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -82,7 +87,8 @@ impl Claim {
         Ok(Some(metadata))
     }
 
-    /// The mode must carry over. The owner and ACLs do where this user and file system allow.
+    /// Copies the mode, and fails if it cannot. Copies the owner and ACLs only where this user and
+    /// file system allow.
     fn pass_on_attributes(&self, old: &Metadata, new: &File) -> io::Result<()> {
         let _ = fchown(new, Some(old.uid()), Some(old.gid()))
             .or_else(|_| fchown(new, None, Some(old.gid())));
@@ -97,29 +103,31 @@ impl Claim {
     }
 }
 
-/// Has `fill` write a new file in `folder`, and only then puts that at `path`.
+/// Has `fill` write a new file in `folder`, and only then renames that file to `path`.
 pub(crate) fn put_whole(
     folder: &Path,
     path: &Path,
     mode: u32,
     fill: impl FnOnce(&File) -> io::Result<()>,
 ) -> io::Result<()> {
-    let draft = folder.join(draft_name());
-    let put = write_draft(folder, &draft, mode, fill).and_then(|()| fs::rename(&draft, path));
+    let temporary = folder.join(temporary_name());
+    let put =
+        write_temporary(folder, &temporary, mode, fill).and_then(|()| fs::rename(&temporary, path));
     if put.is_err() {
-        let _ = fs::remove_file(&draft);
+        let _ = fs::remove_file(&temporary);
     }
     put
 }
 
-pub(crate) fn draft_name() -> String {
+pub(crate) fn temporary_name() -> String {
     format!(".toolgate-{:016x}", fastrand::u64(..))
 }
 
-/// Where it can, fills a file that has no name yet, so that being killed leaves nothing behind.
-fn write_draft(
+/// Uses `O_TMPFILE` where possible. The file then has no name until it is complete, so a killed
+/// worker leaves nothing behind.
+fn write_temporary(
     folder: &Path,
-    draft: &Path,
+    temporary: &Path,
     mode: u32,
     fill: impl FnOnce(&File) -> io::Result<()>,
 ) -> io::Result<()> {
@@ -129,9 +137,9 @@ fn write_draft(
     match nameless.filter(|file| handle(file).exists()) {
         Some(file) => {
             fill(&file)?;
-            Ok(rustix::fs::linkat(CWD, handle(&file), CWD, draft, AtFlags::SYMLINK_FOLLOW)?)
+            Ok(rustix::fs::linkat(CWD, handle(&file), CWD, temporary, AtFlags::SYMLINK_FOLLOW)?)
         }
-        None => fill(&File::options().write(true).create_new(true).mode(mode).open(draft)?),
+        None => fill(&File::options().write(true).create_new(true).mode(mode).open(temporary)?),
     }
 }
 

@@ -1,8 +1,9 @@
-//! Edits a file in its own encoding.
+//! Performs an [`Edit`]: decodes the file, applies the replacements, and saves the result in the
+//! file's original encoding.
 
 use toolgate_protocol::call::{Edit, Failure};
 
-use super::atomic::{Claim, Parents};
+use super::atomic::{Parents, WriteLock};
 use super::{read, replace};
 use crate::cancel::Cancel;
 use crate::paths::Folder;
@@ -13,8 +14,8 @@ pub(crate) fn edit(request: Edit, folder: &Folder, cancel: &Cancel) -> Result<()
     let failed = |cause| target.failure("edit", &cause);
     let refused = |why: &str| target.refusal("edit", why);
 
-    let claim = Claim::new(&target.path, Parents::MustExist).map_err(failed)?;
-    let file = read::whole(&claim.path).map_err(failed)?;
+    let lock = WriteLock::new(&target.path, Parents::MustExist).map_err(failed)?;
+    let file = read::whole(&lock.path).map_err(failed)?;
     let encoding = Encoding::detect(&file, true).ok_or_else(|| refused("it is a binary file"))?;
     let text = encoding.decode(&file).ok_or_else(|| refused("it is not valid UTF-16"))?;
 
@@ -25,9 +26,9 @@ pub(crate) fn edit(request: Edit, folder: &Folder, cancel: &Cancel) -> Result<()
     let edited = encoding.encode(&edited).map_err(|character| {
         refused(&format!("it is not UTF-8, and its encoding cannot hold {character:?}"))
     })?;
-    // The caller has been told that the call failed, so it must not take effect late.
+    // The caller has already been told that the call failed, so the edit must not take effect now.
     if cancel.is_set() {
         return Err(refused("the call was cancelled"));
     }
-    claim.replace(&edited).map_err(failed)
+    lock.replace(&edited).map_err(failed)
 }

@@ -1,11 +1,12 @@
-//! Finds text in spite of what models copy wrongly: trailing blanks, line ends, and typographic
-//! quotes, dashes and spaces.
+//! Finds text despite the details that models copy wrongly: trailing blanks, line ends, and
+//! typographic quotes, dashes and spaces. [`Normalized`] removes those differences from both texts,
+//! and maps each match back to the original.
 
 use std::ops::Range;
 
 use super::replace::occurrences;
 
-/// Text with those differences ironed out, and the way back to the original.
+/// Text with those differences removed, and each byte's position in the original.
 pub(super) struct Normalized<'a> {
     source: &'a [u8],
     plain: Vec<u8>,
@@ -37,7 +38,8 @@ impl<'a> Normalized<'a> {
         let starts = occurrences(&self.plain, core).take_while(|_| !core.is_empty());
         let places = starts.filter_map(|start| {
             let rest = &self.plain[start..];
-            // The needle's last blanks must be there, unless the line ends, where blanks are free.
+            // The needle's trailing blanks must match, except at the end of a line, where blanks
+            // are ignored.
             let size = match rest.get(core.len()) {
                 _ if rest.starts_with(&needle) => needle.len(),
                 None | Some(b'\n') => core.len(),
@@ -46,7 +48,7 @@ impl<'a> Normalized<'a> {
             let last = self.starts[start + size - 1] as usize;
             Some(self.starts[start] as usize..last + plain_unit(&self.source[last..]).1)
         });
-        // Two are as ambiguous as a million.
+        // Two matches already make the edit ambiguous, so there is no need to find them all.
         places.take(100).collect::<Vec<_>>().into_iter()
     }
 }
@@ -56,7 +58,7 @@ fn without_blanks(text: &[u8]) -> &[u8] {
     &text[..text.len() - blanks]
 }
 
-/// The plain byte that stands for the start of `text`, and for how many of its bytes.
+/// The plain byte that replaces the start of `text`, and how many bytes of `text` it replaces.
 fn plain_unit(text: &[u8]) -> (u8, usize) {
     if text.starts_with(b"\r\n") {
         return (b'\n', 2);

@@ -1,11 +1,15 @@
-//! Reading, writing, editing and removing files.
+//! Reads, writes, edits and removes files.
+//!
+//! `read` returns pages of a file. `edit` and `dry_run` compute new content with `replace`, which
+//! uses `fuzzy` to find the old text and `nearest` to explain a miss. Every write goes through
+//! `atomic`.
 
 mod atomic;
+mod dry_run;
 mod edit;
 mod fuzzy;
 mod nearest;
 mod read;
-mod rehearse;
 mod replace;
 
 use std::path::Path;
@@ -15,19 +19,19 @@ use toolgate_protocol::call::{Failure, Write};
 
 use crate::cancel::Cancel;
 use crate::paths::Folder;
-pub(crate) use atomic::{draft_name, put_whole};
+pub(crate) use atomic::{put_whole, temporary_name};
+pub(crate) use dry_run::dry_run;
 pub(crate) use edit::edit;
 pub(crate) use read::{is_quick, open, read_bytes, read_lines};
-pub(crate) use rehearse::rehearse;
 
 pub(crate) fn write(request: Write, folder: &Folder, _: &Cancel) -> Result<(), Failure> {
     let target = folder.resolve(&request.path);
-    atomic::Claim::new(&target.path, atomic::Parents::Create)
-        .and_then(|claim| claim.replace(&request.content))
+    atomic::WriteLock::new(&target.path, atomic::Parents::Create)
+        .and_then(|lock| lock.replace(&request.content))
         .map_err(|cause| target.failure("write", &cause))
 }
 
-/// Follows no link in it.
+/// Removes everything in `folder`, without following symlinks.
 pub(crate) fn empty_folder(folder: &Path) -> io::Result<()> {
     fs::read_dir(folder)?.try_for_each(|entry| {
         let path = entry?.path();

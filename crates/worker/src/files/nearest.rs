@@ -1,4 +1,5 @@
-//! Points a model at the text that it probably meant.
+//! When an edit's old text is not found, finds the most similar lines, so that the error can show
+//! the model what it probably meant.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
@@ -7,7 +8,7 @@ use crate::text;
 
 const MAX_LINES_SHOWN: usize = 20;
 const MAX_LINE_SIZE: usize = 200;
-/// Likeness is costly to measure, so a long file is measured only this far.
+/// Similarity is costly to measure, so only this many lines of a file are compared.
 const MAX_LINES_COMPARED: usize = 50_000;
 const MIN_LIKENESS: f64 = 0.3;
 
@@ -25,7 +26,8 @@ pub(super) fn advice(text: &[u8], missing: &str) -> String {
     advice
 }
 
-/// Each line that is wanted, indentation aside, votes with its length for where the text begins.
+/// Finds the line where the text most likely begins. Each line of the file that equals a wanted
+/// line, ignoring indentation, adds its length to the score of the start that it implies.
 fn by_shared_lines(text: &str, wanted: &[&str]) -> Option<usize> {
     let offsets: HashMap<_, _> = wanted.iter().copied().zip(0..).collect();
     let mut votes = BTreeMap::<usize, usize>::new();

@@ -1,4 +1,5 @@
-//! Reads that cost what they return, not what the file holds.
+//! Reads regular files, either whole or one page of lines at a time. A page takes memory in
+//! proportion to its own size, not the file's.
 
 use std::fmt::Write;
 use std::fs::{self, File, Metadata};
@@ -18,11 +19,12 @@ const PAGE_SIZE: usize = 16 << 10;
 const QUICK_SIZE: u64 = 64 << 10;
 const MAX_WHOLE_FILE: u64 = 32 << 20;
 
-/// Whether it is a small file on a path that the kernel can follow without asking any file system.
+/// Whether the read cannot block for long: the file is small, and the kernel can resolve its path
+/// from the cache, without asking a file system.
 pub(crate) fn is_quick(request: &ReadLines, folder: &Folder) -> bool {
     let (path, flags) = (folder.resolve(&request.path).path, OFlags::PATH | OFlags::CLOEXEC);
     let found = openat2(CWD, path, flags, Mode::empty(), ResolveFlags::CACHED);
-    // Those in /proc have a size of 0, and some never end.
+    // Files in /proc report a size of 0, and some of them never end.
     let is_small = |found: Metadata| found.is_file() && (1..=QUICK_SIZE).contains(&found.len());
     found.is_ok_and(|found| File::from(found).metadata().is_ok_and(is_small))
 }
@@ -35,7 +37,7 @@ pub(crate) fn read_lines(
     let target = folder.resolve(&request.path);
     let read = || {
         let (file, size) = open(&target.path)?;
-        match Text::new(cancel.guard(file), &mut [0; text::SAMPLE_SIZE])? {
+        match Text::new(cancel.wrap(file), &mut [0; text::SAMPLE_SIZE])? {
             Some(Text::Whole(bytes)) => page(bytes, &request),
             Some(Text::Stream(stream)) => page(BufReader::new(stream), &request),
             None => Err(io::Error::other(format!("it is a binary file of {size} bytes"))),
@@ -71,7 +73,8 @@ pub(crate) fn open(path: &Path) -> io::Result<(File, u64)> {
     expect_regular(&fs::metadata(path)?)?;
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
-    // A link may have taken its place since, even one to our own pipe.
+    // Check again, because a symlink may have replaced the file meanwhile. It could even point to
+    // the worker's own pipe.
     let metadata = file.metadata()?;
     expect_regular(&metadata).map(|()| (file, metadata.len()))
 }

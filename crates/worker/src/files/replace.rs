@@ -1,4 +1,5 @@
-//! Applies replacements to text: all of them or none, and no byte changes outside them.
+//! Applies [`Replacement`]s to text, either all of them or none. Each old text must match exactly
+//! one place, and no byte outside the matches changes.
 
 use std::cell::LazyCell;
 use std::ops::Range;
@@ -54,7 +55,7 @@ pub(super) fn apply(text: &[u8], replacements: &[Replacement]) -> Result<Vec<u8>
     Ok(edited)
 }
 
-/// Includes those that overlap: `aa` is not unique in `aaa`.
+/// The start of each match, including matches that overlap: `aa` is not unique in `aaa`.
 pub(super) fn occurrences(text: &[u8], needle: &[u8]) -> impl Iterator<Item = usize> {
     let finder = memmem::Finder::new(needle);
     let mut from = 0;
@@ -82,8 +83,8 @@ fn with_whole_line_end(text: &[u8], place: Range<usize>) -> Range<usize> {
     place.start - usize::from(splits)..place.end
 }
 
-/// What goes in `place`. New lines end as the file's do, and the lines that `old` and `new` share
-/// at either end were only context, so they keep the file's own bytes.
+/// The bytes that replace `place`. New lines get the file's line ending. Lines that `old` and `new`
+/// share at the start or the end are only context, so they keep the file's own bytes.
 fn rewrite(text: &[u8], place: &Range<usize>, old: &str, new: &str) -> Vec<u8> {
     let found: Vec<_> = text[place.clone()].split_inclusive(|&byte| byte == b'\n').collect();
     let [old_lines, new_lines]: [Vec<_>; 2] = [old, new].map(|t| t.split_inclusive('\n').collect());

@@ -1,5 +1,8 @@
-//! The git plugin's part inside. The runtime's own git does the work, with no credential. Only its
-//! transport, and the saving of its config, go to the gateway.
+//! The part of the git plugin that runs inside the runtime.
+//!
+//! The runtime's own git does the work, with no credentials. Only two things go to the gateway:
+//! git's transport, which [`negotiate_helper`] sets up, and the saving of git's config, which
+//! [`run`] intercepts.
 
 use std::env;
 use std::ffi::OsString;
@@ -17,7 +20,7 @@ use toolgate_jail::renames;
 use toolgate_protocol::launcher::{FromLauncher, GIT_CALL_VARIABLE, ToLauncher};
 use toolgate_protocol::plan::DEFAULT_PATH;
 
-use super::line::Line;
+use super::connection::Connection;
 use super::signals::PASSED_ON;
 
 const MAX_LINE_SIZE: usize = 256;
@@ -33,7 +36,10 @@ pub(super) fn find() -> Option<PathBuf> {
 
 /// Speaks git's protocol for remote helpers, up to `connect`. Returns the arguments for the
 /// gateway, or `None` if git wants nothing.
-pub(super) fn greet(stdin: &mut File, args: &[OsString]) -> io::Result<Option<Vec<OsString>>> {
+pub(super) fn negotiate_helper(
+    stdin: &mut File,
+    args: &[OsString],
+) -> io::Result<Option<Vec<OsString>>> {
     loop {
         let (mut line, mut byte) = (Vec::new(), [0]);
         while line.len() < MAX_LINE_SIZE && stdin.read(&mut byte)? == 1 && byte != *b"\n" {
@@ -74,7 +80,11 @@ pub(super) fn command(
     command
 }
 
-pub(super) fn run(mut git: Command, relays_saves: bool, mut line: Line) -> io::Result<i32> {
+pub(super) fn run(
+    mut git: Command,
+    relays_saves: bool,
+    mut connection: Connection,
+) -> io::Result<i32> {
     let mut signals = Signals::new(PASSED_ON)?;
     let (mut child, renames) =
         if relays_saves { renames::spawn_watched(&mut git)? } else { (git.spawn()?, None) };
@@ -86,9 +96,9 @@ pub(super) fn run(mut git: Command, relays_saves: bool, mut line: Line) -> io::R
             .try_for_each(|signal| kill_process(pid, signal))
     });
 
-    let (outbox, (verdicts, next_verdict)) = (line.outbox.clone(), mpsc::channel());
+    let (outbox, (replies, next_reply)) = (connection.outbox.clone(), mpsc::channel());
     if let Some(renames) = renames {
-        let save = move |draft: &Path, path: &Path| {
+        let save = move |lock_file: &Path, path: &Path| {
             if !(path.is_absolute()
                 && path.ends_with("config")
                 && toolgate_jail::is_mount_point(path))
@@ -96,10 +106,10 @@ pub(super) fn run(mut git: Command, relays_saves: bool, mut line: Line) -> io::R
                 return None;
             }
             let (path, content) =
-                (path.canonicalize().ok()?.to_str()?.into(), fs::read(draft).ok()?.into());
+                (path.canonicalize().ok()?.to_str()?.into(), fs::read(lock_file).ok()?.into());
             outbox.send(&FromLauncher::Save { path, content }).ok()?;
-            match next_verdict.recv().ok()? {
-                None => Some(fs::remove_file(draft).is_ok()),
+            match next_reply.recv().ok()? {
+                None => Some(fs::remove_file(lock_file).is_ok()),
                 Some(why) => {
                     eprintln!("toolgate: {why}");
                     Some(false)
@@ -108,15 +118,15 @@ pub(super) fn run(mut git: Command, relays_saves: bool, mut line: Line) -> io::R
         };
         std::thread::spawn(|| renames.serve(save));
     }
-    let outbox = line.outbox.clone();
+    let outbox = connection.outbox.clone();
     let listener = std::thread::spawn(move || {
-        while let Ok(ToLauncher::Saved(verdict)) = line.receive() {
-            let _ = verdicts.send(verdict);
+        while let Ok(ToLauncher::Saved(refusal)) = connection.receive() {
+            let _ = replies.send(refusal);
         }
     });
     let status = child.wait()?;
     let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
-    // The gateway's last word says that the call is in the journal.
+    // Wait for the gateway's final message, which confirms that the call is in the journal.
     if outbox.send(&FromLauncher::Exited(code)).is_ok() {
         let _ = listener.join();
     }

@@ -1,8 +1,11 @@
-//! This program under a tool's name: it passes its arguments and stdio to the gateway, and ends as
-//! the gateway says. It is as untrusted as its caller, so it decides nothing.
+//! The launcher: what this program does when it is started under the name of a plugin's tool.
+//!
+//! The launcher sends its arguments and stdin over a [`Connection`] to the gateway, prints the
+//! output that comes back, and exits with the code that the gateway gives. A [`Relay`] forwards its
+//! signals. The launcher is as untrusted as its caller, so it makes no decisions.
 
+mod connection;
 mod git;
-mod line;
 mod signals;
 
 use std::env;
@@ -22,12 +25,14 @@ use toolgate_protocol::launcher::{
 use toolgate_protocol::network::CALL_VARIABLE;
 
 use crate::paths;
-use line::{Line, Outbox};
+use connection::{Connection, Outbox};
 use signals::Relay;
 
 const BROKEN_PIPE: i32 = 141;
 
-/// A launcher gets the agent's arguments, as `$TOOLGATE_EXEC` even on the host, so none may make it a worker.
+/// Whether this process must act as a launcher. The agent chooses a launcher's arguments, and
+/// `$TOOLGATE_EXEC` is a launcher that runs on the host. So no argument may turn a launcher into a
+/// worker.
 pub(crate) fn is_chosen() -> bool {
     let name = own_path().file_name().unwrap_or_default();
     let is_among = |tools: OsString| own_path().starts_with(Path::new(&tools).join("bin"));
@@ -36,7 +41,7 @@ pub(crate) fn is_chosen() -> bool {
         || env::args_os().nth(1).is_none_or(|first| first != AS_WORKER)
 }
 
-/// As it was started, with no link followed.
+/// The path that this program was started by, with no symlink resolved.
 fn own_path() -> &'static Path {
     Path::new(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes()))
 }
@@ -64,10 +69,10 @@ fn launch(name: &str, mut args: Vec<OsString>) -> io::Result<i32> {
             env::var(CALL_VARIABLE).ok(),
         ),
     };
-    // Unbuffered, and so never ahead of what was asked for.
+    // Unbuffered, so that the launcher never consumes more input than the gateway asked for.
     let mut stdin = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     if name == REMOTE_HELPER {
-        let Some(wanted) = git::greet(&mut stdin, &args)? else { return Ok(0) };
+        let Some(wanted) = git::negotiate_helper(&mut stdin, &args)? else { return Ok(0) };
         args = wanted;
     }
     let own_git = (name == "git").then(git::find).flatten();
@@ -80,16 +85,16 @@ fn launch(name: &str, mut args: Vec<OsString>) -> io::Result<i32> {
         has_input: Some(stdin.metadata()?.rdev()) != null,
         has_own: own_git.is_some(),
     };
-    let mut line = Line::open(&folder)?;
-    line.outbox.send(&invocation)?;
+    let mut connection = Connection::open(&folder)?;
+    connection.outbox.send(&invocation)?;
 
-    let mut relay = Relay::new(line.outbox.clone())?;
+    let mut relay = Relay::new(connection.outbox.clone())?;
     let (mut stdin, mut feeder) = (Some(stdin), None);
     loop {
-        line.source().into_iter().for_each(|source| relay.before_reading(source));
-        let written = match line.receive()? {
+        connection.source().into_iter().for_each(|source| relay.before_reading(source));
+        let written = match connection.receive()? {
             ToLauncher::WantInput => {
-                let start = || feed(stdin.take(), line.outbox.clone());
+                let start = || feed(stdin.take(), connection.outbox.clone());
                 feeder.get_or_insert_with(start).send(()).or(Ok(()))
             }
             ToLauncher::Stdout(bytes) => write(io::stdout(), &bytes, &mut relay),
@@ -99,7 +104,7 @@ fn launch(name: &str, mut args: Vec<OsString>) -> io::Result<i32> {
                 return git::run(
                     git::command(&program, &args, &call, settings),
                     relays_saves,
-                    line,
+                    connection,
                 );
             }
             ToLauncher::Saved(_) => Ok(()),

@@ -1,7 +1,8 @@
 //! Passes a launcher's signals on to the gateway.
 //!
-//! That takes a thread, which would be a large part of a short call's time. So signals queue up until
-//! the call has lasted a moment, or the main thread is about to block.
+//! Forwarding needs a thread, and starting one would be a large part of a short call's time. So
+//! [`Relay`] lets signals queue up, and starts the thread only when the call has lasted
+//! [`THREAD_DELAY`] or the main thread is about to block.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -12,13 +13,13 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 use toolgate_protocol::launcher::FromLauncher;
 
-use super::line::Outbox;
+use super::connection::Outbox;
 
 pub(super) const PASSED_ON: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
-const MOMENT: Duration = Duration::from_millis(20);
+const THREAD_DELAY: Duration = Duration::from_millis(20);
 
 pub(super) struct Relay {
-    /// `None` once the thread has them.
+    /// `None` once the forwarding thread has started.
     queued: Option<(Signals, Outbox)>,
     deadline: Instant,
 }
@@ -27,7 +28,7 @@ impl Relay {
     pub(super) fn new(outbox: Outbox) -> io::Result<Self> {
         Ok(Self {
             queued: Some((Signals::new(PASSED_ON)?, outbox)),
-            deadline: Instant::now() + MOMENT,
+            deadline: Instant::now() + THREAD_DELAY,
         })
     }
 

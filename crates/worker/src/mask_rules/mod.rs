@@ -1,8 +1,9 @@
-//! Keeps masks on the files that the plan guards.
+//! Keeps a mask on every file that the plan's mask rules select.
 //!
-//! Each guard's folder is scanned once. After that only the entries that inotify reports are looked
-//! at, so a call in a large workspace costs no more than in an empty one. Without inotify, every call
-//! scans again.
+//! Before each call, [`MaskEnforcer`] asks each [`Rule`] which paths need a mask, and has the
+//! [`Monitor`] mount the masks. Each rule's folder is scanned once. After that, only the entries
+//! that the inotify [`Watch`] reports are checked, so a call in a large workspace costs no more
+//! than in an empty one. Without inotify, every call scans again.
 
 mod rule;
 mod watch;
@@ -19,68 +20,73 @@ use toolgate_protocol::plan::{Mask, MaskMount, MaskRule, Select};
 pub(crate) use rule::Rule;
 use rule::Selection;
 use watch::Watch;
-pub(crate) use watch::is_silent;
+pub(crate) use watch::lacks_inotify_events;
 
-/// A folder deeper than this is hidden whole, since paths inside it may grow too long to mask.
+/// A folder with a longer path is hidden whole, because paths inside it may be too long to mask.
 const MAX_PATH_SIZE: usize = 3500;
 
-pub(crate) struct Guards {
+pub(crate) struct MaskEnforcer {
     rules: Vec<Rule>,
     monitor: Option<Monitor>,
     /// `None` while changes could go unnoticed.
     watch: Option<Watch>,
-    orders: Vec<MaskMount>,
+    /// The mask mounts that the current scan has found to be needed.
+    pending: Vec<MaskMount>,
 }
 
 /// Why some file is not masked.
-pub(crate) enum Breach {
+pub(crate) enum MaskError {
     Failed(io::Error),
-    /// With no keeper, only a new container can have these.
+    /// These mask mounts are missing and there is no monitor to mount them, so only a new container
+    /// can provide them.
     Unmet(Vec<MaskMount>),
 }
 
-impl fmt::Display for Breach {
+impl fmt::Display for MaskError {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Failed(cause) => write!(out, "{cause}"),
-            Self::Unmet(orders) => {
-                let last = orders.last().map_or(Path::new(""), MaskMount::path);
+            Self::Unmet(mounts) => {
+                let last = mounts.last().map_or(Path::new(""), MaskMount::path);
                 write!(out, "{} is not protected", last.display())
             }
         }
     }
 }
 
-impl Guards {
-    pub(crate) fn post(mask_rules: &[MaskRule], monitor: Option<Monitor>) -> Result<Self, Breach> {
+impl MaskEnforcer {
+    pub(crate) fn new(
+        mask_rules: &[MaskRule],
+        monitor: Option<Monitor>,
+    ) -> Result<Self, MaskError> {
         let rules = mask_rules.iter().map(Rule::new).collect::<Result<_, _>>();
-        let rules = rules.map_err(|why| Breach::Failed(io::Error::other(why)))?;
-        let mut mask_rules = Self { rules, monitor, watch: None, orders: Vec::new() };
-        mask_rules.restore()?;
-        Ok(mask_rules)
+        let rules = rules.map_err(|why| MaskError::Failed(io::Error::other(why)))?;
+        let mut enforcer = Self { rules, monitor, watch: None, pending: Vec::new() };
+        enforcer.enforce()?;
+        Ok(enforcer)
     }
 
-    /// When this succeeds, all that a guard selects is masked.
-    pub(crate) fn restore(&mut self) -> Result<(), Breach> {
-        let inspected = self.inspect().map_err(Breach::Failed);
-        let mut orders = std::mem::take(&mut self.orders);
-        let restored = inspected.and_then(|()| match &mut self.monitor {
-            Some(monitor) if !orders.is_empty() => {
-                monitor.mount_masks(&orders).map_err(Breach::Failed)
+    /// When this succeeds, every file that a mask rule selects is masked.
+    pub(crate) fn enforce(&mut self) -> Result<(), MaskError> {
+        let found = self.find_needed_masks().map_err(MaskError::Failed);
+        let mut mounts = std::mem::take(&mut self.pending);
+        let enforced = found.and_then(|()| match &mut self.monitor {
+            Some(monitor) if !mounts.is_empty() => {
+                monitor.mount_masks(&mounts).map_err(MaskError::Failed)
             }
             _ => {
-                orders.retain(|order| !toolgate_jail::is_applied(order));
-                if orders.is_empty() { Ok(()) } else { Err(Breach::Unmet(orders)) }
+                mounts.retain(|mount| !toolgate_jail::is_applied(mount));
+                if mounts.is_empty() { Ok(()) } else { Err(MaskError::Unmet(mounts)) }
             }
         });
-        if restored.is_err() {
-            // The events are spent, so the next call must look at everything.
+        if enforced.is_err() {
+            // The inotify events have been consumed, so the next call must scan everything.
             self.watch = None;
         }
-        restored
+        enforced
     }
 
-    fn inspect(&mut self) -> io::Result<()> {
+    fn find_needed_masks(&mut self) -> io::Result<()> {
         let known = self.rules.len();
         let mut unscanned = match self.watch.as_mut().and_then(Watch::changes) {
             Some(changes) => {
@@ -98,7 +104,7 @@ impl Guards {
         while let Some(rule) = self.rules.get(unscanned) {
             let folder = rule.folder.clone();
             self.scan(unscanned, &folder).map_err(|cause| {
-                io::Error::other(format!("cannot look through {}: {cause}", folder.display()))
+                io::Error::other(format!("cannot scan {}: {cause}", folder.display()))
             })?;
             unscanned += 1;
         }
@@ -109,11 +115,11 @@ impl Guards {
         if folder.as_os_str().len() > MAX_PATH_SIZE {
             return Err(Errno::NAMETOOLONG.into());
         }
-        // Watched before it is listed, so that nothing slips in between.
-        let modes_matter = self.rules[rule].looks_at_modes();
+        // Watch the folder before listing it, so that an entry created in between is not missed.
+        let modes_matter = self.rules[rule].depends_on_modes();
         let names = self.rules[rule].only_names_in(folder);
         match self.watch.as_mut().map(|watch| watch.add(rule, folder, modes_matter)) {
-            // The listing fails too, and the folder is hidden whole.
+            // Listing this folder will fail too, and the folder is then hidden whole.
             Some(Err(Errno::ACCESS)) if names.is_none() => {}
             Some(Err(_)) => self.watch = None,
             _ => {}
@@ -134,9 +140,10 @@ impl Guards {
             Ok(Selection::Pass) => {}
             Ok(Selection::Mask) => self.mask(rule, path, self.rules[rule].mask),
             Ok(Selection::Enter) => match self.scan(rule, path) {
-                // The agent could lock a folder now and open it after the scan.
+                // Hide a folder that cannot be scanned. The agent could make a folder unreadable
+                // now, and readable again after the scan.
                 Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                    self.orders.retain(|order| !order.path().starts_with(path));
+                    self.pending.retain(|mount| !mount.path().starts_with(path));
                     self.mask(rule, path, Mask::Hidden);
                 }
                 _ => {}
@@ -147,8 +154,8 @@ impl Guards {
 
     fn mask(&mut self, rule: usize, path: &Path, mask: Mask) {
         let rule = &self.rules[rule];
-        self.orders.extend(rule.folders_to_pin(path).map(|folder| MaskMount::Pin(folder.into())));
-        self.orders.push(MaskMount::Mask(path.into(), mask));
+        self.pending.extend(rule.folders_to_pin(path).map(|folder| MaskMount::Pin(folder.into())));
+        self.pending.push(MaskMount::Mask(path.into(), mask));
 
         if rule.hides_link_targets()
             && path.is_symlink()
@@ -162,7 +169,8 @@ impl Guards {
     }
 }
 
-/// Or the locked folder on the way to it, which the agent could open later.
+/// The file that `link` points to. If an inaccessible folder is on the way, returns that folder
+/// instead, because the agent could make it accessible later.
 fn target_of(link: &Path) -> Option<PathBuf> {
     match link.canonicalize() {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {

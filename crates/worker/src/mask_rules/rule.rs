@@ -1,4 +1,5 @@
-//! Decides, for one guard, which paths it masks and which folders could hold such paths.
+//! A [`Rule`] is a compiled [`MaskRule`]. For each path, it makes a [`Selection`]: mask the path,
+//! scan the folder for more, or pass over it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -22,7 +23,7 @@ enum Test {
     AllBut(PathSet),
     Globs {
         globs: Globs,
-        /// Those that would stop matching if a folder on the way were renamed.
+        /// The globs that would stop matching a file if a folder on the file's path were renamed.
         by_path: Box<Globs>,
         except: BTreeSet<OsString>,
     },
@@ -59,8 +60,8 @@ pub(super) enum Selection {
 }
 
 impl Rule {
-    pub(crate) fn new(guard: &MaskRule) -> Result<Self, String> {
-        let test = match &guard.select {
+    pub(crate) fn new(rule: &MaskRule) -> Result<Self, String> {
+        let test = match &rule.select {
             Select::Paths(paths) => Test::Paths(PathSet::new(paths)),
             Select::AllBut(paths) => Test::AllBut(PathSet::new(paths)),
             Select::Globs { patterns, except } => {
@@ -71,14 +72,15 @@ impl Rule {
             }
             Select::NotWorldReadable => Test::NotWorldReadable,
         };
-        Ok(Self { folder: guard.folder.clone(), mask: guard.mask, test })
+        Ok(Self { folder: rule.folder.clone(), mask: rule.mask, test })
     }
 
-    pub(super) fn looks_at_modes(&self) -> bool {
+    pub(super) fn depends_on_modes(&self) -> bool {
         matches!(self.test, Test::NotWorldReadable)
     }
 
-    /// A link that is hidden by name stands for its target; one that is merely not spared does not.
+    /// Whether hiding a symlink also hides its target. That is so when the rule selects the
+    /// symlink, but not when the symlink is merely missing from an `AllBut` list.
     pub(super) fn hides_link_targets(&self) -> bool {
         self.mask == Mask::Hidden && !matches!(self.test, Test::AllBut(_))
     }
@@ -89,7 +91,7 @@ impl Rule {
         Some(routes.get(self.relative(folder)).cloned().unwrap_or_default())
     }
 
-    /// Whether it selects `path` by its name alone.
+    /// Whether the rule selects `path` by its name alone.
     pub(crate) fn names(&self, path: &Path) -> bool {
         path.strip_prefix(&self.folder).is_ok_and(|relative| match &self.test {
             Test::Paths(set) => set.locate(relative).0,
@@ -100,7 +102,8 @@ impl Rule {
         })
     }
 
-    /// With the `entry` that `path` was listed as, fewer and cheaper system calls are needed.
+    /// Pass the folder `entry` for `path` if there is one, because the decision then needs fewer
+    /// and cheaper system calls.
     pub(super) fn judge(&self, path: &Path, entry: Option<&DirEntry>) -> io::Result<Selection> {
         let relative = self.relative(path);
         let metadata = || entry.map_or_else(|| path.symlink_metadata(), DirEntry::metadata);
@@ -116,7 +119,8 @@ impl Rule {
             Test::NotWorldReadable => (metadata()?.permissions().mode() & 0o004 == 0, true),
         };
         if selected {
-            // Fails where the folder cannot be searched, and so no mask could be placed in it.
+            // This fails if the folder cannot be searched, in which case no mask could be mounted
+            // in it either.
             return metadata().map(|_| Selection::Mask);
         }
         Ok(if may_hold_more && kind()?.is_dir() { Selection::Enter } else { Selection::Pass })

@@ -1,4 +1,4 @@
-//! Learns from inotify which entries have appeared in the guarded folders.
+//! [`Watch`] learns from inotify which entries have appeared in the folders of the mask rules.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
@@ -10,18 +10,19 @@ use std::path::{Path, PathBuf};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
-/// File systems that other machines change without this kernel hearing of it: NFS, SMB (three
-/// ways), Ceph, 9p, and FUSE, which carries sshfs and virtiofs.
-const SILENT_FILE_SYSTEMS: [u32; 7] =
+/// File systems that another machine can change without an inotify event here: NFS, SMB (three
+/// magic numbers), Ceph, 9p, and FUSE, which includes sshfs and virtiofs.
+const REMOTE_FILE_SYSTEMS: [u32; 7] =
     [0x6969, 0x517B, 0xFF53_4D42, 0xFE53_4D42, 0x00C3_6400, 0x0102_1997, 0x6573_5546];
 
-pub(crate) fn is_silent(folder: &Path) -> Result<bool, Errno> {
-    Ok(SILENT_FILE_SYSTEMS.contains(&(rustix::fs::statfs(folder)?.f_type as u32)))
+pub(crate) fn lacks_inotify_events(folder: &Path) -> Result<bool, Errno> {
+    Ok(REMOTE_FILE_SYSTEMS.contains(&(rustix::fs::statfs(folder)?.f_type as u32)))
 }
 
 pub(super) struct Watch {
     inotify: OwnedFd,
-    /// For each watched folder, the rules that care, and the path that each knows it by.
+    /// For each watch descriptor: the indexes of the rules that watch the folder, each with that
+    /// rule's path for the folder.
     folders: HashMap<i32, BTreeMap<usize, PathBuf>>,
     vetted_rules: BTreeSet<usize>,
 }
@@ -34,7 +35,7 @@ impl Watch {
 
     /// Fails if changes in `folder` could go unreported.
     pub(super) fn add(&mut self, rule: usize, folder: &Path, modes: bool) -> Result<(), Errno> {
-        if self.vetted_rules.insert(rule) && is_silent(folder)? {
+        if self.vetted_rules.insert(rule) && lacks_inotify_events(folder)? {
             return Err(Errno::NOTSUP);
         }
         let mut events = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::MASK_ADD;
@@ -47,7 +48,7 @@ impl Watch {
         Ok(())
     }
 
-    /// The paths that each rule should look at again, or `None` if events were lost.
+    /// The paths that each rule must check again, or `None` if events were lost.
     pub(super) fn changes(&mut self) -> Option<BTreeSet<(usize, PathBuf)>> {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut events = inotify::Reader::new(&self.inotify, &mut buffer);

@@ -1,4 +1,8 @@
-//! The runtime's end of every connection that crosses the pipe. Nothing is decided here.
+//! The runtime's end of every TCP connection that crosses the pipe.
+//!
+//! [`Network`] listens on the runtime's loopback, and forwards each connection to the gateway as a
+//! [`Tunnel`]. [`dial`] handles the other direction, for published ports. The gateway decides what
+//! is allowed.
 
 mod owner;
 
@@ -25,12 +29,13 @@ const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "
 const TRUST_FILE: &str = "/dev/shm/.toolgate-ca.pem";
 
 pub(crate) struct Network {
-    /// With each one's index among the forwards.
+    /// Each listener with its index in [`Listeners::forwards`], or `None` for the proxy.
     listeners: Vec<(std::net::TcpListener, Option<usize>)>,
 }
 
 impl Network {
-    /// Adds to `variables` what leads programs here, unless the user has set it.
+    /// Binds the listeners. Adds the proxy and certificate variables to `variables`, except those
+    /// that the user has set.
     pub(crate) fn listen(
         plan: Option<&Listeners>,
         variables: &mut BTreeMap<String, OsString>,
@@ -88,12 +93,16 @@ async fn accept(
         let (slot, pipe) = (slots.clone().acquire_owned().await, pipe.clone());
         tokio::spawn(async move {
             let _slot = slot;
-            carry_out(socket, forward, &pipe).await
+            forward_to_gateway(socket, forward, &pipe).await
         });
     }
 }
 
-async fn carry_out(socket: TcpStream, forward: Option<usize>, pipe: &Pipe) -> io::Result<()> {
+async fn forward_to_gateway(
+    socket: TcpStream,
+    forward: Option<usize>,
+    pipe: &Pipe,
+) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let ports = (socket.peer_addr()?.port(), socket.local_addr()?.port());
     let call = tokio::task::spawn_blocking(move || owner::call_behind(ports)).await?;
@@ -103,11 +112,11 @@ async fn carry_out(socket: TcpStream, forward: Option<usize>, pipe: &Pipe) -> io
 }
 
 pub(crate) async fn dial(Dial { port }: Dial, mut stream: Stream) -> io::Result<()> {
-    // Servers that bind `localhost` may take either.
+    // A server that binds `localhost` may listen on either address.
     let loopback: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
     let socket = TcpStream::connect(&loopback.map(|ip| SocketAddr::new(ip, port))[..]).await;
-    let silent = |_| Failure::new(format!("nothing listens on port {port} inside"));
-    stream.sender.send(&Event::Done(socket.as_ref().map(drop).map_err(silent))).await?;
+    let no_listener = |_| Failure::new(format!("nothing listens on port {port} inside"));
+    stream.sender.send(&Event::Done(socket.as_ref().map(drop).map_err(no_listener))).await?;
     let socket = socket?;
     socket.set_nodelay(true)?;
     Tunnel::from(stream).splice(socket).await

@@ -1,5 +1,8 @@
-//! Which call a connection comes from. Asking the kernel works for every client, and keeps the
-//! proxy's address the same from call to call, which daemons and caches rely on.
+//! Finds the call that a connection comes from: finds the client process in `/proc`, and reads the
+//! call's id from its environment.
+//!
+//! Asking the kernel works for every client. It also keeps the proxy's address the same from call
+//! to call, which daemons and caches rely on.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
@@ -9,17 +12,17 @@ use toolgate_protocol::network::CALL_VARIABLE;
 
 const MAX_ANCESTORS: usize = 64;
 
-/// `ports` are the client's and ours.
+/// `ports` holds the client's port and then the listener's.
 pub(super) fn call_behind(ports: (u16, u16)) -> Option<String> {
     let inode = ["tcp", "tcp6"].into_iter().find_map(|table| inode_in(table, ports))?;
     let socket = PathBuf::from(format!("socket:[{inode}]"));
     let entries = fs::read_dir("/proc").ok()?.flatten();
     let mut processes: Vec<u32> =
         entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    // The newest is the likeliest.
+    // The newest process is the most likely client.
     processes.reverse();
     let client = processes.into_iter().find(|&process| holds(process, &socket))?;
-    // A program may have been started with a cleared environment.
+    // The client may have been started with a cleared environment, so its ancestors are tried too.
     std::iter::successors(Some(client), |&child| parent(child))
         .take(MAX_ANCESTORS)
         .find_map(call_of)

@@ -1,4 +1,7 @@
-//! Programs that live on between calls: servers, watchers, interpreters.
+//! Background processes: servers, watchers and interpreters that live on between calls.
+//!
+//! The [`Table`] holds each [`Process`] under its number. One task for each process collects its
+//! output into a [`Backlog`], and [`Processes::manage`] reads from there.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -17,8 +20,8 @@ use toolgate_protocol::background::{Listed, ManageProcess, ProcessAction, Progre
 use toolgate_protocol::call::{Exit, Failure, Terminal, WindowSize};
 
 use super::backlog::Backlog;
-use super::limits::Reading;
-use super::outlet::Outlet;
+use super::limits::Counters;
+use super::output::OutputReader;
 use super::reaper::Child;
 use super::shell::UNATTENDED;
 use super::stdio::{ChildsEnd, Ends};
@@ -30,12 +33,13 @@ const MAX_PATTERN_SIZE: usize = 1 << 10;
 const WINDOW: WindowSize = WindowSize { rows: 50, columns: 200 };
 /// Output that stops for this long has paused.
 const PAUSE: Duration = Duration::from_millis(200);
-/// Under a flood, a pattern is tried no more often than this.
+/// However fast output arrives, a pattern is tried at most once in this interval.
 const MATCH_INTERVAL: Duration = Duration::from_millis(10);
 const WRITE_LIMIT: Duration = Duration::from_secs(5);
 /// Between SIGTERM and SIGKILL.
 const KILL_GRACE: Duration = Duration::from_secs(2);
-/// Python holds its output back on a pipe, and from 3.13 redraws its prompt at every key.
+/// Variables that make output arrive line by line. Python buffers its output on a pipe, and from 3.13
+/// redraws its prompt at every key.
 const LINE_BY_LINE: [(&str, &str); 3] =
     [("PYTHONUNBUFFERED", "1"), ("PYTHON_BASIC_REPL", "1"), ("TERM", "dumb")];
 const END_OF_INPUT: &[u8] = b"\x04";
@@ -50,7 +54,7 @@ struct Process {
     stdin: tokio::sync::Mutex<Option<pipe::Sender>>,
     /// Changes with each piece of output, and at the end.
     state: watch::Sender<State>,
-    start: Reading,
+    start: Counters,
 }
 
 struct State {
@@ -61,7 +65,7 @@ struct State {
 }
 
 impl Processes {
-    pub(crate) async fn attend(
+    pub(crate) async fn manage(
         &self,
         request: ManageProcess,
         folder: &Folder,
@@ -93,7 +97,7 @@ impl Processes {
             false
         });
         let exit = code.map(|code| {
-            let exceeded = self.limits.blame(&process.start, code, process.leader);
+            let exceeded = self.limits.exceeded_since(&process.start, code, process.leader);
             Exit { code, timed_out: false, exceeded }
         });
         Ok(Progress { output, exit, missed: matches!(until, Until::Pattern(_)) && !is_met })
@@ -118,7 +122,7 @@ impl Processes {
         let terminal = is_terminal.then_some(Terminal { size: WINDOW, takes_stderr: true });
         let (Ends { stdin, stdout, .. }, theirs) = self.connect(terminal)?;
         let [input, merged, _] = theirs.each_ref().map(ChildsEnd::as_stdio);
-        let (shell, start) = (self.default_shell()?, self.limits.reading());
+        let (shell, start) = (self.default_shell()?, self.limits.counters());
         let name = shell.file_name().unwrap_or_default();
         let argv = [name, "-c".as_ref(), "--".as_ref(), command.as_ref()].map(OsStr::to_owned);
         let defaults = [&UNATTENDED[..], &LINE_BY_LINE].concat();
@@ -150,7 +154,7 @@ impl Processes {
 }
 
 impl Table {
-    /// The oldest that has ended makes way.
+    /// If the table is full, removes the oldest process that has ended.
     fn make_room(&self) -> Result<(), Failure> {
         let mut table = self.0.lock();
         if table.len() >= MAX_PROCESSES {
@@ -164,7 +168,7 @@ impl Table {
 }
 
 impl Process {
-    async fn collect(self: Arc<Self>, mut child: Child, output: Outlet) {
+    async fn collect(self: Arc<Self>, mut child: Child, output: OutputReader) {
         let push = |bytes: Vec<u8>| self.state.send_modify(|state| state.backlog.push(&bytes));
         let code = loop {
             tokio::select! {
@@ -193,7 +197,8 @@ impl Process {
             stdin.write_all(input.as_bytes()).await.map_err(|_| closed())?;
             match (eof, self.is_terminal) {
                 (true, true) => {
-                    // In mid-line, the first only sends the line.
+                    // In the middle of a line, the first Ctrl-D only sends the line, so a second
+                    // one is needed.
                     let times = if input.is_empty() || input.ends_with('\n') { 1 } else { 2 };
                     stdin.write_all(&END_OF_INPUT.repeat(times)).await.map_err(|_| closed())?;
                 }
@@ -207,7 +212,9 @@ impl Process {
     }
 
     async fn kill(&self) {
-        // A session's number is not given out again while any of it lives.
+        // After the leader has exited, a process with the leader's id must be an unrelated one, and
+        // is not signalled. The kernel does not reuse a session's id while any member of the
+        // session lives.
         let has_exited = self.state.borrow().exit_code.is_some();
         if !has_exited || test_kill_process(self.leader) == Err(Errno::SRCH) {
             // An interactive shell ignores SIGTERM.
@@ -219,7 +226,7 @@ impl Process {
         }
     }
 
-    /// Returns whether the wait was ended by what it was for.
+    /// Returns whether the condition was met.
     async fn wait(&self, until: &Until) -> bool {
         let mut changes = self.state.subscribe();
         let Until::Pattern(pattern) = until else {
@@ -235,7 +242,8 @@ impl Process {
                 }
             }
         };
-        // A prompt such as `(Pdb) ` or `$ ` is usually meant as it stands.
+        // The pattern is tried as plain text too, because a prompt such as `(Pdb) ` or `$ ` is
+        // usually meant literally.
         let regex = fancy_regex::Regex::new(&format!("(?m){pattern}")).ok();
         loop {
             let (is_over, mut is_found) = (self.is_over(), false);

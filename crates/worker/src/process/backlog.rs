@@ -1,4 +1,5 @@
-//! A background program's output, from when it is written until it is read.
+//! A [`Backlog`] buffers a background process's output until a call reads it. It drops the oldest
+//! output when it is full, and strips a terminal's escape sequences.
 
 use std::collections::VecDeque;
 
@@ -7,7 +8,7 @@ use anstream::adapter::StripBytes;
 use super::clip::Clip;
 use crate::text::whole_characters;
 
-/// Past this, the oldest goes. The program is never held up.
+/// Beyond this size the oldest output is dropped, so the program never has to wait for a reader.
 const CAPACITY: usize = 1 << 20;
 const REPLY_SIZE: usize = 16 << 10;
 
@@ -16,7 +17,8 @@ pub(super) struct Backlog {
     dropped: u64,
     /// For a terminal, whose escape sequences and `\r` mean nothing to a model.
     cleaner: Option<StripBytes>,
-    /// Whether the last byte was a `\r`, which is a line's end unless one follows.
+    /// Whether the last byte was a `\r`. A `\r` becomes a line end, unless another line end follows
+    /// it.
     has_returned: bool,
 }
 
@@ -52,7 +54,8 @@ impl Backlog {
         String::from_utf8_lossy(self.unread.make_contiguous())
     }
 
-    /// While `more_may_come`, half a character is left for the next time.
+    /// Removes and returns the unread output. If `more_may_come`, an incomplete last character
+    /// stays for the next read.
     pub(super) fn take(&mut self, more_may_come: bool) -> String {
         let bytes = self.unread.make_contiguous();
         let size = if more_may_come { whole_characters(bytes) } else { bytes.len() };

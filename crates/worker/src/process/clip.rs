@@ -1,4 +1,4 @@
-//! Keeps the head and the tail of endless output, as valid text.
+//! [`Clip`] limits output of any length to its head and its tail, and keeps both valid UTF-8.
 
 use std::collections::VecDeque;
 

@@ -1,4 +1,8 @@
-//! Sees to it that a command which passes a limit ends, and that the runtime lives on.
+//! Ends a command that exceeds a resource limit, so that the runtime stays usable.
+//!
+//! [`Limits`] reads the cgroup's [`Counters`] before and after each command, to tell which limit
+//! the command reached. It also polls for refused forks, and kills the session that most likely
+//! caused them.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,36 +13,38 @@ use toolgate_jail::{Cgroup, process_tree};
 use toolgate_protocol::call::Resource;
 
 const RESOURCES: [Resource; 2] = [Resource::Memory, Resource::Processes];
-const PATROL_INTERVAL: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
 pub(super) struct Limits(Option<Arc<Watched>>);
 
 struct Watched {
     cgroup: Cgroup,
-    /// The refused forks that a command has answered for.
-    settled: AtomicU64,
+    /// How many refused forks have already been attributed to a command.
+    attributed: AtomicU64,
 }
 
-/// How often each limit had been met when a command began.
-pub(super) struct Reading([u64; 2]);
+/// How often each limit had been reached at one moment, such as the start of a command.
+pub(super) struct Counters([u64; 2]);
 
 impl Limits {
     pub(super) fn new(cgroup: Option<Cgroup>) -> Self {
-        Self(cgroup.map(|cgroup| Arc::new(Watched { cgroup, settled: AtomicU64::new(0) })))
+        Self(cgroup.map(|cgroup| Arc::new(Watched { cgroup, attributed: AtomicU64::new(0) })))
     }
 
-    /// The kernel kills for memory, but only refuses a fork. A command that keeps trying would
-    /// leave no room for any other.
-    pub(super) fn start_patrol(&self) {
+    /// At the memory limit the kernel kills a process, but at the process limit it only refuses the
+    /// fork. A command that keeps forking would leave no room for any other command, so this task
+    /// kills it.
+    pub(super) fn start_polling(&self) {
         let Some(watched) = self.0.clone() else { return };
         tokio::spawn(async move {
             loop {
-                tokio::time::sleep(PATROL_INTERVAL).await;
-                if watched.has_unsettled_refusals() {
+                tokio::time::sleep(POLL_INTERVAL).await;
+                if watched.take_new_refusals() {
                     process_tree::kill_largest_session();
-                    // Those that came while it was being killed were its own as well.
-                    watched.has_unsettled_refusals();
+                    // Forks that were refused during the kill came from the same session, so
+                    // discard them.
+                    watched.take_new_refusals();
                 }
             }
         });
@@ -51,17 +57,23 @@ impl Limits {
         }
     }
 
-    pub(super) fn reading(&self) -> Reading {
+    pub(super) fn counters(&self) -> Counters {
         let count = |resource| self.0.as_ref().map_or(0, |w| w.cgroup.times_exceeded(resource));
-        Reading(RESOURCES.map(count))
+        Counters(RESOURCES.map(count))
     }
 
-    /// The limit met since `start` by a command that has now ended with `code`.
-    pub(super) fn blame(&self, start: &Reading, code: i32, leader: Pid) -> Option<Resource> {
-        let (watched, now) = (self.0.as_ref()?, self.reading());
+    /// The limit that was reached since `start`, for a command that has now ended with `code`.
+    pub(super) fn exceeded_since(
+        &self,
+        start: &Counters,
+        code: i32,
+        leader: Pid,
+    ) -> Option<Resource> {
+        let (watched, now) = (self.0.as_ref()?, self.counters());
         let (resource, _) = RESOURCES.into_iter().zip(0..).find(|&(_, n)| now.0[n] > start.0[n])?;
-        // It gave up by itself, so the patrol must not go on to blame another.
-        if resource == Resource::Processes && code != 0 && watched.has_unsettled_refusals() {
+        // The command failed by itself. Attribute the refused forks to it, so that the polling task
+        // does not kill another session for them.
+        if resource == Resource::Processes && code != 0 && watched.take_new_refusals() {
             process_tree::kill_session(leader);
         }
         Some(resource)
@@ -69,9 +81,9 @@ impl Limits {
 }
 
 impl Watched {
-    /// Also counts them as settled.
-    fn has_unsettled_refusals(&self) -> bool {
+    /// Whether more forks have been refused since the last time this was called.
+    fn take_new_refusals(&self) -> bool {
         let refusals = self.cgroup.times_exceeded(Resource::Processes);
-        self.settled.swap(refusals, Ordering::Relaxed) < refusals
+        self.attributed.swap(refusals, Ordering::Relaxed) < refusals
     }
 }

@@ -1,10 +1,15 @@
-//! Starting commands, and seeing them to their end.
+//! Starts commands, and supervises them until they end.
+//!
+//! [`Processes`] holds what all commands share: the environment, the [`Reaper`] that collects
+//! exits, and the resource [`Limits`]. There are three kinds of command: `shell` runs a model's
+//! command line, `run` connects a program's stdio to the caller, and `background` keeps a program
+//! between calls. Each starts its program through [`Processes::launch`].
 
 mod background;
 mod backlog;
 mod clip;
 mod limits;
-mod outlet;
+mod output;
 mod plain;
 mod reaper;
 mod run;
@@ -52,7 +57,7 @@ struct Launch<'a> {
     call: &'a str,
     /// As in [`Run`](toolgate_protocol::call::Run).
     bare: Option<&'a [String]>,
-    /// Variables that give way only to the plan's.
+    /// Variables that override the inherited environment, but not the variables that the plan sets.
     defaults: &'a [(&'a str, &'a str)],
     stdio: [Stdio<'a>; 3],
 }
@@ -83,11 +88,12 @@ impl Processes {
     }
 
     pub(crate) fn start_watching(&self) -> io::Result<()> {
-        self.limits.start_patrol();
+        self.limits.start_polling();
         self.reaper.start()
     }
 
-    /// Models write bash, so it is preferred; the system's comes before any that shadows it.
+    /// Prefers bash to sh, because models write bash. Prefers the system's shell to one that comes
+    /// earlier on `PATH`.
     fn default_shell(&self) -> Result<PathBuf, Failure> {
         let find = |name| find_in(SYSTEM_PATH.as_ref(), name).or_else(|| self.find_on_path(name));
         let shell = find("bash".as_ref()).or_else(|| find("sh".as_ref()));

@@ -1,4 +1,4 @@
-//! Commands that need no shell.
+//! Recognises commands that need no shell.
 //!
 //! For `git status`, bash would only find `git` and replace itself with it, and starting bash takes
 //! longer than many commands do. So, as `make` does, plain words are run directly. Whatever bash
@@ -6,8 +6,8 @@
 
 use std::ffi::{OsStr, OsString};
 
-/// Bash's own meaning of these wins over any program of the same name. `true` and `false` are
-/// left out, since with no arguments the programs do the same.
+/// Bash's builtins and keywords, which take precedence over a program of the same name. `true` and
+/// `false` are left out, because with no arguments the programs behave like the builtins.
 const SHELL_WORDS: &str = ". : alias bg bind break builtin caller case cd command compgen complete \
     compopt continue coproc declare dirs disown do done echo elif else enable esac eval exec exit \
     export fc fg fi for function getopts hash help history if in jobs kill let local logout mapfile \

@@ -1,4 +1,7 @@
-//! Collects every child's exit. The worker inherits orphans, so it cannot wait for each by name.
+//! Collects the exit status of every child.
+//!
+//! The worker inherits orphans, so it cannot wait for each child by id. One [`Reaper`] task waits
+//! for all of them, and passes each exit code to the matching [`Child`].
 
 use std::collections::HashMap;
 use std::io;
@@ -34,7 +37,8 @@ impl Reaper {
         Ok(())
     }
 
-    /// Holds the list while `spawn` runs, so the child cannot be reaped before it is on it.
+    /// Holds the lock while `spawn` runs, so that the child cannot be reaped before it is
+    /// registered.
     pub(super) fn adopt(&self, spawn: impl FnOnce() -> io::Result<Pid>) -> io::Result<Child> {
         let mut waiting = self.0.lock();
         let pid = spawn()?;
@@ -50,7 +54,8 @@ impl Child {
         (&mut self.exit).await.expect("the reaper outlives every call")
     }
 
-    /// Does nothing once the leader has exited: what it left in the background is meant to live on.
+    /// Kills the session. Does nothing once the leader has exited, because processes that the
+    /// leader left in the background are meant to keep running.
     pub(super) fn kill(&self) {
         if self.exit.is_empty() && !self.exit.is_terminated() {
             process_tree::kill_session(self.pid);

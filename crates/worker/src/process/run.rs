@@ -1,4 +1,6 @@
-//! A program whose stdio, terminal and signals belong to a caller on the other side of the pipe.
+//! Performs a [`Run`]: a program whose stdio, terminal and signals belong to a caller on the other
+//! side of the pipe. While the program runs, it is a [`Job`] that [`Control`] calls can signal or
+//! resize.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -14,12 +16,12 @@ use tokio::net::unix::pipe;
 use toolgate_protocol::call::{Action, Control, Event, Exit, Failure, Run};
 use toolgate_protocol::pipe::{Receiver, Sender};
 
-use super::outlet::Outlet;
+use super::output::OutputReader;
 use super::stdio::{ChildsEnd, Ends, resize};
 use super::{Launch, Processes, SYSTEM_PATH, cannot_run, find_in};
 use crate::paths::{self, Folder};
 
-/// What shells exit with.
+/// The exit codes that shells use for a program that cannot be started.
 const NOT_FOUND: i32 = 127;
 const NOT_EXECUTABLE: i32 = 126;
 
@@ -32,7 +34,7 @@ pub(super) struct Job {
 }
 
 /// Takes a job off the list when dropped.
-struct Listed<'a>(&'a Jobs, u64);
+struct JobRegistration<'a>(&'a Jobs, u64);
 
 impl Processes {
     pub(crate) async fn run(
@@ -48,7 +50,7 @@ impl Processes {
             argv.push(chosen.map_or_else(|| self.default_shell(), Ok)?.into());
         }
         let (ours, theirs) = self.connect(request.terminal)?;
-        let start = self.limits.reading();
+        let start = self.limits.counters();
         let launched =
             self.find_program(&argv[0], folder, request.bare.is_some()).and_then(|program| {
                 let stdio = theirs.each_ref().map(ChildsEnd::as_stdio);
@@ -70,12 +72,16 @@ impl Processes {
 
         let Ends { stdin, stdout, stderr, terminal } = ours;
         self.jobs.lock().insert(request.job, Job { leader: child.pid, terminal });
-        let _listed = Listed(&self.jobs, request.job);
+        let _registration = JobRegistration(&self.jobs, request.job);
         let feeding = tokio::spawn(feed(input, stdin));
         let code = relay(child.wait(), &stdout, &stderr, out).await;
         feeding.abort();
         let code = code.map_err(cannot_run)?;
-        Ok(Exit { code, timed_out: false, exceeded: self.limits.blame(&start, code, child.pid) })
+        Ok(Exit {
+            code,
+            timed_out: false,
+            exceeded: self.limits.exceeded_since(&start, code, child.pid),
+        })
     }
 
     pub(crate) fn control(&self, request: &Control) -> Result<(), Failure> {
@@ -102,7 +108,7 @@ impl Processes {
     }
 }
 
-impl Drop for Listed<'_> {
+impl Drop for JobRegistration<'_> {
     fn drop(&mut self) {
         self.0.lock().remove(&self.1);
     }
@@ -124,8 +130,8 @@ async fn feed(mut input: Receiver, mut stdin: pipe::Sender) {
 
 async fn relay(
     exit: impl Future<Output = i32>,
-    stdout: &Outlet,
-    stderr: &Outlet,
+    stdout: &OutputReader,
+    stderr: &OutputReader,
     out: &mut Sender,
 ) -> io::Result<i32> {
     tokio::pin!(exit);

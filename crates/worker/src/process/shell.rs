@@ -1,4 +1,5 @@
-//! A model's shell command: no input, one stream of output, a time limit.
+//! Performs a [`Shell`] call: a model's command line, with no input and a time limit. Stdout and
+//! stderr are merged, and cut to size by a [`Clip`].
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -10,14 +11,15 @@ use toolgate_protocol::call::{Event, Exit, Failure, Shell};
 use toolgate_protocol::pipe::Sender;
 
 use super::clip::Clip;
-use super::limits::Reading;
-use super::outlet::Outlet;
+use super::limits::Counters;
+use super::output::OutputReader;
 use super::reaper::Child;
 use super::{Launch, Processes, cannot_run, plain};
 use crate::paths::Folder;
 
-/// Nobody is there to page, edit or type a password. And without `SHLVL`, a bash under sshd takes
-/// itself for the session's first, and runs `~/.bashrc` again for every command.
+/// Variables for a command that has no user to page, edit or type a password. `SHLVL` is set
+/// because a bash under sshd would otherwise assume that it is the session's first shell, and run
+/// `~/.bashrc` for every command.
 pub(super) const UNATTENDED: [(&str, &str); 5] = [
     ("SHLVL", "1"),
     ("GIT_EDITOR", "true"),
@@ -33,7 +35,7 @@ impl Processes {
         folder: &Folder,
         out: &mut Sender,
     ) -> Result<Exit, Failure> {
-        let (output, childs_end) = Outlet::pipe().map_err(cannot_run)?;
+        let (output, childs_end) = OutputReader::pipe().map_err(cannot_run)?;
         let merged = Stdio::Descriptor(childs_end.as_fd());
         let stdio = [Stdio::Device(c"/dev/null"), merged, merged];
         let launch = |program: &Path, argv: &[OsString]| {
@@ -48,8 +50,9 @@ impl Processes {
             })
         };
 
-        let start = self.limits.reading();
-        // If it cannot be started directly, the shell either can or says why not.
+        let start = self.limits.counters();
+        // If the program cannot be started directly, fall back on the shell, which either starts it
+        // or prints the reason.
         let direct =
             self.plain_program(&request.command).and_then(|(at, argv)| launch(&at, &argv).ok());
         let child = match direct {
@@ -61,8 +64,9 @@ impl Processes {
                 launch(&shell, &argv.map(OsStr::to_owned)).map_err(cannot_run)?
             }
         };
-        // Our copy of the child's end stays open, which spares a wake-up just before the exit.
-        self.see_through(child, &start, output, &request, out).await.map_err(cannot_run)
+        // Our copy of the child's end stays open. That saves a wake-up for the end of the pipe just
+        // before the exit.
+        self.wait_and_relay(child, &start, output, &request, out).await.map_err(cannot_run)
     }
 
     fn plain_program(&self, command: &str) -> Option<(PathBuf, Vec<OsString>)> {
@@ -73,17 +77,17 @@ impl Processes {
         Some((self.find_on_path(&words[0]).filter(|_| is_bare_name)?, words))
     }
 
-    async fn see_through(
+    async fn wait_and_relay(
         &self,
         mut child: Child,
-        start: &Reading,
-        output: Outlet,
+        start: &Counters,
+        output: OutputReader,
         request: &Shell,
         out: &mut Sender,
     ) -> io::Result<Exit> {
         let mut clip = Clip::new(request.max_output);
-        // The time limit must hold even while the caller is slow to take output, so the two
-        // proceed side by side.
+        // The time limit must hold even while the caller is slow to read the output, so waiting and
+        // relaying run concurrently.
         let (exited, mut has_exited) = tokio::sync::oneshot::channel();
         let watch = async {
             let waited = tokio::time::timeout(request.timeout, child.wait()).await;
@@ -91,14 +95,18 @@ impl Processes {
             let timed_out = waited.is_err();
             let code = if let Ok(code) = waited { code } else { child.wait().await };
             let _ = exited.send(());
-            Ok(Exit { code, timed_out, exceeded: self.limits.blame(start, code, child.pid) })
+            Ok(Exit {
+                code,
+                timed_out,
+                exceeded: self.limits.exceeded_since(start, code, child.pid),
+            })
         };
         let relay = async {
             loop {
                 tokio::select! {
                     biased;
                     _ = &mut has_exited => return io::Result::Ok(()),
-                    Some(bytes) = output.read() => say(out, clip.push(&bytes)).await?,
+                    Some(bytes) = output.read() => send_text(out, clip.push(&bytes)).await?,
                 }
             }
         };
@@ -107,11 +115,11 @@ impl Processes {
         let last = clip.push(&output.leftover());
         // A process left in the background would die of SIGPIPE if nobody read on.
         tokio::spawn(async move { while output.read().await.is_some() {} });
-        say(out, last + &clip.finish()).await?;
+        send_text(out, last + &clip.finish()).await?;
         Ok(exit)
     }
 }
 
-async fn say(out: &mut Sender, text: String) -> io::Result<()> {
+async fn send_text(out: &mut Sender, text: String) -> io::Result<()> {
     if text.is_empty() { Ok(()) } else { out.send(&Event::<Exit>::Text(text)).await }
 }

@@ -1,4 +1,5 @@
-//! Pipes or a terminal, between the worker and a program that takes input.
+//! Creates the pipes or the terminal between the worker and a program that takes input. The worker
+//! keeps the [`Ends`], and the program gets three [`ChildsEnd`]s.
 
 use std::ffi::CString;
 use std::io;
@@ -11,15 +12,15 @@ use toolgate_jail::Pty;
 use toolgate_jail::spawn::Stdio;
 use toolgate_protocol::call::{Failure, Terminal, WindowSize};
 
-use super::outlet::Outlet;
+use super::output::OutputReader;
 use super::{Processes, cannot_run};
 use crate::paths;
 
 /// The worker's ends of a program's stdio.
 pub(super) struct Ends {
     pub(super) stdin: pipe::Sender,
-    pub(super) stdout: Outlet,
-    pub(super) stderr: Outlet,
+    pub(super) stdout: OutputReader,
+    pub(super) stderr: OutputReader,
     pub(super) terminal: Option<OwnedFd>,
 }
 
@@ -54,11 +55,11 @@ impl Processes {
 }
 
 fn connect(terminal: Option<Terminal>, spare: Option<Pty>) -> io::Result<(Ends, [ChildsEnd; 3])> {
-    let (stderr, childs_stderr) = Outlet::pipe()?;
+    let (stderr, childs_stderr) = OutputReader::pipe()?;
     let Some(Terminal { size, takes_stderr }) = terminal else {
         let (childs_stdin, stdin) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
         let stdin = pipe::Sender::from_owned_fd(stdin)?;
-        let (stdout, childs_stdout) = Outlet::pipe()?;
+        let (stdout, childs_stdout) = OutputReader::pipe()?;
         let theirs = [childs_stdin, childs_stdout, childs_stderr].map(ChildsEnd::Pipe);
         return Ok((Ends { stdin, stdout, stderr, terminal: None }, theirs));
     };
@@ -67,7 +68,7 @@ fn connect(terminal: Option<Terminal>, spare: Option<Pty>) -> io::Result<(Ends, 
     resize(&master, size)?;
     let slave = || ChildsEnd::Terminal(path.clone());
     let third = if takes_stderr { slave() } else { ChildsEnd::Pipe(childs_stderr) };
-    let stdout = Outlet::new(master.try_clone()?)?;
+    let stdout = OutputReader::new(master.try_clone()?)?;
     let stdin = pipe::Sender::from_owned_fd_unchecked(master.try_clone()?)?;
     Ok((Ends { stdin, stdout, stderr, terminal: Some(master) }, [slave(), slave(), third]))
 }

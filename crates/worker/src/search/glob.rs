@@ -1,4 +1,5 @@
-//! Lists paths. Only the first few are kept, however many there are.
+//! Performs a [`Glob`]: lists the paths that a [`Walk`] visits. [`Found`] counts them all, but
+//! keeps only the first few in order of path, so memory stays bounded.
 
 use std::collections::BinaryHeap;
 use std::ffi::OsString;
@@ -14,7 +15,7 @@ use crate::paths::{self, Folder};
 
 #[derive(Default)]
 struct Found {
-    /// The last by path is on top, ready to be pushed out.
+    /// A max-heap, so the path that sorts last is the one to evict.
     first: BinaryHeap<(OsString, bool)>,
     total: u64,
 }

@@ -1,7 +1,8 @@
-//! Searches file contents, in order of path, in flat memory.
+//! Performs a [`Grep`]: searches file contents, in order of path, in bounded memory.
 //!
-//! A parallel pass only counts matches, and keeps the first files that could fill the page. A second
-//! pass reads just the files that fall on the page, with line numbers and context.
+//! A parallel pass only counts matches, and keeps a [`Tally`] of the first files that could fill
+//! the [`Page`]. A second pass reads just the files that fall on the page, with line numbers and
+//! context.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -41,7 +42,7 @@ pub(crate) fn grep(request: Grep, folder: &Folder, cancel: &Cancel) -> Result<Ma
 
     if !target.path.is_dir() {
         let searched = files::open(&target.path).and_then(|(file, _)| {
-            let text = Text::new(cancel.guard(file), &mut buffer)?;
+            let text = Text::new(cancel.wrap(file), &mut buffer)?;
             let text = text.ok_or_else(|| io::Error::other("it is a binary file"))?;
             search(&mut searcher, &pattern, text, page.file(target.name, u64::MAX))
         });
@@ -138,7 +139,7 @@ impl Sink for Counter {
 
 /// `None` for a file that is binary, hidden or otherwise unreadable.
 fn open_text<'a>(path: &Path, buffer: &'a mut [u8], cancel: &'a Cancel) -> Option<Text<'a>> {
-    Text::new(cancel.guard(File::open(path).ok()?), buffer).ok()?
+    Text::new(cancel.wrap(File::open(path).ok()?), buffer).ok()?
 }
 
 fn searcher() -> SearcherBuilder {

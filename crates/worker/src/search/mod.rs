@@ -1,4 +1,7 @@
-//! Finding files by name and by content, on all cores.
+//! Finds files by name (`glob`) and by content (`grep`), on all cores.
+//!
+//! Both searches use the parallel `walk`. `grep` also compiles a `pattern`, and formats its results
+//! as a `page`.
 
 mod glob;
 mod grep;

@@ -1,4 +1,7 @@
-//! Lays out one page of matching lines and their neighbours.
+//! Formats one page of matching lines and their context.
+//!
+//! A [`Page`] counts matches across files, to apply the offset and the size limits. The searcher
+//! passes each file's lines to a [`FileSink`], which adds them to the page.
 
 use std::collections::VecDeque;
 use std::io;
@@ -27,9 +30,10 @@ pub(super) struct Page<'a> {
 pub(super) struct FileSink<'a, 'b> {
     page: &'b mut Page<'a>,
     name: &'b str,
-    /// How many of its matches are still to come; the rest of the file need not be read.
+    /// How many of the file's matches are still to come. After the last one, the rest of the file
+    /// need not be read.
     remaining: u64,
-    /// The latest lines that are not on the page, in case a match makes them its neighbours.
+    /// The latest lines that are not on the page, kept in case a later match needs them as context.
     held: VecDeque<(u64, String)>,
     last_match: Option<u64>,
     last_shown: Option<u64>,

@@ -1,7 +1,8 @@
-//! Compiles JavaScript-style patterns.
+//! Compiles a JavaScript-style regular expression into a [`Pattern`].
 //!
-//! ripgrep's engine takes linear time, and does all but look-around and back-references. Only
-//! those go to a backtracking engine, which gives up on a line after a fixed amount of work.
+//! ripgrep's engine takes linear time, and supports everything except look-around and
+//! back-references. Only patterns that use those go to the [`Backtracking`] engine, which gives up
+//! on a line after a fixed amount of work.
 
 use fancy_regex::{BytesMode, RegexBuilder};
 use grep_matcher::{LineTerminator, Match, Matcher, NoCaptures};

@@ -1,4 +1,5 @@
-//! The parallel walk that both searches share, and its rules for what to pass over.
+//! [`Walk`] is the parallel directory walk that both searches share. It applies the include and
+//! exclude globs and `.gitignore`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,8 +11,9 @@ use crate::cancel::Cancel;
 use crate::globs::Globs;
 use crate::paths::Target;
 
-/// Where no `.gitignore` says what is bulk, these are shown but not entered.
-const BULK_FOLDERS: [&str; 13] = [
+/// Folders that usually hold generated files. Where no `.gitignore` applies, these are listed but
+/// not entered.
+const GENERATED_FOLDERS: [&str; 13] = [
     ".git",
     ".svn",
     ".hg",
@@ -96,7 +98,8 @@ impl Walk {
         if self.include.as_ref().is_none_or(|include| include.matches(relative)) {
             visit(entry, relative);
         }
-        let unentered = if self.follows_gitignore { &BULK_FOLDERS[..1] } else { &BULK_FOLDERS };
+        let unentered =
+            if self.follows_gitignore { &GENERATED_FOLDERS[..1] } else { &GENERATED_FOLDERS };
         if unentered.iter().any(|&name| entry.file_name() == name) {
             return WalkState::Skip;
         }

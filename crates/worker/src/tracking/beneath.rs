@@ -1,4 +1,8 @@
-//! Opens folders one name at a time, so that no link can lead out of the tracked one.
+//! Opens a folder beneath the tracked folder, one path component at a time, without following
+//! symlinks.
+//!
+//! A symlink that stays inside the tracked folder is refused too, because a scan or an undo would
+//! otherwise act on another path than the one that it records.
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -7,7 +11,7 @@ use rustix::fs::{Mode, OFlags, open, openat};
 use rustix::io::Result;
 use toolgate_protocol::relative::Relative;
 
-const AS_PLACE: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 /// `on_the_way` gets each folder beneath the root, with its depth, before anything in it is opened.
 pub(super) fn folder(
@@ -16,9 +20,9 @@ pub(super) fn folder(
     mut on_the_way: impl FnMut(&OwnedFd, usize) -> Result<()>,
 ) -> Result<OwnedFd> {
     path.parts().enumerate().try_fold(
-        open(root, AS_PLACE, Mode::empty())?,
-        |around, (index, name)| {
-            let inner = openat(around, name, AS_PLACE | OFlags::NOFOLLOW, Mode::empty())?;
+        open(root, PATH_ONLY, Mode::empty())?,
+        |parent, (index, name)| {
+            let inner = openat(parent, name, PATH_ONLY | OFlags::NOFOLLOW, Mode::empty())?;
             on_the_way(&inner, index + 1).map(|()| inner)
         },
     )

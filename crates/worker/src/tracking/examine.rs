@@ -1,4 +1,7 @@
-//! Compares one folder with its picture, and sends the content that is new.
+//! Compares one folder with its listing in the snapshot, and sends the file content that is new.
+//!
+//! An [`Examiner`] takes a [`Visit`], which says what to check, and returns [`Findings`]. The
+//! [`Tree`] applies the findings afterwards, so several folders can be examined in parallel.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -20,29 +23,32 @@ use super::ignores::{self, Ignores};
 use super::tree::{Tree, size_of};
 use super::{Reporter, beneath};
 
-/// So that the whole path can still be named to the kernel.
+/// Deeper folders are left out, so that every full path stays within the kernel's limit.
 const MAX_PATH_SIZE: usize = 3000;
-/// So that a listing fits in one message.
+/// The limit on entries in one folder, so that its listing fits in one message.
 const MAX_CHILDREN: usize = 100_000;
-/// How coarse a file's times may be, where they have a fraction of a second and where not.
+/// The assumed resolution of file times: `TICK` if a time has a fraction of a second, and
+/// `COARSE_TICK` if it has none.
 const TICK: Duration = Duration::from_millis(20);
 const COARSE_TICK: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Visit {
-    /// Those that an event has named. They are read whatever their stamps say.
+    /// The entries that an inotify event has named. They are read even if their stamps are
+    /// unchanged.
     pub(super) names: BTreeSet<ByteBuf>,
-    /// Whether the others can be passed over.
+    /// Whether to check only `names`, and skip the folder's other entries.
     pub(super) is_partial: bool,
-    /// Whether what it finds is nobody's change.
+    /// Whether differences only update the snapshot, and are not reported as changes.
     pub(super) is_quiet: bool,
-    /// Whether the rules for ignoring have changed. A call's own changes to them hide nothing that was there.
+    /// Whether the ignore rules have changed. Rules that a call itself changes do not count, so a
+    /// call cannot exclude a folder that was already tracked.
     pub(super) has_new_rules: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Findings {
-    /// Those that differ.
+    /// The entries that differ from the snapshot, with `None` for an entry that is gone.
     pub(super) entries: Vec<(ByteBuf, Option<Entry>)>,
     pub(super) subfolders: Vec<(Relative, Visit)>,
     pub(super) has_hard_links: bool,
@@ -55,9 +61,9 @@ pub(super) struct Examiner<'a, 'b> {
     now: Duration,
 }
 
-/// One name in a folder, as it is and as it was.
+/// One entry of a folder: its `stat` now, and its entry in the snapshot.
 struct Item<'a> {
-    around: &'a OwnedFd,
+    parent: &'a OwnedFd,
     path: Relative,
     stat: Stat,
     old: Option<&'a Entry>,
@@ -71,23 +77,24 @@ impl<'a, 'b> Examiner<'a, 'b> {
     pub(super) fn visit(&self, folder: &Relative, visit: &Visit) -> io::Result<Findings> {
         let (known, mut found) = (&self.tree.folders[folder], Findings::default());
         if let Some(watch) = self.tree.watch.as_ref().filter(|_| !visit.is_partial) {
-            // Before it is listed, so that nothing slips in between.
+            // Watch the folder before listing it, so that a change in between is not missed.
             watch.add(&self.tree.root, folder);
         }
-        let around = match beneath::folder(&self.tree.root, folder, |_, _| Ok(())) {
-            Ok(around) => around,
+        let parent = match beneath::folder(&self.tree.root, folder, |_, _| Ok(())) {
+            Ok(parent) => parent,
             Err(Errno::NOENT) if folder.0.is_empty() => {
                 found.entries.extend(known.keys().map(|name| (name.clone(), None)));
                 return Ok(found);
             }
-            // One that is locked keeps its picture. One that has gone has an event of its own.
+            // An inaccessible folder keeps its listing in the snapshot. A folder that was removed
+            // gets an inotify event of its own.
             Err(_) => return Ok(found),
         };
         let names_rules =
             visit.is_quiet && visit.names.iter().any(|name| name == ignores::FILE.as_bytes());
         let mut names: Vec<_> = visit.names.iter().cloned().collect();
         if !visit.is_partial || names_rules {
-            let Ok(listed) = list(&around) else { return Ok(found) };
+            let Ok(listed) = list(&parent) else { return Ok(found) };
             names.extend(
                 listed.into_iter().filter(|name| !known.contains_key(name)).take(MAX_CHILDREN),
             );
@@ -99,7 +106,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
         let (mut folders, mut room) = (Vec::new(), MAX_CHILDREN.saturating_sub(known.len()));
         for name in names {
             let old = known.get(&name);
-            let stat = match fs::statat(&around, &name[..], AtFlags::SYMLINK_NOFOLLOW) {
+            let stat = match fs::statat(&parent, &name[..], AtFlags::SYMLINK_NOFOLLOW) {
                 Ok(_) if old.is_none() && room == 0 => continue,
                 Ok(stat) => stat,
                 Err(cause) => {
@@ -117,7 +124,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
             {
                 continue;
             }
-            let item = Item { around: &around, path: folder.join(&name), stat, old };
+            let item = Item { parent: &parent, path: folder.join(&name), stat, old };
             if FileType::from_raw_mode(stat.st_mode) == FileType::Directory {
                 folders.push(item);
                 continue;
@@ -130,7 +137,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
 
         let rules_differ = found.entries.iter().any(|(name, _)| name == ignores::FILE.as_bytes());
         let has_new_rules = visit.has_new_rules || (visit.is_quiet && rules_differ);
-        let device = fs::fstat(&around)?.st_dev;
+        let device = fs::fstat(&parent)?.st_dev;
         for item in folders {
             let node = match self.why_not_enter(&item, device, has_new_rules) {
                 Some(why) => Node::LeftOut { why, version: 0 },
@@ -167,7 +174,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
         let is_ignored = || self.ignores.covers(&self.tree.root, &item.path);
         let can_list = || {
             fs::accessat(
-                item.around,
+                item.parent,
                 item.name(),
                 Access::READ_OK | Access::EXEC_OK,
                 AtFlags::empty(),
@@ -190,7 +197,8 @@ impl<'a, 'b> Examiner<'a, 'b> {
         }
     }
 
-    /// The rules count as well as the masks, since a mask is gone once the host has replaced its file.
+    /// Checks the mask rules as well as the masks, because the kernel drops a mask when the host
+    /// replaces the file under it.
     fn why_not_open(&self, item: &Item, may_be_mask: bool) -> Option<Omission> {
         let path = self.tree.root.join(item.path.as_path());
         if self.tree.hidden.iter().any(|rule| rule.names(&path))
@@ -212,7 +220,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
                 self.why_not_open(item, kind != FileType::RegularFile && kind != FileType::Symlink),
             ) {
                 (_, Some(why)) => Node::LeftOut { why, version: 0 },
-                (FileType::Symlink, _) => fs::readlinkat(item.around, item.name(), Vec::new())
+                (FileType::Symlink, _) => fs::readlinkat(item.parent, item.name(), Vec::new())
                     .map_or(without_copy(Omission::Unreadable), |target| Node::Link {
                         target: target.into_bytes().into(),
                     }),
@@ -238,18 +246,19 @@ impl<'a, 'b> Examiner<'a, 'b> {
         )
     }
 
-    /// `None` if it cannot be read. The error is the gateway's.
+    /// Reads a file, and sends its new pieces to the gateway. Returns `None` if the file cannot be
+    /// read. An error means that sending failed.
     fn copy(&self, item: &Item) -> io::Result<Option<Content>> {
         let flags =
             OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let Ok(file) = fs::openat(item.around, item.name(), flags, Mode::empty()).map(File::from)
+        let Ok(file) = fs::openat(item.parent, item.name(), flags, Mode::empty()).map(File::from)
         else {
             return Ok(None);
         };
         let known =
             item.old.and_then(|old| old.node.content()).map_or(&[][..], |content| &content.pieces);
         let (mut content, size) = (Content::default(), item.stat.st_size as u64);
-        // If it grows meanwhile, the next look sees that.
+        // If the file grows meanwhile, the next scan finds the rest.
         while content.size < size {
             let wanted = (size - content.size).min(PIECE_SIZE as u64);
             let mut piece = Vec::with_capacity(wanted as usize);

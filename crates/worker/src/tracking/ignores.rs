@@ -1,4 +1,5 @@
-//! Which folders are bulk that can be made again, and so get no copies.
+//! Decides which folders hold generated files, and so are left out of the snapshot. [`Ignores`]
+//! follows git's ignore rules, and falls back on a few well-known folder names.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -10,12 +11,13 @@ use parking_lot::Mutex;
 use toolgate_protocol::relative::Relative;
 
 pub(super) const FILE: &str = ".gitignore";
-const ALWAYS_BULK: [&[u8]; 3] = [b"node_modules", b"__pycache__", b".venv"];
-/// In some projects that is source, so it is taken for bulk only where no rule says what is.
-const USUALLY_BULK: &[u8] = b"target";
+const ALWAYS_GENERATED: [&[u8]; 3] = [b"node_modules", b"__pycache__", b".venv"];
+/// Some projects keep source in `target`, so it counts as generated only where there are no ignore
+/// rules.
+const USUALLY_GENERATED: &[u8] = b"target";
 const MAX_FILE_SIZE: u64 = 1 << 20;
 
-/// For one look: each file of rules is read once.
+/// Caches the ignore rules for one scan, so that each file of rules is read once.
 #[derive(Default)]
 pub(super) struct Ignores {
     /// The top of the repository, or else the tracked folder.
@@ -25,21 +27,22 @@ pub(super) struct Ignores {
 
 impl Ignores {
     pub(super) fn covers(&self, root: &Path, folder: &Relative) -> bool {
-        // A branch may be called `build/x`.
+        // Nothing in `.git` is ignored: a branch called `build/x` is stored in a folder called
+        // `build`.
         if folder.is_in_git() {
             return false;
         }
-        let repository = || root.ancestors().find(|around| around.join(".git").exists());
+        let repository = || root.ancestors().find(|parent| parent.join(".git").exists());
         let top = self.top.get_or_init(|| repository().unwrap_or(root).into());
         let (path, name, mut has_rules) = (root.join(folder.as_path()), folder.split().1, false);
-        for around in path.ancestors().skip(1).take_while(|around| around.starts_with(top)) {
-            let rules = self.rules_in(around);
+        for parent in path.ancestors().skip(1).take_while(|parent| parent.starts_with(top)) {
+            let rules = self.rules_in(parent);
             match rules.matched(&path, true) {
                 ignore::Match::None => has_rules |= !rules.is_empty(),
                 decided => return decided.is_ignore(),
             }
         }
-        ALWAYS_BULK.contains(&name) || (name == USUALLY_BULK && !has_rules)
+        ALWAYS_GENERATED.contains(&name) || (name == USUALLY_GENERATED && !has_rules)
     }
 
     fn rules_in(&self, folder: &Path) -> Arc<Gitignore> {

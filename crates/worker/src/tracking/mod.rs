@@ -1,7 +1,10 @@
-//! Notices what each call changes in the worker's folder.
+//! Finds out what each call changes in the worker's folder.
 //!
-//! A tracked call is a window with a look at either end. What a look finds is the doing of the calls that
-//! were open since the last one. While inotify has nothing to say, a look is one system call.
+//! [`Tracking`] owns a [`Tree`], which holds the snapshot of the folder. A *scan* compares the disk
+//! with the snapshot, and sends the differences to the gateway through a [`Reporter`]. Each tracked
+//! call is a [`ChangeSpan`], with one scan at its start and one at its end. A scan attributes what
+//! it finds to the calls that were open since the previous scan. While inotify reports nothing, a
+//! scan is one system call.
 
 mod beneath;
 mod examine;
@@ -18,7 +21,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_bytes::ByteBuf;
 use tokio::runtime::Handle;
-use tokio::sync::{Mutex as Turn, OwnedMutexGuard};
+use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use toolgate_jail::process_tree::has_descendants;
 use toolgate_protocol::call::Failure;
 use toolgate_protocol::message;
@@ -28,37 +31,38 @@ use toolgate_protocol::tracking::{CallNumber, Inspect, Report, Restore, ScanSumm
 
 use tree::Tree;
 
-/// For the processes of a call that was given up to die.
-const DYING: Duration = Duration::from_millis(20);
-/// Between looks while something runs in the background.
-const PATROL: Duration = Duration::from_secs(1);
+/// How long the processes of a cancelled call get to exit, before the call's last scan.
+const EXIT_DELAY: Duration = Duration::from_millis(20);
+/// The time between scans while a background process runs.
+const BACKGROUND_SCAN_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub(crate) struct Tracking(Arc<Turn<State>>);
+pub(crate) struct Tracking(Arc<AsyncMutex<State>>);
 
 struct State {
     root: PathBuf,
     mask_rules: Vec<MaskRule>,
-    /// `None` before the gateway has asked, and after any failure.
+    /// `None` until the gateway has sent [`Track`], and after any failure.
     session: Option<(Tree, Stream)>,
     open: Vec<CallNumber>,
-    /// Whether some process may have outlived its call since the last look.
-    has_strays: bool,
-    is_patrolled: bool,
+    /// Whether a process may have been running outside any call since the previous scan.
+    has_background_processes: bool,
+    has_periodic_scan: bool,
 }
 
-/// If it is dropped open, its call was given up, and the last look is taken all the same.
-pub(crate) struct Window(Option<(Tracking, CallNumber)>);
+/// The time during which changes are attributed to one call. If the span is dropped without
+/// [`ChangeSpan::close`], the call was cancelled, and the final scan still runs.
+pub(crate) struct ChangeSpan(Option<(Tracking, CallNumber)>);
 
-/// Sends reports, from any thread but the runtime's.
+/// Sends reports to the gateway. It blocks, so it must not be used on the async runtime's thread.
 struct Reporter<'a> {
     runtime: Handle,
-    /// With whether anything has been sent.
+    /// The stream, and whether anything has been sent on it.
     out: Mutex<(&'a mut Sender, bool)>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Look {
+struct ScanOptions {
     is_first: bool,
     is_recovering: bool,
     abandoned: Option<CallNumber>,
@@ -66,8 +70,11 @@ struct Look {
 
 impl Tracking {
     pub(crate) fn new(root: PathBuf, mask_rules: Vec<MaskRule>) -> Self {
-        let (session, open, has_strays, is_patrolled) = Default::default();
-        Self(Arc::new(State { root, mask_rules, session, open, has_strays, is_patrolled }.into()))
+        let (session, open, has_background_processes, has_periodic_scan) = Default::default();
+        Self(Arc::new(
+            State { root, mask_rules, session, open, has_background_processes, has_periodic_scan }
+                .into(),
+        ))
     }
 
     pub(crate) async fn follow(&self, track: Track, mut stream: Stream) -> io::Result<()> {
@@ -76,30 +83,33 @@ impl Tracking {
         while let Some(Some((folder, listing))) =
             stream.receiver.receive::<Option<(_, ByteBuf)>>().await?
         {
-            tree.recall(folder, message::read(&listing[..])?);
+            tree.load_listing(folder, message::read(&listing[..])?);
         }
         state.session = Some((tree, stream));
-        let first = Look { is_first: true, is_recovering: track.is_recovering, abandoned: None };
-        look(state, first, |_| {}).await.map(drop).map_err(io::Error::other)
+        let first =
+            ScanOptions { is_first: true, is_recovering: track.is_recovering, abandoned: None };
+        scan(state, first, |_| {}).await.map(drop).map_err(io::Error::other)
     }
 
-    pub(crate) async fn begin(&self, call: CallNumber) -> Result<Window, Failure> {
-        let mut window = Window(Some((self.clone(), call)));
+    pub(crate) async fn begin(&self, call: CallNumber) -> Result<ChangeSpan, Failure> {
+        let mut span = ChangeSpan(Some((self.clone(), call)));
         if let Err(why) =
-            look(self.lock().await, Look::default(), move |state| state.open.push(call)).await
+            scan(self.lock().await, ScanOptions::default(), move |state| state.open.push(call))
+                .await
         {
             self.lock().await.open.retain(|&open| open != call);
-            window.0 = None;
+            span.0 = None;
             return Err(Failure::new(format!("the call did not run: {why}")));
         }
-        Ok(window)
+        Ok(span)
     }
 
     pub(crate) async fn inspect(&self, Inspect { paths }: Inspect) -> Result<Vec<Seen>, Failure> {
-        let state = look(self.lock().await, Look::default(), |_| {}).await.map_err(Failure::new)?;
+        let state =
+            scan(self.lock().await, ScanOptions::default(), |_| {}).await.map_err(Failure::new)?;
         on_thread(move || {
             let tree = state.tree()?;
-            Ok(paths.iter().map(|path| tree.see(path)).collect())
+            Ok(paths.iter().map(|path| tree.inspect(path)).collect())
         })
         .await
         .map_err(Failure::new)
@@ -112,40 +122,44 @@ impl Tracking {
             .map_err(Failure::new)
     }
 
-    /// For when every process has been killed: returns once all that they changed is stored.
-    pub(crate) async fn settle(&self) {
+    /// Call this after killing every process. Returns once all that those processes changed is
+    /// stored.
+    pub(crate) async fn flush(&self) {
         while !self.lock().await.open.is_empty() {
-            tokio::time::sleep(DYING).await;
+            tokio::time::sleep(EXIT_DELAY).await;
         }
         let state = self.lock().await;
-        if state.has_strays {
-            let _ = look(state, Look::default(), |_| {}).await;
+        if state.has_background_processes {
+            let _ = scan(state, ScanOptions::default(), |_| {}).await;
         }
     }
 
     /// Returns whether the call's changes are stored.
     async fn end(self, call: CallNumber, is_abandoned: bool) -> bool {
-        let last = Look { abandoned: is_abandoned.then_some(call), ..Look::default() };
-        let looked =
-            look(self.lock().await, last, move |state| state.open.retain(|&open| open != call));
-        let Ok(mut state) = looked.await else { return false };
-        if state.has_strays && !std::mem::replace(&mut state.is_patrolled, true) {
-            tokio::spawn(self.patrol());
+        let last =
+            ScanOptions { abandoned: is_abandoned.then_some(call), ..ScanOptions::default() };
+        let scanned =
+            scan(self.lock().await, last, move |state| state.open.retain(|&open| open != call));
+        let Ok(mut state) = scanned.await else { return false };
+        if state.has_background_processes && !std::mem::replace(&mut state.has_periodic_scan, true)
+        {
+            tokio::spawn(self.scan_periodically());
         }
         true
     }
 
-    /// What a background process deletes must be on record before any later call.
-    async fn patrol(self) {
+    /// Scans periodically while background processes run. What such a process deletes must be
+    /// recorded even before the next call.
+    async fn scan_periodically(self) {
         loop {
-            tokio::time::sleep(PATROL).await;
+            tokio::time::sleep(BACKGROUND_SCAN_INTERVAL).await;
             let mut state = self.lock().await;
-            if !state.has_strays || state.session.is_none() {
-                state.is_patrolled = false;
+            if !state.has_background_processes || state.session.is_none() {
+                state.has_periodic_scan = false;
                 return;
             }
             if state.open.is_empty() {
-                let _ = look(state, Look::default(), |_| {}).await;
+                let _ = scan(state, ScanOptions::default(), |_| {}).await;
             }
         }
     }
@@ -155,7 +169,7 @@ impl Tracking {
     }
 }
 
-impl Window {
+impl ChangeSpan {
     /// Returns whether the call's changes are stored.
     pub(crate) async fn close(mut self) -> bool {
         let Some((tracking, call)) = self.0.clone() else { return true };
@@ -165,29 +179,31 @@ impl Window {
     }
 }
 
-impl Drop for Window {
+impl Drop for ChangeSpan {
     fn drop(&mut self) {
         if let Some((tracking, call)) = self.0.take() {
             tokio::spawn(async move {
-                tokio::time::sleep(DYING).await;
+                tokio::time::sleep(EXIT_DELAY).await;
                 tracking.end(call, true).await
             });
         }
     }
 }
 
-/// Once begun, it and `then` are done even if nobody waits for them any more.
-async fn look(
+/// Scans, and then runs `then`. Once the scan has begun, both finish even if this future is
+/// dropped.
+async fn scan(
     mut state: OwnedMutexGuard<State>,
-    look: Look,
+    options: ScanOptions,
     then: impl FnOnce(&mut State) + Send + 'static,
 ) -> Result<OwnedMutexGuard<State>, String> {
-    let is_needless = look.abandoned.is_none() && state.tree().is_ok_and(Tree::is_current);
+    let is_needless = options.abandoned.is_none() && state.tree().is_ok_and(Tree::is_current);
     let perform = move || {
-        // Asked first: one that exits during the look may have changed what the look had passed.
-        let has_strays = has_descendants();
-        let outcome = if is_needless { Ok(()) } else { state.snapshot(look) };
-        state.has_strays = has_strays;
+        // Check before the scan. A process that exits during the scan may have changed a file that
+        // the scan had already passed.
+        let has_background_processes = has_descendants();
+        let outcome = if is_needless { Ok(()) } else { state.scan_and_report(options) };
+        state.has_background_processes = has_background_processes;
         then(&mut state);
         outcome.map(|()| state)
     };
@@ -199,29 +215,30 @@ impl State {
         self.session
             .as_ref()
             .map(|(tree, _)| tree)
-            .ok_or_else(|| lost("the store failed; try again"))
+            .ok_or_else(|| tracking_error("the store failed; try again"))
     }
 
-    fn snapshot(
+    fn scan_and_report(
         &mut self,
-        Look { is_first, is_recovering, abandoned }: Look,
+        ScanOptions { is_first, is_recovering, abandoned }: ScanOptions,
     ) -> Result<(), String> {
         self.tree()?;
         let (mut tree, mut stream) = self.session.take().expect("it has a tree");
         let reporter =
             Reporter { runtime: Handle::current(), out: (&mut stream.sender, false).into() };
-        let is_blamed = is_recovering || self.has_strays || !self.open.is_empty();
-        let updated = tree.update(&reporter, is_blamed);
+        let is_attributed = is_recovering || self.has_background_processes || !self.open.is_empty();
+        let updated = tree.update(&reporter, is_attributed);
         if is_first || abandoned.is_some() || reporter.has_sent() {
-            let verdict =
+            let summary =
                 ScanSummary { calls: self.open.clone(), abandoned, fallback: tree.fallback() };
-            let sent = updated.and_then(|()| reporter.send(&Report::End(verdict)));
-            // The gateway's reason, where it has one, says more than a closed stream.
+            let sent = updated.and_then(|()| reporter.send(&Report::End(summary)));
+            // Read the gateway's answer before checking `sent`, because its error explains more
+            // than a closed stream does.
             match Handle::current().block_on(stream.receiver.receive::<Result<(), String>>()) {
                 Ok(Some(stored)) => stored?,
-                _ => return Err(lost("the gateway hung up")),
+                _ => return Err(tracking_error("the gateway hung up")),
             }
-            sent.map_err(lost)?;
+            sent.map_err(tracking_error)?;
         }
         self.session = Some((tree, stream));
         Ok(())
@@ -243,9 +260,9 @@ impl Reporter<'_> {
 async fn on_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, String> + Send + 'static,
 ) -> Result<T, String> {
-    tokio::task::spawn_blocking(work).await.map_err(lost)?
+    tokio::task::spawn_blocking(work).await.map_err(tracking_error)?
 }
 
-fn lost(cause: impl std::fmt::Display) -> String {
+fn tracking_error(cause: impl std::fmt::Display) -> String {
     format!("changes cannot be tracked: {cause}")
 }

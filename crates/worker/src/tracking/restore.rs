@@ -1,5 +1,8 @@
-//! Makes the changes that an undo comes to. Each file is replaced whole, so after a crash or a full disk
-//! every path is as it was or as it should be, and the same undo can be run again.
+//! Applies the [`Change`]s of an undo.
+//!
+//! The [`Restorer`] first removes what must go, deepest first, and then creates the rest. Each file
+//! is replaced atomically. So after a crash or a full disk, every path is in either its old state
+//! or its new state, and the same undo can be run again.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -21,13 +24,13 @@ use super::tree::Tree;
 use super::{beneath, examine};
 use crate::{files, paths};
 
-/// What its owner needs to fill a folder.
-const OPEN: u32 = 0o700;
+/// The permissions that a folder's owner needs to change its contents.
+const OWNER_RWX: u32 = 0o700;
 
 struct Restorer<'a> {
     tree: &'a Tree,
     input: Receiver,
-    /// For folders that are open wider than they should be in the end.
+    /// The final mode of each folder that has been given extra permissions for now.
     final_modes: BTreeMap<Relative, u32>,
 }
 
@@ -72,11 +75,11 @@ impl Restorer<'_> {
         }) else {
             return Ok(());
         };
-        let around = self.open(&path.split().0)?;
-        self.expect_unchanged(&around, path)?;
+        let parent = self.open(&path.split().0)?;
+        self.expect_unchanged(&parent, path)?;
         self.final_modes.remove(path);
         Ok(fs::unlinkat(
-            around,
+            parent,
             path.split().1,
             if before.is_folder() { AtFlags::REMOVEDIR } else { AtFlags::empty() },
         )?)
@@ -85,28 +88,29 @@ impl Restorer<'_> {
     fn make(&mut self, change: &Change) -> io::Result<()> {
         let (Change { path, before, after }, (folder, name)) = (change, change.path.split());
         let Some(after) = after else { return Ok(()) };
-        let around = self.open(&folder)?;
+        let parent = self.open(&folder)?;
         let is_there =
             before.as_ref().is_some_and(|before| before.is_folder() == after.is_folder());
         if is_there {
-            self.expect_unchanged(&around, path)?;
+            self.expect_unchanged(&parent, path)?;
         }
         match (after, change.new_content()) {
             (&Node::Folder { mode }, _) => {
                 if !is_there {
-                    fs::mkdirat(&around, name, Mode::from_raw_mode(OPEN))?;
+                    fs::mkdirat(&parent, name, Mode::from_raw_mode(OWNER_RWX))?;
                 }
-                set_mode(&self.open(path)?, mode | OPEN)?;
+                set_mode(&self.open(path)?, mode | OWNER_RWX)?;
                 self.final_modes.remove(path);
-                self.final_modes.extend((mode & OPEN != OPEN).then(|| (path.clone(), mode)));
+                self.final_modes
+                    .extend((mode & OWNER_RWX != OWNER_RWX).then(|| (path.clone(), mode)));
             }
             (&Node::File { mode, .. }, Some(content)) => {
-                self.write(&around, path, mode, content, is_there)?
+                self.write(&parent, path, mode, content, is_there)?
             }
             (&Node::File { mode, .. }, None) => {
                 set_mode(
                     &fs::openat(
-                        &around,
+                        &parent,
                         name,
                         OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
                         Mode::empty(),
@@ -114,11 +118,11 @@ impl Restorer<'_> {
                     mode,
                 )?;
             }
-            (Node::Link { target }, _) if !is_there => fs::symlinkat(&target[..], &around, name)?,
+            (Node::Link { target }, _) if !is_there => fs::symlinkat(&target[..], &parent, name)?,
             (Node::Link { target }, _) => {
-                let draft = files::draft_name();
-                fs::symlinkat(&target[..], &around, &draft)?;
-                fs::renameat(&around, &draft, &around, name)?;
+                let temporary = files::temporary_name();
+                fs::symlinkat(&target[..], &parent, &temporary)?;
+                fs::renameat(&parent, &temporary, &parent, name)?;
             }
             (Node::LeftOut { .. }, _) => return Err(io::Error::other("it has no copy")),
         }
@@ -127,14 +131,14 @@ impl Restorer<'_> {
 
     fn write(
         &mut self,
-        around: &OwnedFd,
+        parent: &OwnedFd,
         path: &Relative,
         mode: u32,
         content: &Content,
         is_there: bool,
     ) -> io::Result<()> {
         let name = path.split().1;
-        let old = fs::statat(around, name, AtFlags::SYMLINK_NOFOLLOW).ok();
+        let old = fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW).ok();
         if old.is_some() && !is_there {
             return Err(io::Error::other("it has just been created again"));
         }
@@ -144,17 +148,17 @@ impl Restorer<'_> {
             }
             let _ = old.map(|old| fchown(file, Some(old.st_uid), Some(old.st_gid)));
             fs::fchmod(file, Mode::from_raw_mode(mode))?;
-            // Where nothing is replaced, a power cut can lose nothing.
+            // Sync only when a file is replaced. Otherwise a power cut cannot lose any old content.
             if is_there { file.sync_data() } else { Ok(()) }
         };
-        let folder = by_descriptor(around);
+        let folder = by_descriptor(parent);
         files::put_whole(&folder, &folder.join(Relative(name.into()).as_path()), 0o600, fill)
     }
 
-    /// The last look may be minutes old by now.
-    fn expect_unchanged(&self, around: &OwnedFd, path: &Relative) -> io::Result<()> {
+    /// Checks the file again just before it is changed, because the last scan may be minutes old.
+    fn expect_unchanged(&self, parent: &OwnedFd, path: &Relative) -> io::Result<()> {
         let now = examine::stamp(
-            &fs::statat(around, path.split().1, AtFlags::SYMLINK_NOFOLLOW)?,
+            &fs::statat(parent, path.split().1, AtFlags::SYMLINK_NOFOLLOW)?,
             Duration::ZERO,
         );
         match self
@@ -167,15 +171,16 @@ impl Restorer<'_> {
         }
     }
 
-    /// Opens every locked folder on the way, until the end.
+    /// Opens a folder. Each folder on the way gets its owner's full permissions until the undo
+    /// ends.
     fn open(&mut self, path: &Relative) -> io::Result<OwnedFd> {
         Ok(beneath::folder(&self.tree.root, path, |folder, depth| {
             let mode = fs::fstat(folder)?.st_mode & 0o7777;
-            if mode & OPEN != OPEN && set_mode(folder, mode | OPEN).is_ok() {
+            if mode & OWNER_RWX != OWNER_RWX && set_mode(folder, mode | OWNER_RWX).is_ok() {
                 let locked = path
                     .parts()
                     .take(depth)
-                    .fold(Relative::default(), |around, name| around.join(name));
+                    .fold(Relative::default(), |parent, name| parent.join(name));
                 self.final_modes.insert(locked, mode);
             }
             Ok(())
@@ -189,11 +194,11 @@ impl Restorer<'_> {
     }
 }
 
-/// A descriptor that is only a place takes no `fchmod`.
-fn set_mode(place: &OwnedFd, mode: u32) -> rustix::io::Result<()> {
-    fs::chmod(by_descriptor(place), Mode::from_raw_mode(mode))
+/// `fchmod` fails on an `O_PATH` descriptor, so this goes through `/proc`.
+fn set_mode(handle: &OwnedFd, mode: u32) -> rustix::io::Result<()> {
+    fs::chmod(by_descriptor(handle), Mode::from_raw_mode(mode))
 }
 
-fn by_descriptor(place: &OwnedFd) -> PathBuf {
-    format!("/proc/self/fd/{}", place.as_raw_fd()).into()
+fn by_descriptor(handle: &OwnedFd) -> PathBuf {
+    format!("/proc/self/fd/{}", handle.as_raw_fd()).into()
 }

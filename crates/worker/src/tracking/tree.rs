@@ -1,4 +1,8 @@
-//! The picture of the tracked folder, and bringing it up to date.
+//! [`Tree`] holds the snapshot of the tracked folder, and brings it up to date.
+//!
+//! [`Tree::update`] queues a [`Visit`] for each folder that the inotify [`Watch`] names, or for
+//! every folder if there is no watch. An [`Examiner`] performs each visit, and the tree applies and
+//! reports the [`Findings`].
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
@@ -17,7 +21,7 @@ use super::examine::{Examiner, Findings, Visit};
 use super::watch::Watch;
 use crate::mask_rules::Rule;
 
-/// Threads pay for themselves from this many folders at one depth.
+/// Threads are worth starting once this many folders at one depth need a visit.
 const PARALLEL_FROM: usize = 16;
 const MAX_THREADS: usize = 8;
 
@@ -36,14 +40,14 @@ pub(super) struct Tree {
     fallback: Option<String>,
 }
 
-/// By depth, so that a folder's own entry is settled before its contents are.
-type Agenda = BTreeMap<usize, BTreeMap<Relative, Visit>>;
+/// The folders to visit, by depth, so that a folder's own entry is updated before its contents are.
+type VisitQueue = BTreeMap<usize, BTreeMap<Relative, Visit>>;
 
 impl Tree {
     pub(super) fn new(root: PathBuf, mask_rules: &[MaskRule], track: &Track) -> Self {
-        let hiding = mask_rules.iter().filter(|guard| guard.mask == Mask::Hidden);
-        let applying = hiding
-            .filter(|guard| guard.folder.starts_with(&root) || root.starts_with(&guard.folder));
+        let hiding = mask_rules.iter().filter(|rule| rule.mask == Mask::Hidden);
+        let applying =
+            hiding.filter(|rule| rule.folder.starts_with(&root) || root.starts_with(&rule.folder));
         let (folders, count, size, watch, fallback) = Default::default();
         let Track { max_file_size, max_total_size, watch_from, .. } = *track;
         Self {
@@ -61,7 +65,7 @@ impl Tree {
         }
     }
 
-    pub(super) fn recall(&mut self, folder: Relative, listing: Listing) {
+    pub(super) fn load_listing(&mut self, folder: Relative, listing: Listing) {
         *self.count.get_mut() += listing.len();
         *self.size.get_mut() += listing.values().map(size_of).sum::<u64>();
         self.folders.insert(folder, listing);
@@ -80,38 +84,39 @@ impl Tree {
         self.folders.get(&folder)?.get(Bytes::new(name))
     }
 
-    pub(super) fn see(&self, path: &Relative) -> Seen {
+    pub(super) fn inspect(&self, path: &Relative) -> Seen {
         let node = self.entry(path).map(|entry| entry.node.clone());
         // `access` would follow a link.
         let own =
             matches!(node, Some(Node::File { .. } | Node::Folder { .. })).then(|| path.clone());
         let nearest =
-            own.or_else(|| path.ancestors().find(|around| self.folders.contains_key(around)));
+            own.or_else(|| path.ancestors().find(|parent| self.folders.contains_key(parent)));
         let nearest = self.root.join(nearest.unwrap_or_default().as_path());
         let is_frozen = access(nearest, Access::WRITE_OK) == Err(Errno::ROFS);
         Seen { node, children: self.folders.get(path).map_or(0, Listing::len), is_frozen }
     }
 
-    /// Reports what is new. With `is_blamed`, that includes each change as such.
-    pub(super) fn update(&mut self, reporter: &Reporter, is_blamed: bool) -> io::Result<()> {
+    /// Scans, and reports new content and listings. With `is_attributed`, also reports each
+    /// [`Change`].
+    pub(super) fn update(&mut self, reporter: &Reporter, is_attributed: bool) -> io::Result<()> {
         let mut touched = BTreeSet::new();
         let everything = |is_quiet| {
-            Agenda::from([(
+            VisitQueue::from([(
                 0,
                 [(Relative::default(), Visit { is_quiet, ..Visit::default() })].into(),
             )])
         };
-        // With no earlier picture, nothing is known to be new.
-        let is_quiet = !is_blamed || self.folders.is_empty();
+        // With no earlier snapshot, nothing can be reported as a change.
+        let is_quiet = !is_attributed || self.folders.is_empty();
         if self.folders.is_empty() {
             self.folders.insert(Relative::default(), Listing::new());
             touched.insert(Relative::default());
         }
         match self.watch.as_mut().and_then(Watch::changes) {
             Some(changes) => {
-                let mut agenda = Agenda::new();
+                let mut queue = VisitQueue::new();
                 for (folder, name) in changes {
-                    let level = agenda.entry(folder.parts().count()).or_default();
+                    let level = queue.entry(folder.parts().count()).or_default();
                     let visit = level.entry(folder).or_insert(Visit {
                         is_quiet,
                         is_partial: true,
@@ -120,8 +125,8 @@ impl Tree {
                     visit.names.insert(name.into());
                 }
                 // An event names only one of a file's hard links.
-                if self.work_through(agenda, reporter, &mut touched)? {
-                    self.work_through(everything(is_quiet), reporter, &mut touched)?;
+                if self.visit_all(queue, reporter, &mut touched)? {
+                    self.visit_all(everything(is_quiet), reporter, &mut touched)?;
                 }
             }
             None => {
@@ -132,10 +137,11 @@ impl Tree {
                     (self.watch, self.fallback) = Watch::new(&self.root)
                         .map_or_else(|why| (None, Some(why)), |watch| (Some(watch), None));
                 }
-                self.work_through(everything(is_quiet), reporter, &mut touched)?;
+                self.visit_all(everything(is_quiet), reporter, &mut touched)?;
             }
         }
-        // Dropping it gives the user's other programs their watches back.
+        // Drop a watch that has failed, which frees its inotify watches for the user's other
+        // programs.
         if let Some(failed) = self.watch.take_if(|watch| watch.failure.get().is_some()) {
             self.fallback = failed.failure.into_inner();
         }
@@ -146,14 +152,14 @@ impl Tree {
     }
 
     /// Returns whether a file with several names has changed.
-    fn work_through(
+    fn visit_all(
         &mut self,
-        mut agenda: Agenda,
+        mut queue: VisitQueue,
         reporter: &Reporter,
         touched: &mut BTreeSet<Relative>,
     ) -> io::Result<bool> {
         let (ignores, mut has_links) = (Default::default(), false);
-        while let Some((depth, level)) = agenda.pop_first() {
+        while let Some((depth, level)) = queue.pop_first() {
             let visits: Vec<_> =
                 level.iter().filter(|(folder, _)| self.folders.contains_key(folder)).collect();
             let examiner = Examiner::new(self, reporter, &ignores);
@@ -172,7 +178,7 @@ impl Tree {
                     )?;
                 }
                 for (path, mut inner) in subfolders {
-                    let next = agenda.entry(depth + 1).or_default();
+                    let next = queue.entry(depth + 1).or_default();
                     inner.names = next.remove(&path).map(|named| named.names).unwrap_or_default();
                     next.insert(path, inner);
                 }
@@ -204,7 +210,7 @@ impl Tree {
         }
         let mut replaced = vec![(path, old, after)];
         while let Some((path, old, after)) = replaced.pop() {
-            // What is new was counted when it was found.
+            // The examiner has already added the new entry to these totals.
             *self.size.get_mut() -= old.as_ref().map_or(0, size_of);
             *self.count.get_mut() -= usize::from(old.is_some());
             if !after.as_ref().is_some_and(Node::is_folder)
@@ -228,7 +234,8 @@ pub(super) fn size_of(entry: &Entry) -> u64 {
     entry.node.content().map_or(0, |content| content.size)
 }
 
-/// In no particular order. A limit on processes may leave this thread to do it all.
+/// Returns the results in no particular order. If a process limit prevents new threads, this thread
+/// does all the work.
 fn in_parallel<T: Sync, U: Send>(
     items: &[T],
     work: impl Fn(&T) -> io::Result<U> + Sync,

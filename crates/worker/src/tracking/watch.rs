@@ -1,4 +1,4 @@
-//! Learns from inotify which entries to look at again.
+//! [`Watch`] learns from inotify which entries of the tracked folder the next scan must check.
 
 use std::collections::HashMap;
 use std::mem::MaybeUninit;
@@ -11,7 +11,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 use toolgate_protocol::relative::Relative;
 
-use crate::mask_rules::is_silent;
+use crate::mask_rules::lacks_inotify_events;
 
 /// Writes through `mmap` show only when the file is closed.
 const EVENTS: WatchFlags = WatchFlags::ALL_EVENTS
@@ -28,7 +28,7 @@ pub(super) struct Watch {
 
 impl Watch {
     pub(super) fn new(root: &Path) -> Result<Self, String> {
-        if is_silent(root) == Ok(true) {
+        if lacks_inotify_events(root) == Ok(true) {
             return Err("this file system does not report every change".into());
         }
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
@@ -36,14 +36,16 @@ impl Watch {
         Ok(Self { inotify, folders: Mutex::default(), failure: OnceLock::new() })
     }
 
-    /// A folder that has moved keeps its watch, and this gives that its new path.
+    /// Watches `folder`. A folder that has moved keeps its watch descriptor, and this records its
+    /// new path.
     pub(super) fn add(&self, root: &Path, folder: &Relative) {
         let why = match inotify::add_watch(&self.inotify, root.join(folder.as_path()), EVENTS) {
             Ok(id) => {
                 self.folders.lock().insert(id, folder.clone());
                 return;
             }
-            // Its parent's watch tells when that changes.
+            // The folder is gone or inaccessible. The watch on its parent reports when that
+            // changes.
             Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::LOOP)
                 if !folder.0.is_empty() =>
             {
@@ -59,10 +61,12 @@ impl Watch {
         rustix::io::ioctl_fionread(&self.inotify) == Ok(0)
     }
 
-    /// Each as a folder and a name in it, or `None` if everything needs a look.
+    /// The changed entries, each as a folder and a name in it. `None` if everything must be
+    /// scanned.
     pub(super) fn changes(&mut self) -> Option<Vec<(Relative, Vec<u8>)>> {
         let folders = self.folders.get_mut();
-        // A process that never stops writing must not keep us here.
+        // Bound the loop by what is queued now (an event is at least 16 bytes), so that a process
+        // that never stops writing cannot keep it running.
         let mut unread = rustix::io::ioctl_fionread(&self.inotify).ok()? / 16;
         let mut buffer = [MaybeUninit::uninit(); 16 << 10];
         let mut events = inotify::Reader::new(&self.inotify, &mut buffer);

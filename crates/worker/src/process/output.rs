@@ -1,4 +1,4 @@
-//! The worker's end of a pipe or terminal that a child writes to.
+//! [`OutputReader`] is the worker's end of a pipe or terminal that a child writes to.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -8,12 +8,13 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use tokio::net::unix::pipe;
 
 const CHUNK_SIZE: usize = 64 << 10;
-/// The most that a pipe can be made to hold. More comes from a process that is still writing.
+/// The largest capacity that a pipe can be given. Anything beyond it comes from a process that is
+/// still writing.
 const MAX_LEFTOVER: usize = 1 << 20;
 
-pub(super) struct Outlet(pipe::Receiver);
+pub(super) struct OutputReader(pipe::Receiver);
 
-impl Outlet {
+impl OutputReader {
     pub(super) fn new(fd: OwnedFd) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&fd, true)?;
         pipe::Receiver::from_owned_fd_unchecked(fd).map(Self)
@@ -27,7 +28,8 @@ impl Outlet {
 
     /// `None` at the end, which a terminal reports as an error. Safe to cancel.
     pub(super) async fn read(&self) -> Option<Vec<u8>> {
-        // Under endless output no read ever waits, and other calls must still get their turn.
+        // If output never stops, no read ever waits. Yield anyway, so that other calls get their
+        // turn.
         tokio::task::coop::consume_budget().await;
         loop {
             self.0.readable().await.ok()?;
@@ -38,8 +40,8 @@ impl Outlet {
         }
     }
 
-    /// What a child wrote before it exited. Its background processes may never close the pipe, so
-    /// the end is not waited for.
+    /// The unread output of a child that has exited. This does not wait for the end of the pipe,
+    /// because the child's background processes may never close it.
     pub(super) fn leftover(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         while bytes.len() < MAX_LEFTOVER {

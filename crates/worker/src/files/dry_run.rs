@@ -1,4 +1,5 @@
-//! What a write or an edit would make of a file, for whoever has to approve it.
+//! Performs a [`DryRun`]: computes a file's content before and after a write or an edit, so that
+//! the person who approves the call can see the change. Nothing is written.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,7 +13,7 @@ use crate::text::Encoding;
 
 const MAX_SIZE: usize = 4 << 20;
 
-pub(crate) fn rehearse(
+pub(crate) fn dry_run(
     request: DryRun,
     folder: &Folder,
     _: &Cancel,

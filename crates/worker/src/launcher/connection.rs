@@ -1,4 +1,8 @@
-//! A launcher's connection.
+//! A launcher's [`Connection`] to the gateway, by way of the worker.
+//!
+//! The connection is a Unix socket. On a runtime that forbids sockets, the launcher creates two
+//! pipes, and writes their `/proc` paths to a FIFO for the worker to open. Any thread can send
+//! through a clone of the [`Outbox`].
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufReader, Write};
@@ -14,44 +18,46 @@ use toolgate_protocol::launcher::{MAX_MESSAGE_SIZE, SOCKET, ToLauncher};
 use toolgate_protocol::message;
 use toolgate_protocol::sockets::short_address;
 
-pub(super) struct Line {
+pub(super) struct Connection {
     pub(super) outbox: Outbox,
     inbox: BufReader<File>,
-    /// For the worker to open.
-    far_ends: Option<(io::PipeReader, io::PipeWriter)>,
+    /// The worker's ends of the two pipes, kept open until the worker has opened them.
+    workers_ends: Option<(io::PipeReader, io::PipeWriter)>,
 }
 
 #[derive(Clone)]
 pub(super) struct Outbox(Arc<Mutex<File>>);
 
-impl Line {
+impl Connection {
     pub(super) fn open(folder: &Path) -> io::Result<Self> {
         let path = folder.join(SOCKET);
-        let (inbox, outbox, far_ends): (OwnedFd, OwnedFd, _) =
+        let (inbox, outbox, workers_ends): (OwnedFd, OwnedFd, _) =
             if path.metadata()?.file_type().is_fifo() {
                 let ((inbox, theirs_out), (theirs_in, outbox)) = (io::pipe()?, io::pipe()?);
                 let place = |end: i32| format!("{}/fd/{end}", std::process::id());
-                let knock =
+                let request =
                     format!("{} {}\n", place(theirs_in.as_raw_fd()), place(theirs_out.as_raw_fd()));
-                OpenOptions::new().write(true).open(path)?.write_all(knock.as_bytes())?;
+                OpenOptions::new().write(true).open(path)?.write_all(request.as_bytes())?;
                 (inbox.into(), outbox.into(), Some((theirs_in, theirs_out)))
             } else {
                 let socket = UnixStream::connect(short_address(&File::open(folder)?, SOCKET))?;
                 (socket.try_clone()?.into(), socket.into(), None)
             };
         let outbox = Outbox(Arc::new(Mutex::new(outbox.into())));
-        Ok(Self { outbox, inbox: BufReader::new(inbox.into()), far_ends })
+        Ok(Self { outbox, inbox: BufReader::new(inbox.into()), workers_ends })
     }
 
-    /// `None` if the next message has begun to arrive.
+    /// The file to poll for the next message, or `None` if part of that message is already
+    /// buffered.
     pub(super) fn source(&self) -> Option<&File> {
         self.inbox.buffer().is_empty().then(|| self.inbox.get_ref())
     }
 
     pub(super) fn receive(&mut self) -> io::Result<ToLauncher> {
         let received = message::read(&mut self.inbox);
-        // The worker has them by now, and ours would hide its hanging up.
-        self.far_ends = None;
+        // The worker has opened its ends by now. If our copies stayed open, we would not notice
+        // when the worker hangs up.
+        self.workers_ends = None;
         received
     }
 }
@@ -59,7 +65,7 @@ impl Line {
 impl Outbox {
     pub(super) fn send(&self, value: &impl Serialize) -> io::Result<()> {
         let bytes = message::encode(value)?;
-        // The gateway would only hang up.
+        // The gateway would reject a larger message by hanging up, with no explanation.
         if bytes.len() > MAX_MESSAGE_SIZE {
             let limit = MAX_MESSAGE_SIZE >> 20;
             return Err(io::Error::other(format!("its arguments are larger than {limit} MiB")));
