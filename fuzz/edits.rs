@@ -1,3 +1,6 @@
+//! Fuzzes edits: any file that decodes must encode to the same bytes, and an edit must leave valid
+//! text that survives being saved and read again.
+
 #![no_main]
 
 #[expect(dead_code)]

@@ -1,3 +1,6 @@
+//! Fuzzes the gateway's end of the pipe with arbitrary bytes from a worker. No input may cause a
+//! panic, or leave a reader waiting.
+
 #![no_main]
 
 use std::io::Cursor;
