@@ -97,7 +97,7 @@ pub(super) async fn run(
     let Trial { tool, params } = body::parse(&body::read(body, &headers).await?)?;
     // The operator typed it, so only a rule asks.
     let caller = Caller {
-        door: "console",
+        frontend: "console",
         conversation: None,
         approval_mode: ApprovalMode::Rules,
         ..conversation.caller()
