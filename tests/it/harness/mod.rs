@@ -1,9 +1,17 @@
+//! What the end-to-end tests share.
+//!
+//! A [`Site`] is a temporary home with a workspace, and starts a [`Server`] there. The other types
+//! are clients and servers for toolgate to talk to. `on_every_runtime!` runs a file's cases on each
+//! runtime.
+
 mod keyboard;
 mod mcp;
 mod processes;
 mod server;
 mod site;
 mod website;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub(crate) use keyboard::Keyboard;
 pub(crate) use mcp::McpClient;
@@ -12,8 +20,8 @@ pub(crate) use server::Server;
 pub(crate) use site::{Site, source_root, stderr, stdout};
 pub(crate) use website::{Website, free_port, read_body, read_head};
 
-/// Runs each `fn(&Server)` on each runtime. A back end takes seconds to start, so there they share a
-/// server, whose workspace is emptied between them.
+/// Runs each `fn(&Server)` on each runtime. A back end takes seconds to start, so on a back end the
+/// cases share one test and one server, through [`run_cases`].
 macro_rules! on_every_runtime {
     ($($test:ident),* $(,)?) => {
         on_every_runtime!(@ [$($test)*] on_sandbox "sandbox");
@@ -43,14 +51,59 @@ macro_rules! on_every_runtime {
         #[test]
         #[ignore = "needs .ci/backends"]
         fn $name() {
-            let server = $crate::harness::Site::with_backends().serve_on($runtime, &[]);
-            $(
-                println!("{}", stringify!($test));
-                super::$test(&server);
-                server.sh("chmod -R u+rwX . 2>/dev/null; rm -rf ./* ./.[!.]* ./..?*");
-            )*
+            $crate::harness::run_cases(
+                &[$((stringify!($test), super::$test)),*],
+                || $crate::harness::Site::with_backends().serve_on($runtime, &[]),
+                |server| {
+                    server.sh("chmod -R u+rwX . 2>/dev/null; rm -rf ./* ./.[!.]* ./..?*");
+                },
+            );
         }
     };
+}
+
+/// A case's name, and the function that runs the case against a server.
+type Case<S> = (&'static str, fn(&S));
+
+/// Runs every case, and then panics with the names of all the cases that failed.
+///
+/// The cases share a server from `start`, and `reset` cleans the server after each case. A failed
+/// case may have left the server in any state, so the next case gets a new server.
+pub(crate) fn run_cases<S>(cases: &[Case<S>], start: impl Fn() -> S, reset: impl Fn(&S)) {
+    let (mut server, mut failed) = (None, Vec::new());
+    for &(name, case) in cases {
+        println!("{name}");
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            let server = server.get_or_insert_with(&start);
+            case(server);
+            reset(server);
+        }));
+        if outcome.is_err() {
+            failed.push(name);
+            server = None;
+        }
+    }
+    assert!(failed.is_empty(), "failed cases: {}", failed.join(", "));
+}
+
+#[test]
+fn a_failed_case_hides_no_other_and_the_next_gets_a_new_server() {
+    use std::cell::{Cell, RefCell};
+
+    // Each stand-in for a server is a number. `passed_on` records the one that each pass used.
+    let (started, passed_on) = (Cell::new(0), RefCell::new(Vec::new()));
+    let run = |cases: &[Case<u32>]| {
+        let start = || started.replace(started.get() + 1);
+        let reset = |server: &u32| passed_on.borrow_mut().push(*server);
+        catch_unwind(AssertUnwindSafe(|| run_cases(cases, start, reset)))
+    };
+    let (pass, fail): (fn(&u32), fn(&u32)) = (|_| {}, |_| panic!("on purpose"));
+
+    let cases = [("a", pass), ("b", pass), ("c", fail), ("d", pass), ("e", fail), ("f", pass)];
+    let message = run(&cases).unwrap_err().downcast::<String>().unwrap();
+    assert_eq!(*message, "failed cases: c, e");
+    assert_eq!(passed_on.take(), [0, 0, 1, 2]);
+    assert!(run(&cases[..2]).is_ok());
 }
 
 macro_rules! assert_contains {
