@@ -173,3 +173,49 @@ fn refuse_x32() -> BpfProgram {
         op(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
     ]
 }
+
+#[cfg(test)]
+#[allow(unsafe_code)]
+mod tests {
+    use super::*;
+
+    /// Makes `call` on a new thread that is under the filter, and returns the errno.
+    ///
+    /// A second filter hands the call to a tracer. There is no tracer, so the kernel skips the call
+    /// and gives `ENOSYS`. An errno from the filter under test takes precedence over that.
+    fn errno_of(call: i64, argument: i32, restriction: Restriction) -> i32 {
+        let probe = move || {
+            install(Namespaces::Own, restriction).unwrap();
+            let (rules, architecture) = (whole(&[call]).collect(), std::env::consts::ARCH);
+            let (allow, skip) = (SeccompAction::Allow, SeccompAction::Trace(0));
+            let filter = SeccompFilter::new(rules, allow, skip, architecture.try_into().unwrap());
+            seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+            // SAFETY: one of the two filters stops the call before it runs.
+            assert_eq!(unsafe { libc::syscall(call, i64::from(argument), 0, 0, 0, 0) }, -1);
+            io::Error::last_os_error().raw_os_error().unwrap()
+        };
+        std::thread::spawn(probe).join().unwrap()
+    }
+
+    /// The end-to-end probe cannot check this, because a read-only worker cannot start the probe.
+    #[test]
+    fn a_read_only_worker_can_start_threads_but_no_process() {
+        let calls = [
+            (libc::SYS_clone, libc::CLONE_SIGHAND),
+            (libc::SYS_execve, 0),
+            (libc::SYS_execveat, -1),
+            #[cfg(target_arch = "x86_64")]
+            (libc::SYS_fork, 0),
+            #[cfg(target_arch = "x86_64")]
+            (libc::SYS_vfork, 0),
+        ];
+        assert!(NEW_PROCESS.iter().all(|call| calls.iter().any(|(probed, _)| probed == call)));
+        for restriction in [Restriction::ReadOnly, Restriction::ConfinedReads] {
+            for (call, argument) in calls {
+                assert_eq!(errno_of(call, argument, Restriction::None), libc::ENOSYS, "{call}");
+                assert_eq!(errno_of(call, argument, restriction), libc::EPERM, "{call}");
+            }
+            assert_eq!(errno_of(libc::SYS_clone, libc::CLONE_THREAD, restriction), libc::ENOSYS);
+        }
+    }
+}
