@@ -97,7 +97,8 @@ fn a_failed_case_hides_no_other_and_the_next_gets_a_new_server() {
         let reset = |server: &u32| passed_on.borrow_mut().push(*server);
         catch_unwind(AssertUnwindSafe(|| run_cases(cases, start, reset)))
     };
-    let (pass, fail): (fn(&u32), fn(&u32)) = (|_| {}, |_| panic!("on purpose"));
+    let pass: fn(&u32) = |_| {};
+    let fail: fn(&u32) = |_| panic!("on purpose");
 
     let cases = [("a", pass), ("b", pass), ("c", fail), ("d", pass), ("e", fail), ("f", pass)];
     let message = run(&cases).unwrap_err().downcast::<String>().unwrap();
