@@ -31,7 +31,7 @@ impl Run {
     async fn make_call(&self, wanted: &ToolCall) -> Result<(), ChatError> {
         let id = wanted.call;
         self.conversation.update_live(|live| drop(live.outputs.insert(id, String::new())));
-        let mut outcome = match self.through_the_gateway(wanted).await {
+        let mut outcome = match self.call_gateway(wanted).await {
             Ok(Reply::Command { plain_text_response, streamed, exit_code }) => Outcome {
                 is_error: false,
                 exit_code: Some(exit_code),
@@ -46,7 +46,7 @@ impl Run {
         Ok(())
     }
 
-    async fn through_the_gateway(&self, wanted: &ToolCall) -> Result<Reply, String> {
+    async fn call_gateway(&self, wanted: &ToolCall) -> Result<Reply, String> {
         let (conversation, gateway) = (&self.conversation, &self.chat.gateway);
         let (options, params) =
             (conversation.view().options.clone(), Value::from(&*wanted.arguments));

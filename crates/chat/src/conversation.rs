@@ -23,7 +23,7 @@ pub struct Conversation {
     pub id: String,
     chat: Weak<Chat>,
     view: watch::Sender<View>,
-    pub(crate) is_told_to_stop: watch::Sender<bool>,
+    pub(crate) stop_requested: watch::Sender<bool>,
 }
 
 /// What is left out stays as it is. An empty `agent`, `model` or `cwd` means the default.
@@ -49,8 +49,8 @@ impl Conversation {
     }
 
     pub(crate) fn new(chat: &Arc<Chat>, id: String, view: View) -> Self {
-        let (view, is_told_to_stop) = (watch::Sender::new(view), watch::Sender::new(false));
-        Self { id, chat: Arc::downgrade(chat), view, is_told_to_stop }
+        let (view, stop_requested) = (watch::Sender::new(view), watch::Sender::new(false));
+        Self { id, chat: Arc::downgrade(chat), view, stop_requested }
     }
 
     /// Hold it across no `await`.
@@ -158,7 +158,7 @@ impl Conversation {
             }
             None => {}
         }
-        if self.view().entries.is_empty() { Ok(()) } else { self.save_head(&chat) }
+        if self.view().entries.is_empty() { Ok(()) } else { self.save_metadata(&chat) }
     }
 
     /// Starts a run, and returns at once.
@@ -172,20 +172,20 @@ impl Conversation {
                 MAX_MESSAGE_SIZE >> 20
             )));
         }
-        let (chat, claim) = self.claim()?;
+        let (chat, lock) = self.lock()?;
         if self.view().title.is_empty() {
             let title = title_of(&chat, text).unwrap_or_default();
             self.view.send_modify(|view| view.title = title);
         }
-        self.save_head(&chat)?;
+        self.save_metadata(&chat)?;
         self.add(Entry::User { text: text.into() })?;
-        self.begin(chat, claim);
+        self.begin(chat, lock);
         Ok(())
     }
 
     /// Has the model try its last answer again, or go on from where a run ended. No call is forgotten.
     pub fn retry(self: &Arc<Self>) -> Result<(), ChatError> {
-        let (chat, claim) = self.claim()?;
+        let (chat, lock) = self.lock()?;
         let has_effect = |entry: &Arc<Entry>| match &**entry {
             Entry::Answer(answer) => answer.calls().next().is_some(),
             Entry::Notice { .. } => false,
@@ -195,27 +195,27 @@ impl Conversation {
         let count = last.ok_or_else(|| ChatError::Invalid("there is nothing to retry".into()))? + 1;
         chat.store.truncate(&self.id, count)?;
         self.view.send_modify(|view| view.entries.truncate(count));
-        self.begin(chat, claim);
+        self.begin(chat, lock);
         Ok(())
     }
 
     /// Returns once the run has ended, and its commands have been told to die.
     pub async fn stop(&self) {
-        self.is_told_to_stop.send_replace(true);
+        self.stop_requested.send_replace(true);
         let _ = self.watch().wait_for(|view| view.live.is_none()).await;
     }
 
     /// It is stored before anyone sees it.
     pub(crate) fn add(&self, entry: Entry) -> Result<(), ChatError> {
-        let place = self.view().entries.len();
-        self.chat().store.save_entry(&self.id, place, &entry)?;
+        let index = self.view().entries.len();
+        self.chat().store.save_entry(&self.id, index, &entry)?;
         self.update(|view| view.entries.push(Arc::new(entry)));
         Ok(())
     }
 
-    pub(crate) fn replace(&self, place: usize, entry: Entry) -> Result<(), ChatError> {
-        self.chat().store.save_entry(&self.id, place, &entry)?;
-        self.update(|view| view.entries[place] = Arc::new(entry));
+    pub(crate) fn replace(&self, index: usize, entry: Entry) -> Result<(), ChatError> {
+        self.chat().store.save_entry(&self.id, index, &entry)?;
+        self.update(|view| view.entries[index] = Arc::new(entry));
         Ok(())
     }
 
@@ -227,7 +227,7 @@ impl Conversation {
         self.update(|view| view.live.iter_mut().next().map_or((), change));
     }
 
-    fn claim(&self) -> Result<(Arc<Chat>, File), ChatError> {
+    fn lock(&self) -> Result<(Arc<Chat>, File), ChatError> {
         if self.view().live.is_some() {
             return Err(RUNNING);
         }
@@ -236,40 +236,40 @@ impl Conversation {
         chat.models
             .choice(&self.view().options)
             .map_err(|why| ChatError::Invalid(why.to_string()))?;
-        let claim = chat.store.claim(&self.id)?;
+        let lock = chat.store.lock(&self.id)?;
         // Another toolgate may have added to it, or deleted it.
         match chat.store.load(&self.id)? {
             Some(stored) => self.update(|view| view.entries = stored.entries),
             None if self.view().entries.is_empty() => {}
             None => return Err(ChatError::Unknown(self.id.clone())),
         }
-        Ok((chat, claim))
+        Ok((chat, lock))
     }
 
-    fn begin(self: &Arc<Self>, chat: Arc<Chat>, claim: File) {
-        self.is_told_to_stop.send_replace(false);
+    fn begin(self: &Arc<Self>, chat: Arc<Chat>, lock: File) {
+        self.stop_requested.send_replace(false);
         self.update(|view| view.live = Some(Live::default()));
-        tokio::spawn(Run { chat, conversation: self.clone() }.complete(claim));
+        tokio::spawn(Run { chat, conversation: self.clone() }.complete(lock));
     }
 
     fn release_waiting(&self, chat: &Chat) {
         let approvals = chat.gateway.approvals();
         for question in approvals.waiting() {
-            if question.stays_inside && self.has_under_way(question.id) {
+            if question.stays_inside && self.has_active_call(question.id) {
                 approvals.answer(question.id, &Answer::allow(false), "all inside");
             }
         }
     }
 
     /// By its id, since any client can tag a call with this conversation's.
-    pub fn has_under_way(&self, call: CallId) -> bool {
+    pub fn has_active_call(&self, call: CallId) -> bool {
         self.view().live.as_ref().is_some_and(|live| live.outputs.contains_key(&call))
     }
 
-    fn save_head(&self, chat: &Chat) -> Result<(), ChatError> {
+    fn save_metadata(&self, chat: &Chat) -> Result<(), ChatError> {
         let own = self.agent(chat)?.map(|agent| agent.workspace().to_owned());
         let workspace = own.or_else(|| chat.gateway.workspaces().pop()).unwrap_or_default();
-        chat.store.save_head(&self.id, &workspace, &self.view())
+        chat.store.save_metadata(&self.id, &workspace, &self.view())
     }
 
     fn chat(&self) -> Arc<Chat> {

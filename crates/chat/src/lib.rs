@@ -62,13 +62,13 @@ impl From<ToolError> for ChatError {
 impl Chat {
     pub fn start(
         gateway: Arc<Gateway>,
-        setup: &GatewayConfig,
+        config: &GatewayConfig,
         mut models: Models,
     ) -> Result<Arc<Self>, StartError> {
         models.start_local(&gateway)?;
         Ok(Arc::new(Self {
             store: Store::new(gateway.clone()),
-            max_turns: setup.llm.max_turns.unwrap_or(DEFAULT_MAX_TURNS),
+            max_turns: config.llm.max_turns.unwrap_or(DEFAULT_MAX_TURNS),
             gateway,
             models,
             open: Mutex::default(),

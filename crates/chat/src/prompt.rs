@@ -7,19 +7,19 @@ use toolgate_gateway::{Access, Offer};
 use crate::Chat;
 use crate::conversation::Conversation;
 
-const GUIDE: &str = "AGENTS.md";
+const INSTRUCTIONS_FILE: &str = "AGENTS.md";
 
 /// Read once for each message, and through the runtime: the agent can write it.
-pub(crate) async fn guide(chat: &Chat, conversation: &Conversation) -> Option<String> {
+pub(crate) async fn instructions(chat: &Chat, conversation: &Conversation) -> Option<String> {
     let agent = conversation.agent(chat).ok()??;
-    if conversation.uses_cwd().await { agent.page(GUIDE).await } else { None }
+    if conversation.uses_cwd().await { agent.page(INSTRUCTIONS_FILE).await } else { None }
 }
 
 pub(crate) fn system(
     chat: &Chat,
     conversation: &Conversation,
     tools: &[Offer],
-    guide: Option<&str>,
+    instructions: Option<&str>,
 ) -> String {
     let agent = conversation.agent(chat).ok().flatten();
     let Some(agent) = agent.filter(|_| tools.iter().any(|tool| tool.uses_cwd)) else {
@@ -45,8 +45,9 @@ pub(crate) fn system(
             commands.join(", ")
         );
     }
-    if let Some(guide) = guide {
-        let _ = write!(prompt, "\n\nThe project's {GUIDE}:\n{}", guide.trim_end());
+    if let Some(instructions) = instructions {
+        let _ =
+            write!(prompt, "\n\nThe project's {INSTRUCTIONS_FILE}:\n{}", instructions.trim_end());
     }
     prompt
 }

@@ -14,7 +14,7 @@ use crate::wire::{Ending, Request};
 use crate::{Chat, ChatError, prompt, shorten};
 
 const MAX_ATTEMPTS: u32 = 6;
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 /// A server that asks for more is not waited for.
 const MAX_PAUSE: Duration = Duration::from_secs(120);
 /// On the safe side for code and JSON.
@@ -26,52 +26,52 @@ pub(crate) struct Run {
 }
 
 /// Why a run ends before the model is done.
-pub(crate) enum Halt {
+pub(crate) enum Interruption {
     Paused(String),
     Failed(String),
 }
 
-impl From<ChatError> for Halt {
+impl From<ChatError> for Interruption {
     fn from(error: ChatError) -> Self {
         Self::Failed(error.to_string())
     }
 }
 
 impl Run {
-    pub(crate) async fn complete(self, claim: File) {
-        let mut is_told_to_stop = self.conversation.is_told_to_stop.subscribe();
+    pub(crate) async fn complete(self, lock: File) {
+        let mut stop_requested = self.conversation.stop_requested.subscribe();
         let (mut turns, mut unanswered) = (Box::pin(self.turns()), Vec::new());
         let ending = tokio::select! {
             biased;
-            _ = is_told_to_stop.wait_for(|&stop| stop) => {
+            _ = stop_requested.wait_for(|&stop| stop) => {
                 unanswered.extend(self.chat.gateway.approvals().waiting().iter().map(|it| it.id));
-                Err(Halt::Paused("Stopped.".into()))
+                Err(Interruption::Paused("Stopped.".into()))
             }
             ending = &mut turns => ending,
         };
         // That hangs up on the model, and cancels the calls.
         drop(turns);
-        if let Err(halt) = ending {
-            let notice = match halt {
-                Halt::Paused(text) => Entry::Notice { text, is_error: false },
-                Halt::Failed(text) => Entry::Notice { text, is_error: true },
+        if let Err(interruption) = ending {
+            let notice = match interruption {
+                Interruption::Paused(text) => Entry::Notice { text, is_error: false },
+                Interruption::Failed(text) => Entry::Notice { text, is_error: true },
             };
             if let Err(cause) =
-                self.salvage(&unanswered).and_then(|()| self.conversation.add(notice))
+                self.save_partial_turn(&unanswered).and_then(|()| self.conversation.add(notice))
             {
                 let notice = Entry::Notice { text: cause.to_string(), is_error: true };
                 self.conversation.update(|view| view.entries.push(Arc::new(notice)));
             }
         }
-        drop(claim);
+        drop(lock);
         self.conversation.update(|view| view.live = None);
     }
 
-    async fn turns(&self) -> Result<(), Halt> {
-        self.tell_of_undos().await?;
-        let guide = prompt::guide(&self.chat, &self.conversation).await;
+    async fn turns(&self) -> Result<(), Interruption> {
+        self.report_undos().await?;
+        let instructions = prompt::instructions(&self.chat, &self.conversation).await;
         for _ in 0..self.chat.max_turns {
-            let (answer, ending) = self.ask(guide.as_deref()).await?;
+            let (answer, ending) = self.ask(instructions.as_deref()).await?;
             let calls: Vec<_> = answer.calls().cloned().collect();
             let is_empty = calls.is_empty() && answer.text().trim().is_empty();
             self.conversation.update_live(|live| live.draft = Answer::default());
@@ -80,57 +80,57 @@ impl Run {
             }
             match ending {
                 Ending::Abnormal => {
-                    return Err(Halt::Failed(
+                    return Err(Interruption::Failed(
                         "The provider refused to answer, or broke the answer off.".into(),
                     ));
                 }
                 _ if !calls.is_empty() => self.make_calls(&calls).await?,
-                Ending::Cut => {
-                    return Err(Halt::Paused(
+                Ending::Truncated => {
+                    return Err(Interruption::Paused(
                         "The answer was cut off at the model's limit.".into(),
                     ));
                 }
-                Ending::Whole if is_empty => {
-                    return Err(Halt::Paused("The model gave no answer.".into()));
+                Ending::Complete if is_empty => {
+                    return Err(Interruption::Paused("The model gave no answer.".into()));
                 }
-                Ending::Whole => return Ok(()),
+                Ending::Complete => return Ok(()),
             }
         }
-        Err(Halt::Paused(format!(
+        Err(Interruption::Paused(format!(
             "Paused after {} turns, the limit for one message.",
             self.chat.max_turns
         )))
     }
 
-    async fn ask(&self, guide: Option<&str>) -> Result<(Answer, Ending), Halt> {
+    async fn ask(&self, instructions: Option<&str>) -> Result<(Answer, Ending), Interruption> {
         let (conversation, mut attempt) = (&self.conversation, 1);
-        let say = |status: String| conversation.update_live(|live| live.status = status);
+        let on_status = |status: String| conversation.update_live(|live| live.status = status);
         loop {
             let options = conversation.view().options.clone();
             let backend = self
                 .chat
                 .models
-                .backend(&options, say)
+                .backend(&options, &on_status)
                 .await
-                .map_err(|why| Halt::Failed(why.to_string()))?;
-            let failure = match self.ask_once(&backend, guide).await {
+                .map_err(|why| Interruption::Failed(why.to_string()))?;
+            let failure = match self.ask_once(&backend, instructions).await {
                 Ok(answer) => return Ok(answer),
                 Err(failure) => failure,
             };
             let (why, pause) = match failure {
                 Failure::ContextIsFull(why) if !self.shorten()? => {
                     let advice = "and no tool output is left to shorten. Start a new conversation, or give the model more";
-                    return Err(Halt::Failed(format!(
+                    return Err(Interruption::Failed(format!(
                         "The model's context is full, {advice}. {why}"
                     )));
                 }
                 Failure::ContextIsFull(_) => {
                     ("The context is full, so tool output was shortened".into(), Duration::ZERO)
                 }
-                Failure::Passing { why, pause }
+                Failure::Transient { why, pause }
                     if attempt < MAX_ATTEMPTS && pause <= Some(MAX_PAUSE) =>
                 {
-                    let backoff = FIRST_PAUSE
+                    let backoff = FIRST_BACKOFF
                         .mul_f64(f64::from(1 << (attempt - 1)) * (0.75 + fastrand::f64() / 2.0));
                     let pause = pause.unwrap_or(backoff);
                     attempt += 1;
@@ -142,14 +142,14 @@ impl Run {
                         pause,
                     )
                 }
-                Failure::Passing { why, pause: Some(pause) } if pause > MAX_PAUSE => {
-                    return Err(Halt::Failed(format!(
+                Failure::Transient { why, pause: Some(pause) } if pause > MAX_PAUSE => {
+                    return Err(Interruption::Failed(format!(
                         "{why}. It asks to wait {} s.",
                         pause.as_secs()
                     )));
                 }
-                Failure::Passing { why, .. } | Failure::Lasting(why) => {
-                    return Err(Halt::Failed(why));
+                Failure::Transient { why, .. } | Failure::Permanent(why) => {
+                    return Err(Interruption::Failed(why));
                 }
             };
             conversation.update_live(|live| {
@@ -163,11 +163,11 @@ impl Run {
     async fn ask_once(
         &self,
         backend: &Backend,
-        guide: Option<&str>,
+        instructions: Option<&str>,
     ) -> Result<(Answer, Ending), Failure> {
         let tools = self.conversation.tools().await.into_iter();
         let tools: Vec<_> = tools.filter_map(|(offer, is_on)| is_on.then_some(offer)).collect();
-        let system = prompt::system(&self.chat, &self.conversation, &tools, guide);
+        let system = prompt::system(&self.chat, &self.conversation, &tools, instructions);
         let entries = self.conversation.view().entries.clone();
         let body = backend.body(&Request { system: &system, entries: &entries, tools: &tools });
 
@@ -179,28 +179,28 @@ impl Run {
         if is_too_long && !shorten::plan(&entries).is_empty() {
             return Err(Failure::ContextIsFull(String::new()));
         }
-        let show = |draft: &Answer| {
+        let on_progress = |draft: &Answer| {
             self.conversation
                 .update_live(|live| (live.draft, live.status) = (draft.clone(), String::new()));
         };
-        backend.ask(body, show).await
+        backend.ask(body, on_progress).await
     }
 
     /// Returns whether there was anything to shorten.
     fn shorten(&self) -> Result<bool, ChatError> {
         let plan = shorten::plan(&self.conversation.view().entries);
         let has_effect = !plan.is_empty();
-        plan.into_iter().try_for_each(|(place, outcome)| {
-            self.conversation.replace(place, Entry::Outcome(outcome))
+        plan.into_iter().try_for_each(|(index, outcome)| {
+            self.conversation.replace(index, Entry::Outcome(outcome))
         })?;
         Ok(has_effect)
     }
 
     /// From the journal, so that an undo by any door counts.
-    async fn tell_of_undos(&self) -> Result<(), ChatError> {
+    async fn report_undos(&self) -> Result<(), ChatError> {
         let calls: Vec<CallId> = {
             let view = self.conversation.view();
-            let told: Vec<_> = view
+            let reported: Vec<_> = view
                 .entries
                 .iter()
                 .filter_map(|entry| match **entry {
@@ -210,7 +210,7 @@ impl Run {
                 .collect();
             view.outcomes()
                 .map(|outcome| outcome.call)
-                .filter(|call| !told.contains(call))
+                .filter(|call| !reported.contains(call))
                 .collect()
         };
         let undone = Log::read_off_thread(move |log| {
@@ -231,7 +231,7 @@ impl Run {
     }
 
     /// Keeps the words of an answer that was cut short, and closes the calls that have no outcome.
-    fn salvage(&self, unanswered: &[CallId]) -> Result<(), ChatError> {
+    fn save_partial_turn(&self, unanswered: &[CallId]) -> Result<(), ChatError> {
         let (mut draft, mut outputs) = Default::default();
         self.conversation.update_live(|live| {
             (draft, outputs) = (std::mem::take(&mut live.draft), std::mem::take(&mut live.outputs));

@@ -1,4 +1,7 @@
-//! Makes room in a full context. Only what the model is sent gets shorter; the conversation keeps it all.
+//! Shortens tool output when the model's context is full.
+//!
+//! [`plan`] chooses which outcomes to shorten, and [`clip`] cuts their text when a request is built.
+//! Only the text sent to the model gets shorter: the conversation keeps the whole output.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -6,34 +9,33 @@ use std::sync::Arc;
 use crate::transcript::{Entry, Outcome};
 
 /// Enough to see what an output was about.
-const LEAST_ROOM: usize = 200;
-/// Less than this is not worth the note that takes its place.
-const LEAST_GAIN: usize = 100;
+const MIN_KEPT: usize = 200;
+/// Less than this is not worth the note that takes its index.
+const MIN_SAVING: usize = 100;
 
-/// The outcomes to replace, by place. Empty when nothing more can be done.
+/// Returns the outcomes to replace, each with its index. Empty when nothing more can be shortened.
 ///
-/// The older half of what the model has read goes first. Only then are the outputs halved that it has not.
+/// Outputs that the model has already read are shortened first, starting with the older half. Once
+/// none of those is left, the outputs that the model has not yet read are halved.
 pub(crate) fn plan(entries: &[Arc<Entry>]) -> Vec<(usize, Outcome)> {
     let last_answer = entries.iter().rposition(|entry| matches!(**entry, Entry::Answer(_)));
-    let long = entries.iter().enumerate().filter_map(|(place, entry)| match &**entry {
-        Entry::Outcome(outcome) if size(outcome) > LEAST_ROOM + LEAST_GAIN => {
-            Some((place, outcome))
-        }
+    let long = entries.iter().enumerate().filter_map(|(index, entry)| match &**entry {
+        Entry::Outcome(outcome) if size(outcome) > MIN_KEPT + MIN_SAVING => Some((index, outcome)),
         _ => None,
     });
-    let (read, unread): (Vec<_>, Vec<_>) = long.partition(|&(place, _)| Some(place) < last_answer);
+    let (read, unread): (Vec<_>, Vec<_>) = long.partition(|&(index, _)| Some(index) < last_answer);
     let with_room = |outcome: &Outcome, room| Outcome { room: Some(room), ..outcome.clone() };
     if read.is_empty() {
         let halve =
-            |(place, outcome)| (place, with_room(outcome, (size(outcome) / 2).max(LEAST_ROOM)));
+            |(index, outcome)| (index, with_room(outcome, (size(outcome) / 2).max(MIN_KEPT)));
         return unread.into_iter().map(halve).collect();
     }
     let mut to_free = read.iter().map(|(_, outcome)| size(outcome)).sum::<usize>() / 2;
     let mut plan = Vec::new();
-    for (place, outcome) in read {
+    for (index, outcome) in read {
         if to_free > 0 {
             to_free = to_free.saturating_sub(size(outcome));
-            plan.push((place, with_room(outcome, LEAST_ROOM)));
+            plan.push((index, with_room(outcome, MIN_KEPT)));
         }
     }
     plan
@@ -43,7 +45,7 @@ fn size(outcome: &Outcome) -> usize {
     outcome.room.unwrap_or(outcome.text.len())
 }
 
-/// Its head and its tail, where a command's verdict is.
+/// Keeps the start and the end of `text`, since a command usually reports its result at the end.
 pub(crate) fn clip(text: &str, room: usize) -> Cow<'_, str> {
     if text.len() <= room {
         return text.into();
@@ -86,12 +88,12 @@ mod tests {
             };
             while let steps @ [_, ..] = &plan(&entries)[..] {
                 let before = sent(&entries);
-                for (place, outcome) in steps {
-                    entries[*place] = Arc::new(Entry::Outcome(outcome.clone()));
+                for (index, outcome) in steps {
+                    entries[*index] = Arc::new(Entry::Outcome(outcome.clone()));
                 }
                 prop_assert!(sent(&entries) < before);
             }
-            prop_assert!(sent(&entries) <= sizes.len() * (LEAST_ROOM + 2 * LEAST_GAIN));
+            prop_assert!(sent(&entries) <= sizes.len() * (MIN_KEPT + 2 * MIN_SAVING));
         }
     }
 }

@@ -1,5 +1,8 @@
-//! What a conversation is made of, whichever API it is held in. These types are stored as JSON, so they
-//! may only grow.
+//! The contents of a conversation, in a form that is the same for every model API.
+//!
+//! A transcript is a list of [`Entry`] values. An [`Answer`] from the model consists of [`Block`]s,
+//! and each [`ToolCall`] among them is later followed by its [`Outcome`]. These types are stored as
+//! JSON, so fields and variants may be added, but never removed or renamed.
 
 use std::collections::BTreeSet;
 
@@ -11,9 +14,9 @@ use toolgate_gateway::CallId;
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Options {
-    /// Null for the one that a caller gets by naming none.
+    /// Null for the default agent.
     pub agent: Option<String>,
-    /// As `PROVIDER/MODEL`. Null for the agent's.
+    /// As `PROVIDER/MODEL`. Null for the agent's own model.
     pub model: Option<String>,
     /// Null for the folder that the runtime starts in.
     pub cwd: Option<String>,
@@ -53,13 +56,13 @@ pub struct Answer {
 pub enum Block {
     Text {
         text: String,
-        /// The Responses API's: whether it is commentary or the answer.
+        /// Only from the Responses API: whether the text is commentary or the final answer.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         phase: Option<String>,
     },
     Reasoning {
         text: String,
-        /// As its API wants it back, signed or encrypted. Only the same model gets it.
+        /// The signed or encrypted form that the API wants back. It is sent only to the same model.
         #[serde(default, skip_serializing_if = "Value::is_null")]
         native: Value,
     },
@@ -68,14 +71,14 @@ pub enum Block {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ToolCall {
-    /// Its id in the journal.
+    /// The call's id in the journal.
     pub call: CallId,
-    /// The model's own id for it.
+    /// The model's own id for the call.
     pub id: String,
     pub tool: String,
-    /// As the model wrote them, which may not be JSON.
+    /// The arguments as the model wrote them, which may not be valid JSON.
     pub arguments: String,
-    /// What else its API wants back.
+    /// Any other data that the API wants back with the call.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub native: Value,
 }
@@ -86,7 +89,7 @@ pub struct Outcome {
     pub text: String,
     pub is_error: bool,
     pub exit_code: Option<i32>,
-    /// How many bytes of it the model still gets, once its context has filled.
+    /// How many bytes of `text` the model is still sent. Set once the model's context has filled.
     pub room: Option<usize>,
 }
 

@@ -1,4 +1,7 @@
-//! A conversation as it stands, for whoever watches.
+//! The current state of a conversation, as the terminal and the web UI display it.
+//!
+//! A [`View`] holds the stored entries. During a run it also holds a [`Live`], with the answer and the
+//! tool output that are still arriving.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,7 +15,8 @@ pub struct View {
     /// Empty until the first message.
     pub title: String,
     pub options: Options,
-    /// Never stored: another start may have another runtime.
+    /// Whether the user has allowed every call that stays inside the runtime. This is never stored,
+    /// because the next start of toolgate may use a different runtime.
     pub allows_inside: bool,
     pub entries: Vec<Arc<Entry>>,
     /// Present during a run.
@@ -21,11 +25,11 @@ pub struct View {
 
 #[derive(Clone, Default)]
 pub struct Live {
-    /// What has come of the answer that will be the next entry.
+    /// The part of the next answer that has arrived so far.
     pub draft: Answer,
     /// Counts the drafts that were thrown away.
     pub restarts: u32,
-    /// Why nothing is coming, if there is a reason.
+    /// Why the answer is delayed, such as a model that is loading. Empty if no reason is known.
     pub status: String,
     /// The calls that are under way, each with its output so far.
     pub outputs: HashMap<CallId, String>,

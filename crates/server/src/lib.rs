@@ -116,7 +116,7 @@ impl Server {
                 ));
             }
         }
-        if (has_tools || models.lends_a_key()) && keys.is_empty() {
+        if (has_tools || models.uses_provider_key()) && keys.is_empty() {
             let what = if has_tools { "the tools" } else { "the model's routes" };
             if !address.ip().is_loopback() {
                 if !options.allow_unauthenticated_tools {

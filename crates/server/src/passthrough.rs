@@ -33,7 +33,7 @@ pub(crate) async fn forward(
     };
     let options = Options { agent, ..Options::default() };
     chat.models.choice(&options).map_err(|why| ApiError::disabled(why.to_string()))?;
-    let backend = chat.models.backend(&options, drop).await;
+    let backend = chat.models.backend(&options, &drop).await;
     let backend =
         backend.map_err(|why| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, why.to_string()))?;
 
@@ -51,7 +51,7 @@ pub(crate) async fn forward(
     let (status, headers) = (answer.status(), only(answer.headers(), &PASSED_BACK));
     let body = match status.is_success() {
         true => Body::from_stream(answer.bytes_stream()),
-        false => backend.complaint(answer).await.into(),
+        false => backend.error_body(answer).await.into(),
     };
     Ok((status, headers, crate::cors_proxy::INERT, body).into_response())
 }

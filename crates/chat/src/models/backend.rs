@@ -1,4 +1,7 @@
-//! One model behind one address.
+//! The HTTP client for one model at one provider.
+//!
+//! A [`Backend`] sends the request that [`wire`] builds, and feeds the streamed events into a
+//! [`Draft`]. It bounds the size of the answer and the time spent waiting for it.
 
 use std::io;
 use std::time::Duration;
@@ -17,8 +20,8 @@ use crate::transcript::Answer;
 use crate::wire::{self, Draft, Ending, Request};
 
 /// A local model can take minutes to read a long prompt.
-const SILENCE_LIMIT: Duration = Duration::from_secs(600);
-const LIST_LIMIT: Duration = Duration::from_secs(10);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
+const LIST_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_STREAM_SIZE: usize = 128 << 20;
 const MAX_BODY_SIZE: usize = 8 << 20;
 const MAX_BLOCKS: usize = 1000;
@@ -31,7 +34,7 @@ pub struct Backend {
 }
 
 impl Backend {
-    /// With the provider's key. `route` is what follows `/v1/`.
+    /// Starts a request that carries the provider's key. `route` is the path after `/v1/`.
     pub fn request(&self, method: Method, route: &str, mut headers: HeaderMap) -> RequestBuilder {
         let is_anthropic = self.provider.api == Api::AnthropicMessages
             || route == wire::route(Api::AnthropicMessages);
@@ -63,17 +66,17 @@ impl Backend {
         body.to_string()
     }
 
-    /// `show` gets the answer so far, each time that it grows.
+    /// `on_progress` gets the answer so far, each time that it grows.
     pub(crate) async fn ask(
         &self,
         body: String,
-        show: impl Fn(&Answer),
+        on_progress: impl Fn(&Answer),
     ) -> Result<(Answer, Ending), Failure> {
         let api = self.provider.api;
         let response = self
             .send(
                 self.request(Method::POST, wire::route(api), HeaderMap::new()).body(body),
-                SILENCE_LIMIT,
+                IDLE_TIMEOUT,
             )
             .await?;
         let kind = response
@@ -82,7 +85,7 @@ impl Backend {
             .and_then(|kind| kind.to_str().ok())
             .unwrap_or_default();
         if kind.starts_with("text/html") || kind.starts_with("application/json") {
-            return Err(Failure::Lasting(format!(
+            return Err(Failure::Permanent(format!(
                 "{} answered with {kind}, and no stream",
                 response.url()
             )));
@@ -99,22 +102,22 @@ impl Backend {
         let (mut events, mut draft) =
             (std::pin::pin!(SseStream::from_bytes_stream(bytes)), Draft::new(self.full_name()));
         let cause = loop {
-            let data = match timeout(SILENCE_LIMIT, events.next()).await {
+            let data = match timeout(IDLE_TIMEOUT, events.next()).await {
                 Ok(Some(Ok(event))) => event.data.unwrap_or_default(),
                 Ok(Some(Err(cause))) => break format!(": {cause}"),
                 Ok(None) => break String::new(),
                 Err(_) => {
-                    return Err(Failure::Lasting(format!(
-                        "The model said nothing for {SILENCE_LIMIT:?}"
+                    return Err(Failure::Permanent(format!(
+                        "The model said nothing for {IDLE_TIMEOUT:?}"
                     )));
                 }
             };
             if data.trim() == "[DONE]" {
-                draft.ending.get_or_insert(Ending::Whole);
+                draft.ending.get_or_insert(Ending::Complete);
                 break String::new();
             }
             let Ok(event) = serde_json::from_str::<Value>(&data) else {
-                // A lost piece could turn one command into another.
+                // Skipping a broken event could turn one command into another.
                 if data.trim().is_empty() {
                     continue;
                 } else {
@@ -123,26 +126,26 @@ impl Backend {
             };
             wire::read(api, &event, &mut draft).map_err(|error| Failure::in_stream(&error))?;
             if draft.answer.blocks.len() > MAX_BLOCKS {
-                return Err(Failure::Lasting(format!(
+                return Err(Failure::Permanent(format!(
                     "The answer has more than {MAX_BLOCKS} parts"
                 )));
             }
-            show(&draft.answer);
+            on_progress(&draft.answer);
             if event["type"] == "message_stop" || event["type"] == "response.completed" {
                 break String::new();
             }
         };
-        draft.finish().ok_or(Failure::Passing {
+        draft.finish().ok_or(Failure::Transient {
             why: format!("The model's stream broke off{cause}"),
             pause: None,
         })
     }
 
     pub(super) async fn list(&self) -> Result<Vec<String>, String> {
-        let request = self.request(Method::GET, "models", HeaderMap::new()).timeout(LIST_LIMIT);
-        let response = self.send(request, LIST_LIMIT).await.map_err(Failure::into_message)?;
-        let listing: Value =
-            serde_json::from_slice(&bounded(response).await).map_err(|_| "its list is not JSON")?;
+        let request = self.request(Method::GET, "models", HeaderMap::new()).timeout(LIST_TIMEOUT);
+        let response = self.send(request, LIST_TIMEOUT).await.map_err(Failure::into_message)?;
+        let listing: Value = serde_json::from_slice(&read_bounded(response).await)
+            .map_err(|_| "its list is not JSON")?;
         let models = listing["data"].as_array().into_iter().flatten();
         Ok(models.filter_map(|model| model["id"].as_str().map(Into::into)).collect())
     }
@@ -151,18 +154,18 @@ impl Backend {
         let url = &self.provider.base_url;
         let sent = timeout(limit, request.send()).await;
         let response =
-            sent.map_err(|_| Failure::Lasting(format!("{url} did not answer in {limit:?}")))?;
+            sent.map_err(|_| Failure::Permanent(format!("{url} did not answer in {limit:?}")))?;
         let response = response.map_err(|cause| Failure::unreachable(url, cause))?;
         let (status, headers) = (response.status(), response.headers().clone());
         if status.is_success() {
             return Ok(response);
         }
-        Err(Failure::refused(url, status, &headers, &self.complaint(response).await))
+        Err(Failure::refused(url, status, &headers, &self.error_body(response).await))
     }
 
-    /// The body of a refusal, less the key, which some servers quote.
-    pub async fn complaint(&self, refusal: Response) -> String {
-        let body = timeout(LIST_LIMIT, bounded(refusal)).await.unwrap_or_default();
+    /// Reads the body of an error response and removes the key, which some servers quote.
+    pub async fn error_body(&self, refusal: Response) -> String {
+        let body = timeout(LIST_TIMEOUT, read_bounded(refusal)).await.unwrap_or_default();
         let body = String::from_utf8_lossy(&body);
         match self.provider.key.as_ref().filter(|key| key.len() >= 8) {
             Some(key) => body.replace(key, "[the key]"),
@@ -175,7 +178,7 @@ impl Backend {
     }
 }
 
-async fn bounded(mut response: Response) -> Vec<u8> {
+async fn read_bounded(mut response: Response) -> Vec<u8> {
     let mut body = Vec::new();
     while body.len() < MAX_BODY_SIZE
         && let Ok(Some(chunk)) = response.chunk().await

@@ -1,4 +1,6 @@
-//! Why a model gave no answer, sorted by what can be done about it.
+//! Classifies a model request's errors.
+//!
+//! The variant of a [`Failure`] tells the run what to do next: retry, shorten the context, or give up.
 
 use std::time::Duration;
 
@@ -8,7 +10,7 @@ use reqwest::header::{HeaderMap, RETRY_AFTER};
 use serde_json::Value;
 use toolgate_gateway::web;
 
-/// No API has a status of its own for this, so it is told by each one's words.
+/// No API has a status code for a full context, so it is recognised by these phrases in the error.
 const FULL_CONTEXT: [&str; 8] = [
     "context_length_exceeded",
     "exceed_context_size",
@@ -19,16 +21,17 @@ const FULL_CONTEXT: [&str; 8] = [
     "prompt is too long",
     "maximum number of tokens allowed",
 ];
-const FOR_GOOD: [&str; 3] = ["insufficient_quota", "invalid_request_error", "invalid_prompt"];
+const PERMANENT_ERRORS: [&str; 3] =
+    ["insufficient_quota", "invalid_request_error", "invalid_prompt"];
 
 pub(crate) enum Failure {
     /// Worth another attempt, after the pause that the server asks for.
-    Passing {
+    Transient {
         why: String,
         pause: Option<Duration>,
     },
     ContextIsFull(String),
-    Lasting(String),
+    Permanent(String),
 }
 
 impl Failure {
@@ -36,7 +39,7 @@ impl Failure {
         let is_ours = cause.is_builder();
         let cause = cause.without_url();
         let why = format!("Cannot reach {url}: {}", web::chain(&cause).last().unwrap_or(&cause));
-        if is_ours { Self::Lasting(why) } else { Self::Passing { why, pause: None } }
+        if is_ours { Self::Permanent(why) } else { Self::Transient { why, pause: None } }
     }
 
     pub(super) fn refused(url: &str, status: StatusCode, headers: &HeaderMap, body: &str) -> Self {
@@ -45,13 +48,15 @@ impl Failure {
         let why =
             format!("{url} answered {}: {:.500}", status.as_u16(), said.trim_end_matches('.'));
         match status.as_u16() {
-            401 | 403 => Self::Lasting(format!("{why}. Check the key")),
-            404 => Self::Lasting(format!("{why}. Check the address, the API and the model's name")),
+            401 | 403 => Self::Permanent(format!("{why}. Check the key")),
+            404 => {
+                Self::Permanent(format!("{why}. Check the address, the API and the model's name"))
+            }
             413 => Self::ContextIsFull(why),
             400 | 422 | 500 if mentions(body, &FULL_CONTEXT) => Self::ContextIsFull(why),
-            429 if mentions(body, &FOR_GOOD[..1]) => Self::Lasting(why),
-            408 | 429 | 500.. => Self::Passing { why, pause: pause(headers) },
-            _ => Self::Lasting(why),
+            429 if mentions(body, &PERMANENT_ERRORS[..1]) => Self::Permanent(why),
+            408 | 429 | 500.. => Self::Transient { why, pause: pause(headers) },
+            _ => Self::Permanent(why),
         }
     }
 
@@ -63,13 +68,13 @@ impl Failure {
         );
         match () {
             () if mentions(&whole, &FULL_CONTEXT) => Self::ContextIsFull(why),
-            () if mentions(&whole, &FOR_GOOD) => Self::Lasting(why),
-            () => Self::Passing { why, pause: None },
+            () if mentions(&whole, &PERMANENT_ERRORS) => Self::Permanent(why),
+            () => Self::Transient { why, pause: None },
         }
     }
 
     pub(super) fn into_message(self) -> String {
-        let (Self::Passing { why, .. } | Self::ContextIsFull(why) | Self::Lasting(why)) = self;
+        let (Self::Transient { why, .. } | Self::ContextIsFull(why) | Self::Permanent(why)) = self;
         why
     }
 }

@@ -1,4 +1,7 @@
-//! `-m`: starts `llama-server` or a llamafile on a private port, and starts it again if it dies.
+//! Runs the model's server for `-m`: `llama-server` or a llamafile, on a private port.
+//!
+//! [`Local`] finds the program and owns the supervisor task. In that task, [`Launch`] starts the
+//! server, restarts it if it dies, and publishes its state as a [`Load`].
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
@@ -20,18 +23,21 @@ use toolgate_gateway::{Gateway, StartError, keys, web};
 const PROGRAMS: [&str; 2] = ["llama-server", "llamafile"];
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const LINES_KEPT: usize = 8;
-/// One that dies this often in a row, each time within `STEADY`, is given up.
+/// How many times in a row a server is restarted if it keeps dying within `STABLE_UPTIME`.
 const MAX_RESTARTS: u32 = 3;
-const STEADY: Duration = Duration::from_secs(60);
+const STABLE_UPTIME: Duration = Duration::from_secs(60);
 
-/// Kills the server when our end of its stdin closes, which `kill -9` does too. A shell can also start a
-/// llamafile, which the kernel alone cannot.
-const LEASH: &str =
+/// A shell script that runs the server, and kills it when toolgate's end of stdin closes. That happens
+/// even if toolgate gets `kill -9`. The shell also starts a llamafile, which the kernel cannot execute.
+const KILL_ON_STDIN_CLOSE: &str =
     r#"exec 3<&0; (read -r _ <&3; kill -KILL 0) >/dev/null 2>&1 & exec "$@" </dev/null 3<&-"#;
+
+/// Receives a line of progress for the user while a model loads.
+pub(super) type OnStatus<'a> = dyn Fn(String) + Sync + 'a;
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Load {
-    /// By the server's memory beside the file's size, since it reports none.
+    /// The server reports no progress, so `percent` compares its memory use with the file's size.
     Loading {
         percent: u64,
     },
@@ -113,12 +119,14 @@ impl Local {
         self.load.subscribe()
     }
 
-    /// Its address, once it has loaded.
-    pub(super) async fn ready(&self, say: impl Fn(String)) -> Result<String, StartError> {
+    /// Waits until the model has loaded, and returns the server's address.
+    pub(super) async fn ready(&self, on_status: &OnStatus<'_>) -> Result<String, StartError> {
         let mut load = self.load();
         loop {
             match load.borrow_and_update().clone() {
-                Load::Loading { percent } => say(format!("Loading {}: {percent}%", self.name)),
+                Load::Loading { percent } => {
+                    on_status(format!("Loading {}: {percent}%", self.name))
+                }
                 Load::Ready { url } => return Ok(url),
                 Load::Failed(why) => return Err(StartError::new(why)),
             }
@@ -134,7 +142,7 @@ impl Launch {
             let began = Instant::now();
             let why = self.run(&key, &load).await.unwrap_or_else(|cause| cause.to_string());
             let why = format!("{} {why}", self.program.display());
-            restarts = if began.elapsed() < STEADY { restarts + 1 } else { 1 };
+            restarts = if began.elapsed() < STABLE_UPTIME { restarts + 1 } else { 1 };
             if !matches!(*load.borrow(), Load::Ready { .. }) || restarts > MAX_RESTARTS {
                 break why;
             }
@@ -144,29 +152,29 @@ impl Launch {
         load.send_replace(Load::Failed(why));
     }
 
-    /// Returns how it ended, with its last words.
+    /// Runs the server until it exits. Returns its exit status and the last lines of its stderr.
     async fn run(&self, key: &str, load: &watch::Sender<Load>) -> io::Result<String> {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
         let mut child = self.command(key, port).spawn()?;
-        let (_leash, id) = (child.stdin.take(), child.id().unwrap_or_default());
+        let (_stdin, id) = (child.stdin.take(), child.id().unwrap_or_default());
         let mut lines = BufReader::new(child.stderr.take().expect("it is piped")).split(b'\n');
-        let mut last_words = VecDeque::new();
+        let mut stderr_tail = VecDeque::new();
         let listen = async {
             while let Ok(Some(line)) = lines.next_segment().await {
-                last_words.drain(..(last_words.len() + 1).saturating_sub(LINES_KEPT));
-                last_words.push_back(format!("\n  {:.300}", String::from_utf8_lossy(&line)));
+                stderr_tail.drain(..(stderr_tail.len() + 1).saturating_sub(LINES_KEPT));
+                stderr_tail.push_back(format!("\n  {:.300}", String::from_utf8_lossy(&line)));
             }
         };
         tokio::select! {
             () = listen => {}
             Err(cause) = self.await_health(port, id, load) => return Err(cause),
         }
-        Ok(format!("ended with {}{}", child.wait().await?, String::from_iter(last_words)))
+        Ok(format!("ended with {}{}", child.wait().await?, String::from_iter(stderr_tail)))
     }
 
     fn command(&self, key: &str, port: u16) -> Command {
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", LEASH, "sh"]).arg(&self.program);
+        command.args(["-c", KILL_ON_STDIN_CLOSE, "sh"]).arg(&self.program);
         let is_llamafile = peek(&self.program).is_ok_and(|(_, head)| head == b"MZqF")
             || self
                 .program
@@ -178,7 +186,7 @@ impl Launch {
         if self.program != self.file {
             command.arg("-m").arg(&self.file);
         }
-        // Ours come last, and so hold.
+        // The host and port come last, so that they override the user's arguments.
         command.arg("--jinja").args(&self.args).args([
             "--host",
             "127.0.0.1",
@@ -208,10 +216,10 @@ impl Launch {
 
 fn find(names: &[&str]) -> Result<PathBuf, StartError> {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut places = names
+    let mut candidates = names
         .iter()
         .flat_map(|name| std::env::split_paths(&path).map(move |folder| folder.join(name)));
-    places.find(|file| file.is_absolute() && file.is_file()).ok_or_else(|| {
+    candidates.find(|file| file.is_absolute() && file.is_file()).ok_or_else(|| {
         StartError::new(format!("-m needs {} on PATH", names.join(" or ")))
             .hint("install llama.cpp, or name the program with --model-server")
     })

@@ -1,4 +1,8 @@
-//! Which models there are. Each is named `PROVIDER/MODEL`.
+//! Chooses a model and connects to it.
+//!
+//! [`Models`] combines the config's providers with the command line's [`ModelFlags`], and resolves a
+//! name to `PROVIDER/MODEL`. It hands out a [`Backend`], which sends requests to that model and
+//! reports an error as a [`Failure`]. For `-m`, [`Local`] runs the model's server.
 
 mod backend;
 mod failure;
@@ -19,13 +23,13 @@ use crate::transcript::Options;
 pub use backend::Backend;
 pub(crate) use failure::Failure;
 pub use local::Load;
-use local::Local;
+use local::{Local, OnStatus};
 
-/// The providers that `-m` and `--model-url` make.
+/// The names of the providers that `-m` and `--model-url` define.
 const FILE: &str = "file";
 const URL: &str = "url";
 
-/// What the user asked for.
+/// The command line's flags that choose a model.
 #[derive(Default)]
 pub struct ModelFlags {
     pub file: Option<PathBuf>,
@@ -39,38 +43,38 @@ pub struct ModelFlags {
 
 pub struct Models {
     llm: Llm,
-    /// The flags', which beats every agent's own.
-    flagged: Option<String>,
+    /// The model that the flags chose. It overrides every agent's own model.
+    from_flags: Option<String>,
     of_agents: BTreeMap<Option<String>, String>,
     main_agent: Option<String>,
     local: Option<Local>,
-    /// By provider. Making one reads the machine's certificates.
+    /// One client for each provider, cached because making a client reads the machine's certificates.
     clients: Mutex<BTreeMap<String, Client>>,
 }
 
 impl Models {
-    /// Adds the key to what `setup` knows to be secret.
-    pub fn new(flags: ModelFlags, setup: &mut GatewayConfig) -> Result<Self, StartError> {
-        let agents = std::iter::once(&setup.main).chain(&setup.others);
+    /// Also adds the model's key to the secrets in `config`.
+    pub fn new(flags: ModelFlags, config: &mut GatewayConfig) -> Result<Self, StartError> {
+        let agents = std::iter::once(&config.main).chain(&config.others);
         let mut models = Self {
-            llm: setup.llm.clone(),
-            flagged: None,
+            llm: config.llm.clone(),
+            from_flags: None,
             of_agents: agents
                 .filter_map(|agent| Some((agent.name.clone(), agent.model.clone()?)))
                 .collect(),
-            main_agent: setup.main.name.clone(),
+            main_agent: config.main.name.clone(),
             local: None,
             clients: Mutex::default(),
         };
         let (name, api) =
             (flags.name.filter(|name| !name.is_empty()), flags.api.unwrap_or_default());
         let key = flags.key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
-        setup.secrets.extend(
+        config.secrets.extend(
             key.iter().map(|key| Secret::new("model key", key)).filter(Secret::is_distinctive),
         );
         if let Some(file) = flags.file {
             let local = Local::new(&file, flags.server, flags.server_args)?;
-            models.flagged = Some(format!("{FILE}/{}", local.name));
+            models.from_flags = Some(format!("{FILE}/{}", local.name));
             let provider = Provider {
                 api,
                 key: Some(local.key.clone()),
@@ -83,14 +87,14 @@ impl Models {
             let provider = Provider::at(&url, api)
                 .map_err(|why| StartError::new(format!("--model-url: {why}")))?;
             models.llm.providers.insert(URL.into(), Provider { key, ..provider });
-            models.flagged = Some(format!("{URL}/{}", name.unwrap_or_default()));
+            models.from_flags = Some(format!("{URL}/{}", name.unwrap_or_default()));
         } else if let Some(name) = name {
             let choice = models.resolve(&name)?;
             if let Some(provider) = models.llm.providers.get_mut(split(&choice).0) {
                 (provider.api, provider.key) =
                     (flags.api.unwrap_or(provider.api), key.or(provider.key.take()));
             }
-            models.flagged = Some(choice);
+            models.from_flags = Some(choice);
         }
         Ok(models)
     }
@@ -99,24 +103,24 @@ impl Models {
         self.local.as_mut().map_or(Ok(()), |local| local.start(gateway))
     }
 
-    /// Whether one was named, and not merely a key found.
+    /// Whether a flag or the config names a model. A provider's key alone does not count.
     pub fn has_default(&self) -> bool {
-        self.flagged.is_some() || !self.of_agents.is_empty()
+        self.from_flags.is_some() || !self.of_agents.is_empty()
     }
 
-    /// Whether `/v1` would spend a key of the user's.
-    pub fn lends_a_key(&self) -> bool {
+    /// Whether requests to `/v1` would be sent on with one of the user's provider keys.
+    pub fn uses_provider_key(&self) -> bool {
         let has_key = |choice: &String| {
             self.llm.providers.get(split(choice).0).is_some_and(|it| it.key.is_some())
         };
-        self.local.is_none() && self.flagged.iter().chain(self.of_agents.values()).any(has_key)
+        self.local.is_none() && self.from_flags.iter().chain(self.of_agents.values()).any(has_key)
     }
 
     pub fn has_providers(&self) -> bool {
         !self.llm.providers.is_empty()
     }
 
-    /// How far the server of `-m` has got.
+    /// The loading state of the server that `-m` starts.
     pub fn load(&self) -> Option<watch::Receiver<Load>> {
         self.local.as_ref().map(Local::load)
     }
@@ -125,7 +129,7 @@ impl Models {
         self.local.iter().flat_map(|local| local.warning.clone()).collect()
     }
 
-    /// A bare name will do where it is plain whose it is.
+    /// Expands `name` to `PROVIDER/MODEL`. The provider may be left out where it can be inferred.
     pub fn resolve(&self, name: &str) -> Result<String, StartError> {
         let providers = &self.llm.providers;
         let prefix = name.split_once('/').map(|(prefix, _)| prefix);
@@ -149,16 +153,16 @@ impl Models {
         }
     }
 
-    /// A conversation's own, the flags', or its agent's.
+    /// The model to use: the conversation's own, else the one from the flags, else the agent's.
     pub fn choice(&self, options: &Options) -> Result<String, StartError> {
         let of_agent = || self.of_agents.get(&options.agent.clone().or(self.main_agent.clone()));
-        // That of a flag in an earlier start has gone with it.
+        // A stored conversation may name a provider that only an earlier start's flags defined.
         let is_gone = |choice: &str| {
             [FILE, URL].contains(&split(choice).0)
                 && !self.llm.providers.contains_key(split(choice).0)
         };
         let own = options.model.as_ref().filter(|choice| !is_gone(choice));
-        let choice = own.or(self.flagged.as_ref()).or_else(of_agent).ok_or_else(|| {
+        let choice = own.or(self.from_flags.as_ref()).or_else(of_agent).ok_or_else(|| {
             StartError::new("no model is chosen")
                 .hint("pass -m FILE.gguf, --model-url URL, or --model PROVIDER/MODEL")
         })?;
@@ -168,16 +172,16 @@ impl Models {
         }
     }
 
-    /// Waits for a model that is loading, and tells `say` how that goes.
+    /// Waits for a model that is loading, and reports the progress to `on_status`.
     pub async fn backend(
         &self,
         options: &Options,
-        say: impl Fn(String),
+        on_status: &OnStatus<'_>,
     ) -> Result<Backend, StartError> {
         let choice = self.choice(options)?;
-        let mut backend = self.connect(split(&choice).0, say).await?;
+        let mut backend = self.connect(split(&choice).0, on_status).await?;
         backend.model = match split(&choice).1 {
-            // A server with one model takes any name, or lists it.
+            // A server with a single model either lists that model or accepts any name.
             "" => backend
                 .list()
                 .await
@@ -194,7 +198,7 @@ impl Models {
     pub async fn catalog(&self) -> Vec<(String, Result<Vec<String>, String>)> {
         join_all(self.llm.providers.iter().map(async |(name, provider)| {
             let ask = async {
-                self.connect(name, drop).await.map_err(|why| why.to_string())?.list().await
+                self.connect(name, &drop).await.map_err(|why| why.to_string())?.list().await
             };
             (
                 name.clone(),
@@ -204,11 +208,11 @@ impl Models {
         .await
     }
 
-    async fn connect(&self, name: &str, say: impl Fn(String)) -> Result<Backend, StartError> {
+    async fn connect(&self, name: &str, on_status: &OnStatus<'_>) -> Result<Backend, StartError> {
         let mut provider =
             self.llm.providers.get(name).ok_or_else(|| self.llm.lacks(name))?.clone();
         if let Some(local) = self.local.as_ref().filter(|_| name == FILE) {
-            provider.base_url = local.ready(say).await?;
+            provider.base_url = local.ready(on_status).await?;
         }
         let mut clients = self.clients.lock();
         if !clients.contains_key(name) {
@@ -227,7 +231,7 @@ impl Models {
         })
     }
 
-    /// For people: the providers that flags make have no name of their own.
+    /// The name to display. It leaves out `file` and `url`, which are not names that the user chose.
     pub fn label(&self, choice: &str) -> String {
         match split(choice) {
             (URL, "") => {

@@ -1,4 +1,7 @@
-//! `conversations.db`. A gateway sees only those of its own workspaces.
+//! Stores conversations in `conversations.db`.
+//!
+//! Several toolgate processes share the database. A [`Store`] sees only the conversations of its own
+//! gateway's workspaces, redacts secrets before it writes, and has a lock file for each conversation.
 
 use std::fs::{self, File, TryLockError};
 use std::path::PathBuf;
@@ -23,11 +26,11 @@ const SCHEMA: Schema = Schema {
     if_damaged: "move the file away to start with none",
 };
 const MAX_LISTED: u32 = 500;
-const OURS: &str = "workspace IN (SELECT value FROM json_each(?1))";
+const IN_OUR_WORKSPACES: &str = "workspace IN (SELECT value FROM json_each(?1))";
 
 pub(crate) struct Store {
     gateway: Arc<Gateway>,
-    /// Opened on first use, which a server that only serves tools never pays for.
+    /// Opened on first use, so that a server which only serves tools never opens the database.
     connection: Mutex<Option<Connection>>,
 }
 
@@ -50,7 +53,7 @@ impl Store {
     pub(crate) fn list(&self) -> Result<Vec<Summary>, ChatError> {
         self.with(|connection| {
             let sql = format!(
-                "SELECT id, title, updated_us FROM conversations WHERE {OURS}
+                "SELECT id, title, updated_us FROM conversations WHERE {IN_OUR_WORKSPACES}
                 ORDER BY updated_us DESC LIMIT ?2"
             );
             let mut select = connection.prepare_cached(&sql)?;
@@ -66,7 +69,9 @@ impl Store {
 
     pub(crate) fn load(&self, id: &str) -> Result<Option<View>, ChatError> {
         self.with(|connection| {
-            let sql = format!("SELECT title, options FROM conversations WHERE {OURS} AND id = ?2");
+            let sql = format!(
+                "SELECT title, options FROM conversations WHERE {IN_OUR_WORKSPACES} AND id = ?2"
+            );
             let head = connection.query_row(&sql, (self.workspaces(), id), |row| row.try_into());
             let Some((title, options)): Option<(String, String)> = head.optional()? else {
                 return Ok(None);
@@ -83,8 +88,8 @@ impl Store {
         })
     }
 
-    /// The title and the options. A conversation stays in the workspace that it began in.
-    pub(crate) fn save_head(
+    /// Saves the title and the options. A conversation stays in the workspace that it began in.
+    pub(crate) fn save_metadata(
         &self,
         id: &str,
         workspace: &str,
@@ -101,15 +106,16 @@ impl Store {
     pub(crate) fn save_entry(
         &self,
         id: &str,
-        place: usize,
+        index: usize,
         entry: &Entry,
     ) -> Result<(), ChatError> {
-        let (whole, mut entry) = (json!(entry), json!(entry));
+        let whole = json!(entry);
+        let mut entry = whole.clone();
         self.gateway.redact(&mut entry);
         let blocks = entry.get_mut("blocks").and_then(Value::as_array_mut).into_iter().flatten();
-        for (index, block) in blocks.enumerate().filter(|(_, block)| block["type"] == "reasoning") {
-            // Its signature would no longer hold.
-            if *block != whole["blocks"][index] {
+        for (at, block) in blocks.enumerate().filter(|(_, block)| block["type"] == "reasoning") {
+            // Redaction has changed the block, so its signature is no longer valid.
+            if *block != whole["blocks"][at] {
                 block["native"] = Value::Null;
             }
         }
@@ -117,7 +123,7 @@ impl Store {
             let batch = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             batch.execute(
                 "REPLACE INTO entries VALUES (?, ?, ?)",
-                (id, place as i64, entry.to_string()),
+                (id, index as i64, entry.to_string()),
             )?;
             batch.execute("UPDATE conversations SET updated_us = ? WHERE id = ?", (now(), id))?;
             Ok(batch.commit()?)
@@ -131,7 +137,7 @@ impl Store {
     }
 
     pub(crate) fn delete(&self, id: &str) -> Result<(), ChatError> {
-        let _claim = self.claim(id)?;
+        let _lock = self.lock(id)?;
         self.with(|connection| {
             connection.execute_batch("PRAGMA secure_delete = ON")?;
             let batch = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -144,8 +150,8 @@ impl Store {
         })
     }
 
-    /// While it is held, no other toolgate adds to this conversation.
-    pub(crate) fn claim(&self, id: &str) -> Result<File, ChatError> {
+    /// While the returned file is open, no other toolgate process can add to this conversation.
+    pub(crate) fn lock(&self, id: &str) -> Result<File, ChatError> {
         let file = self.lock_file(id).and_then(|path| Ok(File::create(path)?)).map_err(failed)?;
         match file.try_lock() {
             Ok(()) => Ok(file),

@@ -1,4 +1,4 @@
-//! OpenAI's Chat Completions.
+//! Writes requests and reads streamed events for OpenAI's Chat Completions API.
 
 use serde_json::{Value, json};
 use toolgate_gateway::llm::Api;
@@ -6,7 +6,8 @@ use toolgate_gateway::llm::Api;
 use super::{Draft, Ending, Turn, items, result, text};
 use crate::transcript::{Answer, Block, ToolCall};
 
-/// OpenAI sends no reasoning here. Other servers have one of these names for it, and want it back so.
+/// OpenAI sends no reasoning in this API. Other servers send it in one of these fields, and expect it
+/// back in the same field.
 const REASONING: [&str; 2] = ["reasoning_content", "reasoning"];
 
 pub(super) fn body(system: &str, turns: Vec<Turn>, max_tokens: Option<u32>) -> Value {
@@ -53,8 +54,8 @@ pub(super) fn read(event: &Value, draft: &mut Draft) {
         *thought += text(&delta[field]);
         *native = field.into();
     }
-    draft.say(text(&delta["content"]));
-    draft.say(text(&delta["refusal"]));
+    draft.append_text(text(&delta["content"]));
+    draft.append_text(text(&delta["refusal"]));
     for piece in items(&delta["tool_calls"]) {
         let (key, id, function) = (&piece["index"], text(&piece["id"]), &piece["function"]);
         // Some servers give every call the same index, or none.
@@ -75,8 +76,8 @@ pub(super) fn read(event: &Value, draft: &mut Draft) {
     }
     draft.ending = match text(&choice["finish_reason"]) {
         "" => draft.ending,
-        "length" => Some(Ending::Cut),
+        "length" => Some(Ending::Truncated),
         "content_filter" | "error" | "abort" => Some(Ending::Abnormal),
-        _ => Some(Ending::Whole),
+        _ => Some(Ending::Complete),
     };
 }

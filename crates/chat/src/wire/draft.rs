@@ -1,4 +1,7 @@
-//! An answer, as its pieces arrive.
+//! Assembles an answer from streamed events.
+//!
+//! Each API's reader appends to the blocks of a [`Draft`], naming a block by the index or id that the
+//! server uses for it. The [`Ending`] records why the model stopped.
 
 use std::collections::HashMap;
 
@@ -9,31 +12,33 @@ use crate::transcript::{Answer, Block, ToolCall};
 
 pub(crate) struct Draft {
     pub(crate) answer: Answer,
-    /// `None` until the server says that it has ended.
+    /// `None` until the server says that the answer has ended.
     pub(crate) ending: Option<Ending>,
-    /// Where the block is that the server means by this index or id.
-    places: HashMap<String, usize>,
+    /// Maps the server's index or id for a block to its position in `answer.blocks`.
+    indexes: HashMap<String, usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Ending {
-    Whole,
-    /// By a limit on tokens.
-    Cut,
-    /// By a filter, or for a reason that we do not know.
+    Complete,
+    /// Cut short by a limit on tokens.
+    Truncated,
+    /// Ended by a content filter, or for an unknown reason.
     Abnormal,
 }
 
 impl Draft {
     pub(crate) fn new(model: String) -> Self {
-        Self { answer: Answer { model, blocks: Vec::new() }, ending: None, places: HashMap::new() }
+        Self { answer: Answer { model, blocks: Vec::new() }, ending: None, indexes: HashMap::new() }
     }
 
     /// `None` if the stream was cut off.
     pub(crate) fn finish(mut self) -> Option<(Answer, Ending)> {
         let ending = self.ending?;
-        // Blank arguments would pass for none, and the call would run.
-        if let (Ending::Cut, Some(Block::Call(call))) = (ending, self.answer.blocks.last_mut())
+        // Blank arguments would be read as "no arguments", and the truncated call would run.
+        // Invalid JSON makes the call fail instead.
+        if let (Ending::Truncated, Some(Block::Call(call))) =
+            (ending, self.answer.blocks.last_mut())
             && call.arguments.trim().is_empty()
         {
             call.arguments = "{".into();
@@ -41,7 +46,7 @@ impl Draft {
         Some((self.answer, ending))
     }
 
-    pub(super) fn say(&mut self, piece: &str) {
+    pub(super) fn append_text(&mut self, piece: &str) {
         match self.answer.blocks.last_mut() {
             _ if piece.is_empty() => {}
             Some(Block::Text { text, .. }) => *text += piece,
@@ -49,7 +54,7 @@ impl Draft {
         }
     }
 
-    /// The text and the phase of the message under `key`, which is begun if need be.
+    /// The text and the phase of the message under `key`, which is created if it is new.
     pub(super) fn message(&mut self, key: &Value) -> (&mut String, &mut Option<String>) {
         match self
             .block(format!("message {key}"), || Block::Text { text: String::new(), phase: None })
@@ -59,7 +64,7 @@ impl Draft {
         }
     }
 
-    /// The text and the native form of the reasoning under `key`, which is begun if need be.
+    /// The text and the native form of the reasoning under `key`, which is created if it is new.
     pub(super) fn reasoning(&mut self, key: &Value) -> (&mut String, &mut Value) {
         let blank = || Block::Reasoning { text: String::new(), native: Value::Null };
         match self.block(format!("reasoning {key}"), blank) {
@@ -85,9 +90,9 @@ impl Draft {
         }
     }
 
-    /// Has `key` stand for a new call from now on.
+    /// Starts a new call under `key`, even if an earlier call had the same key.
     pub(super) fn new_call(&mut self, key: &Value) -> &mut ToolCall {
-        self.places.remove(&format!("call {key}"));
+        self.indexes.remove(&format!("call {key}"));
         self.call(key)
     }
 
@@ -99,15 +104,15 @@ impl Draft {
     }
 
     pub(super) fn has_call(&self, key: &Value) -> bool {
-        self.places.contains_key(&format!("call {key}"))
+        self.indexes.contains_key(&format!("call {key}"))
     }
 
     fn block(&mut self, key: String, blank: impl FnOnce() -> Block) -> &mut Block {
         let blocks = &mut self.answer.blocks;
-        let place = *self.places.entry(key).or_insert_with(|| {
+        let index = *self.indexes.entry(key).or_insert_with(|| {
             blocks.push(blank());
             blocks.len() - 1
         });
-        &mut blocks[place]
+        &mut blocks[index]
     }
 }

@@ -1,4 +1,4 @@
-//! Anthropic's Messages.
+//! Writes requests and reads streamed events for Anthropic's Messages API.
 
 use serde_json::{Value, json};
 use toolgate_gateway::llm::Api;
@@ -6,7 +6,7 @@ use toolgate_gateway::llm::Api;
 use super::{Draft, Ending, Turn, items, result, text};
 use crate::transcript::Block;
 
-/// This API wants a limit, and every current model takes this one.
+/// This API requires a limit, and every current model accepts this value.
 const DEFAULT_MAX_TOKENS: u32 = 16_384;
 
 pub(super) fn body(system: &str, turns: Vec<Turn>, max_tokens: Option<u32>) -> Value {
@@ -35,7 +35,7 @@ pub(super) fn body(system: &str, turns: Vec<Turn>, max_tokens: Option<u32>) -> V
             _ => messages.push((role, content)),
         }
     }
-    // Each turn repeats all before it, and that is billed in full unless it is marked.
+    // Each request repeats all earlier turns, which are billed in full unless marked for caching.
     if let Some(last) = messages.last_mut().and_then(|(_, content)| content.last_mut()) {
         last["cache_control"] = json!({"type": "ephemeral"});
     }
@@ -63,7 +63,7 @@ pub(super) fn read(event: &Value, draft: &mut Draft) {
     let key = &event["index"];
     let part = event.get("content_block").unwrap_or(&event["delta"]);
     match text(&part["type"]) {
-        "text" | "text_delta" => draft.say(text(&part["text"])),
+        "text" | "text_delta" => draft.append_text(text(&part["text"])),
         "thinking" | "thinking_delta" => *draft.reasoning(key).0 += text(&part["thinking"]),
         "signature_delta" => *draft.reasoning(key).1 = json!({"signature": part["signature"]}),
         "redacted_thinking" => *draft.reasoning(key).1 = part.clone(),
@@ -74,7 +74,7 @@ pub(super) fn read(event: &Value, draft: &mut Draft) {
                 call.arguments = part["input"].to_string();
             }
         }
-        // The server's own tools have these too.
+        // Server-side tools send these deltas too, but have no call in the draft.
         "input_json_delta" if draft.has_call(key) => {
             draft.call(key).arguments += text(&part["partial_json"])
         }
@@ -82,8 +82,8 @@ pub(super) fn read(event: &Value, draft: &mut Draft) {
     }
     draft.ending = match text(&part["stop_reason"]) {
         "" => draft.ending,
-        "max_tokens" | "model_context_window_exceeded" | "pause_turn" => Some(Ending::Cut),
-        "end_turn" | "tool_use" | "stop_sequence" => Some(Ending::Whole),
+        "max_tokens" | "model_context_window_exceeded" | "pause_turn" => Some(Ending::Truncated),
+        "end_turn" | "tool_use" | "stop_sequence" => Some(Ending::Complete),
         _ => Some(Ending::Abnormal),
     };
 }

@@ -1,6 +1,10 @@
-//! The three model APIs. Each has a module that writes a request, and reads the events of the answer.
+//! Translates between a transcript and the three model APIs.
 //!
-//! Events are read leniently, as loose JSON: servers that copy an API leave fields out, and add their own.
+//! [`body`] normalises the transcript into [`Turn`]s, which each API's module writes as a request.
+//! [`read`] passes each streamed event to that module, which adds the event to a [`Draft`].
+//!
+//! Events are read leniently, as untyped JSON, because servers that imitate an API leave fields out
+//! and add their own.
 
 mod completions;
 mod draft;
@@ -75,7 +79,7 @@ pub fn result(api: Api, id: &str, outcome: Result<String, String>) -> Value {
     }
 }
 
-/// `model` is as answers are marked with it.
+/// Builds a request's body. `model` is `PROVIDER/MODEL`, the form that `Answer::model` has.
 pub(crate) fn body(api: Api, model: &str, max_tokens: Option<u32>, request: &Request) -> Value {
     let (system, turns) = (request.system, turns(request.entries, model));
     let mut body = match api {
@@ -90,7 +94,7 @@ pub(crate) fn body(api: Api, model: &str, max_tokens: Option<u32>, request: &Req
     body
 }
 
-/// The error is one that the server reports in mid-stream.
+/// Adds one event to `draft`. Fails with the error, if the event reports one.
 pub(crate) fn read(api: Api, event: &Value, draft: &mut Draft) -> Result<(), Value> {
     match (&event["error"], &event["response"]["error"]) {
         (Value::Null, Value::Null) if event["type"] == "error" => return Err(event.clone()),
@@ -124,10 +128,10 @@ fn turns(entries: &[Arc<Entry>], model: &str) -> Vec<Turn> {
             (Entry::User { text }, _) => turns.push(Turn::User(text.clone())),
             (Entry::Undone { text, .. }, _) => turns.push(Turn::User(format!("[{text}]"))),
             (Entry::Answer(answer), _) => {
-                let answer = presentable(answer, model, &mut ids);
+                let answer = sanitize(answer, model, &mut ids);
                 let results: Vec<_> = answer
                     .calls()
-                    .map(|call| (call.id.clone(), told(outcomes.get(&call.call).copied())))
+                    .map(|call| (call.id.clone(), result_text(outcomes.get(&call.call).copied())))
                     .collect();
                 if answer.blocks.iter().any(|block| !matches!(block, Block::Reasoning { .. })) {
                     turns.push(Turn::Model(answer.blocks));
@@ -140,8 +144,9 @@ fn turns(entries: &[Arc<Entry>], model: &str) -> Vec<Turn> {
     turns
 }
 
-/// Without what a server would refuse: another model's reasoning, blank text, broken JSON, a used id.
-fn presentable(answer: &Answer, model: &str, ids: &mut HashSet<String>) -> Answer {
+/// Removes or replaces what a server would refuse: another model's reasoning, blank text, arguments
+/// that are not JSON, and a call id that is already in use.
+fn sanitize(answer: &Answer, model: &str, ids: &mut HashSet<String>) -> Answer {
     let is_own = answer.model == model;
     let block = |block: &Block| match block {
         Block::Text { text, .. } => (!text.trim().is_empty()).then(|| block.clone()),
@@ -160,7 +165,7 @@ fn presentable(answer: &Answer, model: &str, ids: &mut HashSet<String>) -> Answe
     Answer { model: model.into(), blocks: answer.blocks.iter().filter_map(block).collect() }
 }
 
-fn told(outcome: Option<&Outcome>) -> Result<String, String> {
+fn result_text(outcome: Option<&Outcome>) -> Result<String, String> {
     let Outcome { text, is_error, room, .. } = outcome.ok_or(UNFINISHED)?;
     let text = shorten::clip(text, room.unwrap_or(usize::MAX)).into_owned();
     if *is_error { Err(text) } else { Ok(text) }

@@ -1,4 +1,6 @@
-//! OpenAI's Responses, with nothing stored on their side.
+//! Writes requests and reads streamed events for OpenAI's Responses API.
+//!
+//! Requests set `store: false`, so the provider keeps nothing and each request has the whole transcript.
 
 use serde_json::{Value, json};
 use toolgate_gateway::llm::Api;
@@ -53,7 +55,7 @@ pub(super) fn read(event: &Value, draft: &mut Draft) {
             *draft.reasoning(&event["item_id"]).0 += piece
         }
         "reasoning_summary_part.done" => *draft.reasoning(&event["item_id"]).0 += "\n\n",
-        // Only to be seen: the item comes whole when it is done.
+        // These deltas are only for display: `output_item.done` repeats the whole arguments.
         "function_call_arguments.delta" => {
             draft.last_call().into_iter().for_each(|call| call.arguments += piece)
         }
@@ -63,7 +65,7 @@ pub(super) fn read(event: &Value, draft: &mut Draft) {
             call.arguments = text(&item["arguments"]).into();
         }
         "output_item.done" if item["type"] == "reasoning" => {
-            // With neither, the server would look for it in a store that it was told not to keep.
+            // With neither, the server would look for it in a store that it was result_text not to keep.
             let stands_alone =
                 item["encrypted_content"].is_string() || items(&item["content"]).next().is_some();
             if stands_alone {
@@ -72,10 +74,10 @@ pub(super) fn read(event: &Value, draft: &mut Draft) {
                 *draft.reasoning(&item["id"]).1 = native;
             }
         }
-        "completed" => draft.ending = Some(Ending::Whole),
+        "completed" => draft.ending = Some(Ending::Complete),
         "incomplete" => {
             let is_refused = event["response"]["incomplete_details"]["reason"] == "content_filter";
-            draft.ending = Some(if is_refused { Ending::Abnormal } else { Ending::Cut });
+            draft.ending = Some(if is_refused { Ending::Abnormal } else { Ending::Truncated });
         }
         _ => {}
     }

@@ -48,7 +48,7 @@ impl Cache {
 
 fn prompt(conversation: &Conversation, question: &Question, preview: &ApprovalPreview) -> Markup {
     let Question { id, tool, params, agent, caller, runtime, cwd, reason, .. } = question;
-    let is_ours = conversation.has_under_way(question.parent.unwrap_or(*id));
+    let is_ours = conversation.has_active_call(question.parent.unwrap_or(*id));
     let (route, tool) = (format!("approvals/{id}"), plain(tool));
     let place = [("runtime", runtime), ("folder", cwd)]
         .into_iter()
