@@ -10,7 +10,7 @@ use crate::transcript::{Entry, Outcome};
 
 /// Enough to see what an output was about.
 const MIN_KEPT: usize = 200;
-/// Less than this is not worth the note that takes its index.
+/// A smaller saving is not worth the note that replaces the removed text.
 const MIN_SAVING: usize = 100;
 
 /// Returns the outcomes to replace, each with its index. Empty when nothing more can be shortened.

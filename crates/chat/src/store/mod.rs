@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use toolgate_gateway::Gateway;
 use toolgate_gateway::database::{self, Schema};
 
-use crate::ChatError;
+use crate::error::ChatError;
 use crate::transcript::Entry;
 use crate::view::View;
 

@@ -65,7 +65,8 @@ pub(super) fn read(event: &Value, draft: &mut Draft) {
             call.arguments = text(&item["arguments"]).into();
         }
         "output_item.done" if item["type"] == "reasoning" => {
-            // With neither, the server would look for it in a store that it was result_text not to keep.
+            // An item with no content of either kind cannot be sent back: the server would look it up
+            // by its id, and `store: false` means that the server has not kept it.
             let stands_alone =
                 item["encrypted_content"].is_string() || items(&item["content"]).next().is_some();
             if stands_alone {

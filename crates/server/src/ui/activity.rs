@@ -21,7 +21,7 @@ pub(super) async fn list(
     conversation: &Conversation,
     count: u32,
 ) -> Vec<Piece<'static>> {
-    let own = conversation.agent(chat).ok().flatten().map(|agent| agent.workspace().to_owned());
+    let own = conversation.agent().ok().flatten().map(|agent| agent.workspace().to_owned());
     let workspace = own.or_else(|| chat.gateway.workspaces().pop());
     let calls = match latest(Filter { workspace, ..Filter::default() }, count).await {
         Ok(calls) if calls.is_empty() => {

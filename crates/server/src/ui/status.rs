@@ -43,7 +43,7 @@ pub(super) fn indicators(
     conversation: &Conversation,
     tools: &[(Offer, bool)],
 ) -> Vec<Piece<'static>> {
-    let agent = conversation.agent(chat).ok().flatten();
+    let agent = conversation.agent().ok().flatten();
     let reach = agent.map(Agent::reach);
     let has_folder = tools.iter().any(|(offer, is_on)| *is_on && offer.uses_cwd);
     let cwd = conversation.view().options.cwd.clone();

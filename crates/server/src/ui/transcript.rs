@@ -183,7 +183,7 @@ fn again(id: &str, view: &View) -> Markup {
 }
 
 fn welcome(chat: &Chat, conversation: &Conversation, view: &View) -> Markup {
-    let has_tools = matches!(conversation.agent(chat), Ok(Some(_)));
+    let has_tools = matches!(conversation.agent(), Ok(Some(_)));
     html! {
         .welcome {
             @if chat.models.choice(&view.options).is_ok() {

@@ -1,12 +1,14 @@
-//! Makes the calls of one answer.
+//! Makes the tool calls of one answer through the gateway.
+//!
+//! A call's output is shown in the conversation while it arrives, and is then stored as an [`Outcome`].
 
 use futures_util::future::try_join_all;
 use serde_json::Value;
 use tokio::sync::mpsc;
 use toolgate_gateway::{Access, Call, Reply};
 
-use crate::ChatError;
-use crate::run::Run;
+use super::Run;
+use crate::error::ChatError;
 use crate::transcript::{Entry, Outcome, ToolCall};
 
 const CHUNKS_BUFFERED: usize = 16;
@@ -14,9 +16,9 @@ const MAX_AT_ONCE: usize = 16;
 /// An MCP server's answer has no limit of its own.
 const MAX_OUTCOME_SIZE: usize = 1 << 20;
 
-impl Run {
-    /// Reads that follow each other run at once. The rest take turns, since each may rest on the one before.
-    pub(crate) async fn make_calls(&self, calls: &[ToolCall]) -> Result<(), ChatError> {
+impl Run<'_> {
+    /// Consecutive reads run concurrently. Other calls run in order, since each may depend on the last.
+    pub(super) async fn make_calls(&self, calls: &[ToolCall]) -> Result<(), ChatError> {
         let tools = self.conversation.tools().await;
         let only_reads = |call: &ToolCall| {
             tools.iter().any(|(offer, _)| offer.name == call.tool && offer.access == Access::Read)
@@ -47,7 +49,7 @@ impl Run {
     }
 
     async fn call_gateway(&self, wanted: &ToolCall) -> Result<Reply, String> {
-        let (conversation, gateway) = (&self.conversation, &self.chat.gateway);
+        let (conversation, gateway) = (self.conversation, &self.context.gateway);
         let (options, params) =
             (conversation.view().options.clone(), Value::from(&*wanted.arguments));
         let mut call = Call::new(wanted.call, conversation.caller(), wanted.tool.clone(), params);
@@ -68,7 +70,7 @@ impl Run {
                 Some(chunk) = chunks.recv() => conversation.update_live(|live| {
                     *live.outputs.entry(wanted.call).or_default() += &chunk;
                 }),
-                // So that whoever watches looks at the approvals now.
+                // The empty update wakes the watchers, so that they show the new question at once.
                 Some(_) = questions.recv() => conversation.update(|_| {}),
                 outcome = &mut running => return outcome.map_err(|error| error.to_string()),
             }

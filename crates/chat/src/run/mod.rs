@@ -1,32 +1,42 @@
-//! The loop: ask the model, make its calls, and go on until it makes none.
+//! The agent loop: ask the model, make its tool calls, and repeat until it makes none.
+//!
+//! A [`Run`] handles one message from the user, and writes its progress to a [`ConversationState`].
+//! It retries failed requests, and shortens tool output when the context is full. If an
+//! [`Interruption`] ends the run early, the run stores what it has so far and adds a notice.
+
+mod calls;
+mod prompt;
 
 use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::watch;
 use toolgate_gateway::CallId;
 use toolgate_gateway::journal::{Log, Record, summary};
 
-use crate::conversation::Conversation;
+use crate::context::ChatContext;
+use crate::error::ChatError;
 use crate::models::{Backend, Failure};
+use crate::shorten;
+use crate::state::ConversationState;
 use crate::transcript::{Answer, Block, Entry, Outcome};
 use crate::wire::{Ending, Request};
-use crate::{Chat, ChatError, prompt, shorten};
 
 const MAX_ATTEMPTS: u32 = 6;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
-/// A server that asks for more is not waited for.
+/// If a server asks for a longer pause than this, the run fails instead of waiting.
 const MAX_PAUSE: Duration = Duration::from_secs(120);
-/// On the safe side for code and JSON.
+/// A low estimate, so that the tokens of code and JSON are not undercounted.
 const BYTES_PER_TOKEN: usize = 3;
 
-pub(crate) struct Run {
-    pub(crate) chat: Arc<Chat>,
-    pub(crate) conversation: Arc<Conversation>,
+pub(crate) struct Run<'a> {
+    context: &'a ChatContext,
+    conversation: &'a ConversationState,
 }
 
 /// Why a run ends before the model is done.
-pub(crate) enum Interruption {
+enum Interruption {
     Paused(String),
     Failed(String),
 }
@@ -37,19 +47,23 @@ impl From<ChatError> for Interruption {
     }
 }
 
-impl Run {
-    pub(crate) async fn complete(self, lock: File) {
-        let mut stop_requested = self.conversation.stop_requested.subscribe();
+impl<'a> Run<'a> {
+    pub(crate) fn new(conversation: &'a ConversationState) -> Self {
+        Self { context: &conversation.context, conversation }
+    }
+
+    /// Runs until the model is done or a stop is requested, and then releases the conversation's `lock`.
+    pub(crate) async fn complete(self, lock: File, mut stop_requested: watch::Receiver<bool>) {
         let (mut turns, mut unanswered) = (Box::pin(self.turns()), Vec::new());
         let ending = tokio::select! {
             biased;
             _ = stop_requested.wait_for(|&stop| stop) => {
-                unanswered.extend(self.chat.gateway.approvals().waiting().iter().map(|it| it.id));
+                unanswered.extend(self.context.gateway.approvals().waiting().iter().map(|it| it.id));
                 Err(Interruption::Paused("Stopped.".into()))
             }
             ending = &mut turns => ending,
         };
-        // That hangs up on the model, and cancels the calls.
+        // Dropping the future closes the connection to the model and cancels the calls.
         drop(turns);
         if let Err(interruption) = ending {
             let notice = match interruption {
@@ -69,8 +83,8 @@ impl Run {
 
     async fn turns(&self) -> Result<(), Interruption> {
         self.report_undos().await?;
-        let instructions = prompt::instructions(&self.chat, &self.conversation).await;
-        for _ in 0..self.chat.max_turns {
+        let instructions = prompt::instructions(self.conversation).await;
+        for _ in 0..self.context.max_turns {
             let (answer, ending) = self.ask(instructions.as_deref()).await?;
             let calls: Vec<_> = answer.calls().cloned().collect();
             let is_empty = calls.is_empty() && answer.text().trim().is_empty();
@@ -98,17 +112,17 @@ impl Run {
         }
         Err(Interruption::Paused(format!(
             "Paused after {} turns, the limit for one message.",
-            self.chat.max_turns
+            self.context.max_turns
         )))
     }
 
     async fn ask(&self, instructions: Option<&str>) -> Result<(Answer, Ending), Interruption> {
-        let (conversation, mut attempt) = (&self.conversation, 1);
+        let (conversation, mut attempt) = (self.conversation, 1);
         let on_status = |status: String| conversation.update_live(|live| live.status = status);
         loop {
             let options = conversation.view().options.clone();
             let backend = self
-                .chat
+                .context
                 .models
                 .backend(&options, &on_status)
                 .await
@@ -167,11 +181,11 @@ impl Run {
     ) -> Result<(Answer, Ending), Failure> {
         let tools = self.conversation.tools().await.into_iter();
         let tools: Vec<_> = tools.filter_map(|(offer, is_on)| is_on.then_some(offer)).collect();
-        let system = prompt::system(&self.chat, &self.conversation, &tools, instructions);
+        let system = prompt::system(self.conversation, &tools, instructions);
         let entries = self.conversation.view().entries.clone();
         let body = backend.body(&Request { system: &system, entries: &entries, tools: &tools });
 
-        // It is only a guess, so the server has the last word.
+        // The token count is only an estimate, so the request is still sent if nothing can be shortened.
         let is_too_long = backend
             .provider
             .context_tokens
@@ -196,7 +210,8 @@ impl Run {
         Ok(has_effect)
     }
 
-    /// From the journal, so that an undo by any door counts.
+    /// Tells the model which of its calls the user has undone. This reads the journal, so that an undo
+    /// through any frontend counts.
     async fn report_undos(&self) -> Result<(), ChatError> {
         let calls: Vec<CallId> = {
             let view = self.conversation.view();
@@ -230,7 +245,8 @@ impl Run {
         })
     }
 
-    /// Keeps the words of an answer that was cut short, and closes the calls that have no outcome.
+    /// Stores the text of an interrupted answer, and gives an outcome to each call that has none.
+    /// The calls in `unanswered` were still waiting for approval, so they never ran.
     fn save_partial_turn(&self, unanswered: &[CallId]) -> Result<(), ChatError> {
         let (mut draft, mut outputs) = Default::default();
         self.conversation.update_live(|live| {

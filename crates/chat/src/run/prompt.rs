@@ -1,27 +1,26 @@
-//! The system prompt. It is short, since a small local model has little context to spare.
+//! Builds the system prompt. The prompt is short, since a small local model has little context to spare.
 
 use std::fmt::Write;
 
 use toolgate_gateway::{Access, Offer};
 
-use crate::Chat;
-use crate::conversation::Conversation;
+use crate::state::ConversationState;
 
 const INSTRUCTIONS_FILE: &str = "AGENTS.md";
 
-/// Read once for each message, and through the runtime: the agent can write it.
-pub(crate) async fn instructions(chat: &Chat, conversation: &Conversation) -> Option<String> {
-    let agent = conversation.agent(chat).ok()??;
+/// Reads the project's `AGENTS.md`, once for each message. The agent can write that file, so it is
+/// read through the runtime and not on the host.
+pub(super) async fn instructions(conversation: &ConversationState) -> Option<String> {
+    let agent = conversation.agent().ok()??;
     if conversation.uses_cwd().await { agent.page(INSTRUCTIONS_FILE).await } else { None }
 }
 
-pub(crate) fn system(
-    chat: &Chat,
-    conversation: &Conversation,
+pub(super) fn system(
+    conversation: &ConversationState,
     tools: &[Offer],
     instructions: Option<&str>,
 ) -> String {
-    let agent = conversation.agent(chat).ok().flatten();
+    let agent = conversation.agent().ok().flatten();
     let Some(agent) = agent.filter(|_| tools.iter().any(|tool| tool.uses_cwd)) else {
         return "You are a helpful assistant.".into();
     };
