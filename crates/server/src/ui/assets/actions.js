@@ -1,13 +1,13 @@
-// What buttons and forms do, as their `data-` attributes say.
+// Handles buttons and forms. Each element's `data-` attributes say what it does.
 
-import { amend, begin, current, fragment, request } from "./api.js";
+import { amend, createConversation, current, fragment, request } from "./api.js";
 import { byId, reloadSlots, setContent, toast } from "./dom.js";
 
 const dialog = /** @type {HTMLDialogElement} */ (byId("panel"));
 let openRoute = "";
 
-/** Runs it, and shows its error where the user is looking. @param {() => Promise<unknown>} work */
-export async function attempt(work) {
+/** Runs `work`, and shows any error in the open dialog or else in a toast. @param {() => Promise<unknown>} work */
+export async function showingErrors(work) {
   for (const id of ["panel-error", "toast"]) byId(id).replaceChildren();
   try {
     await work();
@@ -34,7 +34,7 @@ export const commands = {
   close: () => dialog.close(),
   compose: () => byId("message").focus(),
   menu: (source) => source.setAttribute("aria-expanded", String(byId("app").classList.toggle("menu-open"))),
-  new: async () => (location.hash = `#/chat/${await begin()}`),
+  new: async () => (location.hash = `#/chat/${await createConversation()}`),
   async copy(source) {
     await navigator.clipboard.writeText(source.closest("[data-copies]")?.querySelector("pre")?.textContent ?? "");
     toast("Copied.");
@@ -73,7 +73,7 @@ function reportUndo({ changes, left, notes }) {
 }
 
 /** @param {HTMLFormElement} form */
-async function runTrial(form) {
+async function runConsoleCall(form) {
   /** @type {Record<string, unknown>} */
   const params = {};
   for (const field of /** @type {NodeListOf<HTMLInputElement>} */ (form.querySelectorAll("[data-type]"))) {
@@ -81,7 +81,7 @@ async function runTrial(form) {
     try {
       params[field.name] = field.dataset.type === "string" ? field.value : JSON.parse(field.value);
     } catch {
-      // The tool says what is wrong with it.
+      // Send invalid JSON as text, so that the tool reports what is wrong with the value.
       params[field.name] = field.value;
     }
   }
@@ -105,9 +105,9 @@ document.addEventListener("click", (event) => {
   const target = /** @type {Element} */ (event.target);
   if (target === dialog) dialog.close();
   const button = target.closest("button");
-  // A double click's second half could land on the next call's prompt.
+  // The second click of a double click could land on the next call's prompt.
   if (!button || (event.detail > 1 && button.closest(".prompt"))) return;
-  void attempt(() => act(button, {}));
+  void showingErrors(() => act(button, {}));
 });
 
 document.addEventListener("submit", (event) => {
@@ -117,7 +117,7 @@ document.addEventListener("submit", (event) => {
   if (form.id === "composer") return;
   const filled = [...form.querySelectorAll("input")].filter((input) => input.value || !("optional" in input.dataset));
   const fields = Object.fromEntries(filled.map((input) => [input.name, input.value]));
-  void attempt(() => (form.id === "trial" ? runTrial(form) : act(form, fields)));
+  void showingErrors(() => (form.id === "trial" ? runConsoleCall(form) : act(form, fields)));
 });
 
 /** Quick toggles must reach the server in order. @type {Promise<unknown>} */
@@ -125,11 +125,11 @@ let toggling = Promise.resolve();
 
 document.addEventListener("change", (event) => {
   const field = /** @type {HTMLInputElement} */ (event.target);
-  if (field.id === "trial-tool") void attempt(() => showConsole(field.value));
-  else if (field.closest("#controls")) void attempt(() => amend({ agent: field.value }));
+  if (field.id === "trial-tool") void showingErrors(() => showConsole(field.value));
+  else if (field.closest("#controls")) void showingErrors(() => amend({ agent: field.value }));
   else if (field.closest("#toggles")) {
     const off = [...byId("toggles").querySelectorAll("input")].filter((box) => !box.checked).map((box) => box.name);
-    toggling = toggling.then(() => attempt(() => amend({ tools_off: off })));
+    toggling = toggling.then(() => showingErrors(() => amend({ tools_off: off })));
   }
 });
 

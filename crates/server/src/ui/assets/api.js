@@ -1,10 +1,10 @@
-// Requests to toolgate, and the conversation that the page is about.
+// Makes requests to toolgate's API, and holds the conversation that the page shows.
 
 const ROOT = new URL("../api/", import.meta.url);
 
 export const current = { id: "", view: "chat" };
 
-export class Refusal extends Error {
+export class ApiError extends Error {
   /** @param {string} message @param {number} status */
   constructor(message, status) {
     super(message);
@@ -22,7 +22,7 @@ export async function request(method, route, body) {
   const response = await fetch(address(route), { method, body: body && JSON.stringify(body) });
   if (response.ok) return response;
   const reply = await response.json().catch(() => null);
-  throw new Refusal(reply?.error?.message ?? response.statusText, response.status);
+  throw new ApiError(reply?.error?.message ?? response.statusText, response.status);
 }
 
 /** @param {string} route @returns {Promise<string>} */
@@ -35,10 +35,10 @@ export function amend(amendment) {
   return request("POST", `conversations/${current.id}`, amendment);
 }
 
-/** Begins a conversation with the present one's agent and model. @returns {Promise<string>} its id */
-export async function begin() {
+/** Creates a conversation with the current one's agent and model. @returns {Promise<string>} its id */
+export async function createConversation() {
   const last = await request("GET", `conversations/${current.id || "none"}`).then((it) => it.json(), () => ({}));
-  const like = { agent: last.agent ?? undefined, model: last.model ?? undefined };
-  const created = await request("POST", "conversations", like).catch(() => request("POST", "conversations"));
+  const options = { agent: last.agent ?? undefined, model: last.model ?? undefined };
+  const created = await request("POST", "conversations", options).catch(() => request("POST", "conversations"));
   return (await created.json()).id;
 }

@@ -1,6 +1,6 @@
 // The message box, and the commands that start with `/`.
 
-import { attempt, commands, openPanel } from "./actions.js";
+import { showingErrors, commands, openPanel } from "./actions.js";
 import { amend, current, request } from "./api.js";
 import { byId, toast } from "./dom.js";
 
@@ -26,35 +26,35 @@ async function submit() {
   const [, name, rest = ""] = /^\/([a-z]*)(?:\s+(.*))?$/s.exec(text.trim()) ?? [];
   const known = slashCommands();
   const isCommand = Object.hasOwn(known, name ?? "");
-  // With more words after it, it is a sentence that starts with a path.
+  // An unknown `/word` with more words after it is a message that starts with a path.
   if (name !== undefined && !isCommand && (!rest || name === "cwd")) {
     toast(`The commands are ${Object.keys(known).map((it) => `/${it}`).join(", ")}.`);
     return;
   }
   await (isCommand ? known[name](rest) : request("POST", `conversations/${current.id}/messages`, { text }));
-  // It stays if it could not be sent, and so does what was typed meanwhile.
+  // Remove the text only once it has been sent, and keep anything that was typed meanwhile.
   if (box.value.startsWith(text)) box.value = box.value.slice(text.length);
-  keepDraft();
+  saveDraft();
   byId("scroller").scrollTop = byId("scroller").scrollHeight;
 }
 
-function keepDraft() {
+function saveDraft() {
   sessionStorage.setItem(`draft ${current.id}`, box.value);
   box.rows = Math.min(10, box.value.split("\n").length);
 }
 
-/** For a conversation that has gone before its first message. @param {string} from @param {string} to */
+/** Keeps the draft of a conversation that was lost before its first message was stored. @param {string} from @param {string} to */
 export function moveDraft(from, to) {
   sessionStorage.setItem(`draft ${to}`, sessionStorage.getItem(`draft ${from}`) ?? "");
 }
 
 export function restoreDraft() {
   box.value = sessionStorage.getItem(`draft ${current.id}`) ?? "";
-  keepDraft();
+  saveDraft();
 }
 
-form.addEventListener("submit", () => void attempt(submit));
-box.addEventListener("input", keepDraft);
+form.addEventListener("submit", () => void showingErrors(submit));
+box.addEventListener("input", saveDraft);
 box.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && !event.shiftKey && !event.isComposing) {
     event.preventDefault();

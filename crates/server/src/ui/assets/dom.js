@@ -1,4 +1,4 @@
-// Puts the server's HTML in place, and keeps the focus, the selection and what the user has opened.
+// Inserts the server's HTML into the page, preserving the focus, the selection and what the user has opened.
 
 import { fragment } from "./api.js";
 
@@ -65,8 +65,8 @@ function parse(html) {
   return template.content;
 }
 
-/** What the server last said of each `details`, so that only its changes beat the user's. @type {WeakMap<Element, boolean>} */
-const saidOpen = new WeakMap();
+/** Whether the server last sent each `details` open. The server overrides the user only when that changes. @type {WeakMap<Element, boolean>} */
+const serverOpen = new WeakMap();
 
 /** @param {ChildNode} old @param {ChildNode} fresh @returns {ChildNode} the one that is in the page now */
 function morph(old, fresh) {
@@ -82,9 +82,9 @@ function morph(old, fresh) {
     return old;
   }
   if (old instanceof HTMLDetailsElement && fresh instanceof HTMLDetailsElement) {
-    const said = fresh.open;
-    if (said === (saidOpen.get(old) ?? false)) fresh.open = old.open;
-    saidOpen.set(old, said);
+    const isOpen = fresh.open;
+    if (isOpen === (serverOpen.get(old) ?? false)) fresh.open = old.open;
+    serverOpen.set(old, isOpen);
   }
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
@@ -94,30 +94,30 @@ function morph(old, fresh) {
 
 /** @param {Element} parent @param {ParentNode} source */
 function morphChildren(parent, source) {
-  const [olds, freshes] = [[...parent.childNodes], [...source.childNodes]];
-  freshes.forEach((fresh, place) => (olds[place] ? morph(olds[place], fresh) : parent.append(fresh)));
-  olds.slice(freshes.length).forEach((old) => old.remove());
+  const [oldNodes, freshNodes] = [[...parent.childNodes], [...source.childNodes]];
+  freshNodes.forEach((fresh, place) => (oldNodes[place] ? morph(oldNodes[place], fresh) : parent.append(fresh)));
+  oldNodes.slice(freshNodes.length).forEach((old) => old.remove());
 }
 
 /** The route that each `data-load` slot was filled from. @type {WeakMap<Element, string>} */
 let loaded = new WeakMap();
 
-const inSight = new IntersectionObserver((entries) => {
+const visibleSlots = new IntersectionObserver((entries) => {
   for (const { target, isIntersecting } of entries) if (isIntersecting) void load(target);
 });
 
 /** @param {Element} root */
 function watchSlots(root) {
   for (const slot of root.querySelectorAll("[data-load]")) {
-    if (loaded.get(slot) !== slot.getAttribute("data-load")) inSight.observe(slot);
+    if (loaded.get(slot) !== slot.getAttribute("data-load")) visibleSlots.observe(slot);
   }
 }
 
 /** @param {Element} slot */
 async function load(slot) {
   const route = slot.getAttribute("data-load") ?? "";
-  inSight.unobserve(slot);
+  visibleSlots.unobserve(slot);
   loaded.set(slot, route);
   setContent(slot, await fragment(route).catch(() => ""));
-  if (slot.querySelector("[data-pending]")) setTimeout(() => inSight.observe(slot), PENDING_TIME);
+  if (slot.querySelector("[data-pending]")) setTimeout(() => visibleSlots.observe(slot), PENDING_TIME);
 }

@@ -1,7 +1,7 @@
-// Follows the address, `#/VIEW/CONVERSATION`, and keeps one stream of events open for it.
+// Shows the view that the URL names, `#/VIEW/CONVERSATION`, and keeps one stream of events open for it.
 
-import { attempt, commands, showConsole } from "./actions.js";
-import { Refusal, address, begin, current, request } from "./api.js";
+import { showingErrors, commands, showConsole } from "./actions.js";
+import { ApiError, address, createConversation, current, request } from "./api.js";
 import { moveDraft, restoreDraft } from "./composer.js";
 import { byId, fill } from "./dom.js";
 
@@ -9,7 +9,7 @@ const VIEWS = ["chat", "activity", "console"];
 const CALLS_AT_ONCE = 100;
 const RETRY_TIME = 1500;
 const HIDDEN_POLL_TIME = 3000;
-/** Within so many pixels of the end, the page follows what comes. */
+/** Within this many pixels of the end, the page scrolls along with new content. */
 const NEAR_END = 60;
 
 const scroller = byId("scroller");
@@ -25,15 +25,15 @@ async function route() {
   clearTimeout(retryTimer);
   try {
     const isKnown = /^[0-9a-f]{16}$/.test(id ?? "") && (await exists(id));
-    const chosen = isKnown ? id : await begin();
+    const chosen = isKnown ? id : await createConversation();
     if (!isKnown) moveDraft(id, chosen);
     show(VIEWS.includes(view) ? view : "chat", chosen);
   } catch (error) {
-    const isSignedOut = error instanceof Refusal && error.status === 401;
+    const isSignedOut = error instanceof ApiError && error.status === 401;
     byId("sign-in").hidden = !isSignedOut;
     byId("app").hidden = isSignedOut;
     byId("offline").hidden = false;
-    byId("offline").textContent = error instanceof Refusal ? error.message : "toolgate does not answer. Trying again…";
+    byId("offline").textContent = error instanceof ApiError ? error.message : "toolgate does not answer. Trying again…";
     if (isSignedOut) byId("token").focus();
     else retryTimer = setTimeout(route, RETRY_TIME);
   }
@@ -45,7 +45,7 @@ async function exists(id) {
     await request("HEAD", `conversations/${id}`);
     return true;
   } catch (error) {
-    if (error instanceof Refusal && error.status === 404) return false;
+    if (error instanceof ApiError && error.status === 404) return false;
     throw error;
   }
 }
@@ -74,18 +74,18 @@ function show(view, id) {
   follows = view === "chat";
   scroller.scrollTop = follows ? scroller.scrollHeight : 0;
   restoreDraft();
-  if (view === "console") void attempt(showConsole);
+  if (view === "console") void showingErrors(showConsole);
   if (view === "chat" && matchMedia("(pointer: fine)").matches) byId("message").focus();
 }
 
 function listen() {
   stream?.close();
-  // A browser has six connections for all its tabs, and a stream keeps one.
+  // A browser allows six connections to a server across all tabs, so a hidden tab gives up its stream.
   if (document.hidden) return;
   stream = new EventSource(address(`ui/${current.id}/events${current.view === "activity" ? `?activity=${calls}` : ""}`));
   stream.onmessage = (event) => {
     fill(JSON.parse(event.data));
-    entitle(byId("prompts").childElementCount);
+    updateTitle(byId("prompts").childElementCount);
   };
   stream.onerror = () => {
     stream?.close();
@@ -94,13 +94,13 @@ function listen() {
 }
 
 /** @param {number} waiting */
-function entitle(waiting) {
+function updateTitle(waiting) {
   document.title = waiting ? "● Waiting for you · toolgate" : "toolgate";
 }
 
 document.addEventListener("visibilitychange", () => current.id && listen());
 setInterval(() => {
-  if (document.hidden) request("GET", "approvals").then(async (reply) => entitle((await reply.json()).length), () => {});
+  if (document.hidden) request("GET", "approvals").then(async (reply) => updateTitle((await reply.json()).length), () => {});
 }, HIDDEN_POLL_TIME);
 
 commands.more = () => {
@@ -111,7 +111,7 @@ commands.more = () => {
 let lastTop = 0;
 scroller.addEventListener("scroll", () => {
   const isNearEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < NEAR_END;
-  // Content that grows moves the end away too, but only the user scrolls up.
+  // Growing content also moves the end away, so only scrolling up counts as the user leaving the end.
   follows = current.view === "chat" && (isNearEnd || (follows && scroller.scrollTop >= lastTop));
   lastTop = scroller.scrollTop;
 });
