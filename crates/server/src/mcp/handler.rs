@@ -1,4 +1,6 @@
-//! Translates MCP's requests for the gateway.
+//! Translates MCP requests into calls for the gateway.
+//!
+//! rmcp holds one [`Handler`] for each session, and all handlers use one [`SharedState`].
 
 use std::sync::Arc;
 
@@ -16,31 +18,32 @@ use tokio::task::JoinSet;
 use toolgate_gateway::{Access, Call, CallId, Caller, Gateway, Offer, Principal, Refusal};
 
 use super::Asking;
-use super::flight::{Flight, Parked, failure};
-use crate::tools::read_headers;
+use super::call::{ActiveCall, SuspendedCalls, failure};
+use crate::api::tools::read_headers;
 
 /// What all sessions share.
-pub(super) struct Door {
+pub(super) struct SharedState {
     pub(super) gateway: Arc<Gateway>,
     pub(super) asking: Asking,
-    pub(super) parked: Arc<Parked>,
+    pub(super) suspended: Arc<SuspendedCalls>,
 }
 
-/// One session, or one request of a client that has none.
+/// Serves one session, or one request from a client that has no session.
 pub(super) struct Handler {
-    door: Arc<Door>,
-    chores: Mutex<JoinSet<()>>,
+    shared: Arc<SharedState>,
+    /// Background tasks, which end with the session.
+    tasks: Mutex<JoinSet<()>>,
 }
 
-impl Door {
+impl SharedState {
     pub(super) fn new(gateway: Arc<Gateway>, asking: Asking) -> Arc<Self> {
-        Arc::new(Self { gateway, asking, parked: Arc::default() })
+        Arc::new(Self { gateway, asking, suspended: Arc::default() })
     }
 }
 
 impl Handler {
-    pub(super) fn new(door: Arc<Door>) -> Self {
-        Self { door, chores: Mutex::default() }
+    pub(super) fn new(shared: Arc<SharedState>) -> Self {
+        Self { shared, tasks: Mutex::default() }
     }
 }
 
@@ -58,13 +61,13 @@ impl ServerHandler for Handler {
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         let offers = self
-            .door
+            .shared
             .gateway
             .agent(&caller(context.extensions.get()))
             .map_err(refused)?
             .offers()
             .await;
-        typed(json!({"tools": offers.iter().map(listed).collect::<Value>()}))
+        from_json(json!({"tools": offers.iter().map(tool_entry).collect::<Value>()}))
     }
 
     async fn call_tool(
@@ -72,7 +75,7 @@ impl ServerHandler for Handler {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (http, door) = (context.extensions.get::<Parts>(), &self.door);
+        let (http, shared) = (context.extensions.get::<Parts>(), &self.shared);
         let mut call = Call::new(
             CallId::fresh(),
             caller(http),
@@ -80,27 +83,27 @@ impl ServerHandler for Handler {
             request.arguments.unwrap_or_default().into(),
         );
         if let Some(handle) = request.request_state {
-            return door
-                .parked
-                .resume(&handle, &call, request.input_responses, door)?
-                .fly(door, &context)
+            return shared
+                .suspended
+                .resume(&handle, &call, request.input_responses, shared)?
+                .drive(shared, &context)
                 .await;
         }
         if let Some(Err(error)) = http.map(|http| read_headers(&mut call, &http.headers)) {
-            door.gateway.record_refusal(call, error.message()).await;
+            shared.gateway.record_refusal(call, error.message()).await;
             return Err(ErrorData::invalid_request(error.message().to_owned(), None));
         }
-        match Flight::begin(call, door, &context).await {
-            Ok(flight) => flight.fly(door, &context).await,
-            // A model can correct that, if it gets to read it.
+        match ActiveCall::start(call, shared, &context).await {
+            Ok(active) => active.drive(shared, &context).await,
+            // Bad arguments become a tool result, so that the model reads the error and can correct it.
             Err(mistake @ Refusal::InvalidArguments { .. }) => failure(&mistake),
             Err(refusal) => Err(refused(refusal)),
         }
     }
 
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
-        let (gateway, caller) = (self.door.gateway.clone(), caller(context.extensions.get()));
-        self.chores.lock().spawn(async move {
+        let (gateway, caller) = (self.shared.gateway.clone(), caller(context.extensions.get()));
+        self.tasks.lock().spawn(async move {
             while let Ok(agent) = gateway.agent(&caller) {
                 agent.offers_change().await;
                 let _ = context.peer.notify_tool_list_changed().await;
@@ -114,7 +117,7 @@ impl ServerHandler for Handler {
 
     async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
         let agent = self
-            .door
+            .shared
             .gateway
             .agent(&caller(context.request_context().extensions.get()))
             .map_err(refused)?;
@@ -127,14 +130,15 @@ impl ServerHandler for Handler {
     }
 }
 
-/// On stdio it is whoever started toolgate.
+/// Over HTTP the key identifies the caller. On stdio the caller is the user who started toolgate.
 fn caller(http: Option<&Parts>) -> Caller {
-    let known =
-        http.map(|http| http.extensions.get::<Caller>().expect("its key has been checked").clone());
+    let known = http.map(|http| {
+        http.extensions.get::<Caller>().expect("the guard has checked the key").clone()
+    });
     Caller { frontend: "mcp", ..known.unwrap_or_else(|| Caller::new("mcp", Principal::User)) }
 }
 
-fn listed(
+fn tool_entry(
     Offer { name, display_name, description, parameters, access, hints, .. }: &Offer,
 ) -> Value {
     json!({
@@ -151,7 +155,7 @@ fn refused(refusal: Refusal) -> ErrorData {
 }
 
 /// The protocol's own JSON reads better than a chain of builders.
-pub(super) fn typed<T: DeserializeOwned>(value: Value) -> Result<T, ErrorData> {
+pub(super) fn from_json<T: DeserializeOwned>(value: Value) -> Result<T, ErrorData> {
     serde_json::from_value(value)
         .map_err(|cause| ErrorData::internal_error(cause.to_string(), None))
 }

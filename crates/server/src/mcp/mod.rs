@@ -1,69 +1,81 @@
-//! The MCP door, on stdio and over Streamable HTTP. This is the only part of the server that knows rmcp.
+//! The MCP frontend, on stdio and over Streamable HTTP. No other part of the server uses rmcp.
+//!
+//! [`serve_stdio`] and the HTTP [`Endpoint`] each give rmcp a [`Handler`] for every session. The
+//! handler turns MCP requests into calls for the gateway, and `call` sees each call through to its result.
 
-mod flight;
+mod call;
 mod handler;
 
 use std::io;
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::{Method, StatusCode};
 use axum::response::Response;
+use futures_util::future::BoxFuture;
 use rmcp::service::ServerInitializeError;
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
-use toolgate_gateway::{Caller, Gateway};
+use serde_json::json;
+use toolgate_gateway::Gateway;
 
-use crate::body;
-use crate::error::ApiError;
-use handler::{Door, Handler};
+use crate::access::Guard::Key;
+use crate::http::headers::MCP_SESSION_ID;
+use crate::http::{ApiError, body};
+pub use crate::options::Asking;
+use crate::routing::{ApiRequest, Routes, json_content};
+use handler::{Handler, SharedState};
 
 const MAX_SESSIONS: usize = 1024;
-pub(crate) const SESSION_ID: &str = "mcp-session-id";
 
-/// Who answers when a rule says `ask`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Asking {
-    Operator,
-    /// The client's user too, where the client can ask them.
-    Client,
-}
-
-/// Returns when the client closes stdin.
-pub async fn serve_stdio(gateway: Arc<Gateway>, asking: Asking) -> io::Result<()> {
+/// Completes when the client closes stdin.
+///
+/// The future is boxed because the body of an `async fn` is compiled in the crate that awaits it,
+/// which would then need its own copy of rmcp's server.
+pub fn serve_stdio(gateway: Arc<Gateway>, asking: Asking) -> BoxFuture<'static, io::Result<()>> {
+    Box::pin(async move {
     let (input, output) = rmcp::transport::io::stdio_pipes();
     let transport =
         AsyncRwTransport::new_server(input, output).with_max_line_length(body::MAX_SIZE);
-    match rmcp::serve_server(Handler::new(Door::new(gateway, asking)), transport).await {
+    match rmcp::serve_server(Handler::new(SharedState::new(gateway, asking)), transport).await {
         Ok(service) => service.waiting().await.map(drop).map_err(io::Error::other),
         Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
         Err(cause) => Err(io::Error::other(cause)),
     }
+})
 }
 
 #[derive(Clone)]
 pub(crate) struct Endpoint {
-    gateway: Arc<Gateway>,
     sessions: Arc<LocalSessionManager>,
     service: StreamableHttpService<Handler, LocalSessionManager>,
 }
 
 impl Endpoint {
     pub(crate) fn new(gateway: Arc<Gateway>, asking: Asking) -> Self {
-        // Host and Origin have been checked by then, as for every route.
+        // rmcp's Host check is off because the server checks Host and Origin on every route.
         let config = StreamableHttpServerConfig::default()
             .disable_allowed_hosts()
             .with_max_request_body_bytes(body::MAX_SIZE);
-        let (door, sessions) =
-            (Door::new(gateway.clone(), asking), Arc::<LocalSessionManager>::default());
+        let (shared, sessions) =
+            (SharedState::new(gateway, asking), Arc::<LocalSessionManager>::default());
         let service = StreamableHttpService::new(
-            move || Ok(Handler::new(door.clone())),
+            move || Ok(Handler::new(shared.clone())),
             sessions.clone(),
             config,
         );
-        Self { gateway, sessions, service }
+        Self { sessions, service }
+    }
+
+    pub(crate) fn add_route(&self, routes: &mut Routes) {
+        let endpoint = self.clone();
+        let handle = move |request| handle(endpoint.clone(), request);
+        routes
+            .api(Key, "ANY /mcp", handle, "mcp", "MCP over Streamable HTTP")
+            .requires_content(json_content(json!({"type": "object"})))
+            .returns_media(&["application/json", "text/event-stream"]);
     }
 
     /// Ends the streams that clients hold open.
@@ -72,22 +84,18 @@ impl Endpoint {
     }
 }
 
-pub(crate) async fn attend(
-    State(endpoint): State<Endpoint>,
-    request: Request,
-) -> Result<Response, ApiError> {
-    endpoint
-        .gateway
-        .agent(request.extensions().get::<Caller>().expect("its key has been checked"))?;
-    let may_open = request.method() == Method::POST && !request.headers().contains_key(SESSION_ID);
+async fn handle(endpoint: Endpoint, mut request: ApiRequest) -> Result<Response, ApiError> {
+    request.chat.gateway.agent(&request.caller())?;
+    let may_open =
+        request.parts.method == Method::POST && !request.parts.headers.contains_key(MCP_SESSION_ID);
     if may_open && endpoint.sessions.sessions.read().await.len() >= MAX_SESSIONS {
         return Err(ApiError::new(
             StatusCode::TOO_MANY_REQUESTS,
             format!("{MAX_SESSIONS} MCP sessions are open already"),
         ));
     }
-    // rmcp would refuse a large body while the client is still sending, and go unheard.
-    let (head, body) = request.into_parts();
-    let body = Body::from(body::read(body, &head.headers).await?);
-    Ok(endpoint.service.handle(Request::from_parts(head, body)).await.map(Body::new))
+    // The body is read here because rmcp refuses a large one while the client is still sending, and
+    // the client would then never see the refusal.
+    let body = Body::from(request.bytes().await?);
+    Ok(endpoint.service.handle(Request::from_parts(request.parts, body)).await.map(Body::new))
 }

@@ -1,6 +1,7 @@
-//! The journal, and what each call changed.
+//! The Activity view: a row for each call in the journal.
+//!
+//! A call's details and its changes are fragments, which the page loads when they scroll into view.
 
-use axum::extract::State;
 use maud::{Markup, html};
 use serde_json::json;
 use toolgate_chat::{Chat, Conversation};
@@ -10,9 +11,8 @@ use toolgate_gateway::time_arg;
 use super::events::Piece;
 use super::parts::{self, Icon, badge, counted, plain};
 use super::{Fragment, fragment};
-use crate::body::Id;
-use crate::conversations::Chatting;
-use crate::journal::{Shown, latest};
+use crate::api::journal::{CallDetails, latest};
+use crate::routing::ApiRequest;
 
 const MAX_FILES: usize = 50;
 
@@ -63,14 +63,15 @@ fn row(call: &Record) -> Markup {
                     (badge(tone, call.status.to_string()))
                 }
             }
-            // The query only makes it load again.
+            // The server ignores the query. It changes with the status, which makes the page reload this.
             div data-load={"ui/calls/" (call.id) "/details?" (call.status) (call.undone_by.is_some())} {}
         }
     }
 }
 
-pub(super) async fn details(State(chat): Chatting, Id(id): Id) -> Fragment {
-    let shown @ Shown { call, output, .. } = &Shown::find(&chat.gateway, id).await?;
+pub(super) async fn details(mut request: ApiRequest) -> Fragment {
+    let (id, chat) = (request.id().await?, &request.chat);
+    let shown @ CallDetails { call, output, .. } = &CallDetails::find(&chat.gateway, id).await?;
     let facts = [
         ("call", Some(call.id.to_string())),
         ("time", Some(time_arg::local(&call.time))),
@@ -89,22 +90,25 @@ pub(super) async fn details(State(chat): Chatting, Id(id): Id) -> Fragment {
     })
 }
 
-pub(super) async fn changes(State(chat): Chatting, Id(id): Id) -> Fragment {
-    // A call that was never made, or has passed the journal's retention, has none to show.
-    fragment(Shown::find(&chat.gateway, id).await.map(|shown| changed(&shown)).unwrap_or_default())
+pub(super) async fn changes(mut request: ApiRequest) -> Fragment {
+    let (id, chat) = (request.id().await?, &request.chat);
+    // A call that was never made, or that has expired from the journal, has no changes to show.
+    fragment(
+        CallDetails::find(&chat.gateway, id).await.map(|shown| changed(&shown)).unwrap_or_default(),
+    )
 }
 
-fn changed(Shown { call, diffs, .. }: &Shown) -> Markup {
+fn changed(CallDetails { call, diffs, .. }: &CallDetails) -> Markup {
     let changes = call.changes.as_deref().unwrap_or_default();
-    let (routine, telling): (Vec<_>, Vec<_>) =
+    let (routine, notable): (Vec<_>, Vec<_>) =
         changes.iter().partition(|change| change.is_routine());
     let diff_of =
         |path: &str| diffs.iter().find(|diff| diff.path == path && !diff.hunks.is_empty());
-    let doubt = call.attribution.filter(|&attribution| attribution != Attribution::Exact);
+    let uncertainty = call.attribution.filter(|&attribution| attribution != Attribution::Exact);
     html! {
         @if !changes.is_empty() {
             .changes.undone[call.undone_by.is_some()] {
-                @for change in telling.iter().take(MAX_FILES) {
+                @for change in notable.iter().take(MAX_FILES) {
                     @if let Some(diff) = diff_of(&change.path) {
                         (parts::diff(diff))
                     } @else {
@@ -122,10 +126,10 @@ fn changed(Shown { call, diffs, .. }: &Shown) -> Markup {
                 }
                 footer {
                     span.muted {
-                        (counted(telling.len(), "file")) " changed"
-                        @if telling.len() > MAX_FILES { ", of which " (MAX_FILES) " are shown" }
+                        (counted(notable.len(), "file")) " changed"
+                        @if notable.len() > MAX_FILES { ", of which " (MAX_FILES) " are shown" }
                         @if !routine.is_empty() { ", and " (routine.len()) " of git's own" }
-                        @if let Some(doubt) = doubt { "; " (doubt.meaning()) }
+                        @if let Some(uncertainty) = uncertainty { "; " (uncertainty.meaning()) }
                     }
                     @if let Some(undo) = call.undone_by {
                         (badge("", "undone"))
@@ -140,6 +144,6 @@ fn changed(Shown { call, diffs, .. }: &Shown) -> Markup {
                 }
             }
         }
-        @if doubt == Some(Attribution::Pending) { span data-pending {} }
+        @if uncertainty == Some(Attribution::Pending) { span data-pending {} }
     }
 }

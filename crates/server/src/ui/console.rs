@@ -1,10 +1,9 @@
-//! A form for each tool, made from its schema.
+//! The Console view, where the operator calls a tool by hand.
+//!
+//! [`form`] builds a form from the tool's schema, and [`run`] makes the call and renders its result.
 
 use std::time::Instant;
 
-use axum::body::Body;
-use axum::extract::{Query, State};
-use axum::http::HeaderMap;
 use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::Value;
@@ -12,28 +11,27 @@ use toolgate_gateway::{ApprovalMode, Call, CallId, Caller, Reply};
 
 use super::parts::{self, badge, plain};
 use super::{Fragment, fragment};
-use crate::body;
-use crate::conversations::{Chatting, Named};
+use crate::http::body;
+use crate::routing::ApiRequest;
 
 /// The arguments that tend to have more than one line.
 const LONG: [&str; 5] = ["command", "content", "oldText", "newText", "input"];
 
 #[derive(Deserialize)]
-pub(super) struct Trial {
+struct ConsoleCall {
     tool: Option<String>,
     #[serde(default)]
     params: Value,
 }
 
 #[derive(Deserialize)]
-pub(super) struct Chosen {
+struct FormQuery {
     tool: Option<String>,
 }
 
-pub(super) async fn form(
-    Named(conversation): Named,
-    Query(Chosen { tool }): Query<Chosen>,
-) -> Fragment {
+pub(super) async fn form(mut request: ApiRequest) -> Fragment {
+    let conversation = request.conversation().await?;
+    let FormQuery { tool } = request.query()?;
     let tools = conversation.tools().await;
     let chosen =
         tools.iter().find(|(offer, _)| Some(&offer.name) == tool.as_ref()).or(tools.first());
@@ -88,14 +86,10 @@ fn input(name: &str, schema: &Value, is_required: bool) -> Markup {
     }
 }
 
-pub(super) async fn run(
-    State(chat): Chatting,
-    Named(conversation): Named,
-    headers: HeaderMap,
-    body: Body,
-) -> Fragment {
-    let Trial { tool, params } = body::parse(&body::read(body, &headers).await?)?;
-    // The operator typed it, so only a rule asks.
+pub(super) async fn run(mut request: ApiRequest) -> Fragment {
+    let conversation = request.conversation().await?;
+    let ConsoleCall { tool, params } = body::parse(&request.bytes().await?)?;
+    // The operator typed this call, so it needs approval only if a rule says `ask`.
     let caller = Caller {
         frontend: "console",
         conversation: None,
@@ -105,7 +99,7 @@ pub(super) async fn run(
     let mut call = Call::new(CallId::fresh(), caller, tool.unwrap_or_default(), params);
     call.cwd = conversation.view().options.cwd.clone();
     let (id, began) = (call.id, Instant::now());
-    let outcome = match chat.gateway.call(call).await {
+    let outcome = match request.chat.gateway.call(call).await {
         Ok(running) => running.await.map_err(|error| error.to_string()),
         Err(refusal) => Err(refusal.to_string()),
     };

@@ -1,15 +1,16 @@
-//! Keeps a page's regions filled. Each is a list of keyed pieces of HTML, and an event says what differs
-//! from the last. A new stream starts from nothing, so a reload needs no other path.
+//! The stream of events that keeps a page's regions up to date.
+//!
+//! A region is a list of keyed [`Piece`]s of HTML. A [`Page`] renders the pieces whenever something may
+//! have changed, and [`Regions`] turns the differences from what was last sent into events. A new stream
+//! starts with nothing sent, so a reload needs no special handling.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use axum::Extension;
-use axum::extract::{Query, State};
-use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use maud::Markup;
 use serde::Deserialize;
@@ -19,45 +20,30 @@ use tokio::time::{sleep, timeout};
 use toolgate_chat::{Chat, Conversation, View};
 
 use super::{activity, prompts, status, transcript};
-use crate::conversations::{Chatting, Named};
+use crate::http::Shutdown;
+use crate::routing::ApiRequest;
 
-/// A fast model's tokens go out together.
+/// The least time between two updates, so that a fast model's tokens are sent in batches.
 const FRAME: Duration = Duration::from_millis(30);
-/// For what announces no change: other clients' approvals, other processes' calls.
+/// How often to check what sends no notification: other clients' approvals, other processes' calls.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Comes when the server shuts down. A stream would otherwise hold that up.
-#[derive(Clone)]
-pub(crate) struct Closing(watch::Receiver<()>);
-
-impl Closing {
-    /// Dropping the sender brings it about.
-    pub(crate) fn new() -> (watch::Sender<()>, Self) {
-        let (sender, receiver) = watch::channel(());
-        (sender, Self(receiver))
-    }
-
-    pub(crate) async fn comes(mut self) {
-        let _ = self.0.changed().await;
-    }
-}
-
 #[derive(Deserialize)]
-pub(super) struct Wish {
+struct StreamQuery {
     /// How many of the latest calls to show.
     activity: Option<u32>,
 }
 
-/// One piece of a region. While its stamp stays the same, it is not rendered again.
+/// One piece of a region. A piece that has a version is rendered again only when the version changes.
 pub(super) struct Piece<'a> {
     pub(super) key: String,
-    pub(super) stamp: Option<Vec<usize>>,
+    pub(super) version: Option<Vec<usize>>,
     pub(super) render: Box<dyn FnOnce() -> Markup + Send + 'a>,
 }
 
 impl Piece<'_> {
     pub(super) fn of(key: impl ToString, markup: Markup) -> Self {
-        Self { key: key.to_string(), stamp: None, render: Box::new(|| markup) }
+        Self { key: key.to_string(), version: None, render: Box::new(|| markup) }
     }
 }
 
@@ -72,8 +58,9 @@ struct Page {
     chat: Arc<Chat>,
     conversation: Arc<Conversation>,
     changes: watch::Receiver<View>,
-    wish: Wish,
-    /// Stamps hold addresses of its entries, which must not be reused before the next look.
+    query: StreamQuery,
+    /// The view that was last rendered. Versions contain the addresses of its entries, so the entries
+    /// are kept alive until the next refresh, or an address could be reused.
     shown: View,
     prompts: prompts::Cache,
     polled: Option<Instant>,
@@ -83,31 +70,31 @@ struct Page {
 #[derive(Default)]
 struct Regions {
     sent: HashMap<&'static str, Sent>,
-    news: Vec<Event>,
+    pending: Vec<Event>,
 }
 
 pub(super) async fn stream(
-    State(chat): Chatting,
-    Named(conversation): Named,
-    Extension(closing): Extension<Closing>,
-    Query(wish): Query<Wish>,
-) -> impl IntoResponse {
+    shutdown: Shutdown,
+    mut request: ApiRequest,
+) -> axum::response::Result<Response> {
+    let conversation = request.conversation().await?;
+    let (query, chat) = (request.query()?, request.chat);
     let (changes, (shown, prompts, polled, regions)) = (conversation.watch(), Default::default());
-    let page = Page { chat, conversation, changes, wish, shown, prompts, polled, regions };
+    let page = Page { chat, conversation, changes, query, shown, prompts, polled, regions };
     let batches = stream::unfold(page, |mut page| async {
         if page.polled.is_some() {
             sleep(FRAME).await;
             let _ = timeout(POLL_INTERVAL, page.changes.changed()).await;
         }
-        page.look().await;
-        Some((stream::iter(std::mem::take(&mut page.regions.news)), page))
+        page.refresh().await;
+        Some((stream::iter(std::mem::take(&mut page.regions.pending)), page))
     });
-    let events = batches.flatten().map(Ok::<_, Infallible>).take_until(closing.comes());
-    Sse::new(events).keep_alive(KeepAlive::default())
+    let events = batches.flatten().map(Ok::<_, Infallible>).take_until(shutdown.wait());
+    Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
 }
 
 impl Page {
-    async fn look(&mut self) {
+    async fn refresh(&mut self) {
         let Self { chat, conversation, regions, .. } = self;
         let view = self.changes.borrow_and_update().clone();
         let questions = chat.gateway.approvals().waiting();
@@ -131,7 +118,7 @@ impl Page {
                 "controls",
                 vec![Piece::of("all", status::controls(chat, conversation, &tools))],
             );
-            if let Some(count) = self.wish.activity {
+            if let Some(count) = self.query.activity {
                 regions.fill("activity", activity::list(chat, conversation, count).await);
             }
         }
@@ -146,9 +133,9 @@ impl Regions {
         let is_first = !self.sent.contains_key(region);
         let sent = self.sent.entry(region).or_default();
         let (mut before, mut changed) = (std::mem::take(sent), HashMap::new());
-        for Piece { key, stamp, render } in pieces {
+        for Piece { key, version, render } in pieces {
             let html = match before.pieces.remove(&key) {
-                Some((known, html)) if stamp.is_some() && known == stamp => html,
+                Some((known, html)) if version.is_some() && known == version => html,
                 known => {
                     let html = render().into_string();
                     if known.is_none_or(|(_, known)| known != html) {
@@ -158,11 +145,11 @@ impl Regions {
                 }
             };
             sent.order.push(key.clone());
-            sent.pieces.insert(key, (stamp, html));
+            sent.pieces.insert(key, (version, html));
         }
         if is_first || !changed.is_empty() || sent.order != before.order {
             let patch = json!({"region": region, "order": sent.order, "changed": changed});
-            self.news.push(Event::default().data(patch.to_string()));
+            self.pending.push(Event::default().data(patch.to_string()));
         }
     }
 }

@@ -1,4 +1,7 @@
-//! A model's Markdown as HTML. Its own HTML stays text, and it can make the browser fetch nothing.
+//! Renders a model's Markdown as HTML.
+//!
+//! The model is untrusted: any HTML that it writes is shown as text, and nothing that it writes can make
+//! the browser fetch a URL.
 
 use maud::{Markup, PreEscaped, html};
 use pulldown_cmark::{Alignment, Event, Options, Parser, Tag, TagEnd};
@@ -15,7 +18,8 @@ pub(super) fn render(text: &str) -> Markup {
         Event::Html(raw) | Event::InlineHtml(raw) => Event::Text(raw),
         Event::Start(Tag::HtmlBlock) => ours("<p class=\"raw\">".into()),
         Event::End(TagEnd::HtmlBlock) => ours("</p>".into()),
-        // An image's address can carry off all that the model has read, with no click. So it is a link.
+        // An image becomes a link. The browser would fetch an image without a click, and its URL could
+        // leak anything that the model has read.
         Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => {
             let is_safe = SAFE_SCHEMES.iter().any(|scheme| dest_url.starts_with(scheme));
             let url = html! { (dest_url) }.into_string();

@@ -1,8 +1,9 @@
-//! The web UI. All its HTML is made here, where maud escapes every value; the scripts in `assets` only
-//! put it in place.
+//! The web UI. All its HTML is rendered here, where maud escapes every value. The scripts in `assets`
+//! only insert that HTML into the page.
 //!
-//! The page is an empty shell with named regions, which one stream of [`events`] keeps filled. Panels and
-//! diffs are fetched when they are wanted. Buttons say in `data-post` which route of `/api` they call.
+//! The page is an empty [`shell`] with named regions, which one stream of [`events`] keeps up to date.
+//! Panels and diffs are fetched on demand, as [`Fragment`]s. A button's `data-post` attribute names the
+//! route under `/api` that the button calls.
 
 mod activity;
 mod console;
@@ -22,13 +23,14 @@ use axum::http::{HeaderName, header};
 use axum::middleware::map_response;
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
+use futures_util::FutureExt;
 use maud::Markup;
-use toolgate_chat::Chat;
 
-use crate::keys::Keys;
-pub(crate) use events::Closing;
+use crate::access::Keys;
+use crate::http::Shutdown;
+use crate::routing::{Handler, Routes};
 
-const HEADERS: [(HeaderName, &str); 4] = [
+const SECURITY_HEADERS: [(HeaderName, &str); 4] = [
     (
         header::CONTENT_SECURITY_POLICY,
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -51,7 +53,7 @@ const ASSETS: [(&str, &str, &str); 8] = assets! {
     "layout.css" STYLE, "content.css" STYLE, "icon.svg" "image/svg+xml"
 };
 
-/// What needs no token, since it holds nothing.
+/// The empty page and its assets. They hold no data, so they need no token.
 pub(crate) fn pages(prefix: &str, keys: Arc<Keys>) -> Router {
     let page = get(shell::page).with_state((prefix.to_owned(), keys));
     let mut routes = Router::new().route(&format!("{prefix}/"), page.clone());
@@ -64,30 +66,36 @@ pub(crate) fn pages(prefix: &str, keys: Arc<Keys>) -> Router {
             get(move || async move { ([(header::CONTENT_TYPE, kind)], content) }),
         );
     }
-    routes.layer(map_response(guarded))
+    routes.layer(map_response(add_security_headers))
 }
 
-/// These may change with any release.
-pub(crate) fn fragments() -> Router<Arc<Chat>> {
-    Router::new()
-        .route("/api/ui/{id}/events", get(events::stream))
-        .route("/api/ui/{id}/folder", get(panels::folder))
-        .route("/api/ui/{id}/permissions", get(panels::permissions))
-        .route("/api/ui/{id}/runtime", get(panels::runtime))
-        .route("/api/ui/{id}/tools", get(panels::tools))
-        .route("/api/ui/{id}/models", get(panels::models))
-        .route("/api/ui/{id}/manage", get(panels::manage))
-        .route("/api/ui/{id}/console", get(console::form).post(console::run))
-        .route("/api/ui/calls/{id}/changes", get(activity::changes))
-        .route("/api/ui/calls/{id}/details", get(activity::details))
-        .layer(map_response(guarded))
+/// Adds the routes that the page's scripts call. They may change with any release.
+pub(crate) fn add_routes(routes: &mut Routes, shutdown: Shutdown) {
+    let events = move |request| events::stream(shutdown.clone(), request);
+    for (route, handler) in [
+        ("GET /api/ui/{id}/events", Handler::new(events)),
+        ("GET /api/ui/{id}/folder", Handler::new(panels::folder)),
+        ("GET /api/ui/{id}/permissions", Handler::new(panels::permissions)),
+        ("GET /api/ui/{id}/runtime", Handler::new(panels::runtime)),
+        ("GET /api/ui/{id}/tools", Handler::new(panels::tools)),
+        ("GET /api/ui/{id}/models", Handler::new(panels::models)),
+        ("GET /api/ui/{id}/manage", Handler::new(panels::manage)),
+        ("GET /api/ui/{id}/console", Handler::new(console::form)),
+        ("POST /api/ui/{id}/console", Handler::new(console::run)),
+        ("GET /api/ui/calls/{id}/changes", Handler::new(activity::changes)),
+        ("GET /api/ui/calls/{id}/details", Handler::new(activity::details)),
+    ] {
+        let with_headers = move |request| handler.call(request).then(add_security_headers);
+        routes.web_ui(route, Handler::new(with_headers));
+    }
 }
 
-async fn guarded(response: Response) -> impl IntoResponse {
-    (HEADERS, response)
+async fn add_security_headers(response: Response) -> impl IntoResponse {
+    (SECURITY_HEADERS, response)
 }
 
-type Fragment = Result<Html<String>, crate::error::ApiError>;
+/// A piece of HTML that a script fetches and inserts into the page.
+type Fragment = axum::response::Result<Html<String>>;
 
 fn fragment(markup: Markup) -> Fragment {
     Ok(Html(markup.into_string()))

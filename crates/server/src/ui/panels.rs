@@ -1,6 +1,5 @@
-//! What opens in the dialog.
+//! The panels that open in the page's dialog. Each handler renders one panel for a conversation.
 
-use axum::extract::{Query, State};
 use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::json;
@@ -9,25 +8,24 @@ use toolgate_gateway::{Access, Agent, Decision, Folder, Isolation};
 
 use super::parts::{self, Icon, badge, plain};
 use super::{Fragment, fragment, status};
-use crate::conversations::{Chatting, Named};
-use crate::error::ApiError;
+use crate::http::ApiError;
+use crate::routing::ApiRequest;
 
 #[derive(Deserialize)]
-pub(super) struct Browsing {
+struct FolderQuery {
     path: Option<String>,
 }
 
-pub(super) async fn folder(
-    State(chat): Chatting,
-    Named(conversation): Named,
-    Query(Browsing { path }): Query<Browsing>,
-) -> Fragment {
+pub(super) async fn folder(mut request: ApiRequest) -> Fragment {
+    let conversation = request.conversation().await?;
+    let FolderQuery { path } = request.query()?;
     if !conversation.uses_cwd().await {
-        return Err(ApiError::bad_request("no tool that is on has a working directory"));
+        return Err(ApiError::bad_request("no tool that is on has a working directory").into());
     }
-    let (agent, cwd) = (agent(&chat, &conversation)?, conversation.view().options.cwd.clone());
+    let (agent, cwd) =
+        (agent(&request.chat, &conversation)?, conversation.view().options.cwd.clone());
     let found = match (agent.browse(cwd, path.as_deref().unwrap_or(".")).await, path) {
-        // The chosen one has gone.
+        // The conversation's working directory no longer exists, so start from the default one.
         (Err(_), None) => agent.browse(None, ".").await,
         (found, _) => found,
     };
@@ -71,9 +69,10 @@ pub(super) async fn folder(
     )
 }
 
-pub(super) async fn permissions(State(chat): Chatting, Named(conversation): Named) -> Fragment {
-    let (agent, route) = (agent(&chat, &conversation)?, route(&conversation));
-    let rulings = status::rulings(&chat, &conversation, &conversation.tools().await);
+pub(super) async fn permissions(mut request: ApiRequest) -> Fragment {
+    let (conversation, chat) = (request.conversation().await?, &request.chat);
+    let (agent, route) = (agent(chat, &conversation)?, route(&conversation));
+    let decisions = status::decisions(chat, &conversation, &conversation.tools().await);
     let (allows_inside, standing) = (
         conversation.view().allows_inside,
         chat.gateway.approvals().standing(agent.name.as_deref()),
@@ -83,7 +82,7 @@ pub(super) async fn permissions(State(chat): Chatting, Named(conversation): Name
         html! {
             p.lead { "Whether a call may run. They do not limit what a running command touches." }
             table {
-                @for (tool, decision, reason) in rulings {
+                @for (tool, decision, reason) in decisions {
                     @let tone = match decision { Decision::Allow => "good", Decision::Ask => "warn", Decision::Deny => "bad" };
                     tr {
                         th scope="row" { code { (plain(&tool)) } }
@@ -110,8 +109,9 @@ pub(super) async fn permissions(State(chat): Chatting, Named(conversation): Name
     )
 }
 
-pub(super) async fn runtime(State(chat): Chatting, Named(conversation): Named) -> Fragment {
-    let agent = agent(&chat, &conversation)?;
+pub(super) async fn runtime(mut request: ApiRequest) -> Fragment {
+    let (conversation, chat) = (request.conversation().await?, &request.chat);
+    let agent = agent(chat, &conversation)?;
     let (reach, undo) = (
         agent.whole_reach(),
         if agent.coverage().enabled { "on, for the workspace" } else { "off" },
@@ -132,7 +132,8 @@ pub(super) async fn runtime(State(chat): Chatting, Named(conversation): Named) -
     )
 }
 
-pub(super) async fn tools(Named(conversation): Named) -> Fragment {
+pub(super) async fn tools(mut request: ApiRequest) -> Fragment {
+    let conversation = request.conversation().await?;
     let tools = conversation.tools().await;
     panel(
         "Tools",
@@ -157,7 +158,8 @@ pub(super) async fn tools(Named(conversation): Named) -> Fragment {
     )
 }
 
-pub(super) async fn models(State(chat): Chatting, Named(conversation): Named) -> Fragment {
+pub(super) async fn models(mut request: ApiRequest) -> Fragment {
+    let (conversation, chat) = (request.conversation().await?, &request.chat);
     let (catalog, route) = (chat.models.catalog().await, route(&conversation));
     let current = chat.models.choice(&conversation.view().options).ok();
     panel(
@@ -191,7 +193,8 @@ pub(super) async fn models(State(chat): Chatting, Named(conversation): Named) ->
     )
 }
 
-pub(super) async fn manage(Named(conversation): Named) -> Fragment {
+pub(super) async fn manage(mut request: ApiRequest) -> Fragment {
+    let conversation = request.conversation().await?;
     let title = conversation.view().title.clone();
     panel(
         "Conversation",

@@ -1,11 +1,11 @@
-//! Small pieces that several views share.
+//! Small pieces of HTML that several views share: icons, badges, tool output and diffs.
 
 use maud::{Markup, Render, html};
 use serde_json::Value;
 use toolgate_gateway::changes::Diff;
 use toolgate_gateway::printable;
 
-/// A browser slows down on more.
+/// A longer diff would slow the browser down.
 const MAX_DIFF_LINES: usize = 3000;
 
 #[derive(Clone, Copy)]
@@ -58,17 +58,17 @@ impl Render for Icon {
     }
 }
 
-/// An agent's words on one line, with nothing in them hidden or turned around.
+/// Puts untrusted text on one line, and escapes characters that would hide or reorder any of it.
 pub(super) fn plain(text: &str) -> String {
     printable::text(text)
 }
 
-/// A box that scrolls, and so takes the focus.
+/// The box scrolls, so it must be able to take the keyboard's focus.
 pub(super) fn output(text: &str) -> Markup {
     html! { .output tabindex="0" { pre { (printable::lines(&without_colours(text))) } } }
 }
 
-/// Every argument, whole.
+/// Shows every argument in full.
 pub(super) fn arguments(params: &Value) -> Markup {
     html! {
         dl.arguments {

@@ -1,4 +1,6 @@
-//! The calls that wait for the operator, whichever client made them.
+//! The approval prompts: one for each call that waits for the operator, whichever client made the call.
+//!
+//! Each prompt is rendered once, and then kept in a [`Cache`] until its call is answered.
 
 use std::collections::HashMap;
 
@@ -11,12 +13,13 @@ use toolgate_gateway::{ApprovalPreview, CallId, printable};
 use super::events::Piece;
 use super::parts::{self, Icon, plain};
 
-/// The rest come as these are answered.
+/// Further prompts appear as these are answered.
 const MAX_SHOWN: usize = 8;
-const LINES_IN_SIGHT: usize = 10;
+const VISIBLE_LINES: usize = 10;
 const LINE_WIDTH: usize = 90;
 
-/// A diff-to-be takes a trip to the runtime, and must not change under the operator's eyes.
+/// Previewing a diff takes a request to the runtime, and the preview must not change while the
+/// operator reads it.
 #[derive(Default)]
 pub(super) struct Cache(HashMap<CallId, Markup>);
 
@@ -65,7 +68,7 @@ fn prompt(conversation: &Conversation, question: &Question, preview: &ApprovalPr
                 (Icon::Shield) span { "Allow " code { (tool) } "?" }
                 @if !is_ours { (parts::badge("warn", format!("from {}{as_whom}", plain(caller)))) }
                 // Blank lines could push a command's end out of sight.
-                @if lines > LINES_IN_SIGHT {
+                @if lines > VISIBLE_LINES {
                     (parts::badge("warn", format!("{lines} lines: scroll to read them all")))
                 }
                 @if !question.stays_inside { (parts::badge("bad", "leaves the runtime")) }

@@ -1,4 +1,5 @@
-//! The page, before anything is in it, and the link that signs the operator in.
+//! The empty page that the scripts fill, and the sign-in link, which exchanges the operator token for
+//! a cookie.
 
 use std::sync::Arc;
 
@@ -10,19 +11,19 @@ use maud::{DOCTYPE, Markup, html};
 use serde::Deserialize;
 
 use super::parts::Icon;
-use crate::keys::Keys;
+use crate::access::Keys;
 
 #[derive(Deserialize)]
-pub(super) struct Link {
+pub(super) struct SignInQuery {
     token: String,
 }
 
 pub(super) async fn page(
     State((prefix, keys)): State<(String, Arc<Keys>)>,
-    link: Result<Query<Link>, QueryRejection>,
+    link: Result<Query<SignInQuery>, QueryRejection>,
 ) -> Response {
     match link {
-        Ok(Query(Link { token })) if keys.is_token(token.trim()) => {
+        Ok(Query(SignInQuery { token })) if keys.is_token(token.trim()) => {
             let cookie = format!("{}; Path={prefix}/api; HttpOnly; SameSite=Strict", keys.cookie);
             ([(header::SET_COOKIE, cookie)], Redirect::to(&format!("{prefix}/"))).into_response()
         }
@@ -60,7 +61,7 @@ fn shell(prefix: &str, had_wrong_token: bool) -> Markup {
                     }
                     button.primary { "Sign in" }
                 }
-                #app hidden { (sidebar(&brand)) (stage()) }
+                #app hidden { (sidebar(&brand)) (main_area()) }
                 dialog #panel aria-labelledby="panel-title" {
                     #panel-content {} p #panel-error .error role="alert" {}
                 }
@@ -89,7 +90,7 @@ fn sidebar(brand: &Markup) -> Markup {
     }
 }
 
-fn stage() -> Markup {
+fn main_area() -> Markup {
     html! {
         main {
             header {

@@ -1,4 +1,5 @@
-//! What is always in view: the conversations, the three indicators, and the composer's controls.
+//! The regions that are always visible: the list of conversations, the three indicators, and the controls
+//! under the message box.
 
 use maud::{Markup, html};
 use toolgate_chat::{Chat, Conversation, Load};
@@ -37,7 +38,7 @@ pub(super) fn conversations(chat: &Chat, current: &Conversation) -> Vec<Piece<'s
     all.into_iter().map(item).collect()
 }
 
-/// Three things that are easily taken for one.
+/// Shows the working directory, the permissions and the runtime separately, as they are easily confused.
 pub(super) fn indicators(
     chat: &Chat,
     conversation: &Conversation,
@@ -65,7 +66,7 @@ pub(super) fn indicators(
             "Permissions",
             Icon::Shield,
             "",
-            agent.map(|_| leave(chat, conversation, tools)),
+            agent.map(|_| permission_summary(chat, conversation, tools)),
         ),
         indicator("runtime", "Runtime", icon, tone, runtime.map(|(.., name)| name)),
     ]
@@ -95,13 +96,13 @@ fn indicator(
     )
 }
 
-/// What would become of a call of each tool that is on, and why.
-pub(super) fn rulings(
+/// For each tool that is on: whether a call would be allowed, denied or asked about, and why.
+pub(super) fn decisions(
     chat: &Chat,
     conversation: &Conversation,
     tools: &[(Offer, bool)],
 ) -> Vec<(String, Decision, String)> {
-    let ruling = |(offer, _): &(Offer, bool)| {
+    let decision_for = |(offer, _): &(Offer, bool)| {
         let call = Call::new(
             CallId::fresh(),
             conversation.caller(),
@@ -112,12 +113,12 @@ pub(super) fn rulings(
             chat.gateway.explain(call).map(|it| (it.decision, it.reason)).ok()?;
         Some((offer.name.clone(), decision?, reason?))
     };
-    tools.iter().filter(|(_, is_on)| *is_on).filter_map(ruling).collect()
+    tools.iter().filter(|(_, is_on)| *is_on).filter_map(decision_for).collect()
 }
 
-fn leave(chat: &Chat, conversation: &Conversation, tools: &[(Offer, bool)]) -> String {
-    let rulings = rulings(chat, conversation, tools);
-    let count = |wanted| rulings.iter().filter(|(_, decision, _)| *decision == wanted).count();
+fn permission_summary(chat: &Chat, conversation: &Conversation, tools: &[(Offer, bool)]) -> String {
+    let decisions = decisions(chat, conversation, tools);
+    let count = |wanted| decisions.iter().filter(|(_, decision, _)| *decision == wanted).count();
     match (count(Decision::Allow), count(Decision::Ask)) {
         _ if conversation.view().allows_inside => "allows all inside".into(),
         (0, 0) => "nothing may run".into(),

@@ -1,4 +1,7 @@
-//! The conversation: messages, reasoning, and a card for each call.
+//! Renders a conversation: its messages, the model's reasoning, and a card for each call.
+//!
+//! Each entry is one [`Piece`]. The piece's version includes the [`Progress`] of the entry's calls, so an
+//! entry is rendered again only when one of its calls advances.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,13 +18,13 @@ use super::parts::{self, Icon, badge, plain};
 
 #[derive(Clone, Copy)]
 enum Progress<'a> {
-    /// The model is still writing it.
-    Coming,
+    /// The model is still writing the call.
+    Streaming,
     Queued,
     Waiting,
     Running(&'a str),
     Ended(&'a Outcome),
-    /// toolgate died first.
+    /// toolgate exited before the call ended.
     Lost,
 }
 
@@ -32,30 +35,31 @@ pub(super) fn pieces<'a>(
     questions: &[Question],
 ) -> Vec<Piece<'a>> {
     let outcomes: HashMap<_, _> = view.outcomes().map(|outcome| (outcome.call, outcome)).collect();
-    let last_spoken = view.entries.iter().rposition(|entry| !matches!(**entry, Entry::Outcome(_)));
-    let progress = |call: CallId, place: usize| match (outcomes.get(&call), &view.live) {
+    let last_message = view.entries.iter().rposition(|entry| !matches!(**entry, Entry::Outcome(_)));
+    let progress = |call: CallId, index: usize| match (outcomes.get(&call), &view.live) {
         (Some(outcome), _) => Progress::Ended(outcome),
         _ if questions.iter().any(|question| question.id == call) => Progress::Waiting,
-        (None, Some(live)) if Some(place) == last_spoken => {
+        (None, Some(live)) if Some(index) == last_message => {
             live.outputs.get(&call).map_or(Progress::Queued, |text| Progress::Running(text))
         }
         _ => Progress::Lost,
     };
 
     let mut pieces = Vec::new();
-    for (place, entry) in view.entries.iter().enumerate() {
+    for (index, entry) in view.entries.iter().enumerate() {
         let calls: Vec<_> = match &**entry {
             Entry::Outcome(_) => continue,
             Entry::Answer(answer) => {
-                answer.calls().map(|call| progress(call.call, place)).collect()
+                answer.calls().map(|call| progress(call.call, index)).collect()
             }
             _ => Vec::new(),
         };
-        let stamp = calls.iter().map(Progress::stamp).chain([Arc::as_ptr(entry).addr()]).collect();
+        let version =
+            calls.iter().map(Progress::version).chain([Arc::as_ptr(entry).addr()]).collect();
         pieces.push(Piece {
-            key: place.to_string(),
-            stamp: Some(stamp),
-            render: Box::new(move || settled(entry, &calls)),
+            key: index.to_string(),
+            version: Some(version),
+            render: Box::new(move || stored_entry(entry, &calls)),
         });
     }
     match &view.live {
@@ -72,12 +76,12 @@ pub(super) fn pieces<'a>(
         None if view.entries.is_empty() => {
             pieces.push(Piece::of("welcome", welcome(chat, conversation, view)))
         }
-        None => pieces.push(Piece::of("again", again(&conversation.id, view))),
+        None => pieces.push(Piece::of("again", retry_buttons(&conversation.id, view))),
     }
     pieces
 }
 
-fn settled(entry: &Entry, calls: &[Progress]) -> Markup {
+fn stored_entry(entry: &Entry, calls: &[Progress]) -> Markup {
     match entry {
         Entry::User { text } => html! { article.user aria-label="You" { p { (text) } } },
         Entry::Answer(whole) => answer(whole, calls, false),
@@ -112,7 +116,7 @@ fn answer(answer: &Answer, calls: &[Progress], is_draft: bool) -> Markup {
                             .prose { (markdown::render(text)) }
                         }
                     }
-                    Block::Call(call) => (card(call, calls.next().unwrap_or(Progress::Coming))),
+                    Block::Call(call) => (card(call, calls.next().unwrap_or(Progress::Streaming))),
                 }
             }
         }
@@ -121,9 +125,9 @@ fn answer(answer: &Answer, calls: &[Progress], is_draft: bool) -> Markup {
 
 fn card(call: &ToolCall, progress: Progress) -> Markup {
     let params = call.params();
-    let gist = params.as_ref().map_or_else(|| call.arguments.clone(), summary);
+    let headline = params.as_ref().map_or_else(|| call.arguments.clone(), summary);
     let (state, text) = match progress {
-        Progress::Coming => (badge("busy", "writing"), ""),
+        Progress::Streaming => (badge("busy", "writing"), ""),
         Progress::Queued => (badge("", "queued"), ""),
         Progress::Waiting => (badge("warn", "waits for you"), ""),
         Progress::Running(text) => (badge("busy", "running"), text),
@@ -137,8 +141,8 @@ fn card(call: &ToolCall, progress: Progress) -> Markup {
         Progress::Ended(Outcome { text, .. }) => (badge("good", "done"), &**text),
         Progress::Lost => (badge("warn", "unfinished"), ""),
     };
-    // What a read returned is long, and seldom news.
-    let is_news =
+    // The output of a successful read is long and seldom of interest, so it starts collapsed.
+    let shows_output =
         !matches!(progress, Progress::Ended(Outcome { exit_code: None, is_error: false, .. }));
     let output = html! { @if !text.trim().is_empty() { (parts::output(text.trim_end())) } };
     html! {
@@ -146,17 +150,17 @@ fn card(call: &ToolCall, progress: Progress) -> Markup {
             details {
                 summary {
                     (Icon::Chevron) b { (plain(&format!("{:.60}", call.tool))) }
-                    code { (plain(&format!("{gist:.200}"))) } (state)
+                    code { (plain(&format!("{headline:.200}"))) } (state)
                 }
                 (parts::arguments(&params.unwrap_or_else(|| call.arguments.as_str().into())))
-                @if !is_news { (output) }
+                @if !shows_output { (output) }
                 @if let Progress::Ended(Outcome { room: Some(room), .. }) = progress {
                     p.muted.aside {
                         "The context was full, so the model now gets " (room) " bytes of this."
                     }
                 }
             }
-            @if is_news { (output) }
+            @if shows_output { (output) }
             @if let Progress::Ended(_) | Progress::Lost = progress {
                 div data-load={"ui/calls/" (call.call) "/changes"} {}
             }
@@ -164,7 +168,7 @@ fn card(call: &ToolCall, progress: Progress) -> Markup {
     }
 }
 
-fn again(id: &str, view: &View) -> Markup {
+fn retry_buttons(id: &str, view: &View) -> Markup {
     let is_paused = matches!(
         view.entries.last().map(|entry| &**entry),
         Some(Entry::Outcome(_) | Entry::Notice { is_error: false, .. })
@@ -217,9 +221,9 @@ fn welcome(chat: &Chat, conversation: &Conversation, view: &View) -> Markup {
 }
 
 impl Progress<'_> {
-    fn stamp(&self) -> usize {
+    fn version(&self) -> usize {
         match self {
-            Self::Coming => 0,
+            Self::Streaming => 0,
             Self::Queued => 1,
             Self::Waiting => 2,
             Self::Lost => 3,

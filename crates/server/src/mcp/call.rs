@@ -1,4 +1,8 @@
-//! One tool call over MCP, from its start to its result: progress, questions and cancelling.
+//! Drives one MCP tool call from its start to its result.
+//!
+//! An [`ActiveCall`] waits for the gateway's result. Meanwhile it relays approval questions to the
+//! client, and reports progress through a [`ProgressReporter`]. For a stateless client, the call waits
+//! in [`SuspendedCalls`] until the client comes back with the answer.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,14 +24,14 @@ use toolgate_gateway::approvals::{Answer, Choice, Question};
 use toolgate_gateway::{Call, CallId, Refusal, Reply, Running, Step, keys, printable};
 
 use super::Asking;
-use super::handler::{Door, typed};
+use super::handler::{SharedState, from_json};
 
-/// Many clients give a call up after a minute with no sign of life.
+/// Progress is reported at least this often, because many clients give up after a minute of silence.
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const OUTPUT_PAUSE: Duration = Duration::from_millis(250);
 const APPROVAL: &str = "approval";
 
-pub(super) struct Flight {
+pub(super) struct ActiveCall {
     running: Running,
     /// The caller, the tool and the arguments, which a retry must repeat.
     identity: (String, Option<String>, String, Value),
@@ -38,15 +42,16 @@ pub(super) struct Flight {
     text: String,
 }
 
-/// From 2026-07-28 on, a question ends the request, and the client retries with the answer. The call is
-/// not begun again: it waits here, under a handle that only that client knows.
+/// From protocol version 2026-07-28 on, a question ends the request, and the client retries with the
+/// answer. The retry does not start the call again: the call waits here, under a handle that only
+/// that client knows.
 #[derive(Default)]
-pub(super) struct Parked(Mutex<HashMap<String, (Flight, CallId)>>);
+pub(super) struct SuspendedCalls(Mutex<HashMap<String, (ActiveCall, CallId)>>);
 
-impl Flight {
-    pub(super) async fn begin(
+impl ActiveCall {
+    pub(super) async fn start(
         mut call: Call,
-        door: &Door,
+        shared: &SharedState,
         context: &RequestContext<RoleServer>,
     ) -> Result<Self, Refusal> {
         let ((to_output, output), (to_steps, steps)) = (mpsc::channel(4), mpsc::channel(64));
@@ -55,7 +60,7 @@ impl Flight {
             .client_capabilities()
             .and_then(|client| client.elicitation)
             .is_some_and(|modes| modes.form.is_some() || modes.url.is_none());
-        call.questions = (door.asking == Asking::Client && has_forms).then_some(to_questions);
+        call.questions = (shared.asking == Asking::Client && has_forms).then_some(to_questions);
         if context.meta.get_progress_token().is_some() {
             (call.live_output, call.steps) =
                 (call.can_stream().then_some(to_output), Some(to_steps));
@@ -63,7 +68,7 @@ impl Flight {
         (call.wants_bytes, call.wants_images) = (false, true);
         let identity = if call.questions.is_some() { identity(&call) } else { Default::default() };
         Ok(Self {
-            running: door.gateway.call(call).await?,
+            running: shared.gateway.call(call).await?,
             identity,
             output,
             steps,
@@ -73,12 +78,12 @@ impl Flight {
     }
 
     /// Returning early drops the call, which kills its command and withdraws its questions.
-    pub(super) async fn fly(
+    pub(super) async fn drive(
         mut self,
-        door: &Door,
+        shared: &SharedState,
         context: &RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (mut meter, mut asked) = (Meter::new(context), FuturesUnordered::new());
+        let (mut progress, mut asked) = (ProgressReporter::new(context), FuturesUnordered::new());
         let is_stateless = context
             .protocol_version()
             .is_some_and(|version| version >= ProtocolVersion::V_2026_07_28);
@@ -86,22 +91,22 @@ impl Flight {
             tokio::select! {
                 biased;
                 () = context.ct.cancelled() => return failure(&"the call was cancelled"),
-                Some(step) = self.steps.recv() => meter.report(Some(step), "").await,
+                Some(step) = self.steps.recv() => progress.report(Some(step), "").await,
                 outcome = &mut self.running => break outcome,
                 Some(question) = self.questions.recv() => {
                     let request = elicitation(&question)?;
                     if is_stateless {
-                        return door.parked.park(self, question.id, request, door);
+                        return shared.suspended.suspend(self, question.id, request, shared);
                     }
                     let asking = context.peer.send_request(ServerRequest::ElicitRequest(request));
                     asked.push(async move { (question.id, asking.await) });
                 }
-                // If the client fails to ask, the operator still can answer.
-                Some((id, reply)) = asked.next() => reply.iter().for_each(|reply| answer(door, id, &json!(reply))),
-                () = sleep_until(meter.due) => meter.report(None, last_line(&self.text)).await,
+                // If the client fails to ask its user, the operator can still answer.
+                Some((id, reply)) = asked.next() => reply.iter().for_each(|reply| answer(shared, id, &json!(reply))),
+                () = sleep_until(progress.due) => progress.report(None, last_line(&self.text)).await,
                 Some(chunk) = self.output.recv() => {
                     self.text += &chunk;
-                    meter.due = meter.due.min(Instant::now() + OUTPUT_PAUSE);
+                    progress.due = progress.due.min(Instant::now() + OUTPUT_PAUSE);
                 }
             }
         };
@@ -124,43 +129,43 @@ impl Flight {
     }
 }
 
-impl Parked {
-    fn park(
+impl SuspendedCalls {
+    fn suspend(
         self: &Arc<Self>,
-        flight: Flight,
+        active: ActiveCall,
         question: CallId,
         request: ElicitRequest,
-        door: &Door,
+        shared: &SharedState,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (handle, requests) = (keys::generate(), typed(json!({APPROVAL: request}))?);
-        self.0.lock().insert(handle.clone(), (flight, question));
-        let (parked, expiring, limit) =
-            (self.clone(), handle.clone(), door.gateway.approvals().limit());
+        let (handle, requests) = (keys::generate(), from_json(json!({APPROVAL: request}))?);
+        self.0.lock().insert(handle.clone(), (active, question));
+        let (suspended, expiring, limit) =
+            (self.clone(), handle.clone(), shared.gateway.approvals().limit());
         tokio::spawn(async move {
             sleep(limit).await;
-            parked.0.lock().remove(&expiring);
+            suspended.0.lock().remove(&expiring);
         });
         Ok(InputRequiredResult::new(Some(requests), Some(handle)).into())
     }
 
-    /// A handle is good once, and only for the call that it was given for.
+    /// A handle works once, and only for the call that it was issued for.
     pub(super) fn resume(
         &self,
         handle: &str,
         retry: &Call,
         responses: Option<InputResponses>,
-        door: &Door,
-    ) -> Result<Flight, ErrorData> {
+        shared: &SharedState,
+    ) -> Result<ActiveCall, ErrorData> {
         let found =
-            self.0.lock().remove(handle).filter(|(flight, _)| flight.identity == identity(retry));
-        let (flight, question) = found.ok_or_else(|| {
+            self.0.lock().remove(handle).filter(|(active, _)| active.identity == identity(retry));
+        let (active, question) = found.ok_or_else(|| {
             ErrorData::invalid_params(
                 "this requestState has expired, or is another call's; nothing ran",
                 None,
             )
         })?;
-        answer(door, question, &json!(responses)[APPROVAL]);
-        Ok(flight)
+        answer(shared, question, &json!(responses)[APPROVAL]);
+        Ok(active)
     }
 }
 
@@ -169,15 +174,15 @@ fn last_line(text: &str) -> &str {
     text.trim_end().rsplit(['\n', '\r']).next().unwrap_or_default()
 }
 
-/// Progress must only ever rise.
-struct Meter<'a> {
+/// Sends progress notifications. MCP requires each value to be greater than the last.
+struct ProgressReporter<'a> {
     context: &'a RequestContext<RoleServer>,
-    /// The last value, and whether an MCP server behind us is the one who counts.
+    /// The last value sent, and whether the values are relayed from an upstream MCP server.
     last: Option<(f64, bool)>,
     due: Instant,
 }
 
-impl<'a> Meter<'a> {
+impl<'a> ProgressReporter<'a> {
     fn new(context: &'a RequestContext<RoleServer>) -> Self {
         Self { context, last: None, due: Instant::now() + HEARTBEAT }
     }
@@ -216,15 +221,15 @@ fn elicitation(
     );
     let always =
         json!({"type": "boolean", "title": "Also allow this tool from now on", "default": false});
-    typed(json!({"method": "elicitation/create", "params": {
+    from_json(json!({"method": "elicitation/create", "params": {
         "mode": "form", "message": message, "requestedSchema": {"type": "object", "properties": {"always": always}},
     }}))
 }
 
-fn answer(door: &Door, question: CallId, reply: &Value) {
+fn answer(shared: &SharedState, question: CallId, reply: &Value) {
     let decision = if reply["action"] == "accept" { Choice::Allow } else { Choice::Deny };
     let answer = Answer { decision, always: reply["content"]["always"] == true, note: None };
-    door.gateway.approvals().answer(question, &answer, "mcp");
+    shared.gateway.approvals().answer(question, &answer, "mcp");
 }
 
 pub(super) fn failure(why: &impl ToString) -> Result<CallToolResponse, ErrorData> {
@@ -236,5 +241,5 @@ fn result_of(mut result: Value) -> Result<CallToolResponse, ErrorData> {
         .as_object_mut()
         .into_iter()
         .for_each(|fields| fields.retain(|_, value| !value.is_null()));
-    typed::<CallToolResult>(result).map(Into::into)
+    from_json::<CallToolResult>(result).map(Into::into)
 }

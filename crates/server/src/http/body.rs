@@ -1,4 +1,5 @@
-//! What a request carries. A body is bounded, and JSON whatever its `Content-Type` says.
+//! Reads and parses request bodies. A body's size is bounded, and a body is parsed as JSON whatever
+//! its `Content-Type` says.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -6,20 +7,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 
 use axum::body::{Body, HttpBody};
-use axum::extract::{FromRequestParts, Path, Request};
-use axum::http::request::Parts;
+use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
-use axum::middleware::Next;
 use axum::response::Response;
 use futures_util::StreamExt;
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use toolgate_gateway::text::decode;
 
-use crate::error::ApiError;
+use super::ApiError;
 
 pub(crate) const MAX_SIZE: usize = 32 << 20;
-/// A client that is still sending sees a reset and not our answer, so this much is thrown away first.
+/// A client that is still sending would see a connection reset instead of the 413. So a body that is
+/// too large is first read and discarded, up to this size.
 const MAX_DISCARDED: usize = 256 << 20;
 
 pub(crate) async fn read(body: Body, headers: &HeaderMap) -> Result<Vec<u8>, ApiError> {
@@ -27,8 +27,8 @@ pub(crate) async fn read(body: Body, headers: &HeaderMap) -> Result<Vec<u8>, Api
         let message = format!("the request body is larger than {} MiB", MAX_SIZE >> 20);
         ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message)
     };
-    let waits_for_leave = headers.contains_key(header::EXPECT);
-    if body.size_hint().lower() > if waits_for_leave { MAX_SIZE } else { MAX_DISCARDED } as u64 {
+    let expects_continue = headers.contains_key(header::EXPECT);
+    if body.size_hint().lower() > if expects_continue { MAX_SIZE } else { MAX_DISCARDED } as u64 {
         return Err(too_large());
     }
 
@@ -46,21 +46,23 @@ pub(crate) async fn read(body: Body, headers: &HeaderMap) -> Result<Vec<u8>, Api
     if size > MAX_SIZE { Err(too_large()) } else { Ok(bytes) }
 }
 
-/// A body that is left unread may end the connection, and a client that is not told would send its
-/// next request into the void.
-pub(crate) async fn close_if_unread(request: Request, next: Next) -> Response {
+/// Adds `Connection: close` to the response if `respond` leaves the body unread. The server may then
+/// close the connection, and a client that is not told would lose its next request.
+pub(crate) async fn close_if_unread(
+    request: Request,
+    respond: impl AsyncFnOnce(Request) -> Response,
+) -> Response {
     if request.body().is_end_stream() {
-        return next.run(request).await;
+        return respond(request).await;
     }
     let is_read = Arc::new(AtomicBool::new(false));
-    let witness = is_read.clone();
-    // Trailers are asked for once the body has ended.
+    let flag = is_read.clone();
+    // Trailers are polled only after the body has ended, so this future detects the end.
     let at_the_end = poll_fn(move |_| {
-        witness.store(true, Ordering::Relaxed);
+        flag.store(true, Ordering::Relaxed);
         Poll::Ready(None)
     });
-    let mut response =
-        next.run(request.map(|body| Body::new(body.with_trailers(at_the_end)))).await;
+    let mut response = respond(request.map(|body| Body::new(body.with_trailers(at_the_end)))).await;
     if !is_read.load(Ordering::Relaxed) {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
@@ -83,16 +85,4 @@ pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
 
 pub(crate) fn parse_or_default<T: DeserializeOwned + Default>(bytes: &[u8]) -> Result<T, ApiError> {
     if bytes.is_empty() { Ok(T::default()) } else { parse(bytes) }
-}
-
-/// The `{id}` in a route.
-pub(crate) struct Id(pub(crate) String);
-
-impl<S: Send + Sync> FromRequestParts<S> for Id {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
-        let found = Path::from_request_parts(parts, state).await;
-        found.map(|Path(id)| Self(id)).map_err(|cause| ApiError::bad_request(cause.body_text()))
-    }
 }

@@ -1,3 +1,5 @@
+//! Binds the server's TCP socket.
+
 use std::io;
 use std::net::SocketAddr;
 
@@ -7,7 +9,7 @@ use toolgate_gateway::StartError;
 pub(crate) const DEFAULT_PORT: u16 = 8080;
 const PORTS_TRIED: u16 = 100;
 
-/// A port that was named is that port or an error. The default gives way to the next free one.
+/// Binds exactly `port` if one is given. Otherwise binds the first free port from the default upward.
 pub(crate) async fn bind(
     host: &str,
     port: Option<u16>,

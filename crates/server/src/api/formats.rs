@@ -1,4 +1,6 @@
-//! Tools, calls and results in the shapes of the three model APIs.
+//! The `?format=` of `/tools`: tools, calls and results in the shapes of the three model APIs.
+//!
+//! A [`Format`] parses its API's tool call into a [`ModelCall`], and writes the matching result.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -7,29 +9,28 @@ use toolgate_chat::wire;
 use toolgate_gateway::Offer;
 use toolgate_gateway::llm::Api;
 
-use crate::body;
-use crate::error::ApiError;
+use crate::http::{ApiError, body};
 
 /// OpenAI Chat Completions, OpenAI Responses, or Anthropic Messages.
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Format {
+pub(super) enum Format {
     Openai,
     Responses,
     Anthropic,
 }
 
 /// A model's tool call, whichever API it came from.
-pub(crate) struct ModelCall {
-    pub(crate) id: String,
-    pub(crate) tool: String,
-    pub(crate) arguments: Value,
+pub(super) struct ModelCall {
+    pub(super) id: String,
+    pub(super) tool: String,
+    pub(super) arguments: Value,
 }
 
 /// An item of `tool_calls`, for `format=openai`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(expecting = "one item of tool_calls")]
-pub(crate) struct ChatToolCall {
+pub(super) struct ChatToolCall {
     id: String,
     function: ChatFunction,
 }
@@ -44,7 +45,7 @@ struct ChatFunction {
 /// A `function_call` item, for `format=responses`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(expecting = "one function_call item")]
-pub(crate) struct FunctionCall {
+pub(super) struct FunctionCall {
     call_id: String,
     name: String,
     #[serde(default)]
@@ -54,7 +55,7 @@ pub(crate) struct FunctionCall {
 /// A `tool_use` block, for `format=anthropic`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(expecting = "one tool_use block")]
-pub(crate) struct ToolUse {
+pub(super) struct ToolUse {
     id: String,
     name: String,
     #[serde(default)]
@@ -62,11 +63,11 @@ pub(crate) struct ToolUse {
 }
 
 impl Format {
-    pub(crate) fn definition(self, tool: &Offer) -> Value {
+    pub(super) fn definition(self, tool: &Offer) -> Value {
         wire::definition(self.api(), tool)
     }
 
-    pub(crate) fn parse_call(self, bytes: &[u8]) -> Result<ModelCall, ApiError> {
+    pub(super) fn parse_call(self, bytes: &[u8]) -> Result<ModelCall, ApiError> {
         let (id, tool, arguments) = match self {
             Self::Openai => {
                 let ChatToolCall { id, function } = body::parse(bytes)?;
@@ -85,7 +86,7 @@ impl Format {
     }
 
     /// The message to append to the conversation.
-    pub(crate) fn result(self, id: &str, outcome: Result<String, String>) -> Value {
+    pub(super) fn result(self, id: &str, outcome: Result<String, String>) -> Value {
         wire::result(self.api(), id, outcome)
     }
 

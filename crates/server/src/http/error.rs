@@ -1,3 +1,6 @@
+//! [`ApiError`], the JSON reply to a failed request, and the status for each error of the gateway and
+//! of chat.
+
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -80,8 +83,11 @@ impl From<ChatError> for ApiError {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.error.code).unwrap_or(StatusCode::BAD_REQUEST);
-        let retry =
-            (status == StatusCode::TOO_MANY_REQUESTS).then_some([(header::RETRY_AFTER, "1")]);
-        (status, retry, Json(self)).into_response()
+        let advice = match status {
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::TOO_MANY_REQUESTS => Some([(header::RETRY_AFTER, "1")]),
+            _ => None,
+        };
+        (status, advice, Json(self)).into_response()
     }
 }

@@ -1,28 +1,25 @@
-//! Keeps web pages out. Loopback is no authentication: any page can aim a request at it, and with
-//! a DNS name of its own that points there, can read the answer too.
+//! Keeps foreign web pages out, by checking the `Host` and `Origin` headers against [`Origins`].
+//!
+//! Listening on loopback is not authentication. Any page can send a request to loopback, and a page
+//! whose own DNS name points to loopback can also read the response.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 
-use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, Method, StatusCode, Uri, header};
-use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
 use toolgate_gateway::StartError;
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
-use crate::Options;
-use crate::error::ApiError;
-use crate::mcp::SESSION_ID;
-use crate::tools::CALL_ID;
+use crate::http::ApiError;
+use crate::http::headers::{CALL_ID, MCP_SESSION_ID};
+use crate::options::Options;
 
 pub(crate) struct Origins {
     any: bool,
     own: bool,
     /// As `scheme://host[:port]`, in lower case.
     listed: Vec<String>,
-    /// Besides loopback's: the one that we were told to bind, and those of the listed origins.
+    /// The names allowed in `Host` besides loopback's: `--host`, and the hosts of the listed origins.
     host_names: Vec<String>,
     address: SocketAddr,
 }
@@ -51,7 +48,7 @@ impl Origins {
                             .hint("write *, localhost, or origins like https://app.example.com")
                     })?;
                     origins.host_names.push(authority.host().to_owned());
-                    // Browsers leave a scheme's own port out.
+                    // Browsers leave a scheme's default port out.
                     let port = if origin.starts_with("https:") { ":443" } else { ":80" };
                     origins.listed.push(origin.strip_suffix(port).unwrap_or(origin).to_owned());
                 }
@@ -64,34 +61,45 @@ impl Origins {
         self.any
     }
 
-    /// Only what [`check`] has let through gets here, so every origin can be confirmed.
+    /// The layer runs after [`Self::check`], so it can confirm every origin that reaches it.
     pub(crate) fn cors(&self) -> CorsLayer {
         CorsLayer::new()
             .allow_origin(if self.any { AllowOrigin::any() } else { AllowOrigin::mirror_request() })
             .allow_methods([Method::GET, Method::POST, Method::PUT, Method::DELETE])
             .allow_headers(AllowHeaders::mirror_request())
-            .expose_headers([CALL_ID, SESSION_ID].map(HeaderName::from_static))
+            .expose_headers([CALL_ID, MCP_SESSION_ID].map(HeaderName::from_static))
     }
 
-    fn judge(&self, headers: &HeaderMap) -> Result<(), String> {
+    pub(crate) fn check(&self, headers: &HeaderMap) -> Result<(), ApiError> {
         if self.any {
             return Ok(());
         }
         let host = value(headers, header::HOST);
         if let Some(host) = host.as_ref().filter(|host| !self.allows_host(host)) {
-            return Err(format!(
+            return Err(forbidden(format!(
                 "foreign Host {host:?}; to allow it, add its origin to --cors-origins"
-            ));
+            )));
         }
         match value(headers, header::ORIGIN) {
-            Some(origin) if !self.allows_origin(&origin, host.as_deref()) => {
-                Err(format!("foreign Origin {origin:?}; to allow it, add it to --cors-origins"))
-            }
+            Some(origin) if !self.allows_origin(&origin, host.as_deref()) => Err(forbidden(
+                format!("foreign Origin {origin:?}; to allow it, add it to --cors-origins"),
+            )),
             _ => Ok(()),
         }
     }
 
-    /// On any other address, the machine has names that we cannot know.
+    /// The check for `/api`, which --cors-origins does not open to other pages.
+    pub(super) fn require_own(&self, headers: &HeaderMap) -> Result<(), ApiError> {
+        let host = value(headers, header::HOST);
+        match value(headers, header::ORIGIN) {
+            Some(origin) if !self.is_own(&origin, host.as_deref()) => Err(forbidden(format!(
+                "foreign Origin {origin:?}; /api answers only toolgate's own pages"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// `Host` is checked only on loopback. On another address the machine has names that are not known here.
     fn allows_host(&self, host: &str) -> bool {
         let is_ours =
             |name: &str| is_loopback(name) || self.host_names.iter().any(|own| own == name);
@@ -114,31 +122,8 @@ impl Origins {
     }
 }
 
-pub(crate) async fn check(
-    State(origins): State<Arc<Origins>>,
-    request: Request,
-    next: Next,
-) -> Response {
-    match origins.judge(request.headers()) {
-        Ok(()) => next.run(request).await,
-        Err(why) => ApiError::new(StatusCode::FORBIDDEN, why).into_response(),
-    }
-}
-
-/// For `/api`, which --cors-origins does not open to other pages.
-pub(crate) async fn need_own(
-    State(origins): State<Arc<Origins>>,
-    request: Request,
-    next: Next,
-) -> Response {
-    let host = value(request.headers(), header::HOST);
-    match value(request.headers(), header::ORIGIN) {
-        Some(origin) if !origins.is_own(&origin, host.as_deref()) => {
-            let why = format!("foreign Origin {origin:?}; /api answers only toolgate's own pages");
-            ApiError::new(StatusCode::FORBIDDEN, why).into_response()
-        }
-        _ => next.run(request).await,
-    }
+fn forbidden(why: String) -> ApiError {
+    ApiError::new(StatusCode::FORBIDDEN, why)
 }
 
 fn value(headers: &HeaderMap, name: HeaderName) -> Option<String> {

@@ -1,30 +1,29 @@
-//! API keys and the operator token: who a request comes from.
+//! Identifies who a request comes from.
+//!
+//! [`Keys`] maps each API key to a [`Caller`], and holds the operator token and the web UI's cookie.
 
 use std::path::Path;
-use std::sync::Arc;
 
-use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
-use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
 use subtle::ConstantTimeEq;
 use toolgate_gateway::keys::{generate, validate};
 use toolgate_gateway::{Caller, GatewayConfig, Principal, Secret, StartError, text};
 
-use crate::Options;
-use crate::error::ApiError;
+use crate::http::ApiError;
+use crate::options::Options;
 
 pub(crate) struct Keys {
     holders: Vec<(String, Caller)>,
     pub(crate) operator: String,
-    /// As `NAME=VALUE`. A browser sends it to every port of this host, where a page of the agent's may
-    /// listen. So it is not the token, and holds only for requests from our own pages.
+    /// The web UI's cookie, as `NAME=VALUE`. A browser sends a cookie to every port of this host, and
+    /// the agent may serve a page on one of those ports. So the cookie is not the operator token
+    /// itself, and is accepted only in requests from toolgate's own pages.
     pub(crate) cookie: String,
 }
 
 impl Keys {
-    /// Asking for keys and giving none is an error: an unset variable must not open the door.
-    pub(crate) fn load(options: &Options, setup: &GatewayConfig) -> Result<Self, StartError> {
+    /// An empty key or key file is an error, so that an unset variable cannot turn authentication off.
+    pub(crate) fn load(options: &Options, config: &GatewayConfig) -> Result<Self, StartError> {
         let checked = |flag: &str, key: &str| {
             validate(key).map_err(|why| StartError::new(format!("{flag}: {why}")))
         };
@@ -39,7 +38,7 @@ impl Keys {
         };
         let mut holders: Vec<_> =
             plain.iter().enumerate().map(|(at, key)| holder(at, key, Principal::Client)).collect();
-        for agent in setup.agents() {
+        for agent in config.agents() {
             let name = agent.name.clone().unwrap_or_default();
             if agent.api_keys.iter().any(|key| plain.contains(key)) {
                 let message = format!("a key of the agent {name} is also a plain API key");
@@ -58,7 +57,7 @@ impl Keys {
         let derived =
             blake3::Hash::from(blake3::derive_key("toolgate 2026-12 cookie", operator.as_bytes()))
                 .to_hex();
-        // A name of its own, so that two toolgates do not sign each other out.
+        // The name depends on the token, so that two servers on one host do not sign each other out.
         let cookie = format!("toolgate-{}={}", &derived[..8], &derived[8..]);
         Ok(Self { holders, operator, cookie })
     }
@@ -76,7 +75,8 @@ impl Keys {
         keys.chain([Secret::new("operator token", &self.operator)])
     }
 
-    /// Once there is any key, all need one. Otherwise an agent could shed its rules with its key.
+    /// Once any key is configured, every request needs one. Otherwise an agent could escape its rules
+    /// by leaving its key out.
     fn caller(&self, headers: &HeaderMap) -> Option<Caller> {
         let holder = |offered: &str| {
             let matches = self.holders.iter().filter(|(key, _)| is_same(key, offered));
@@ -88,7 +88,7 @@ impl Keys {
         }
     }
 
-    fn is_operator(&self, headers: &HeaderMap) -> bool {
+    pub(super) fn is_operator(&self, headers: &HeaderMap) -> bool {
         let cookies = headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
         let is_from_elsewhere = headers
             .get("sec-fetch-site")
@@ -103,52 +103,32 @@ impl Keys {
     pub(crate) fn is_token(&self, offered: &str) -> bool {
         is_same(&self.operator, offered)
     }
-}
 
-type Known = State<Arc<Keys>>;
+    /// Returns the key's caller, with the agent and the conversation that the headers name.
+    pub(super) fn require_key(&self, headers: &HeaderMap) -> Result<Caller, ApiError> {
+        let caller = self.caller(headers).ok_or_else(|| {
+            unauthorized(
+                "invalid API key: send it as `Authorization: Bearer KEY` or `X-Api-Key: KEY`",
+            )
+        })?;
+        // An unset shell variable gives an empty x-agent, which must not select the default agent.
+        let text = |name| Some(String::from_utf8_lossy(headers.get(name)?.as_bytes()).into_owned());
+        Ok(Caller { agent: text("x-agent"), conversation: text("x-conversation"), ..caller })
+    }
 
-/// Leaves the [`Caller`] in the request.
-pub(crate) async fn need_key(State(keys): Known, mut request: Request, next: Next) -> Response {
-    let Some(caller) = keys.caller(request.headers()) else { return bad_key() };
-    // An empty x-agent, as an unset variable gives, must not stand for the default agent.
-    let (agent, conversation) = (text(&request, "x-agent"), text(&request, "x-conversation"));
-    let caller = Caller { agent, conversation, ..caller };
-    request.extensions_mut().insert(caller);
-    next.run(request).await
-}
-
-pub(crate) async fn need_key_or_token(
-    State(keys): Known,
-    request: Request,
-    next: Next,
-) -> Response {
-    match keys.caller(request.headers()).is_some() || keys.is_operator(request.headers()) {
-        true => next.run(request).await,
-        false => bad_key(),
+    pub(super) fn require_operator(&self, headers: &HeaderMap) -> Result<(), ApiError> {
+        match self.is_operator(headers) {
+            true => Ok(()),
+            false => Err(unauthorized(
+                "/api needs the operator token, as `Authorization: Bearer TOKEN`; no API key will do",
+            )),
+        }
     }
 }
 
-pub(crate) async fn need_token(State(keys): Known, request: Request, next: Next) -> Response {
-    match keys.is_operator(request.headers()) {
-        true => next.run(request).await,
-        false => unauthorized(
-            "/api needs the operator token, as `Authorization: Bearer TOKEN`; no API key will do",
-        ),
-    }
-}
-
-fn text(request: &Request, header: &str) -> Option<String> {
-    request.headers().get(header).map(|value| String::from_utf8_lossy(value.as_bytes()).into())
-}
-
-fn bad_key() -> Response {
-    unauthorized("invalid API key: send it as `Authorization: Bearer KEY` or `X-Api-Key: KEY`")
-}
-
-fn unauthorized(message: &str) -> Response {
+fn unauthorized(message: &str) -> ApiError {
     tracing::info!(reason = message, "request refused");
-    let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
-    (challenge, ApiError::new(StatusCode::UNAUTHORIZED, message)).into_response()
+    ApiError::new(StatusCode::UNAUTHORIZED, message)
 }
 
 fn offered(headers: &HeaderMap) -> impl Iterator<Item = &str> {

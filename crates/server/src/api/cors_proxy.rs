@@ -1,18 +1,21 @@
-//! `/cors-proxy`, by which a page in a browser reaches MCP servers that send no CORS headers.
+//! `/cors-proxy`: lets a page in a browser reach MCP servers that send no CORS headers.
+//!
+//! A [`FilteredClient`] decides which addresses the proxy may connect to.
 
 use axum::body::Body;
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, State};
-use axum::http::{HeaderMap, HeaderName, Method, StatusCode, header};
+use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
+use serde_json::json;
 use toolgate_gateway::web::{self, FilteredClient, ForbiddenAddress};
 
-use crate::body;
-use crate::error::ApiError;
+use crate::access::Guard::Key;
+use crate::http::ApiError;
+use crate::http::headers::UNTRUSTED_CONTENT;
+use crate::routing::{ApiRequest, Routes};
 
 const PREFIX: &str = "x-llama-server-proxy-header-";
-const OURS_TO_SET: [HeaderName; 5] = [
+const SET_BY_PROXY: [HeaderName; 5] = [
     header::HOST,
     header::CONNECTION,
     header::CONTENT_LENGTH,
@@ -27,41 +30,43 @@ const PASSED_BACK: [HeaderName; 5] = [
     header::ALLOW,
 ];
 
-/// For another server's answer: it comes from our origin, where the operator's own pages are.
-pub(crate) const INERT: [(HeaderName, &str); 2] = [
-    (header::CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'"),
-    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-];
-
 #[derive(Deserialize)]
-pub(crate) struct Target {
+struct Target {
     url: String,
 }
 
-pub(crate) async fn forward(
-    State(proxy): State<Option<FilteredClient>>,
-    target: Result<Query<Target>, QueryRejection>,
-    method: Method,
-    headers: HeaderMap,
-    body: Body,
+pub(super) fn add_routes(routes: &mut Routes, proxy: Option<FilteredClient>) {
+    for (method, id) in [("GET", "proxyGet"), ("POST", "proxyPost"), ("DELETE", "proxyDelete")] {
+        let (route, proxy) = (format!("{method} /cors-proxy"), proxy.clone());
+        let forward = move |request| forward(proxy.clone(), request);
+        routes.api(Key, &route, forward, id, "Forward a browser's request to an MCP server")
+            .parameter(json!({"name": "url", "in": "query", "required": true, "schema": {"type": "string"}}))
+            .returns_media(&["*/*"]);
+    }
+}
+
+async fn forward(
+    proxy: Option<FilteredClient>,
+    mut request: ApiRequest,
 ) -> Result<Response, ApiError> {
     let proxy = proxy.ok_or_else(|| {
         ApiError::disabled("the proxy is off; start toolgate with --ui-mcp-proxy")
     })?;
-    let url = target
+    let url = request
+        .query()
         .ok()
-        .and_then(|Query(target)| web::parse_url(&target.url))
+        .and_then(|Target { url }| web::parse_url(&url))
         .ok_or_else(|| ApiError::bad_request("url must be an http or https URL"))?;
-    let forwarded = headers.iter().filter_map(|(name, value)| {
+    let forwarded = request.parts.headers.iter().filter_map(|(name, value)| {
         let name = HeaderName::try_from(name.as_str().strip_prefix(PREFIX)?).ok()?;
-        (!OURS_TO_SET.contains(&name)).then(|| (name, value.clone()))
+        (!SET_BY_PROXY.contains(&name)).then(|| (name, value.clone()))
     });
-    let request = proxy
+    let outgoing = proxy
         .client_for(&url)
-        .map_err(|near| refused(&near))?
-        .request(method, url)
+        .map_err(|address| refused(&address))?
+        .request(request.parts.method.clone(), url)
         .headers(forwarded.collect());
-    let answer = request.body(body::read(body, &headers).await?).send().await.map_err(|error| {
+    let answer = outgoing.body(request.bytes().await?).send().await.map_err(|error| {
         let unreachable = || ApiError::new(StatusCode::BAD_GATEWAY, web::causes(&error));
         web::chain(&error).find_map(|cause| cause.downcast_ref()).map_or_else(unreachable, refused)
     })?;
@@ -75,7 +80,13 @@ pub(crate) async fn forward(
         .map(|(name, value)| (name.clone(), value.clone()))
         .collect();
     let attachment = [(header::CONTENT_DISPOSITION, "attachment")];
-    Ok((answer.status(), back, INERT, attachment, Body::from_stream(answer.bytes_stream()))
+    Ok((
+        answer.status(),
+        back,
+        UNTRUSTED_CONTENT,
+        attachment,
+        Body::from_stream(answer.bytes_stream()),
+    )
         .into_response())
 }
 

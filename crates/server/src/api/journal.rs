@@ -1,30 +1,31 @@
-//! `/api/calls` and `/api/undo`. They reach only the workspaces that this toolgate serves.
+//! `/api/calls` and `/api/undo`: the operator reads the journal, and undoes calls.
+//!
+//! A [`Selection`] from the request is resolved into the journal's [`Filter`], and can reach only the
+//! workspaces that this toolgate serves. The web UI reads the journal through [`latest`] and [`CallDetails`].
 
-use std::path::Path as FilePath;
+use std::path::Path;
 
 use axum::Json;
-use axum::body::Body;
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, State};
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::StatusCode;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use toolgate_gateway::changes::Diff;
 use toolgate_gateway::journal::{Filter, Log, Record, summary};
 use toolgate_gateway::undo::Undone;
 use toolgate_gateway::{Caller, Gateway, Principal, ToolError, time_arg, without_dots};
 
-use crate::body::{self, Id};
-use crate::error::ApiError;
-use crate::tools::Shared;
+use crate::access::Guard::Operator;
+use crate::http::{ApiError, body};
+use crate::routing::{ApiRequest, Routes};
 
 const DEFAULT_COUNT: u32 = 100;
 const MAX_COUNT: u32 = 10_000;
 
-/// As the flags of `toolgate log` and `toolgate undo`.
+/// Selects calls. The fields match the flags of `toolgate log` and `toolgate undo`.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "an object")]
-pub(crate) struct Selection {
+struct Selection {
     id: Option<String>,
     since: Option<String>,
     until: Option<String>,
@@ -40,41 +41,59 @@ pub(crate) struct Selection {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(crate) struct Listed {
+#[schemars(rename = "Listed")]
+struct CallSummary {
     #[serde(flatten)]
     call: Record,
-    /// The telling part of its arguments.
+    /// The most informative part of the call's arguments.
     summary: String,
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(crate) struct Shown {
+#[schemars(rename = "Shown")]
+pub(crate) struct CallDetails {
     #[serde(flatten)]
     pub(crate) call: Record,
     pub(crate) output: Option<String>,
     pub(crate) diffs: Vec<Diff>,
-    /// What the last look at its workspace took no copy of.
+    /// The paths that the last scan of the call's workspace did not copy.
     left_out: Vec<String>,
 }
 
-pub(crate) async fn list(
-    State(gateway): Shared,
-    query: Result<Query<Selection>, QueryRejection>,
-) -> Result<Json<Vec<Listed>>, ApiError> {
-    let Query(selection) = query.map_err(|cause| ApiError::bad_request(cause.body_text()))?;
+pub(super) fn add_routes(routes: &mut Routes) {
+    let mut listing =
+        routes.api(Operator, "GET /api/calls", list, "listCalls", "List calls from the log");
+    let filters = listing.schema::<Selection>();
+    listing
+        .parameter(json!({"name": "filters", "in": "query", "explode": true, "schema": filters}))
+        .returns::<Vec<CallSummary>>();
+    routes
+        .api(Operator, "GET /api/calls/{id}", show, "showCall", "One call, with its diffs")
+        .returns::<CallDetails>();
+    routes
+        .api(Operator, "POST /api/undo", undo, "undo", "Take back what calls changed")
+        .accepts::<Selection>()
+        .returns::<Undone>();
+}
+
+async fn list(request: ApiRequest) -> Result<Json<Vec<CallSummary>>, ApiError> {
+    let selection: Selection =
+        request.query().map_err(|cause| ApiError::bad_request(cause.body_text()))?;
     let count = selection.last.unwrap_or(DEFAULT_COUNT);
-    let calls = latest(selection.resolve(&gateway).await?, count).await?;
-    let listed = |call: Record| Listed { summary: format!("{:.200}", summary(&call.params)), call };
+    let calls = latest(selection.resolve(&request.chat.gateway).await?, count).await?;
+    let listed =
+        |call: Record| CallSummary { summary: format!("{:.200}", summary(&call.params)), call };
     Ok(Json(calls.into_iter().map(listed).collect()))
 }
 
-pub(crate) async fn show(State(gateway): Shared, Id(id): Id) -> Result<Json<Shown>, ApiError> {
-    Shown::find(&gateway, id).await.map(Json)
+async fn show(mut request: ApiRequest) -> Result<Json<CallDetails>, ApiError> {
+    let id = request.id().await?;
+    CallDetails::find(&request.chat.gateway, id).await.map(Json)
 }
 
-impl Shown {
-    pub(crate) async fn find(gateway: &Gateway, digits: String) -> Result<Self, ApiError> {
-        let call = find(gateway, digits).await?;
+impl CallDetails {
+    pub(crate) async fn find(gateway: &Gateway, id_prefix: String) -> Result<Self, ApiError> {
+        let call = find(gateway, id_prefix).await?;
         let read = Log::read_off_thread(|log| {
             Ok(Self {
                 output: log.output(&call)?,
@@ -87,7 +106,7 @@ impl Shown {
     }
 }
 
-/// Oldest first.
+/// Returns the last `count` calls that match, oldest first.
 pub(crate) async fn latest(filter: Filter, count: u32) -> Result<Vec<Record>, ApiError> {
     let count = count.min(MAX_COUNT);
     let read = Log::read_off_thread(move |log| {
@@ -103,19 +122,16 @@ pub(crate) async fn latest(filter: Filter, count: u32) -> Result<Vec<Record>, Ap
     read.await.map_err(unreadable)
 }
 
-pub(crate) async fn undo(
-    State(gateway): Shared,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Json<Undone>, ApiError> {
-    let selection: Selection = body::parse_or_default(&body::read(body, &headers).await?)?;
+async fn undo(mut request: ApiRequest) -> Result<Json<Undone>, ApiError> {
+    let selection: Selection = body::parse_or_default(&request.bytes().await?)?;
+    let gateway = request.chat.gateway.clone();
     if selection.last.is_some() {
         return Err(ApiError::bad_request("an undo takes no `last`"));
     }
     let (is_dry_run, filter) = (selection.dry_run, selection.resolve(&gateway).await?);
     let (caller, workspace) =
         (Caller::new("api", Principal::User), filter.workspace.clone().unwrap_or_default());
-    // In a task, so that a client which hangs up cannot leave the job half done.
+    // The undo runs in its own task, so that a client which disconnects cannot leave it half done.
     let undoing =
         tokio::spawn(
             async move { gateway.undo(&caller, &workspace, filter.into(), is_dry_run).await },
@@ -145,7 +161,7 @@ impl Selection {
             return Err(ApiError::bad_request("path is empty"));
         }
         let call = match self.id {
-            Some(digits) => Some(find(gateway, digits).await?),
+            Some(id_prefix) => Some(find(gateway, id_prefix).await?),
             None => None,
         };
         let agents = || gateway.agents().iter();
@@ -168,9 +184,9 @@ impl Selection {
             id: call.map(|call| call.id),
             since: time("since", self.since)?,
             until: time("until", self.until)?,
-            path: self.path.map(|path| {
-                without_dots(&FilePath::new(&workspace).join(path)).display().to_string()
-            }),
+            path: self
+                .path
+                .map(|path| without_dots(&Path::new(&workspace).join(path)).display().to_string()),
             workspace: Some(workspace),
             agent: self.r#as,
             conversation: self.conversation,
@@ -180,9 +196,9 @@ impl Selection {
     }
 }
 
-async fn find(gateway: &Gateway, digits: String) -> Result<Record, ApiError> {
+async fn find(gateway: &Gateway, id_prefix: String) -> Result<Record, ApiError> {
     let missing = |why: String| ApiError::new(StatusCode::NOT_FOUND, why);
-    let call = Log::read_off_thread(move |log| Ok(log.get(&digits)?))
+    let call = Log::read_off_thread(move |log| Ok(log.get(&id_prefix)?))
         .await
         .map_err(|why| missing(format!("{:.200}", why.to_string())))?;
     Some(call)
