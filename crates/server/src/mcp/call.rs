@@ -12,8 +12,9 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use rmcp::model::{
-    CallToolResponse, CallToolResult, ElicitRequest, InputRequiredResult, InputResponses,
-    ProgressNotificationParam, ProtocolVersion, ServerRequest,
+    BooleanSchema, CallToolResponse, CallToolResult, ElicitRequest, ElicitRequestParams,
+    ElicitationSchema, InputRequest, InputRequiredResult, InputResponses,
+    PrimitiveSchemaDefinition, ProgressNotificationParam, ProtocolVersion, ServerRequest,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer};
@@ -24,7 +25,7 @@ use toolgate_gateway::approvals::{Answer, Choice, Question};
 use toolgate_gateway::{Call, CallId, Refusal, Reply, Running, Step, keys, printable};
 
 use super::Asking;
-use super::handler::{SharedState, from_json};
+use super::handler::SharedState;
 
 /// Progress is reported at least this often, because many clients give up after a minute of silence.
 const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -94,9 +95,9 @@ impl ActiveCall {
                 Some(step) = self.steps.recv() => progress.report(Some(step), "").await,
                 outcome = &mut self.running => break outcome,
                 Some(question) = self.questions.recv() => {
-                    let request = elicitation(&question)?;
+                    let request = elicitation(&question);
                     if is_stateless {
-                        return shared.suspended.suspend(self, question.id, request, shared);
+                        return Ok(shared.suspended.suspend(self, question.id, request, shared));
                     }
                     let asking = context.peer.send_request(ServerRequest::ElicitRequest(request));
                     asked.push(async move { (question.id, asking.await) });
@@ -136,8 +137,9 @@ impl SuspendedCalls {
         question: CallId,
         request: ElicitRequest,
         shared: &SharedState,
-    ) -> Result<CallToolResponse, ErrorData> {
-        let (handle, requests) = (keys::generate(), from_json(json!({APPROVAL: request}))?);
+    ) -> CallToolResponse {
+        let handle = keys::generate();
+        let requests = [(APPROVAL.into(), InputRequest::Elicitation(request))].into();
         self.0.lock().insert(handle.clone(), (active, question));
         let (suspended, expiring, limit) =
             (self.clone(), handle.clone(), shared.gateway.approvals().limit());
@@ -145,7 +147,7 @@ impl SuspendedCalls {
             sleep(limit).await;
             suspended.0.lock().remove(&expiring);
         });
-        Ok(InputRequiredResult::new(Some(requests), Some(handle)).into())
+        InputRequiredResult::new(Some(requests), Some(handle)).into()
     }
 
     /// A handle works once, and only for the call that it was issued for.
@@ -205,9 +207,7 @@ fn identity(call: &Call) -> (String, Option<String>, String, Value) {
     (call.caller.identity(), call.caller.agent.clone(), call.tool.clone(), call.params.clone())
 }
 
-fn elicitation(
-    Question { tool, params, runtime, cwd, reason, .. }: &Question,
-) -> Result<ElicitRequest, ErrorData> {
+fn elicitation(Question { tool, params, runtime, cwd, reason, .. }: &Question) -> ElicitRequest {
     let place = [runtime, cwd]
         .into_iter()
         .flatten()
@@ -219,11 +219,14 @@ fn elicitation(
         printable::text(tool),
         printable::arguments(params)
     );
-    let always =
-        json!({"type": "boolean", "title": "Also allow this tool from now on", "default": false});
-    from_json(json!({"method": "elicitation/create", "params": {
-        "mode": "form", "message": message, "requestedSchema": {"type": "object", "properties": {"always": always}},
-    }}))
+    let always = BooleanSchema::new().title("Also allow this tool from now on").with_default(false);
+    let fields = [("always".into(), PrimitiveSchemaDefinition::Boolean(always))];
+    let requested_schema = ElicitationSchema::new(fields.into());
+    ElicitRequest::new(ElicitRequestParams::FormElicitationParams {
+        meta: None,
+        message,
+        requested_schema,
+    })
 }
 
 fn answer(shared: &SharedState, question: CallId, reply: &Value) {
@@ -241,5 +244,6 @@ fn result_of(mut result: Value) -> Result<CallToolResponse, ErrorData> {
         .as_object_mut()
         .into_iter()
         .for_each(|fields| fields.retain(|_, value| !value.is_null()));
-    from_json::<CallToolResult>(result).map(Into::into)
+    let result = serde_json::from_value::<CallToolResult>(result);
+    result.map(Into::into).map_err(|cause| ErrorData::internal_error(cause.to_string(), None))
 }

@@ -8,12 +8,11 @@ use axum::http::request::Parts;
 use parking_lot::Mutex;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig, SubscriptionFilter,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig, SubscriptionFilter, Tool,
+    ToolAnnotations,
 };
 use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use toolgate_gateway::{Access, Call, CallId, Caller, Gateway, Offer, Principal, Refusal};
 
@@ -67,7 +66,8 @@ impl ServerHandler for Handler {
             .map_err(refused)?
             .offers()
             .await;
-        from_json(json!({"tools": offers.iter().map(tool_entry).collect::<Value>()}))
+        let tools = offers.into_iter().map(tool_entry).collect();
+        Ok(ListToolsResult { tools, result_type: None, ..ListToolsResult::default() })
     }
 
     async fn call_tool(
@@ -138,24 +138,17 @@ fn caller(http: Option<&Parts>) -> Caller {
     Caller { frontend: "mcp", ..known.unwrap_or_else(|| Caller::new("mcp", Principal::User)) }
 }
 
-fn tool_entry(
-    Offer { name, display_name, description, parameters, access, hints, .. }: &Offer,
-) -> Value {
-    json!({
-        "name": name, "title": display_name, "description": description, "inputSchema": parameters,
-        "annotations": {
-            "readOnlyHint": *access == Access::Read, "destructiveHint": hints.is_destructive,
-            "idempotentHint": hints.is_idempotent, "openWorldHint": hints.is_open_world,
-        },
-    })
+fn tool_entry(offer: Offer) -> Tool {
+    let Offer { name, display_name, description, parameters, access, hints, .. } = offer;
+    let annotations = ToolAnnotations::new()
+        .read_only(access == Access::Read)
+        .destructive(hints.is_destructive)
+        .idempotent(hints.is_idempotent)
+        .open_world(hints.is_open_world);
+    let schema = parameters.as_object().cloned().unwrap_or_default();
+    Tool::new(name, description, schema).with_title(display_name).with_annotations(annotations)
 }
 
 fn refused(refusal: Refusal) -> ErrorData {
     ErrorData::invalid_params(refusal.to_string(), None)
-}
-
-/// The protocol's own JSON reads better than a chain of builders.
-pub(super) fn from_json<T: DeserializeOwned>(value: Value) -> Result<T, ErrorData> {
-    serde_json::from_value(value)
-        .map_err(|cause| ErrorData::internal_error(cause.to_string(), None))
 }

@@ -36,15 +36,15 @@ const MAX_SESSIONS: usize = 1024;
 /// which would then need its own copy of rmcp's server.
 pub fn serve_stdio(gateway: Arc<Gateway>, asking: Asking) -> BoxFuture<'static, io::Result<()>> {
     Box::pin(async move {
-    let (input, output) = rmcp::transport::io::stdio_pipes();
-    let transport =
-        AsyncRwTransport::new_server(input, output).with_max_line_length(body::MAX_SIZE);
-    match rmcp::serve_server(Handler::new(SharedState::new(gateway, asking)), transport).await {
-        Ok(service) => service.waiting().await.map(drop).map_err(io::Error::other),
-        Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
-        Err(cause) => Err(io::Error::other(cause)),
-    }
-})
+        let (input, output) = rmcp::transport::io::stdio_pipes();
+        let transport =
+            AsyncRwTransport::new_server(input, output).with_max_line_length(body::MAX_SIZE);
+        match rmcp::serve_server(Handler::new(SharedState::new(gateway, asking)), transport).await {
+            Ok(service) => service.waiting().await.map(drop).map_err(io::Error::other),
+            Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
+            Err(cause) => Err(io::Error::other(cause)),
+        }
+    })
 }
 
 #[derive(Clone)]
