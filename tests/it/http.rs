@@ -142,6 +142,28 @@ fn a_key_is_needed_everywhere_but_health() {
 }
 
 #[test]
+fn every_described_route_exists_and_needs_the_credential_that_it_names() {
+    let server = Site::new().serve(&["--api-key", "k"]);
+    let key = [("x-api-key", "k")];
+    let document = server.get("/openapi.json", &key).json();
+    for (path, operations) in document["paths"].as_object().unwrap() {
+        for (method, operation) in operations.as_object().unwrap() {
+            let (method, route) = (method.to_uppercase(), path.replace("{id}", "0"));
+            let is_for_operator = operation["security"] == json!([{"operator": []}]);
+            assert_eq!(is_for_operator, path.starts_with("/api/"), "{method} {path}");
+            // An unknown route or method would get 404 or 405, with or without a key.
+            let headers = if is_for_operator { &key[..] } else { &[] };
+            let expected = if path == "/health" { 200 } else { 401 };
+            assert_eq!(
+                server.send(&method, &route, headers, "").status,
+                expected,
+                "{method} {path}"
+            );
+        }
+    }
+}
+
+#[test]
 fn a_key_file_works_however_it_was_saved() {
     let site = Site::new();
     let text = "\u{FEFF}one\r\n# two\r\n\r\n  three  # for CI\r\n";
