@@ -11,10 +11,12 @@ use crate::routing::{ApiRequest, Routes};
 
 pub(super) fn add_routes(routes: &mut Routes) {
     routes
-        .api(Operator, "GET /api/approvals", list, "listApprovals", "List waiting calls")
+        .api(Operator, "GET /api/approvals", list)
+        .describe("listApprovals", "List waiting calls")
         .returns::<Vec<Question>>();
     routes
-        .api(Operator, "POST /api/approvals/{id}", answer, "answer", "Answer a waiting call")
+        .api(Operator, "POST /api/approvals/{id}", answer)
+        .describe("answer", "Answer a waiting call")
         .requires::<Answer>();
 }
 

@@ -36,65 +36,38 @@ struct Message {
 
 pub(super) fn add_routes(routes: &mut Routes) {
     routes
-        .api(
-            Operator,
-            "GET /api/conversations",
-            list,
-            "listConversations",
-            "List conversations, the latest first",
-        )
+        .api(Operator, "GET /api/conversations", list)
+        .describe("listConversations", "List conversations, the latest first")
         .returns::<Vec<Summary>>();
     routes
-        .api(
-            Operator,
-            "POST /api/conversations",
-            create,
-            "createConversation",
-            "Begin a conversation",
-        )
+        .api(Operator, "POST /api/conversations", create)
+        .describe("createConversation", "Begin a conversation")
         .accepts::<Amendment>()
         .returns::<ConversationReply>();
     routes
-        .api(
-            Operator,
-            "GET /api/conversations/{id}",
-            show,
-            "showConversation",
-            "One conversation, whole",
-        )
+        .api(Operator, "GET /api/conversations/{id}", show)
+        .describe("showConversation", "One conversation, whole")
         .returns::<ConversationReply>();
     routes
-        .api(
-            Operator,
-            "POST /api/conversations/{id}",
-            amend,
-            "amendConversation",
-            "Change its title or options",
-        )
+        .api(Operator, "POST /api/conversations/{id}", amend)
+        .describe("amendConversation", "Change its title or options")
         .accepts::<Amendment>()
         .returns::<ConversationReply>();
-    routes.api(
-        Operator,
-        "DELETE /api/conversations/{id}",
-        delete,
-        "deleteConversation",
-        "Delete it",
-    );
     routes
-        .api(Operator, "POST /api/conversations/{id}/messages", send, "sendMessage", "Start a run")
+        .api(Operator, "DELETE /api/conversations/{id}", delete)
+        .describe("deleteConversation", "Delete it");
+    routes
+        .api(Operator, "POST /api/conversations/{id}/messages", send)
+        .describe("sendMessage", "Start a run")
         .accepts::<Message>()
         .returns::<ConversationReply>();
     routes
-        .api(Operator, "POST /api/conversations/{id}/stop", stop, "stopRun", "Stop the run")
+        .api(Operator, "POST /api/conversations/{id}/stop", stop)
+        .describe("stopRun", "Stop the run")
         .returns::<ConversationReply>();
     routes
-        .api(
-            Operator,
-            "POST /api/conversations/{id}/retry",
-            retry,
-            "retryRun",
-            "Try again, or go on",
-        )
+        .api(Operator, "POST /api/conversations/{id}/retry", retry)
+        .describe("retryRun", "Try again, or go on")
         .returns::<ConversationReply>();
 }
 

@@ -39,7 +39,7 @@ pub(super) fn add_routes(routes: &mut Routes, proxy: Option<FilteredClient>) {
     for (method, id) in [("GET", "proxyGet"), ("POST", "proxyPost"), ("DELETE", "proxyDelete")] {
         let (route, proxy) = (format!("{method} /cors-proxy"), proxy.clone());
         let forward = move |request| forward(proxy.clone(), request);
-        routes.api(Key, &route, forward, id, "Forward a browser's request to an MCP server")
+        routes.api(Key, &route, forward).describe(id, "Forward a browser's request to an MCP server")
             .parameter(json!({"name": "url", "in": "query", "required": true, "schema": {"type": "string"}}))
             .returns_media(&["*/*"]);
     }

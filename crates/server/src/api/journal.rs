@@ -61,17 +61,20 @@ pub(crate) struct CallDetails {
 }
 
 pub(super) fn add_routes(routes: &mut Routes) {
-    let mut listing =
-        routes.api(Operator, "GET /api/calls", list, "listCalls", "List calls from the log");
+    let mut listing = routes
+        .api(Operator, "GET /api/calls", list)
+        .describe("listCalls", "List calls from the log");
     let filters = listing.schema::<Selection>();
     listing
         .parameter(json!({"name": "filters", "in": "query", "explode": true, "schema": filters}))
         .returns::<Vec<CallSummary>>();
     routes
-        .api(Operator, "GET /api/calls/{id}", show, "showCall", "One call, with its diffs")
+        .api(Operator, "GET /api/calls/{id}", show)
+        .describe("showCall", "One call, with its diffs")
         .returns::<CallDetails>();
     routes
-        .api(Operator, "POST /api/undo", undo, "undo", "Take back what calls changed")
+        .api(Operator, "POST /api/undo", undo)
+        .describe("undo", "Take back what calls changed")
         .accepts::<Selection>()
         .returns::<Undone>();
 }

@@ -10,10 +10,12 @@ use crate::routing::{ApiRequest, Routes};
 
 pub(super) fn add_routes(routes: &mut Routes) {
     routes
-        .api(KeyOrOperator, "GET /metrics", metrics, "metrics", "Counters for Prometheus")
+        .api(KeyOrOperator, "GET /metrics", metrics)
+        .describe("metrics", "Counters for Prometheus")
         .returns_media(&["application/openmetrics-text"]);
     routes
-        .api(Open, "GET /health", health, "health", "Check that the server is up; needs no key")
+        .api(Open, "GET /health", health)
+        .describe("health", "Check that the server is up; needs no key")
         .failures(&[]);
 }
 

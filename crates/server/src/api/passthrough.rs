@@ -29,7 +29,8 @@ pub(super) fn add_routes(routes: &mut Routes) {
         let (route, forward) =
             (format!("{method} /v1/{path}"), move |request| forward(path, request));
         routes
-            .api(Key, &route, forward, id, "Passed to the model")
+            .api(Key, &route, forward)
+            .describe(id, "Passed to the model")
             .agent_header()
             .returns_media(&["*/*"]);
     }

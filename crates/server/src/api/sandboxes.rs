@@ -49,29 +49,28 @@ struct FilesQuery {
 pub(super) fn add_routes(routes: &mut Routes) {
     let path = json!({"name": "path", "in": "query", "schema": {"type": "string", "default": "."}});
     routes
-        .api(Key, "GET /sandboxes", list, "listSandboxes", "List this key's sandboxes")
+        .api(Key, "GET /sandboxes", list)
+        .describe("listSandboxes", "List this key's sandboxes")
         .returns::<Vec<SandboxInfo>>();
     routes
-        .api(Key, "POST /sandboxes", create, "createSandbox", "Start a sandbox")
+        .api(Key, "POST /sandboxes", create)
+        .describe("createSandbox", "Start a sandbox")
         .accepts::<NewSandbox>()
         .returns::<SandboxInfo>();
-    routes.api(Key, "DELETE /sandboxes/{id}", delete, "deleteSandbox", "Remove a sandbox");
+    routes.api(Key, "DELETE /sandboxes/{id}", delete).describe("deleteSandbox", "Remove a sandbox");
     routes
-        .api(Key, "GET /sandboxes/{id}/files", get_files, "getFiles", "Fetch files as tar")
+        .api(Key, "GET /sandboxes/{id}/files", get_files)
+        .describe("getFiles", "Fetch files as tar")
         .parameter(path.clone())
         .returns_media(&[TAR]);
     routes
-        .api(Key, "PUT /sandboxes/{id}/files", put_files, "putFiles", "Unpack a tar archive")
+        .api(Key, "PUT /sandboxes/{id}/files", put_files)
+        .describe("putFiles", "Unpack a tar archive")
         .parameter(path)
         .requires_content(json!({TAR: {}}));
     routes
-        .api(
-            Key,
-            "GET /sandboxes/{id}/diff",
-            diff,
-            "getDiff",
-            "All that changed since the last PUT",
-        )
+        .api(Key, "GET /sandboxes/{id}/diff", diff)
+        .describe("getDiff", "All that changed since the last PUT")
         .returns_media(&["text/x-diff"]);
 }
 

@@ -75,15 +75,15 @@ enum ReplyMode {
 }
 
 pub(super) fn add_routes(routes: &mut Routes) {
-    describe_list(routes.api(Key, "GET /tools", list, "listTools", "List the enabled tools"));
-    describe_call(routes.api(Key, "POST /tools", call, "callTool", "Call a tool"));
-    describe_call_request(routes.api(
-        Key,
-        "POST /tools/explain",
-        explain,
-        "explainCall",
-        "Say what a call could do",
-    ))
+    describe_list(
+        routes.api(Key, "GET /tools", list).describe("listTools", "List the enabled tools"),
+    );
+    describe_call(routes.api(Key, "POST /tools", call).describe("callTool", "Call a tool"));
+    describe_call_request(
+        routes
+            .api(Key, "POST /tools/explain", explain)
+            .describe("explainCall", "Say what a call could do"),
+    )
     .returns::<Explanation>();
 }
 

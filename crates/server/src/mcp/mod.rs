@@ -73,7 +73,8 @@ impl Endpoint {
         let endpoint = self.clone();
         let handle = move |request| handle(endpoint.clone(), request);
         routes
-            .api(Key, "ANY /mcp", handle, "mcp", "MCP over Streamable HTTP")
+            .api(Key, "ANY /mcp", handle)
+            .describe("mcp", "MCP over Streamable HTTP")
             .requires_content(json_content(json!({"type": "object"})))
             .returns_media(&["application/json", "text/event-stream"]);
     }

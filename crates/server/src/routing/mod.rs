@@ -1,7 +1,8 @@
 //! Declares routes, and dispatches requests to them.
 //!
-//! One call of [`Routes::api`] gives a route its [`Guard`], its handler and its OpenAPI [`Operation`],
-//! so the router and `/openapi.json` cannot disagree about which routes exist.
+//! [`Routes::api`] gives a route its [`Guard`] and its handler. The route reaches the router only
+//! through [`NewRoute::describe`], which also starts its OpenAPI [`Operation`], so the router and
+//! `/openapi.json` cannot disagree about which routes exist.
 //!
 //! Every handler takes an [`ApiRequest`] and is boxed as a [`Handler`]. axum's extractors are avoided
 //! on purpose: axum compiles its whole service stack again for each handler type that it sees.
@@ -54,6 +55,22 @@ pub(crate) struct Routes {
     document: Document,
 }
 
+#[must_use = "a route is not served until it is described"]
+pub(crate) struct NewRoute<'a> {
+    routes: &'a mut Routes,
+    guard: Guard,
+    route: &'a str,
+    handler: Handler,
+}
+
+impl<'a> NewRoute<'a> {
+    /// Adds the route to the router and to the document. `id` is its OpenAPI operation id.
+    pub(crate) fn describe(self, id: &str, summary: &str) -> Operation<'a> {
+        self.routes.add(self.guard, self.route, self.handler);
+        self.routes.document.describe(self.guard, self.route, id, summary)
+    }
+}
+
 impl Routes {
     pub(crate) fn new(
         chat: Arc<Chat>,
@@ -64,21 +81,15 @@ impl Routes {
         Self { chat, keys, origins, prefix, router: Router::new(), document: Document::new() }
     }
 
-    /// Adds a route of the API. `route` is `METHOD /path`, and `id` is its OpenAPI operation id.
-    /// The method `ANY` accepts every method, and is described as `POST`.
-    pub(crate) fn api<F>(
-        &mut self,
+    /// Starts a route of the API. `route` is `METHOD /path`. The method `ANY` accepts every method,
+    /// and is described as `POST`.
+    pub(crate) fn api<'a, F: Future<Output: IntoResponse> + Send + 'static>(
+        &'a mut self,
         guard: Guard,
-        route: &str,
+        route: &'a str,
         handle: impl Fn(ApiRequest) -> F + Send + Sync + 'static,
-        id: &str,
-        summary: &str,
-    ) -> Operation<'_>
-    where
-        F: Future<Output: IntoResponse> + Send + 'static,
-    {
-        self.add(guard, route, Handler::new(handle));
-        self.document.describe(guard, route, id, summary)
+    ) -> NewRoute<'a> {
+        NewRoute { routes: self, guard, route, handler: Handler::new(handle) }
     }
 
     /// Adds a route under `/api/ui`. These are private to the web UI, so the document leaves them out.
@@ -113,6 +124,7 @@ impl Routes {
                 Err(refusal) => Box::pin(ready(refusal.into_response())),
             }
         });
+        // axum clones its handler for each request, so the state is behind one `Arc`.
         let dispatch = move |request: Request| dispatch(request);
         let (method, path) = split(route);
         let methods = match method {

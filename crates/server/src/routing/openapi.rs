@@ -88,7 +88,9 @@ impl Operation<'_> {
     }
 
     pub(crate) fn header(self, name: &str, description: &str) -> Self {
-        self.parameter(json!({"name": name, "in": "header", "description": description, "schema": {"type": "string"}}))
+        self.parameter(json!({
+            "name": name, "in": "header", "description": description, "schema": {"type": "string"},
+        }))
     }
 
     pub(crate) fn agent_header(self) -> Self {
