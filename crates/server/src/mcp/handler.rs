@@ -1,4 +1,6 @@
-//! Translates MCP's requests for the gateway.
+//! Translates MCP requests into calls for the gateway.
+//!
+//! rmcp holds one [`Handler`] for each session, and all handlers use one [`SharedState`].
 
 use std::sync::Arc;
 
@@ -6,41 +8,41 @@ use axum::http::request::Parts;
 use parking_lot::Mutex;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig, SubscriptionFilter,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig, SubscriptionFilter, Tool,
+    ToolAnnotations,
 };
 use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use toolgate_gateway::{Access, Call, CallId, Caller, Gateway, Offer, Principal, Refusal};
 
 use super::Asking;
-use super::flight::{Flight, Parked, failure};
-use crate::tools::read_headers;
+use super::call::{ActiveCall, SuspendedCalls, failure};
+use crate::api::tools::read_headers;
 
 /// What all sessions share.
-pub(super) struct Door {
+pub(super) struct SharedState {
     pub(super) gateway: Arc<Gateway>,
     pub(super) asking: Asking,
-    pub(super) parked: Arc<Parked>,
+    pub(super) suspended: Arc<SuspendedCalls>,
 }
 
-/// One session, or one request of a client that has none.
+/// Serves one session, or one request from a client that has no session.
 pub(super) struct Handler {
-    door: Arc<Door>,
-    chores: Mutex<JoinSet<()>>,
+    shared: Arc<SharedState>,
+    /// Background tasks, which end with the session.
+    tasks: Mutex<JoinSet<()>>,
 }
 
-impl Door {
+impl SharedState {
     pub(super) fn new(gateway: Arc<Gateway>, asking: Asking) -> Arc<Self> {
-        Arc::new(Self { gateway, asking, parked: Arc::default() })
+        Arc::new(Self { gateway, asking, suspended: Arc::default() })
     }
 }
 
 impl Handler {
-    pub(super) fn new(door: Arc<Door>) -> Self {
-        Self { door, chores: Mutex::default() }
+    pub(super) fn new(shared: Arc<SharedState>) -> Self {
+        Self { shared, tasks: Mutex::default() }
     }
 }
 
@@ -58,13 +60,14 @@ impl ServerHandler for Handler {
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         let offers = self
-            .door
+            .shared
             .gateway
             .agent(&caller(context.extensions.get()))
             .map_err(refused)?
             .offers()
             .await;
-        typed(json!({"tools": offers.iter().map(listed).collect::<Value>()}))
+        let tools = offers.into_iter().map(tool_entry).collect();
+        Ok(ListToolsResult { tools, result_type: None, ..ListToolsResult::default() })
     }
 
     async fn call_tool(
@@ -72,7 +75,7 @@ impl ServerHandler for Handler {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (http, door) = (context.extensions.get::<Parts>(), &self.door);
+        let (http, shared) = (context.extensions.get::<Parts>(), &self.shared);
         let mut call = Call::new(
             CallId::fresh(),
             caller(http),
@@ -80,27 +83,27 @@ impl ServerHandler for Handler {
             request.arguments.unwrap_or_default().into(),
         );
         if let Some(handle) = request.request_state {
-            return door
-                .parked
-                .resume(&handle, &call, request.input_responses, door)?
-                .fly(door, &context)
+            return shared
+                .suspended
+                .resume(&handle, &call, request.input_responses, shared)?
+                .drive(shared, &context)
                 .await;
         }
         if let Some(Err(error)) = http.map(|http| read_headers(&mut call, &http.headers)) {
-            door.gateway.record_refusal(call, error.message()).await;
+            shared.gateway.record_refusal(call, error.message()).await;
             return Err(ErrorData::invalid_request(error.message().to_owned(), None));
         }
-        match Flight::begin(call, door, &context).await {
-            Ok(flight) => flight.fly(door, &context).await,
-            // A model can correct that, if it gets to read it.
+        match ActiveCall::start(call, shared, &context).await {
+            Ok(active) => active.drive(shared, &context).await,
+            // Bad arguments become a tool result, so that the model reads the error and can correct it.
             Err(mistake @ Refusal::InvalidArguments { .. }) => failure(&mistake),
             Err(refusal) => Err(refused(refusal)),
         }
     }
 
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
-        let (gateway, caller) = (self.door.gateway.clone(), caller(context.extensions.get()));
-        self.chores.lock().spawn(async move {
+        let (gateway, caller) = (self.shared.gateway.clone(), caller(context.extensions.get()));
+        self.tasks.lock().spawn(async move {
             while let Ok(agent) = gateway.agent(&caller) {
                 agent.offers_change().await;
                 let _ = context.peer.notify_tool_list_changed().await;
@@ -114,7 +117,7 @@ impl ServerHandler for Handler {
 
     async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
         let agent = self
-            .door
+            .shared
             .gateway
             .agent(&caller(context.request_context().extensions.get()))
             .map_err(refused)?;
@@ -127,31 +130,25 @@ impl ServerHandler for Handler {
     }
 }
 
-/// On stdio it is whoever started toolgate.
+/// Over HTTP the key identifies the caller. On stdio the caller is the user who started toolgate.
 fn caller(http: Option<&Parts>) -> Caller {
-    let known =
-        http.map(|http| http.extensions.get::<Caller>().expect("its key has been checked").clone());
+    let known = http.map(|http| {
+        http.extensions.get::<Caller>().expect("the guard has checked the key").clone()
+    });
     Caller { frontend: "mcp", ..known.unwrap_or_else(|| Caller::new("mcp", Principal::User)) }
 }
 
-fn listed(
-    Offer { name, display_name, description, parameters, access, hints, .. }: &Offer,
-) -> Value {
-    json!({
-        "name": name, "title": display_name, "description": description, "inputSchema": parameters,
-        "annotations": {
-            "readOnlyHint": *access == Access::Read, "destructiveHint": hints.is_destructive,
-            "idempotentHint": hints.is_idempotent, "openWorldHint": hints.is_open_world,
-        },
-    })
+fn tool_entry(offer: Offer) -> Tool {
+    let Offer { name, display_name, description, parameters, access, hints, .. } = offer;
+    let annotations = ToolAnnotations::new()
+        .read_only(access == Access::Read)
+        .destructive(hints.is_destructive)
+        .idempotent(hints.is_idempotent)
+        .open_world(hints.is_open_world);
+    let schema = parameters.as_object().cloned().unwrap_or_default();
+    Tool::new(name, description, schema).with_title(display_name).with_annotations(annotations)
 }
 
 fn refused(refusal: Refusal) -> ErrorData {
     ErrorData::invalid_params(refusal.to_string(), None)
-}
-
-/// The protocol's own JSON reads better than a chain of builders.
-pub(super) fn typed<T: DeserializeOwned>(value: Value) -> Result<T, ErrorData> {
-    serde_json::from_value(value)
-        .map_err(|cause| ErrorData::internal_error(cause.to_string(), None))
 }

@@ -1,27 +1,26 @@
-//! The system prompt. It is short, since a small local model has little context to spare.
+//! Builds the system prompt. The prompt is short, since a small local model has little context to spare.
 
 use std::fmt::Write;
 
 use toolgate_gateway::{Access, Offer};
 
-use crate::Chat;
-use crate::conversation::Conversation;
+use crate::state::ConversationState;
 
-const GUIDE: &str = "AGENTS.md";
+const INSTRUCTIONS_FILE: &str = "AGENTS.md";
 
-/// Read once for each message, and through the runtime: the agent can write it.
-pub(crate) async fn guide(chat: &Chat, conversation: &Conversation) -> Option<String> {
-    let agent = conversation.agent(chat).ok()??;
-    if conversation.uses_cwd().await { agent.page(GUIDE).await } else { None }
+/// Reads the project's `AGENTS.md`, once for each message. The agent can write that file, so it is
+/// read through the runtime and not on the host.
+pub(super) async fn instructions(conversation: &ConversationState) -> Option<String> {
+    let agent = conversation.agent().ok()??;
+    if conversation.uses_cwd().await { agent.page(INSTRUCTIONS_FILE).await } else { None }
 }
 
-pub(crate) fn system(
-    chat: &Chat,
-    conversation: &Conversation,
+pub(super) fn system(
+    conversation: &ConversationState,
     tools: &[Offer],
-    guide: Option<&str>,
+    instructions: Option<&str>,
 ) -> String {
-    let agent = conversation.agent(chat).ok().flatten();
+    let agent = conversation.agent().ok().flatten();
     let Some(agent) = agent.filter(|_| tools.iter().any(|tool| tool.uses_cwd)) else {
         return "You are a helpful assistant.".into();
     };
@@ -45,8 +44,9 @@ pub(crate) fn system(
             commands.join(", ")
         );
     }
-    if let Some(guide) = guide {
-        let _ = write!(prompt, "\n\nThe project's {GUIDE}:\n{}", guide.trim_end());
+    if let Some(instructions) = instructions {
+        let _ =
+            write!(prompt, "\n\nThe project's {INSTRUCTIONS_FILE}:\n{}", instructions.trim_end());
     }
     prompt
 }
