@@ -1,7 +1,7 @@
 #![no_main]
 
 #[allow(dead_code)]
-#[path = "../crates/gateway/src/plan/git/index.rs"]
+#[path = "../crates/gateway/src/hostfs/git/index.rs"]
 mod index;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

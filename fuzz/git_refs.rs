@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 
 use tempfile::TempDir;
 
-const HOOK: &str = include_str!("../crates/gateway/src/plugins/git/pre-receive");
+const HOOK: &str = include_str!("../crates/gateway/src/services/plugins/git/pre-receive");
 /// Commit 1 is the only ancestor of any other.
 const GIT: &str = r#"#!/bin/sh
 case $1 in

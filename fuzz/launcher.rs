@@ -1,6 +1,6 @@
 #![no_main]
 
-#[path = "../crates/gateway/src/plugins/words.rs"]
+#[path = "../crates/gateway/src/model/plugin/words.rs"]
 mod words;
 
 use toolgate_protocol::launcher::{FromLauncher, Invocation, MAX_MESSAGE_SIZE};

@@ -1,107 +1,27 @@
-//! The `toolgate` command line: one file a command, under `commands`.
+//! The `toolgate` command line. It parses flags, calls the crates, and prints what they return.
+//!
+//! The modules below are layers, the lowest first. Each imports only from the groups before it.
 
-mod apparmor;
-mod banner;
-mod calls;
-mod changes;
-mod command_line;
-mod commands;
-mod filters;
+// toolgate's own process: its terminal, its signals and its exit.
+mod process;
+
+// What several commands print.
+mod output;
+
+// The flags that several commands share.
 mod flags;
-mod logging;
-mod model_flags;
-mod progress;
-mod report;
-mod serving;
-mod stop;
-mod talk;
-mod terminal;
 
-use std::io;
+// The start of `serve` and `chat`, and the chat in the terminal.
+mod repl;
+mod serving;
+
+// One file for each command.
+mod commands;
+
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
-
-use commands::{
-    approvals, chat, completions, doctor, explain, init, log, man, mcp, plugins, run, serve, show,
-    undo, worker,
-};
-
-/// Tools for LLM agents, run inside a sandbox.
-#[derive(Parser)]
-#[command(name = "toolgate", version, max_term_width = 100)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Serve tools over HTTP and MCP, and the web UI
-    Serve(serve::Args),
-    /// Work with an agent in the terminal
-    Chat(chat::Args),
-    /// Run one command, or a shell, in a fresh runtime
-    Run(run::Args),
-    /// Serve tools over MCP, on stdio
-    Mcp(mcp::Args),
-    /// Say what a call, or the whole set-up, could reach; runs nothing
-    Explain(explain::Args),
-    /// List or answer the calls that wait, in every running toolgate of yours
-    Approvals(approvals::Args),
-    /// List this workspace's calls, oldest first
-    Log(log::Args),
-    /// Print one call from the log, with what it changed
-    Show(show::Args),
-    /// Take back what calls changed, and keep later work
-    Undo(undo::Args),
-    /// List, install or remove plugins
-    Plugins(plugins::Args),
-    /// Write a commented config to start from
-    Init(init::Args),
-    /// Check what works on this machine, and say how to fix the rest
-    Doctor(doctor::Args),
-    /// Print a shell's completion script
-    Completions(completions::Args),
-    /// Write the man pages to a folder
-    Man(man::Args),
-    /// Write the worker's program to a file, for an image that uses --worker-path
-    Worker(worker::Args),
-}
+use clap::Parser;
 
 fn main() -> ExitCode {
-    let (outcome, failure) = match Cli::parse().command {
-        Command::Serve(args) => (block_on(serve::main(args)), ExitCode::FAILURE),
-        Command::Chat(args) => (block_on(chat::main(args)), ExitCode::FAILURE),
-        Command::Run(args) => (block_on(run::main(args)), run::OWN_FAILURE.into()),
-        Command::Mcp(args) => (block_on(mcp::main(args)), ExitCode::FAILURE),
-        Command::Explain(args) => (block_on(explain::main(args)), ExitCode::FAILURE),
-        Command::Approvals(args) => (block_on(approvals::main(args)), ExitCode::FAILURE),
-        Command::Log(args) => (log::main(&args), ExitCode::FAILURE),
-        Command::Show(args) => (show::main(&args), ExitCode::FAILURE),
-        Command::Undo(args) => (block_on(undo::main(args)), ExitCode::FAILURE),
-        Command::Plugins(args) => (plugins::main(args), ExitCode::FAILURE),
-        Command::Init(args) => (init::main(args), ExitCode::FAILURE),
-        Command::Doctor(args) => (block_on(doctor::main(args)), ExitCode::FAILURE),
-        Command::Completions(args) => (completions::main(&args), ExitCode::FAILURE),
-        Command::Man(args) => (man::main(&args), ExitCode::FAILURE),
-        Command::Worker(args) => (worker::main(&args), ExitCode::FAILURE),
-    };
-    outcome.unwrap_or_else(|error| {
-        // As in `toolgate log | head`.
-        if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
-            return ExitCode::SUCCESS;
-        }
-        report::error(&error);
-        failure
-    })
-}
-
-/// One thread: the gateway only moves bytes, and handing them between threads costs more than that.
-fn block_on(command: impl Future<Output = commands::Outcome>) -> commands::Outcome {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(command);
-    // A thread may be blocked reading stdin, which must not keep us from exiting.
-    runtime.shutdown_background();
-    outcome
+    commands::Cli::parse().run()
 }

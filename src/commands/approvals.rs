@@ -5,8 +5,8 @@ use std::time::Duration;
 use toolgate_gateway::approvals::{Answer, Question, socket};
 use toolgate_gateway::{IdPrefix, printable, time_arg};
 
-use super::Outcome;
-use crate::calls;
+use crate::output::calls;
+use crate::process::Outcome;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 

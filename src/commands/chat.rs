@@ -7,14 +7,15 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use toolgate_chat::{Amendment, Chat, Conversation};
 
-use super::Outcome;
-use crate::flags::RuntimeFlags;
-use crate::logging::LogFlags;
-use crate::model_flags::ModelArgs;
-use crate::serving::{self, HttpFlags, Started};
-use crate::stop::stop_signal;
-use crate::talk::{INTERRUPTED, Talk};
-use crate::{banner, progress, report};
+use crate::flags::logging::LogFlags;
+use crate::flags::model::ModelArgs;
+use crate::flags::runtime::RuntimeFlags;
+use crate::flags::server::HttpFlags;
+use crate::output::{banner, progress, report};
+use crate::process::signals::stop_signal;
+use crate::process::{Outcome, terminal};
+use crate::repl::{INTERRUPTED, Repl};
+use crate::serving::{self, Started};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -80,15 +81,15 @@ pub(crate) async fn main(args: Args) -> Outcome {
             loaded = progress::await_model(&chat.models) => loaded?,
             () = stop_signal()? => return Ok(INTERRUPTED.into()),
         }
-        let talk = Talk::new(chat.clone(), conversation, args.yes, prompt.is_some());
+        let repl = Repl::new(chat.clone(), conversation, args.yes, prompt.is_some());
         match &prompt {
-            Some(prompt) => talk.once(prompt).await,
-            None => talk.until_the_end().await,
+            Some(prompt) => repl.once(prompt).await,
+            None => repl.until_the_end().await,
         }
     };
     let (mut terminate, mut hang_up) =
         (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
-    let _terminal = crate::terminal::RawMode::remember();
+    let _terminal = terminal::RawMode::remember();
     let outcome = tokio::select! {
         outcome = work => outcome,
         _ = terminate.recv() => Ok(ExitCode::from(128 + 15)),

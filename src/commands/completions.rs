@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::Outcome;
+use crate::process::Outcome;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -15,7 +15,7 @@ pub(crate) struct Args {
 pub(crate) fn main(args: &Args) -> Outcome {
     // Buffered, since the generator panics if its reader goes away.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut crate::Cli::command(), "toolgate", &mut script);
+    clap_complete::generate(args.shell, &mut super::Cli::command(), "toolgate", &mut script);
     std::io::stdout().write_all(&script)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -4,9 +4,9 @@ use std::process::ExitCode;
 use serde_json::Value;
 use toolgate_gateway::{Decision, Explanation, Reach, printable};
 
-use super::Outcome;
-use crate::flags::RuntimeFlags;
-use crate::report;
+use crate::flags::runtime::RuntimeFlags;
+use crate::output::report;
+use crate::process::Outcome;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -26,10 +26,10 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn main(args: Args) -> Outcome {
-    let setup = args.runtime.into_config(|_| {})?;
+    let config = args.runtime.into_config(|_| {})?;
     let call = args.tool.as_deref().map(|tool| (tool, Value::from(args.params)));
-    let (explanation, reach) = Explanation::ahead(&setup.main, call).await?;
-    for other in setup.others.iter().filter(|_| args.tool.is_none()) {
+    let (explanation, reach) = Explanation::ahead(&config.main, call).await?;
+    for other in config.others.iter().filter(|_| args.tool.is_none()) {
         // `serve` would start these too, and fail with them.
         Explanation::ahead(other, None).await?;
     }
@@ -38,7 +38,7 @@ pub(crate) async fn main(args: Args) -> Outcome {
         return Ok(ExitCode::SUCCESS);
     }
     describe(&explanation, reach);
-    let others: Vec<_> = setup.others.iter().filter_map(|agent| agent.name.as_deref()).collect();
+    let others: Vec<_> = config.others.iter().filter_map(|agent| agent.name.as_deref()).collect();
     if args.tool.is_none() && !others.is_empty() {
         report::row("agents", format_args!("{}; explain one with --as", others.join(", ")));
     }

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 
 use toolgate_gateway::config;
 
-use super::Outcome;
-use crate::report;
+use crate::output::report;
+use crate::process::Outcome;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -5,9 +5,9 @@ use std::time::Duration;
 use toolgate_gateway::journal::{Log, Record};
 use toolgate_gateway::printable;
 
-use super::Outcome;
-use crate::filters::FilterFlags;
-use crate::{calls, report};
+use crate::flags::filters::FilterFlags;
+use crate::output::{calls, report};
+use crate::process::Outcome;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use clap::CommandFactory;
 
-use super::Outcome;
+use crate::process::Outcome;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -13,7 +13,7 @@ pub(crate) struct Args {
 
 pub(crate) fn main(Args { folder }: &Args) -> Outcome {
     std::fs::create_dir_all(folder)
-        .and_then(|()| clap_mangen::generate_to(crate::Cli::command(), folder))
+        .and_then(|()| clap_mangen::generate_to(super::Cli::command(), folder))
         .map_err(|cause| format!("cannot write to {}: {cause}", folder.display()))?;
     Ok(ExitCode::SUCCESS)
 }

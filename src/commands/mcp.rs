@@ -4,16 +4,16 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Args as _;
-use clap::builder::BoolishValueParser;
 use serde_json::json;
 use toolgate_gateway::{Caller, Gateway};
-use toolgate_server::mcp::{self, Asking};
+use toolgate_server::mcp;
 
-use super::Outcome;
-use crate::flags::RuntimeFlags;
-use crate::logging::LogFlags;
-use crate::stop::stop_signal;
-use crate::{command_line, progress, report};
+use crate::flags::logging::LogFlags;
+use crate::flags::runtime::RuntimeFlags;
+use crate::flags::server::AskingFlag;
+use crate::output::{progress, report};
+use crate::process::signals::stop_signal;
+use crate::process::{Outcome, command_line};
 
 const PATH_FLAGS: [&str; 5] =
     ["--config", "--mcp-servers-config", "--workspace", "--mount", "--k8s-pod-template"];
@@ -34,19 +34,6 @@ pub(crate) struct Args {
     runtime: RuntimeFlags,
 }
 
-#[derive(clap::Args)]
-pub(crate) struct AskingFlag {
-    /// When a rule says ask, let an MCP client put the question to its user
-    #[arg(long, env = "TOOLGATE_MCP_ELICIT", value_parser = BoolishValueParser::new())]
-    mcp_elicit: bool,
-}
-
-impl From<AskingFlag> for Asking {
-    fn from(flag: AskingFlag) -> Self {
-        if flag.mcp_elicit { Self::Client } else { Self::Operator }
-    }
-}
-
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Client {
     #[value(alias = "claude")]
@@ -59,16 +46,16 @@ enum Client {
 
 pub(crate) async fn main(args: Args) -> Outcome {
     let _logging = args.logs.start();
-    let mut setup = args.runtime.into_config(|_| {})?;
-    setup.others.clear();
+    let mut config = args.runtime.into_config(|_| {})?;
+    config.others.clear();
     if let Some(client) = args.print_config {
-        report::say(io::stdout(), entry(client, setup.main.has_tools())?);
+        report::say(io::stdout(), entry(client, config.main.has_tools())?);
         return Ok(ExitCode::SUCCESS);
     }
     command_line::conceal();
     let mut stop = Box::pin(stop_signal()?);
     let gateway = tokio::select! {
-        gateway = Gateway::start(&setup) => Arc::new(gateway?),
+        gateway = Gateway::start(&config) => Arc::new(gateway?),
         () = &mut stop => return Ok(ExitCode::SUCCESS),
     };
     report::warnings(&gateway.agent(&Caller::user())?.warnings());

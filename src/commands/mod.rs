@@ -1,17 +1,107 @@
-pub(crate) mod approvals;
-pub(crate) mod chat;
-pub(crate) mod completions;
-pub(crate) mod doctor;
-pub(crate) mod explain;
-pub(crate) mod init;
-pub(crate) mod log;
-pub(crate) mod man;
-pub(crate) mod mcp;
-pub(crate) mod plugins;
-pub(crate) mod run;
-pub(crate) mod serve;
-pub(crate) mod show;
-pub(crate) mod undo;
-pub(crate) mod worker;
+//! The commands, one file each. A command has its `Args` and a `main`, which [`Cli::run`] calls.
 
-pub(crate) type Outcome = Result<std::process::ExitCode, Box<dyn std::error::Error>>;
+mod approvals;
+mod chat;
+mod completions;
+mod doctor;
+mod explain;
+mod init;
+mod log;
+mod man;
+mod mcp;
+mod plugins;
+mod run;
+mod serve;
+mod show;
+mod undo;
+mod worker;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::output::report;
+use crate::process::Outcome;
+
+/// Tools for LLM agents, run inside a sandbox.
+#[derive(Parser)]
+#[command(name = "toolgate", version, max_term_width = 100)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve tools over HTTP and MCP, and the web UI
+    Serve(serve::Args),
+    /// Work with an agent in the terminal
+    Chat(chat::Args),
+    /// Run one command, or a shell, in a fresh runtime
+    Run(run::Args),
+    /// Serve tools over MCP, on stdio
+    Mcp(mcp::Args),
+    /// Say what a call, or the whole set-up, could reach; runs nothing
+    Explain(explain::Args),
+    /// List or answer the calls that wait, in every running toolgate of yours
+    Approvals(approvals::Args),
+    /// List this workspace's calls, oldest first
+    Log(log::Args),
+    /// Print one call from the log, with what it changed
+    Show(show::Args),
+    /// Take back what calls changed, and keep later work
+    Undo(undo::Args),
+    /// List, install or remove plugins
+    Plugins(plugins::Args),
+    /// Write a commented config to start from
+    Init(init::Args),
+    /// Check what works on this machine, and say how to fix the rest
+    Doctor(doctor::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+    /// Write the man pages to a folder
+    Man(man::Args),
+    /// Write the worker's program to a file, for an image that uses --worker-path
+    Worker(worker::Args),
+}
+
+impl Cli {
+    /// Runs the command, and prints its error if it fails.
+    pub(crate) fn run(self) -> ExitCode {
+        let (outcome, failure) = match self.command {
+            Command::Serve(args) => (block_on(serve::main(args)), ExitCode::FAILURE),
+            Command::Chat(args) => (block_on(chat::main(args)), ExitCode::FAILURE),
+            Command::Run(args) => (block_on(run::main(args)), run::OWN_FAILURE.into()),
+            Command::Mcp(args) => (block_on(mcp::main(args)), ExitCode::FAILURE),
+            Command::Explain(args) => (block_on(explain::main(args)), ExitCode::FAILURE),
+            Command::Approvals(args) => (block_on(approvals::main(args)), ExitCode::FAILURE),
+            Command::Log(args) => (log::main(&args), ExitCode::FAILURE),
+            Command::Show(args) => (show::main(&args), ExitCode::FAILURE),
+            Command::Undo(args) => (block_on(undo::main(args)), ExitCode::FAILURE),
+            Command::Plugins(args) => (plugins::main(args), ExitCode::FAILURE),
+            Command::Init(args) => (init::main(args), ExitCode::FAILURE),
+            Command::Doctor(args) => (block_on(doctor::main(args)), ExitCode::FAILURE),
+            Command::Completions(args) => (completions::main(&args), ExitCode::FAILURE),
+            Command::Man(args) => (man::main(&args), ExitCode::FAILURE),
+            Command::Worker(args) => (worker::main(&args), ExitCode::FAILURE),
+        };
+        outcome.unwrap_or_else(|error| {
+            // As in `toolgate log | head`.
+            if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
+                return ExitCode::SUCCESS;
+            }
+            report::error(&error);
+            failure
+        })
+    }
+}
+
+/// One thread: the gateway only moves bytes, and handing them between threads costs more than that.
+fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // A thread may be blocked reading stdin, which must not keep us from exiting.
+    runtime.shutdown_background();
+    outcome
+}

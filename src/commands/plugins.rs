@@ -2,12 +2,11 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use toolgate_gateway::config::Config;
-use toolgate_gateway::plugins;
+use toolgate_gateway::config::{Config, plugins};
 use toolgate_gateway::printable;
 
-use super::Outcome;
-use crate::report;
+use crate::output::report;
+use crate::process::Outcome;
 
 #[derive(clap::Args)]
 #[command(disable_help_subcommand = true)]
@@ -48,7 +47,7 @@ pub(crate) fn main(args: Args) -> Outcome {
             }
         }
         Action::Install { from } => {
-            let name = plugins::install(&from)?.name;
+            let name = plugins::install(&from)?.name.clone();
             say(format!(
                 "installed {name}. It will run with your rights; turn it on with --tools all,{name}"
             ));

@@ -1,18 +1,20 @@
 use std::error::Error;
 use std::ffi::OsString;
+use std::future::pending;
 use std::io;
 use std::process::ExitCode;
 
 use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::signal::unix::{SignalKind, signal};
-use toolgate_gateway::{Controller, Gateway, Input, Output, Outputs, Program};
+use tokio::sync::oneshot;
+use toolgate_gateway::{Controller, Gateway, Input, Output, Outputs};
 use toolgate_protocol::call::Action;
 
-use super::Outcome;
-use crate::flags::RuntimeFlags;
-use crate::terminal::{self, RawMode};
-use crate::{command_line, progress, report};
+use crate::flags::runtime::RuntimeFlags;
+use crate::output::{progress, report};
+use crate::process::terminal::{self, RawMode};
+use crate::process::{Outcome, command_line};
 
 /// As `env` and `timeout` have it: apart from the codes that a command is likely to use.
 pub(crate) const OWN_FAILURE: u8 = 125;
@@ -39,14 +41,13 @@ pub(crate) struct Args {
 
 pub(crate) async fn main(args: Args) -> Outcome {
     // The user's own command needs no tool to be on, but the rules for `exec` hold for it.
-    let mut setup = args.runtime.into_config(|_| {})?;
-    setup.main.tools.push("exec".into());
-    setup.others.clear();
+    let mut config = args.runtime.into_config(|layer| layer.required_tools.push("exec".into()))?;
+    config.others.clear();
     command_line::conceal();
     let mut signals = listen_for_signals()?;
     // A start that is given up removes what it had made.
     let gateway = tokio::select! {
-        gateway = Gateway::start(&setup) => gateway?,
+        gateway = Gateway::start(&config) => gateway?,
         signal = next_fatal(&mut signals) => return Ok(ExitCode::from(128 + signal.as_raw() as u8)),
     };
     let reach = gateway.agents()[0].reach();
@@ -54,7 +55,7 @@ pub(crate) async fn main(args: Args) -> Outcome {
         report::warnings(&reach.warnings);
     }
     progress::show(&gateway);
-    let ended = attend(&gateway, args.command, signals).await;
+    let ended = run_to_exit(&gateway, args.command, signals).await;
     gateway.abandon().await;
     let (code, notes) = ended?;
     notes.iter().for_each(|note| report::say(io::stderr(), format_args!("toolgate: {note}")));
@@ -64,23 +65,36 @@ pub(crate) async fn main(args: Args) -> Outcome {
 /// The exit code, and notes on it.
 type Ending = Result<(i32, Vec<String>), Box<dyn Error>>;
 
-async fn attend(gateway: &Gateway, command: Vec<OsString>, mut signals: Signals) -> Ending {
+async fn run_to_exit(gateway: &Gateway, command: Vec<OsString>, mut signals: Signals) -> Ending {
     let terminal = terminal::wanted();
-    let Program { input, output, controller } = tokio::select! {
-        biased;
-        program = gateway.run(command, terminal) => program?,
-        signal = next_fatal(&mut signals), if announce_wait(gateway) => {
-            return Ok((128 + signal.as_raw(), Vec::new()));
+    let (started, has_started) = oneshot::channel();
+    let run = gateway.run(command, terminal, async |input, output, controller| {
+        let _raw_mode = terminal.map(|_| RawMode::enter()).transpose()?;
+        if terminal::is_background() {
+            drop(input);
+        } else {
+            tokio::spawn(feed(input));
         }
+        let _ = started.send(controller);
+        relay(output).await
+    });
+    // Signals go to the program once it runs. Until then, one that is fatal ends the wait for approval.
+    let handle_signals = async {
+        let controller = tokio::select! {
+            biased;
+            controller = has_started => controller,
+            signal = next_fatal(&mut signals), if announce_wait(gateway) => return signal,
+        };
+        if let Ok(controller) = controller {
+            forward_signals(controller, signals).await;
+        }
+        pending().await
     };
-    let _raw_mode = terminal.map(|_| RawMode::enter()).transpose()?;
-    if terminal::is_background() {
-        drop(input);
-    } else {
-        tokio::spawn(feed(input));
+    tokio::select! {
+        biased;
+        ended = run => ended?,
+        signal = handle_signals => Ok((128 + signal.as_raw(), Vec::new())),
     }
-    tokio::spawn(steer(controller, signals));
-    relay(output).await
 }
 
 /// Returns whether the command has to wait.
@@ -99,7 +113,7 @@ async fn feed(mut input: Input) {
     {}
 }
 
-async fn relay(mut output: Outputs) -> Ending {
+async fn relay(output: &mut Outputs) -> Ending {
     let (mut stdout, mut stderr) = (tokio::io::stdout(), tokio::io::stderr());
     loop {
         let written = match output.next().await? {
@@ -145,7 +159,7 @@ async fn next_fatal(signals: &mut Signals) -> Signal {
     }
 }
 
-async fn steer(controller: Controller, mut signals: Signals) {
+async fn forward_signals(controller: Controller, mut signals: Signals) {
     while let Some(signal) = signals.recv().await {
         let action = match signal {
             Signal::WINCH => Action::Resize(terminal::size()),

@@ -1,11 +1,13 @@
 use std::process::ExitCode;
 
-use super::Outcome;
-use crate::flags::RuntimeFlags;
-use crate::logging::LogFlags;
-use crate::model_flags::ModelArgs;
-use crate::serving::{self, HttpFlags, Started};
-use crate::stop::stop_signal;
+use crate::flags::logging::LogFlags;
+use crate::flags::model::ModelArgs;
+use crate::flags::runtime::RuntimeFlags;
+use crate::flags::server::HttpFlags;
+use crate::output::progress;
+use crate::process::Outcome;
+use crate::process::signals::stop_signal;
+use crate::serving::{self, Started};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -34,7 +36,7 @@ pub(crate) async fn main(args: Args) -> Outcome {
     let until = async {
         tokio::select! {
             () = stop => {}
-            Err(why) = crate::progress::await_model(&chat.models) => failure = Some(why),
+            Err(why) = progress::await_model(&chat.models) => failure = Some(why),
         }
     };
     server.expect("it was asked for").serve(chat.clone(), until).await;

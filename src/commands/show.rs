@@ -4,9 +4,9 @@ use std::process::ExitCode;
 use toolgate_gateway::journal::{Attribution, Filter, Log, Record, Status};
 use toolgate_gateway::{printable, time_arg};
 
-use super::Outcome;
-use crate::calls;
-use crate::changes::{self, Color};
+use crate::output::calls;
+use crate::output::changes::{self, Color};
+use crate::process::Outcome;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

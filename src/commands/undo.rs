@@ -1,13 +1,14 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use toolgate_gateway::config::SettingsLayer;
 use toolgate_gateway::journal::Log;
 use toolgate_gateway::undo::Choice;
 use toolgate_gateway::{Caller, Gateway, GatewayConfig, WorkspaceSpec, printable};
 
-use super::Outcome;
-use crate::changes;
-use crate::filters::FilterFlags;
+use crate::flags::filters::FilterFlags;
+use crate::output::changes;
+use crate::process::Outcome;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -36,13 +37,14 @@ pub(crate) async fn main(args: Args) -> Outcome {
     }
     let (choice, workspace) = (Choice::from(filter.clone()), filter.workspace.unwrap_or_default());
     // With no tools, it starts no runtime of its own.
-    let mut setup =
-        GatewayConfig { retention: log.retention(&workspace)?, ..GatewayConfig::default() };
-    setup.main.workspace = WorkspaceSpec::Folder(workspace.clone().into());
+    let folder = WorkspaceSpec::Folder(workspace.clone().into());
+    let mut config =
+        GatewayConfig::from(SettingsLayer { workspace: folder, ..SettingsLayer::default() });
+    config.retention = log.retention(&workspace)?;
     if !log.knows(workspace.as_ref())? {
         return Err(format!("nothing to undo: no call has run in {workspace}").into());
     }
-    let undone = Gateway::start(&setup)
+    let undone = Gateway::start(&config)
         .await?
         .undo(&Caller::user(), &workspace, choice, args.dry_run)
         .await?;

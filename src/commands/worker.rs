@@ -3,7 +3,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::Outcome;
+use crate::process::Outcome;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -40,7 +40,7 @@ impl ConversationState {
             agent: view.options.agent.clone(),
             conversation: Some(self.id.clone()),
             approval_mode: if view.allows_inside {
-                ApprovalMode::WhatLeaves
+                ApprovalMode::OutsideOnly
             } else {
                 ApprovalMode::EveryCall
             },

@@ -1,75 +1,68 @@
-//! The tool catalog, the runtimes, and the one path of every call. Internal to toolgate: no stable
-//! API.
+//! Judges, records and runs every call. Internal to toolgate: no stable API.
 //!
-//! A [`GatewayConfig`] is what the user asked for, in flags and [`config`]. [`Gateway::start`] resolves each
-//! agent's [`Settings`] once into a plan, has a worker carry it out, and fails if any part cannot be
-//! enforced. A door then turns each of its requests into a [`Call`] for [`Gateway::call`]. This crate
-//! knows no door.
+//! A [`GatewayConfig`] is what the user asked for, in flags and in the [`config`] file. [`Gateway::start`]
+//! plans a runtime for each agent, has a worker carry the plan out, and fails if any part cannot be
+//! enforced. A frontend then turns each of its requests into a [`Call`] for [`Gateway::call`]. This crate
+//! knows no frontend.
+//!
+//! The modules below are layers, the lowest first. Each imports only from those before it.
 
-mod admission;
-mod advice;
-mod agent;
-mod approval_mode;
-pub mod approvals;
-mod call;
-mod call_id;
-pub mod changes;
-mod commands;
+// Errors, toolgate's own folders, secrets, text and host processes.
+mod base;
+
+// Settings, rules, tools and calls, as plain data.
+mod model;
+
+// Careful reading of a workspace on the host.
+mod hostfs;
+
+// From flags and files to settings.
 pub mod config;
-pub mod database;
-mod error;
-mod explanation;
-mod gateway;
-mod glances;
-mod grants;
-mod intent;
-pub mod journal;
-pub mod keys;
-mod lease;
-pub mod limits;
-pub mod llm;
-pub mod mcp;
-mod mcp_calls;
-mod metrics;
-pub mod network;
-mod plan;
-pub mod plugins;
-mod policy;
-pub mod printable;
-mod program;
-pub mod protections;
-mod reach;
-mod runtime;
-mod sandbox_calls;
-mod sandboxes;
-mod scrubber;
-mod seats;
-mod secrets;
-mod settings;
-mod state;
-pub mod text;
-pub mod time_arg;
-mod tool_calls;
-mod tools;
-mod transfer;
-pub mod undo;
-pub mod web;
 
-pub use agent::Agent;
-pub use approval_mode::ApprovalMode;
-pub use call::{Call, Caller, Place, Principal, Refusal, Reply, Running, Step, ToolError};
-pub use call_id::{CallId, IdPrefix};
-pub use error::StartError;
-pub use explanation::Explanation;
-pub use gateway::Gateway;
-pub use glances::{ApprovalPreview, Folder};
-pub use intent::without_dots;
-pub use policy::Decision;
-pub use program::{Controller, Input, Output, Outputs, Program};
-pub use reach::{Isolation, Reach};
-pub use runtime::{Engine, RuntimeSpec, WORKER, read_template};
-pub use sandboxes::{SandboxInfo, SandboxRequest};
-pub use secrets::Secret;
-pub use settings::{EnvSpec, GatewayConfig, MountSpec, Settings, WorkspaceSpec};
+// The journal, and the copies of files.
+mod store;
+
+// Recording and approving a call before it runs.
+mod admission;
+
+// From settings to a plan, with no side effects.
+mod plan;
+
+// Starting a worker, and sending it operations.
+mod runtime;
+
+// The tools, the proxy, plugins and the MCP client.
+mod services;
+
+// What frontends call.
+mod api;
+
+pub use admission::approvals;
+pub use api::agent::Agent;
+pub use api::explanation::Explanation;
+pub use api::gateway::Gateway;
+pub use api::preview::{ApprovalPreview, Folder};
+pub use api::sandboxes::{SandboxInfo, SandboxRequest};
+pub use api::undo;
+pub use base::call_id::{CallId, IdPrefix};
+pub use base::error::{StartError, ToolError};
+pub use base::paths::without_dots;
+pub use base::secrets::Secret;
+pub use base::{database, keys, printable, process, text, time_arg};
+pub use model::approval_mode::ApprovalMode;
+pub use model::call::{Call, Caller, Place, Principal, Refusal, Reply, Running, Step};
+pub use model::gateway_config::GatewayConfig;
+pub use model::plugin::{ConfiguredTool, Plugin};
+pub use model::policy::{Decision, Rule};
+pub use model::runtime::{Engine, RuntimeSpec};
+pub use model::settings::{EnvSpec, MountSpec, Settings, WorkspaceSpec};
+pub use model::tools::{Access, Hints, Offer, Tool, catalog};
+pub use model::tree::{Coverage, Tracking};
+pub use model::{limits, llm, network, protections};
+pub use plan::reach::{Isolation, Reach};
+pub use runtime::WORKER;
+pub use runtime::program::{Controller, Input, Output, Outputs};
+pub use runtime::tracker::Progress;
+pub use services::{mcp, web};
+pub use store::{changes, journal};
 pub use toolgate_protocol::plan::Limits;
-pub use tools::{Access, Hints, Offer, Tool, catalog};

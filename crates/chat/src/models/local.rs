@@ -18,6 +18,7 @@ use tokio::process::Command;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
+use toolgate_gateway::process::{Cleanup, HostProcess};
 use toolgate_gateway::{Gateway, StartError, keys, web};
 
 const PROGRAMS: [&str; 2] = ["llama-server", "llamafile"];
@@ -155,8 +156,8 @@ impl Launch {
     /// Runs the server until it exits. Returns its exit status and the last lines of its stderr.
     async fn run(&self, key: &str, load: &watch::Sender<Load>) -> io::Result<String> {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-        let mut child = self.command(key, port).spawn()?;
-        let (_stdin, id) = (child.stdin.take(), child.id().unwrap_or_default());
+        let mut child = HostProcess::spawn(&mut self.command(key, port), Cleanup::CloseStdin)?;
+        let (_stdin, id) = (child.stdin.take(), child.pid().as_raw_pid());
         let mut lines = BufReader::new(child.stderr.take().expect("it is piped")).split(b'\n');
         let mut stderr_tail = VecDeque::new();
         let listen = async {
@@ -198,7 +199,7 @@ impl Launch {
         command
     }
 
-    async fn await_health(&self, port: u16, id: u32, load: &watch::Sender<Load>) -> io::Result<()> {
+    async fn await_health(&self, port: u16, id: i32, load: &watch::Sender<Load>) -> io::Result<()> {
         let health =
             Url::parse(&format!("http://127.0.0.1:{port}/health")).map_err(io::Error::other)?;
         let client = web::client_for(&health).map_err(io::Error::other)?;
@@ -235,7 +236,7 @@ fn peek(path: &Path) -> io::Result<(u64, Vec<u8>)> {
     Ok((metadata.len(), head))
 }
 
-fn resident_size(process: u32) -> u64 {
+fn resident_size(process: i32) -> u64 {
     let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
     let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
     line.and_then(|line| line.split_whitespace().next()?.parse::<u64>().ok()).unwrap_or(0) << 10

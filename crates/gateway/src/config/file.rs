@@ -8,10 +8,10 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
-use crate::limits::Amount;
-use crate::llm::Api;
-use crate::policy::Decision;
-use crate::tools::Access;
+use crate::model::limits::Amount;
+use crate::model::llm::Api;
+use crate::model::policy::Decision;
+use crate::model::tools::Access;
 
 /// toolgate's config. In any string value, ${VAR} and ${VAR:-default} are expanded at start.
 #[derive(Default, Deserialize, JsonSchema)]

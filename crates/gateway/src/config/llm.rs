@@ -2,8 +2,8 @@
 
 use super::file;
 use super::resolve::Section;
-use crate::error::StartError;
-use crate::llm::{Llm, Provider};
+use crate::base::error::StartError;
+use crate::model::llm::{Llm, Provider};
 
 impl Section<'_> {
     pub(super) fn llm(&self, llm: file::Llm) -> Result<Llm, StartError> {

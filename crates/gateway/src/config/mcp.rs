@@ -9,15 +9,19 @@ use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
 use super::file::McpServer;
-use super::plugins::Shelf;
 use super::resolve::Section;
+use super::root;
 use super::source::Source;
-use super::{root, variables};
-use crate::error::StartError;
-use crate::mcp::{Spec, Transport};
-use crate::plan::{in_home, untrusted};
-use crate::secrets::Secret;
-use crate::{plugins, tools};
+use super::tool_sources::ToolSources;
+use crate::base::error::StartError;
+use crate::base::paths::in_home;
+use crate::base::secrets::Secret;
+use crate::base::variables;
+use crate::hostfs::untrusted;
+use crate::model::mcp::{Spec, Transport};
+use crate::model::network::parse_url;
+use crate::model::plugin::is_name;
+use crate::model::tools;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const SECRET_ENDINGS: [&str; 12] = [
@@ -51,10 +55,10 @@ impl McpFlags {
             .json
             .as_ref()
             .map(|json| Source::of_text(PathBuf::from("--mcp-servers-json"), json));
-        let (mut servers, shelf) = (Vec::new(), Shelf::default());
+        let (mut servers, sources) = (Vec::new(), ToolSources::default());
         for source in file.into_iter().chain(json) {
             let source = source?;
-            let top = root(&source, &shelf);
+            let top = root(&source, &sources);
             // VS Code has the second.
             let mut lists = ["mcpServers", "servers"].into_iter().map(|name| top.field(name));
             let at = lists
@@ -78,7 +82,7 @@ impl Section<'_> {
     }
 
     fn mcp_server(&self, name: String, server: McpServer) -> Result<Spec, StartError> {
-        if !plugins::is_name(&name) || tools::is_reserved(&name) {
+        if !is_name(&name) || tools::is_reserved(&name) {
             return Err(self
                 .error("invalid name for an MCP server")
                 .hint("use ASCII letters, digits, _ and -, and no tool's name"));
@@ -177,7 +181,7 @@ impl Section<'_> {
 
     /// What was written stays out of the message: it may hold a key.
     pub(super) fn url(&self, text: &str) -> Result<Url, StartError> {
-        crate::web::parse_url(text).ok_or_else(|| self.error("expected an http or https URL"))
+        parse_url(text).ok_or_else(|| self.error("expected an http or https URL"))
     }
 
     fn headers(&self, headers: BTreeMap<String, String>) -> Result<HeaderMap, StartError> {

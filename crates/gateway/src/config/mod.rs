@@ -1,14 +1,20 @@
-//! The config file: read, checked whole, and laid under the flags to give a [`GatewayConfig`].
+//! Turns the flags and the config file into a [`GatewayConfig`].
+//!
+//! [`Config::load`] reads the file and checks all of it. Each part of the file becomes a [`SettingsLayer`], as
+//! the flags do. [`Config::apply`] stacks an agent's layers, looks up its [`plugins`] and MCP servers, and
+//! resolves the result into `Settings`.
 
 mod file;
+mod layer;
 mod llm;
 mod mcp;
 mod network;
-mod plugins;
+pub mod plugins;
+pub(crate) mod pod_template;
 mod resolve;
 mod source;
 mod syntax;
-pub(crate) mod variables;
+mod tool_sources;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -16,17 +22,21 @@ use std::time::Duration;
 
 use schemars::generate::SchemaSettings;
 
-use crate::changes::{Bounds, Tracking};
-use crate::error::StartError;
-use crate::plugins::Library;
-use crate::settings::{GatewayConfig, Settings, WorkspaceSpec};
-use crate::state;
+use crate::base::error::{StartError, suggest};
+use crate::base::paths::in_home;
+use crate::base::state;
+use crate::model::gateway_config::GatewayConfig;
+use crate::model::plugin::is_name;
+use crate::model::settings::WorkspaceSpec;
+use crate::model::tree::{Bounds, Tracking};
+pub use layer::{PluginConfig, SettingsLayer};
 pub use mcp::McpFlags;
-pub use plugins::Layer;
-use plugins::Shelf;
+use plugins::Library;
+pub use pod_template::read_template;
 use resolve::Section;
-pub(crate) use source::{Source, suggest};
-pub(crate) use syntax::Key;
+use source::Source;
+use syntax::Key;
+use tool_sources::ToolSources;
 
 /// What `toolgate init` writes.
 pub const TEMPLATE: &str = include_str!("template.json5");
@@ -35,58 +45,59 @@ const DAY: f64 = 24.0 * 3600.0;
 
 #[derive(Default)]
 pub struct Config {
-    /// The top level, as a set-up with no flags and no agent chosen.
+    /// The options that belong to no agent.
     base: GatewayConfig,
-    agents: Vec<Settings>,
-    shelf: Shelf,
+    /// The top level of the file, which lies under every agent.
+    shared: SettingsLayer,
+    agents: Vec<SettingsLayer>,
+    sources: ToolSources,
     source: Option<Source>,
 }
 
 impl Config {
     /// Only the default file may be missing.
     pub fn load(named: Option<&Path>, mcp: &McpFlags) -> Result<Self, StartError> {
-        let mut shelf = Shelf::default();
-        (shelf.servers, shelf.flag_file) = (mcp.read()?, mcp.file.clone());
-        shelf.from_flags = shelf.servers.len();
-        let Some(source) = open(named)? else { return Ok(Self { shelf, ..Self::default() }) };
+        let mut sources = ToolSources::default();
+        (sources.servers, sources.flag_file) = (mcp.read()?, mcp.file.clone());
+        sources.from_flags = sources.servers.len();
+        let Some(source) = open(named)? else { return Ok(Self { sources, ..Self::default() }) };
         if !source.tree.is_object() {
             return Err(source.error(&Key::default(), "expected an object, in { }"));
         }
         let file: file::File = source.typed(&Key::default(), &source.tree)?;
         for (name, plugin) in &file.plugins {
-            let folder = plugin.path.as_ref().map(|path| crate::plan::in_home(&source.place(path)));
-            if !crate::plugins::is_name(name) {
+            let folder = plugin.path.as_ref().map(|path| in_home(&source.place(path)));
+            if !is_name(name) {
                 return Err(
                     source.error(&Key::default().field("plugins").field(name), "invalid name")
                 );
             }
-            shelf.folders.extend(folder.map(|folder| (name.clone(), folder)));
+            sources.folders.extend(folder.map(|folder| (name.clone(), folder)));
         }
-        let at = root(&source, &shelf).field("mcpServers");
+        let at = root(&source, &sources).field("mcpServers");
         let servers = at.mcp_servers(file.mcp_servers)?;
         for server in &servers {
-            if !shelf.library()?.find(&server.name)?.is_empty() {
+            if !sources.library()?.find(&server.name)?.is_empty() {
                 return Err(at
                     .field(&server.name)
                     .error("a plugin has this name")
                     .hint("rename the server"));
             }
         }
-        shelf.servers.extend(servers);
-        let root = root(&source, &shelf);
+        sources.servers.extend(servers);
+        let root = root(&source, &sources);
 
-        let mut base = GatewayConfig {
-            main: root.shared(file.sandbox, file.network, file.permissions)?,
-            llm: root.field("llm").llm(file.llm)?,
-            ..GatewayConfig::default()
-        };
-        base.main.model = root.field("model").model(file.model, &base.llm)?;
+        let mut shared = root.shared(file.sandbox, file.network, file.permissions)?;
+        let mut base =
+            GatewayConfig { llm: root.field("llm").llm(file.llm)?, ..GatewayConfig::default() };
+        shared.model = root.field("model").model(file.model, &base.llm)?;
         for (name, plugin) in file.plugins {
-            let layer = root.field("plugins").field(&name).layer(name, plugin.config.into())?;
-            base.main.plugin_configs.push(Layer { key: layer.key.field("config"), ..layer });
+            let layer =
+                root.field("plugins").field(&name).plugin_config(name, plugin.config.into())?;
+            shared.plugin_configs.push(PluginConfig { key: layer.key.field("config"), ..layer });
         }
-        base.main.key_files.push(source.path.clone());
-        base.main.tracking = root.field("undo").tracking(file.undo)?;
+        shared.key_files.push(source.path.clone());
+        shared.tracking = Some(root.field("undo").tracking(file.undo)?);
         if let Some(seconds) = file.approvals.timeout_seconds {
             let at = root.field("approvals").field("timeoutSeconds");
             base.approval_limit = Duration::from_secs_f64(within(&at, seconds, 0.0, DAY)?);
@@ -100,80 +111,89 @@ impl Config {
         for (name, mut agent) in file.agents {
             let at = root.field("agents").field(&name);
             let model = at.field("model").model(agent.model.take(), &base.llm)?;
-            let agent = Settings { model, ..at.agent(&name, agent)? };
+            let agent = SettingsLayer { model, ..at.agent(&name, agent)? };
             if let Some(index) = agent.api_keys.iter().position(|key| !keys.insert(key.clone())) {
                 let error = at.field("apiKeys").item(index).error("this key is in use already");
                 return Err(error.hint("give each agent keys of its own"));
             }
             agents.push(agent);
         }
-        Ok(Self { base, agents, shelf, source: Some(source) })
+        Ok(Self { base, shared, agents, sources, source: Some(source) })
     }
 
     pub fn library(&self) -> Result<&Library, StartError> {
-        self.shelf.library()
+        self.sources.library()
     }
 
     /// With `chosen`, there is only that agent. Without, the flags make an agent with no name, which
     /// keeps `--tools` to itself. Flags beat the config, but no other agent loses its workspace.
-    pub fn apply(self, flags: Settings, chosen: Option<&str>) -> Result<GatewayConfig, StartError> {
-        let mut setup = Self::layer(self.base, self.agents, flags, chosen)?;
-        for agent in std::iter::once(&mut setup.main).chain(&mut setup.others) {
-            self.shelf.lend(agent, self.source.as_ref())?;
-        }
-        self.shelf.lend_flagged(&mut setup.main);
-        setup.llm = setup.llm.with_well_known();
-        setup.secrets.extend(setup.llm.secrets());
-        Ok(setup)
-    }
-
-    fn layer(
-        mut base: GatewayConfig,
-        agents: Vec<Settings>,
-        mut flags: Settings,
+    pub fn apply(
+        self,
+        flags: SettingsLayer,
         chosen: Option<&str>,
     ) -> Result<GatewayConfig, StartError> {
-        for agent in &agents {
-            agent.secrets().for_each(|secret| base.secrets.push(secret));
+        let (main, others) = self.stack(flags, chosen)?;
+        let Self { base: mut config, agents, sources, source, .. } = self;
+
+        let mut extensions = sources.extensions(&main, source.as_ref())?;
+        sources.add_flagged(&mut extensions, &main);
+        config.main = main.resolve(extensions).into();
+        for layer in others {
+            let extensions = sources.extensions(&layer, source.as_ref())?;
+            config.others.push(layer.resolve(extensions).into());
         }
-        // Also where only the default file's folder would be hidden: the file may be a link.
+
+        config.llm = config.llm.with_well_known();
+        // The secrets of an agent that was not chosen must stay out of the journal too.
+        config.secrets.extend(agents.iter().flat_map(SettingsLayer::secrets));
+        config.secrets.extend(config.llm.secrets());
+        Ok(config)
+    }
+
+    /// The stacked layers of the main agent, and those of each other agent.
+    fn stack(
+        &self,
+        mut flags: SettingsLayer,
+        chosen: Option<&str>,
+    ) -> Result<(SettingsLayer, Vec<SettingsLayer>), StartError> {
+        // The default file's folder is hidden anyway, but the file may be a link that leads out of it.
         flags.key_files.extend(default_path());
-        if matches!(base.main.tracking, Tracking::Unset) {
-            base.main.tracking = Tracking::On(Bounds::default());
+        let mut shared = self.shared.clone();
+        shared.tracking.get_or_insert(Tracking::On(Bounds::default()));
+
+        if let Some(name) = chosen {
+            let found = self.agents.iter().find(|agent| agent.name.as_deref() == Some(name));
+            let known = self.agents.iter().filter_map(|agent| agent.name.as_deref());
+            let agent = found.ok_or_else(|| unknown_agent(name, known))?;
+            return Ok((shared.under(agent.clone()).under(flags), Vec::new()));
         }
-        let shared = base.main;
-        let Some(name) = chosen else {
-            let other = |agent: Settings| {
-                let has_none = agent.workspace == WorkspaceSpec::CurrentFolder;
-                let workspace = if has_none { &flags.workspace } else { &agent.workspace }.clone();
-                let flags = Settings { tools: Vec::new(), workspace, ..flags.clone() };
-                // A port of the host can be only one agent's.
-                let publish = agent.network.publish.clone();
-                let mut settings = shared.clone().under(agent).under(flags);
-                settings.network.publish = publish;
-                settings
-            };
-            let others = agents.into_iter().map(other).collect();
-            return Ok(GatewayConfig { main: shared.under(flags), others, ..base });
+        let other = |agent: &SettingsLayer| {
+            let mut flags =
+                SettingsLayer { tools: Vec::new(), required_tools: Vec::new(), ..flags.clone() };
+            if agent.workspace != WorkspaceSpec::CurrentFolder {
+                flags.workspace = agent.workspace.clone();
+            }
+            let mut stacked = shared.clone().under(agent.clone()).under(flags);
+            // A port of the host can be only one agent's.
+            stacked.network.publish = agent.network.publish.clone();
+            stacked
         };
-        let found = agents.iter().find(|agent| agent.name.as_deref() == Some(name));
-        let known = agents.iter().filter_map(|agent| agent.name.as_deref());
-        let agent = found.ok_or_else(|| unknown_agent(name, known))?;
-        Ok(GatewayConfig { main: shared.under(agent.clone()).under(flags), ..base })
+        let others = self.agents.iter().map(other).collect();
+        Ok((shared.under(flags), others))
     }
 
     /// Where a configured agent works. It needs none of the variables that hold keys.
     pub fn workspace_of(named: Option<&Path>, agent: &str) -> Result<WorkspaceSpec, StartError> {
         let Some(source) = open(named)? else { return Ok(WorkspaceSpec::CurrentFolder) };
-        let shelf = Shelf::default();
-        let at = root(&source, &shelf).field("agents").field(agent).field("workspaceDir");
+        let sources = ToolSources::default();
+        let at = root(&source, &sources).field("agents").field(agent).field("workspaceDir");
         at.workspace(source.typed(&at.key, at.written)?)
     }
 }
 
 /// The file that `--config` means.
 pub fn path(named: Option<&Path>) -> Option<PathBuf> {
-    named.map(crate::plan::in_home).or_else(default_path)
+    named.map(in_home).or_else(default_path)
 }
 
 fn default_path() -> Option<PathBuf> {
@@ -195,8 +215,8 @@ fn open(named: Option<&Path>) -> Result<Option<Source>, StartError> {
     path.as_deref().map(|path| Source::read("config", path)).transpose()
 }
 
-fn root<'a>(source: &'a Source, shelf: &'a Shelf) -> Section<'a> {
-    Section { source, shelf, key: Key::default(), written: &source.tree }
+fn root<'a>(source: &'a Source, sources: &'a ToolSources) -> Section<'a> {
+    Section { source, sources, key: Key::default(), written: &source.tree }
 }
 
 fn within(at: &Section, number: f64, least: f64, most: f64) -> Result<f64, StartError> {

@@ -4,8 +4,9 @@ use std::str::FromStr;
 
 use super::file;
 use super::resolve::Section;
-use crate::error::StartError;
-use crate::network::{Entry, HostPattern, NetworkSpec, SecretSpec};
+use crate::base::error::StartError;
+use crate::model::network::rules::{Entry, HostPattern};
+use crate::model::network::{NetworkSpec, SecretSpec};
 
 impl Section<'_> {
     pub(super) fn network(&self, network: file::Network) -> Result<NetworkSpec, StartError> {
@@ -19,7 +20,6 @@ impl Section<'_> {
             secrets: network.secrets.into_iter().map(secret).collect::<Result<_, _>>()?,
             publish: self.field("publish").each(network.publish, Self::parse)?,
             host_ports: self.field("hostPorts").each(network.host_ports, Self::parse)?,
-            own_port: None,
         })
     }
 

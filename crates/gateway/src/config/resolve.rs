@@ -1,30 +1,33 @@
-//! Checks each part of a config, and turns it into [`Settings`].
+//! Checks each part of a config, and turns it into [`SettingsLayer`].
 
 use std::path::Path;
 
 use serde_json::Value;
 use toolgate_protocol::plan::{Limits, Restriction};
 
-use super::plugins::{Layer, Shelf};
-use super::source::{Source, suggest};
+use super::file;
+use super::layer::{PluginConfig, SettingsLayer};
+use super::pod_template::read_template;
+use super::source::Source;
 use super::syntax::Key;
-use super::{file, variables};
-use crate::changes::{Bounds, Tracking};
-use crate::error::StartError;
-use crate::keys;
-use crate::limits::{self, Amount};
-use crate::mcp::plain_name;
-use crate::policy::{Rule, Subject};
-use crate::runtime::{RuntimeSpec, read_template};
-use crate::settings::{EnvSpec, MountSpec, Settings, WorkspaceSpec};
-use crate::tools;
+use super::tool_sources::ToolSources;
+use crate::base::error::{StartError, suggest};
+use crate::base::paths::in_home;
+use crate::base::{keys, variables};
+use crate::model::limits::{self, Amount};
+use crate::model::mcp::plain_name;
+use crate::model::policy::{Rule, Subject};
+use crate::model::runtime::RuntimeSpec;
+use crate::model::settings::{EnvSpec, MountSpec, WorkspaceSpec};
+use crate::model::tools;
+use crate::model::tree::{Bounds, Tracking};
 
 const MAX_NAME_SIZE: usize = 64;
 
 /// One object of the file, as it was written.
 pub(super) struct Section<'a> {
     pub(super) source: &'a Source,
-    pub(super) shelf: &'a Shelf,
+    pub(super) sources: &'a ToolSources,
     pub(super) key: Key,
     pub(super) written: &'a Value,
 }
@@ -51,7 +54,11 @@ impl Section<'_> {
         items.into_iter().enumerate().map(|(index, item)| read(self.item(index), item)).collect()
     }
 
-    pub(super) fn agent(&self, name: &str, agent: file::Agent) -> Result<Settings, StartError> {
+    pub(super) fn agent(
+        &self,
+        name: &str,
+        agent: file::Agent,
+    ) -> Result<SettingsLayer, StartError> {
         let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
         if !is_plain || !(1..=MAX_NAME_SIZE).contains(&name.len()) || name.starts_with('-') {
             let hint = format!("use up to {MAX_NAME_SIZE} ASCII letters, digits, . _ and -");
@@ -65,12 +72,12 @@ impl Section<'_> {
             tools.extend(tools::CORE.map(String::from));
         }
         let key = |at: Self, key: String| keys::validate(&key).map_err(|why| at.error(why));
-        Ok(Settings {
+        Ok(SettingsLayer {
             name: Some(name.into()),
             tools,
             plugin_configs: (agent.plugin_configs.into_iter())
                 .map(|(name, config)| {
-                    self.field("pluginConfigs").field(&name).layer(name, config.into())
+                    self.field("pluginConfigs").field(&name).plugin_config(name, config.into())
                 })
                 .collect::<Result<_, _>>()?,
             api_keys: self.field("apiKeys").each(agent.api_keys, key)?,
@@ -95,10 +102,10 @@ impl Section<'_> {
         sandbox: file::Sandbox,
         network: file::Network,
         permissions: Vec<file::Rule>,
-    ) -> Result<Settings, StartError> {
+    ) -> Result<SettingsLayer, StartError> {
         let rules = self.field("permissions").each(permissions, Self::rule)?;
         let network = self.field("network").network(network)?;
-        Ok(Settings { rules, network, ..self.field("sandbox").sandbox(sandbox)? })
+        Ok(SettingsLayer { rules, network, ..self.field("sandbox").sandbox(sandbox)? })
     }
 
     pub(super) fn tracking(&self, undo: file::Undo) -> Result<Tracking, StartError> {
@@ -120,8 +127,8 @@ impl Section<'_> {
             return Ok(Subject::Tool(tool.family));
         }
         let tools: Vec<_> =
-            self.shelf.library()?.find(name)?.into_iter().map(|(_, tool)| tool.into()).collect();
-        if let Some(server) = self.shelf.server(name).filter(|_| tools.is_empty()) {
+            self.sources.library()?.find(name)?.into_iter().map(|(_, tool)| tool.into()).collect();
+        if let Some(server) = self.sources.server(name).filter(|_| tools.is_empty()) {
             // `docs search` on a command line is the tool `docs_search`.
             return match &words[..] {
                 [] => Ok(Subject::Mcp(plain_name(name))),
@@ -134,16 +141,20 @@ impl Section<'_> {
         if tools.is_empty() {
             return Err(self
                 .error(format_args!("unknown tool {name:?}"))
-                .hint(suggest(name, self.shelf.names()?)));
+                .hint(suggest(name, self.sources.names()?)));
         }
         let words = words.iter().flat_map(|word| word.split_whitespace()).map(Into::into).collect();
         Ok(Subject::Plugin { tools, words })
     }
 
-    pub(super) fn layer(self, plugin: String, value: Value) -> Result<Layer, StartError> {
-        match self.shelf.lacks(&plugin)? {
+    pub(super) fn plugin_config(
+        self,
+        plugin: String,
+        value: Value,
+    ) -> Result<PluginConfig, StartError> {
+        match self.sources.lacks(&plugin)? {
             Some(hint) => Err(self.error("unknown plugin").hint(hint)),
-            None => Ok(Layer { plugin, key: self.key, value }),
+            None => Ok(PluginConfig { plugin, key: self.key, value }),
         }
     }
 
@@ -167,7 +178,7 @@ impl Section<'_> {
         Ok(Rule { subject, decision: rule.action, origin: self.key.to_string() })
     }
 
-    fn sandbox(&self, sandbox: file::Sandbox) -> Result<Settings, StartError> {
+    fn sandbox(&self, sandbox: file::Sandbox) -> Result<SettingsLayer, StartError> {
         let runtime = match (sandbox.runtime, sandbox.image) {
             (Some(_), Some(_)) => {
                 return Err(self.field("image").error("runtime is given too").hint("keep one"));
@@ -176,13 +187,12 @@ impl Section<'_> {
             (None, Some(image)) => Some(self.field("image").runtime(&format!("docker:{image}"))?),
             (None, None) => None,
         };
-        let template_file =
-            sandbox.k8s_pod_template.map(|path| crate::plan::in_home(&self.source.place(&path)));
+        let template_file = sandbox.k8s_pod_template.map(|path| in_home(&self.source.place(&path)));
         let template = template_file.as_deref().map(|path| {
             read_template(path).map_err(|error| self.field("k8sPodTemplate").error(error))
         });
         let (mounts, env) = (self.field("extraMounts"), self.field("extraEnv"));
-        Ok(Settings {
+        Ok(SettingsLayer {
             runtime,
             restriction: Restriction::of(sandbox.read_only, sandbox.confine_reads),
             mounts: (sandbox.extra_mounts.iter())
@@ -206,7 +216,7 @@ impl Section<'_> {
             k8s_namespace: sandbox.k8s_namespace,
             k8s_pod_template: template.transpose()?,
             key_files: template_file.into_iter().collect(),
-            ..Settings::default()
+            ..SettingsLayer::default()
         })
     }
 

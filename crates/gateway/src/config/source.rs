@@ -9,22 +9,22 @@ use serde_json::Value;
 use serde_path_to_error::Segment;
 
 use super::syntax::{self, Key, SyntaxError};
-use super::variables::{self, Problem};
-use crate::error::StartError;
-use crate::text;
+use crate::base::error::{StartError, suggest};
+use crate::base::text;
+use crate::base::variables::{self, Problem};
 
 const MAX_SIZE: u64 = 1 << 20;
 
-pub(crate) struct Source {
+pub(super) struct Source {
     /// Absolute.
-    pub(crate) path: PathBuf,
+    pub(super) path: PathBuf,
     text: String,
     /// As written, with no variable expanded.
-    pub(crate) tree: Value,
+    pub(super) tree: Value,
 }
 
 impl Source {
-    pub(crate) fn read(what: &str, path: &Path) -> Result<Self, StartError> {
+    pub(super) fn read(what: &str, path: &Path) -> Result<Self, StartError> {
         let mut bytes = Vec::new();
         let path = File::open(path)
             .and_then(|file| file.take(MAX_SIZE + 1).read_to_end(&mut bytes))
@@ -40,7 +40,7 @@ impl Source {
         Self::of_text(path.clone(), &text)
     }
 
-    pub(crate) fn of_text(path: PathBuf, text: &str) -> Result<Self, StartError> {
+    pub(super) fn of_text(path: PathBuf, text: &str) -> Result<Self, StartError> {
         let name = path.display();
         let tree = syntax::parse(text).map_err(|SyntaxError { line, problem }| {
             StartError::new(format!("{name}:{line}: {problem}"))
@@ -49,14 +49,14 @@ impl Source {
         Ok(Self { text: text.into(), path, tree })
     }
 
-    pub(crate) fn error(&self, key: &Key, problem: impl std::fmt::Display) -> StartError {
+    pub(super) fn error(&self, key: &Key, problem: impl std::fmt::Display) -> StartError {
         let (file, line) = (self.path.display(), syntax::line_of(&self.text, key).unwrap_or(1));
         let colon = if *key == Key::default() { "" } else { ": " };
         StartError::new(format!("{file}:{line}: {key}{colon}{problem}"))
     }
 
     /// Reads `value`, which stands at `key`, with its variables expanded.
-    pub(crate) fn typed<T: DeserializeOwned>(
+    pub(super) fn typed<T: DeserializeOwned>(
         &self,
         key: &Key,
         value: &Value,
@@ -64,7 +64,7 @@ impl Source {
         self.as_written(key, self.expand(key, value, &|name| std::env::var(name).ok())?)
     }
 
-    pub(crate) fn as_written<T: DeserializeOwned>(
+    pub(super) fn as_written<T: DeserializeOwned>(
         &self,
         key: &Key,
         value: Value,
@@ -87,7 +87,7 @@ impl Source {
         }
     }
 
-    pub(crate) fn expand(
+    pub(super) fn expand(
         &self,
         key: &Key,
         value: &Value,
@@ -152,17 +152,5 @@ impl Source {
         } else {
             self.error(key, message)
         }
-    }
-}
-
-/// A hint for a name that is none of `known`.
-pub(crate) fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let known: Vec<_> = known.into_iter().collect();
-    let typed = format!("{typed:.100}").to_lowercase();
-    let likeness = |name: &str| strsim::jaro_winkler(&typed, &name.to_lowercase());
-    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(nearest) if likeness(nearest) > 0.8 => format!("did you mean \"{nearest}\"?"),
-        Some(_) => format!("use one of: {}", known.join(", ")),
-        None => "there are none; `toolgate init` writes a config to start from".into(),
     }
 }

@@ -10,7 +10,7 @@ const MAX_DEPTH: usize = 32;
 
 /// The way from the root to a value: `agents.power.tools[0]`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Key(Vec<Step>);
+pub(super) struct Key(Vec<Step>);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Step {
@@ -19,7 +19,7 @@ enum Step {
 }
 
 impl Key {
-    pub(crate) fn field(&self, name: &str) -> Self {
+    pub(super) fn field(&self, name: &str) -> Self {
         self.then(Step::Field(name.into()))
     }
 

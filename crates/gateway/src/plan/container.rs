@@ -4,41 +4,45 @@ use std::path::{Path, PathBuf};
 
 use toolgate_protocol::plan::{Isolation, Purpose, Source, WORKSPACE_ALIAS};
 
-use super::draft::Draft;
+use super::builder::PlanBuilder;
 use super::{Planned, hiding};
-use crate::error::StartError;
-use crate::lease::Lease;
-use crate::settings::{Settings, WorkspaceSpec};
-use crate::state::State;
+use crate::base::error::StartError;
+use crate::hostfs;
+use crate::model::settings::{Settings, WorkspaceSpec};
+
+/// Where a container has the worker's program.
+pub(crate) const CONTAINER_WORKER: &str = "/.toolgate/worker";
 
 pub(super) fn plan(
-    mut draft: Draft,
+    mut builder: PlanBuilder,
     settings: &Settings,
-    state: &State,
-    lease: &Lease,
+    lease: &Path,
 ) -> Result<Planned, StartError> {
-    let git = draft.survey(settings)?;
-    let spare_home = draft.private_home.clone();
+    let git = builder.survey(settings)?;
+    let spare_home = builder.private_home.clone();
     // A lasting one keeps caches warm, but its files must all be one user's.
     let home = match settings.user.is_none() && settings.workspace != WorkspaceSpec::Disposable {
-        true => draft.lasting_home("container-home", settings, state)?,
-        false => lease.folder("home")?,
+        true => builder.lasting_home("container-home", settings),
+        false => builder.leased_folder(lease, "home"),
     };
-    draft.add_private(spare_home.clone(), Source::Host(home));
-    draft.env.extend(std::env::var_os("TERM").map(|terminal| ("TERM".to_owned(), terminal)));
+    builder.add_private(spare_home.clone(), Source::Host(home));
+    builder
+        .env
+        .extend(builder.machine.variable("TERM").map(|terminal| ("TERM".to_owned(), terminal)));
     // Above /workspace there is no room for the rest of a work tree.
-    let git = git.unless_above(&draft);
-    let identity = git.ask_for_identity(&draft);
-    git.add(&mut draft, identity, settings);
-    draft.add_chosen(Source::Host(lease.folder("workspace")?));
-    hiding::add(&mut draft, settings, &git, state)?;
-    draft.write_texts(lease)?;
+    let git = git.unless_above(&builder);
+    let identity = git.ask_for_identity(&builder);
+    git.add(&mut builder, identity, settings);
+    let empty = builder.leased_folder(lease, "workspace");
+    builder.add_chosen(Source::Host(empty));
+    hiding::add(&mut builder, settings, &git)?;
+    builder.write_texts(lease);
 
-    let workspace = std::mem::replace(&mut draft.cwd, WORKSPACE_ALIAS.into());
-    let requested = draft.mounts.iter().filter(|mount| mount.purpose == Purpose::Requested);
+    let workspace = std::mem::replace(&mut builder.cwd, WORKSPACE_ALIAS.into());
+    let requested = builder.mounts.iter().filter(|mount| mount.purpose == Purpose::Requested);
     let mut inside =
-        requested.filter(|mount| draft.workspace.is_some() && mount.at.starts_with(&workspace));
-    if let Some(mount) = inside.find(|mount| !mount.at.exists()) {
+        requested.filter(|mount| builder.workspace.is_some() && mount.at.starts_with(&workspace));
+    if let Some(mount) = inside.find(|mount| !hostfs::workspace::has(&mount.at)) {
         let why = "it does not exist, and would have to be created in the workspace";
         return Err(StartError::new(format!("cannot mount {}: {why}", mount.at.display())));
     }
@@ -47,9 +51,9 @@ pub(super) fn plan(
             *path = Path::new(WORKSPACE_ALIAS).iter().chain(rest).collect();
         }
     };
-    draft.mounts.iter_mut().for_each(|mount| relocate(&mut mount.at));
-    draft.mask_rules.iter_mut().for_each(|guard| relocate(&mut guard.folder));
-    let mut planned = draft.finish(settings, Isolation::Container);
+    builder.mounts.iter_mut().for_each(|mount| relocate(&mut mount.at));
+    builder.mask_rules.iter_mut().for_each(|guard| relocate(&mut guard.folder));
+    let mut planned = builder.finish(settings, Isolation::Container);
     planned.plan.spare_home = Some(spare_home);
     Ok(planned)
 }

@@ -7,13 +7,14 @@ use std::path::{Path, PathBuf};
 use globset::GlobBuilder;
 use toolgate_protocol::plan::{Access, Mask, MaskRule, Mount, Purpose, Select, WORKSPACE_ALIAS};
 
-use super::draft::Draft;
-use super::{in_home, system};
-use crate::error::StartError;
-use crate::settings::WorkspaceSpec;
+use super::builder::PlanBuilder;
+use super::machine::Machine;
+use crate::base::error::StartError;
+use crate::base::paths::may_name_host_path;
+use crate::hostfs::workspace;
 
-pub(super) fn add(draft: &mut Draft, globs: &[String]) -> Result<(), StartError> {
-    for mount in draft.mounts.iter().filter(|mount| mount.purpose != Purpose::Private) {
+pub(super) fn add(builder: &mut PlanBuilder, globs: &[String]) -> Result<(), StartError> {
+    for mount in builder.mounts.iter().filter(|mount| mount.purpose != Purpose::Private) {
         let Some(source) = mount.host_path() else { continue };
         let mut patterns = Vec::new();
         for glob in globs {
@@ -21,12 +22,12 @@ pub(super) fn add(draft: &mut Draft, globs: &[String]) -> Result<(), StartError>
                 StartError::new(format!("--hide {glob} would hide all of {}", source.display()))
                     .hint("hide what is in it, or do not mount it")
             };
-            patterns.extend(patterns_within(mount, source, glob, draft).ok_or_else(refuse)?);
+            patterns.extend(patterns_within(mount, source, glob, builder).ok_or_else(refuse)?);
         }
         patterns.dedup();
         if !patterns.is_empty() {
             let select = Select::Globs { patterns, except: BTreeSet::new() };
-            draft.mask_rules.push(MaskRule {
+            builder.mask_rules.push(MaskRule {
                 folder: mount.at.clone(),
                 select,
                 mask: Mask::Hidden,
@@ -37,7 +38,12 @@ pub(super) fn add(draft: &mut Draft, globs: &[String]) -> Result<(), StartError>
 }
 
 /// What `glob` means from the root of one mount, or `None` if it covers the mount itself.
-fn patterns_within(mount: &Mount, source: &Path, glob: &str, draft: &Draft) -> Option<Vec<String>> {
+fn patterns_within(
+    mount: &Mount,
+    source: &Path,
+    glob: &str,
+    builder: &PlanBuilder,
+) -> Option<Vec<String>> {
     let is_users = matches!(mount.purpose, Purpose::Workspace | Purpose::Requested)
         || (mount.purpose == Purpose::Repository && mount.access == Access::Read);
     let mut patterns = Vec::new();
@@ -46,8 +52,8 @@ fn patterns_within(mount: &Mount, source: &Path, glob: &str, draft: &Draft) -> O
     let alias = (mount.purpose == Purpose::Workspace).then_some(Path::new(WORKSPACE_ALIAS));
     // `/home` may well mean the workspace's `home`, and not all that lies in the host's.
     let first_name = glob.strip_prefix('/').and_then(|rest| rest.split('/').next());
-    let is_in_workspace = first_name.is_some_and(|name| draft.cwd.join(name).exists());
-    for path in as_paths(glob) {
+    let is_in_workspace = first_name.is_some_and(|name| workspace::has(&builder.cwd.join(name)));
+    for path in as_paths(glob, builder.machine) {
         for root in [source, &mount.at].into_iter().chain(alias) {
             match remainder(&path, root) {
                 Some(rest) if rest.is_empty() && !is_in_workspace => return None,
@@ -72,24 +78,12 @@ fn patterns_within(mount: &Mount, source: &Path, glob: &str, draft: &Draft) -> O
     (!is_users || source.is_dir() || !matches_name(glob, name.as_ref())).then_some(patterns)
 }
 
-/// Whether `glob` may name something in the system's folders or a toolchain.
-pub(crate) fn matters_without_workspace(glob: &str, workspace: &WorkspaceSpec) -> bool {
-    let path = in_home(glob.as_ref());
-    let is_in_workspace = *workspace != WorkspaceSpec::None
-        && (path.starts_with(workspace.folder()) || path.starts_with(WORKSPACE_ALIAS));
-    may_name_host_path(glob) && (!is_in_workspace || system::contains(&path))
-}
-
-fn may_name_host_path(glob: &str) -> bool {
-    ["/", "~/", "../"].iter().any(|start| glob.starts_with(start))
-}
-
 /// The glob as an absolute path: as typed, and with the links in its plain start resolved.
-fn as_paths(glob: &str) -> Vec<PathBuf> {
+fn as_paths(glob: &str, machine: &Machine) -> Vec<PathBuf> {
     if !may_name_host_path(glob) {
         return Vec::new();
     }
-    let Ok(typed) = std::path::absolute(in_home(glob.as_ref())) else { return Vec::new() };
+    let Ok(typed) = machine.absolute(glob.as_ref()) else { return Vec::new() };
     let resolve =
         |start: &Path| Some(start.canonicalize().ok()?.join(typed.strip_prefix(start).ok()?));
     let resolved = typed.ancestors().find_map(resolve).filter(|resolved| *resolved != typed);

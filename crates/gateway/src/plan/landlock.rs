@@ -7,82 +7,83 @@ use std::path::{Path, PathBuf};
 
 use toolgate_protocol::plan::{Access, Isolation, Mount, Purpose, Restriction, Source};
 
-use super::draft::Draft;
-use super::untrusted::is_within;
+use super::builder::PlanBuilder;
 use super::{Planned, hiding, system, toolchains};
-use crate::error::StartError;
-use crate::lease::Lease;
-use crate::settings::{Settings, WorkspaceSpec};
-use crate::state::State;
+use crate::base::error::StartError;
+use crate::base::paths::is_within;
+use crate::model::settings::{Settings, WorkspaceSpec};
 
 pub(super) fn plan(
-    mut draft: Draft,
+    mut builder: PlanBuilder,
     settings: &Settings,
-    state: &State,
-    lease: &Lease,
+    lease: &Path,
 ) -> Result<Planned, StartError> {
     let cannot = |what: String| StartError::new(format!("the runtime landlock cannot {what}"));
     if settings.mounts.iter().any(|mount| mount.destination.is_some()) {
         return Err(cannot("show a mount at another place".into()).hint("leave out DEST"));
     }
-    draft.own_folder = lease.path.clone();
+    builder.own_folder = lease.into();
     // Apart from the sandbox's home, which has mount points where this one has links.
-    draft.private_home = match settings.workspace {
-        WorkspaceSpec::Disposable => lease.folder("home")?,
-        _ => draft.lasting_home("landlock-home", settings, state)?,
+    builder.private_home = match settings.workspace {
+        WorkspaceSpec::Disposable => builder.leased_folder(lease, "home"),
+        _ => builder.lasting_home("landlock-home", settings),
     };
-    if draft.workspace.is_none() {
-        draft.cwd = lease.folder("workspace")?;
+    if builder.workspace.is_none() {
+        builder.cwd = builder.leased_folder(lease, "workspace");
     }
 
-    let git = draft.survey(settings)?;
-    draft.set("HOME", draft.private_home.clone());
+    let git = builder.survey(settings)?;
+    builder.set("HOME", builder.private_home.clone());
     if settings.restriction < Restriction::ConfinedReads {
-        let (identity, temporary) = (git.ask_for_identity(&draft), lease.folder("tmp")?);
-        system::add_shared(&mut draft);
-        for folder in [draft.private_home.clone(), temporary.clone()] {
-            draft.add_private(folder.clone(), Source::Host(folder));
+        let (identity, temporary) =
+            (git.ask_for_identity(&builder), builder.leased_folder(lease, "tmp"));
+        system::add_shared(&mut builder);
+        for folder in [builder.private_home.clone(), temporary.clone()] {
+            builder.add_private(folder.clone(), Source::Host(folder));
         }
-        draft.set("TMPDIR", temporary);
-        toolchains::add(&mut draft, &settings.network);
-        git.add(&mut draft, identity, settings);
-        git.add_rest_of_work_tree(&mut draft);
+        builder.set("TMPDIR", temporary);
+        toolchains::add(&mut builder, &settings.network);
+        git.add(&mut builder, identity, settings);
+        git.add_rest_of_work_tree(&mut builder);
     }
-    draft.add_chosen(Source::Host(draft.cwd.clone()));
-    draft.write_texts(lease)?;
-    draft.mask_rules.clear();
-    draft.warnings.clear();
+    builder.add_chosen(Source::Host(builder.cwd.clone()));
+    builder.write_texts(lease);
+    builder.mask_rules.clear();
+    builder.warnings.clear();
 
-    let shown = draft.mounts.iter().filter_map(|mount| mount.host_path().map(Path::to_owned));
-    let shown: Vec<_> = shown
-        .filter(|path| !path.starts_with(&lease.path) && *path != draft.private_home)
-        .collect();
-    for own in hiding::own_files(&draft, settings, state)? {
+    let shown = builder.mounts.iter().filter_map(|mount| mount.host_path().map(Path::to_owned));
+    let shown: Vec<_> =
+        shown.filter(|path| !path.starts_with(lease) && *path != builder.private_home).collect();
+    for own in hiding::own_files(&mut builder, settings)? {
         if shown.iter().any(|folder| own.starts_with(folder) || folder.starts_with(&own)) {
             return Err(cannot(format!("hide {}", own.display()))
                 .hint("keep it outside the folders that are shown"));
         }
     }
-    let read_only =
-        draft.mounts.iter().filter(|m| m.purpose == Purpose::Requested && m.access == Access::Read);
+    let read_only = builder
+        .mounts
+        .iter()
+        .filter(|m| m.purpose == Purpose::Requested && m.access == Access::Read);
     if let Some(path) =
-        read_only.filter_map(Mount::host_path).find(|path| is_within(path, &draft.writable))
+        read_only.filter_map(Mount::host_path).find(|path| is_within(path, &builder.writable))
     {
         return Err(cannot(format!("make {} read-only inside a writable folder", path.display())));
     }
 
     // Without capabilities, root can still read what root owns.
-    let etc =
-        draft.mounts.iter().position(|m| m.purpose == Purpose::System && m.at == Path::new("/etc"));
-    if let Some(etc) = etc.filter(|_| rustix::process::geteuid().is_root())
+    let etc = builder
+        .mounts
+        .iter()
+        .position(|m| m.purpose == Purpose::System && m.at == Path::new("/etc"));
+    if let Some(etc) = etc.filter(|_| builder.machine.is_root())
         && let Some(parts) = public_parts(Path::new("/etc"))
     {
         let parts = parts.into_iter().filter(|part| part.to_str().is_some());
-        draft
+        builder
             .mounts
             .splice(etc..=etc, parts.map(|part| Mount::host(part, Access::Read, Purpose::System)));
     }
-    Ok(draft.finish(settings, Isolation::Landlock))
+    Ok(builder.finish(settings, Isolation::Landlock))
 }
 
 /// The parts of `path` that all users may read, or `None` if that is the whole of it.

@@ -1,56 +1,81 @@
-//! Resolves [`Settings`] against this machine, into the [`Plan`] that a worker carries out.
+//! Works out what a runtime will be: [`make`] turns [`Settings`] and a [`Machine`] into a [`Planned`].
 //!
-//! An earlier agent may have written anything in the workspace. What is read from there may narrow
-//! the plan, but widens it only where something outside the agent's reach agrees.
+//! Planning reads the machine, but changes nothing. What must exist before the worker starts is returned as a
+//! list of [`Preparation`]s, which the runtime layer carries out. The `Plan` inside is sent to the worker as it
+//! is, and [`reach`] and [`advice`] describe that same value to the user and the model.
+//!
+//! An earlier agent may have written anything in the workspace. So a fact from there may narrow the plan, but
+//! widens it only if something outside the agent's reach confirms the fact.
 
+pub(crate) mod advice;
+mod builder;
 mod container;
-mod draft;
 mod git;
 mod hide_flag;
 mod hiding;
 mod landlock;
+mod machine;
+pub(crate) mod network;
+pub(crate) mod reach;
 mod requested;
 mod sandbox;
 mod system;
+#[cfg(test)]
+mod tests;
 mod toolchains;
 mod tools_folder;
-pub(crate) mod untrusted;
+mod tracking;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use toolgate_protocol::plan::{Limits, Plan, Restriction, WORKSPACE_ALIAS};
 
-use crate::changes::Tracking;
-use crate::error::StartError;
-use crate::lease::Lease;
-use crate::network::Network;
-use crate::protections;
-use crate::runtime::{POD_FOLDER, RuntimeSpec};
-use crate::settings::{EnvSpec, Settings, WorkspaceSpec};
-use crate::state::{self, State};
-use draft::Draft;
-pub(crate) use git::index::{hash as blob_hash, same_staging};
-pub(crate) use hide_flag::matters_without_workspace;
+use crate::base::error::StartError;
+use crate::model::protections;
+use crate::model::runtime::RuntimeSpec;
+use crate::model::settings::{EnvSpec, HostAccess, Settings, WorkspaceSpec};
+use crate::model::tree::Tracking;
+use builder::PlanBuilder;
+pub(crate) use container::CONTAINER_WORKER;
+pub(crate) use machine::Machine;
+use network::NetworkPlan;
+pub(crate) use tracking::tracked_tree;
 
+/// A writable folder in every pod of ours, for the worker.
+pub(crate) const POD_FOLDER: &str = "/.toolgate";
 /// Where a container finds its own cgroups, in version 2 and in version 1.
 const CONTAINER_CGROUPS: [&str; 4] =
     ["/sys/fs/cgroup", "/sys/fs/cgroup/memory", "/sys/fs/cgroup/cpu", "/sys/fs/cgroup/pids"];
 
+/// The worker's plan, and what the gateway must know besides.
 #[derive(Default)]
 pub(crate) struct Planned {
     pub(crate) plan: Plan,
+    pub(crate) preparations: Vec<Preparation>,
     pub(crate) warnings: Vec<String>,
-    /// Whether this is a weaker runtime than the default that was wanted.
-    pub(crate) is_fallback: bool,
-    /// The folders of this machine that the agent can write.
-    pub(crate) writable: Vec<PathBuf>,
-    /// The workspace, and the git folders of its repository and submodules, where those are on this machine.
-    pub(crate) workspace: Option<PathBuf>,
+    pub(crate) host: HostAccess,
+    /// The git folders of the workspace's repository and submodules, if those are on this machine.
     pub(crate) git_folders: Vec<PathBuf>,
     /// Present where the gateway is the way out.
-    pub(crate) network: Option<Arc<Network>>,
+    pub(crate) network: Option<NetworkPlan>,
+}
+
+/// Something that must exist on the host before the worker gets its plan.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Preparation {
+    /// A folder that only the user can open.
+    PrivateFolder(PathBuf),
+    /// A folder that any user can write, since a container may run as any user. The state folder around
+    /// it keeps the machine's other users out.
+    OpenFolder(PathBuf),
+    /// toolgate's config folder. A failure to create it is no error, since the agent would fail too.
+    ConfigFolder(PathBuf),
+    File {
+        path: PathBuf,
+        content: Vec<u8>,
+        mode: u32,
+    },
 }
 
 /// Whether the runtime has anything on this machine or in a cluster that must go when it does.
@@ -64,50 +89,53 @@ pub(crate) fn needs_lease(runtime: &RuntimeSpec, settings: &Settings) -> bool {
     }
 }
 
+/// `lease` is the folder of the runtime's lease, if [`needs_lease`] says that it has one.
 pub(crate) fn make(
     runtime: &RuntimeSpec,
     settings: &Settings,
-    state: &State,
-    lease: Option<&Lease>,
+    machine: &Machine,
+    lease: Option<&Path>,
 ) -> Result<Planned, StartError> {
     protections::check(runtime, settings)?;
-    let draft = || Draft::new(workspace(&settings.workspace)?, state);
+    let builder = || PlanBuilder::new(workspace(&settings.workspace, machine)?, machine);
     let mut planned = match (runtime, lease) {
         (RuntimeSpec::Sandbox, _) => {
             let disposable = lease.filter(|_| settings.workspace == WorkspaceSpec::Disposable);
-            sandbox::plan(draft()?, settings, state, disposable)?
+            sandbox::plan(builder()?, settings, disposable)?
         }
-        (RuntimeSpec::Landlock, Some(lease)) => landlock::plan(draft()?, settings, state, lease)?,
+        (RuntimeSpec::Landlock, Some(lease)) => landlock::plan(builder()?, settings, lease)?,
         (RuntimeSpec::Container { .. }, Some(lease)) => {
-            container::plan(draft()?, settings, state, lease)?
+            container::plan(builder()?, settings, lease)?
         }
-        _ => Planned {
-            writable: settings.inherited.writable.clone(),
-            ..as_found(runtime, &settings.workspace)?
-        },
+        _ => as_found(runtime, settings, machine)?,
     };
-    tools_folder::add(&mut planned.plan, runtime, settings, state, lease)?;
+    tools_folder::add(&mut planned, runtime, settings, machine, lease)?;
+
     let plan = &mut planned.plan;
     (plan.restriction, plan.limits) = (settings.restriction, settings.limits);
     plan.makes_cwd = runtime.is_attached() && matches!(settings.tracking, Tracking::Resume(_));
-    plan.cgroups = match lease {
-        Some(lease) if runtime.is_local() => crate::runtime::cgroup::create(&plan.limits, lease)?,
-        Some(_) => CONTAINER_CGROUPS.map(PathBuf::from).into(),
-        None => Vec::new(),
-    };
+    // A local runtime's cgroups are known only once they have been created.
+    if lease.is_some() && !runtime.is_local() {
+        plan.cgroups = CONTAINER_CGROUPS.map(PathBuf::from).into();
+    }
     for variable in &settings.env {
-        plan.env.insert(variable.name.clone(), value_of(variable)?);
+        plan.env.insert(variable.name.clone(), value_of(variable, machine)?);
     }
     if protections::takes_flag(runtime, "--allow-net") && settings.restriction == Restriction::None
     {
-        planned.network = Some(Network::new(&settings.network, plan)?.into());
+        planned.network = Some(NetworkPlan::add(plan, &settings.network)?);
     }
     Ok(planned)
 }
 
 /// For a runtime whose files are its own: there is only a folder to start in.
-fn as_found(runtime: &RuntimeSpec, spec: &WorkspaceSpec) -> Result<Planned, StartError> {
-    let mut planned = Planned::default();
+fn as_found(
+    runtime: &RuntimeSpec,
+    settings: &Settings,
+    machine: &Machine,
+) -> Result<Planned, StartError> {
+    let (mut planned, spec) = (Planned::default(), &settings.workspace);
+    planned.host.writable = settings.child.parent_writable.clone();
     let refuse =
         |why| Err(StartError::new(format!("the runtime {runtime} {why}")).hint("drop --workspace"));
     planned.plan.cwd = match (runtime, spec) {
@@ -125,11 +153,11 @@ fn as_found(runtime: &RuntimeSpec, spec: &WorkspaceSpec) -> Result<Planned, Star
             planned
                 .warnings
                 .push("tools run on this machine with all your rights, files and keys".into());
-            planned.workspace = workspace(spec)?;
+            planned.host.workspace = workspace(spec, machine)?;
             planned
                 .git_folders
-                .extend(planned.workspace.as_ref().map(|folder| folder.join(".git")));
-            planned.workspace.clone()
+                .extend(planned.host.workspace.as_ref().map(|folder| folder.join(".git")));
+            planned.host.workspace.clone()
         }
         (_, WorkspaceSpec::Folder(there)) => Some(there.clone()),
         (_, WorkspaceSpec::CurrentFolder) => None,
@@ -137,17 +165,15 @@ fn as_found(runtime: &RuntimeSpec, spec: &WorkspaceSpec) -> Result<Planned, Star
     Ok(planned)
 }
 
-fn workspace(spec: &WorkspaceSpec) -> Result<Option<PathBuf>, StartError> {
+fn workspace(spec: &WorkspaceSpec, machine: &Machine) -> Result<Option<PathBuf>, StartError> {
     let named = match spec {
         WorkspaceSpec::None | WorkspaceSpec::Disposable => return Ok(None),
         WorkspaceSpec::CurrentFolder => Path::new("."),
         WorkspaceSpec::Folder(folder) => folder,
     };
-    let folder = in_home(named).join(".").canonicalize();
+    let folder = machine.folder.join(machine.in_home(named)).join(".").canonicalize();
     let folder = folder.map_err(StartError::cannot("use the workspace", named))?;
-    let holds_home =
-        folder == Path::new("/") || state::home().is_some_and(|h| h.starts_with(&folder));
-    if holds_home && *spec == WorkspaceSpec::CurrentFolder {
+    if machine.holds_home(&folder) && *spec == WorkspaceSpec::CurrentFolder {
         let folder = folder.display();
         let message = format!("{folder} holds your home folder, so it is no default workspace");
         let hint = "go to a project's folder, or pass --workspace DIR or --workspace none";
@@ -159,17 +185,9 @@ fn workspace(spec: &WorkspaceSpec) -> Result<Option<PathBuf>, StartError> {
     Ok(Some(folder))
 }
 
-fn value_of(variable @ EnvSpec { name, .. }: &EnvSpec) -> Result<OsString, StartError> {
-    variable.resolve().ok_or_else(|| {
+fn value_of(EnvSpec { name, value }: &EnvSpec, machine: &Machine) -> Result<OsString, StartError> {
+    value.as_ref().map(Into::into).or_else(|| machine.variable(name)).ok_or_else(|| {
         StartError::new(format!("--env {name}: it is not set here"))
             .hint(format!("export it, or pass --env {name}=VALUE"))
     })
-}
-
-/// Expands a leading `~`, which a shell leaves alone after `=` or in a variable.
-pub(crate) fn in_home(path: &Path) -> PathBuf {
-    match (path.strip_prefix("~"), state::home()) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => path.to_owned(),
-    }
 }

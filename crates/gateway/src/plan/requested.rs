@@ -5,32 +5,40 @@ use std::path::{Path, PathBuf};
 
 use toolgate_protocol::plan::{Access, Mask, MaskRule, Mount, Purpose, Select, WORKSPACE_ALIAS};
 
-use super::draft::Draft;
-use super::in_home;
-use super::untrusted::Route;
-use crate::error::StartError;
-use crate::settings::MountSpec;
+use super::builder::PlanBuilder;
+use crate::base::error::StartError;
+use crate::base::paths::is_in_system_folder;
+use crate::hostfs::untrusted::Route;
+use crate::model::settings::MountSpec;
 
-/// Also notes in `draft` which folders the agent can write.
-pub(super) fn resolve(specs: &[MountSpec], draft: &mut Draft) -> Result<Vec<Mount>, StartError> {
+/// Also notes in `builder` which folders the agent can write.
+pub(super) fn resolve(
+    specs: &[MountSpec],
+    builder: &mut PlanBuilder,
+) -> Result<Vec<Mount>, StartError> {
     let route = |spec: &MountSpec| {
-        std::path::absolute(in_home(&spec.source))
+        builder
+            .machine
+            .absolute(&spec.source)
             .and_then(|path| Ok((Route::of(&path)?, path)))
             .map_err(StartError::cannot("mount", &spec.source))
     };
     let routes = specs.iter().map(route).collect::<Result<Vec<_>, _>>()?;
     let writable = specs.iter().zip(&routes).filter(|(spec, _)| spec.access == Access::Write);
-    draft.writable.extend(writable.map(|(_, (route, _))| route.end.clone()));
+    builder.writable.extend(writable.map(|(_, (route, _))| route.end.clone()));
 
     let mut mounts = Vec::new();
     for (spec, (route, typed)) in specs.iter().zip(routes) {
         let refuse =
             |why: String| StartError::new(format!("cannot mount {}: {why}", typed.display()));
-        if let Some(link) = route.link_within(&draft.writable) {
+        if let Some(link) = route.link_within(&builder.writable) {
             let why = format!("{} is a link that the agent can change", link.display());
             return Err(refuse(why).hint(format!("if you mean it, mount {}", route.end.display())));
         }
-        for at in places(spec, &typed, &route, draft) {
+        if builder.workspace.as_deref().is_some_and(|workspace| protects(spec, &route, workspace)) {
+            builder.protecting_mounts.push(spec.clone());
+        }
+        for at in places(spec, &typed, &route, builder) {
             if at == Path::new("/") || at.starts_with("/proc") || at.starts_with("/sys") {
                 return Err(refuse(format!("the sandbox needs {} for itself", at.display()))
                     .hint("name another place: --mount PATH:DEST"));
@@ -39,6 +47,15 @@ pub(super) fn resolve(specs: &[MountSpec], draft: &mut Draft) -> Result<Vec<Moun
         }
     }
     Ok(mounts)
+}
+
+/// Whether the mount makes a part of the workspace read-only.
+fn protects(spec: &MountSpec, route: &Route, workspace: &Path) -> bool {
+    let is_inside = match &spec.destination {
+        Some(at) => at.starts_with(workspace) || at.starts_with(WORKSPACE_ALIAS),
+        None => route.end.starts_with(workspace),
+    };
+    is_inside && spec.access == Access::Read
 }
 
 /// By moving a folder around a read-only mount, the agent could put its own files at that path.
@@ -54,12 +71,12 @@ pub(super) fn pins(mounts: &[Mount], workspace: &Path) -> Option<MaskRule> {
     Some(nested).filter(|paths| !paths.is_empty()).map(guard)
 }
 
-fn places(spec: &MountSpec, typed: &Path, route: &Route, draft: &Draft) -> Vec<PathBuf> {
+fn places(spec: &MountSpec, typed: &Path, route: &Route, builder: &PlanBuilder) -> Vec<PathBuf> {
     if let Some(destination) = &spec.destination {
         let in_workspace =
-            draft.workspace.as_ref().zip(destination.strip_prefix(WORKSPACE_ALIAS).ok());
+            builder.workspace.as_ref().zip(destination.strip_prefix(WORKSPACE_ALIAS).ok());
         let place = match (destination.strip_prefix("~"), in_workspace) {
-            (Ok(rest), _) => draft.private_home.join(rest),
+            (Ok(rest), _) => builder.private_home.join(rest),
             (_, Some((workspace, rest))) => workspace.join(rest),
             _ => destination.clone(),
         };
@@ -71,13 +88,13 @@ fn places(spec: &MountSpec, typed: &Path, route: &Route, draft: &Draft) -> Vec<P
         places.push(typed.clone());
     }
     // Programs look for `~/.m2` or `~/.npmrc` in the home that they are given.
-    let in_home = draft.home.as_ref().and_then(|home| typed.strip_prefix(home).ok());
+    let in_home = builder.machine.home.as_ref().and_then(|home| typed.strip_prefix(home).ok());
     let is_dotfile = |rest: &&Path| rest.as_os_str().as_encoded_bytes().starts_with(b".");
-    places.extend(in_home.filter(is_dotfile).map(|rest| draft.private_home.join(rest)));
+    places.extend(in_home.filter(is_dotfile).map(|rest| builder.private_home.join(rest)));
     places
 }
 
 /// Such a link is in the sandbox already, and leads to the same place there.
 fn under_system_link(route: &Route) -> bool {
-    route.links.iter().any(|(link, _)| super::system::contains(link))
+    route.links.iter().any(|(link, _)| is_in_system_folder(link))
 }

@@ -1,51 +1,51 @@
 //! The native sandbox's plan.
 
+use std::path::Path;
+
 use toolgate_protocol::plan::{
     Access, Isolation, Mount, Purpose, Restriction, Source, View, WORKSPACE_ALIAS,
 };
 
-use super::draft::Draft;
+use super::builder::PlanBuilder;
 use super::{Planned, hiding, system, toolchains};
-use crate::error::StartError;
-use crate::lease::Lease;
-use crate::settings::Settings;
-use crate::state::State;
+use crate::base::error::StartError;
+use crate::model::settings::Settings;
 
 /// With `disposable`, the home and an empty workspace lie in that lease, and go when it does.
 pub(super) fn plan(
-    mut draft: Draft,
+    mut builder: PlanBuilder,
     settings: &Settings,
-    state: &State,
-    disposable: Option<&Lease>,
+    disposable: Option<&Path>,
 ) -> Result<Planned, StartError> {
-    let git = draft.survey(settings)?;
+    let git = builder.survey(settings)?;
     let (home, empty) = match disposable {
-        Some(lease) => {
-            (Source::Host(lease.folder("home")?), Source::Host(lease.folder("workspace")?))
-        }
-        None if settings.has_fresh_home => (Source::Scratch, Source::Scratch),
-        None => (Source::Host(draft.lasting_home("home", settings, state)?), Source::Scratch),
+        Some(lease) => (
+            Source::Host(builder.leased_folder(lease, "home")),
+            Source::Host(builder.leased_folder(lease, "workspace")),
+        ),
+        None if settings.child.has_fresh_home => (Source::Scratch, Source::Scratch),
+        None => (Source::Host(builder.lasting_home("home", settings)), Source::Scratch),
     };
-    draft.set("HOME", draft.private_home.clone());
+    builder.set("HOME", builder.private_home.clone());
     if settings.restriction < Restriction::ConfinedReads {
-        let identity = git.ask_for_identity(&draft);
-        system::add_shared(&mut draft);
-        system::add_private(&mut draft, home);
-        toolchains::add(&mut draft, &settings.network);
-        system::pass_trust(&mut draft, &settings.network);
-        git.add(&mut draft, identity, settings);
-        git.add_rest_of_work_tree(&mut draft);
+        let identity = git.ask_for_identity(&builder);
+        system::add_shared(&mut builder);
+        system::add_private(&mut builder, home);
+        toolchains::add(&mut builder, &settings.network);
+        system::pass_trust(&mut builder, &settings.network);
+        git.add(&mut builder, identity, settings);
+        git.add_rest_of_work_tree(&mut builder);
     }
-    for folder in &settings.plugin_files {
-        if !draft.shows(folder) {
-            draft.mounts.push(Mount::host(folder, Access::Read, Purpose::Toolchain));
+    for folder in &settings.child.plugin_files {
+        if !builder.shows(folder) {
+            builder.mounts.push(Mount::host(folder, Access::Read, Purpose::Toolchain));
         }
     }
-    draft.add_chosen(empty);
-    hiding::add(&mut draft, settings, &git, state)?;
+    builder.add_chosen(empty);
+    hiding::add(&mut builder, settings, &git)?;
 
     // A workspace at or under the alias's own path needs that path for itself.
-    let is_taken = draft.mounts.iter().any(|mount| mount.at.starts_with(WORKSPACE_ALIAS));
-    let aliased = (!is_taken).then(|| draft.cwd.clone());
-    Ok(draft.finish(settings, |view| Isolation::Sandbox(View { aliased, ..view })))
+    let is_taken = builder.mounts.iter().any(|mount| mount.at.starts_with(WORKSPACE_ALIAS));
+    let aliased = (!is_taken).then(|| builder.cwd.clone());
+    Ok(builder.finish(settings, |view| Isolation::Sandbox(View { aliased, ..view })))
 }

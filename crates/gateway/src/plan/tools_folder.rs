@@ -1,25 +1,27 @@
-//! Makes room for the plugins' launchers. The worker fills it.
+//! Plans the folder that holds the plugins' launchers and pages. The worker fills it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use toolgate_protocol::launcher::{TOOLS_FOLDER, TOOLS_VARIABLE, ToolsFolder};
-use toolgate_protocol::plan::{Access, Isolation, Mount, Plan, Purpose, Restriction, Source};
+use toolgate_protocol::launcher::{REMOTE_HELPER, TOOLS_FOLDER, TOOLS_VARIABLE, ToolsFolder};
+use toolgate_protocol::plan::{Access, Isolation, Mount, Purpose, Restriction, Source};
 
-use crate::error::StartError;
-use crate::lease::Lease;
-use crate::runtime::{CONTAINER_WORKER, RuntimeSpec, install_worker};
-use crate::settings::Settings;
-use crate::state::State;
+use super::container::CONTAINER_WORKER;
+use super::machine::Machine;
+use super::{Planned, Preparation};
+use crate::base::error::StartError;
+use crate::model::runtime::RuntimeSpec;
+use crate::model::settings::Settings;
 
 const SANDBOX_WORKER: &str = "/sandbox/launcher";
 
 pub(super) fn add(
-    plan: &mut Plan,
+    planned: &mut Planned,
     runtime: &RuntimeSpec,
     settings: &Settings,
-    state: &State,
-    lease: Option<&Lease>,
+    machine: &Machine,
+    lease: Option<&Path>,
 ) -> Result<(), StartError> {
+    let Planned { plan, preparations, .. } = planned;
     plan.env.insert(TOOLS_VARIABLE.into(), TOOLS_FOLDER.into());
     if (settings.plugins.is_empty() && settings.mcp.is_empty())
         || settings.restriction != Restriction::None
@@ -32,7 +34,11 @@ pub(super) fn add(
         access: Access::Write,
         purpose: Purpose::Private,
     };
-    let worker = Mount::host(install_worker(state)?, Access::Read, Purpose::System);
+    let mut leased_folder = |lease: &Path| {
+        preparations.push(Preparation::OpenFolder(lease.join("tools")));
+        lease.join("tools")
+    };
+    let worker = Mount::host(&machine.worker, Access::Read, Purpose::System);
     let (folder, program) = match (&mut plan.isolation, lease) {
         (Isolation::Sandbox(view), _) => {
             view.mounts.insert(0, private(TOOLS_FOLDER.into(), Source::Scratch));
@@ -40,13 +46,12 @@ pub(super) fn add(
             (Some(TOOLS_FOLDER.into()), Some(SANDBOX_WORKER.into()))
         }
         (Isolation::Landlock(view), Some(lease)) => {
-            let (folder, program) = (lease.folder("tools")?, worker.at.clone());
+            let (folder, program) = (leased_folder(lease), worker.at.clone());
             view.mounts.extend([private(folder.clone(), Source::Host(folder.clone())), worker]);
             (Some(folder), Some(program))
         }
         (Isolation::Container(view), Some(lease)) => {
-            view.mounts
-                .insert(0, private(TOOLS_FOLDER.into(), Source::Host(lease.folder("tools")?)));
+            view.mounts.insert(0, private(TOOLS_FOLDER.into(), Source::Host(leased_folder(lease))));
             (Some(TOOLS_FOLDER.into()), Some(CONTAINER_WORKER.into()))
         }
         _ => match runtime {
@@ -66,6 +71,20 @@ pub(super) fn add(
         );
         return Err(StartError::new(message).hint("move it, or mount it elsewhere"));
     }
-    plan.tools_folder = Some(ToolsFolder { folder, program, ..ToolsFolder::default() });
+    plan.tools_folder = Some(ToolsFolder { folder, program, ..contents(settings) });
     Ok(())
+}
+
+/// An MCP server's page is not among these, because it changes whenever the server's tools do.
+fn contents(settings: &Settings) -> ToolsFolder {
+    let mut folder = ToolsFolder::default();
+    for tool in &settings.plugins {
+        folder.launchers.push(tool.name.clone());
+        folder.launchers.extend(tool.is_git().then(|| REMOTE_HELPER.into()));
+        for (path, text) in &tool.plugin.pages {
+            folder.pages.push((format!("{}/{path}", tool.plugin.name), text.clone()));
+        }
+    }
+    folder.launchers.extend(settings.mcp.iter().map(|server| server.spec.command.clone()));
+    folder
 }

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::error::StartError;
-use crate::state::{self, State};
+use crate::base::error::StartError;
+use crate::base::state::{self, State};
 
 /// Not a `const`, of which each use could have a copy.
 pub static WORKER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/worker"));
@@ -14,9 +14,13 @@ pub(super) const HASH: &str = env!("WORKER_HASH");
 /// Another version's worker is kept this long, in case that version is still in use.
 const KEEP_OTHERS: Duration = Duration::from_secs(7 * 24 * 3600);
 
+pub(super) fn path(state: &State) -> PathBuf {
+    state.root.join("workers").join(HASH)
+}
+
 /// Unpacks the worker, unless it is there already.
 pub(crate) fn install(state: &State) -> Result<PathBuf, StartError> {
-    let path = state.root.join("workers").join(HASH);
+    let path = path(state);
     if !fs::metadata(&path).is_ok_and(|found| found.len() == WORKER.len() as u64) {
         remove_old(&state.folder("workers")?);
         state::put(&path, WORKER, 0o755)?;

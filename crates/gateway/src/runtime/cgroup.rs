@@ -1,19 +1,16 @@
 //! Limits for a worker on this machine: a cgroup of its own, in version 1 or 2.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use rustix::fs::Access;
 use toolgate_protocol::plan::Limits;
 
-use crate::error::StartError;
-use crate::lease::Lease;
+use crate::base::error::StartError;
+use crate::base::lease::Lease;
 
 const ROOT: &str = "/sys/fs/cgroup";
 const CPU_PERIOD_MICROS: f64 = 100_000.0;
-/// In a lease: its cgroups, one a line.
-const LIST: &str = "cgroups";
 
 /// Returns the folders: one in version 2, and one a controller in version 1.
 pub(crate) fn create(limits: &Limits, lease: &Lease) -> Result<Vec<PathBuf>, StartError> {
@@ -28,8 +25,7 @@ pub(crate) fn create(limits: &Limits, lease: &Lease) -> Result<Vec<PathBuf>, Sta
             let folder = parent.join(lease.name());
             if !folders.contains(&folder) {
                 folders.push(folder.clone());
-                let lines: String = folders.iter().map(|f| format!("{}\n", f.display())).collect();
-                fs::write(lease.path.join(LIST), lines)?;
+                lease.record_cgroups(&folders)?;
                 fs::create_dir(&folder)?;
             }
             limit(&folder, controller, amount)
@@ -45,15 +41,9 @@ pub(crate) fn create(limits: &Limits, lease: &Lease) -> Result<Vec<PathBuf>, Sta
     Ok(folders)
 }
 
-pub(super) fn admit(folders: &[PathBuf], pid: u32) -> Result<(), StartError> {
-    let join = |at: &PathBuf| fs::write(at.join("cgroup.procs"), pid.to_string());
-    folders.iter().try_for_each(|at| join(at).map_err(StartError::cannot("join the cgroup", at)))
-}
-
-pub(crate) fn remove_listed(lease: &Path) {
-    for folder in fs::read_to_string(lease.join(LIST)).unwrap_or_default().lines() {
-        let _ = fs::remove_dir(folder);
-    }
+pub(super) fn join(folders: &[PathBuf], pid: rustix::process::Pid) -> Result<(), StartError> {
+    let add = |at: &PathBuf| fs::write(at.join("cgroup.procs"), pid.as_raw_nonzero().to_string());
+    folders.iter().try_for_each(|at| add(at).map_err(StartError::cannot("join the cgroup", at)))
 }
 
 /// Where a cgroup with `controller` can be made. All of version 2's must share one.

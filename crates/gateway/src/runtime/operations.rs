@@ -1,4 +1,7 @@
-//! Sending an operation to a runtime's worker, and hearing its answers.
+//! Sends an operation to a runtime's worker, and reads its answers.
+//!
+//! [`Runtime::perform`] and [`Runtime::begin`] take any operation, and need an [`OperationContext`], which holds
+//! the proof that the call was admitted. [`Runtime::query`] needs no proof, and so takes only a [`Query`].
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -6,62 +9,113 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use tokio::sync::OwnedSemaphorePermit;
-use toolgate_protocol::call::{Call, Event, Failure, Obstacle, Operation};
+use toolgate_protocol::call::{
+    Call, Control, DryRun, Event, Failure, Glob, Obstacle, Operation, ReadBytes, ReadLines, Request,
+};
 use toolgate_protocol::launcher::PutPage;
 use toolgate_protocol::pipe::{Receiver, Sender, Stream};
 use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{Inspect, Seen, Watch};
 
-use super::{Runtime, Worker};
+use super::Runtime;
+use super::worker::Worker;
 use crate::admission::Admission;
-use crate::advice;
-use crate::call::ToolError;
-use crate::changes::Window;
+use crate::admission::call::AdmittedCall;
+use crate::admission::limiter::{CallLimiter, CallSlot};
+use crate::base::error::ToolError;
+use crate::plan::advice;
+use crate::store::journal::ChangeSpan;
 
 /// For every operation but commands, which have their own.
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
-/// What an operation comes with.
-#[derive(Clone, Default)]
-pub(crate) struct Setting {
+/// The call that an operation is done for.
+pub(crate) struct OperationContext {
+    pub(crate) call: AdmittedCall,
     pub(crate) cwd: Option<String>,
-    /// Present if its changes are tracked.
-    pub(crate) window: Option<Window>,
+    /// False keeps the changes during this operation from being attributed to the call.
+    pub(crate) is_tracked: bool,
 }
 
-impl From<Option<String>> for Setting {
-    fn from(cwd: Option<String>) -> Self {
-        Self { cwd, window: None }
+impl OperationContext {
+    pub(crate) fn new(call: &AdmittedCall, cwd: Option<String>) -> Self {
+        Self { call: call.clone(), cwd, is_tracked: true }
     }
 }
 
+/// An operation that changes nothing, so that the gateway may send it for its own purposes.
+pub(crate) trait Query: Operation {}
+
+impl Query for DryRun {}
+impl Query for Glob {}
+impl Query for Inspect {}
+impl Query for ReadBytes {}
+impl Query for ReadLines {}
+
 /// What comes back from one operation. Dropping it cancels the operation.
 pub(crate) struct Answers<A> {
+    stream: OpenStream,
+    answer: PhantomData<fn() -> A>,
+}
+
+/// The part of [`Answers`] that is the same for every operation.
+struct OpenStream {
     receiver: Receiver,
     worker: Arc<Worker>,
-    turn: OwnedSemaphorePermit,
-    window: Option<Window>,
-    answer: PhantomData<fn() -> A>,
+    limiter: CallLimiter,
+    /// Present unless the operation's call has a slot already.
+    _slot: Option<CallSlot>,
+    span: Option<ChangeSpan>,
 }
 
 impl Runtime {
     /// Performs an operation that has no output but its answer.
-    pub(crate) async fn ask<Op: Operation>(
-        &self,
-        setting: impl Into<Setting>,
+    pub(crate) fn perform<Op: Operation>(
+        self: &Arc<Self>,
+        context: &OperationContext,
         operation: Op,
-    ) -> Result<Op::Answer, ToolError> {
-        self.ask_within(TIME_LIMIT, setting, operation).await
+    ) -> impl Future<Output = Result<Op::Answer, ToolError>> {
+        self.perform_within(TIME_LIMIT, context, operation)
     }
 
-    pub(crate) async fn ask_within<Op: Operation>(
-        &self,
+    pub(crate) fn perform_within<Op: Operation>(
+        self: &Arc<Self>,
         limit: Duration,
-        setting: impl Into<Setting>,
+        context: &OperationContext,
         operation: Op,
-    ) -> Result<Op::Answer, ToolError> {
-        let (_sender, mut answers) = self.open(setting, operation).await?;
+    ) -> impl Future<Output = Result<Op::Answer, ToolError>> {
+        self.exchange(limit, Some(context), context.cwd.clone(), operation.into())
+    }
+
+    pub(crate) fn query<Op: Query>(
+        self: &Arc<Self>,
+        cwd: Option<String>,
+        operation: Op,
+    ) -> impl Future<Output = Result<Op::Answer, ToolError>> {
+        self.exchange(TIME_LIMIT, None, cwd, operation.into())
+    }
+
+    /// Begins an operation that has input or output. If it is tracked, this waits until the workspace has
+    /// been copied.
+    pub(crate) async fn begin<Op: Operation>(
+        self: &Arc<Self>,
+        context: &OperationContext,
+        operation: Op,
+    ) -> Result<(Sender, Answers<Op::Answer>), ToolError> {
+        let (sender, stream) =
+            self.open(Some(context), context.cwd.clone(), operation.into()).await?;
+        Ok((sender, Answers { stream, answer: PhantomData }))
+    }
+
+    async fn exchange<A: DeserializeOwned>(
+        self: &Arc<Self>,
+        limit: Duration,
+        context: Option<&OperationContext>,
+        cwd: Option<String>,
+        request: Request,
+    ) -> Result<A, ToolError> {
+        let (_sender, stream) = self.open(context, cwd, request).await?;
+        let mut answers = Answers { stream, answer: PhantomData };
         let given_up = |_| ToolError::new(format!("the call was given up after {limit:?}"));
         self.answer(tokio::time::timeout(limit, answers.next()).await.map_err(given_up)??)
     }
@@ -74,43 +128,59 @@ impl Runtime {
         }
     }
 
-    /// Begins an operation. One that is tracked waits until the workspace has been copied.
-    pub(crate) async fn open<Op: Operation>(
-        &self,
-        setting: impl Into<Setting>,
-        operation: Op,
-    ) -> Result<(Sender, Answers<Op::Answer>), ToolError> {
-        let Setting { cwd, window } = setting.into();
-        let turn = self.turns.clone().acquire_owned().await.map_err(|_| shutting_down())?;
+    async fn open(
+        self: &Arc<Self>,
+        context: Option<&OperationContext>,
+        cwd: Option<String>,
+        request: Request,
+    ) -> Result<(Sender, OpenStream), ToolError> {
+        let limiter = self.limiter.clone();
+        let has_slot = context.is_some_and(|context| context.call.has_slot_in(&limiter));
+        let slot = if has_slot { None } else { Some(limiter.wait().await) };
+        if limiter.is_closed() {
+            return Err(shutting_down());
+        }
         let worker = self.worker_for_call().await?;
-        let tracked = match &window {
-            Some(window) => window.open(&worker).await?,
-            None => None,
-        };
-        let Stream { mut sender, receiver } = worker.pipe.open().map_err(|e| lost(&e, &turn))?;
-        let call = Call { cwd, tracked, request: operation.into() };
-        sender.send(&call).await.map_err(|cause| lost(&cause, &turn))?;
-        Ok((sender, Answers { receiver, worker, turn, window, answer: PhantomData }))
+
+        let (mut span, mut tracked) = (None, None);
+        if let Some(OperationContext { call, is_tracked: true, .. }) = context
+            && let Some((own, tracker)) = call.span().zip(self.tracker())
+        {
+            let is_followed = tracker.follow(&worker, call.admission()).await?;
+            own.open(is_followed);
+            (span, tracked) = (Some(own.clone()), is_followed.then(|| call.number()));
+        }
+
+        let Stream { mut sender, receiver } =
+            worker.pipe.open().map_err(|cause| lost(&cause, &limiter))?;
+        sender
+            .send(&Call { cwd, tracked, request })
+            .await
+            .map_err(|cause| lost(&cause, &limiter))?;
+        Ok((sender, OpenStream { receiver, worker, limiter, _slot: slot, span }))
     }
 
     /// Returns once the workspace has been copied, or false if it is not tracked.
-    pub(crate) async fn track(&self, admission: &Arc<Admission>) -> Result<bool, ToolError> {
+    pub(crate) async fn track(
+        self: &Arc<Self>,
+        admission: &Arc<Admission>,
+    ) -> Result<bool, ToolError> {
         match &self.tracker {
             Ok(tracker) => tracker.follow(&self.worker_for_call().await?, admission).await,
             Err(_) => Ok(false),
         }
     }
 
-    /// Puts down to `window`'s call whatever changes while `work` is done outside the runtime.
+    /// Attributes to `call` whatever changes in the workspace while `work` is done outside the runtime.
     pub(crate) async fn watching<T>(
-        &self,
-        window: Option<Window>,
+        self: &Arc<Self>,
+        call: &AdmittedCall,
         work: impl Future<Output = T>,
     ) -> Result<T, ToolError> {
-        if window.is_none() {
+        if call.span().is_none() {
             return Ok(work.await);
         }
-        let (sender, mut answers) = self.open(Setting { cwd: None, window }, Watch).await?;
+        let (sender, mut answers) = self.begin(&OperationContext::new(call, None), Watch).await?;
         if let Event::Done(outcome) = answers.next().await? {
             return Err(
                 outcome.map_or_else(|failure| self.explain(failure), |()| ToolError::out_of_turn())
@@ -125,7 +195,7 @@ impl Runtime {
 
     /// Brings the stored picture of the workspace up to date, and says what is at these paths.
     pub(crate) async fn inspect(
-        &self,
+        self: &Arc<Self>,
         admission: &Arc<Admission>,
         paths: Vec<Relative>,
     ) -> Result<Vec<Seen>, ToolError> {
@@ -135,8 +205,13 @@ impl Runtime {
                 self.coverage().left_out.concat()
             )));
         }
-        let (count, seen) = (paths.len(), self.ask(None, Inspect { paths }).await?);
+        let (count, seen) = (paths.len(), self.query(None, Inspect { paths }).await?);
         if seen.len() == count { Ok(seen) } else { Err(ToolError::out_of_turn()) }
+    }
+
+    /// Signals or resizes a program that [`Self::begin`] has started.
+    pub(super) async fn control(self: &Arc<Self>, control: Control) -> Result<(), ToolError> {
+        self.exchange(TIME_LIMIT, None, None, control.into()).await
     }
 
     /// Adds to a worker's failure what only the plan can tell.
@@ -147,15 +222,14 @@ impl Runtime {
         }
     }
 
-    async fn worker_for_call(&self) -> Result<Arc<Worker>, ToolError> {
+    async fn worker_for_call(self: &Arc<Self>) -> Result<Arc<Worker>, ToolError> {
         let down =
             |error| ToolError::new(format!("the call did not run: {} is down: {error}", self.spec));
-        let worker = self.living_worker().await.map_err(down)?;
-        if let Some(desk) = &self.services.plugins
-            && worker.pages.swap(desk.pages_version(), Ordering::Relaxed) != desk.pages_version()
-        {
-            for (path, text) in desk.changing_pages() {
-                worker.perform(PutPage { path, text }).await;
+        let worker = self.running_worker().await.map_err(down)?;
+        let version = self.handler.pages_version();
+        if worker.pages.swap(version, Ordering::Relaxed) != version {
+            for (path, text) in self.handler.pages() {
+                worker.maintain(PutPage { path, text }).await;
             }
         }
         Ok(worker)
@@ -164,25 +238,16 @@ impl Runtime {
 
 impl<A: DeserializeOwned> Answers<A> {
     pub(crate) async fn next(&mut self) -> Result<Event<A>, ToolError> {
+        let stream = &mut self.stream;
         loop {
-            let event = self.receiver.receive().await;
+            let event = stream.receiver.receive().await;
             let event =
                 event.and_then(|event| event.ok_or(std::io::ErrorKind::UnexpectedEof.into()));
-            match event.map_err(|cause| lost(&cause, &self.turn))? {
-                // The window stays open, for the next look to close.
-                Event::Unrecorded => self.window = None,
+            match event.map_err(|cause| lost(&cause, &stream.limiter))? {
+                // The span stays open, so the next scan settles the call.
+                Event::Unrecorded => stream.span = None,
                 Event::Done(outcome) => {
-                    self.window.iter().for_each(Window::close);
-                    if let Err(Failure { obstacle: Some(Obstacle::Unmasked), .. }) = outcome {
-                        // Only a new container can have the mask.
-                        self.worker.pipe.close();
-                    }
-                    // A shutdown has killed its command, so the answer is not the command's own.
-                    return if self.turn.semaphore().is_closed() {
-                        Err(shutting_down())
-                    } else {
-                        Ok(Event::Done(outcome))
-                    };
+                    return stream.end(outcome.as_ref().err()).map(|()| Event::Done(outcome));
                 }
                 event => return Ok(event),
             }
@@ -190,12 +255,26 @@ impl<A: DeserializeOwned> Answers<A> {
     }
 }
 
+impl OpenStream {
+    fn end(&self, failure: Option<&Failure>) -> Result<(), ToolError> {
+        if let Some(span) = &self.span {
+            span.close();
+        }
+        if let Some(Failure { obstacle: Some(Obstacle::Unmasked), .. }) = failure {
+            // Only a new container can have the missing mask.
+            self.worker.pipe.close();
+        }
+        // A shutdown has killed the command, so the answer is not the command's own.
+        if self.limiter.is_closed() { Err(shutting_down()) } else { Ok(()) }
+    }
+}
+
 fn shutting_down() -> ToolError {
     ToolError::new("the runtime is shutting down")
 }
 
-fn lost(cause: &std::io::Error, turn: &OwnedSemaphorePermit) -> ToolError {
-    if turn.semaphore().is_closed() {
+fn lost(cause: &std::io::Error, limiter: &CallLimiter) -> ToolError {
+    if limiter.is_closed() {
         return shutting_down();
     }
     let how = match cause.kind() {

@@ -4,33 +4,36 @@
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-
-use super::repository::Repository;
-use crate::plan::draft::Draft;
+use crate::base::process::BlockingProcess;
+use crate::hostfs::git::Repository;
+use crate::hostfs::untrusted;
+use crate::model::settings::Settings;
+use crate::plan::builder::PlanBuilder;
 use crate::plan::hiding::ENV_FILES;
-use crate::plan::{in_home, untrusted};
-use crate::settings::Settings;
 
 /// The user's settings that shape a commit. Credential helpers, signing and URLs stay outside.
 const CARRIED: &str =
     r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol|excludesfile))$";
 /// A repository's config can include a FIFO, which git would wait on for ever.
-const TIME_LIMIT: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
+const TIME_LIMIT: Duration = Duration::from_secs(2);
 
 pub(super) fn add(
-    draft: &mut Draft,
+    builder: &mut PlanBuilder,
     query: Query,
     repository: Option<&Repository>,
     settings: &Settings,
 ) {
-    let [path, repository_path, excludes_path] =
-        ["gitconfig", "gitconfig-repository", "gitignore"].map(|name| draft.own_folder.join(name));
+    let [path, repository_path, excludes_path] = ["gitconfig", "gitconfig-repository", "gitignore"]
+        .map(|name| builder.own_folder.join(name));
     let as_value = |path: &Path| quote(&path.to_string_lossy());
     let mut config = "[include]\n\tpath = /etc/gitconfig\n".to_owned();
-    let xdg = std::env::var_os("XDG_CONFIG_HOME").map_or_else(|| "~/.config".into(), PathBuf::from);
+    let xdg = builder
+        .machine
+        .variable("XDG_CONFIG_HOME")
+        .map_or_else(|| "~/.config".into(), PathBuf::from);
     let mut own_excludes = xdg.join("git/ignore");
     for (key, value) in query.settings() {
         match key.split_once('.') {
@@ -42,19 +45,19 @@ pub(super) fn add(
         }
     }
 
-    if let Some((repository, workspace)) = repository.zip(draft.workspace.clone()) {
-        let own = untrusted::Route::outside(&in_home(&own_excludes), &draft.writable);
+    if let Some((repository, workspace)) = repository.zip(builder.workspace.clone()) {
+        let own =
+            untrusted::Route::outside(&builder.machine.in_home(&own_excludes), &builder.writable);
         let own = own.and_then(|route| untrusted::read_text(&route.end)).unwrap_or_default();
-        let keys = settings
-            .key_files
-            .iter()
-            .filter_map(|file| file.canonicalize().ok()?.to_str().map(Into::into));
+        let keys = settings.key_files.iter().filter_map(|file| {
+            builder.machine.folder.join(file).canonicalize().ok()?.to_str().map(Into::into)
+        });
         let hidden: Vec<String> = settings.hide.iter().cloned().chain(keys).collect();
-        draft.add_text(
+        builder.add_text(
             &excludes_path,
             own + "\n" + &excludes(&repository.work_tree, &workspace, &hidden),
         );
-        draft.add_text(
+        builder.add_text(
             &repository_path,
             format!("[core]\n\texcludesFile = {}\n", as_value(&excludes_path)),
         );
@@ -67,8 +70,8 @@ pub(super) fn add(
             );
         }
     }
-    draft.add_text(&path, config);
-    draft.set("GIT_CONFIG_SYSTEM", path);
+    builder.add_text(&path, config);
+    builder.set("GIT_CONFIG_SYSTEM", path);
 }
 
 /// `git add -A` would stop at a file that is hidden but not ignored.
@@ -92,13 +95,16 @@ fn excludes(work_tree: &Path, workspace: &Path, hidden: &[String]) -> String {
 }
 
 /// The host's git, being asked for the user's settings while the rest of the plan is made.
-pub(crate) struct Query(Option<Child>);
+pub(crate) struct Query(Option<BlockingProcess>);
 
 impl Query {
     /// From outside the workspace. `git config` runs no hook, filter or monitor.
-    pub(super) fn start(draft: &Draft, repository: Option<&Repository>) -> Self {
-        Self(untrusted::find_program("git", &draft.writable).and_then(|git| {
+    pub(super) fn start(builder: &PlanBuilder, repository: Option<&Repository>) -> Self {
+        let path = builder.machine.variable("PATH");
+        let git = path.and_then(|path| untrusted::find_program_on(&path, "git", &builder.writable));
+        Self(git.and_then(|git| {
             let mut git = Command::new(git);
+            git.env_clear().envs(&builder.machine.variables);
             git.current_dir("/").args([
                 "config",
                 "--null",
@@ -108,33 +114,16 @@ impl Query {
             ]);
             // Only so that `includeIf "gitdir:…"` picks the user's identity for this project.
             git.envs(repository.map(|repository| ("GIT_DIR", &repository.git_dir)));
-            git.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()
+            BlockingProcess::spawn(&mut git, Stdio::null()).ok()
         }))
     }
 
-    fn settings(mut self) -> Vec<(String, String)> {
-        let output = self.output().unwrap_or_default();
+    fn settings(self) -> Vec<(String, String)> {
+        let output = self.0.and_then(|git| git.stdout_within(TIME_LIMIT));
+        let output = output.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_default();
         let fields: Vec<_> = output.split('\0').collect();
         let own = fields.chunks_exact(2).filter(|pair| pair[0] == "global");
         own.filter_map(|pair| pair[1].split_once('\n')).map(|(k, v)| (k.into(), v.into())).collect()
-    }
-
-    fn output(&mut self) -> Option<String> {
-        let stdout = self.0.as_mut()?.stdout.take()?;
-        // With no event asked for, this waits for git to close the pipe.
-        poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&TIME_LIMIT))
-            .ok()
-            .filter(|&n| n > 0)?;
-        std::io::read_to_string(stdout).ok()
-    }
-}
-
-impl Drop for Query {
-    fn drop(&mut self) {
-        if let Some(git) = &mut self.0 {
-            let _ = git.kill();
-            let _ = git.wait();
-        }
     }
 }
 

@@ -1,0 +1,190 @@
+//! Calls that wait for the operator.
+//!
+//! A question stands for one call, whose arguments and runtime were fixed before it was asked. So
+//! an answer cannot be carried over to another, and there is no token for a caller to replay.
+
+pub mod socket;
+
+use std::collections::{BTreeSet, HashSet};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
+
+use crate::base::call_id::CallId;
+pub use crate::model::approval::{Answer, Choice, Question};
+use crate::model::approval_mode::CHAT;
+use crate::model::policy::Verdict;
+use crate::model::record::CallRecord;
+
+const MAX_WAITING: usize = 256;
+/// An operator who has looked this recently is taken to be there.
+const PRESENCE: Duration = Duration::from_secs(30);
+
+/// What "from now on" covers.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct GrantScope {
+    agent: Option<String>,
+    family: String,
+    runtime: Option<String>,
+    /// False if only chat asked, in which case the answer lifts no rule.
+    lifts_rules: bool,
+}
+
+impl GrantScope {
+    pub(super) fn of(record: &CallRecord, verdict: &Verdict) -> Self {
+        let (agent, runtime) = (record.agent.clone(), record.runtime.clone());
+        Self { agent, runtime, family: record.family.clone(), lifts_rules: verdict.by != CHAT }
+    }
+
+    fn covers(&self, other: &Self) -> bool {
+        *self == Self { lifts_rules: self.lifts_rules || other.lifts_rules, ..other.clone() }
+    }
+}
+
+pub(crate) struct Resolution {
+    pub(crate) by: String,
+    /// Why not, in words for a model.
+    pub(crate) denial: Option<String>,
+}
+
+pub struct Approvals {
+    limit: Duration,
+    state: Mutex<ApprovalState>,
+}
+
+#[derive(Default)]
+struct ApprovalState {
+    waiting: Vec<Waiting>,
+    standing: HashSet<GrantScope>,
+    last_listing: Option<Instant>,
+    is_closed: bool,
+}
+
+impl ApprovalState {
+    fn has_allowed(&self, scope: &GrantScope) -> bool {
+        self.standing.iter().any(|standing| standing.covers(scope))
+    }
+}
+
+struct Waiting {
+    question: Question,
+    scope: GrantScope,
+
+    caller: oneshot::Sender<Resolution>,
+}
+
+pub(crate) const STANDING: &str = "operator (always)";
+
+impl Approvals {
+    pub(crate) fn new(limit: Duration) -> Self {
+        Self { limit, state: Mutex::default() }
+    }
+
+    /// How long a call waits for an answer.
+    pub fn limit(&self) -> Duration {
+        self.limit
+    }
+
+    /// Oldest first.
+    pub fn waiting(&self) -> Vec<Question> {
+        let mut state = self.lock();
+        state.last_listing = Some(Instant::now());
+        state.waiting.iter().map(|call| call.question.clone()).collect()
+    }
+
+    /// What has been allowed for good to an agent, by name.
+    pub fn standing(&self, agent: Option<&str>) -> BTreeSet<String> {
+        let state = self.lock();
+        let own = state.standing.iter().filter(|scope| scope.agent.as_deref() == agent);
+        own.map(|scope| scope.family.clone()).collect()
+    }
+
+    /// Has all of that asked about again.
+    pub fn forget(&self, agent: Option<&str>) {
+        self.lock().standing.retain(|scope| scope.agent.as_deref() != agent);
+    }
+
+    pub(crate) fn is_attended(&self) -> bool {
+        self.lock().last_listing.is_some_and(|listed| listed.elapsed() < PRESENCE)
+    }
+
+    /// Returns whether the call was waiting. `frontend` is how the operator came.
+    pub fn answer(&self, id: CallId, answer: &Answer, frontend: &str) -> bool {
+        let mut state = self.lock();
+        let Some(index) = state.waiting.iter().position(|call| call.question.id == id) else {
+            return false;
+        };
+        let Waiting { scope, caller, .. } = state.waiting.remove(index);
+        let denial = (answer.decision == Choice::Deny).then(|| match &answer.note {
+            Some(note) => format!("the operator said no: {note:.2000}"),
+            None => "the operator said no".into(),
+        });
+        if answer.always && denial.is_none() {
+            for Waiting { caller, .. } in
+                state.waiting.extract_if(.., |other| scope.covers(&other.scope))
+            {
+                let _ = caller.send(Resolution { by: STANDING.into(), denial: None });
+            }
+            state.standing.insert(scope);
+        }
+        caller.send(Resolution { by: format!("operator ({frontend})"), denial }).is_ok()
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.lock().waiting.len()
+    }
+
+    pub(crate) fn is_standing(&self, scope: &GrantScope) -> bool {
+        self.lock().has_allowed(scope)
+    }
+
+    /// Dropping the future withdraws the question.
+    pub(crate) async fn ask(
+        &self,
+        question: Question,
+        scope: GrantScope,
+        frontend: Option<&UnboundedSender<Question>>,
+    ) -> Resolution {
+        let no = |by: &str, why: String| Resolution { by: by.into(), denial: Some(why) };
+        let closed = || no("shutdown", "toolgate is shutting down".into());
+        let (caller, resolution) = oneshot::channel();
+        {
+            let mut state = self.lock();
+            if state.is_closed {
+                return closed();
+            }
+            // The operator may have said so while this call was being logged.
+            if state.has_allowed(&scope) {
+                return Resolution { by: STANDING.into(), denial: None };
+            }
+            if state.waiting.len() == MAX_WAITING {
+                return no("overload", format!("{MAX_WAITING} calls wait for approval already"));
+            }
+            if let Some(frontend) = frontend {
+                let _ = frontend.send(question.clone());
+            }
+            state.waiting.push(Waiting { question, scope, caller });
+        }
+        match tokio::time::timeout(self.limit, resolution).await {
+            Ok(resolution) => resolution.unwrap_or_else(|_| closed()),
+            Err(_) => no(
+                "timeout",
+                format!("it needs the operator's approval, and none came in {:?}", self.limit),
+            ),
+        }
+    }
+
+    /// Denies what waits, and all that comes later.
+    pub(crate) fn close(&self) {
+        *self.lock() = ApprovalState { is_closed: true, ..ApprovalState::default() };
+    }
+
+    /// Questions whose callers have gone are never seen.
+    fn lock(&self) -> MutexGuard<'_, ApprovalState> {
+        let mut state = self.state.lock();
+        state.waiting.retain(|call| !call.caller.is_closed());
+        state
+    }
+}

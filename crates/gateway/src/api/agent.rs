@@ -1,0 +1,310 @@
+//! An agent: a set of tools, the rules for them, and the runtimes that they may run in.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{join_all, select_all};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::grants::Grants;
+use crate::base::error::{StartError, ToolError};
+use crate::base::state::State;
+use crate::model::call::Refusal;
+use crate::model::mcp::RemoteTool;
+use crate::model::network::Publication;
+use crate::model::plugin::ConfiguredTool;
+use crate::model::policy::{Decision, Policy};
+use crate::model::runtime::RuntimeSpec;
+use crate::model::settings::Settings;
+use crate::model::tools::{self, Access, Hints, Offer, Tool};
+use crate::model::tree::Coverage;
+use crate::plan::reach::Reach;
+use crate::runtime::tracker::Progress;
+use crate::runtime::{Runtime, RuntimeFactory};
+use crate::services::inbound::runtime_factory;
+use crate::services::mcp;
+use crate::services::network::publish;
+
+/// Past this many, an idle one is let go.
+const MAX_ATTACHED: usize = 64;
+
+/// How long after the start an MCP server that is slow to come up is waited for: by the start itself,
+/// and by a listing. No call of another tool waits for it.
+const START_WAIT: Duration = Duration::from_secs(2);
+const LIST_WAIT: Duration = Duration::from_secs(8);
+
+pub struct Agent {
+    pub name: Option<String>,
+    pub tools: Vec<&'static Tool>,
+    pub plugins: Vec<Arc<ConfiguredTool>>,
+    pub mcp: Vec<Arc<mcp::Server>>,
+    started: Instant,
+    /// Whether only its own keys may act as it.
+    pub has_keys: bool,
+    pub(crate) workspace: String,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) runtime: Arc<Runtime>,
+    pub(crate) grants: Grants,
+
+    _listeners: JoinSet<()>,
+    pub(crate) factory: RuntimeFactory,
+    attached: Mutex<HashMap<RuntimeSpec, Arc<Runtime>>>,
+}
+
+/// How far to go with an agent's runtime.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Work,
+    /// No container or pod is started, and no other machine is reached.
+    Explanation,
+}
+
+impl Agent {
+    /// `own_port` is where toolgate itself listens.
+    pub(crate) async fn start(
+        settings: &Settings,
+        state: &Arc<State>,
+        own_port: Option<u16>,
+        purpose: Purpose,
+    ) -> Result<Self, StartError> {
+        Self::build(settings.clone().into(), state, own_port, purpose).await.map_err(|error| {
+            match &settings.name {
+                Some(name) => {
+                    StartError { message: format!("agent {name}: {}", error.message), ..error }
+                }
+                None => error,
+            }
+        })
+    }
+
+    async fn build(
+        settings: Arc<Settings>,
+        state: &Arc<State>,
+        own_port: Option<u16>,
+        purpose: Purpose,
+    ) -> Result<Self, StartError> {
+        let servers: Vec<_> =
+            settings.mcp.iter().cloned().map(mcp::Server::new).map(Arc::new).collect();
+        let factory = runtime_factory(state.clone(), own_port, servers.clone());
+        let runtime = match &settings.runtime {
+            Some(spec) if purpose == Purpose::Explanation && !spec.is_local() => {
+                factory.create(spec.clone(), &settings)?.into()
+            }
+            _ => factory.start(settings.clone()).await?,
+        };
+
+        for server in &servers {
+            let own_folder = state.folder(format!("mcp/{}", server.name()))?;
+            let writable = runtime.host_access().writable.clone();
+            server.set_context(mcp::LaunchContext { writable, own_folder })?;
+        }
+        let started = Instant::now();
+        if purpose == Purpose::Work {
+            mcp::wake(&servers, started + START_WAIT).await;
+        }
+
+        let ports = if purpose == Purpose::Work { &settings.network.publish[..] } else { &[] };
+        Ok(Self {
+            _listeners: publish::open(ports, &runtime).await?,
+            grants: Grants::new(settings.clone(), &runtime)?,
+            name: settings.name.clone(),
+            tools: settings.tools.clone(),
+            plugins: settings.plugins.clone(),
+            mcp: servers,
+            has_keys: !settings.api_keys.is_empty(),
+            workspace: settings.logged_workspace(),
+            started,
+            settings,
+            runtime,
+            factory,
+            attached: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn policy(&self) -> &Policy {
+        &self.settings.policy
+    }
+
+    pub fn reach(&self) -> Reach {
+        let line =
+            |port: &Publication| format!("port {} at 127.0.0.1:{}", port.inside, port.outside);
+        Reach {
+            published: self.settings.network.publish.iter().map(line).collect(),
+            ..self.runtime.reach()
+        }
+    }
+
+    /// How far the copying of its workspace has got. `None` if none is kept.
+    pub fn progress(&self) -> Option<watch::Receiver<Progress>> {
+        self.runtime.tracker().map(|tracker| tracker.progress())
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        self.runtime.coverage()
+    }
+
+    /// The folder under which the log lists its calls.
+    pub fn workspace(&self) -> &str {
+        &self.workspace
+    }
+
+    pub fn has_tools(&self) -> bool {
+        self.settings.has_tools()
+    }
+
+    /// What its user might expect, and does not get.
+    pub fn warnings(&self) -> Vec<String> {
+        let down = self.mcp.iter().filter_map(|server| server.state().err());
+        let up = self.mcp.iter().filter(|server| server.state().is_ok());
+        let unmatched_rules =
+            up.flat_map(|server| self.policy().unmatched_rules(&server.enabled, &server.tools()));
+        let exposed = self.mcp.iter().filter_map(|server| server.exposure());
+        self.runtime
+            .warnings()
+            .iter()
+            .cloned()
+            .chain(down)
+            .chain(unmatched_rules)
+            .chain(exposed)
+            .collect()
+    }
+
+    pub async fn offers(&self) -> Vec<Offer> {
+        mcp::wake(&self.mcp, self.started + LIST_WAIT).await;
+        self.known_offers()
+    }
+
+    /// Completes when [`Self::offers`] may have changed.
+    pub async fn offers_change(&self) {
+        match self.mcp.is_empty() {
+            true => std::future::pending().await,
+            false => {
+                drop(select_all(self.mcp.iter().map(|server| Box::pin(server.change()))).await)
+            }
+        }
+    }
+
+    fn known_offers(&self) -> Vec<Offer> {
+        let mut offers: Vec<_> = self.tools.iter().map(|tool| self.offer(tool)).collect();
+        for tools in self.listed_servers().map(|server| server.tools()) {
+            let fresh: Vec<_> = tools
+                .iter()
+                .filter(|tool| offers.iter().all(|other| other.name != tool.full_name))
+                .collect();
+            offers.extend(fresh.into_iter().map(RemoteTool::offer));
+        }
+        offers
+    }
+
+    /// A tool that runs commands also names the plugins and MCP servers, a line each.
+    fn offer(&self, tool: &Tool) -> Offer {
+        let servers = self.mcp.iter().map(|server| {
+            format!("{0}: an MCP server's tools (`{0} --help`)", server.spec().command)
+        });
+        let commands = self.plugins.iter().map(|configured| configured.summary()).chain(servers);
+        let lines: String =
+            commands.filter(|_| tool.family == "exec").map(|line| format!("\n{line}")).collect();
+        let heading = if lines.is_empty() { "" } else { " These are on PATH too:" };
+        let reaches_out = !self.plugins.is_empty()
+            || !self.mcp.is_empty()
+            || self.runtime.network().is_none_or(|network| !network.entries.is_empty());
+        Offer {
+            name: tool.name.into(),
+            display_name: tool.display_name.into(),
+            description: format!("{}{heading}{lines}", tool.description()),
+            parameters: tool.parameters().clone(),
+            access: tool.access,
+            hints: Hints {
+                is_destructive: tool.access != Access::Read,
+                is_idempotent: tool.access == Access::Read || tool.family == "write",
+                is_open_world: tool.access == Access::Execute && reaches_out,
+            },
+            uses_cwd: tool.uses_cwd,
+            is_mcp: false,
+        }
+    }
+
+    pub fn asks_before_commands(&self) -> bool {
+        self.policy().decide("exec", Access::Execute).decision == Decision::Ask
+    }
+
+    pub(crate) fn tool(&self, name: &str) -> Result<&'static Tool, Refusal> {
+        let found = self.tools.iter().copied().find(|tool| tool.name == name);
+        found.ok_or_else(|| Refusal::UnknownTool {
+            name: format!("{name:.100}"),
+            enabled: self
+                .known_offers()
+                .into_iter()
+                .map(|offer| offer.name)
+                .collect::<Vec<_>>()
+                .join(", "),
+        })
+    }
+
+    /// `None` if no server of its could have such a tool. A server that is down is started first.
+    pub(crate) async fn mcp_tool(
+        &self,
+        name: &str,
+    ) -> Option<Result<(Arc<mcp::Server>, RemoteTool), ToolError>> {
+        if let Some(known) = self.known_mcp_tool(name) {
+            return Some(Ok(known));
+        }
+        let mut failure = None;
+        for server in
+            self.listed_servers().filter(|server| server.claims(name) && !tools::is_reserved(name))
+        {
+            failure = server.fresh_tools().await.err().or(failure);
+        }
+        self.known_mcp_tool(name).map(Ok).or(failure.map(Err))
+    }
+
+    pub(crate) fn known_mcp_tool(&self, name: &str) -> Option<(Arc<mcp::Server>, RemoteTool)> {
+        let find = |server: &Arc<mcp::Server>| {
+            Some((
+                server.clone(),
+                server.tools().iter().find(|tool| tool.full_name == name)?.clone(),
+            ))
+        };
+        self.listed_servers().find_map(find)
+    }
+
+    fn listed_servers(&self) -> impl Iterator<Item = &Arc<mcp::Server>> {
+        self.mcp.iter().filter(|server| !server.spec().is_command_only)
+    }
+
+    /// Its own runtime, and those that requests have attached to.
+    pub(crate) fn runtimes(&self) -> Vec<Arc<Runtime>> {
+        self.attached.lock().values().chain([&self.runtime]).cloned().collect()
+    }
+
+    pub(crate) fn attach(&self, spec: &RuntimeSpec) -> Result<Arc<Runtime>, Refusal> {
+        let mut attached = self.attached.lock();
+        let own = Some(&self.runtime).filter(|own| own.spec() == spec);
+        if let Some(runtime) = own.or(attached.get(spec)) {
+            return Ok(runtime.clone());
+        }
+        let settings = self.grants.attach(spec)?;
+        if attached.len() == MAX_ATTACHED {
+            let idle = attached.iter().find(|(_, runtime)| Arc::strong_count(runtime) == 1);
+            let busy = || Refusal::TooMany(format!("{MAX_ATTACHED} other runtimes are in use"));
+            let idle = idle.map(|(spec, _)| spec.clone()).ok_or_else(busy)?;
+            attached.remove(&idle);
+        }
+        let runtime =
+            self.factory.create(spec.clone(), &settings.into()).map_err(Refusal::DidNotStart)?;
+        Ok(attached.entry(spec.clone()).or_insert(Arc::new(runtime)).clone())
+    }
+
+    pub(crate) async fn shut_down(&self) {
+        let attached = std::mem::take(&mut *self.attached.lock());
+        let runtimes = attached.values().chain([&self.runtime]);
+        tokio::join!(
+            join_all(runtimes.map(|runtime| runtime.shut_down())),
+            join_all(self.mcp.iter().map(|server| server.stop()))
+        );
+    }
+}

@@ -1,0 +1,153 @@
+//! One toolgate's agents and stores, from its start to its end. Their calls are in `tool_calls`.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use futures_util::future::{join_all, try_join_all};
+use serde_json::Value;
+use tokio::task::JoinSet;
+
+use super::agent::{Agent, Purpose};
+use super::sandboxes::Sandboxes;
+use crate::admission::Admission;
+use crate::admission::approvals::{Approvals, socket};
+use crate::base::error::StartError;
+use crate::base::secrets::{Redactor, Secret};
+use crate::base::state::State;
+use crate::hostfs::untrusted::Route;
+use crate::model::call::{Caller, Principal, Refusal};
+use crate::model::gateway_config::GatewayConfig;
+use crate::model::tools::Access;
+
+pub struct Gateway {
+    /// The one that a caller gets by naming none comes first, if it has any tools.
+    agents: Vec<Agent>,
+    main_name: Option<String>,
+    /// Where the log lists a call that reached no agent.
+    pub(crate) workspace: String,
+    pub(crate) state: Arc<State>,
+    pub(crate) admission: Arc<Admission>,
+    pub(crate) sandboxes: Arc<Sandboxes>,
+    pub(crate) own_port: Option<u16>,
+    secrets: Vec<Secret>,
+    redactor: OnceLock<Redactor>,
+    _tasks: JoinSet<()>,
+}
+
+impl Gateway {
+    /// Returns once the journal is open, and every runtime is up and confined as asked.
+    pub async fn start(config: &GatewayConfig) -> Result<Self, StartError> {
+        config.check()?;
+        let state = Arc::new(State::open()?);
+        let start = |settings| Agent::start(settings, &state, config.own_port, Purpose::Work);
+        let starting = try_join_all(config.agents().map(start));
+        let (admission, agents) = tokio::join!(Admission::open(config, &state), starting);
+        let (admission, agents) = (Arc::new(admission?), agents?);
+
+        let mut tasks = JoinSet::new();
+        tasks.spawn(socket::listen(&admission.lease.path, admission.approvals.clone())?);
+        let shared = admission.clone();
+        tasks.spawn(async move { shared.journal.maintain().await });
+        tasks.spawn(admission.store.clone().maintain());
+        for agent in
+            agents.iter().filter(|agent| agent.tools.iter().any(|tool| tool.access != Access::Read))
+        {
+            let (runtime, admission) = (agent.runtime.clone(), admission.clone());
+            // A failure is met again, and reported, by the first call that needs the copies.
+            tasks.spawn(async move { drop(runtime.track(&admission).await) });
+        }
+        Ok(Self {
+            agents,
+            main_name: config.main.name.clone(),
+            workspace: config.main.logged_workspace(),
+            state,
+            admission,
+            sandboxes: Sandboxes::new(config.max_sandboxes),
+            own_port: config.own_port,
+            secrets: config.all_secrets().filter(Secret::is_distinctive).collect(),
+            redactor: OnceLock::new(),
+            _tasks: tasks,
+        })
+    }
+
+    pub fn agents(&self) -> &[Agent] {
+        &self.agents
+    }
+
+    /// The folders under which the log lists this gateway's calls.
+    pub fn workspaces(&self) -> Vec<String> {
+        self.admission.journal.workspaces().map(Into::into).collect()
+    }
+
+    /// The agent that `caller` acts as.
+    pub fn agent(&self, caller: &Caller) -> Result<&Agent, Refusal> {
+        let name = match (&caller.principal, &caller.agent) {
+            (Principal::KeyOf(own), Some(other)) if own != other => {
+                return Err(Refusal::NotGranted(format!("this key acts only as the agent {own}")));
+            }
+            (Principal::KeyOf(name), _) | (_, Some(name)) => Some(name),
+            (_, None) => self.main_name.as_ref(),
+        };
+        match (self.agents.iter().find(|agent| agent.name.as_ref() == name), name) {
+            (Some(agent), Some(name))
+                if agent.has_keys && caller.principal == Principal::Client =>
+            {
+                Err(Refusal::NotGranted(format!("only its own keys act as the agent {name}")))
+            }
+            (Some(agent), _) if agent.has_tools() => Ok(agent),
+            (None, Some(name)) => Err(Refusal::UnknownAgent(format!("{name:.100}"))),
+            (Some(_), _) => Err(Refusal::NoTools("this agent's config gives it none")),
+            _ if self.agents.is_empty() => {
+                Err(Refusal::NoTools("start toolgate with --tools all, or --tools NAME,NAME"))
+            }
+            _ => Err(Refusal::NoTools(
+                "choose an agent with x-agent, or start toolgate with --tools",
+            )),
+        }
+    }
+
+    /// A private folder for what a door stores. No isolating runtime shows it.
+    pub fn state_folder(&self, name: &str) -> Result<PathBuf, StartError> {
+        self.state.folder(name)
+    }
+
+    /// Takes the configured secrets out of what a door stores. It is read again, so one that could be an
+    /// ordinary word stays.
+    pub fn redact(&self, value: &mut Value) {
+        self.redactor.get_or_init(|| Redactor::new(self.secrets.clone())).redact_json(value);
+    }
+
+    /// Whether an agent could change what is at this path of the host, or where it leads.
+    pub fn exposes(&self, path: &Path) -> bool {
+        self.agents
+            .iter()
+            .any(|agent| Route::outside(path, &agent.runtime.host_access().writable).is_none())
+    }
+
+    pub fn approvals(&self) -> &Approvals {
+        &self.admission.approvals
+    }
+
+    /// In the OpenMetrics text format.
+    pub fn metrics(&self) -> String {
+        let metrics = &self.admission.metrics;
+        metrics.waiting.set(self.approvals().count() as i64);
+        metrics.sandboxes.set(self.sandboxes.count() as i64);
+        metrics.text()
+    }
+
+    /// Ends every runtime and all their processes. Calls in flight fail, and so do later ones.
+    pub async fn shut_down(&self) {
+        self.admission.approvals.close();
+        tokio::join!(
+            join_all(self.agents.iter().map(Agent::shut_down)),
+            self.sandboxes.delete_all()
+        );
+        self.admission.journal.settle();
+    }
+
+    /// For a process that is about to exit: ends every command, and leaves the worker to follow.
+    pub async fn abandon(self) {
+        join_all(self.agents.iter().map(|agent| agent.runtime.abandon())).await;
+    }
+}

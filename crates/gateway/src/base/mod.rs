@@ -1,0 +1,17 @@
+//! What every other layer needs, and what knows nothing of calls or runtimes: errors, toolgate's own
+//! folders and databases, secrets, text, and the supervisor of host processes.
+
+pub(crate) mod call_id;
+pub mod database;
+pub(crate) mod error;
+pub mod keys;
+pub(crate) mod lease;
+pub(crate) mod paths;
+pub mod printable;
+pub mod process;
+pub(crate) mod scrubber;
+pub(crate) mod secrets;
+pub(crate) mod state;
+pub mod text;
+pub mod time_arg;
+pub(crate) mod variables;

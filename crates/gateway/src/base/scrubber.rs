@@ -1,0 +1,156 @@
+//! Takes secrets out of a stream, however it is cut.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use aho_corasick::AhoCorasick;
+use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::secrets::{self, MIN_SIZE};
+
+const URL_RESERVED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+/// A stream may be cut between a secret's lines. Shorter ones, such as `},`, turn up anywhere.
+const MIN_LINE_SIZE: usize = 12;
+
+/// Each stream takes a clone of a fresh one.
+#[derive(Clone)]
+pub(crate) struct Scrubber {
+    spellings: Arc<Spellings>,
+    held: Vec<u8>,
+}
+
+/// Each way that a secret may be written, with what stands in for it.
+struct Spellings {
+    finder: AhoCorasick,
+    pairs: Vec<(String, String)>,
+    /// A line end, and the other blanks that no spelling holds. Nothing before one is held back.
+    stops: Vec<u8>,
+}
+
+impl Scrubber {
+    /// Takes each stand-in with its secret.
+    pub(crate) fn new(secrets: impl IntoIterator<Item = (String, String)>) -> Self {
+        Self::of(Vec::new(), secrets)
+    }
+
+    pub(crate) fn none() -> Self {
+        Self::new([])
+    }
+
+    /// One that finds these too.
+    pub(crate) fn and(&self, more: Vec<(String, String)>) -> Self {
+        if more.is_empty() { self.clone() } else { Self::of(self.spellings.pairs.clone(), more) }
+    }
+
+    fn of(
+        mut pairs: Vec<(String, String)>,
+        secrets: impl IntoIterator<Item = (String, String)>,
+    ) -> Self {
+        for (replacement, secret) in
+            secrets.into_iter().filter(|(_, secret)| secret.len() >= MIN_SIZE)
+        {
+            pairs.extend(spellings(&secret).map(|text| (text, replacement.clone())));
+        }
+        let is_unused = |blank: &u8| pairs.iter().all(|(text, _)| !text.as_bytes().contains(blank));
+        let stops = b"\r ".iter().copied().filter(is_unused).chain([b'\n']).collect();
+        let finder =
+            secrets::finder(&pairs.iter().map(|(spelling, _)| spelling).collect::<Vec<_>>());
+        Self { spellings: Arc::new(Spellings { finder, pairs, stops }), held: Vec::new() }
+    }
+
+    /// While `more_may_come`, it holds back the last word, which spares events and prompts. If that
+    /// depended on whether the word begins a secret, the cuts would spell the secret out.
+    pub(crate) fn pass(&mut self, bytes: &[u8], more_may_come: bool) -> Vec<u8> {
+        if self.spellings.pairs.is_empty() {
+            return bytes.into();
+        }
+        let Spellings { finder, pairs, stops } = &*self.spellings;
+        let text: Cow<[u8]> =
+            if self.held.is_empty() { bytes.into() } else { [&self.held, bytes].concat().into() };
+        let end = text.iter().rev().take(finder.max_pattern_len());
+        let unsure =
+            if more_may_come { end.take_while(|byte| !stops.contains(byte)).count() } else { 0 };
+        let safe = text.len() - unsure;
+
+        let (mut clean, mut done) = (Vec::with_capacity(text.len()), 0);
+        for found in finder.find_iter(&text).take_while(|found| found.start() < safe) {
+            clean.extend(&text[done..found.start()]);
+            clean.extend(pairs[found.pattern().as_usize()].1.as_bytes());
+            done = found.end();
+        }
+        clean.extend(&text[done..safe.max(done)]);
+        self.held = text[safe.max(done)..].into();
+        clean
+    }
+}
+
+/// As it is, by its long lines, in JSON, in a URL, and inside base64 at each of the three offsets.
+fn spellings(value: &str) -> impl Iterator<Item = String> {
+    let json = serde_json::json!(value).to_string();
+    let json = &json[1..json.len() - 1];
+    let url = utf8_percent_encode(value, URL_RESERVED).to_string();
+    let mut all = vec![value.into(), json.into(), json.replace('/', "\\/")];
+    all.extend(
+        value.lines().map(str::trim).filter(|line| line.len() >= MIN_LINE_SIZE).map(String::from),
+    );
+    all.extend([url.replace("%2F", "/"), url.replace("%20", "+"), url]);
+    for offset in 0..3_usize {
+        let padded = [&[0; 2][..offset], value.as_bytes()].concat();
+        // The digits at either end also depend on the neighbours.
+        let own = (offset * 4).div_ceil(3)..padded.len() * 4 / 3;
+        all.push(BASE64_STANDARD_NO_PAD.encode(&padded)[own.clone()].into());
+        all.push(BASE64_URL_SAFE_NO_PAD.encode(&padded)[own].into());
+    }
+    all.sort();
+    all.dedup();
+    all.into_iter()
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::prelude::BASE64_STANDARD;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn scrubber(value: &str) -> Scrubber {
+        Scrubber::new([("<gone>".into(), value.into())])
+    }
+
+    #[test]
+    fn the_cuts_are_the_same_for_a_right_guess_and_a_wrong_one() {
+        let passed = |text: &str| scrubber("sesame").pass(text.as_bytes(), true);
+        assert_eq!([passed("try ses"), passed("try set")], [b"try "; 2]);
+        assert_eq!(passed("data: s\n\n"), b"data: s\n\n");
+    }
+
+    #[test]
+    fn a_secret_with_spaces_or_lines_is_found_across_a_cut() {
+        let mut scrubber = scrubber("open, sesame\nif-you-please");
+        let pieces = ["say open, ", "sesame\n", "if-you-ple", "ase\n"];
+        let clean = pieces.map(|piece| scrubber.pass(piece.as_bytes(), true)).concat();
+        assert_eq!(clean, b"say <gone>\n<gone>\n");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(14), ..Default::default() })]
+
+        #[test]
+        fn a_stream_is_scrubbed_as_the_whole_would_be(text in "(xyxz|x|y|z| |\n){0,12}", size in 1..9usize) {
+            let mut scrubber = scrubber("xyxz");
+            let mut clean: Vec<_> = text.as_bytes().chunks(size).flat_map(|c| scrubber.pass(c, true)).collect();
+            clean.extend(scrubber.pass(&[], false));
+            prop_assert_eq!(clean, text.replace("xyxz", "<gone>").into_bytes());
+        }
+
+        #[test]
+        fn a_secret_is_found_anywhere_in_base64(before in ".{0,4}", value in "[!-~]{8,12}", after in ".{0,4}") {
+            let encoded = BASE64_STANDARD.encode(format!("{before}{value}{after}"));
+            let clean = scrubber(&value).pass(encoded.as_bytes(), false);
+            prop_assert!(String::from_utf8(clean).unwrap().contains("<gone>"));
+        }
+    }
+}

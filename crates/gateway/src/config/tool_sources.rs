@@ -1,0 +1,148 @@
+//! Looks up the names in an agent's `tools` that are not built in.
+//!
+//! [`ToolSources`] knows the plugins and the MCP servers that there are. It configures those that one agent
+//! has named, and returns them as [`Extensions`].
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::Value;
+use toolgate_protocol::plan::Restriction;
+
+use super::layer::{Extensions, PluginConfig, SettingsLayer};
+use super::plugins::{InvalidSetting, Library};
+use super::source::Source;
+use crate::base::error::{StartError, suggest};
+use crate::base::paths::in_home;
+use crate::model::mcp::{EnabledServer, Spec};
+use crate::model::tools;
+
+#[derive(Default)]
+pub(super) struct ToolSources {
+    pub(super) folders: BTreeMap<String, PathBuf>,
+    /// The first few come from flags, and beat the config's.
+    pub(super) servers: Vec<Arc<Spec>>,
+    pub(super) from_flags: usize,
+    pub(super) flag_file: Option<PathBuf>,
+    /// Read only if some name is not a built-in tool's.
+    library: OnceCell<Library>,
+}
+
+impl ToolSources {
+    pub(super) fn library(&self) -> Result<&Library, StartError> {
+        if self.library.get().is_none() {
+            let _ = self.library.set(Library::load(&self.folders)?);
+        }
+        Ok(self.library.get().expect("it has just been set"))
+    }
+
+    /// Every name that `tools` takes.
+    pub(super) fn names(&self) -> Result<Vec<&str>, StartError> {
+        let built_in = tools::catalog().iter().map(|tool| tool.name);
+        Ok(["all"]
+            .into_iter()
+            .chain(built_in)
+            .chain(self.library()?.tools().map(|(_, tool)| tool))
+            .chain(self.servers.iter().map(|server| &*server.name))
+            .collect())
+    }
+
+    /// A hint, if there is no such plugin.
+    pub(super) fn lacks(&self, name: &str) -> Result<Option<String>, StartError> {
+        let known: Vec<_> = self.library()?.all().map(|plugin| &*plugin.name).collect();
+        Ok((!known.contains(&name)).then(|| suggest(name, known)))
+    }
+
+    /// The MCP server that `name` is, or could be a tool of.
+    pub(super) fn server(&self, name: &str) -> Option<&Arc<Spec>> {
+        let claiming =
+            self.servers.iter().rev().filter(|server| server.name == name || server.claims(name));
+        claiming.max_by_key(|server| server.name.len())
+    }
+
+    /// The plugins and MCP servers that `layer` turns on.
+    pub(super) fn extensions(
+        &self,
+        layer: &SettingsLayer,
+        source: Option<&Source>,
+    ) -> Result<Extensions, StartError> {
+        let is_built_in = |name: &String| name == "all" || tools::find(name).is_some();
+        let names: Vec<_> = layer.tools.iter().filter(|name| !is_built_in(name)).cloned().collect();
+        let mut extensions = Extensions {
+            plugin_folders: self.folders.clone().into_iter().collect(),
+            // That file holds secrets, and says what runs on the host.
+            key_files: self.flag_file.as_deref().map(in_home).into_iter().collect(),
+            ..Extensions::default()
+        };
+        for name in &names {
+            let found = self.library()?.find(name)?;
+            if let Some(spec) = self.server(name).filter(|_| found.is_empty()) {
+                let only = names.iter().filter(|name| spec.claims(name)).cloned().collect();
+                let only = Some(only).filter(|_| !names.contains(&spec.name));
+                enable_server(&mut extensions, layer, EnabledServer { spec: spec.clone(), only });
+                continue;
+            }
+            if found.is_empty() {
+                let known = format!("the tools are: {}", self.names()?.join(", "));
+                return Err(StartError::new(format!("unknown tool \"{name}\"")).hint(known));
+            }
+            for (manifest, tool) in found {
+                let plugin = &manifest.plugin.name;
+                let configs: Vec<_> =
+                    layer.plugin_configs.iter().filter(|config| config.plugin == *plugin).collect();
+                let values: Vec<_> = configs.iter().map(|config| &config.value).collect();
+                let configured = manifest
+                    .configure(tool, &values)?
+                    .map_err(|invalid| locate_error(plugin, &invalid, &configs, source))?;
+                extensions.key_files.extend(configured.key_files());
+                extensions.plugins.retain(|earlier| earlier.name != tool);
+                extensions.plugins.push(Arc::new(configured));
+            }
+        }
+        Ok(extensions)
+    }
+
+    /// Adds the MCP servers that flags describe. The main agent has them without naming them.
+    pub(super) fn add_flagged(&self, extensions: &mut Extensions, layer: &SettingsLayer) {
+        for spec in &self.servers[..self.from_flags] {
+            enable_server(extensions, layer, EnabledServer { spec: spec.clone(), only: None });
+        }
+    }
+}
+
+/// A read-only agent gets no MCP server, since no runtime could hold a server to that.
+fn enable_server(extensions: &mut Extensions, layer: &SettingsLayer, server: EnabledServer) {
+    extensions.mcp.retain(|earlier| earlier.spec.name != server.spec.name);
+    if layer.restriction == Restriction::None {
+        extensions.mcp.push(server);
+    }
+}
+
+/// An error that points at the last layer that has the invalid setting.
+fn locate_error(
+    plugin: &str,
+    InvalidSetting { path, problem }: &InvalidSetting,
+    layers: &[&PluginConfig],
+    source: Option<&Source>,
+) -> StartError {
+    let locate = |layer: &&PluginConfig| {
+        let start = (layer.key.clone(), &layer.value);
+        let found = path.iter().try_fold(start, |(key, value), step| match value {
+            Value::Array(items) => {
+                step.parse().ok().and_then(|at| Some((key.item(at), items.get(at)?)))
+            }
+            _ => Some((key.field(step), value.get(step)?)),
+        });
+        found.map(|(key, _)| key)
+    };
+    match source.zip(layers.iter().rev().find_map(locate)) {
+        Some((source, key)) => source.error(&key, problem),
+        None => StartError::new(format!(
+            "the config of the plugin {plugin}: {}: {problem}",
+            path.join(".")
+        ))
+        .hint(format!("set it under plugins.{plugin}.config")),
+    }
+}

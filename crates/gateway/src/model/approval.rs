@@ -1,0 +1,58 @@
+//! What the operator is asked about a waiting call ([`Question`]), and what the operator says ([`Answer`]).
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::base::call_id::CallId;
+
+/// A call that waits, with its arguments whole.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Question {
+    pub id: CallId,
+    /// For a connection, the call whose command makes it.
+    pub parent: Option<CallId>,
+    pub tool: String,
+    pub params: Value,
+    pub agent: Option<String>,
+    pub caller: String,
+    pub runtime: Option<String>,
+    pub cwd: Option<String>,
+    pub workspace: String,
+    pub conversation: Option<String>,
+    /// Whether it is a built-in tool's, and so goes no further than the runtime.
+    pub stays_inside: bool,
+    /// The rule that asks.
+    pub reason: String,
+    /// When it is denied for want of an answer, in RFC 3339.
+    pub expires_at: String,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "an object with a decision")]
+pub struct Answer {
+    pub decision: Choice,
+    /// With `allow`: also this agent's later calls of this tool in this runtime, until toolgate
+    /// exits.
+    #[serde(default)]
+    pub always: bool,
+    /// With `deny`: words for the model.
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Choice {
+    Allow,
+    Deny,
+}
+
+impl Answer {
+    pub fn allow(always: bool) -> Self {
+        Self { decision: Choice::Allow, always, note: None }
+    }
+
+    pub fn deny(note: Option<String>) -> Self {
+        Self { decision: Choice::Deny, always: false, note }
+    }
+}

@@ -1,0 +1,22 @@
+//! The gateway's vocabulary as plain data, with the rules that need nothing but that data.
+//!
+//! [`settings`] says what one agent may do, and [`gateway_config`] holds the settings of all agents. A
+//! [`call`] names one of the [`tools`], the [`policy`] gives a verdict on it, and its [`record`] is what
+//! the journal keeps. Nothing here starts a process, opens a socket or writes a file.
+
+pub(crate) mod approval;
+pub(crate) mod approval_mode;
+pub(crate) mod call;
+pub(crate) mod gateway_config;
+pub mod limits;
+pub mod llm;
+pub(crate) mod mcp;
+pub mod network;
+pub(crate) mod plugin;
+pub(crate) mod policy;
+pub mod protections;
+pub(crate) mod record;
+pub(crate) mod runtime;
+pub(crate) mod settings;
+pub(crate) mod tools;
+pub(crate) mod tree;

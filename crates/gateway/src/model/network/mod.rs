@@ -1,0 +1,154 @@
+//! What the user asked of the network.
+//!
+//! A [`NetworkSpec`] holds the allow list, the secrets and the ports. Each [`Entry`] of the allow list has a
+//! [`HostPattern`], which is matched against the `Target` of a connection. An `AddressClass` says how
+//! exactly the user must have named an address for the proxy to connect to it.
+
+pub(crate) mod address;
+pub(crate) mod rules;
+pub(crate) mod target;
+
+use std::str::FromStr;
+
+use reqwest::Url;
+
+pub use rules::{Entry, HostPattern};
+use target::Target;
+
+const MIN_SECRET_SIZE: usize = 4;
+const MAX_SECRET_SIZE: usize = 16 << 10;
+
+#[derive(Debug, Clone, Default)]
+pub struct NetworkSpec {
+    pub allow: Vec<Entry>,
+    pub secrets: Vec<SecretSpec>,
+    pub publish: Vec<Publication>,
+    pub host_ports: Vec<HostPort>,
+}
+
+impl NetworkSpec {
+    pub(crate) fn under(self, top: Self) -> Self {
+        Self {
+            allow: [self.allow, top.allow].concat(),
+            secrets: [self.secrets, top.secrets].concat(),
+            publish: [self.publish, top.publish].concat(),
+            host_ports: [self.host_ports, top.host_ports].concat(),
+        }
+    }
+
+    /// Whether some entry lets this host be reached.
+    pub(crate) fn reaches(&self, host: &str) -> bool {
+        let target = Target::parse(host, Some(443));
+        target.is_some_and(|to| self.entries().iter().any(|e| e.pattern.covers_host(&to.host)))
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.allow.is_empty() && self.secrets.is_empty() && self.host_ports.is_empty()
+    }
+
+    /// A secret opens its hosts, but never beyond an entry that the user wrote for them.
+    pub(crate) fn entries(&self) -> Vec<Entry> {
+        let is_listed = |hosts: &&HostPattern| {
+            self.allow.iter().any(|entry| {
+                let is_limited_here = entry.is_limited() && entry.pattern.includes_hosts_of(hosts);
+                (entry.pattern.has_hosts_of(hosts) || is_limited_here)
+                    && entry.pattern.shares_a_port_with(hosts)
+            })
+        };
+        let of_secrets = self.secrets.iter().flat_map(|secret| &secret.hosts);
+        let of_ports =
+            self.host_ports.iter().flat_map(|port| format!("localhost:{}", port.0).parse());
+        let mut implied: Vec<_> = of_secrets.filter(|hosts| !is_listed(hosts)).cloned().collect();
+        implied.extend(of_ports.filter(|port| !self.allow.iter().any(|e| e.pattern == *port)));
+        implied.dedup();
+        self.allow.iter().cloned().chain(implied.into_iter().map(Entry::from)).collect()
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct SecretSpec {
+    pub(crate) name: String,
+    pub(crate) value: String,
+    pub(crate) hosts: Vec<HostPattern>,
+}
+
+impl SecretSpec {
+    pub(crate) fn covers(&self, target: &Target) -> bool {
+        self.hosts.iter().any(|hosts| hosts.covers(target))
+    }
+
+    /// No error holds the value.
+    pub(crate) fn new(name: &str, value: &str, hosts: Vec<HostPattern>) -> Result<Self, String> {
+        let value = value.trim();
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            return Err("its name may hold only ASCII letters, digits and _".into());
+        }
+        if !(MIN_SECRET_SIZE..=MAX_SECRET_SIZE).contains(&value.len()) {
+            return Err(format!(
+                "its value must have {MIN_SECRET_SIZE} to {MAX_SECRET_SIZE} bytes"
+            ));
+        }
+        if value.contains(char::is_control) {
+            return Err("its value has a control character, which no header can carry".into());
+        }
+        if hosts.is_empty() || hosts.iter().any(HostPattern::is_all) {
+            return Err("name the hosts that may have it".into());
+        }
+        Ok(Self { name: name.into(), value: value.into(), hosts })
+    }
+}
+
+/// `NAME@HOST[,HOST]`, with the value in the host's `$NAME`.
+impl FromStr for SecretSpec {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parts = text.split_once('@').filter(|(name, _)| !name.contains('='));
+        let (name, hosts) = parts.ok_or("expected NAME@HOST, where $NAME holds the secret")?;
+        let hosts = hosts.split(',').map(str::parse).collect::<Result<_, _>>()?;
+        // A `$NAME` that the shell has expanded must not be echoed.
+        let is_a_name = name.len() < 12 || (name.contains('_') && name == name.to_uppercase());
+        let name_shown =
+            if is_a_name { format!("${name}") } else { "the variable before @".into() };
+        let value = std::env::var(name).map_err(|_| format!("{name_shown} is not set here"))?;
+        Self::new(name, &value, hosts).map_err(|why| format!("{name}: {why}"))
+    }
+}
+
+/// `[HOST_PORT:]PORT`
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Publication {
+    pub outside: u16,
+    pub inside: u16,
+}
+
+impl FromStr for Publication {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (outside, inside) = text.split_once(':').unwrap_or((text, text));
+        let port = |text: &str| text.trim().parse().ok().filter(|&port| port > 0);
+        let ports = port(outside).zip(port(inside));
+        let (outside, inside) = ports.ok_or("expected PORT or HOST_PORT:PORT, from 1 to 65535")?;
+        Ok(Self { outside, inside })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct HostPort(pub(crate) u16);
+
+impl FromStr for HostPort {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let port = text.trim().parse().ok().filter(|&port| port >= 1024);
+        port.map(Self).ok_or_else(|| {
+            "expected a port from 1024 to 65535: inside, nothing may listen on a lower one".into()
+        })
+    }
+}
+
+/// `None` unless `text` is an http or https URL.
+pub fn parse_url(text: &str) -> Option<Url> {
+    Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()))
+}

@@ -1,0 +1,158 @@
+//! One plugin tool as one agent has it: its config merged and checked.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::words::{self, Match};
+use super::{Plugin, ToolSpec};
+use crate::base::paths::in_home;
+use crate::base::secrets::Secret;
+use crate::base::variables;
+use crate::model::policy::{Decision, Policy, Verdict};
+
+/// A setting whose name ends so holds a secret.
+const SECRET_NAMES: [&str; 5] = ["token", "secret", "password", "apikey", "api_key"];
+
+pub struct ConfiguredTool {
+    pub name: String,
+    pub(crate) plugin: Arc<Plugin>,
+    pub(crate) config: Value,
+    pub(crate) allowed: Option<CommandList>,
+    pub(crate) denied: CommandList,
+}
+
+/// Each as its words.
+pub(crate) type CommandList = Vec<Vec<String>>;
+
+impl ConfiguredTool {
+    pub(crate) fn spec(&self) -> &ToolSpec {
+        &self.plugin.tools[&self.name]
+    }
+
+    /// Expands `${config.a.b}` and the host's variables, which start-up has checked.
+    pub(crate) fn fill(&self, template: &str) -> String {
+        variables::expand(template, |name| self.look_up(name)).unwrap_or_default()
+    }
+
+    pub(crate) fn look_up(&self, name: &str) -> Option<String> {
+        let Some(path) = name.strip_prefix("config.") else { return std::env::var(name).ok() };
+        let value = path.split('.').try_fold(&self.config, |value, field| value.get(field))?;
+        Some(value.as_str().map_or_else(|| value.to_string(), Into::into))
+    }
+
+    pub(crate) fn secrets(&self) -> Vec<Secret> {
+        let declared = self.spec().secrets.iter();
+        let mut found: Vec<_> =
+            declared.map(|(name, secret)| Secret::new(name, self.fill(&secret.value))).collect();
+        collect_secrets("", &self.config, &mut found);
+        found
+    }
+
+    /// What the agent must not be shown.
+    pub(crate) fn key_files(&self) -> Option<std::path::PathBuf> {
+        let key = self.config["auth"]["sshKey"].as_str().filter(|_| self.is_git())?;
+        Some(in_home(key.as_ref()))
+    }
+
+    /// For the exec tool's description.
+    pub(crate) fn summary(&self) -> String {
+        let description = self.spec().description.as_ref().unwrap_or(&self.plugin.description);
+        let page = self.plugin.pages.iter().any(|(path, _)| path == "SKILL.md");
+        let page = if page {
+            format!(" ($TOOLGATE_TOOLS/packages/{}/SKILL.md)", self.plugin.name)
+        } else {
+            String::new()
+        };
+        format!("{}: {:.200}{page}", self.name, description.replace('\n', " "))
+    }
+
+    /// Where it runs, and so what the runtime does not bound.
+    pub(crate) fn reach(&self) -> String {
+        let hosts = self.spec().secrets.values().flat_map(|secret| &secret.hosts);
+        let hosts: Vec<_> = hosts.map(|host| self.fill(host)).collect();
+        match (self.is_git(), self.spec().jail) {
+            (true, _) => "reaches its allowed remotes with your credentials".into(),
+            (_, true) => format!(
+                "runs in a sandbox of its own, with the workspace and [{}]",
+                hosts.join(", ")
+            ),
+            _ => "runs on this machine, with all your rights".into(),
+        }
+    }
+
+    pub(crate) fn is_git(&self) -> bool {
+        self.spec().run.is_empty()
+    }
+
+    pub(crate) fn judge(&self, args: &[String], policy: &Policy) -> Verdict {
+        let compare =
+            |pattern: &[String]| words::compare(pattern, args, &self.spec().global_options);
+        // `--help` allows itself, and not whatever may follow it.
+        let admits = |pattern: &[String]| match pattern.iter().all(|word| word.starts_with('-')) {
+            true => pattern == args,
+            false => compare(pattern) == Match::Yes,
+        };
+        self.judge_by(compare, admits, policy)
+    }
+
+    /// For a fetch or push whose arguments are not known, so every rule for that verb holds. With
+    /// `has_parent`, a call that includes it has been allowed already.
+    pub(crate) fn judge_transport(&self, verb: &str, has_parent: bool, policy: &Policy) -> Verdict {
+        let covers =
+            |pattern: &[String]| pattern.first().map_or(!has_parent, |first| first == verb);
+        let compare = |pattern: &[String]| if covers(pattern) { Match::Yes } else { Match::No };
+        self.judge_by(compare, |pattern| has_parent || pattern == [verb], policy)
+    }
+
+    fn judge_by<'a>(
+        &self,
+        compare: impl Fn(&[String]) -> Match<'a>,
+        admits: impl Fn(&[String]) -> bool,
+        policy: &Policy,
+    ) -> Verdict {
+        let deny = |by: &str, reason| Verdict { decision: Decision::Deny, by: by.into(), reason };
+        for pattern in &self.denied {
+            match compare(pattern) {
+                Match::No => {}
+                Match::Yes => {
+                    return deny(
+                        "deniedCommands",
+                        format!("`{}` is in its deniedCommands", pattern.join(" ")),
+                    );
+                }
+                Match::Obscured(option) => return Verdict::obscured("deniedCommands", option),
+            }
+        }
+        if let Some(allowed) =
+            self.allowed.as_ref().filter(|all| !all.iter().any(|one| admits(one)))
+        {
+            let allowed: Vec<_> = allowed.iter().map(|pattern| pattern.join(" ")).collect();
+            return deny(
+                "allowedCommands",
+                format!(
+                    "its allowedCommands, which must come before other options, are: {}",
+                    allowed.join(", ")
+                ),
+            );
+        }
+        policy.decide_plugin(&self.name, compare)
+    }
+}
+
+fn collect_secrets(name: &str, value: &Value, found: &mut Vec<Secret>) {
+    match value {
+        Value::Object(fields) => {
+            fields.iter().for_each(|(name, value)| collect_secrets(name, value, found))
+        }
+        Value::Array(items) => items.iter().for_each(|item| collect_secrets(name, item, found)),
+        Value::String(text)
+            if SECRET_NAMES
+                .iter()
+                .any(|end| name.to_lowercase().trim_end_matches('s').ends_with(end)) =>
+        {
+            found.push(Secret::new(name, text));
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,140 @@
+//! What each runtime enforces. Start-up refuses flags by this table, and the manual prints it.
+
+use toolgate_protocol::plan::Restriction;
+
+use super::runtime::RuntimeSpec;
+use super::settings::Settings;
+use crate::base::error::StartError;
+use Level::{Absent as NO, Enforced as YES};
+
+/// The runtimes, as far as their protections differ.
+pub const COLUMNS: [&str; 6] =
+    ["`sandbox`", "`landlock`", "`docker:`, `podman:`", "`k8s:`", "attached", "`host`"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Level {
+    Enforced,
+    /// Enforced, but for this.
+    Except(&'static str),
+    /// Up to something that toolgate does not control, and so not claimed.
+    DependsOn(&'static str),
+    Absent,
+}
+
+pub struct Protection {
+    pub name: &'static str,
+    /// By [`COLUMNS`].
+    pub levels: [Level; 6],
+    /// For a flag, whether it is in use.
+    is_asked: Option<fn(&Settings) -> bool>,
+}
+
+const PLUGIN: Level = Level::DependsOn("the network plugin");
+const TARGET: Level = Level::DependsOn("the target");
+
+pub static PROTECTIONS: [Protection; 19] = [
+    given(
+        "no other files of yours",
+        [YES, Level::Except("their modes and times can be changed"), YES, YES, TARGET, NO],
+    ),
+    given("no network", [YES, YES, YES, PLUGIN, TARGET, NO]),
+    given("none of your variables", [YES, YES, YES, YES, TARGET, NO]),
+    given(
+        "no other processes",
+        [
+            YES,
+            Level::Except("they can be listed and reniced, and before Linux 6.12 signalled"),
+            YES,
+            YES,
+            TARGET,
+            NO,
+        ],
+    ),
+    given("no capabilities", [YES, YES, YES, YES, TARGET, NO]),
+    given("`.env` hidden, git hooks and config read-only", [YES, NO, YES, NO, NO, NO]),
+    flag("--read-only", |s| s.restriction == Restriction::ReadOnly, [YES; 6]),
+    flag("--confine-reads", |s| s.restriction == Restriction::ConfinedReads, [YES; 6]),
+    flag(
+        "a rule that denies write, for commands",
+        |s| s.commands_cannot_write,
+        [YES, YES, YES, NO, NO, NO],
+    ),
+    flag("--hide", |s| !s.hide.is_empty(), [YES, NO, YES, NO, NO, NO]),
+    flag(
+        "--mount",
+        |s| !s.mounts.is_empty(),
+        [YES, Level::Except("with no DEST"), YES, NO, NO, NO],
+    ),
+    flag("--allow-net", |s| !s.network.allow.is_empty(), [YES, NO, YES, PLUGIN, NO, NO]),
+    flag("--secret", |s| !s.network.secrets.is_empty(), [YES, NO, YES, YES, NO, NO]),
+    flag("--host-port", |s| !s.network.host_ports.is_empty(), [YES, NO, YES, YES, NO, NO]),
+    flag("--publish", |s| !s.network.publish.is_empty(), [YES, NO, YES, YES, YES, NO]),
+    flag("--memory", |s| s.limits.memory.is_some(), [YES, YES, YES, YES, NO, NO]),
+    flag("--cpus", |s| s.limits.cpus.is_some(), [YES, YES, YES, YES, NO, NO]),
+    flag("--pids", |s| s.limits.pids.is_some(), [YES, YES, YES, NO, NO, NO]),
+    flag(
+        "--user",
+        |s| s.user.is_some(),
+        [NO, NO, YES, YES, Level::Except("only in containers"), NO],
+    ),
+];
+
+const fn given(name: &'static str, levels: [Level; 6]) -> Protection {
+    Protection { name, levels, is_asked: None }
+}
+
+const fn flag(
+    name: &'static str,
+    is_asked: fn(&Settings) -> bool,
+    levels: [Level; 6],
+) -> Protection {
+    Protection { name, levels, is_asked: Some(is_asked) }
+}
+
+impl Protection {
+    fn level(&self, runtime: &RuntimeSpec) -> Level {
+        self.levels[match runtime {
+            RuntimeSpec::Sandbox => 0,
+            RuntimeSpec::Landlock => 1,
+            RuntimeSpec::Container { .. } => 2,
+            RuntimeSpec::Pod { .. } => 3,
+            RuntimeSpec::Host => 5,
+            _ => 4,
+        }]
+    }
+}
+
+pub(crate) fn takes_flag(runtime: &RuntimeSpec, flag: &str) -> bool {
+    let is_remote = matches!(runtime, RuntimeSpec::Ssh { .. } | RuntimeSpec::RunningPod { .. });
+    let listed = PROTECTIONS.iter().find(|protection| protection.name == flag);
+    listed.is_some_and(|protection| protection.level(runtime) != NO)
+        && !(flag == "--user" && is_remote)
+}
+
+/// A flag that cannot be enforced is never ignored.
+pub(crate) fn check(runtime: &RuntimeSpec, settings: &Settings) -> Result<(), StartError> {
+    let mut asked =
+        PROTECTIONS.iter().filter(|p| p.is_asked.is_some_and(|is_asked| is_asked(settings)));
+    asked.find(|protection| !takes_flag(runtime, protection.name)).map_or(Ok(()), |lacking| {
+        let message = format!("the runtime {runtime} cannot enforce {}", lacking.name);
+        Err(StartError::new(message).hint("use another runtime, or do without it"))
+    })
+}
+
+/// What a user of the sandbox would expect, and this runtime does not give in full.
+pub(crate) fn not_enforced(runtime: &RuntimeSpec) -> Vec<String> {
+    let shortfall = |protection: &Protection| {
+        let name = protection.name.replace('`', "");
+        match protection.level(runtime) {
+            YES => None,
+            Level::Except(gap) => Some(format!("{name} (but {gap})")),
+            Level::DependsOn(what) => Some(format!("{name} (up to {what})")),
+            NO => Some(name),
+        }
+    };
+    PROTECTIONS
+        .iter()
+        .filter(|protection| protection.is_asked.is_none())
+        .filter_map(shortfall)
+        .collect()
+}

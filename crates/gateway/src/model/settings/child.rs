@@ -1,0 +1,178 @@
+//! Derives the settings of every runtime that starts after an agent's own.
+//!
+//! [`Settings::child`] takes the parent's settings, the [`HostAccess`] that the parent's plan gave it, and
+//! the [`Role`] of the new runtime. A child keeps every restriction of its parent.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use toolgate_protocol::plan::{Limits, WORKSPACE_ALIAS};
+
+use super::specs::{EnvSpec, MountSpec, WorkspaceSpec};
+use super::{ChildSettings, Settings};
+use crate::base::error::StartError;
+use crate::base::paths::{in_home, is_in_system_folder, may_name_host_path};
+use crate::model::network::NetworkSpec;
+use crate::model::plugin::ConfiguredTool;
+use crate::model::policy::Policy;
+use crate::model::protections::takes_flag;
+use crate::model::runtime::RuntimeSpec;
+use crate::model::tree::{Tracking, Tree};
+
+/// What a runtime can touch on this machine, as its plan says.
+#[derive(Clone, Default)]
+pub(crate) struct HostAccess {
+    /// The workspace, if it is a folder of this machine.
+    pub(crate) workspace: Option<PathBuf>,
+    /// The folders that the agent can write, or could in a run with other flags.
+    pub(crate) writable: Vec<PathBuf>,
+    /// The user's mounts that make a part of the workspace read-only.
+    pub(crate) protecting_mounts: Vec<MountSpec>,
+}
+
+/// Why a child runtime starts.
+pub(crate) enum Role {
+    /// A running container, pod or ssh target that a request has chosen.
+    Attached(RuntimeSpec),
+    /// A separate sandbox, with an empty workspace. The caller has checked `limits` against the parent's.
+    Sandbox { id: String, runtime: RuntimeSpec, limits: Limits, env: Vec<EnvSpec> },
+    /// A sandbox for one call of a wrapped host program, with only that program's variables and hosts.
+    Wrapper { env: Vec<EnvSpec>, files: Vec<PathBuf>, network: NetworkSpec },
+    /// A sandbox that runs the host's git for a runtime that has none.
+    Git { tool: Arc<ConfiguredTool>, remotes: Vec<String> },
+    /// A runtime that shows a tracked folder again, to undo calls there.
+    Undo { runtime: RuntimeSpec, tree: Box<Tree> },
+}
+
+impl Settings {
+    pub(crate) fn child(&self, parent: &HostAccess, role: Role) -> Self {
+        let mut settings = match &role {
+            Role::Attached(runtime) | Role::Sandbox { runtime, .. } => self.moved_to(runtime),
+            Role::Wrapper { .. } | Role::Git { .. } | Role::Undo { .. } => {
+                self.restrictions_only(parent)
+            }
+        };
+        settings.child.parent_writable = parent.writable.clone();
+        match role {
+            Role::Attached(_) => settings.workspace = WorkspaceSpec::CurrentFolder,
+            Role::Sandbox { id, limits, env, .. } => {
+                settings.workspace = WorkspaceSpec::Disposable;
+                settings.child.sandbox_id = Some(id);
+                settings.limits = limits;
+                settings.env.extend(env);
+            }
+            Role::Wrapper { env, files, network } => {
+                settings.env = env;
+                settings.child.plugin_files = files;
+                settings.network = network;
+            }
+            Role::Git { tool, remotes } => {
+                settings.secrets = tool.secrets();
+                settings.plugins = vec![tool];
+                settings.policy = self.policy.clone();
+                settings.child.git_remotes = Some(remotes);
+            }
+            Role::Undo { runtime, tree } => {
+                settings.runtime = Some(runtime);
+                settings.workspace =
+                    tree.folder.clone().map_or(WorkspaceSpec::CurrentFolder, WorkspaceSpec::Folder);
+                settings.tracking = Tracking::Resume(tree);
+                settings.user = self.user.clone();
+                settings.worker_path = self.worker_path.clone();
+                settings.k8s_namespace = self.k8s_namespace.clone();
+            }
+        }
+        settings
+    }
+
+    /// The settings for undoing calls in `tree`, which has stored what matters of their own settings.
+    pub(crate) fn for_undo(tree: Tree) -> Result<Self, StartError> {
+        let runtime = tree.runtime.parse().map_err(StartError::new)?;
+        let Tree {
+            hide,
+            key_files,
+            allow_git_config,
+            user,
+            worker_path,
+            k8s_namespace,
+            writable,
+            ..
+        } = tree.clone();
+        let parent = Self {
+            hide,
+            key_files,
+            allow_git_config,
+            user,
+            worker_path,
+            k8s_namespace,
+            ..Self::default()
+        };
+        let access = HostAccess { writable, ..HostAccess::default() };
+        Ok(parent.child(&access, Role::Undo { runtime, tree: tree.into() }))
+    }
+
+    /// The same agent in another runtime. Restrictions and limits stay, so a runtime that cannot enforce
+    /// one fails to start. Settings that only add access are dropped where that runtime cannot use them.
+    fn moved_to(&self, runtime: &RuntimeSpec) -> Self {
+        let mut settings = Self { runtime: Some(runtime.clone()), ..self.clone() };
+        if !takes_flag(runtime, "--mount") {
+            settings.mounts.clear();
+        }
+        if settings.mounts.is_empty() {
+            settings.hide.retain(|glob| runtime.is_local() && self.hides_outside_workspace(glob));
+        }
+        if !takes_flag(runtime, "--allow-net") {
+            settings.network = NetworkSpec::default();
+        }
+        if !takes_flag(runtime, "--user") {
+            settings.user = None;
+        }
+        // A port of the host can be published only once.
+        settings.network.publish.clear();
+        settings
+    }
+
+    /// A sandbox on this machine that shows the workspace as the parent does, and nothing else of the
+    /// parent's. Every field is named, so that a new setting does not compile until it is decided here.
+    fn restrictions_only(&self, parent: &HostAccess) -> Self {
+        Self {
+            name: self.name.clone(),
+            runtime: Some(RuntimeSpec::Sandbox),
+            workspace: parent.workspace.clone().map_or(WorkspaceSpec::None, WorkspaceSpec::Folder),
+            child: ChildSettings { has_fresh_home: true, ..ChildSettings::default() },
+
+            mounts: parent.protecting_mounts.clone(),
+            hide: self.hide.clone(),
+            key_files: self.key_files.clone(),
+            allow_git_config: self.allow_git_config,
+            commands_cannot_write: self.commands_cannot_write,
+            restriction: self.restriction,
+            limits: self.limits,
+
+            model: None,
+            api_keys: Vec::new(),
+            secrets: Vec::new(),
+            tools: Vec::new(),
+            plugins: Vec::new(),
+            mcp: Vec::new(),
+            plugin_folders: Vec::new(),
+            policy: Policy::default(),
+            allow_runtime: Vec::new(),
+            env: Vec::new(),
+            network: NetworkSpec::default(),
+            tracking: Tracking::Off,
+            user: None,
+            worker_path: None,
+            k8s_namespace: None,
+            k8s_pod_template: None,
+        }
+    }
+
+    /// Whether `glob` may name something in a system folder or a toolchain.
+    fn hides_outside_workspace(&self, glob: &str) -> bool {
+        let path = in_home(glob.as_ref());
+        let is_in_workspace = self.workspace != WorkspaceSpec::None
+            && (path.starts_with(self.workspace.folder()) || path.starts_with(WORKSPACE_ALIAS));
+        may_name_host_path(glob) && (!is_in_workspace || is_in_system_folder(&path))
+    }
+}

@@ -1,0 +1,96 @@
+//! What one runtime is asked to be: its tools, rules, files, network and limits.
+//!
+//! [`Settings`] are resolved once, from the layers in `config`, and never change afterwards. They are
+//! checked for form, but not against the machine, which is the planner's job. A runtime that starts on an
+//! agent's behalf gets its settings from [`Settings::child`].
+
+mod child;
+mod specs;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::Value;
+use toolgate_protocol::plan::{Limits, Restriction};
+
+use super::mcp::EnabledServer;
+use super::network::NetworkSpec;
+use super::plugin::ConfiguredTool;
+use super::policy::Policy;
+use super::runtime::RuntimeSpec;
+use super::tools::Tool;
+use super::tree::Tracking;
+use crate::base::secrets::Secret;
+pub(crate) use child::{HostAccess, Role};
+pub use specs::{EnvSpec, MountSpec, WorkspaceSpec};
+
+#[derive(Clone, Default)]
+pub struct Settings {
+    pub name: Option<String>,
+    /// As `PROVIDER/MODEL`.
+    pub model: Option<String>,
+    pub api_keys: Vec<String>,
+    /// Every value here that must not be stored, the keys included.
+    pub(crate) secrets: Vec<Secret>,
+
+    pub(crate) tools: Vec<&'static Tool>,
+    pub(crate) plugins: Vec<Arc<ConfiguredTool>>,
+    pub(crate) mcp: Vec<EnabledServer>,
+    /// The folders of all the config's plugins, even of those that are off: any manifest can claim a
+    /// name that a rule uses.
+    pub(crate) plugin_folders: Vec<(String, PathBuf)>,
+    pub(crate) policy: Policy,
+    /// Whether a rule that denies writes must also hold for commands.
+    pub(crate) commands_cannot_write: bool,
+    /// Globs for the runtimes that a request may choose.
+    pub(crate) allow_runtime: Vec<String>,
+
+    /// `None` is the sandbox, or the Landlock tier on a machine that forbids the sandbox.
+    pub(crate) runtime: Option<RuntimeSpec>,
+    pub(crate) workspace: WorkspaceSpec,
+    pub(crate) restriction: Restriction,
+    pub(crate) mounts: Vec<MountSpec>,
+    pub(crate) hide: Vec<String>,
+    pub(crate) env: Vec<EnvSpec>,
+    pub(crate) allow_git_config: Option<bool>,
+    /// Files that hold toolgate's own keys. An isolating runtime never shows them.
+    pub(crate) key_files: Vec<PathBuf>,
+    pub(crate) network: NetworkSpec,
+    pub(crate) limits: Limits,
+    pub(crate) tracking: Tracking,
+    pub(crate) user: Option<String>,
+    pub(crate) worker_path: Option<String>,
+    pub(crate) k8s_namespace: Option<String>,
+    pub(crate) k8s_pod_template: Option<Value>,
+
+    pub(crate) child: ChildSettings,
+}
+
+/// The settings that no flag or config sets, because only [`Settings::child`] has a use for them.
+#[derive(Clone, Default)]
+pub(crate) struct ChildSettings {
+    /// The host's folders that the parent's agent can write. No program in them may be run.
+    pub(crate) parent_writable: Vec<PathBuf>,
+    /// The id of a separate sandbox.
+    pub(crate) sandbox_id: Option<String>,
+    /// Whether the home starts empty, so that the agent can have left nothing in it.
+    pub(crate) has_fresh_home: bool,
+    /// A wrapper's own folders. They are shown even if they lie in the config folder.
+    pub(crate) plugin_files: Vec<PathBuf>,
+    /// The parent's `allowedRemotes`, as they were before the agent could change the repository.
+    pub(crate) git_remotes: Option<Vec<String>>,
+}
+
+impl Settings {
+    pub fn has_tools(&self) -> bool {
+        !self.tools.is_empty() || !self.mcp.is_empty()
+    }
+
+    /// The folder under which the log lists its calls. For work on another machine, that is the folder
+    /// that toolgate was started in.
+    pub(crate) fn logged_workspace(&self) -> String {
+        let is_elsewhere = self.runtime.as_ref().is_some_and(RuntimeSpec::is_attached);
+        let workspace = if is_elsewhere { &WorkspaceSpec::CurrentFolder } else { &self.workspace };
+        workspace.folder().display().to_string()
+    }
+}

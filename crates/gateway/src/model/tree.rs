@@ -1,0 +1,116 @@
+//! Which folder is tracked, within what bounds, and how to get back to it.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use toolgate_protocol::tracking::MAX_ENTRIES;
+
+/// One workspace may fill this part of the store, which leaves room for others and for history.
+const SHARE: u64 = 4;
+
+/// Whether a runtime's changes are tracked.
+#[derive(Clone, Default)]
+pub enum Tracking {
+    /// Also for a plugin's sandbox, whose changes are found by the tracking of its caller's runtime.
+    #[default]
+    Off,
+    On(Bounds),
+    /// For an undo, which must see the folder as the calls did.
+    Resume(Box<Tree>),
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Bounds {
+    pub(crate) file: u64,
+    pub(crate) store: u64,
+}
+
+impl Default for Bounds {
+    fn default() -> Self {
+        Self { file: 256 << 20, store: 8 << 30 }
+    }
+}
+
+impl Bounds {
+    pub(crate) fn workspace(self) -> u64 {
+        self.store / SHARE
+    }
+}
+
+/// A folder as one runtime shows it. The journal stores this as JSON, so a new field needs a default.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Tree {
+    /// A hash of the rest.
+    pub(crate) id: i64,
+    /// The same for all trees that are the same files.
+    pub(crate) place: String,
+    /// Whether it outlasts its runtime.
+    pub(crate) is_lasting: bool,
+    pub(crate) runtime: String,
+    /// On this machine, unless the runtime is an attached one.
+    pub(crate) folder: Option<PathBuf>,
+    pub(crate) bounds: Bounds,
+    pub(crate) skipped: Vec<PathBuf>,
+    pub(crate) hide: Vec<String>,
+    pub(crate) key_files: Vec<PathBuf>,
+    pub(crate) allow_git_config: Option<bool>,
+    pub(crate) user: Option<String>,
+    pub(crate) worker_path: Option<String>,
+    pub(crate) k8s_namespace: Option<String>,
+    /// The host's folders that the calls could write.
+    #[serde(default)]
+    pub(crate) writable: Vec<PathBuf>,
+}
+
+/// What undo covers.
+#[derive(Serialize, JsonSchema)]
+pub struct Coverage {
+    /// Whether changes are tracked.
+    pub enabled: bool,
+    /// In words: the kinds of thing, and then those found at the last look. If it is off, why.
+    pub left_out: Vec<String>,
+    /// Why each call scans the workspace, if it does.
+    pub fallback: Option<String>,
+}
+
+impl Tree {
+    /// Sets the id. It names the tree's stored snapshot and is a hash of the `Debug` text, so renaming
+    /// a field or a type here would have every workspace copied again.
+    pub(crate) fn with_id(self) -> Self {
+        let hash = blake3::hash(format!("{:?}", Self { id: 0, ..self.clone() }).as_bytes());
+        Self {
+            id: i64::from_le_bytes(*hash.as_bytes().first_chunk().expect("it has 32 bytes")),
+            ..self
+        }
+    }
+
+    /// `found` lists what the last scan took no copy of.
+    pub(crate) fn coverage(&self, found: Vec<String>) -> Coverage {
+        let mebibytes = |bytes: u64| bytes as f64 / f64::from(1 << 20);
+        let (file, all) = (mebibytes(self.bounds.file), mebibytes(self.bounds.workspace()));
+        let kinds = [
+            "all that is outside the workspace".into(),
+            "ignored folders, such as target and node_modules".into(),
+            "the contents of hidden files".into(),
+            format!("files over {file} MiB"),
+            format!("what comes after {all} MiB or {MAX_ENTRIES} entries"),
+        ];
+        Coverage {
+            enabled: true,
+            left_out: kinds.into_iter().chain(found).collect(),
+            fallback: None,
+        }
+    }
+
+    /// An account or a container that was joined with no `--workspace` may start anywhere.
+    pub(crate) fn is_unchosen(&self) -> bool {
+        self.is_lasting && self.folder.is_none()
+    }
+}
+
+impl Coverage {
+    pub(crate) fn none(why: &str) -> Self {
+        Self { enabled: false, left_out: vec![format!("everything: {why}")], fallback: None }
+    }
+}

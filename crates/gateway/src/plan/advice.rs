@@ -1,0 +1,212 @@
+//! Tells a model when the sandbox is why something failed, and which flag would allow it.
+//!
+//! The kernel does not report what it refused, so for commands this goes by their error messages.
+//! Nothing is enforced here: a missed message costs only a hint.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use toolgate_protocol::call::{Exit, Obstacle, Resource};
+use toolgate_protocol::plan::{Access, Isolation, Plan, Select, WORKSPACE_ALIAS};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Cause {
+    ReadOnly,
+    Frozen,
+    GitConfig,
+    GitHooks,
+    Hidden,
+    Denied,
+    Shut,
+    Masked,
+    /// From here on, they are about the network.
+    Network,
+    Loopback,
+    CargoOffline,
+    NoSockets,
+}
+
+/// What programs print, in lower case.
+const MESSAGES: [(&str, Cause); 16] = [
+    ("read-only file system", Cause::ReadOnly),
+    ("could not write config file", Cause::GitConfig),
+    ("permission denied", Cause::Denied),
+    ("socket: operation not permitted", Cause::Network),
+    ("cannot create special file", Cause::Masked),
+    ("can only add regular files", Cause::Masked),
+    ("unsupported file type", Cause::Masked),
+    ("network is unreachable", Cause::Network),
+    ("enetunreach", Cause::Network),
+    ("temporary failure in name resolution", Cause::Network),
+    ("eai_again", Cause::Network),
+    ("could not resolve host", Cause::Network),
+    ("offline mode", Cause::CargoOffline),
+    ("connection refused", Cause::Loopback),
+    ("econnrefused", Cause::Loopback),
+    ("failed to connect to", Cause::Loopback),
+];
+
+impl Cause {
+    fn advice(self) -> &'static str {
+        match self {
+            Self::ReadOnly => {
+                "the sandbox allows writes only to the workspace, /tmp and ~. The user can allow \
+                 another folder with --mount PATH:rw"
+            }
+            Self::Frozen => "a rule denies write, so commands can write only to ~ and $TMPDIR",
+            Self::GitConfig => {
+                "the sandbox keeps the repository's config read-only. Use `git -c` or `git config \
+                 --global`; or the user can allow it with --allow-git-config"
+            }
+            Self::GitHooks => "the sandbox keeps git's hooks read-only, since they run on the host",
+            Self::Shut => {
+                "the sandbox allows only the workspace, ~ and $TMPDIR, and reading system folders. \
+                 The user can add another folder with --mount PATH[:rw]"
+            }
+            Self::Masked => {
+                "the sandbox shows a hidden file as a device, so leave it out. If git has come to \
+                 track it, the user can restart toolgate to show it"
+            }
+            Self::Hidden | Self::Denied => {
+                "the sandbox hides .env files, keys and what --hide names. The user can show a \
+                 .env file with --mount PATH"
+            }
+            Self::Network => {
+                "the sandbox has no network but the HTTP proxy in $https_proxy, which this program \
+                 did not use. The user can open a host on it with --allow-net HOST"
+            }
+            Self::Loopback => {
+                "the sandbox's localhost is its own. The user can add a port of the host's with \
+                 --host-port PORT, or another host with --allow-net HOST"
+            }
+            Self::CargoOffline => {
+                "the sandbox has no network, so cargo is offline. The user can allow crates.io with \
+                 --allow-net index.crates.io,static.crates.io"
+            }
+            Self::NoSockets => {
+                "the landlock runtime has no network. The user can allow it with --unsecure, or get \
+                 the full sandbox and its --allow-net: see `toolgate doctor`"
+            }
+        }
+    }
+
+    /// `line` is in lower case.
+    fn refine(self, line: &str) -> Self {
+        let in_git = |name| line.split_once(".git/").is_some_and(|(_, rest)| rest.contains(name));
+        match self {
+            Self::ReadOnly if in_git("hooks") => Self::GitHooks,
+            Self::ReadOnly if in_git("config") => Self::GitConfig,
+            Self::Denied if line.contains(".env") => Self::Hidden,
+            other => other,
+        }
+    }
+
+    /// The cause as far as `plan` can be behind it.
+    fn under(self, plan: &Plan) -> Option<Self> {
+        if self >= Self::Network {
+            return match (self, &plan.isolation) {
+                (_, Isolation::Landlock(_)) => Some(Self::NoSockets),
+                (Self::CargoOffline, _) => {
+                    plan.env.contains_key("CARGO_NET_OFFLINE").then_some(self)
+                }
+                _ => plan.listeners.as_ref().map(|_| self),
+            };
+        }
+        let globs =
+            plan.view()?.mask_rules.iter().filter(|g| matches!(g.select, Select::Globs { .. }));
+        let mut mounts = plan.view()?.mounts.iter();
+        let is_frozen =
+            mounts.any(|m| Some(&m.at) == plan.cwd.as_ref() && m.access == Access::Read);
+        match (self, &plan.isolation) {
+            (Self::ReadOnly | Self::GitConfig | Self::GitHooks, _)
+            | (Self::Denied, Isolation::Landlock(_))
+                if is_frozen =>
+            {
+                Some(Self::Frozen)
+            }
+            (Self::Hidden | Self::Denied, Isolation::Landlock(_)) => Some(Self::Shut),
+            // The first globs are those for `.env`.
+            (Self::Denied, _) => (globs.count() > 1).then_some(Self::Hidden),
+            _ => Some(self),
+        }
+    }
+}
+
+/// Signs of a refusal in a command's output.
+#[derive(Default)]
+pub(crate) struct FailureSigns {
+    mentioned: BTreeSet<Cause>,
+    /// Those in the form of `perror`, which is unlikely to be mere text.
+    reported: BTreeSet<Cause>,
+}
+
+impl FailureSigns {
+    pub(crate) fn observe(&mut self, output: &str) {
+        let output = output.to_ascii_lowercase();
+        for (message, cause) in MESSAGES.into_iter().filter(|(text, _)| output.contains(text)) {
+            for line in output.lines().filter(|line| line.contains(message)) {
+                self.mentioned.insert(cause.refine(line));
+                if line.strip_suffix(message).is_some_and(|start| start.ends_with(": ")) {
+                    self.reported.insert(cause.refine(line));
+                }
+            }
+        }
+    }
+
+    /// `from_proxy` is what the proxy knows for certain, which makes guesses at the network needless.
+    pub(crate) fn notes(
+        self,
+        exit: Option<&Exit>,
+        from_proxy: Vec<String>,
+        plan: &Plan,
+    ) -> Vec<String> {
+        let has_failed = exit.is_some_and(|exit| exit.code != 0);
+        let mut causes = if has_failed { self.mentioned } else { self.reported };
+        causes.retain(|&cause| cause < Cause::Network || from_proxy.is_empty());
+        let advice = causes.into_iter().filter_map(|cause| cause.under(plan)).map(Cause::advice);
+        let limit = exit.and_then(|exit| exit.exceeded).map(|resource| on_limit(resource, plan));
+        let notes = from_proxy.into_iter().chain(advice.map(String::from)).chain(limit);
+        notes.map(|note| format!("note: {note}")).collect()
+    }
+}
+
+fn on_limit(resource: Resource, plan: &Plan) -> String {
+    let (limit, flag) = match resource {
+        Resource::Memory => {
+            (format!("{} MiB of memory", plan.limits.memory.unwrap_or(0) >> 20), "--memory")
+        }
+        Resource::Processes => {
+            (format!("{} processes and threads", plan.limits.pids.unwrap_or(0)), "--pids")
+        }
+    };
+    format!(
+        "while this ran, the sandbox met its limit of {limit}, and the command that used the most \
+         was killed. The user can raise it with {flag}"
+    )
+}
+
+/// Advice on a file tool's failure, if the plan is behind it.
+pub(crate) fn on_obstacle(obstacle: &Obstacle, plan: &Plan) -> Option<&'static str> {
+    let view = plan.view()?;
+    match obstacle {
+        Obstacle::Unmasked => Some(
+            "a container cannot mask a new file, so the next call starts a new one. Send the call again",
+        ),
+        Obstacle::Denied if matches!(plan.isolation, Isolation::Landlock(_)) => {
+            Some(Cause::Shut.advice())
+        }
+        Obstacle::Denied => None,
+        Obstacle::Missing { .. } if !matches!(plan.isolation, Isolation::Sandbox(_)) => None,
+        Obstacle::Hidden => Some(Cause::Hidden.advice()),
+        Obstacle::ReadOnly { path } => Some(Cause::ReadOnly.refine(path).advice()),
+        Obstacle::Missing { path } => {
+            let shown = view.mounts.iter().map(|mount| mount.at.as_path());
+            let mut shown = shown.chain([Path::new(WORKSPACE_ALIAS)]);
+            let is_shown = shown.any(|at| Path::new(path).starts_with(at)) && !path.contains("/..");
+            (!is_shown).then_some(
+                "the sandbox shows only some of the host's folders. The user can add one with \
+                 --mount PATH",
+            )
+        }
+    }
+}

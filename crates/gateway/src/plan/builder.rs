@@ -1,0 +1,207 @@
+//! Collects the mounts, mask rules and variables of one plan.
+//!
+//! The sandbox, the Landlock tier and containers each fill a [`PlanBuilder`] in an order of their own, from the
+//! steps in the modules beside this one. [`PlanBuilder::finish`] turns it into a [`Planned`].
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use toolgate_protocol::plan::{
+    Access, Isolation, MaskRule, Mount, Plan, Purpose, Restriction, Source, View, WORKSPACE_ALIAS,
+};
+
+use super::git::Git;
+use super::machine::Machine;
+use super::{Planned, Preparation, requested};
+use crate::base::error::StartError;
+use crate::base::state;
+use crate::hostfs::untrusted::Route;
+use crate::model::settings::{HostAccess, MountSpec, Settings, WorkspaceSpec};
+
+/// Where a view that we build has its private home and generated files. A path of its own means that
+/// a workspace or toolchain under the user's home needs no mount point where the agent can write.
+const OWN_FOLDER: &str = "/sandbox";
+
+pub(super) struct PlanBuilder<'a> {
+    pub(super) machine: &'a Machine,
+    pub(super) workspace: Option<PathBuf>,
+    /// This workspace's folder in toolgate's state.
+    pub(super) own_state: PathBuf,
+
+    /// As seen inside: the workspace, the private home, and the folder for generated files.
+    pub(super) cwd: PathBuf,
+    pub(super) private_home: PathBuf,
+    pub(super) own_folder: PathBuf,
+    /// The host's folders that the agent can write, or could in a run with other flags.
+    pub(super) writable: Vec<PathBuf>,
+    pub(super) mounts: Vec<Mount>,
+    pub(super) mask_rules: Vec<MaskRule>,
+    pub(super) env: BTreeMap<String, OsString>,
+    pub(super) warnings: Vec<String>,
+    pub(super) preparations: Vec<Preparation>,
+    pub(super) protecting_mounts: Vec<MountSpec>,
+    requested: Vec<Mount>,
+    git_folders: Vec<PathBuf>,
+}
+
+impl<'a> PlanBuilder<'a> {
+    pub(super) fn new(
+        workspace: Option<PathBuf>,
+        machine: &'a Machine,
+    ) -> Result<Self, StartError> {
+        if workspace.as_deref() == Some(Path::new("/")) {
+            let error =
+                StartError::new("an isolated runtime cannot have all of / as its workspace");
+            return Err(error.hint("name folders with --workspace and --mount, or use --unsecure"));
+        }
+        let own_state = state::workspace_folder(&machine.state_root, workspace.as_deref());
+        Ok(Self {
+            machine,
+            preparations: vec![Preparation::PrivateFolder(own_state.clone())],
+            own_state,
+            protecting_mounts: Vec::new(),
+            cwd: workspace.clone().unwrap_or_else(|| WORKSPACE_ALIAS.into()),
+            private_home: Path::new(OWN_FOLDER).join("home"),
+            own_folder: OWN_FOLDER.into(),
+            writable: workspace
+                .iter()
+                .cloned()
+                .chain(state::private_folders(&machine.state_root))
+                .collect(),
+            workspace,
+            mounts: Vec::new(),
+            mask_rules: Vec::new(),
+            env: BTreeMap::new(),
+            warnings: Vec::new(),
+            requested: Vec::new(),
+            git_folders: Vec::new(),
+        })
+    }
+
+    /// Finds all that the agent can write. Nothing on the host may be followed or run before this.
+    pub(super) fn survey(&mut self, settings: &Settings) -> Result<Git, StartError> {
+        self.writable.extend_from_slice(&settings.child.parent_writable);
+        self.requested = requested::resolve(&settings.mounts, self)?;
+        self.check_way_to(&settings.workspace)?;
+        let git = Git::find(self);
+        self.git_folders = git.folders();
+        self.writable.extend(git.shared_folder().map(Into::into));
+        Ok(git)
+    }
+
+    fn check_way_to(&self, workspace: &WorkspaceSpec) -> Result<(), StartError> {
+        let WorkspaceSpec::Folder(named) = workspace else { return Ok(()) };
+        let route = self.machine.absolute(named).and_then(|path| Route::of(&path));
+        let route = route.map_err(StartError::cannot("use the workspace", named))?;
+        let Some(link) = route.link_within(&self.writable) else { return Ok(()) };
+        let message = format!(
+            "{} leads to the workspace, and is a link that the agent can change",
+            link.display()
+        );
+        Err(StartError::new(message).hint(format!("if you mean it, name {}", route.end.display())))
+    }
+
+    /// A private home that lasts from run to run. Agents share none, since one could leave code in it
+    /// that would then run with another's rights.
+    pub(super) fn lasting_home(&mut self, kind: &str, settings: &Settings) -> PathBuf {
+        let agent = settings.name.as_ref().map(|name| format!("@{name}")).unwrap_or_default();
+        let home = self.own_state.join(format!("{kind}{agent}"));
+        self.preparations.push(Preparation::PrivateFolder(home.clone()));
+        home
+    }
+
+    /// A folder that is deleted with the runtime.
+    pub(super) fn leased_folder(&mut self, lease: &Path, name: &str) -> PathBuf {
+        self.preparations.push(Preparation::OpenFolder(lease.join(name)));
+        lease.join(name)
+    }
+
+    /// Puts the user's own choices on top. `empty` stands in if there is no workspace.
+    pub(super) fn add_chosen(&mut self, empty: Source) {
+        match self.workspace.clone() {
+            Some(folder) => {
+                self.mask_rules.extend(requested::pins(&self.requested, &folder));
+                self.mounts.push(Mount::host(folder, Access::Write, Purpose::Workspace));
+            }
+            None => self.add_private(self.cwd.clone(), empty),
+        }
+        self.mounts.append(&mut self.requested);
+    }
+
+    pub(super) fn add_private(&mut self, at: PathBuf, source: Source) {
+        self.mounts.push(Mount { at, source, access: Access::Write, purpose: Purpose::Private });
+    }
+
+    /// Adds a read-only file that exists only inside.
+    pub(super) fn add_text(&mut self, at: impl Into<PathBuf>, text: String) {
+        let (at, source) = (at.into(), Source::Text(text));
+        self.mounts.push(Mount { at, source, access: Access::Read, purpose: Purpose::System });
+    }
+
+    /// Turns each generated file into a file in the lease, for a runtime whose worker cannot create one.
+    pub(super) fn write_texts(&mut self, lease: &Path) {
+        for mount in &mut self.mounts {
+            if let (Source::Text(text), Some(name)) = (&mount.source, mount.at.file_name()) {
+                let (path, content) = (lease.join(name), text.clone().into_bytes());
+                self.preparations.push(Preparation::File {
+                    path: path.clone(),
+                    content,
+                    mode: 0o644,
+                });
+                mount.source = Source::Host(path);
+            }
+        }
+    }
+
+    pub(super) fn set(&mut self, name: &str, value: impl Into<OsString>) {
+        self.env.insert(name.to_owned(), value.into());
+    }
+
+    /// Whether `path` of the host is already seen inside under its own name.
+    pub(super) fn shows(&self, path: &Path) -> bool {
+        let around = self.mounts.iter().filter(|mount| path.starts_with(&mount.at));
+        around.max_by_key(|mount| mount.at.iter().count()).is_some_and(|nearest| {
+            nearest.host_path() == Some(&nearest.at) || matches!(nearest.source, Source::Link(_))
+        })
+    }
+
+    pub(super) fn finish(
+        self,
+        settings: &Settings,
+        isolation: impl FnOnce(View) -> Isolation,
+    ) -> Planned {
+        let Self {
+            mut mounts,
+            mask_rules,
+            env,
+            warnings,
+            cwd,
+            writable,
+            workspace,
+            git_folders,
+            preparations,
+            protecting_mounts,
+            ..
+        } = self;
+        // Stable, so that of two mounts at one place the later stays on top.
+        mounts.sort_by_key(|mount| mount.at.iter().count());
+        if settings.restriction >= Restriction::ReadOnly {
+            mounts.iter_mut().for_each(|mount| mount.access = Access::Read);
+        }
+        if settings.commands_cannot_write {
+            let is_frozen =
+                |mount: &&mut Mount| mount.purpose != Purpose::Private || mount.at == cwd;
+            mounts.iter_mut().filter(is_frozen).for_each(|mount| mount.access = Access::Read);
+        }
+        let isolation = isolation(View { mounts, aliased: None, mask_rules });
+        Planned {
+            plan: Plan { isolation, cwd: Some(cwd), env, ..Plan::default() },
+            warnings,
+            host: HostAccess { workspace, writable, protecting_mounts },
+            git_folders,
+            preparations,
+            ..Planned::default()
+        }
+    }
+}

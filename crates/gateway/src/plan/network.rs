@@ -1,0 +1,118 @@
+//! Plans the network of a runtime whose only way out is the gateway's proxy.
+//!
+//! A [`NetworkPlan`] is the allow list, the secrets and the forwarded ports that follow from a
+//! [`NetworkSpec`]. The proxy in `services::network` enforces it.
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+
+use toolgate_protocol::network::Listeners;
+use toolgate_protocol::plan::Plan;
+
+use crate::base::error::StartError;
+use crate::model::network::target::Target;
+use crate::model::network::{Entry, NetworkSpec, SecretSpec, rules};
+
+/// What programs reach directly: the runtime's own servers.
+const OWN_NAMES: [&str; 4] = ["localhost", "127.0.0.1", "::1", "0.0.0.0"];
+
+#[derive(Clone)]
+pub(crate) struct NetworkPlan {
+    pub(crate) entries: Vec<Entry>,
+    /// One for each name.
+    pub(crate) secrets: Vec<SecretSpec>,
+    /// The ports of the host's loopback that the runtime has on its own loopback.
+    pub(crate) forwards: Vec<(SocketAddr, Target)>,
+}
+
+impl NetworkPlan {
+    /// Also adds to `plan` what leads commands to the proxy. Two things are left blank there, for the
+    /// live proxy to fill in: each secret's placeholder, and the certificates to trust.
+    pub(super) fn add(plan: &mut Plan, spec: &NetworkSpec) -> Result<Self, StartError> {
+        let (entries, secrets) = (spec.entries(), merged(&spec.secrets));
+        let forwards = forwards(&entries, &secrets);
+        let is_published = |at: &SocketAddr| {
+            spec.publish.iter().any(|port| [port.outside, port.inside].contains(&at.port()))
+        };
+        if let Some((at, _)) = forwards.iter().find(|(at, _)| is_published(at)) {
+            let port = at.port();
+            return Err(StartError::new(format!("port {port} is both published and the host's")));
+        }
+
+        let direct = direct_names(&entries);
+        for name in ["no_proxy", "NO_PROXY"] {
+            plan.env.entry(name.into()).or_insert(direct.clone().into());
+        }
+        for SecretSpec { name, .. } in &secrets {
+            if plan.env.insert(name.clone(), OsString::new()).is_some() {
+                let message =
+                    format!("the secret {name} has the name of a variable that is set inside");
+                return Err(StartError::new(message).hint("give it another"));
+            }
+        }
+        if !entries.is_empty() {
+            plan.env.entry("NODE_USE_ENV_PROXY".into()).or_insert("1".into());
+        }
+        plan.listeners =
+            Some(Listeners { forwards: forwards.iter().map(|(at, _)| *at).collect(), trust: None });
+        Ok(Self { entries, secrets, forwards })
+    }
+
+    pub(crate) fn hosts(&self) -> Vec<String> {
+        self.entries.iter().map(Entry::to_string).collect()
+    }
+
+    /// Each secret as `NAME@HOST`.
+    pub(crate) fn secret_uses(&self) -> Vec<String> {
+        let uses = self
+            .secrets
+            .iter()
+            .flat_map(|secret| secret.hosts.iter().map(move |host| (&secret.name, host)));
+        uses.map(|(name, host)| format!("{name}@{host}")).collect()
+    }
+
+    /// Whether the proxy must read the requests to `target`, to put a secret in or to judge their paths.
+    pub(crate) fn inspects(&self, target: &Target) -> bool {
+        let deciding = rules::deciding(&self.entries, target);
+        let is_limited = !deciding.is_empty() && deciding.iter().all(|entry| entry.is_limited());
+        is_limited || self.secrets.iter().any(|secret| secret.covers(target))
+    }
+
+    pub(crate) fn inspects_any(&self) -> bool {
+        !self.secrets.is_empty() || self.entries.iter().any(Entry::is_limited)
+    }
+}
+
+/// A name that comes again with the same value gains hosts. With another value, it starts afresh.
+fn merged(specs: &[SecretSpec]) -> Vec<SecretSpec> {
+    let mut all = Vec::<SecretSpec>::new();
+    for SecretSpec { name, value, mut hosts } in specs.iter().cloned() {
+        let earlier = all.extract_if(.., |known| known.name == name);
+        hosts.splice(
+            ..0,
+            earlier.filter(|known| known.value == value).flat_map(|known| known.hosts),
+        );
+        all.push(SecretSpec { name, value, hosts });
+    }
+    all
+}
+
+fn forwards(entries: &[Entry], secrets: &[SecretSpec]) -> Vec<(SocketAddr, Target)> {
+    let mut forwards: Vec<_> = entries.iter().filter_map(|entry| entry.pattern.forward()).collect();
+    // Where two names share a port, the one with a secret is meant.
+    forwards.sort_by_key(|(at, to)| (*at, !secrets.iter().any(|secret| secret.covers(to))));
+    forwards.dedup_by_key(|(at, _)| *at);
+    forwards
+}
+
+/// The value of `no_proxy`. It leaves out a name of the host's loopback that has no forwarded port, since
+/// only the proxy can reach that. In `no_proxy`, `localhost` also stands for the names below it.
+fn direct_names(entries: &[Entry]) -> String {
+    let unforwarded = entries.iter().filter(|entry| entry.pattern.forward().is_none());
+    let proxied: Vec<_> = unforwarded
+        .filter_map(|entry| entry.pattern.exact())
+        .map(|host| if host.is_below_localhost() { "localhost".into() } else { host.bare() })
+        .collect();
+    let direct = OWN_NAMES.into_iter().filter(|name| !proxied.iter().any(|other| other == name));
+    direct.collect::<Vec<_>>().join(",")
+}

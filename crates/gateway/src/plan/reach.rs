@@ -1,0 +1,196 @@
+//! What tools can reach, in words. It is read off the plan that built the runtime.
+
+use toolgate_protocol::plan::{
+    Access, Limits, Mask, MaskRule, Mount, Plan, Purpose, Restriction, Select, Source, View,
+};
+
+use super::network::NetworkPlan;
+use crate::model::protections;
+use crate::model::runtime::RuntimeSpec;
+
+/// A longer list ends in a count.
+const MAX_LISTED: usize = 8;
+
+pub struct Reach {
+    pub runtime: String,
+    pub isolation: Isolation,
+    pub cwd: String,
+    /// What can be read, besides what can be written.
+    pub read: Vec<String>,
+    pub write: Vec<String>,
+    /// Exceptions within those.
+    pub hidden: Vec<String>,
+    pub frozen: Vec<String>,
+    pub limits: Vec<String>,
+    /// The protections that look as if they held, and do not in full.
+    pub gaps: Vec<String>,
+    /// The hosts that the proxy lets through.
+    pub hosts: Vec<String>,
+    /// What there is besides those.
+    pub network: String,
+    pub secrets: Vec<String>,
+    pub published: Vec<String>,
+    /// Whether this is a weaker runtime than the default that was wanted.
+    pub is_fallback: bool,
+    pub landlock_abi: Option<u32>,
+    /// What the user might expect, and does not get.
+    pub warnings: Vec<String>,
+}
+
+/// What stands between the tools and the rest of a machine.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Isolation {
+    Ours,
+    /// Whatever the container, pod or account that toolgate has attached to has.
+    AsFound,
+    None,
+}
+
+impl Reach {
+    /// All but the runtime and the folder, each with a label.
+    pub fn rows(&self) -> Vec<(&'static str, String)> {
+        let listed = |(label, items): (_, &Vec<String>)| Some((label, list(items)?));
+        let mut rows = vec![("writes", list(&self.write).unwrap_or_else(|| "nothing".into()))];
+        let exceptions = [
+            ("reads", &self.read),
+            ("hidden", &self.hidden),
+            ("frozen", &self.frozen),
+            ("limits", &self.limits),
+        ];
+        rows.extend(exceptions.into_iter().filter_map(listed));
+        rows.extend(self.gaps.iter().map(|gap| ("lacks", gap.clone())));
+        rows.push((
+            "network",
+            match (list(&self.hosts), &*self.network) {
+                (Some(hosts), "none") => hosts,
+                (Some(hosts), rest) => format!("{hosts}; the rest is {rest}"),
+                (None, rest) => rest.into(),
+            },
+        ));
+        let configured = [("secrets", &self.secrets), ("publishes", &self.published)];
+        rows.extend(configured.into_iter().filter_map(listed));
+        rows
+    }
+
+    pub(crate) fn of(
+        runtime: &RuntimeSpec,
+        plan: &Plan,
+        proxy: Option<&NetworkPlan>,
+        cwd: &str,
+    ) -> Self {
+        let (how, own, network) = match runtime {
+            RuntimeSpec::Sandbox => ("namespaces, Landlock, seccomp", None, "none"),
+            RuntimeSpec::Landlock => ("Landlock, seccomp", None, "none"),
+            RuntimeSpec::Host => ("no isolation", Some("all that you can"), "open"),
+            RuntimeSpec::Container { .. } => {
+                ("a container", Some("the container's own files"), "none")
+            }
+            RuntimeSpec::Pod { .. } => (
+                "a pod",
+                Some("the pod's own files"),
+                "denied by a NetworkPolicy, if the cluster enforces those",
+            ),
+            _ => ("as found", Some("all that its user can there"), "its own"),
+        };
+        let empty = View::default();
+        let view = plan.view().unwrap_or(&empty);
+        let (mut read, mut write) = (mounts(view, Access::Read), mounts(view, Access::Write));
+        let own = own.map(String::from);
+        let restriction = match plan.restriction {
+            Restriction::None => {
+                write.extend(own);
+                ""
+            }
+            Restriction::ReadOnly => {
+                read.extend(own);
+                "; read-only, no commands"
+            }
+            Restriction::ConfinedReads => {
+                read.extend(plan.view().is_none().then(|| cwd.to_owned()));
+                "; read-only, no commands"
+            }
+        };
+        let Limits { memory, cpus, pids } = plan.limits;
+        let limits = [
+            memory.map(|bytes| format!("{} MiB", bytes >> 20)),
+            cpus.map(|cpus| format!("{cpus} CPUs")),
+            pids.map(|pids| format!("{pids} processes")),
+        ];
+        let inside = format!("{cwd}/");
+        let short = |path: &String| path.strip_prefix(&inside).unwrap_or(path).to_owned();
+        let has_gaps_to_name = matches!(runtime, RuntimeSpec::Landlock);
+        Self {
+            runtime: format!("{runtime} ({how}{restriction})"),
+            isolation: match runtime {
+                RuntimeSpec::Host => Isolation::None,
+                _ if runtime.is_attached() => Isolation::AsFound,
+                _ => Isolation::Ours,
+            },
+            cwd: cwd.to_owned(),
+            read,
+            write,
+            hidden: masked(plan, Mask::Hidden).iter().map(short).collect(),
+            frozen: masked(plan, Mask::ReadOnly).iter().map(short).collect(),
+            limits: limits.into_iter().flatten().collect(),
+            gaps: if has_gaps_to_name { protections::not_enforced(runtime) } else { Vec::new() },
+            hosts: proxy.map(NetworkPlan::hosts).unwrap_or_default(),
+            network: network.into(),
+            secrets: proxy.map(NetworkPlan::secret_uses).unwrap_or_default(),
+            published: Vec::new(),
+            landlock_abi: None,
+            is_fallback: false,
+            warnings: Vec::new(),
+        }
+    }
+}
+
+fn mounts(view: &View, access: Access) -> Vec<String> {
+    let mut mounts: Vec<&Mount> = view.uppermost().filter(|m| m.access == access).collect();
+    mounts.sort_by_key(|mount| std::cmp::Reverse(mount.purpose as u8));
+
+    let mut names = Vec::new();
+    for mount in mounts {
+        let name = match (mount.purpose, &mount.source) {
+            (Purpose::System, _) => "system folders".to_owned(),
+            (Purpose::Toolchain, _) => "the toolchains on PATH".to_owned(),
+            (Purpose::Private, _) => "private home and temporary folders".to_owned(),
+            (_, Source::Host(path)) => path.display().to_string(),
+            _ => format!("an empty {}", mount.at.display()),
+        };
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    names
+}
+
+pub(crate) fn masked(plan: &Plan, mask: Mask) -> Vec<String> {
+    let list = |MaskRule { folder, select, .. }: &MaskRule| {
+        let place = folder.display();
+        match select {
+            Select::Paths(paths) => {
+                paths.iter().map(|path| folder.join(path).display().to_string()).collect()
+            }
+            Select::Globs { patterns, except } => {
+                let shown: Vec<_> = except.iter().map(|name| name.to_string_lossy()).collect();
+                let but = format!(" (but not {})", shown.join(", "));
+                let but = if shown.is_empty() { "" } else { &but };
+                let depth = |glob: &str| if glob.starts_with('/') { "" } else { "/**/" };
+                patterns.iter().map(|glob| format!("{place}{}{glob}{but}", depth(glob))).collect()
+            }
+            Select::AllBut(_) => vec![format!("untracked files elsewhere in {place}")],
+            Select::NotWorldReadable => vec![format!("root's own files in {place}")],
+        }
+    };
+    let mask_rules = plan.view().into_iter().flat_map(|view| &view.mask_rules);
+    mask_rules.filter(|guard| guard.mask == mask).flat_map(list).collect()
+}
+
+fn list(items: &[String]) -> Option<String> {
+    let shown = items[..items.len().min(MAX_LISTED)].join(", ").replace('\n', "\u{FFFD}");
+    match items.len() {
+        0 => None,
+        1..=MAX_LISTED => Some(shown),
+        count => Some(format!("{shown} and {} more", count - MAX_LISTED)),
+    }
+}

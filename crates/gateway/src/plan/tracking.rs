@@ -1,0 +1,57 @@
+//! Decides which folder of a planned runtime is tracked for undo.
+
+use toolgate_protocol::plan::{Purpose, Restriction};
+
+use super::Planned;
+use super::machine::Machine;
+use crate::model::runtime::RuntimeSpec;
+use crate::model::settings::Settings;
+use crate::model::tree::{Tracking, Tree};
+
+/// The error says why nothing is tracked.
+pub(crate) fn tracked_tree(
+    spec: &RuntimeSpec,
+    settings: &Settings,
+    planned: &Planned,
+    machine: &Machine,
+) -> Result<Tree, &'static str> {
+    let bounds = match &settings.tracking {
+        Tracking::Resume(tree) => return Ok(*tree.clone()),
+        _ if settings.restriction != Restriction::None || settings.commands_cannot_write => {
+            return Err("nothing can be written");
+        }
+        Tracking::On(bounds) => *bounds,
+        Tracking::Off => return Err("--no-undo keeps no copies"),
+    };
+    let folder = if spec.is_attached() { &planned.plan.cwd } else { &planned.host.workspace };
+    let place = match folder {
+        Some(folder) if !spec.is_attached() => folder.display().to_string(),
+        _ if spec.is_attached() => {
+            format!("{spec} {}", folder.clone().unwrap_or_default().display())
+        }
+        _ => format!("{spec} {:016x}", machine.nonce),
+    };
+    let mounts = planned.plan.view().into_iter().flat_map(|view| &view.mounts);
+    let inside = mounts.filter(|mount| {
+        mount.purpose == Purpose::Requested
+            && planned.plan.cwd.as_ref().is_some_and(|cwd| mount.at.starts_with(cwd))
+    });
+    let tree = Tree {
+        id: 0,
+        place: place.trim_end().into(),
+        is_lasting: spec.is_attached() || folder.is_some(),
+        runtime: spec.to_string(),
+        folder: folder.clone(),
+        bounds,
+        // Copying the store into itself would never end.
+        skipped: inside.map(|mount| mount.at.clone()).chain([machine.state_root.clone()]).collect(),
+        hide: settings.hide.clone(),
+        key_files: settings.key_files.clone(),
+        allow_git_config: settings.allow_git_config,
+        user: settings.user.clone(),
+        worker_path: settings.worker_path.clone(),
+        k8s_namespace: settings.k8s_namespace.clone(),
+        writable: planned.host.writable.clone(),
+    };
+    Ok(tree.with_id())
+}

@@ -1,0 +1,114 @@
+//! Starts a worker in a place that can only be asked to run a command: a running container, an ssh
+//! account, a pod.
+
+use std::env::consts::ARCH;
+
+use toolgate_protocol::launcher::AS_WORKER;
+use toolgate_protocol::plan::Plan;
+
+use super::cli::Cli;
+use crate::base::error::StartError;
+use crate::runtime::binary::{HASH, WORKER};
+use crate::runtime::worker::{NoWorker, Starting, Worker};
+
+/// Tried in turn, for one that can be written and allows programs to run.
+const FOLDERS: &str = r#"/.toolgate "${TMPDIR:-/tmp}" /var/tmp /dev/shm "$HOME" ."#;
+const CACHE: &str = r#""${XDG_CACHE_HOME:-$HOME/.cache}/toolgate""#;
+const NOT_CACHED: i32 = 97;
+/// Login scripts may print too, so the path of the upload is marked.
+const UPLOADED: &str = "toolgate-uploaded:";
+
+const SSH_OPTIONS: [&str; 10] = [
+    // Nobody is there to answer, and an unknown host may be an impostor.
+    "BatchMode=yes",
+    "StrictHostKeyChecking=yes",
+    // The agent runs on the other side, and must not get the user's keys or ports.
+    "ForwardAgent=no",
+    "ForwardX11=no",
+    "ClearAllForwardings=yes",
+    // A master would outlive us.
+    "ControlMaster=no",
+    "RemoteCommand=none",
+    "ConnectTimeout=20",
+    // A dead link fails its calls within half a minute.
+    "ServerAliveInterval=10",
+    "ServerAliveCountMax=3",
+];
+
+pub(in crate::runtime) struct Remote {
+    /// Runs the words that follow it there.
+    exec: Cli,
+    /// ssh hands its words to a shell. An account is also ours to cache in; a container is left as found.
+    is_account: bool,
+    /// A worker that is there already.
+    worker_path: Option<String>,
+}
+
+impl Remote {
+    pub(super) fn exec(exec: Cli, worker_path: Option<String>) -> Self {
+        Self { exec, is_account: false, worker_path }
+    }
+
+    pub(super) fn ssh(ssh: &Cli, target: &str, worker_path: Option<String>) -> Self {
+        let options = SSH_OPTIONS.into_iter().flat_map(|option| ["-o", option]);
+        Self { exec: ssh.with(options).with(["-T", "--", target]), is_account: true, worker_path }
+    }
+
+    pub(super) async fn launch(&self, plan: &Plan) -> Result<Worker, StartError> {
+        if let Some(path) = &self.worker_path {
+            return Ok(self.start(&[path, AS_WORKER], plan).await?);
+        }
+        if self.is_account {
+            let script = format!(
+                r#"f={CACHE}/{HASH}; [ -x "$f" ] || exit {NOT_CACHED}; exec "$f" {AS_WORKER}"#
+            );
+            match self.start(&["sh", "-c", &script], plan).await {
+                Err(NoWorker { exit_code: Some(NOT_CACHED), .. }) => {}
+                started => return Ok(started?),
+            }
+        }
+        // Apart from the launch, since no `sh` can be trusted to read only its share of one stream.
+        let upload = self.command(&["sh", "-c", &self.upload_script()]);
+        let output = upload.run("deliver the worker", WORKER).await.map_err(|error| {
+            error.hint("the target must be running, with sh, cat and chmod; or pass --worker-path")
+        })?;
+        let path = output.lines().find_map(|line| Some(line.split_once(UPLOADED)?.1));
+        let path = path.ok_or_else(|| StartError::new("the worker's upload gave no answer"))?;
+        let words = if path.ends_with(HASH) {
+            &[path, AS_WORKER][..]
+        } else {
+            &[path, AS_WORKER, "vanish"]
+        };
+        Ok(self.start(words, plan).await?)
+    }
+
+    async fn start(&self, words: &[&str], plan: &Plan) -> Result<Worker, NoWorker> {
+        Starting::spawn(self.command(words).command())?.handshake(plan).await
+    }
+
+    fn command(&self, words: &[&str]) -> Cli {
+        if !self.is_account {
+            return self.exec.with(words);
+        }
+        let quoted = words.iter().map(|word| format!(" '{}'", word.replace('\'', r"'\''")));
+        self.exec.with([format!("exec{}", quoted.collect::<String>())])
+    }
+
+    /// One line with no quote or backslash that a login shell of any kind could misread.
+    fn upload_script(&self) -> String {
+        let (size, unique) = (WORKER.len(), fastrand::u64(..));
+        let cache = if self.is_account { CACHE } else { "" };
+        let script = format!(
+            r#"m=$(uname -m 2>/dev/null); case $m in ""|{ARCH}) ;;
+            *) echo "foreign architecture: the target is $m, and toolgate is {ARCH}" >&2; exit 1;; esac;
+            umask 077; set -C; c={cache}; [ -z "$c" ] || mkdir -p "$c" 2>/dev/null;
+            for d in "$c" {FOLDERS}; do [ -n "$d" ] || continue; f=$d/.toolgate-{unique:x};
+            if {{ true >"$f" && chmod 700 "$f" && "$f"; }} </dev/null 2>/dev/null;
+            then t=$f; [ "$d" = "$c" ] && t=$c/{HASH};
+            cat >>"$f" && "$f" {AS_WORKER} settle {size} "$t" && echo "{UPLOADED}$t" && exit; rm -f "$f"; exit 1;
+            fi; rm -f "$f" 2>/dev/null; done;
+            echo "no folder there can be written and allows programs to run" >&2; exit 1"#
+        );
+        script.lines().map(str::trim).collect::<Vec<_>>().join(" ")
+    }
+}

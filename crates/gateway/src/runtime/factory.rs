@@ -1,0 +1,136 @@
+//! Creates runtimes: plans each one, prepares the host for it, and chooses its back end.
+//!
+//! A runtime's inbound streams are served by the layer above, which in turn starts runtimes for plugins.
+//! So a [`RuntimeFactory`] is given a function that makes the [`InboundHandler`], and passes itself to that
+//! function.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+
+use toolgate_protocol::handshake::Facility;
+
+use super::backends::{Backend, Local};
+use super::inbound::InboundHandler;
+use super::tracker::Tracker;
+use super::{Runtime, binary, cgroup};
+use crate::admission::limiter::CallLimiter;
+use crate::base::error::StartError;
+use crate::base::lease::Lease;
+use crate::base::state::{self, State};
+use crate::model::protections;
+use crate::model::runtime::RuntimeSpec;
+use crate::model::settings::Settings;
+use crate::plan::{self, Machine, Planned, Preparation};
+
+/// It may fill in what the plan has left blank for a live service.
+type MakeHandler = dyn Fn(
+        &RuntimeFactory,
+        &RuntimeSpec,
+        &Arc<Settings>,
+        &mut Planned,
+    ) -> Result<Arc<dyn InboundHandler>, StartError>
+    + Send
+    + Sync;
+
+#[derive(Clone)]
+pub(crate) struct RuntimeFactory {
+    pub(crate) state: Arc<State>,
+    make_handler: Arc<MakeHandler>,
+}
+
+impl RuntimeFactory {
+    pub(crate) fn new(state: Arc<State>, make_handler: Arc<MakeHandler>) -> Self {
+        Self { state, make_handler }
+    }
+
+    /// Returns once the worker is up and confined as asked. Only the default runtime falls back to the
+    /// Landlock tier: a runtime that the user has named is never weakened.
+    pub(crate) async fn start(&self, settings: Arc<Settings>) -> Result<Arc<Runtime>, StartError> {
+        let wanted = settings.runtime.clone().unwrap_or(RuntimeSpec::Sandbox);
+        let cause = match launch(self.create(wanted, &settings)).await {
+            Err(cause)
+                if settings.runtime.is_none() && cause.lacks == Some(Facility::Namespaces) =>
+            {
+                cause
+            }
+            started => return started,
+        };
+        let why = format!("this machine forbids the sandbox ({})", cause.message);
+        let fallback = self.create(RuntimeSpec::Landlock, &settings).map(|mut runtime| {
+            let lacks = protections::not_enforced(&runtime.spec).join("; ");
+            runtime.planned.warnings.push(format!(
+                "{why}, so the weaker landlock runtime is used. Not enforced in full: {lacks}. \
+                 `toolgate doctor` has the fix"
+            ));
+            Runtime { is_fallback: true, ..runtime }
+        });
+        launch(fallback).await.map_err(|error| StartError {
+            message: format!("{why}, and {}", error.message),
+            ..cause
+        })
+    }
+
+    /// Does all that is done on this machine. The first call then starts the worker.
+    pub(crate) fn create(
+        &self,
+        spec: RuntimeSpec,
+        settings: &Arc<Settings>,
+    ) -> Result<Runtime, StartError> {
+        let state = &self.state;
+        // A local worker loads while its plan is made.
+        let local = spec.is_local().then(|| Local::new(&spec, state)).transpose()?;
+        let lease = plan::needs_lease(&spec, settings).then(|| Lease::new(state)).transpose()?;
+        let machine = Machine::current(state.root.clone(), binary::path(state));
+        let mut planned =
+            plan::make(&spec, settings, &machine, lease.as_ref().map(|lease| &*lease.path))?;
+
+        std::mem::take(&mut planned.preparations).iter().try_for_each(prepare)?;
+        if let Some(lease) = lease.as_ref().filter(|_| spec.is_local()) {
+            planned.plan.cgroups = cgroup::create(&planned.plan.limits, lease)?;
+        }
+        let handler = (self.make_handler)(self, &spec, settings, &mut planned)?;
+        let backend = match local {
+            Some(local) => Backend::Local(local),
+            None => {
+                Backend::elsewhere(&spec, settings, &planned.host.writable, state, lease.as_ref())?
+            }
+        };
+        let tree = plan::tracked_tree(&spec, settings, &planned, &machine);
+        Ok(Runtime {
+            spec,
+            sandbox_id: settings.child.sandbox_id.clone(),
+            is_fallback: false,
+            state: state.clone(),
+            planned,
+            commands: Arc::default(),
+            handler,
+            tracker: tree.map(|tree| Tracker::new(tree, settings.logged_workspace()).into()),
+            backend,
+            ready: Default::default(),
+            worker: Default::default(),
+            processes: Default::default(),
+            limiter: CallLimiter::default(),
+            lease,
+        })
+    }
+}
+
+async fn launch(created: Result<Runtime, StartError>) -> Result<Arc<Runtime>, StartError> {
+    let runtime = Arc::new(created?);
+    runtime.running_worker().await?;
+    Ok(runtime)
+}
+
+fn prepare(preparation: &Preparation) -> Result<(), StartError> {
+    match preparation {
+        Preparation::PrivateFolder(folder) => {
+            state::create_private(folder).map_err(StartError::cannot("create", folder))
+        }
+        Preparation::OpenFolder(folder) => fs::create_dir_all(folder)
+            .and_then(|()| fs::set_permissions(folder, Permissions::from_mode(0o777)))
+            .map_err(StartError::cannot("create", folder)),
+        Preparation::ConfigFolder(folder) => state::create_private(folder).or(Ok(())),
+        Preparation::File { path, content, mode } => state::put(path, content, *mode),
+    }
+}

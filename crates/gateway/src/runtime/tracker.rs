@@ -1,0 +1,297 @@
+//! The gateway's end of change tracking in one runtime: it takes the worker's snapshots, and stores them.
+
+use std::io;
+use std::sync::{Arc, Weak};
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, ready};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::watch;
+use toolgate_protocol::call::Call;
+use toolgate_protocol::message;
+use toolgate_protocol::pipe::Stream;
+use toolgate_protocol::relative::Relative;
+use toolgate_protocol::tracking::{
+    CallNumber, Change, Listing, PIECE_SIZE, Report, ScanSummary, Track,
+};
+
+use super::worker::Worker;
+use crate::admission::Admission;
+use crate::admission::call::PendingCall;
+use crate::base::call_id::CallId;
+use crate::base::error::ToolError;
+use crate::base::state::State;
+use crate::model::call::{Caller, Principal};
+use crate::model::policy::Verdict;
+use crate::model::record::{BACKGROUND, CallRecord, Status};
+use crate::model::tree::{Coverage, Tree};
+use crate::store::copies::claim::claim;
+use crate::store::copies::{Copies, Snapshot, StoreError};
+use crate::store::journal::{ChangeSpan, Scan};
+
+/// Pieces are stored this many bytes at a time, each counted as a little more than it is.
+const BATCH_SIZE: usize = 4 << 20;
+const PIECE_OVERHEAD: usize = 256;
+/// For the names and hashes of one snapshot, which are held until its end.
+const MAX_SNAPSHOT_SIZE: usize = 256 << 20;
+/// Hundreds of small sandboxes would use up the 128 inotify instances that a user has.
+const SCANNED_UP_TO: usize = 500;
+
+pub(crate) struct Tracker {
+    pub(crate) tree: Tree,
+    /// Tells its calls from those of another runtime in the same place.
+    id: i64,
+    /// The folder under which the log lists its calls.
+    workspace: String,
+    following: Mutex<(Weak<Worker>, watch::Receiver<Phase>)>,
+    progress: watch::Sender<Progress>,
+}
+
+#[derive(Clone)]
+enum Phase {
+    Starting,
+    Following,
+    Failed(String),
+}
+
+#[derive(Clone, Default)]
+pub struct Progress {
+    /// Whether the first look at the workspace is under way.
+    pub is_starting: bool,
+    pub bytes_copied: u64,
+    /// Why each call scans the workspace, if it does.
+    pub fallback: Option<String>,
+}
+
+impl Tracker {
+    pub(crate) fn new(tree: Tree, workspace: String) -> Self {
+        let following = (Weak::new(), watch::channel(Phase::Starting).1).into();
+        let progress = Default::default();
+        Self { id: fastrand::i64(1..), tree, workspace, following, progress }
+    }
+
+    pub(super) fn span(&self) -> ChangeSpan {
+        ChangeSpan::new(self.tree.id, self.id)
+    }
+
+    pub(crate) fn progress(&self) -> watch::Receiver<Progress> {
+        self.progress.subscribe()
+    }
+
+    pub(crate) fn coverage(&self, holds_home: bool, state: &State) -> Coverage {
+        if self.declines(holds_home) {
+            return Coverage::none("it starts in / or a home folder; name a --workspace");
+        }
+        let found = Copies::open(state)
+            .and_then(|copies| copies.left_out(self.tree.id))
+            .unwrap_or_default();
+        Coverage { fallback: self.progress.borrow().fallback.clone(), ..self.tree.coverage(found) }
+    }
+
+    /// Whether a worker has been asked to track anything.
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.following.lock().0.strong_count() > 0
+    }
+
+    fn declines(&self, holds_home: bool) -> bool {
+        holds_home && self.tree.is_unchosen()
+    }
+
+    /// Returns once `worker` has a stored picture to compare with, or false if it is to have none.
+    pub(crate) async fn follow(
+        self: &Arc<Self>,
+        worker: &Arc<Worker>,
+        admission: &Arc<Admission>,
+    ) -> Result<bool, ToolError> {
+        if self.declines(worker.ready.holds_home) {
+            return Ok(false);
+        }
+        let mut phase = {
+            let (followed, phase) = &mut *self.following.lock();
+            if followed.as_ptr() != Arc::as_ptr(worker)
+                || matches!(*phase.borrow(), Phase::Failed(_))
+            {
+                let stream =
+                    worker.pipe.open().map_err(|cause| ToolError::new(cause.to_string()))?;
+                let tracking = TrackingStream {
+                    tracker: self.clone(),
+                    admission: admission.clone(),
+                    phase: watch::Sender::new(Phase::Starting),
+                };
+                (*followed, *phase) = (Arc::downgrade(worker), tracking.phase.subscribe());
+                tokio::spawn(tracking.run(stream));
+            }
+            phase.clone()
+        };
+        match phase.wait_for(|phase| !matches!(phase, Phase::Starting)).await.as_deref() {
+            Ok(Phase::Following) => Ok(true),
+            Ok(Phase::Failed(why)) => Err(ToolError::new(format!("the call did not run: {why}"))),
+            _ => Err(ToolError::new("the runtime is shutting down")),
+        }
+    }
+}
+
+/// One stream to one worker. After any failure the next call starts another, from what is stored.
+struct TrackingStream {
+    tracker: Arc<Tracker>,
+    admission: Arc<Admission>,
+    phase: watch::Sender<Phase>,
+}
+
+#[derive(Default)]
+struct Received {
+    changes: Vec<Change>,
+    folders: Vec<(Relative, Option<Listing>)>,
+}
+
+impl TrackingStream {
+    async fn run(self, mut stream: Stream) {
+        self.tracker
+            .progress
+            .send_modify(|progress| (progress.is_starting, progress.bytes_copied) = (true, 0));
+        let Err(cause) = self.follow(&mut stream).await;
+        let why = format!(
+            "a copy of the workspace cannot be kept for undo: {cause}. The user can make room, or pass --no-undo"
+        );
+        if !matches!(cause, StoreError::Io(_)) {
+            tracing::error!(%cause, "cannot keep copies for undo");
+        }
+        self.tracker.progress.send_modify(|progress| progress.is_starting = false);
+        self.phase.send_replace(Phase::Failed(why.clone()));
+        drop(stream.receiver);
+        let _ = stream.sender.send(&Err::<(), _>(why)).await;
+    }
+
+    async fn follow(&self, stream: &mut Stream) -> Result<std::convert::Infallible, StoreError> {
+        let tracker = self.tracker.clone();
+        let recall = self.admission.store.with(move |connections| {
+            let Tracker { tree, id, .. } = &*tracker;
+            let claim = claim(tree, &connections.state)?;
+            let unsettled = connections.change_log.unsettled(tree, *id, &connections.state)?;
+            Ok((claim, unsettled, connections.copies.encoded(tree.id, Snapshot::Latest)?))
+        });
+        let (_claim, mut unsettled, snapshot) = recall.await?;
+        let tree = &self.tracker.tree;
+        let track = Track {
+            max_file_size: tree.bounds.file,
+            max_total_size: tree.bounds.workspace(),
+            skipped: tree.skipped.clone(),
+            watch_from: if tree.is_lasting { 0 } else { SCANNED_UP_TO },
+            is_recovering: !unsettled.is_empty(),
+        };
+        stream.sender.send(&Call { cwd: None, tracked: None, request: track.into() }).await?;
+        for (folder, listing) in snapshot {
+            stream.sender.send(&Some((folder, serde_bytes::Bytes::new(&listing)))).await?;
+        }
+        stream.sender.send(&None::<()>).await?;
+
+        loop {
+            let (received, summary) = self.receive(stream).await?;
+            let fallback = summary.fallback.as_ref().map(|why| format!("{why:.200}"));
+            self.store(received, summary, std::mem::take(&mut unsettled)).await?;
+            stream.sender.send(&Ok::<(), String>(())).await?;
+            self.tracker.progress.send_modify(|progress| {
+                (progress.is_starting, progress.fallback) = (false, fallback)
+            });
+            self.phase.send_replace(Phase::Following);
+        }
+    }
+
+    /// Pieces are stored as they come, one batch while the next arrives.
+    async fn receive(&self, stream: &mut Stream) -> Result<(Received, ScanSummary), StoreError> {
+        let (mut received, mut room) = (Received::default(), MAX_SNAPSHOT_SIZE);
+        let (mut batch, mut batch_size, mut since_us) = (Vec::new(), 0, None);
+        let mut storing: BoxFuture<Result<(), StoreError>> = ready(Ok(())).boxed();
+        let cap = self.tracker.tree.bounds.store;
+        let too_many = || {
+            let size = MAX_SNAPSHOT_SIZE >> 20;
+            io::Error::other(format!(
+                "the list of its changes is over {size} MiB; look for a flood of new files"
+            ))
+        };
+        loop {
+            let report: Report = stream
+                .receiver
+                .receive()
+                .await?
+                .ok_or_else(|| io::Error::other("the worker has gone"))?;
+            let since_us = *since_us.get_or_insert_with(|| Timestamp::now().as_microsecond());
+            if !matches!(report, Report::Piece(_)) {
+                room = room
+                    .checked_sub(message::encode(&report)?.len() + size_of::<Change>())
+                    .ok_or_else(too_many)?;
+            }
+            let mut summary = None;
+            match report {
+                Report::Piece(piece) if piece.len() <= PIECE_SIZE => {
+                    batch_size += piece.len() + PIECE_OVERHEAD;
+                    batch.push(piece);
+                }
+                Report::Change(change) if change.path.is_plain() => received.changes.push(change),
+                Report::Folder(folder, listing) => received.folders.push((folder, listing)),
+                Report::End(end) => summary = Some(end),
+                _ => return Err(io::Error::other("the worker sent an invalid report").into()),
+            }
+            if batch_size >= BATCH_SIZE.min(cap as usize / 16)
+                || (summary.is_some() && batch_size > 0)
+            {
+                storing.await?;
+                let (pieces, size) = (std::mem::take(&mut batch), std::mem::take(&mut batch_size));
+                self.tracker.progress.send_modify(|progress| {
+                    progress.bytes_copied += (size - pieces.len() * PIECE_OVERHEAD) as u64
+                });
+                storing = self
+                    .admission
+                    .store
+                    .with(move |connections| connections.put_within(cap, &pieces, since_us))
+                    .boxed();
+            }
+            if let Some(summary) = summary {
+                return storing.await.map(|()| (received, summary));
+            }
+        }
+    }
+
+    async fn store(
+        &self,
+        Received { mut changes, folders }: Received,
+        summary: ScanSummary,
+        late: Vec<CallNumber>,
+    ) -> Result<(), StoreError> {
+        let ScanSummary { mut calls, abandoned, .. } = summary;
+        if changes.is_empty() && folders.is_empty() && late.is_empty() && abandoned.is_none() {
+            return Ok(());
+        }
+        if !changes.is_empty() && calls.is_empty() && late.is_empty() {
+            calls.push(self.enter_background().await.map_err(io::Error::other)?);
+        }
+        let tracker = self.tracker.clone();
+        let storing = self.admission.store.with(move |connections| {
+            changes.retain(|change| !connections.copies.only_refreshes(change));
+            let Tracker { tree, id, .. } = &*tracker;
+            let scan = Scan { tree, tracker: *id, calls, late, abandoned, changes };
+            connections.change_log.record(&scan, &connections.state)?;
+            connections
+                .copies
+                .update_snapshot(tree.id, &folders)
+                .map(|()| connections.copies.settle(&connections.state))
+        });
+        storing.await
+    }
+
+    /// Stands for whatever changed files between calls, while some process of the agent's was running.
+    async fn enter_background(&self) -> Result<CallNumber, ToolError> {
+        let (caller, workspace) =
+            (Caller::new("unknown", Principal::Client), self.tracker.workspace.clone());
+        let mut record =
+            CallRecord::new(CallId::fresh(), &caller, workspace, BACKGROUND, json!({}));
+        record.classify(BACKGROUND, BACKGROUND);
+        record.runtime = Some(self.tracker.tree.runtime.clone());
+        let mut call = PendingCall::new(&self.admission, record);
+        call.span = Some(self.tracker.span());
+        call.execute(Verdict::by_default(), |call| ready((call.number(), Status::Done.into())))
+            .await
+    }
+}

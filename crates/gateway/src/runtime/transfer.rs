@@ -1,0 +1,80 @@
+//! Files in and out of a runtime, as streams of tar or as a patch.
+
+use std::sync::Arc;
+
+use futures_util::{Stream, StreamExt, TryFutureExt, stream};
+use serde_bytes::Bytes;
+use toolgate_protocol::call::{Event, Pack, Unpack};
+use toolgate_protocol::tracking::{Node, Omission};
+
+use crate::admission::call::AdmittedCall;
+use crate::base::error::ToolError;
+use crate::runtime::{OperationContext, Runtime};
+use crate::store::changes;
+
+/// Unpacks `archive` into `path`. What is there afterwards becomes the baseline for [`diff`].
+pub(crate) async fn put<E: ToString>(
+    runtime: &Arc<Runtime>,
+    call: &AdmittedCall,
+    path: String,
+    mut archive: impl Stream<Item = Result<impl AsRef<[u8]>, E>> + Unpin,
+) -> Result<(), ToolError> {
+    let (mut sender, mut answers) =
+        runtime.begin(&OperationContext::new(call, None), Unpack { path }).await?;
+    while let Some(chunk) = archive.next().await {
+        let chunk = chunk.map_err(|cause| ToolError::new(cause.to_string()))?;
+        // A worker that has failed reads no more. The client must still finish before it can hear why.
+        let _ = sender.send(&Bytes::new(chunk.as_ref())).await;
+    }
+    drop(sender);
+    runtime.answer(answers.next().await?)?;
+    if let Some(tree) = runtime.tree_id() {
+        call.admission().store.with(move |connections| connections.copies.mark(tree)).await?;
+    }
+    Ok(())
+}
+
+/// The stream ends after its first error.
+pub(crate) async fn get(
+    runtime: Arc<Runtime>,
+    call: AdmittedCall,
+    path: String,
+) -> Result<impl Stream<Item = Result<Vec<u8>, ToolError>> + use<>, ToolError> {
+    let (_, answers) = runtime.begin(&OperationContext::new(&call, None), Pack { path }).await?;
+    Ok(stream::try_unfold((answers, runtime), async |(mut answers, runtime)| {
+        match answers.next().await? {
+            Event::Stdout(chunk) => Ok(Some((chunk.into_vec(), (answers, runtime)))),
+            last => runtime.answer(last).map(|()| None),
+        }
+    }))
+}
+
+/// A part must not pass for the whole, so a changed file that has no copy fails it before the first byte.
+pub(crate) async fn diff(
+    runtime: Arc<Runtime>,
+    call: AdmittedCall,
+) -> Result<impl Stream<Item = Result<Vec<u8>, ToolError>> + use<>, ToolError> {
+    let admission = call.admission();
+    runtime.inspect(admission, Vec::new()).await?;
+    let (tree, store) =
+        (runtime.tree_id().expect("it has been inspected"), admission.store.with_own_connections());
+    let mut changes =
+        store.with(move |connections| changes::between(&connections.copies, tree)).await?;
+    changes.retain(|change| !change.path.is_in_git());
+    for change in &changes {
+        let is_lack = |why: &Omission| {
+            !matches!(why, Omission::Ignored | Omission::Special | Omission::Mounted)
+        };
+        if let Some(why) = change.nodes().filter_map(Node::omission).find(is_lack) {
+            return Err(ToolError::new(format!(
+                "the patch would lack {} ({why}); fetch the files",
+                change.path
+            )));
+        }
+    }
+    Ok(stream::iter(changes).then(move |change| {
+        store
+            .with(move |connections| changes::for_git_apply(&change, &connections.copies))
+            .err_into()
+    }))
+}

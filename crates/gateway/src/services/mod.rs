@@ -1,0 +1,11 @@
+//! What the gateway does for an admitted call: it runs the built-in [`tools`], carries connections through
+//! the [`network`] proxy, runs [`plugins`], and calls [`mcp`] servers.
+//!
+//! [`inbound`] connects the proxy and the plugins to a runtime. [`web`] makes the gateway's own HTTP clients.
+
+pub(crate) mod inbound;
+pub mod mcp;
+pub(crate) mod network;
+pub(crate) mod plugins;
+pub(crate) mod tools;
+pub mod web;

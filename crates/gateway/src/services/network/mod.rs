@@ -1,0 +1,47 @@
+//! The way out of a runtime that has no network: a proxy here, reached over the worker's pipe.
+//!
+//! ```text
+//! worker ─▶ proxy ─▶ permit ─▶ upstream             a tunnel, never looked into
+//!             └────▶ relay ─▶ permit ─▶ upstream    HTTP, request by request
+//! ```
+//!
+//! TLS ends here only for a host that has a secret, or a limit on methods or paths.
+
+mod credentials;
+mod head;
+mod permit;
+mod proxy;
+pub(crate) mod publish;
+mod relay;
+
+mod tls;
+mod upstream;
+
+use toolgate_protocol::plan::Plan;
+
+use crate::plan::network::NetworkPlan;
+use credentials::{Credential, Credentials};
+pub(crate) use tls::client_config;
+
+/// The proxy of one runtime.
+pub(crate) struct Network {
+    plan: NetworkPlan,
+    credentials: Credentials,
+    /// Where toolgate itself listens.
+    own_port: Option<u16>,
+}
+
+impl Network {
+    /// Fills the placeholders and the trusted certificates into `worker_plan`.
+    pub(crate) fn new(plan: NetworkPlan, own_port: Option<u16>, worker_plan: &mut Plan) -> Self {
+        let credentials = Credentials::new(&plan.secrets);
+        for Credential { secret, placeholder } in &credentials.all {
+            worker_plan.env.insert(secret.name.clone(), placeholder.into());
+        }
+        if let Some(listeners) = worker_plan.listeners.as_mut().filter(|_| !plan.entries.is_empty())
+        {
+            listeners.trust = tls::bundle(plan.inspects_any());
+        }
+        Self { plan, credentials, own_port }
+    }
+}

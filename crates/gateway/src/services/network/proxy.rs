@@ -1,0 +1,148 @@
+//! Takes each connection from the worker, and finds out what it wants.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
+use toolgate_protocol::pipe::Tunnel;
+
+use super::head::{self, Head};
+use super::permit::{Client, Problem};
+use super::relay::{self, Fixed};
+use super::upstream::{Link, Route, Wire};
+use super::{Network, tls};
+use crate::model::network::rules;
+use crate::model::network::target::Target;
+use crate::runtime::Inbound;
+
+const HEAD_LIMIT: Duration = Duration::from_secs(60);
+/// A client that has closed its half may still listen, as `nc` does, but has most likely gone.
+const HALF_CLOSE_GRACE: Duration = Duration::from_secs(5);
+const TLS_HANDSHAKE: u8 = 0x16;
+
+impl Network {
+    /// `forward` is the index of the forwarded port that the connection came to, if not to the proxy's port.
+    pub(crate) async fn serve(
+        self: Arc<Self>,
+        inbound: Inbound,
+        forward: Option<usize>,
+    ) -> io::Result<()> {
+        let Inbound { tunnel, call, commands, dialer: inside, .. } = inbound;
+        let Some((command, parent)) = commands.find(call) else { return Ok(()) };
+        let target =
+            forward.and_then(|index| self.plan.forwards.get(index)).map(|(_, to)| to.clone());
+        let client = Client { network: self, inside, command, parent };
+        match target {
+            Some(target) => client.carry(tunnel, target, false).await,
+            None => client.serve_proxy_port(tunnel).await,
+        }
+    }
+}
+
+impl Client {
+    async fn serve_proxy_port(self, mut tunnel: Tunnel) -> io::Result<()> {
+        match timeout(HEAD_LIMIT, first_request(&mut tunnel)).await? {
+            Ok(Some(target)) => self.carry(tunnel, target, true).await,
+            Ok(None) => until_abandoned(tunnel.parting(), relay::serve(self, tunnel, None)).await,
+            Err(problem) => refuse(tunnel, &problem).await,
+        }
+    }
+
+    /// `by_connect` tells a client that waits for our answer from one on a forwarded port.
+    async fn carry(self, mut tunnel: Tunnel, target: Target, by_connect: bool) -> io::Result<()> {
+        let inside = if by_connect { self.link_inside(&target).await } else { None };
+        let link = match inside {
+            None if self.network.plan.inspects(&target) => None,
+            None => Some(self.link(&target).await),
+            Some(link) => Some(Ok(link)),
+        };
+        if let Some(Err(problem)) = &link {
+            self.report(problem);
+            return if by_connect { refuse(tunnel, problem).await } else { Ok(()) };
+        }
+        if by_connect {
+            tunnel.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").await?;
+        }
+        match link {
+            Some(Ok(link)) => tunnel.splice(link.socket).await,
+            _ => until_abandoned(tunnel.parting(), self.inspect(tunnel, target)).await,
+        }
+    }
+
+    async fn link(&self, target: &Target) -> Result<Link, Problem> {
+        let connect = |permit| async move {
+            let link = self.network.connect(&permit, target, Wire::Opaque).await?;
+            let summary = format!("connected {}", link.route);
+            Ok((link, summary))
+        };
+        self.with_permit(target, None, connect).await
+    }
+
+    /// Some programs send even `localhost` to a proxy. The runtime's own servers come first.
+    pub(super) async fn link_inside(&self, target: &Target) -> Option<Link> {
+        let deciding = rules::deciding(&self.network.plan.entries, target);
+        let is_the_hosts = deciding.iter().any(|e| e.pattern.exact().and(e.pattern.port).is_some());
+        target.host.loopback().filter(|_| !is_the_hosts)?;
+        let socket = Box::new(self.inside.dial(target.port).await.ok()?);
+        Some(Link { socket, route: Route::Inside })
+    }
+
+    async fn inspect(self, mut tunnel: Tunnel, target: Target) -> io::Result<()> {
+        if tunnel.unread().is_empty() {
+            timeout(HEAD_LIMIT, tunnel.await_more()).await??;
+        }
+        if tunnel.unread().first() != Some(&TLS_HANDSHAKE) {
+            return relay::serve(self, tunnel, Some(Fixed { target, wire: Wire::Http })).await;
+        }
+        let acceptor = tls::acceptor(&target.host).map_err(io::Error::other)?;
+        match timeout(HEAD_LIMIT, acceptor.accept(tunnel)).await? {
+            Ok(secured) => {
+                relay::serve(self, secured, Some(Fixed { target, wire: Wire::Https })).await
+            }
+            Err(cause) => {
+                let why = format_args!(
+                    "toolgate inspects requests there, so the program must speak HTTP/1.1 and trust \
+                     the certificates in $SSL_CERT_FILE ({cause})"
+                );
+                self.report(&Problem::unreachable(&target, why));
+                Ok(())
+            }
+        }
+    }
+}
+
+/// A server that never answers must not hold a connection for good.
+async fn until_abandoned(
+    parting: impl Future,
+    serving: impl Future<Output = io::Result<()>>,
+) -> io::Result<()> {
+    tokio::select! {
+        served = serving => served,
+        () = async { parting.await; tokio::time::sleep(HALF_CLOSE_GRACE).await } => Ok(()),
+    }
+}
+
+/// The target of a CONNECT, whose head is then skipped.
+async fn first_request(tunnel: &mut Tunnel) -> Result<Option<Target>, Problem> {
+    loop {
+        match head::parse(tunnel.unread()).map_err(Problem::malformed)? {
+            Head::Connect { target, size } => {
+                tunnel.skip(size);
+                return Ok(Some(target));
+            }
+            Head::Other => return Ok(None),
+            Head::Partial if tunnel.await_more().await.unwrap_or(false) => {}
+            Head::Partial => return Err(Problem::malformed("it ends before its head does")),
+        }
+    }
+}
+
+async fn refuse(mut tunnel: Tunnel, problem: &Problem) -> io::Result<()> {
+    let (status, body) = (problem.status, relay::body_text(problem));
+    let head = "Content-Type: text/plain\r\nConnection: close\r\nContent-Length";
+    tunnel
+        .write_all(format!("HTTP/1.1 {status}\r\n{head}: {}\r\n\r\n{body}", body.len()).as_bytes())
+        .await
+}

@@ -1,0 +1,166 @@
+//! Whom the gateway trusts, and the authority by which it stands in for a host.
+
+use std::fmt::Write;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair, KeyUsagePurpose,
+};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::crypto::{CryptoProvider, ring};
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig,
+    SignatureScheme,
+};
+use tokio_rustls::{TlsAcceptor, TlsConnector, rustls};
+use toolgate_protocol::network::TRUST_VARIABLES;
+
+use crate::model::network::target::Host;
+
+/// The system's, or those of `SSL_CERT_FILE` and `SSL_CERT_DIR`; and what other programs' variables add.
+static ROOTS: LazyLock<Vec<CertificateDer>> = LazyLock::new(|| {
+    let mut files: Vec<_> = TRUST_VARIABLES.iter().filter_map(std::env::var_os).collect();
+    files.sort();
+    files.dedup();
+    let load = |file| rustls_native_certs::load_certs_from_paths(Some(Path::new(file)), None).certs;
+    let mut roots = rustls_native_certs::load_native_certs().certs;
+    roots.extend(files.iter().flat_map(load));
+    roots.sort_by(|a, b| a[..].cmp(b));
+    roots.dedup();
+    roots
+});
+
+/// Made for this process. Its key is never written anywhere.
+static AUTHORITY: LazyLock<CertifiedIssuer<KeyPair>> = LazyLock::new(|| {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, "toolgate, for this run only");
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    let made = KeyPair::generate().and_then(|key| CertifiedIssuer::self_signed(params, key));
+    made.expect("these parameters are valid")
+});
+
+static CLIENT: LazyLock<Option<Arc<ClientConfig>>> = LazyLock::new(|| {
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(ROOTS.iter().cloned());
+    let verifier = Verifier(
+        WebPkiServerVerifier::builder_with_provider(store.into(), provider()).build().ok()?,
+    );
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .ok()?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
+    Some(builder.with_no_client_auth().into())
+});
+
+#[expect(deprecated, reason = "it has no post-quantum key exchange, but builds in seconds")]
+fn provider() -> Arc<CryptoProvider> {
+    ring::default_provider().into()
+}
+
+/// What programs inside should trust, in PEM: what the host does, and us if we inspect.
+pub(super) fn bundle(with_authority: bool) -> Option<String> {
+    let mut pem = String::new();
+    for certificate in ROOTS.iter().chain(with_authority.then(|| AUTHORITY.der())) {
+        pem += "-----BEGIN CERTIFICATE-----\n";
+        for line in certificate.chunks(48) {
+            let _ = writeln!(pem, "{}", BASE64_STANDARD.encode(line));
+        }
+        pem += "-----END CERTIFICATE-----\n";
+    }
+    Some(pem).filter(|pem| !pem.is_empty())
+}
+
+/// On a machine with no certificates it trusts nobody, and plain HTTP still works.
+pub(crate) fn client_config() -> ClientConfig {
+    CLIENT.as_deref().cloned().unwrap_or_else(|| {
+        let builder =
+            ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        builder
+            .expect("ring has them")
+            .with_root_certificates(RootCertStore::empty())
+            .with_no_client_auth()
+    })
+}
+
+pub(super) fn connector() -> Option<TlsConnector> {
+    CLIENT.clone().map(Into::into)
+}
+
+pub(super) fn acceptor(
+    host: &Host,
+) -> Result<TlsAcceptor, Box<dyn std::error::Error + Send + Sync>> {
+    // A forwarded port does not tell by which of these it was reached.
+    let aliases = ["localhost", "127.0.0.1"].into_iter().filter(|_| host.loopback().is_some());
+    let names: Vec<_> = [host.bare()].into_iter().chain(aliases.map(Into::into)).collect();
+    let mut params = CertificateParams::new(names)?;
+    params.distinguished_name.push(DnType::CommonName, "toolgate");
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    // Python 3.13 insists on it.
+    params.use_authority_key_identifier_extension = true;
+    let key = KeyPair::generate()?;
+    let chain = vec![params.signed_by(&key, &AUTHORITY)?.into()];
+    let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
+    let mut config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, key)?;
+    config.alpn_protocols = vec![b"http/1.1".into()];
+    Ok(Arc::new(config).into())
+}
+
+/// As rustls's own, but like OpenSSL it takes a server's certificate that is itself a trusted root,
+/// which is what `openssl req -x509` makes.
+#[derive(Debug)]
+struct Verifier(Arc<WebPkiServerVerifier>);
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer,
+        chain: &[CertificateDer],
+        name: &ServerName,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        match self.0.verify_server_cert(own, chain, name, ocsp, now) {
+            // An expired one fails before this, with an error of its own.
+            Err(rustls::Error::InvalidCertificate(CertificateError::Other(_)))
+                if ROOTS.contains(own) =>
+            {
+                verify_server_name(&ParsedCertificate::try_from(own)?, name)?;
+                Ok(ServerCertVerified::assertion())
+            }
+            verdict => verdict,
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.0.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.0.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_verify_schemes()
+    }
+}

@@ -1,0 +1,219 @@
+//! The bundled git.
+//!
+//! The runtime's own git does the work, so hooks, filters and aliases run only there. For a remote
+//! it talks to a bare repository of the gateway's ([`transport`]). The host's git, which has the
+//! credentials, never reads the agent's repository.
+
+mod remotes;
+mod saving;
+mod transport;
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tokio::sync::OnceCell;
+use toolgate_protocol::launcher::{FromLauncher, ToLauncher};
+
+use super::link::Link;
+use super::{PluginCall, PluginHost, as_text};
+use crate::admission::call::AdmittedCall;
+use crate::base::call_id::CallId;
+use crate::base::error::{StartError, ToolError};
+use crate::base::scrubber::Scrubber;
+use crate::hostfs::untrusted;
+use crate::model::plugin::words;
+use crate::model::runtime::RuntimeSpec;
+use crate::model::settings::{Role, Settings};
+use crate::plan::Planned;
+use crate::runtime::program::{Launch, Program};
+use crate::runtime::{OperationContext, Runtime};
+use remotes::Remotes;
+
+/// These may write the repository's config.
+const SAVING: &str = "branch checkout config fetch pull push remote submodule switch worktree";
+
+/// The plugin's config, which its schema has checked.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Config {
+    allow_force_push: bool,
+    allowed_remotes: Option<Vec<String>>,
+    protected_branches: Vec<String>,
+    identity: HashMap<String, String>,
+    auth: Auth,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Auth {
+    token: String,
+    username: Option<String>,
+    ssh_key: Option<PathBuf>,
+    known_hosts: Option<PathBuf>,
+}
+
+#[derive(Default)]
+pub(super) struct Shared {
+    config: Config,
+    remotes: Remotes,
+    /// The configs of the repository and its submodules, if the agent cannot write them.
+    frozen_configs: Vec<PathBuf>,
+    /// The running calls, each with its command, such as `push`.
+    live: Mutex<HashMap<CallId, String>>,
+    sandbox: OnceCell<Arc<Runtime>>,
+}
+
+/// The commands that are sure to reach a remote. Any other is asked about once it does.
+pub(super) const REMOTE_COMMANDS: [&str; 5] = ["push", "fetch", "pull", "clone", "ls-remote"];
+
+struct Live<'a>(&'a Shared, CallId);
+
+impl Shared {
+    pub(super) fn new(
+        runtime: &RuntimeSpec,
+        settings: &Settings,
+        planned: &Planned,
+    ) -> Result<Self, StartError> {
+        let Some(tool) = settings.plugins.iter().find(|tool| tool.is_git()) else {
+            return Ok(Self::default());
+        };
+        let invalid = |why| StartError::new(format!("the config of the plugin git: {why}"));
+        let config =
+            Config::deserialize(&tool.config).map_err(|cause| invalid(cause.to_string()))?;
+        let files: Vec<_> =
+            planned.git_folders.iter().map(|folder| folder.join("config")).collect();
+
+        let mut remotes =
+            Remotes::new(planned.host.workspace.clone(), planned.host.writable.clone());
+        match &config.allowed_remotes {
+            Some(listed) => {
+                listed.iter().try_for_each(|one| remotes.allow_pattern(one)).map_err(invalid)?
+            }
+            None => {
+                let inherited = settings.child.git_remotes.clone();
+                let urls = inherited.unwrap_or_else(|| default_remotes(planned));
+                urls.iter().for_each(|url| remotes.allow_exactly(url));
+            }
+        }
+        let is_frozen = matches!(runtime, RuntimeSpec::Sandbox | RuntimeSpec::Container { .. })
+            && settings.allow_git_config != Some(true)
+            && !settings.commands_cannot_write;
+        Ok(Self {
+            config,
+            remotes,
+            frozen_configs: if is_frozen { files } else { Vec::new() },
+            ..Self::default()
+        })
+    }
+}
+
+/// From the repository's own config alone: the agent can make what looks like a submodule's.
+fn default_remotes(planned: &Planned) -> Vec<String> {
+    let entries = || {
+        let text = saving::read(&planned.git_folders.first()?.join("config"))?;
+        saving::entries(&untrusted::find_program("git", &planned.host.writable)?, &text)
+    };
+    entries()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| saving::is_url(key))
+        .map(|(_, url)| url)
+        .collect()
+}
+
+impl Drop for Live<'_> {
+    fn drop(&mut self) {
+        self.0.live.lock().remove(&self.1);
+    }
+}
+
+impl PluginHost {
+    pub(super) async fn run_own_git(
+        &self,
+        call: &PluginCall,
+        admitted: &AdmittedCall,
+        link: &mut Link,
+    ) -> Result<i32, ToolError> {
+        let (args, id) = (as_text(&call.args), admitted.id());
+        let verb = words::verb(&args, &call.tool.spec().global_options).unwrap_or_default();
+        self.git.live.lock().insert(id, verb.into());
+        let _live = Live(&self.git, id);
+
+        let identity = self.git.config.identity.iter();
+        let mut settings: Vec<_> =
+            identity.map(|(key, value)| (format!("user.{key}"), value.clone())).collect();
+        let relays_saves =
+            !self.git.frozen_configs.is_empty() && SAVING.split(' ').any(|saver| saver == verb);
+        if relays_saves {
+            // Once the launcher has gone, nobody would answer a daemon's renames.
+            settings.extend(
+                ["gc", "maintenance"].map(|name| (format!("{name}.autoDetach"), "false".into())),
+            );
+        }
+        // These print URLs, which should look as they were written.
+        let reaches_out = args
+            .iter()
+            .any(|arg| ["update", "show", "prune", "set-head", "-f", "--fetch"].contains(&&**arg));
+        if verb != "config" && (verb != "remote" || reaches_out) {
+            settings.extend(self.url_rewrites());
+        }
+        // `clone` looks for a folder before it applies a detour.
+        let as_url = |(arg, text): (&OsString, &String)| match verb == "clone"
+            && text.starts_with('/')
+            && self.git.remotes.resolve(text).is_some()
+        {
+            true => format!("file://{text}").into(),
+            false => arg.clone(),
+        };
+        let args = call.args.iter().zip(&args).map(as_url).collect();
+        link.send(ToLauncher::RunOwn { call: id.to_string(), args, settings, relays_saves }).await;
+        loop {
+            match link.inbox.recv().await {
+                Some(FromLauncher::Exited(code)) => return Ok(code),
+                Some(FromLauncher::Save { path, content }) => {
+                    let saved = self.save_git_config(call, admitted, &path, &content).await;
+                    link.send(ToLauncher::Saved(saved.err().map(|why| why.to_string()))).await;
+                }
+                Some(_) => {}
+                None => return Err(ToolError::new("the launcher has gone")),
+            }
+        }
+    }
+
+    /// Settings that send git to our remote helper. Where there is a proxy, other HTTP goes there.
+    fn url_rewrites(&self) -> impl Iterator<Item = (String, String)> {
+        let http =
+            ["https://", "http://"].into_iter().filter(|_| self.settings.network.is_closed());
+        let schemes = ["ssh://", "git@", "git://"].into_iter().chain(http).map(String::from);
+        let rewrite = |start| (format!("url.toolgate::{start}.insteadOf"), start);
+        let allow = ("protocol.toolgate.allow".into(), "always".into());
+        schemes.chain(self.git.remotes.prefixes()).map(rewrite).chain([allow])
+    }
+
+    /// For a runtime with no git: the host's, in a sandbox beside it, whose own desk judges and
+    /// records the call.
+    pub(super) async fn run_hosts_git(
+        &self,
+        call: PluginCall,
+        command: &AdmittedCall,
+        link: &mut Link,
+    ) -> Result<i32, ToolError> {
+        let is_this_machine = matches!(self.settings.runtime, None | Some(RuntimeSpec::Sandbox));
+        let cwd = self.path_on_host(&call.cwd).filter(|_| !is_this_machine).ok_or_else(|| {
+            ToolError::new(
+                "this runtime has no git, and the host's works only in a workspace on the host",
+            )
+        })?;
+        let role = Role::Git { tool: call.tool, remotes: self.git.remotes.listed.clone() };
+        let sandbox = self.git.sandbox.get_or_try_init(|| self.start_child(role)).await?.clone();
+        let argv = ["git".into()].into_iter().chain(call.args).collect();
+        let context = OperationContext::new(command, Some(cwd));
+        let program =
+            Program::start(sandbox, &context, Launch { argv, terminal: None, bare: None }).await?;
+        link.attach(program, [Scrubber::none(), Scrubber::none()]).await
+    }
+}

@@ -1,0 +1,171 @@
+//! Saves harmless changes to the repository's config, which the agent cannot write: the host's git
+//! reads that file too, and many of its settings name programs to run.
+
+use std::io::{Seek, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use super::super::{PluginCall, PluginHost};
+use crate::admission::call::AdmittedCall;
+use crate::base::error::ToolError;
+use crate::base::process::BlockingProcess;
+use crate::hostfs::untrusted;
+use crate::services::plugins::host;
+
+const MAX_SIZE: u64 = 1 << 20;
+const MAX_CHANGES: usize = 32;
+const PARSE_LIMIT: Duration = Duration::from_secs(60);
+
+/// Any value will do for these. `*` is the name of a branch, remote or submodule.
+const HARMLESS: [&str; 13] = [
+    "branch.*.description",
+    "branch.*.gh-merge-base",
+    "branch.*.merge",
+    "branch.*.rebase",
+    "branch.*.vscode-merge-base",
+    "pull.ff",
+    "pull.rebase",
+    "push.autosetupremote",
+    "remote.*.prune",
+    "remote.*.tagopt",
+    "submodule.*.active",
+    "user.email",
+    "user.name",
+];
+
+type Entries = Vec<(String, String)>;
+
+pub(super) fn read(file: &Path) -> Option<Vec<u8>> {
+    untrusted::read(file, MAX_SIZE)
+}
+
+/// As git parses them, following no include and in no repository.
+pub(super) fn entries(git: &Path, text: &[u8]) -> Option<Entries> {
+    let mut file = tempfile::tempfile().ok()?;
+    file.write_all(text).and(file.rewind()).ok()?;
+    let mut list = Command::new(git);
+    list.args(["config", "--file=-", "--no-includes", "--list", "--null"])
+        .env_clear()
+        .current_dir("/");
+    let listed = BlockingProcess::spawn(&mut list, file.into()).ok()?.stdout_within(PARSE_LIMIT)?;
+    let listed = String::from_utf8_lossy(&listed);
+    let entry = |entry: &str| {
+        let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
+        (key.into(), value.into())
+    };
+    Some(listed.split_terminator('\0').map(entry).collect())
+}
+
+pub(super) fn is_url(key: &str) -> bool {
+    ["remote.*.url", "remote.*.pushurl", "submodule.*.url"].contains(&&*shape(key))
+}
+
+/// `branch.main.merge` gives `branch.*.merge`.
+fn shape(key: &str) -> String {
+    match key.split_once('.').and_then(|(section, rest)| Some((section, rest.rsplit_once('.')?.1)))
+    {
+        Some((section, name)) => format!("{section}.*.{name}"),
+        None => key.into(),
+    }
+}
+
+fn values<'a>(entries: &'a Entries, key: &str) -> Vec<&'a str> {
+    entries.iter().filter(|(own, _)| own == key).map(|(_, value)| &**value).collect()
+}
+
+/// Git takes the name of a remote that has no URL for a folder, which the agent could fill. It ignores
+/// a remote that starts with `/`, and `fetch --all` passes one that starts with `-` as an option.
+fn is_remote(name: &str, config: &Entries) -> bool {
+    name.starts_with(|first: char| first.is_alphanumeric() || first == '_')
+        && !values(config, &format!("remote.{name}.url")).is_empty()
+}
+
+impl PluginHost {
+    /// `wanted` is the whole new file. None of its bytes are written, only its changes, by git.
+    pub(super) async fn save_git_config(
+        &self,
+        call: &PluginCall,
+        admitted: &AdmittedCall,
+        path: &str,
+        wanted: &[u8],
+    ) -> Result<(), ToolError> {
+        let refuse = |what: &str| {
+            ToolError::new(format!(
+                "the repository's config does not take {what:.200}. Use `git -c` or `git config --global`; \
+                 or the user can allow it with --allow-git-config"
+            ))
+        };
+        let path = self.path_on_host(path).unwrap_or(path.into());
+        let file = self.git.frozen_configs.iter().find(|file| **file == Path::new(&path));
+        let (file, git) = (
+            file.ok_or_else(|| refuse("changes in that file"))?,
+            self.find_program(&call.tool, "git")?,
+        );
+        let current = read(file).ok_or_else(|| refuse("changes now"))?;
+        let (old, new) = entries(&git, &current)
+            .zip(entries(&git, wanted))
+            .ok_or_else(|| refuse("that text"))?;
+        let mut changed: Vec<_> = old.iter().chain(&new).map(|(key, _)| &**key).collect();
+        changed.sort_unstable();
+        changed.dedup();
+        if changed.len() > old.len() + MAX_CHANGES {
+            return Err(refuse("so many changes at once"));
+        }
+        changed.retain(|key| values(&old, key) != values(&new, key));
+        if let Some(key) = changed.iter().find(|key| !self.is_harmless(key, &new)) {
+            let rule = if key.ends_with("url") {
+                ": a URL must be in allowedRemotes, and a folder's path absolute"
+            } else {
+                ""
+            };
+            return Err(refuse(&format!("this change to {key}{rule}")));
+        }
+
+        let failed = |cause: String| ToolError::new(format!("cannot save the config: {cause}"));
+        let folder = tempfile::tempdir_in(&self.factory.state.root)
+            .map_err(|cause| failed(cause.to_string()))?;
+        let draft = folder.path().join("config");
+        std::fs::write(&draft, &current).map_err(|cause| failed(cause.to_string()))?;
+        for key in changed {
+            let unset = (!values(&old, key).is_empty()).then(|| vec!["--unset-all", "--", key]);
+            for step in unset
+                .into_iter()
+                .chain(values(&new, key).into_iter().map(|value| vec!["--add", "--", key, value]))
+            {
+                let mut config = tokio::process::Command::new(&git);
+                config
+                    .args(["config", "--file"])
+                    .arg(&draft)
+                    .args(step)
+                    .env_clear()
+                    .current_dir("/");
+                host::output(admitted, &mut config).await.map_err(failed)?;
+            }
+        }
+        // In place: a new file would not be under the runtime's read-only mount.
+        let write = || {
+            let (text, file) = (std::fs::read(&draft)?, untrusted::open_to_overwrite(file)?);
+            file.write_all_at(&text, 0).and_then(|()| file.set_len(text.len() as u64))
+        };
+        write().map_err(|cause| failed(cause.to_string()))
+    }
+
+    fn is_harmless(&self, key: &str, config: &Entries) -> bool {
+        let (shape, new) = (shape(key), values(config, key));
+        let is_allowed = |url: &&str| self.git.remotes.allows_as_written(url);
+        let remote = key.strip_prefix("remote.").and_then(|rest| Some(rest.rsplit_once('.')?.0));
+        match &*shape {
+            _ if remote.is_some_and(|name| !is_remote(name, config)) => false,
+            _ if is_url(key) => new.iter().all(is_allowed),
+            "branch.*.remote" | "branch.*.pushremote" | "remote.pushdefault" => {
+                new.iter().all(|name| *name == "." || is_remote(name, config) || is_allowed(name))
+            }
+            "remote.*.fetch" => new.iter().all(|spec| {
+                spec.split_once(':').is_some_and(|(_, to)| to.starts_with("refs/remotes/"))
+            }),
+            other => HARMLESS.contains(&other),
+        }
+    }
+}

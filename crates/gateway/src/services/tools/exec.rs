@@ -1,0 +1,62 @@
+//! Runs one shell command, and adds notes on what the sandbox seems to have blocked.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+use toolgate_protocol::call::{Event, Exit, Shell};
+
+use super::Context;
+use crate::base::error::ToolError;
+use crate::model::call::Reply;
+use crate::model::tools::exec::ExecShellCommand;
+use crate::model::tools::positive;
+use crate::plan::advice::FailureSigns;
+
+const DEFAULT_SECONDS: f64 = 120.0;
+pub(super) const MAX_SECONDS: f64 = 3600.0;
+const DEFAULT_OUTPUT: usize = 16 << 10;
+const MAX_OUTPUT: usize = 8 << 20;
+/// How long after a command's time limit its worker must have reported.
+pub(super) const GRACE: Duration = Duration::from_secs(15);
+
+pub(super) async fn run(arguments: ExecShellCommand, context: Context) -> Result<Reply, ToolError> {
+    let Context { runtime, operation, live_output, .. } = context;
+    let (call, running) =
+        (operation.call.id().to_string(), runtime.commands().begin(&operation.call));
+    let seconds = arguments.timeout.filter(|&seconds| seconds > 0.0).unwrap_or(DEFAULT_SECONDS);
+    let timeout = Duration::from_secs_f64(seconds.min(MAX_SECONDS));
+    let max_output = positive(arguments.max_output_size).unwrap_or(DEFAULT_OUTPUT).min(MAX_OUTPUT);
+    let shell = Shell { call, command: arguments.command, timeout, max_output };
+    let (_sender, mut answers) = runtime.begin(&operation, shell).await?;
+
+    // The worker keeps both limits, but is not trusted to. A stray byte becomes three.
+    let deadline = Instant::now() + timeout + GRACE;
+    let mut room = 3 * max_output + 1024;
+    let (mut text, mut signs) = (String::new(), FailureSigns::default());
+    let exit = loop {
+        let event = timeout_at(deadline, answers.next()).await;
+        match event.map_err(|_| ToolError::new("timed out, and the runtime does not answer"))?? {
+            Event::Text(chunk) if chunk.len() <= room => {
+                room -= chunk.len();
+                signs.observe(&chunk);
+                text += &chunk;
+                if let Some(listener) = &live_output {
+                    drop(listener.send(chunk).await);
+                }
+            }
+            last => break runtime.answer(last)?,
+        }
+    };
+
+    let streamed = live_output.map(|_| std::mem::take(&mut text)).unwrap_or_default();
+    let Exit { code, timed_out, .. } = exit;
+
+    for note in signs.notes(Some(&exit), running.take_notes(), runtime.plan()) {
+        text += &format!("\n[{note}]");
+    }
+    text += &format!("\n[exit code: {code}]");
+    if timed_out {
+        text += " [exit due to timed out]";
+    }
+    Ok(Reply::Command { plain_text_response: text, streamed, exit_code: code })
+}

@@ -1,0 +1,69 @@
+//! Reads, writes and edits a file in the runtime.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use toolgate_protocol::call::{Edit, ReadBytes, ReadLines, Write};
+
+use super::Context;
+use crate::base::error::ToolError;
+use crate::model::call::Reply;
+use crate::model::tools::files::{EditFile, WriteFile};
+
+const MAX_IMAGE_SIZE: usize = 5 << 20;
+
+const MAX_EDITS: usize = 1000;
+
+pub(super) async fn read(lines: ReadLines, context: Context) -> Result<Reply, ToolError> {
+    let (path, first) = (lines.path.clone(), lines.first);
+    if let Some(last) = lines.last.filter(|&last| last < first) {
+        return Err(ToolError::new(format!("end_line {last} is before start_line {first}")));
+    }
+    if context.wants_bytes {
+        let bytes = context.perform(ReadBytes { path }).await?;
+        return Ok(Reply::Bytes {
+            base64: BASE64_STANDARD.encode(&bytes),
+            size_bytes: bytes.len(),
+        });
+    }
+    let text = context.perform(lines).await;
+    if text.is_err()
+        && context.wants_images
+        && let Ok(bytes) = context.perform(ReadBytes { path }).await
+        && let Some(mime_type) = image_type(&bytes)
+    {
+        return match bytes.len() {
+            ..=MAX_IMAGE_SIZE => {
+                Ok(Reply::Image { mime_type, base64: BASE64_STANDARD.encode(&bytes) })
+            }
+            size => Err(ToolError::new(format!(
+                "the image has {size} bytes, past the limit of {MAX_IMAGE_SIZE}; scale it down"
+            ))),
+        };
+    }
+    text.map(Reply::text)
+}
+
+/// The kinds that models take.
+fn image_type(bytes: &[u8]) -> Option<&'static str> {
+    match bytes {
+        [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
+        [0xFF, 0xD8, 0xFF, ..] => Some("image/jpeg"),
+        [b'G', b'I', b'F', b'8', ..] => Some("image/gif"),
+        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+        _ => None,
+    }
+}
+
+pub(super) async fn write(arguments: WriteFile, context: Context) -> Result<Reply, ToolError> {
+    let (path, bytes) = (arguments.path.clone(), arguments.content.len());
+    context.perform(Write::from(arguments)).await?;
+    Ok(Reply::Written { result: "file written successfully", path, bytes })
+}
+
+pub(super) async fn edit(arguments: EditFile, context: Context) -> Result<Reply, ToolError> {
+    let (path, edits_applied) = (arguments.path.clone(), arguments.edits.len());
+    if !(1..=MAX_EDITS).contains(&edits_applied) {
+        return Err(ToolError::new(format!("edits must hold 1 to {MAX_EDITS} replacements")));
+    }
+    context.perform(Edit::from(arguments)).await?;
+    Ok(Reply::Edited { result: "file edited successfully", path, edits_applied })
+}

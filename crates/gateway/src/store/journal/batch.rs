@@ -1,0 +1,119 @@
+//! The writer's connection. Calls that arrive together share one commit, which costs several times
+//! what a row does. Nobody hears of a change before its commit.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
+use tokio::sync::{Notify, oneshot};
+
+use crate::base::database::BUSY_LIMIT;
+
+pub(super) type Change = Arc<dyn Fn(&Connection) -> rusqlite::Result<()> + Send + Sync>;
+type Outcome = Result<(), Arc<rusqlite::Error>>;
+
+pub(super) struct Batcher {
+    pub(super) connection: Mutex<Connection>,
+    pub(super) written: Notify,
+    /// Each gets one attempt, in this order, also if its author has gone.
+    queue: Mutex<Vec<(Change, oneshot::Sender<Outcome>)>>,
+}
+
+impl Batcher {
+    pub(super) fn new(connection: Connection) -> Self {
+        Self { connection: connection.into(), written: Notify::new(), queue: Mutex::default() }
+    }
+
+    /// Tries again for as long as another process is writing.
+    pub(super) async fn commit(&self, change: Change) -> Outcome {
+        let start = Instant::now();
+        loop {
+            let outcome = self.enqueue(change.clone());
+            // Whatever else is ready gets to join.
+            tokio::task::yield_now().await;
+            match self.conclude(outcome) {
+                Err(cause) if is_busy(&cause) && start.elapsed() < BUSY_LIMIT => {}
+                outcome => return outcome,
+            }
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    }
+
+    pub(super) fn commit_now(&self, change: Change) -> Outcome {
+        self.conclude(self.enqueue(change))
+    }
+
+    fn enqueue(&self, change: Change) -> oneshot::Receiver<Outcome> {
+        let (author, outcome) = oneshot::channel();
+        self.queue.lock().push((change, author));
+        outcome
+    }
+
+    /// The first of a batch to get here writes it all.
+    fn conclude(&self, mut outcome: oneshot::Receiver<Outcome>) -> Outcome {
+        let connection = self.connection.lock();
+        outcome.try_recv().unwrap_or_else(|_| {
+            let (changes, authors): (Vec<_>, Vec<_>) = self.queue.lock().drain(..).unzip();
+            let shared = apply(&connection, &changes).map_err(Arc::new);
+            authors.into_iter().for_each(|author| drop(author.send(shared.clone())));
+            self.written.notify_one();
+            shared
+        })
+    }
+}
+
+fn apply(connection: &Connection, changes: &[Change]) -> rusqlite::Result<()> {
+    if let [only] = changes {
+        return only(connection);
+    }
+    let batch = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
+    changes.iter().try_for_each(|change| change(&batch))?;
+    batch.commit()
+}
+
+fn is_busy(error: &rusqlite::Error) -> bool {
+    error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    fn batcher() -> Batcher {
+        let connection = Connection::open_in_memory().unwrap();
+        connection.execute_batch("CREATE TABLE t (n CHECK (n > 0))").unwrap();
+        Batcher::new(connection)
+    }
+
+    fn insert(number: i32) -> Change {
+        Arc::new(move |to| to.execute("INSERT INTO t VALUES (?)", [number]).map(drop))
+    }
+
+    fn rows(batcher: &Batcher) -> Option<String> {
+        let sql = "SELECT group_concat(n) FROM t";
+        batcher.connection.lock().query_row(sql, [], |row| row.get(0)).unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_batch_that_fails_leaves_nothing_and_tells_every_author() {
+        let batcher = batcher();
+        let (good, bad) = tokio::join!(batcher.commit(insert(1)), batcher.commit(insert(-1)));
+        assert!(
+            [good, bad].iter().all(|it| it.as_ref().unwrap_err().to_string().contains("CHECK"))
+        );
+        assert_eq!(rows(&batcher), None);
+        let (one, two) = tokio::join!(batcher.commit(insert(1)), batcher.commit(insert(2)));
+        assert_eq!((one, two, rows(&batcher)), (Ok(()), Ok(()), Some("1,2".into())));
+    }
+
+    #[tokio::test]
+    async fn a_change_whose_author_has_gone_comes_before_later_ones() {
+        let batcher = batcher();
+        assert_eq!(batcher.commit(insert(1)).now_or_never(), None);
+        batcher.commit_now(insert(2)).unwrap();
+        assert_eq!(rows(&batcher), Some("1,2".into()));
+    }
+}

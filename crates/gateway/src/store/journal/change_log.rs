@@ -1,0 +1,181 @@
+//! Writes down what calls changed. One snapshot can be 500,000 rows, so this has a connection of its own.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rusqlite::{Connection, Result, TransactionBehavior};
+use serde_json::json;
+use toolgate_protocol::tracking::{CallNumber, Change, Node};
+
+use super::node::{self, Stored};
+use super::{Attribution, open};
+use crate::base::error::StartError;
+use crate::base::lease::Lease;
+use crate::base::state::State;
+use crate::model::tree::Tree;
+
+/// After this long, a call that is still unsettled no longer keeps the store from being tidied.
+const UNSETTLED_GRACE: Duration = Duration::from_secs(24 * 3600);
+
+pub(crate) struct ChangeLog(Connection);
+
+pub(crate) struct Scan<'a> {
+    pub(crate) tree: &'a Tree,
+    pub(crate) tracker: i64,
+    /// The worker's word.
+    pub(crate) calls: Vec<CallNumber>,
+    pub(crate) abandoned: Option<CallNumber>,
+    /// Calls whose own end was never seen.
+    pub(crate) late: Vec<CallNumber>,
+    pub(crate) changes: Vec<Change>,
+}
+
+impl ChangeLog {
+    pub(crate) fn open(state: &State) -> Result<Self, StartError> {
+        open(state).map(Self)
+    }
+
+    /// Notes the way back to a tree. Returns the calls there that no other tracker will settle.
+    pub(crate) fn unsettled(
+        &self,
+        tree: &Tree,
+        tracker: i64,
+        state: &State,
+    ) -> Result<Vec<CallNumber>> {
+        if tree.is_lasting {
+            register(&self.0, tree)?;
+        }
+        let orphans = orphans(&self.0, "tree = ?1", tree.id, Some(tracker), state)?;
+        Ok(orphans.into_iter().map(|(call, _)| call).collect())
+    }
+
+    pub(crate) fn record(&mut self, scan: &Scan, state: &State) -> Result<()> {
+        let Scan { tree, tracker, calls, abandoned, late, changes } = scan;
+        let settled: Vec<_> = late.iter().chain(abandoned).collect();
+        if changes.is_empty() && settled.is_empty() {
+            return Ok(());
+        }
+        let batch = self.0.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let listed = "tree = ?1 AND seq IN (SELECT value FROM json_each(?2))";
+        let blamed: Vec<(CallNumber, i64)> = (batch
+            .prepare_cached(&format!("SELECT seq, time_us FROM calls WHERE {listed}"))?)
+        .query_map((tree.id, json!([&calls[..], late].concat()).to_string()), |row| row.try_into())?
+        .collect::<Result<_>>()?;
+        if let Some(began) =
+            blamed.iter().map(|&(_, time)| time).min().filter(|_| !changes.is_empty())
+        {
+            register(&batch, tree)?;
+            let attribution = match () {
+                () if !late.is_empty() => Attribution::Late,
+                () if blamed.len() > 1 || has_concurrent_call(&batch, scan, began, state)? => {
+                    Attribution::Overlapping
+                }
+                () => Attribution::Exact,
+            };
+            let id =
+                (batch.prepare_cached("INSERT INTO snapshots VALUES (NULL, ?, ?, ?, ?)")?).insert(
+                    (Timestamp::now().as_microsecond(), tree.id, tracker, attribution.to_string()),
+                )?;
+            for (call, _) in blamed {
+                batch.prepare_cached("INSERT INTO blame VALUES (?, ?)")?.execute((call, id))?;
+            }
+            // One look can pass a path twice.
+            let mut insert = batch.prepare_cached(
+                "INSERT INTO changes VALUES (?, ?, ?, ?)
+                ON CONFLICT DO UPDATE SET after = excluded.after",
+            )?;
+            for Change { path, before, after } in changes {
+                insert.execute((
+                    id,
+                    &path.0,
+                    before.as_ref().map(node::encode),
+                    after.as_ref().map(node::encode),
+                ))?;
+            }
+        }
+        if !settled.is_empty() {
+            batch.execute(
+                &format!("UPDATE calls SET unsettled = NULL WHERE {listed}"),
+                (tree.id, json!(settled).to_string()),
+            )?;
+        }
+        batch.commit()
+    }
+
+    pub(crate) fn note_undo(&self, calls: &[CallNumber], undo: CallNumber) -> Result<()> {
+        let sql = "INSERT OR IGNORE INTO undos SELECT value, ?2 FROM json_each(?1)";
+        self.0.execute(sql, (json!(calls).to_string(), undo)).map(drop)
+    }
+
+    /// Every side of every change, with its time.
+    pub(crate) fn each_node(&self, mut visit: impl FnMut(&Node, i64)) -> Result<()> {
+        let mut select = self.0.prepare(
+            "SELECT before, after, time_us FROM snapshots JOIN changes ON snapshot = id",
+        )?;
+        select.query_map([], |row| row.try_into())?.try_for_each(|row| {
+            let (before, after, time): (Option<Stored>, Option<Stored>, i64) = row?;
+            before.iter().chain(&after).for_each(|Stored(node)| visit(node, time));
+            Ok(())
+        })
+    }
+
+    pub(crate) fn has_unsettled(&self) -> Result<bool> {
+        let sql = "SELECT 1 FROM calls INDEXED BY unsettled_calls WHERE unsettled IS NOT NULL AND time_us > ?";
+        self.0.prepare(sql)?.exists([(Timestamp::now() - UNSETTLED_GRACE).as_microsecond()])
+    }
+}
+
+/// The calls that meet `condition`, have run, and have no worker left to report on them; each with its
+/// tree. A cancelled call's report is on its way, unless its own `tracker` is starting afresh.
+pub(super) fn orphans(
+    connection: &Connection,
+    condition: &str,
+    value: impl rusqlite::ToSql,
+    tracker: Option<i64>,
+    state: &State,
+) -> Result<Vec<(CallNumber, i64)>> {
+    let sql = format!(
+        "SELECT seq, tree, writer, status IN ('done', 'failed') OR (status = 'cancelled' AND unsettled IS ?2)
+        FROM calls INDEXED BY unsettled_calls WHERE unsettled IS NOT NULL AND status <> 'waiting' AND {condition}"
+    );
+    let rows: Vec<(CallNumber, i64, String, bool)> = connection
+        .prepare(&sql)?
+        .query_map((value, tracker), |row| row.try_into())?
+        .collect::<Result<_>>()?;
+    let orphans =
+        rows.into_iter().filter(|(.., writer, is_over)| *is_over || !Lease::is_held(state, writer));
+    Ok(orphans.map(|(call, tree, ..)| (call, tree)).collect())
+}
+
+fn register(connection: &Connection, tree: &Tree) -> Result<()> {
+    if !connection.prepare_cached("SELECT 1 FROM trees WHERE id = ?")?.exists([tree.id])? {
+        let route = tree.is_lasting.then(|| serde_json::to_string(tree).ok());
+        connection.execute(
+            "INSERT OR IGNORE INTO trees VALUES (?, ?, ?)",
+            (tree.id, &tree.place, route.flatten()),
+        )?;
+    }
+    Ok(())
+}
+
+/// Whether another runtime has been at work in the same place since `began`.
+fn has_concurrent_call(
+    connection: &Connection,
+    scan: &Scan,
+    began: i64,
+    state: &State,
+) -> Result<bool> {
+    let (here, ours) =
+        ("tree IN (SELECT id FROM trees WHERE place = ?1)", (&scan.tree.place, scan.tracker));
+    let running = format!(
+        "SELECT DISTINCT writer FROM calls INDEXED BY unsettled_calls
+        WHERE unsettled IS NOT NULL AND unsettled <> ?2 AND status = 'running' AND {here}"
+    );
+    let writers: Vec<String> = connection
+        .prepare_cached(&running)?
+        .query_map(ours, |row| row.get(0))?
+        .collect::<Result<_>>()?;
+    let ended = format!("SELECT 1 FROM snapshots WHERE time_us > ?3 AND tracker <> ?2 AND {here}");
+    Ok(writers.iter().any(|writer| Lease::is_held(state, writer))
+        || connection.prepare_cached(&ended)?.exists((ours.0, ours.1, began))?)
+}

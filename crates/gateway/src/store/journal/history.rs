@@ -1,0 +1,151 @@
+//! Reads what calls changed.
+
+use std::collections::BTreeSet;
+
+use rusqlite::{OptionalExtension, Result, params_from_iter};
+use serde_json::json;
+use toolgate_protocol::relative::Relative;
+use toolgate_protocol::tracking::{CallNumber, Change};
+
+use super::log::unreadable;
+use super::node::Stored;
+use super::{Attribution, Filter, Log, Record, Status, change_log};
+use crate::base::call_id::CallId;
+use crate::base::error::StartError;
+use crate::model::tools::{self, Access};
+use crate::model::tree::Tree;
+use crate::store::changes::{Diff, fold, summarize};
+use crate::store::copies::Copies;
+
+/// A call that changed files.
+#[derive(Clone)]
+pub(crate) struct ChangingCall {
+    pub(crate) number: CallNumber,
+    pub(crate) id: CallId,
+    pub(crate) tool: String,
+    pub(crate) tree: i64,
+    pub(crate) place: String,
+    pub(crate) is_lasting: bool,
+}
+
+impl Log {
+    pub fn diffs(&self, call: &Record) -> Result<Vec<Diff>, StartError> {
+        let changes = fold(self.changes(&[call.seq]).map_err(unreadable)?);
+        Ok(if changes.is_empty() { Vec::new() } else { Diff::all(&changes, &self.copies()?) })
+    }
+
+    /// What the last look at the call's workspace took no copy of.
+    pub fn left_out(&self, call: &Record) -> Result<Vec<String>, StartError> {
+        let Some(tree) = call.tree else { return Ok(Vec::new()) };
+        Ok(self.copies()?.left_out(tree).unwrap_or_default())
+    }
+
+    /// Fills in what the call changed, where that is known.
+    pub(super) fn add_changes(&self, call: &mut Record, is_unsettled: bool) -> Result<()> {
+        let only_reads = tools::find(&call.tool).is_some_and(|tool| tool.access == Access::Read);
+        if only_reads || matches!(call.status, Status::Denied | Status::Refused | Status::Waiting) {
+            (call.changes, call.attribution) = (Some(Vec::new()), Some(Attribution::Exact));
+        } else if call.tree.is_some() {
+            let sql =
+                "SELECT attribution FROM blame JOIN snapshots ON id = snapshot WHERE call = ?";
+            let all: Vec<String> = self
+                .connection
+                .prepare_cached(sql)?
+                .query_map([call.seq], |row| row.get(0))?
+                .collect::<Result<_>>()?;
+            let worst = all
+                .iter()
+                .flat_map(|name| name.parse())
+                .chain(is_unsettled.then_some(Attribution::Pending))
+                .max();
+            call.attribution = worst.or(Some(Attribution::Exact));
+            call.changes = Some(if all.is_empty() {
+                Vec::new()
+            } else {
+                summarize(&fold(self.changes(&[call.seq])?))
+            });
+            call.undone_by = if all.is_empty() { None } else { self.undone_by(call.seq)? };
+        }
+        Ok(())
+    }
+
+    /// In order of time.
+    pub(crate) fn changes(&self, calls: &[CallNumber]) -> Result<Vec<Change>> {
+        let sql = "SELECT path, before, after FROM changes WHERE snapshot IN
+            (SELECT snapshot FROM blame WHERE call IN (SELECT value FROM json_each(?))) ORDER BY snapshot";
+        let mut select = self.connection.prepare_cached(sql)?;
+        let rows = select.query_map([json!(calls).to_string()], |row| {
+            let node =
+                |column| row.get(column).map(|node: Option<Stored>| node.map(|Stored(node)| node));
+            Ok(Change { path: Relative(row.get(0)?), before: node(1)?, after: node(2)? })
+        })?;
+        rows.collect()
+    }
+
+    /// An undo that has not been undone in its turn.
+    pub(crate) fn undone_by(&self, call: CallNumber) -> Result<Option<CallId>> {
+        let sql = "SELECT seq, id FROM undos JOIN calls ON seq = undo WHERE call = ? ORDER BY undo DESC LIMIT 1";
+        let mut last_undo = self.connection.prepare_cached(sql)?;
+        let mut chain: Vec<(CallNumber, CallId)> = Vec::new();
+        while let Some(undo) = last_undo
+            .query_row([chain.last().map_or(call, |undo| undo.0)], |row| row.try_into())
+            .optional()?
+        {
+            chain.push(undo);
+        }
+        Ok(chain.first().filter(|_| chain.len() % 2 == 1).map(|undo| undo.1))
+    }
+
+    /// Oldest first.
+    pub(crate) fn changing_calls(&self, filter: &Filter) -> Result<Vec<ChangingCall>> {
+        let (conditions, values) = filter.conditions();
+        let sql = format!(
+            "SELECT seq, call, tool, tree, place, route IS NOT NULL FROM trees JOIN
+            (SELECT seq, id AS call, tool, tree FROM calls NOT INDEXED WHERE seq IN (SELECT call FROM blame) AND {conditions})
+            ON id = tree ORDER BY seq"
+        );
+        let mut select = self.connection.prepare(&sql)?;
+        let rows = select.query_map(params_from_iter(values), |row| {
+            let (number, id, tool, tree, place, is_lasting) = row.try_into()?;
+            Ok(ChangingCall { number, id, tool, tree, place, is_lasting })
+        })?;
+        rows.collect()
+    }
+
+    /// All that these calls led to, at any remove.
+    pub(crate) fn descendants(&self, calls: &[ChangingCall]) -> Result<Vec<Record>, StartError> {
+        let first = calls.iter().map(|call| call.number).min().unwrap_or(CallNumber::MAX);
+        let mut family: BTreeSet<u64> = calls.iter().map(|call| call.id.0).collect();
+        let mut later = self.select(
+            &format!("WHERE seq > {first} AND parent IS NOT NULL ORDER BY seq"),
+            Vec::new(),
+        )?;
+        later.retain(|call| {
+            call.parent.is_some_and(|parent| family.contains(&parent.0)) && family.insert(call.id.0)
+        });
+        Ok(later)
+    }
+
+    /// `None` for one that ended with its runtime.
+    pub(crate) fn tree(&self, id: i64) -> Result<Option<Tree>> {
+        let route: Option<String> = self.connection.query_row(
+            "SELECT (SELECT route FROM trees WHERE id = ?)",
+            [id],
+            |row| row.get(0),
+        )?;
+        Ok(route.and_then(|route| serde_json::from_str(&route).ok()))
+    }
+
+    /// Those in which a call was cut off before its changes were stored.
+    pub(crate) fn unsettled_trees(&self, workspace: &str) -> Result<BTreeSet<i64>> {
+        let condition = "workspace = (SELECT id FROM workspaces WHERE path = ?1)";
+        Ok(change_log::orphans(&self.connection, condition, workspace, None, &self.state)?
+            .into_iter()
+            .map(|(_, tree)| tree)
+            .collect())
+    }
+
+    fn copies(&self) -> Result<Copies, StartError> {
+        Copies::open(&self.state).map_err(|cause| StartError::new(cause.to_string()))
+    }
+}

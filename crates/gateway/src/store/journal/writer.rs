@@ -1,0 +1,242 @@
+//! Writes to the journal. Each takes microseconds, so it is done in place, on the caller's thread.
+
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rusqlite::{Connection, OptionalExtension, params};
+
+use super::batch::{Batcher, Change};
+use super::clip::{self, MAX_NAME, MAX_TEXT};
+use super::maintenance::DEFAULT_RETENTION;
+use super::span::ChangeSpan;
+use crate::base::call_id::CallId;
+use crate::base::error::StartError;
+use crate::base::secrets::Redactor;
+use crate::base::state::State;
+use crate::model::policy::Decision;
+use crate::model::record::{CallRecord, Ending};
+
+const ENTER: &str =
+    "INSERT INTO calls (id, time_us, workspace, writer, agent, caller, conversation,
+    parent, tool, runtime, cwd, path, decision, decided_by, status, duration_us, error, params,
+    tree, unsettled) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
+const UPDATE: &str = "UPDATE calls SET decision = ?, decided_by = ?, status = ?, exit_code = ?,
+    duration_us = ?, error = ?, output = ?, tree = ?, unsettled = iif(?, NULL, unsettled)
+    WHERE seq = ? AND id = ?";
+
+pub(crate) struct Journal {
+    pub(super) path: PathBuf,
+    pub(super) batcher: Batcher,
+    inode: u64,
+    /// The id of this process's lease, by which a reader tells a running call from a dead one.
+    writer: String,
+    redactor: Redactor,
+    workspaces: HashMap<String, i64>,
+}
+
+/// What changes about a call once it has been entered.
+#[derive(Clone)]
+pub(crate) struct Row {
+    pub(crate) id: CallId,
+    pub(crate) place: Arc<Mutex<Place>>,
+    pub(crate) decision: Decision,
+    pub(crate) decided_by: String,
+    pub(crate) ending: Ending,
+    pub(crate) duration: Option<Duration>,
+    pub(crate) span: Option<ChangeSpan>,
+}
+
+/// Where a call's row is. Its first change that gets through adds it, so the row is not lost if the
+/// caller goes while another process is writing.
+#[derive(Default)]
+pub(crate) struct Place {
+    seq: i64,
+    insert: Option<Insert>,
+}
+
+type Insert = Box<dyn Fn(&Connection) -> rusqlite::Result<i64> + Send>;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum WriteError {
+    #[error("{0}")]
+    Sqlite(#[from] Arc<rusqlite::Error>),
+    #[error("it has been moved or deleted; restart toolgate")]
+    Gone,
+}
+
+impl Journal {
+    /// `retention`, if there is one, becomes that of the `workspaces`.
+    pub(crate) fn open(
+        state: &State,
+        writer: String,
+        redactor: Redactor,
+        workspaces: Vec<String>,
+        retention: Option<Duration>,
+    ) -> Result<Self, StartError> {
+        let path = super::path(state)?;
+        let connection = super::open(state)?;
+        let failed = |cause| {
+            StartError::new(format!("cannot write the journal {}: {cause}", path.display()))
+        };
+        let register = |path: String| {
+            register(&connection, &path, retention.map(micros)).map(|id| (path, id)).map_err(failed)
+        };
+        let workspaces = workspaces.into_iter().map(register).collect::<Result<_, _>>()?;
+        // SQLite would sleep, and stall every other call. The batcher waits instead.
+        connection.busy_timeout(Duration::ZERO).map_err(failed)?;
+        let inode = path.metadata().map_err(StartError::cannot("read", &path))?.ino();
+        // While the runtime starts, and not when the first call waits.
+        for statement in [ENTER, UPDATE] {
+            connection.prepare_cached(statement).map_err(failed)?;
+        }
+        Ok(Self { path, batcher: Batcher::new(connection), inode, writer, redactor, workspaces })
+    }
+
+    pub(crate) fn workspaces(&self) -> impl Iterator<Item = &str> {
+        self.workspaces.keys().map(String::as_str)
+    }
+
+    /// Adds a call, and gives `row` its place.
+    pub(crate) async fn enter(&self, record: &CallRecord, row: &Row) -> Result<(), WriteError> {
+        // SQLite would go on writing to a file that nobody can open any more.
+        if !self.path.metadata().is_ok_and(|found| found.ino() == self.inode) {
+            return Err(WriteError::Gone);
+        }
+        let name = |text: Option<&str>| text.map(|text| clip::text(text, MAX_NAME, &self.redactor));
+        let CallRecord { agent, conversation, runtime, cwd, path, .. } = record;
+        let [agent, conversation, runtime, cwd, path] =
+            [agent, conversation, runtime, cwd, path].map(|text| name(text.as_deref()));
+        let (id, parent, caller) = (record.id, record.parent, record.caller.clone());
+        let (tool, arguments) =
+            (name(Some(&record.tool)), clip::params(&record.params, &self.redactor));
+        let (workspace, writer) =
+            (self.workspaces.get(&record.workspace).copied(), self.writer.clone());
+        let (tree, tracker) = row.span.as_ref().and_then(ChangeSpan::ids).unzip();
+        let kept = self.keep(row);
+        let insert = move |connection: &Connection| {
+            connection.prepare_cached(ENTER)?.insert(params![
+                id,
+                id.microsecond(),
+                workspace,
+                writer,
+                agent,
+                caller,
+                conversation,
+                parent,
+                tool,
+                runtime,
+                cwd,
+                path,
+                <&str>::from(kept.decision),
+                kept.decided_by,
+                <&str>::from(kept.ending.status),
+                kept.duration.map(micros),
+                kept.ending.error,
+                arguments,
+                tree,
+                tracker.filter(|_| kept.ending.status.is_open()),
+            ])
+        };
+        let place = row.place.clone();
+        place.lock().insert = Some(Box::new(insert));
+        self.batcher
+            .commit(Arc::new(move |connection| place.lock().take(connection).map(drop)))
+            .await?;
+
+        Ok(())
+    }
+
+    pub(crate) async fn update(&self, row: &Row) -> Result<(), WriteError> {
+        Ok(self.batcher.commit(self.updating(row)).await?)
+    }
+
+    pub(crate) fn try_update(&self, row: &Row) -> Result<(), WriteError> {
+        Ok(self.batcher.commit_now(self.updating(row))?)
+    }
+
+    fn updating(&self, row: &Row) -> Change {
+        let tree = row.span.as_ref().and_then(ChangeSpan::ids).map(|(tree, _)| tree);
+        let is_settled =
+            !row.ending.status.is_open() && !row.span.as_ref().is_some_and(ChangeSpan::is_open);
+        let (kept, place) = (self.keep(row), row.place.clone());
+        Arc::new(move |connection| {
+            let seq = place.lock().take(connection)?;
+            connection.prepare_cached(UPDATE)?.execute(params![
+                <&str>::from(kept.decision),
+                kept.decided_by,
+                <&str>::from(kept.ending.status),
+                kept.ending.exit_code,
+                kept.duration.map(micros),
+                kept.ending.error,
+                kept.ending.output,
+                tree,
+                is_settled,
+                seq,
+                kept.id,
+            ])?;
+            Ok(())
+        })
+    }
+
+    /// Moves what is in the write-ahead log to the main file, and onto the disk.
+    pub(crate) fn settle(&self) {
+        let _ = self.batcher.connection.lock().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+    }
+
+    /// A copy that can wait in the queue, with as much of its texts as is stored.
+    fn keep(&self, row: &Row) -> Row {
+        let clip = |text: &Option<String>| {
+            text.as_deref().map(|text| clip::text(text, MAX_TEXT, &self.redactor))
+        };
+        let ending = Ending {
+            error: clip(&row.ending.error),
+            output: clip(&row.ending.output),
+            ..row.ending
+        };
+        Row {
+            place: Arc::default(),
+            decided_by: row.decided_by.clone(),
+            ending,
+            span: None,
+            ..*row
+        }
+    }
+}
+
+impl Row {
+    pub(crate) fn number(&self) -> i64 {
+        self.place.lock().seq
+    }
+}
+
+impl Place {
+    fn take(&mut self, connection: &Connection) -> rusqlite::Result<i64> {
+        if let Some(insert) = &self.insert {
+            *self = Self { seq: insert(connection)?, insert: None };
+        }
+        Ok(self.seq)
+    }
+}
+
+/// A toolgate with no retention of its own never shortens what a workspace has.
+fn register(connection: &Connection, path: &str, retention: Option<i64>) -> rusqlite::Result<i64> {
+    let find = "SELECT id, retention_us FROM workspaces WHERE path = ?";
+    let known: Option<(i64, Option<i64>)> =
+        connection.query_row(find, [path], |row| row.try_into()).optional()?;
+    let is_long = |&stored: &i64| stored == 0 || stored > micros(DEFAULT_RETENTION);
+    let retention = retention.or(known.and_then(|(_, stored)| stored).filter(is_long));
+    if let Some((id, _)) = known.filter(|&(_, stored)| stored == retention) {
+        return Ok(id);
+    }
+    let set = "INSERT INTO workspaces (path, retention_us) VALUES (?1, ?2)
+        ON CONFLICT DO UPDATE SET retention_us = ?2 RETURNING id";
+    connection.query_row(set, (path, retention), |row| row.get(0))
+}
+
+pub(super) fn micros(duration: Duration) -> i64 {
+    duration.as_micros().try_into().unwrap_or(i64::MAX)
+}

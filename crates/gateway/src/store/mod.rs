@@ -1,0 +1,119 @@
+//! What toolgate keeps on disk about calls: the [`journal`] of every call, and [`copies`] of the files that
+//! calls have changed. [`changes`] turns a list of changes into summaries and diffs.
+//!
+//! ```text
+//! a worker's scan ─▶ Store ─┬▶ copies.db    file contents, and the last snapshot of each tree
+//!                           └▶ journal.db   each change, and the calls that made it
+//! ```
+//!
+//! A [`Store`] is one process's access to both databases for the work on changes. That work blocks, so it runs
+//! on another thread. A scan is written in an order that a crash cannot harm: contents, then changes, then the
+//! snapshot. The journal marks a call as *unsettled* until its changes are stored. After a crash, the next scan
+//! of that tree is attributed to the unsettled calls.
+
+pub mod changes;
+pub(crate) mod copies;
+pub mod journal;
+mod prune;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde_bytes::ByteBuf;
+
+use crate::base::state::State;
+use copies::{Copies, StoreError};
+use journal::ChangeLog;
+use prune::{Pressure, prune};
+
+/// Lets the journal forget first, and spares a short `toolgate run` the work.
+const FIRST_PRUNING: Duration = Duration::from_secs(2);
+const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
+/// Pruning frees this part of the cap beyond what is needed, so that it is not needed again at once.
+const SLACK: u64 = 8;
+
+#[derive(Clone)]
+pub(crate) struct Store {
+    state: Arc<State>,
+    /// Opened on first use.
+    connections: Arc<Mutex<Option<StoreConnections>>>,
+}
+
+pub(crate) struct StoreConnections {
+    pub(crate) copies: Copies,
+    pub(crate) change_log: ChangeLog,
+    pub(crate) state: Arc<State>,
+}
+
+impl Store {
+    pub(crate) fn new(state: Arc<State>) -> Self {
+        Self { state, connections: Arc::default() }
+    }
+
+    /// Starts at once, and finishes even if it is not awaited.
+    pub(crate) fn with<
+        T: Send + 'static,
+        F: FnOnce(&mut StoreConnections) -> Result<T, StoreError> + Send + 'static,
+    >(
+        &self,
+        work: F,
+    ) -> impl Future<Output = Result<T, StoreError>> + use<T, F> {
+        let Self { state, connections } = self.clone();
+        let working = tokio::task::spawn_blocking(move || {
+            let mut slot = connections.lock();
+            let mut connections = slot.take().map_or_else(|| StoreConnections::open(state), Ok)?;
+            let outcome = work(&mut connections);
+            *slot = Some(connections);
+            outcome
+        });
+        async { working.await.map_err(std::io::Error::from)? }
+    }
+
+    /// For long work, which must hold up no snapshot.
+    pub(crate) fn with_own_connections(&self) -> Self {
+        Self::new(self.state.clone())
+    }
+
+    pub(crate) async fn maintain(self) {
+        tokio::time::sleep(FIRST_PRUNING).await;
+        loop {
+            if Copies::path(&self.state).exists()
+                && let Err(error) =
+                    self.with_own_connections().with(|connections| connections.prune(None)).await
+            {
+                tracing::warn!(%error, "cannot tidy the copies of files");
+            }
+            tokio::time::sleep(PRUNE_INTERVAL).await;
+        }
+    }
+}
+
+impl StoreConnections {
+    fn open(state: Arc<State>) -> Result<Self, StoreError> {
+        Ok(Self { copies: Copies::open(&state)?, change_log: ChangeLog::open(&state)?, state })
+    }
+
+    /// `since_us` is when their snapshot began.
+    pub(crate) fn put_within(
+        &mut self,
+        cap: u64,
+        pieces: &[ByteBuf],
+        since_us: i64,
+    ) -> Result<(), StoreError> {
+        let wanted: u64 = pieces.iter().map(|piece| piece.len() as u64).sum();
+        let excess =
+            |copies: &Copies| copies.size().map(|size| (size + wanted).saturating_sub(cap));
+        if let excess @ 1.. = excess(&self.copies)? {
+            self.prune(Some(Pressure { excess: excess + cap / SLACK, since_us }))?;
+        }
+        match excess(&self.copies)? {
+            0 => self.copies.put(pieces).map(drop),
+            _ => Err(StoreError::Full),
+        }
+    }
+
+    fn prune(&mut self, pressure: Option<Pressure>) -> Result<(), StoreError> {
+        prune(&mut self.copies, &self.change_log, &self.state, pressure)
+    }
+}

@@ -1,0 +1,103 @@
+//! Deletes the copies that nothing needs any more and, when the store is full, the oldest of the rest.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use toolgate_protocol::tracking::{Hash, Node};
+
+use super::copies::claim::{self, Claimed};
+use super::copies::{Copies, Snapshot, StoreError};
+use super::journal::{ChangeLog, DEFAULT_RETENTION};
+use crate::base::state::State;
+
+/// A piece is stored before the snapshot that needs it is.
+const GRACE: Duration = Duration::from_secs(600);
+/// Small, since other processes wait meanwhile.
+const BATCH: usize = 2000;
+
+/// The store is over its cap.
+pub(super) struct Pressure {
+    pub(super) excess: u64,
+    /// When the snapshot that needs the room began.
+    pub(super) since_us: i64,
+}
+
+pub(super) fn prune(
+    copies: &mut Copies,
+    change_log: &ChangeLog,
+    state: &State,
+    pressure: Option<Pressure>,
+) -> Result<(), StoreError> {
+    let now = Timestamp::now();
+    // For each piece, when it was last of use.
+    let mut needed = HashMap::<Hash, i64>::new();
+    let mut need = |node: &Node, time: i64| {
+        for hash in node.content().into_iter().flat_map(|content| &content.pieces) {
+            needed.entry(*hash).and_modify(|known| *known = time.max(*known)).or_insert(time);
+        }
+    };
+    let mut trees = claim::all(state)?;
+    for stale in
+        trees.extract_if(.., |tree| tree.used_us < (now - DEFAULT_RETENTION).as_microsecond())
+    {
+        forget(copies, &stale)?;
+    }
+    for &Claimed { tree, used_us: used, .. } in &trees {
+        for (_, listing) in
+            copies.snapshot(tree, Snapshot::Latest)?.chain(copies.snapshot(tree, Snapshot::Marked)?)
+        {
+            listing.values().for_each(|entry| need(&entry.node, used));
+        }
+    }
+    change_log.each_node(&mut need)?;
+
+    // A running call's worker may count on pieces that another process's picture has let go.
+    let is_idle = !change_log.has_unsettled()?;
+    let (mut excess, since_us) =
+        pressure.map_or((0, 0), |pressure| (pressure.excess, pressure.since_us));
+    let mut pieces: Vec<(Hash, u32, i64)> = copies
+        .0
+        .prepare("SELECT hash, size, seen_us FROM pieces")?
+        .query_map([], |row| row.try_into())?
+        .collect::<Result<_, _>>()?;
+    let worth = |&(hash, _, seen): &(Hash, u32, i64)| match needed.get(&hash) {
+        None if seen < (now - GRACE).as_microsecond() => 0,
+        time => time.map_or(seen, |&time| time.max(seen)),
+    };
+    pieces.sort_by_cached_key(worth);
+    let is_evicted = |piece: &&(Hash, u32, i64)| {
+        let is_evicted = (is_idle && worth(piece) == 0) || (excess > 0 && worth(piece) < since_us);
+        excess = excess.saturating_sub(piece.1.into());
+        is_evicted
+    };
+    let evicted: Vec<_> = pieces.iter().take_while(is_evicted).collect();
+
+    // A picture that lacks pieces would keep its files from ever being copied again.
+    let newest = evicted.last().map_or(0, |piece| worth(piece));
+    trees.iter().filter(|tree| tree.used_us <= newest).try_for_each(|tree| forget(copies, tree))?;
+    for some in evicted.chunks(BATCH) {
+        let batch = copies.begin()?;
+        for (hash, _, seen) in some {
+            // Unless it has been sent again since.
+            let same = "FROM pieces WHERE hash = ? AND seen_us = ?";
+            batch
+                .prepare_cached(&format!("DELETE FROM bodies WHERE id = (SELECT body {same})"))?
+                .execute((hash, seen))?;
+            batch.prepare_cached(&format!("DELETE {same}"))?.execute((hash, seen))?;
+        }
+        batch.commit()?;
+    }
+    if !evicted.is_empty() {
+        // It frees one page for each step.
+        copies.0.prepare("PRAGMA incremental_vacuum")?.query_map([], |_| Ok(()))?.count();
+        copies.settle(state);
+    }
+    Ok(())
+}
+
+fn forget(copies: &Copies, claimed: &Claimed) -> Result<(), StoreError> {
+    copies.forget(claimed.tree)?;
+    let _ = std::fs::remove_file(&claimed.path);
+    Ok(())
+}

@@ -1,0 +1,145 @@
+//! Every finding comes from starting a real runtime and running something in it.
+
+mod apparmor;
+
+use std::process::ExitCode;
+use std::{fs, io};
+
+use toolgate_gateway::config::SettingsLayer;
+use toolgate_gateway::{
+    Call, CallId, Caller, Gateway, GatewayConfig, Limits, Principal, RuntimeSpec, StartError,
+    WorkspaceSpec,
+};
+use toolgate_protocol::handshake::Facility;
+
+use crate::output::report;
+use crate::process::Outcome;
+
+const TOOLCHAINS: [&str; 6] = ["git", "cargo", "python3", "node", "go", "cc"];
+const APPARMOR_RESTRICTS: &str = "kernel/apparmor_restrict_unprivileged_userns";
+const CLIENTS: [&str; 4] = ["docker", "podman", "ssh", "kubectl"];
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Install the AppArmor profile that Ubuntu needs for the sandbox; run it with sudo
+    #[arg(long)]
+    fix: bool,
+}
+
+pub(crate) async fn main(args: Args) -> Outcome {
+    let system = rustix::system::uname();
+    let [release, machine] =
+        [system.release(), system.machine()].map(|word| word.to_string_lossy());
+    let version = env!("CARGO_PKG_VERSION");
+    report::say(io::stdout(), format_args!("toolgate {version} on Linux {release} {machine}"));
+    // Root is not restricted, so trying the sandbox as root would show nothing.
+    if args.fix {
+        let is_needed = setting_is(APPARMOR_RESTRICTS, "1");
+        report::row(
+            "fix",
+            if is_needed {
+                apparmor::install()?
+            } else {
+                "none: AppArmor is not in the way".into()
+            },
+        );
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let sandbox = try_runtime(RuntimeSpec::Sandbox).await;
+    let is_healthy = sandbox.is_some();
+    let best = match sandbox {
+        None => try_runtime(RuntimeSpec::Landlock).await,
+        works => works,
+    };
+    if let Some(gateway) = best {
+        for program in TOOLCHAINS.into_iter().filter(|program| is_on_path(program)) {
+            report::row(program, try_inside(&gateway, program).await?);
+        }
+        gateway.shut_down().await;
+        report::row("limits", try_limits(is_healthy).await);
+    }
+    let found: Vec<_> = CLIENTS.into_iter().filter(|client| is_on_path(client)).collect();
+    report::row("clients", if found.is_empty() { "none on PATH".into() } else { found.join(", ") });
+    Ok(if is_healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn bare(runtime: RuntimeSpec, limits: Limits) -> GatewayConfig {
+    let (tools, workspace) = (vec!["exec".into()], WorkspaceSpec::None);
+    SettingsLayer { tools, runtime: Some(runtime), workspace, limits, ..SettingsLayer::default() }
+        .into()
+}
+
+async fn try_runtime(runtime: RuntimeSpec) -> Option<Gateway> {
+    let name = runtime.to_string();
+    let started = Gateway::start(&bare(runtime, Limits::default())).await;
+    match &started {
+        Ok(gateway) => {
+            let landlock = gateway.agents()[0].reach().landlock_abi.unwrap_or_default();
+            report::row(&name, format_args!("works, with Landlock version {landlock}"));
+        }
+        Err(error) => {
+            report::row(&name, format_args!("FAILS: {}", error.message));
+            report::row("fix", fix(error));
+        }
+    }
+    started.ok()
+}
+
+async fn try_limits(has_sandbox: bool) -> String {
+    let runtime = if has_sandbox { RuntimeSpec::Sandbox } else { RuntimeSpec::Landlock };
+    let limits = Limits { memory: Some(1 << 30), cpus: Some(1.0), pids: Some(256) };
+    match Gateway::start(&bare(runtime, limits)).await {
+        Ok(gateway) => {
+            gateway.shut_down().await;
+            "--memory, --cpus and --pids work".into()
+        }
+        Err(error) => format!("{}; {}", error.message, fix(&error)),
+    }
+}
+
+fn setting_is(setting: &str, value: &str) -> bool {
+    fs::read_to_string(format!("/proc/sys/{setting}")).is_ok_and(|found| found.trim() == value)
+}
+
+async fn try_inside(
+    sandbox: &Gateway,
+    program: &str,
+) -> Result<String, Box<dyn std::error::Error>> {
+    let command = format!("{program} {}", if program == "go" { "version" } else { "--version" });
+    let params = [("command", command)].into_iter().collect();
+    let call =
+        Call::new(CallId::fresh(), Caller::new("doctor", Principal::User), "exec".into(), params);
+    let output = sandbox.call(call).await?.await?.into_text();
+    let first_line = output.lines().next().unwrap_or_default();
+    Ok(match output.ends_with("[exit code: 0]") {
+        true => format!("works inside: {first_line}"),
+        false => format!("FAILS inside: {first_line}; show its folder with --mount"),
+    })
+}
+
+fn is_on_path(program: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
+}
+
+fn fix(error: &StartError) -> &str {
+    match error.lacks {
+        Some(Facility::Namespaces) if setting_is("user/max_user_namespaces", "0") => {
+            "user namespaces are off: sudo sysctl user.max_user_namespaces=15000"
+        }
+        Some(Facility::Namespaces) if setting_is("kernel/unprivileged_userns_clone", "0") => {
+            "user namespaces are for root only: sudo sysctl kernel.unprivileged_userns_clone=1"
+        }
+        Some(Facility::Namespaces) if setting_is(APPARMOR_RESTRICTS, "1") => {
+            "AppArmor restricts user namespaces: sudo $(command -v toolgate) doctor --fix"
+        }
+        Some(Facility::Namespaces) => {
+            "something forbids user namespaces here, most likely a container or another sandbox \
+             around toolgate: run it outside, or use --unsecure and rely on that one"
+        }
+        Some(Facility::Landlock) => "use Linux 6.2 or later, with `landlock` in its lsm= list",
+        Some(Facility::Seccomp) => "use a kernel built with CONFIG_SECCOMP_FILTER",
+        None => error.hint.as_deref().unwrap_or("none known"),
+    }
+}

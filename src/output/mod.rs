@@ -1,0 +1,10 @@
+//! The text that several commands print.
+//!
+//! [`report`] writes errors, warnings and rows. [`calls`] and [`changes`] format what the journal holds.
+//! [`banner`] and [`progress`] tell the user how the start is going.
+
+pub(crate) mod banner;
+pub(crate) mod calls;
+pub(crate) mod changes;
+pub(crate) mod progress;
+pub(crate) mod report;

@@ -1,0 +1,68 @@
+//! Tells the user what there is to wait for after a start.
+
+use std::io;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::sleep;
+use toolgate_chat::{Load, Models};
+use toolgate_gateway::Gateway;
+use toolgate_gateway::Progress;
+
+use super::report;
+
+/// A small workspace is copied before the first of these is up.
+const INTERVAL: Duration = Duration::from_secs(1);
+
+pub(crate) fn show(gateway: &Gateway) {
+    for agent in gateway.agents() {
+        agent
+            .progress()
+            .map(|progress| tokio::spawn(follow(progress, agent.workspace().to_owned())));
+    }
+}
+
+/// Returns once the model of `-m`, if there is one, has loaded or failed to.
+pub(crate) async fn await_model(models: &Models) -> Result<(), String> {
+    let Some(mut load) = models.load() else { return Ok(()) };
+    loop {
+        let _ = tokio::time::timeout(
+            INTERVAL,
+            load.wait_for(|load| !matches!(load, Load::Loading { .. })),
+        )
+        .await;
+        match load.borrow().clone() {
+            Load::Loading { percent } => {
+                report::say(io::stderr(), format_args!("toolgate: loading the model: {percent}%"))
+            }
+            Load::Ready { .. } => break report::say(io::stderr(), "toolgate: the model is ready"),
+            Load::Failed(why) => return Err(why),
+        }
+    }
+    Ok(())
+}
+
+async fn follow(mut progress: watch::Receiver<Progress>, workspace: String) {
+    let say = |line: String| report::say(io::stderr(), format_args!("toolgate: {line}"));
+    let mut has_spoken = false;
+    loop {
+        sleep(INTERVAL).await;
+        let Progress { is_starting, bytes_copied, .. } = *progress.borrow();
+        let size = bytes_copied / 1_000_000;
+        if !is_starting {
+            has_spoken.then(|| say(format!("the copy of {workspace} is ready ({size} MB new)")));
+            break;
+        }
+        say(format!(
+            "copying {workspace} for undo: {size} MB so far. Reads work; writes and commands wait"
+        ));
+        has_spoken = true;
+    }
+    if let Ok(Progress { fallback: Some(why), .. }) =
+        progress.wait_for(|progress| progress.fallback.is_some()).await.as_deref()
+    {
+        report::warnings(&[format!(
+            "each write and command scans {workspace} for changes, since {why}"
+        )]);
+    }
+}

@@ -1,0 +1,126 @@
+//! Puts a waiting call to the user.
+
+use std::io::{self, IsTerminal};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::termios::{QueueSelector, tcflush};
+use toolgate_chat::Amendment;
+use toolgate_gateway::approvals::{Answer, Question};
+use toolgate_gateway::{ApprovalPreview, printable};
+
+use super::{POLL_INTERVAL, Repl};
+use crate::output::{calls, changes};
+use crate::process::terminal;
+
+const NO_TERMINAL: &str = "there is no terminal to ask on";
+
+impl Repl {
+    /// Returns whether there was a question. Another client's is left to the web UI.
+    pub(super) async fn answer_one(&mut self) -> bool {
+        let chat = self.chat.clone();
+        let approvals = chat.gateway.approvals();
+        // A process may outlive the conversation that started it.
+        let has_other_face = |id: &String| {
+            *id != self.conversation.id
+                && chat.get(id).is_ok_and(|other| other.view().live.is_some())
+        };
+        let is_ours = |question: &Question| {
+            ["chat", "unknown"].contains(&&*question.caller)
+                && !question.conversation.as_ref().is_some_and(has_other_face)
+        };
+        let Some(question) = approvals.waiting().into_iter().find(is_ours) else { return false };
+        if !io::stdin().is_terminal() || terminal::is_background() {
+            let fix = if question.stays_inside {
+                "pass --yes"
+            } else {
+                "add a rule or a flag that allows it"
+            };
+            return approvals.answer(
+                question.id,
+                &Answer::deny(Some(format!("{NO_TERMINAL}; the user can {fix}"))),
+                "no terminal",
+            );
+        }
+
+        let view = self.conversation.view().clone();
+        self.screen.show(&view).await;
+        self.describe(&question, chat.gateway.preview(&question).await);
+        let offers_inside = question.stays_inside && !self.conversation.is_on_host();
+        let inside = if offers_inside { " · [s] all inside the sandbox" } else { "" };
+        // What was typed ahead was no answer to this.
+        let _ = tcflush(io::stdin(), QueueSelector::IFlush);
+        let answer = loop {
+            self.screen.question(&format!(
+                "Allow? [y] once · [a] always this tool{inside} · [n NOTE] no: "
+            ));
+            let is_open = || approvals.waiting().iter().any(|other| other.id == question.id);
+            let Some(line) = read_line(is_open).await else {
+                self.screen.aside("It no longer waits.");
+                return true;
+            };
+            self.screen.answered();
+            let (word, note) = line.trim().split_once(' ').unwrap_or((line.trim(), ""));
+            match (&*word.to_lowercase(), note.trim()) {
+                ("y" | "yes", "") => break Answer::allow(false),
+                ("a" | "always", "") => break Answer::allow(true),
+                ("s", "") if offers_inside => {
+                    let _ = self
+                        .conversation
+                        .amend(Amendment { allow_inside: Some(true), ..Amendment::default() })
+                        .await;
+                    return true;
+                }
+                ("n" | "no" | "n," | "no,", note) => {
+                    break Answer::deny(Some(note.to_owned()).filter(|note| !note.is_empty()));
+                }
+                // Ctrl-D.
+                _ if line.is_empty() => break Answer::deny(None),
+                _ => {}
+            }
+        };
+        approvals.answer(question.id, &answer, "terminal");
+        true
+    }
+
+    fn describe(
+        &mut self,
+        question: &Question,
+        ApprovalPreview { diff, reach, .. }: ApprovalPreview,
+    ) {
+        if !question.stays_inside {
+            // What a leftover process asks may be another agent's.
+            let whose = question.agent.as_ref().map(|name| format!(" of the agent {name}"));
+            let what = printable::text(&format!("{}{}", question.tool, whose.unwrap_or_default()));
+            self.screen.line(&format!("  {what} would leave the runtime"));
+        }
+        let evidence = match diff {
+            Some(Ok(diff)) if !diff.hunks.is_empty() => changes::diff(&diff, self.screen.color),
+            Some(Err(why)) => format!(
+                "  {}\n{}",
+                printable::text(&why.to_string()),
+                printable::arguments(&question.params)
+            ),
+            _ => printable::arguments(&question.params),
+        };
+        self.screen.line(evidence.trim_end());
+        let mut rows =
+            vec![("runtime", question.runtime.as_deref()), ("folder", question.cwd.as_deref())];
+        rows.extend(reach.iter().map(|(label, value)| (*label, Some(&**value))));
+        self.screen.aside(calls::rows(&rows).trim_end());
+    }
+}
+
+/// Empty at the end of input. It polls, since a blocked read could not be called off.
+async fn read_line(is_wanted: impl Fn() -> bool) -> Option<String> {
+    let (stdin, mut line) = (io::stdin(), [0; 4096]);
+    while poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&Timespec::default())).unwrap_or(0)
+        == 0
+    {
+        if !is_wanted() {
+            return None;
+        }
+        tokio::time::sleep(POLL_INTERVAL / 4).await;
+    }
+    let size = rustix::io::read(&stdin, &mut line).unwrap_or(0);
+    Some(String::from_utf8_lossy(&line[..size]).into())
+}

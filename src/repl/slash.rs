@@ -1,0 +1,144 @@
+//! The commands that start with `/`.
+
+use std::error::Error;
+
+use toolgate_chat::{Amendment, Conversation};
+use toolgate_gateway::journal::{Filter, Log};
+use toolgate_gateway::undo::Choice;
+use toolgate_gateway::{Caller, printable};
+
+use super::Repl;
+use crate::output::changes;
+
+const CWD: &str = "/cwd [FOLDER]        show the working directory and its folders, or change it\n";
+const HELP: &str = "\
+/tools [NAME…]       list the tools, or switch these on or off
+/undo [ID]           take back this conversation's last change, or that call
+/retry               have the model try again, or go on
+/model [NAME]        list the models, or choose one
+/ask                 ask before every call again
+/new                 begin another conversation
+/quit";
+
+type Done = Result<(), Box<dyn Error>>;
+
+/// A sentence may start with a path, such as `/tmp`.
+pub(super) fn parse(line: &str) -> Option<(&str, &str)> {
+    let line = line.trim().strip_prefix('/')?;
+    let (command, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    let is_known =
+        [CWD, HELP].concat().lines().any(|line| line.starts_with(&format!("/{command} ")));
+    (is_known || rest.is_empty() && command.chars().all(|c| c.is_ascii_lowercase()))
+        .then_some((command, rest.trim()))
+}
+
+impl Repl {
+    pub(super) async fn obey(&mut self, command: &str, rest: &str) -> Done {
+        let has_cwd = self.conversation.uses_cwd().await;
+        match command {
+            "help" | "" => self.screen.line(&format!("{}{HELP}", if has_cwd { CWD } else { "" })),
+            "cwd" if has_cwd => self.cwd(rest).await?,
+            "cwd" => return Err("no tool that is on has a working directory".into()),
+            "tools" => self.tools(rest).await?,
+            "undo" => self.undo(rest).await?,
+            "retry" => self.run(Conversation::retry).await.map(drop)?,
+            "model" => self.model(rest).await?,
+            "ask" => {
+                self.yes = false;
+                self.screen.aside("Every call will ask.");
+                self.conversation
+                    .amend(Amendment { allow_inside: Some(false), ..Amendment::default() })
+                    .await?;
+            }
+            "new" => {
+                let model = self.conversation.view().options.model.clone();
+                self.conversation = self.chat.create();
+                self.screen.aside("A new conversation.");
+                self.conversation
+                    .amend(Amendment {
+                        model,
+                        allow_inside: self.yes.then_some(true),
+                        ..Amendment::default()
+                    })
+                    .await?;
+            }
+            _ => return Err(format!("unknown command /{command}; /help lists them").into()),
+        }
+        Ok(())
+    }
+
+    async fn cwd(&mut self, path: &str) -> Done {
+        if !path.is_empty() {
+            self.conversation
+                .amend(Amendment { cwd: Some(path.into()), ..Amendment::default() })
+                .await?;
+        }
+        let cwd = self.conversation.view().options.cwd.clone();
+        let folder = self.chat.gateway.agent(&self.conversation.caller())?.browse(cwd, ".").await?;
+        self.screen.line(&printable::text(&folder.path));
+        let names: Vec<_> =
+            folder.subfolders.iter().map(|name| printable::text(name) + "/").collect();
+        (!names.is_empty()).then(|| self.screen.aside(&names.join("  ")));
+        Ok(())
+    }
+
+    async fn tools(&mut self, names: &str) -> Done {
+        let (tools, mut off) =
+            (self.conversation.tools().await, self.conversation.view().options.tools_off.clone());
+        if tools.is_empty() {
+            return Err("no tool is enabled; start toolgate with --tools all".into());
+        }
+        for name in names.split([' ', ',']).filter(|name| !name.is_empty()) {
+            if !off.remove(name) {
+                off.insert(name.into());
+            }
+        }
+        self.conversation.amend(Amendment { tools_off: Some(off), ..Amendment::default() }).await?;
+        for (offer, is_on) in self.conversation.tools().await {
+            self.screen.line(&format!(
+                "  {:<4} {}",
+                if is_on { "on" } else { "off" },
+                printable::text(&offer.name)
+            ));
+        }
+        Ok(())
+    }
+
+    async fn undo(&mut self, digits: &str) -> Done {
+        let workspace =
+            self.chat.gateway.agent(&self.conversation.caller())?.workspace().to_owned();
+        let choice = match digits {
+            "" => Choice::last_of(Filter {
+                conversation: Some(self.conversation.id.clone()),
+                ..Filter::default()
+            }),
+            _ => Filter { id: Some(Log::open()?.get(digits)?.id), ..Filter::default() }.into(),
+        };
+        let undone = self.chat.gateway.undo(&Caller::user(), &workspace, choice, false).await?;
+        self.screen.line(
+            changes::undone(&undone, false).replace(": toolgate undo ", ": /undo ").trim_end(),
+        );
+        Ok(())
+    }
+
+    async fn model(&mut self, name: &str) -> Done {
+        if name.is_empty() {
+            for (provider, models) in self.chat.models.catalog().await {
+                let lines = models.map(|all| {
+                    all.iter()
+                        .map(|model| format!("  {provider}/{model}"))
+                        .collect::<Vec<_>>()
+                        .join("\n")
+                });
+                self.screen.aside(&lines.unwrap_or_else(|why| format!("  {provider}: {why}")));
+            }
+        } else {
+            self.conversation
+                .amend(Amendment { model: Some(name.into()), ..Amendment::default() })
+                .await?;
+        }
+        let choice = self.chat.models.choice(&self.conversation.view().options)?;
+        self.screen.line(&printable::text(&self.chat.models.label(&choice)));
+        Ok(())
+    }
+}
