@@ -28,10 +28,10 @@ pub(crate) struct Args {
 pub(crate) async fn main(args: Args) -> Outcome {
     let config = args.runtime.into_config(|_| {})?;
     let call = args.tool.as_deref().map(|tool| (tool, Value::from(args.params)));
-    let (explanation, reach) = Explanation::ahead(&config.main, call).await?;
+    let (explanation, reach) = Explanation::of_settings(&config.main, call).await?;
     for other in config.others.iter().filter(|_| args.tool.is_none()) {
         // `serve` would start these too, and fail with them.
-        Explanation::ahead(other, None).await?;
+        Explanation::of_settings(other, None).await?;
     }
     if args.json {
         report::say(io::stdout(), printable::json(&explanation));

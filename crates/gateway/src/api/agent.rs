@@ -29,11 +29,11 @@ use crate::services::inbound::runtime_factory;
 use crate::services::mcp;
 use crate::services::network::publish;
 
-/// Past this many, an idle one is let go.
+/// Past this many attached runtimes, an idle one is dropped.
 const MAX_ATTACHED: usize = 64;
 
-/// How long after the start an MCP server that is slow to come up is waited for: by the start itself,
-/// and by a listing. No call of another tool waits for it.
+/// How long toolgate's start, and a listing of tools, wait for a slow MCP server. Both count from the
+/// agent's start. A call of another tool never waits for that server.
 const START_WAIT: Duration = Duration::from_secs(2);
 const LIST_WAIT: Duration = Duration::from_secs(8);
 
@@ -245,7 +245,7 @@ impl Agent {
         })
     }
 
-    /// `None` if no server of its could have such a tool. A server that is down is started first.
+    /// `None` if no server of this agent could have such a tool. A server that is down is started first.
     pub(crate) async fn mcp_tool(
         &self,
         name: &str,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
@@ -75,8 +76,15 @@ pub struct LimitsInForce {
 }
 
 impl Explanation {
-    /// With no gateway. A local sandbox is built and left empty, to learn whether it can be.
-    pub async fn ahead(
+    /// Explains without a gateway. A local sandbox is built and left empty, to learn whether it can be built.
+    pub fn of_settings<'a>(
+        settings: &'a Settings,
+        call: Option<(&'a str, Value)>,
+    ) -> BoxFuture<'a, Result<(Self, Reach), StartError>> {
+        Box::pin(Self::start_and_explain(settings, call))
+    }
+
+    async fn start_and_explain(
         settings: &Settings,
         call: Option<(&str, Value)>,
     ) -> Result<(Self, Reach), StartError> {

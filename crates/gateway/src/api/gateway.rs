@@ -1,9 +1,12 @@
-//! One toolgate's agents and stores, from its start to its end. Their calls are in `tool_calls`.
+//! The [`Gateway`]: the agents and stores of one toolgate process, from its start to its shutdown.
+//!
+//! The methods that make calls are in `calls`. A large public future is returned in a box, because every
+//! crate that awaits a plain `async fn` compiles that function's whole body again.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::{BoxFuture, join_all, try_join_all};
 use serde_json::Value;
 use tokio::task::JoinSet;
 
@@ -20,7 +23,7 @@ use crate::model::gateway_config::GatewayConfig;
 use crate::model::tools::Access;
 
 pub struct Gateway {
-    /// The one that a caller gets by naming none comes first, if it has any tools.
+    /// The agent that a caller gets by naming none comes first, if it has any tools.
     agents: Vec<Agent>,
     main_name: Option<String>,
     /// Where the log lists a call that reached no agent.
@@ -36,7 +39,11 @@ pub struct Gateway {
 
 impl Gateway {
     /// Returns once the journal is open, and every runtime is up and confined as asked.
-    pub async fn start(config: &GatewayConfig) -> Result<Self, StartError> {
+    pub fn start(config: &GatewayConfig) -> BoxFuture<'_, Result<Self, StartError>> {
+        Box::pin(Self::open(config))
+    }
+
+    async fn open(config: &GatewayConfig) -> Result<Self, StartError> {
         config.check()?;
         let state = Arc::new(State::open()?);
         let start = |settings| Agent::start(settings, &state, config.own_port, Purpose::Work);
@@ -106,13 +113,13 @@ impl Gateway {
         }
     }
 
-    /// A private folder for what a door stores. No isolating runtime shows it.
+    /// A private folder for what a frontend stores. No isolating runtime shows it.
     pub fn state_folder(&self, name: &str) -> Result<PathBuf, StartError> {
         self.state.folder(name)
     }
 
-    /// Takes the configured secrets out of what a door stores. It is read again, so one that could be an
-    /// ordinary word stays.
+    /// Takes the configured secrets out of what a frontend stores. The stored text is read again later, so
+    /// a secret that could be an ordinary word is left in.
     pub fn redact(&self, value: &mut Value) {
         self.redactor.get_or_init(|| Redactor::new(self.secrets.clone())).redact_json(value);
     }
@@ -137,13 +144,15 @@ impl Gateway {
     }
 
     /// Ends every runtime and all their processes. Calls in flight fail, and so do later ones.
-    pub async fn shut_down(&self) {
-        self.admission.approvals.close();
-        tokio::join!(
-            join_all(self.agents.iter().map(Agent::shut_down)),
-            self.sandboxes.delete_all()
-        );
-        self.admission.journal.settle();
+    pub fn shut_down(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            self.admission.approvals.close();
+            tokio::join!(
+                join_all(self.agents.iter().map(Agent::shut_down)),
+                self.sandboxes.delete_all()
+            );
+            self.admission.journal.settle();
+        })
     }
 
     /// For a process that is about to exit: ends every command, and leaves the worker to follow.

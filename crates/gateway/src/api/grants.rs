@@ -1,5 +1,5 @@
-//! Which other runtimes a request may choose, and on what terms. It never gets more than the
-//! operator granted.
+//! Decides which other runtimes a request may choose, and derives their settings. A request never gets more
+//! than the operator has granted.
 
 use std::sync::Arc;
 
@@ -37,21 +37,21 @@ impl Grants {
         })
     }
 
-    /// The terms for joining a running container, pod or ssh target.
+    /// The settings for joining a running container, pod or ssh target.
     pub(crate) fn attach(&self, spec: &RuntimeSpec) -> Result<Settings, Refusal> {
         if !spec.is_attached() {
             let why =
                 "a request can attach only to a running container, a running pod or an ssh target";
             return Err(Refusal::NotGranted(format!("{spec} is not allowed: {why}")));
         }
-        // Who can run commands on the host can run `ssh` there too.
+        // An agent that can run commands on the host can run `ssh` there too.
         let has_the_host =
             self.own == RuntimeSpec::Host && self.settings.policy.allows_everything();
         self.check(spec, has_the_host)?;
         Ok(self.settings.child(&self.access, Role::Attached(spec.clone())))
     }
 
-    /// The terms for the separate sandbox `id`.
+    /// The settings for the separate sandbox `id`.
     pub(crate) fn sandbox(&self, id: &str, request: &SandboxRequest) -> Result<Settings, Refusal> {
         let default = if self.own == RuntimeSpec::Host { &RuntimeSpec::Sandbox } else { &self.own };
         let spec = request.runtime.as_ref().unwrap_or(default);

@@ -1,4 +1,5 @@
-//! Looks into a runtime on the operator's behalf. They change nothing, so they are not calls.
+//! Reads from a runtime on the operator's behalf: the [`ApprovalPreview`] of a waiting call, a [`Folder`] to
+//! choose from, or a file for the chat's prompt. These reads change nothing, so they are not recorded as calls.
 
 use toolgate_protocol::call::{DryRunResult, Glob, Listing, ReadLines, Scope};
 
@@ -14,7 +15,7 @@ use crate::store::changes::Diff;
 
 const MAX_FOLDERS: usize = 500;
 
-/// What allowing a waiting call would come to.
+/// What a waiting call would do if it were allowed.
 pub struct ApprovalPreview {
     /// For a write or an edit: its diff as the file is now, or why there is none.
     pub diff: Option<Result<Diff, ToolError>>,
@@ -84,7 +85,7 @@ impl Gateway {
 impl Agent {
     /// The folders in `path`, which may be relative to `cwd`.
     pub async fn browse(&self, cwd: Option<String>, path: &str) -> Result<Folder, ToolError> {
-        // One that has gone must not keep the user from choosing another.
+        // A working directory that has been deleted must not keep the user from choosing another.
         let cwd = cwd.filter(|_| !path.starts_with(['/', '~']));
         let scope = Scope { path: path.into(), include: None, exclude: None };
         let glob =

@@ -140,7 +140,7 @@ impl Sandboxes {
         self.entries.lock().len()
     }
 
-    /// Another owner's sandbox is as unknown as one that never was.
+    /// Another owner's sandbox gives the same error as one that does not exist.
     pub(crate) fn get(&self, owner: &Owner, id: &str) -> Result<Arc<Runtime>, Refusal> {
         let found = self
             .entries

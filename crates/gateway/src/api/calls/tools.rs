@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 use toolgate_protocol::call::Terminal;
 
@@ -31,7 +32,11 @@ struct Resolved {
 
 impl Gateway {
     /// Checks a call and reserves a slot for it. The call is judged and runs as the result is awaited.
-    pub async fn call(&self, mut call: Call) -> Result<Running, Refusal> {
+    pub fn call(&self, call: Call) -> BoxFuture<'_, Result<Running, Refusal>> {
+        Box::pin(self.call_tool(call))
+    }
+
+    async fn call_tool(&self, mut call: Call) -> Result<Running, Refusal> {
         let mut pending = self.pending_call(call.id, &call.caller, &call.tool, call.params.take());
         pending.questions = call.questions.take();
         if let Ok(agent) = self.agent(&call.caller)

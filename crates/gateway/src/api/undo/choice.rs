@@ -12,7 +12,7 @@ use crate::model::record::{BACKGROUND, UNDO};
 use crate::store::changes::{fold, renames};
 use crate::store::journal::{self, Attribution, ChangingCall, Filter, Log, Record};
 
-/// With a path in its filter, only the changes there are meant.
+/// Which calls to undo. If the filter has a path, only the changes under that path are undone.
 pub struct Choice {
     filter: Filter,
     kind: Kind,
@@ -51,17 +51,17 @@ impl Choice {
         Self { filter, kind: Kind::Last }
     }
 
-    /// `at_hand` holds the trees of the agents' own runtimes.
+    /// `open_trees` holds the trees of the agents' own runtimes.
     pub(super) fn resolve(
         self,
         log: &Log,
         workspace: &str,
-        at_hand: &[i64],
+        open_trees: &[i64],
     ) -> Result<Chosen, ToolError> {
         let filter = Filter { workspace: Some(workspace.into()), ..self.filter };
         let (mut calls, mut notes) = (Vec::new(), Vec::new());
         for call in log.changing_calls(&filter)?.into_iter().rev() {
-            let is_within_reach = call.is_lasting || at_hand.contains(&call.tree);
+            let is_within_reach = call.is_lasting || open_trees.contains(&call.tree);
             match self.kind {
                 Kind::Call(_) => calls.push(call),
                 _ if !is_within_reach || call.tool == UNDO || log.undone_by(call.number)?.is_some() => {}
@@ -109,14 +109,14 @@ impl Choice {
         };
         let is_partial = changes.extract_if(.., |change| !is_meant(&change.path)).count() > 0;
         for call in &calls {
-            notes.extend(log.find(call.id)?.iter().filter_map(doubt));
+            notes.extend(log.find(call.id)?.iter().filter_map(attribution_note));
         }
         notes.extend(log.descendants(&calls)?.iter().filter_map(lasting_effect));
         Ok(Chosen { calls, history: History::new(changes), is_partial, notes })
     }
 }
 
-/// Half of a rename taken back would lose the file, or double it.
+/// Adds the other name of each renamed file. Undoing half of a rename would lose the file or double it.
 fn with_other_names(only: Relative, changes: &[Change]) -> Vec<Relative> {
     let (net, mut all) = (fold(changes.iter().cloned()), Vec::new());
     for (to, from) in renames(&net) {
@@ -130,12 +130,12 @@ fn with_other_names(only: Relative, changes: &[Change]) -> Vec<Relative> {
     all
 }
 
-fn doubt(call: &Record) -> Option<String> {
+fn attribution_note(call: &Record) -> Option<String> {
     let attribution = call.attribution.filter(|&attribution| attribution != Attribution::Exact)?;
     Some(format!("{}: {}", call.id, attribution.meaning()))
 }
 
-/// A plugin's or a connection's, which went beyond the workspace.
+/// A note on a plugin call or a connection, whose effect went beyond the workspace.
 fn lasting_effect(call: &Record) -> Option<String> {
     let stays_inside =
         call.tool == "run" || (call.tool == "git" && call.params["transport"] != "push");

@@ -1,7 +1,8 @@
 //! Takes back what calls changed, and keeps what has been done since.
 //!
-//! The gateway only plans. The files are written by a worker, in the runtime that the calls had, as a
-//! tracked call like any other. So an undo reaches nothing that they could not, and can itself be undone.
+//! A [`Choice`] finds the calls and their `History`. The history and the files as they are now give a `Plan`.
+//! A worker then writes the files, in the runtime that the calls had, as a tracked call like any other. So an
+//! undo reaches nothing that those calls could not reach, and the undo can itself be undone.
 
 mod choice;
 mod merge;
@@ -10,6 +11,7 @@ mod plan;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_bytes::ByteBuf;
@@ -35,7 +37,7 @@ pub use choice::Choice;
 use choice::Chosen;
 use plan::Plan;
 
-/// So many of the longest paths fit in one message.
+/// This many paths of the greatest length fit in one message.
 const PATHS_AT_ONCE: usize = 8000;
 const PIECES_AT_ONCE: usize = 32;
 
@@ -70,7 +72,17 @@ impl Obstacle {
 
 impl Gateway {
     /// For the operator: no rule applies.
-    pub async fn undo(
+    pub fn undo<'a>(
+        &'a self,
+        caller: &'a Caller,
+        workspace: &'a str,
+        choice: Choice,
+        is_dry_run: bool,
+    ) -> BoxFuture<'a, Result<Undone, ToolError>> {
+        Box::pin(self.choose_and_undo(caller, workspace, choice, is_dry_run))
+    }
+
+    async fn choose_and_undo(
         &self,
         caller: &Caller,
         workspace: &str,
@@ -88,11 +100,11 @@ impl Gateway {
                     .map(|why| format!("a call was cut off, and its changes are not known: {why}")),
             );
         }
-        let at_hand: Vec<_> =
+        let open_trees: Vec<_> =
             self.agents().iter().filter_map(|agent| agent.runtime.tree_id()).collect();
         let own = workspace.to_owned();
         let mut chosen =
-            Log::read_off_thread(move |log| choice.resolve(log, &own, &at_hand)).await?;
+            Log::read_off_thread(move |log| choice.resolve(log, &own, &open_trees)).await?;
         chosen.notes.extend(notes);
         let tree = chosen.calls.last().expect("it is never empty").tree;
         self.within(tree, async |runtime| {
@@ -101,7 +113,7 @@ impl Gateway {
         .await
     }
 
-    /// In a runtime of ours that shows the tree, or else in one that is started for this.
+    /// Does `work` in a running runtime that shows the tree. If there is none, starts one for the purpose.
     async fn within<T>(
         &self,
         tree: i64,

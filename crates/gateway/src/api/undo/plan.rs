@@ -8,7 +8,7 @@ use toolgate_protocol::tracking::{Change, Content, Node, Omission, Seen};
 use super::{Obstacle, merge};
 use crate::store::copies::{Copies, StoreError};
 
-/// For each path, its changes in order of time. Those that follow on from each other are one.
+/// For each path, its changes in order of time. Two changes with nothing between them are folded into one.
 pub(super) struct History(BTreeMap<Relative, Vec<Change>>);
 
 #[derive(Default)]
@@ -45,7 +45,7 @@ impl History {
             steps.extend((before != change.after).then_some(Change { before, ..change }));
         }
         paths.retain(|_, steps| !steps.is_empty());
-        // A later commit or branch may rest on them, and git clears out those that nothing uses.
+        // New git objects stay. A later commit may need them, and git deletes the ones that nothing uses.
         let created =
             |path: &Relative| paths.get(path).is_some_and(|steps| steps[0].before.is_none());
         let is_new_object = |path: &&Relative| {
@@ -192,7 +192,7 @@ fn revert(
         }
         // Its mode is later work.
         _ if is_folder(before) && is_folder(after) && is_folder(&now) => Ok(now),
-        // A folder has no content to lose, and an undo that was cut off leaves one so, or leaves a gap.
+        // A folder has no content to lose. An interrupted undo leaves either a folder or nothing here.
         _ if is_folder(&now) && (is_folder(before) || is_folder(after)) => Ok(before.clone()),
         (_, _, None) if is_folder(before) != is_folder(after) => Ok(before.clone()),
         (_, _, None) if is_folder(before) => Ok(None),
