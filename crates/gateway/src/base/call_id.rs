@@ -1,3 +1,6 @@
+//! The ids of calls. A [`CallId`] names one call in the journal, and an [`IdPrefix`] is the start of an
+//! id, as a user may type it.
+
 use std::fmt::{self, Display};
 use std::str::FromStr;
 

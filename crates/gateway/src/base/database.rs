@@ -1,4 +1,5 @@
-//! The SQLite files in the state folder: their formats, and how processes share them.
+//! Opens the SQLite files in the state folder, migrates them to the format of their [`Schema`], and sets
+//! them up to be shared between processes.
 
 use std::fs::File;
 use std::path::Path;
@@ -14,7 +15,7 @@ pub(crate) const BUSY_LIMIT: Duration = Duration::from_secs(5);
 
 pub struct Schema {
     pub name: &'static str,
-    /// Each leads from one format to the next. SQLite's `user_version` counts those applied.
+    /// Each script migrates one format to the next. SQLite's `user_version` counts those applied.
     pub migrations: &'static [&'static str],
     pub if_damaged: &'static str,
 }
@@ -40,15 +41,16 @@ fn connect(
 ) -> Result<(Connection, usize), Box<dyn std::error::Error>> {
     let mut connection = Connection::open(path)?;
     connection.busy_timeout(BUSY_LIMIT)?;
-    // That would cost each `toolgate run` two fsyncs.
+    // A checkpoint on close would cost each `toolgate run` two fsyncs.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     if format(&connection)? < migrations.len() {
-        // SQLite does not wait for a rival when it changes the journal mode.
+        // SQLite ignores the busy timeout when it changes the journal mode, so processes take turns
+        // under a lock on the folder.
         let lock = File::open(path.parent().unwrap_or(path))?;
         lock.lock()?;
         migrate(&mut connection, migrations)?;
     }
-    // A commit reaches the kernel before it returns, so it outlives `kill -9`, if not a power cut.
+    // A commit reaches the kernel before it returns, so it survives `kill -9`, though not a power cut.
     connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = FAST")?;
     // The first process to open the file reads the whole write-ahead log, so that is kept short.
     connection.execute_batch("PRAGMA wal_autocheckpoint = 100")?;

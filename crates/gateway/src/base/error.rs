@@ -1,3 +1,6 @@
+//! The gateway's two kinds of error. A [`StartError`] is written for the user, and may have a hint. A
+//! [`ToolError`] is written for the model that made the call.
+
 use std::fmt::{self, Display};
 use std::io;
 use std::path::Path;

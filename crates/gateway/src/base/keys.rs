@@ -1,6 +1,6 @@
-//! What a key or a token may look like.
+//! Validates and generates API keys and tokens.
 
-/// The key itself stays out of the message.
+/// Returns the key, trimmed. An error never quotes the key.
 pub fn validate(key: &str) -> Result<String, &'static str> {
     match key.trim() {
         "" => Err("a key is empty"),

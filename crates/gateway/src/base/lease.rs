@@ -30,7 +30,7 @@ impl Lease {
 
         let id = format!("{:016x}", fastrand::u64(..));
         let (draft, path) = (leases.join(format!(".{id}")), leases.join(&id));
-        // It gets its name only once it is locked, so that no sweep takes it for abandoned.
+        // The folder gets its final name only once it is locked, so that no sweep sees it as abandoned.
         let lock = fs::create_dir(&draft).and_then(|()| File::open(&draft)).and_then(|lock| {
             lock.lock()?;
             fs::rename(&draft, &path).map(|()| lock)
@@ -50,7 +50,7 @@ impl Lease {
         fs::write(self.path.join(CGROUPS), lines)
     }
 
-    /// A lease that cannot be opened, for want of descriptors say, counts as held.
+    /// A lease that exists but cannot be opened, as when descriptors have run out, counts as held.
     pub(crate) fn is_held(state: &State, id: &str) -> bool {
         match File::open(state.root.join("leases").join(id)) {
             Ok(lock) => lock.try_lock_shared().is_err(),
@@ -76,12 +76,12 @@ pub(crate) fn abandoned(state: &State) -> Vec<PathBuf> {
     entries.filter(is_abandoned).map(|entry| entry.path()).collect()
 }
 
-/// Leaves what belongs to another user.
+/// Removes a lease's cgroups and its folder. Files that belong to another user may remain.
 pub(crate) fn remove(folder: &Path) {
     for cgroup in fs::read_to_string(folder.join(CGROUPS)).unwrap_or_default().lines() {
         let _ = fs::remove_dir(cgroup);
     }
-    // Go, for one, leaves folders that their owner may not write.
+    // Some tools, such as Go, leave folders that their owner may not write.
     if fs::remove_dir_all(folder).is_err() {
         let _ = unlock(folder);
         let _ = fs::remove_dir_all(folder);

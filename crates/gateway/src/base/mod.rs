@@ -1,5 +1,5 @@
-//! What every other layer needs, and what knows nothing of calls or runtimes: errors, toolgate's own
-//! folders and databases, secrets, text, and the supervisor of host processes.
+//! The parts that every other layer builds on: errors, call ids, toolgate's own folders and databases,
+//! secrets, text, and the supervisor of host processes.
 
 pub(crate) mod call_id;
 pub mod database;

@@ -15,7 +15,7 @@ pub(crate) const SYSTEM_FOLDERS: [&str; 13] = [
     "/opt",
     "/nix/store",
     "/gnu/store",
-    // Runtimes size their thread pools and heaps by these.
+    // Language runtimes read these to size their thread pools and heaps.
     "/sys/devices/system/cpu",
     "/sys/kernel/mm/transparent_hugepage",
 ];
@@ -51,7 +51,8 @@ pub(crate) fn is_within(path: &Path, folders: &[PathBuf]) -> bool {
     folders.iter().any(|folder| path.starts_with(folder))
 }
 
-/// By the text alone: the host looks at no path that an agent chose.
+/// Resolves `.` and `..` from the text alone, because the host must not access a path that an agent
+/// chose.
 pub fn without_dots(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for part in path.components() {

@@ -1,5 +1,7 @@
-//! An agent's text before the operator's eyes. It must not start a line, move the cursor, turn the
-//! text around, or pass unseen.
+//! Escapes an agent's text so that it is safe to show to the operator.
+//!
+//! Unescaped text could start a line that looks like toolgate's own, move the cursor, reverse the
+//! writing direction, or hold invisible characters.
 
 use std::fmt::Write;
 
@@ -10,7 +12,7 @@ use icu_properties::{CodePointMapData, CodePointSetData};
 use serde::Serialize;
 use serde_json::Value;
 
-/// On one line. The escapes are JSON's, so JSON stays JSON.
+/// Escapes `text` onto one line. The escapes are JSON's, so valid JSON stays valid.
 pub fn text(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
@@ -29,7 +31,8 @@ pub fn text(text: &str) -> String {
     shown
 }
 
-/// Keeps its lines and tabs, for a place where it cannot pass for anything of ours.
+/// As [`text`], but keeps line breaks and tabs. Use it only where the result cannot be mistaken for
+/// toolgate's own output.
 pub fn lines(lines: &str) -> String {
     let piece = |piece: &str| match piece.strip_suffix("\r\n").or(piece.strip_suffix(['\n', '\t']))
     {
@@ -39,7 +42,8 @@ pub fn lines(lines: &str) -> String {
     lines.split_inclusive(['\n', '\t']).map(piece).collect()
 }
 
-/// As [`lines`], for what must be judged. To a shell, a backslash before CR LF joins no lines.
+/// As [`lines`], but shows each CR, for text that the operator must approve. A shell joins lines at a
+/// backslash before LF, but not at one before CR LF.
 pub fn exact_lines(exact: &str) -> String {
     lines(&exact.replace('\r', "\\r"))
 }
@@ -48,13 +52,13 @@ pub fn json(value: &impl Serialize) -> String {
     text(&serde_json::json!(value).to_string())
 }
 
-/// Behind a margin that nothing of ours has.
+/// Puts `|` before each line, so that none can be mistaken for toolgate's own output.
 pub fn block(lines: &str) -> String {
     let line = |line: &str| format!("  | {}\n", text(&line.replace('\t', "    ")));
     lines.split_terminator('\n').map(line).collect()
 }
 
-/// Every argument, whole. Each of its lines is behind the margin.
+/// Every argument in full, as its name and then a [`block`] of its value.
 pub fn arguments(params: &Value) -> String {
     fields(params).iter().map(|(name, whole)| format!("  {name}:\n{}", block(whole))).collect()
 }

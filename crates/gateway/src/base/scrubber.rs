@@ -1,4 +1,6 @@
-//! Takes secrets out of a stream, however it is cut.
+//! Replaces the secrets in a stream of bytes, even a secret that is split between two chunks.
+//!
+//! A [`Scrubber`] holds the state of one stream. Its clones share the [`Spellings`] to search for.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -11,26 +13,27 @@ use super::secrets::{self, MIN_SIZE};
 
 const URL_RESERVED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
-/// A stream may be cut between a secret's lines. Shorter ones, such as `},`, turn up anywhere.
+/// Each line of a secret is also searched for alone, because a chunk may end between the lines. Lines
+/// shorter than this, such as `},`, are too common for that.
 const MIN_LINE_SIZE: usize = 12;
 
-/// Each stream takes a clone of a fresh one.
+/// Each stream needs its own clone of an unused scrubber.
 #[derive(Clone)]
 pub(crate) struct Scrubber {
     spellings: Arc<Spellings>,
     held: Vec<u8>,
 }
 
-/// Each way that a secret may be written, with what stands in for it.
+/// Each way that a secret may be written, paired with its replacement.
 struct Spellings {
     finder: AhoCorasick,
     pairs: Vec<(String, String)>,
-    /// A line end, and the other blanks that no spelling holds. Nothing before one is held back.
+    /// LF, and also CR and space if no spelling contains them. No byte before one of these is held back.
     stops: Vec<u8>,
 }
 
 impl Scrubber {
-    /// Takes each stand-in with its secret.
+    /// Takes pairs of `(replacement, secret)`.
     pub(crate) fn new(secrets: impl IntoIterator<Item = (String, String)>) -> Self {
         Self::of(Vec::new(), secrets)
     }
@@ -39,7 +42,7 @@ impl Scrubber {
         Self::new([])
     }
 
-    /// One that finds these too.
+    /// A scrubber that also replaces the secrets in `more`.
     pub(crate) fn and(&self, more: Vec<(String, String)>) -> Self {
         if more.is_empty() { self.clone() } else { Self::of(self.spellings.pairs.clone(), more) }
     }
@@ -60,8 +63,11 @@ impl Scrubber {
         Self { spellings: Arc::new(Spellings { finder, pairs, stops }), held: Vec::new() }
     }
 
-    /// While `more_may_come`, it holds back the last word, which spares events and prompts. If that
-    /// depended on whether the word begins a secret, the cuts would spell the secret out.
+    /// Scrubs the next chunk. While `more_may_come`, the last word is held back, since it may be the
+    /// start of a secret. Text that ends in a separator, such as an event or a prompt, is not delayed.
+    ///
+    /// The word is held back whatever it is. Otherwise the chunk boundaries would tell an agent whether
+    /// its guess at the start of a secret was right.
     pub(crate) fn pass(&mut self, bytes: &[u8], more_may_come: bool) -> Vec<u8> {
         if self.spellings.pairs.is_empty() {
             return bytes.into();
@@ -86,7 +92,8 @@ impl Scrubber {
     }
 }
 
-/// As it is, by its long lines, in JSON, in a URL, and inside base64 at each of the three offsets.
+/// The forms of `value` to search for: the value itself, each of its long lines, and its encodings in
+/// JSON, in a URL, and in base64 at each of the three offsets.
 fn spellings(value: &str) -> impl Iterator<Item = String> {
     let json = serde_json::json!(value).to_string();
     let json = &json[1..json.len() - 1];
@@ -98,7 +105,7 @@ fn spellings(value: &str) -> impl Iterator<Item = String> {
     all.extend([url.replace("%2F", "/"), url.replace("%20", "+"), url]);
     for offset in 0..3_usize {
         let padded = [&[0; 2][..offset], value.as_bytes()].concat();
-        // The digits at either end also depend on the neighbours.
+        // The digits at either end also depend on the neighbouring bytes, so they are left out.
         let own = (offset * 4).div_ceil(3)..padded.len() * 4 / 3;
         all.push(BASE64_STANDARD_NO_PAD.encode(&padded)[own.clone()].into());
         all.push(BASE64_URL_SAFE_NO_PAD.encode(&padded)[own].into());

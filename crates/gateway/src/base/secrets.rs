@@ -1,19 +1,19 @@
-//! Values that must never be stored.
+//! Values that must never be stored. A [`Redactor`] replaces each [`Secret`] in a text with its label.
 
 use std::borrow::Cow;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use serde_json::Value;
 
-/// Anything shorter is no secret, and would be found everywhere.
+/// A shorter value is not treated as a secret, because it would match too much ordinary text.
 pub(crate) const MIN_SIZE: usize = 4;
 
 #[derive(Debug, Clone)]
 pub struct Secret {
-    /// What stands in its place.
+    /// The name that replaces the value in redacted text.
     pub label: String,
     pub value: String,
-    /// False for one that the user has passed in.
+    /// False for a variable that the user has deliberately passed into the runtime.
     pub(crate) is_hidden_from_commands: bool,
 }
 
@@ -39,7 +39,7 @@ impl Redactor {
         let (mut values, mut replacements) = (Vec::new(), Vec::new());
         for Secret { label, value, .. } in secrets.into_iter().filter(|s| s.value.len() >= MIN_SIZE)
         {
-            // Also as it looks inside JSON that is itself kept as text.
+            // The value is also matched in its JSON-escaped form, since a text may itself hold JSON.
             let quoted = serde_json::json!(value).to_string();
             values.extend([quoted[1..quoted.len() - 1].to_owned(), value]);
             replacements.extend(std::iter::repeat_n(format!("[secret: {label}]"), 2));
@@ -79,7 +79,7 @@ impl Redactor {
 }
 
 pub(crate) fn finder(values: &[impl AsRef<[u8]>]) -> AhoCorasick {
-    // The faster kind takes minutes to build for a long value that repeats itself.
+    // The default automaton searches faster, but takes minutes to build for a long, repetitive value.
     let has_long = values.iter().any(|value| value.as_ref().len() > 512);
     let mut builder = AhoCorasick::builder();
     builder

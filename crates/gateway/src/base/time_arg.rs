@@ -1,4 +1,4 @@
-//! Points in time, as people type them.
+//! Parses points in time as people type them, and prints them in local time.
 
 use jiff::civil::{DateTime, Time};
 use jiff::{Span, Timestamp, ZonedDateTime};
@@ -26,7 +26,7 @@ pub fn parse(text: &str) -> Result<Timestamp, String> {
     time.ok_or_else(|| "expected a time such as 10m, 2d, today, 14:30 or 2026-05-01T14:30Z".into())
 }
 
-/// `time` is in RFC 3339.
+/// Converts an RFC 3339 time to local time, for display.
 pub fn local(time: &str) -> String {
     let zoned =
         time.parse::<Timestamp>().map(|time| time.to_zoned_datetime(jiff::tz::TimeZone::system()));

@@ -1,6 +1,6 @@
-//! `${VAR}` and `${VAR:-default}`. `$${` is a plain `${`.
+//! Expands `${VAR}` and `${VAR:-default}` in configs and manifests. `$${` stands for a literal `${`.
 
-/// What a variable holds is never expanded again.
+/// Expands in one pass, so a `${` in a variable's value stays as it is.
 pub(crate) fn expand(
     text: &str,
     mut look_up: impl FnMut(&str) -> Option<String>,

@@ -1,11 +1,14 @@
-//! How closely a person watches a caller. In toolgate's own chat, what no rule speaks of is asked about.
+//! Decides which calls need the operator's approval, beyond what the rules say.
+//!
+//! A caller's [`ApprovalMode`] amends the policy's verdict according to the call's [`EffectScope`]. For
+//! example, toolgate's own chat asks about a call that no rule matches.
 
 use super::policy::{Decision, Verdict};
 
 /// From the mildest to the strictest.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ApprovalMode {
-    /// Only a rule asks.
+    /// The operator is asked only if a rule says so.
     #[default]
     Rules,
     /// The operator has allowed all that stays inside the runtime.
@@ -13,14 +16,14 @@ pub enum ApprovalMode {
     EveryCall,
 }
 
-/// How far a call goes.
+/// How far a call's effects can reach.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum EffectScope {
-    /// A built-in tool's.
+    /// They stay inside the runtime, as those of a built-in tool do.
     Inside,
-    /// To the host or beyond: a plugin's, an MCP server's, a connection.
+    /// They reach the host or beyond, as those of a plugin, an MCP server or a connection do.
     Outside,
-    /// No further than the call that led to it, which has been allowed.
+    /// They reach no further than those of the parent call, which has been allowed.
     SameAsParent,
 }
 

@@ -1,4 +1,7 @@
-//! A call, and all that can become of it.
+//! The types that a frontend exchanges with the gateway.
+//!
+//! A [`Call`] names its [`Caller`], a tool, and the [`Place`] to run in. The gateway answers with a
+//! [`Refusal`], or with a [`Running`] call that ends in a [`Reply`] or an error.
 
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
@@ -26,7 +29,7 @@ pub struct Call {
     pub wants_images: bool,
     /// Takes an MCP server's reports of progress.
     pub steps: Option<mpsc::Sender<Step>>,
-    /// Hears of each question that this call leads to, for a door that can put it to the user.
+    /// Receives each approval question that this call causes, if the frontend can ask its user.
     pub questions: Option<mpsc::UnboundedSender<Question>>,
     /// Takes a command's output as it comes, in which case the reply holds only the rest.
     pub live_output: Option<mpsc::Sender<String>>,
@@ -61,16 +64,16 @@ pub struct Step {
     pub total: Option<f64>,
 }
 
-/// Who asks, as far as a door has established it.
+/// Who makes a call, as far as the frontend has established that.
 #[derive(Clone)]
 pub struct Caller {
     pub frontend: &'static str,
-    /// The number of its key, among the plain ones or its agent's.
+    /// The number of the caller's key, among the keys of no agent or among those of the caller's agent.
     pub key: Option<usize>,
     pub principal: Principal,
-    /// The agent that it asks to act as.
+    /// The agent that the caller asks to act as.
     pub agent: Option<String>,
-    /// A tag of its own choice, to find the calls by.
+    /// A tag that the caller chooses, by which its calls can be found in the log.
     pub conversation: Option<String>,
     pub approval_mode: ApprovalMode,
 }
@@ -101,12 +104,12 @@ impl Caller {
         }
     }
 
-    /// For the log.
+    /// The caller's name in the log.
     pub(crate) fn name(&self) -> String {
         self.key.map_or_else(|| self.frontend.into(), |key| format!("{}, key {key}", self.frontend))
     }
 
-    /// The same by whichever door it comes.
+    /// Identifies the caller by its key, so the result is the same through every frontend.
     pub fn identity(&self) -> String {
         format!("{:?} {:?}", self.own_agent(), self.key)
     }
@@ -123,7 +126,7 @@ impl Caller {
 pub enum Place {
     Default,
     Attached(RuntimeSpec),
-    /// By its id.
+    /// A separate sandbox, by its id.
     Sandbox(String),
 }
 

@@ -19,7 +19,7 @@ pub struct GatewayConfig {
     pub approval_limit: Duration,
     /// How long the journal keeps calls. Zero is for ever. With `None`, each workspace keeps its own.
     pub retention: Option<Duration>,
-    /// Besides the agents' own.
+    /// The secrets to redact in addition to those in each agent's settings.
     pub secrets: Vec<Secret>,
     pub operator_token: Option<String>,
     pub llm: Llm,

@@ -1,4 +1,5 @@
-//! Limits as users write them. Each has a floor, below which not even the worker could run.
+//! Parses limits on memory, CPUs and processes as users write them. Each has a minimum, below which not
+//! even the worker could run.
 
 use std::fmt::{self, Display};
 
@@ -8,7 +9,7 @@ use serde::Deserialize;
 const MIN_MEMORY: u64 = 16 << 20;
 const MIN_CPUS: f64 = 0.01;
 const MIN_PIDS: u64 = 16;
-/// The kernel's own.
+/// The kernel's `PID_MAX_LIMIT`.
 const MAX_PIDS: u64 = 1 << 22;
 
 /// A limit in JSON, where it may be written either way.

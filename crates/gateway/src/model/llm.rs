@@ -1,4 +1,5 @@
-//! The models that the config names, as plain data. The gateway itself talks to none.
+//! The model providers that the config names, as plain data. [`Llm`] holds each [`Provider`] by name,
+//! for chat to use. The gateway itself calls no model.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,7 @@ use super::network::parse_url;
 use crate::base::error::{StartError, suggest};
 use crate::base::secrets::Secret;
 
-/// These need only their key variable, `NAME_API_KEY`.
+/// The providers that need no config, only their key in the variable `NAME_API_KEY`.
 const WELL_KNOWN: [(&str, &str, Api); 2] = [
     ("openai", "https://api.openai.com/v1", Api::OpenaiResponses),
     ("anthropic", "https://api.anthropic.com/v1", Api::AnthropicMessages),
@@ -76,7 +77,7 @@ impl Llm {
         keys.map(|key| Secret::new("model key", key)).filter(Secret::is_distinctive)
     }
 
-    /// Why there is no provider of this name.
+    /// The error that explains why there is no provider of this name.
     pub fn lacks(&self, name: &str) -> StartError {
         match Provider::well_known(name) {
             Some(Err(why)) => StartError::new(format!("{}: {why}", variable(name, "BASE_URL"))),
@@ -100,14 +101,14 @@ impl Provider {
         let routes = ["/chat/completions", "/responses", "/messages"];
         let base = url.as_str().trim_end_matches('/');
         let base = routes.iter().find_map(|route| base.strip_suffix(route)).unwrap_or(base);
-        // Anthropic's clients take a base without the version, and OpenAI's one with it.
+        // Anthropic's clients take a base URL without `/v1`, and OpenAI's clients take one with it.
         let lacks_version =
             url.path() == "/" || api == Api::AnthropicMessages && !base.ends_with("/v1");
         let base_url = format!("{base}{}", if lacks_version { "/v1" } else { "" });
         Ok(Self { base_url, api, ..Self::default() })
     }
 
-    /// As its usual variables have it.
+    /// The well-known provider of this name, set up from `NAME_API_KEY` and `NAME_BASE_URL`.
     pub(crate) fn well_known(name: &str) -> Option<Result<Self, String>> {
         let (_, url, api) = WELL_KNOWN.into_iter().find(|(known, ..)| *known == name)?;
         let read = |suffix| {

@@ -21,7 +21,7 @@ pub(crate) struct Spec {
     /// Its name on the agent's `PATH`.
     pub(crate) command: String,
     pub(crate) transport: Transport,
-    /// For starting, and for each call.
+    /// The time limit for the server's start, and for each call.
     pub(crate) timeout: Duration,
     pub(crate) is_command_only: bool,
     pub(crate) secrets: Vec<Secret>,
@@ -50,7 +50,7 @@ impl Spec {
         matches!(self.transport, Transport::Stdio { .. })
     }
 
-    /// What the runtime does not bound.
+    /// Tells the user where the server runs, since the runtime does not confine it.
     pub(crate) fn reach(&self) -> String {
         let place = match &self.transport {
             Transport::Stdio { .. } => "on this machine with all your rights".into(),
@@ -101,7 +101,7 @@ impl RemoteTool {
         }
     }
 
-    /// With no hint, it counts as writing.
+    /// A tool with no `readOnlyHint` counts as one that writes.
     pub(crate) fn access(&self) -> Access {
         if self.annotations["readOnlyHint"] == true { Access::Read } else { Access::Write }
     }
@@ -120,7 +120,7 @@ impl RemoteTool {
     }
 }
 
-/// Model APIs take no other characters in a name.
+/// Replaces with `_` each character that model APIs reject in a tool's name.
 pub(crate) fn plain_name(name: &str) -> String {
     name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }

@@ -2,7 +2,7 @@
 //!
 //! [`settings`] says what one agent may do, and [`gateway_config`] holds the settings of all agents. A
 //! [`call`] names one of the [`tools`], the [`policy`] gives a verdict on it, and its [`record`] is what
-//! the journal keeps. Nothing here starts a process, opens a socket or writes a file.
+//! the journal keeps. Nothing here starts a process, makes a connection or writes a file.
 
 pub(crate) mod approval;
 pub(crate) mod approval_mode;

@@ -1,4 +1,8 @@
-//! Permission rules: whether a call may run. What it can then touch is the runtime's business.
+//! Permission rules, which decide whether a call may run. The runtime limits what the call can then
+//! touch.
+//!
+//! A [`Policy`] holds one agent's rules. Each [`Rule`] gives a [`Decision`] for a [`Subject`]. The
+//! strictest rule that matches a call wins, and the [`Verdict`] names that rule.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -37,7 +41,7 @@ pub enum Decision {
 pub struct Rule {
     pub(crate) subject: Subject,
     pub(crate) decision: Decision,
-    /// Its key in the config.
+    /// The rule's key in the config, such as `permissions[0]`.
     pub(crate) origin: String,
 }
 
@@ -93,7 +97,7 @@ impl Verdict {
 
 impl Rule {
     fn covers(&self, family: &'static str, access: Access) -> bool {
-        // `process` runs commands too, and must be no way around a rule for `exec`.
+        // `process` runs commands too, so a rule for `exec` must also cover it.
         [Subject::Tool(family), Subject::Access(access)].contains(&self.subject)
             || (self.subject == Subject::Tool("exec") && access == Access::Execute)
     }
@@ -122,7 +126,7 @@ impl Policy {
     }
 
     pub(crate) fn decide(&self, family: &'static str, access: Access) -> Verdict {
-        // The kernel would refuse these too; this says why.
+        // The kernel would refuse such a call too, but a denial here can give the reason.
         if let Some(flag) = self.restriction.flag().filter(|_| access != Access::Read) {
             let reason = format!(
                 "toolgate is read-only ({flag}), so nothing can be written and no command can run"
@@ -139,7 +143,7 @@ impl Policy {
         }))
     }
 
-    /// Of the rules for single tools of this server, those that name none that it has.
+    /// A warning for each rule that names a tool of `server` that is not in `listed`.
     pub(crate) fn unmatched_rules(
         &self,
         server: &EnabledServer,
@@ -197,7 +201,7 @@ impl Policy {
         Verdict { decision: *decision, by: format!("rule {origin}"), reason }
     }
 
-    /// The rules that a command could go around, since none looks at a command's text.
+    /// Describes each rule that a shell command could bypass, since no rule inspects a command's text.
     pub(crate) fn bypassable_rules(&self, tools: &[&Tool]) -> Vec<String> {
         let commands = tools.iter().filter(|tool| tool.access == Access::Execute);
         let mildest = commands.map(|tool| self.decide(tool.family, tool.access).decision).min();

@@ -14,18 +14,18 @@ pub const COLUMNS: [&str; 6] =
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Level {
     Enforced,
-    /// Enforced, but for this.
+    /// Enforced, apart from the gap that the text describes.
     Except(&'static str),
-    /// Up to something that toolgate does not control, and so not claimed.
+    /// Depends on something that toolgate does not control, so toolgate does not claim it.
     DependsOn(&'static str),
     Absent,
 }
 
 pub struct Protection {
     pub name: &'static str,
-    /// By [`COLUMNS`].
+    /// One level for each of the [`COLUMNS`].
     pub levels: [Level; 6],
-    /// For a flag, whether it is in use.
+    /// Tells whether the settings ask for this protection. `None` for one that needs no flag.
     is_asked: Option<fn(&Settings) -> bool>,
 }
 
@@ -111,7 +111,7 @@ pub(crate) fn takes_flag(runtime: &RuntimeSpec, flag: &str) -> bool {
         && !(flag == "--user" && is_remote)
 }
 
-/// A flag that cannot be enforced is never ignored.
+/// Fails if `settings` use a flag that `runtime` cannot enforce, so that no flag is silently ignored.
 pub(crate) fn check(runtime: &RuntimeSpec, settings: &Settings) -> Result<(), StartError> {
     let mut asked =
         PROTECTIONS.iter().filter(|p| p.is_asked.is_some_and(|is_asked| is_asked(settings)));
@@ -121,7 +121,7 @@ pub(crate) fn check(runtime: &RuntimeSpec, settings: &Settings) -> Result<(), St
     })
 }
 
-/// What a user of the sandbox would expect, and this runtime does not give in full.
+/// The default protections that `runtime` lacks, or enforces only in part.
 pub(crate) fn not_enforced(runtime: &RuntimeSpec) -> Vec<String> {
     let shortfall = |protection: &Protection| {
         let name = protection.name.replace('`', "");

@@ -15,7 +15,7 @@ use crate::base::call_id::CallId;
 pub(crate) const UNDO: &str = "undo";
 pub(crate) const BACKGROUND: &str = "background";
 
-/// It is filled in step by step, so the record of a refused call has as much as had been worked out.
+/// A record is filled in step by step, so that of a refused call holds only what was known by then.
 #[derive(Clone)]
 pub(crate) struct CallRecord {
     pub(crate) id: CallId,
@@ -113,7 +113,7 @@ impl CallRecord {
         }
     }
 
-    /// For when the tool is known to exist.
+    /// Sets the label and the family, once the tool is known to exist.
     pub(crate) fn classify(&mut self, label: &'static str, family: &str) {
         (self.label, self.family) = (label, family.into());
     }
@@ -137,7 +137,8 @@ impl Ending {
         }
     }
 
-    /// What a call's effect returns if the journal needs to know only whether it failed.
+    /// Pairs `outcome` with its ending, for an effect of which the journal records only success or
+    /// failure.
     pub(crate) fn along_with<T, E: ToString>(outcome: Result<T, E>) -> (Result<T, E>, Self) {
         let ending = Self::of(&outcome);
         (outcome, ending)

@@ -1,4 +1,5 @@
-//! The names of runtimes.
+//! Parses and prints a [`RuntimeSpec`], which names where tools run: `sandbox`, `docker:IMAGE` and so
+//! on.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
@@ -31,7 +32,7 @@ impl Engine {
 }
 
 impl RuntimeSpec {
-    /// Whether it is a place that exists without us, and is only joined.
+    /// Whether toolgate joins an existing container, pod or machine, and does not create one.
     pub(crate) fn is_attached(&self) -> bool {
         matches!(self, Self::RunningContainer { .. } | Self::Ssh { .. } | Self::RunningPod { .. })
     }
@@ -79,7 +80,8 @@ impl FromStr for RuntimeSpec {
     }
 }
 
-/// With these, Podman would make an image of this machine's files.
+/// Whether `name` starts with a transport that would have Podman make an image from this machine's
+/// files.
 fn is_podman_transport(name: &str) -> bool {
     let transports = [
         "dir",

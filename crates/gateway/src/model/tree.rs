@@ -1,4 +1,8 @@
-//! Which folder is tracked, within what bounds, and how to get back to it.
+//! Describes the folders whose changes are tracked.
+//!
+//! [`Tracking`] is the setting, and [`Bounds`] limits how much is copied. A [`Tree`] is one tracked
+//! folder, with the settings that undo needs to open that folder again. [`Coverage`] tells the user what
+//! undo leaves out.
 
 use std::path::PathBuf;
 
@@ -6,13 +10,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolgate_protocol::tracking::MAX_ENTRIES;
 
-/// One workspace may fill this part of the store, which leaves room for others and for history.
+/// One workspace may fill `1 / SHARE` of the store, which leaves room for others and for history.
 const SHARE: u64 = 4;
 
 /// Whether a runtime's changes are tracked.
 #[derive(Clone, Default)]
 pub enum Tracking {
-    /// Also for a plugin's sandbox, whose changes are found by the tracking of its caller's runtime.
+    /// A plugin's sandbox has this too, because the runtime that called the plugin finds its changes.
     #[default]
     Off,
     On(Bounds),
@@ -41,11 +45,12 @@ impl Bounds {
 /// A folder as one runtime shows it. The journal stores this as JSON, so a new field needs a default.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Tree {
-    /// A hash of the rest.
+    /// A hash of the other fields.
     pub(crate) id: i64,
-    /// The same for all trees that are the same files.
+    /// Identifies the files themselves. Trees that show the same folder with different settings share
+    /// it.
     pub(crate) place: String,
-    /// Whether it outlasts its runtime.
+    /// Whether the folder outlasts its runtime.
     pub(crate) is_lasting: bool,
     pub(crate) runtime: String,
     /// On this machine, unless the runtime is an attached one.
@@ -103,7 +108,8 @@ impl Tree {
         }
     }
 
-    /// An account or a container that was joined with no `--workspace` may start anywhere.
+    /// Whether the user named no folder. An ssh account or a container that was joined with no
+    /// `--workspace` may start in any folder.
     pub(crate) fn is_unchosen(&self) -> bool {
         self.is_lasting && self.folder.is_none()
     }

@@ -1,8 +1,9 @@
-//! How near to the user an address lies. The nearer, the more exactly it must have been named.
+//! Classifies IP addresses, from public to link-local. The more sensitive an address is, the more
+//! exactly the allow list must name it.
 
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 
-/// An entry that reaches one of these reaches those before it.
+/// In order of sensitivity. An entry that may reach one class may also reach the classes before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 pub(crate) enum AddressClass {
     #[strum(to_string = "public")]
@@ -11,14 +12,14 @@ pub(crate) enum AddressClass {
     Private,
     #[strum(to_string = "this machine's own")]
     Local,
-    /// Where clouds hand out credentials.
+    /// Includes the metadata services from which clouds serve credentials.
     #[strum(to_string = "link-local")]
     LinkLocal,
 }
 
 impl AddressClass {
     pub(crate) fn of(address: IpAddr) -> Self {
-        // Only an address of this machine's can be bound. Nothing is sent.
+        // Binding succeeds only for one of this machine's own addresses. Nothing is sent.
         match Self::by_range(address) {
             Self::Public | Self::Private if UdpSocket::bind((address, 0)).is_ok() => Self::Local,
             other => other,

@@ -1,4 +1,4 @@
-//! What the user asked of the network.
+//! The network access that the user has configured.
 //!
 //! A [`NetworkSpec`] holds the allow list, the secrets and the ports. Each [`Entry`] of the allow list has a
 //! [`HostPattern`], which is matched against the `Target` of a connection. An `AddressClass` says how
@@ -46,7 +46,8 @@ impl NetworkSpec {
         self.allow.is_empty() && self.secrets.is_empty() && self.host_ports.is_empty()
     }
 
-    /// A secret opens its hosts, but never beyond an entry that the user wrote for them.
+    /// The allow list, with the entries that secrets and host ports imply. A secret allows its hosts,
+    /// but never widens an entry that the user wrote for those hosts.
     pub(crate) fn entries(&self) -> Vec<Entry> {
         let is_listed = |hosts: &&HostPattern| {
             self.allow.iter().any(|entry| {
@@ -77,7 +78,7 @@ impl SecretSpec {
         self.hosts.iter().any(|hosts| hosts.covers(target))
     }
 
-    /// No error holds the value.
+    /// An error never quotes the value.
     pub(crate) fn new(name: &str, value: &str, hosts: Vec<HostPattern>) -> Result<Self, String> {
         let value = value.trim();
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
@@ -106,7 +107,8 @@ impl FromStr for SecretSpec {
         let parts = text.split_once('@').filter(|(name, _)| !name.contains('='));
         let (name, hosts) = parts.ok_or("expected NAME@HOST, where $NAME holds the secret")?;
         let hosts = hosts.split(',').map(str::parse).collect::<Result<_, _>>()?;
-        // A `$NAME` that the shell has expanded must not be echoed.
+        // If the user wrote `$NAME`, the shell has put the secret itself here, and it must not be
+        // printed.
         let is_a_name = name.len() < 12 || (name.contains('_') && name == name.to_uppercase());
         let name_shown =
             if is_a_name { format!("${name}") } else { "the variable before @".into() };

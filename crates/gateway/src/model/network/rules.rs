@@ -1,4 +1,5 @@
-//! The allow list: hosts and ports, and for some of them methods and paths.
+//! The allow list. Each [`Entry`] has a [`HostPattern`] for hosts and ports, and may also limit HTTP
+//! methods and paths. [`deciding`] picks the entries that apply to a connection.
 
 use std::fmt::{self, Display};
 use std::net::SocketAddr;
@@ -20,7 +21,7 @@ pub struct HostPattern {
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Hosts {
     All,
-    /// With its leading dot.
+    /// The subdomains of a domain, which is stored with a leading dot.
     Below(String),
     One(Host),
 }
@@ -28,7 +29,7 @@ enum Hosts {
 #[derive(Debug, Clone)]
 pub struct Entry {
     pub(crate) pattern: HostPattern,
-    /// Any, if empty; and so for `paths`.
+    /// An empty list allows any method. The same holds for `paths`.
     methods: Vec<String>,
     paths: Vec<GlobMatcher>,
 }
@@ -92,11 +93,11 @@ impl HostPattern {
         self.hosts == Hosts::All
     }
 
-    /// The place inside that stands for this one, if it is a port of the host's loopback that a
-    /// worker may listen on.
+    /// If this pattern names an unprivileged port of the host's loopback, returns the address at which
+    /// the worker listens for it, and the target to forward to.
     pub(crate) fn forward(&self) -> Option<(SocketAddr, Target)> {
         let (host, port) = (self.exact()?.clone(), self.port.filter(|&port| port >= 1024)?);
-        // Several such names may share a port, and only the proxy can tell them apart.
+        // Several `*.localhost` names may share a port, and only the proxy can tell them apart.
         if host.is_below_localhost() {
             return None;
         }
@@ -146,7 +147,8 @@ impl Entry {
     }
 
     pub(crate) fn admits(&self, method: &str, path: &str) -> bool {
-        // A server may decode before it resolves dots, or take `\` and `;` as Windows and Java do.
+        // A server may decode the path before it resolves `..`. Windows servers also read `\` as `/`,
+        // and Java servers drop what follows `;` in a segment.
         let decoded = percent_decode_str(path).decode_utf8_lossy();
         let twice = percent_decode_str(&decoded).decode_utf8_lossy();
         let is_way_up = |part: &str| part.split([';', '\0']).next().map(str::trim) == Some("..");
@@ -155,7 +157,8 @@ impl Entry {
             let folders = path.match_indices('/').map(|(end, _)| &path[..end]);
             folders.chain([path]).any(|start| glob.is_match(start))
         };
-        // Servers differ on whether `%2F` parts segments, unless the user's own path shows it.
+        // Servers differ on whether `%2F` separates segments. So both readings must match, unless the
+        // user's own glob contains `%2F`.
         let has_path = |glob: &GlobMatcher| {
             let is_decided = glob.glob().glob().contains("%2F");
             !climbs && is_beneath(glob, &kept) && (is_decided || is_beneath(glob, &decoded))
@@ -165,13 +168,14 @@ impl Entry {
     }
 }
 
-/// Decoded, but for a `/` within a segment.
+/// Percent-decodes `path`, but keeps `%2F`, so that the segments stay the same.
 fn with_slashes_kept(path: &str) -> String {
     let decode = |segment| percent_decode_str(segment).decode_utf8_lossy().replace('/', "%2F");
     path.split('/').map(decode).collect::<Vec<_>>().join("/")
 }
 
-/// Those that name `target` most narrowly, so that `all` does not void a limit on one host.
+/// The entries that match `target` most narrowly. Only these count, so that `all` does not cancel a
+/// limit on one host.
 pub(crate) fn deciding<'a>(entries: &'a [Entry], target: &Target) -> Vec<&'a Entry> {
     let covering = || entries.iter().filter(|entry| entry.pattern.covers(target));
     let narrowest = covering().map(|entry| entry.pattern.narrowness()).max();

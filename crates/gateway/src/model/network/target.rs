@@ -1,4 +1,4 @@
-//! Hosts and ports, in the one spelling that rules are matched against.
+//! Parses a [`Host`] and a [`Target`] into the canonical form that the allow list is matched against.
 
 use std::fmt::{self, Display};
 use std::net::{IpAddr, Ipv4Addr};
@@ -39,7 +39,7 @@ impl Host {
         }
     }
 
-    /// The address that it stands for, if it names the loopback.
+    /// The loopback address that this host names, if it names one.
     pub(crate) fn loopback(&self) -> Option<IpAddr> {
         match self {
             Self::Address(address) => address.is_loopback().then_some(*address),
@@ -52,7 +52,7 @@ impl Host {
         matches!(self, Self::Name(name) if name.ends_with(".localhost"))
     }
 
-    /// With no brackets.
+    /// The host as text, with no brackets around an IPv6 address.
     pub(crate) fn bare(&self) -> String {
         match self {
             Self::Name(name) => name.clone(),

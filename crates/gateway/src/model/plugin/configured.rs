@@ -1,4 +1,5 @@
-//! One plugin tool as one agent has it: its config merged and checked.
+//! A [`ConfiguredTool`] is one plugin tool with one agent's config, already merged and checked. It
+//! expands the manifest's templates, and judges each call against the command lists and the policy.
 
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use crate::base::secrets::Secret;
 use crate::base::variables;
 use crate::model::policy::{Decision, Policy, Verdict};
 
-/// A setting whose name ends so holds a secret.
+/// A setting holds a secret if its name ends in one of these.
 const SECRET_NAMES: [&str; 5] = ["token", "secret", "password", "apikey", "api_key"];
 
 pub struct ConfiguredTool {
@@ -22,7 +23,7 @@ pub struct ConfiguredTool {
     pub(crate) denied: CommandList,
 }
 
-/// Each as its words.
+/// A list of commands, each split into words.
 pub(crate) type CommandList = Vec<Vec<String>>;
 
 impl ConfiguredTool {
@@ -49,13 +50,13 @@ impl ConfiguredTool {
         found
     }
 
-    /// What the agent must not be shown.
+    /// The SSH key of the git plugin, which must be hidden from the agent.
     pub(crate) fn key_files(&self) -> Option<std::path::PathBuf> {
         let key = self.config["auth"]["sshKey"].as_str().filter(|_| self.is_git())?;
         Some(in_home(key.as_ref()))
     }
 
-    /// For the exec tool's description.
+    /// One line about this tool, for the exec tool's description.
     pub(crate) fn summary(&self) -> String {
         let description = self.spec().description.as_ref().unwrap_or(&self.plugin.description);
         let page = self.plugin.pages.iter().any(|(path, _)| path == "SKILL.md");
@@ -67,7 +68,8 @@ impl ConfiguredTool {
         format!("{}: {:.200}{page}", self.name, description.replace('\n', " "))
     }
 
-    /// Where it runs, and so what the runtime does not bound.
+    /// Tells the user where the tool runs and what it can reach, since the agent's runtime does not
+    /// confine it.
     pub(crate) fn reach(&self) -> String {
         let hosts = self.spec().secrets.values().flat_map(|secret| &secret.hosts);
         let hosts: Vec<_> = hosts.map(|host| self.fill(host)).collect();
@@ -88,7 +90,8 @@ impl ConfiguredTool {
     pub(crate) fn judge(&self, args: &[String], policy: &Policy) -> Verdict {
         let compare =
             |pattern: &[String]| words::compare(pattern, args, &self.spec().global_options);
-        // `--help` allows itself, and not whatever may follow it.
+        // A pattern of options alone, such as `--help`, must match exactly, or any command could follow
+        // it.
         let admits = |pattern: &[String]| match pattern.iter().all(|word| word.starts_with('-')) {
             true => pattern == args,
             false => compare(pattern) == Match::Yes,
@@ -96,8 +99,8 @@ impl ConfiguredTool {
         self.judge_by(compare, admits, policy)
     }
 
-    /// For a fetch or push whose arguments are not known, so every rule for that verb holds. With
-    /// `has_parent`, a call that includes it has been allowed already.
+    /// Judges a git fetch or push. Its arguments are not known, so every rule for that verb applies.
+    /// `has_parent` says that it is part of a call that has already been allowed.
     pub(crate) fn judge_transport(&self, verb: &str, has_parent: bool, policy: &Policy) -> Verdict {
         let covers =
             |pattern: &[String]| pattern.first().map_or(!has_parent, |first| first == verb);

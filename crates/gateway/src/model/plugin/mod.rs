@@ -25,7 +25,7 @@ pub struct Plugin {
     /// The manifest's path, for error messages.
     pub(crate) manifest: PathBuf,
     pub(crate) tools: BTreeMap<String, ToolSpec>,
-    /// Its Markdown files, by their paths.
+    /// Its Markdown files, as `(path, text)`.
     pub(crate) pages: Vec<(String, String)>,
 }
 
@@ -44,7 +44,7 @@ pub(crate) struct ToolSpec {
     pub(crate) jail: bool,
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) secrets: BTreeMap<String, SecretSource>,
-    /// With the number of values that each takes.
+    /// The options that may come before a command, each with the number of values that it takes.
     pub(crate) global_options: BTreeMap<String, usize>,
     pub(crate) file_options: Vec<String>,
     pub(crate) timeout_seconds: Option<u32>,
@@ -54,7 +54,7 @@ pub(crate) struct ToolSpec {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct SecretSource {
     pub(crate) value: String,
-    /// Prints the value, if `value` is empty.
+    /// A command that prints the secret. It is used if `value` is empty.
     pub(crate) command: Vec<String>,
     pub(crate) hosts: Vec<String>,
 }

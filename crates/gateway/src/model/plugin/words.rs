@@ -1,4 +1,5 @@
-//! Matches a plugin's leading words, as in `git -C x push`.
+//! Matches the leading words of a plugin call against a pattern, skipping known options, so that the
+//! pattern `push` matches `git -C x push`.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +7,12 @@ use std::collections::BTreeMap;
 pub(crate) enum Match<'a> {
     Yes,
     No,
-    /// This option comes first, and we do not know whether it takes the next word for its value.
+    /// There is no safe answer, because this option comes first and may take the next word as its value.
     Obscured(&'a str),
 }
 
-/// `options` are those that may be passed over, each with the number of its values.
+/// Whether `args` start with the words of `pattern`. `options` holds the options that may be skipped,
+/// each with the number of values that it takes.
 pub(crate) fn compare<'a>(
     pattern: &[String],
     args: &'a [String],
@@ -22,7 +24,8 @@ pub(crate) fn compare<'a>(
         if arg == *word {
             wanted.next();
         } else if let Some(&values) = options.get(arg) {
-            // Some parsers take no option for a value.
+            // Some parsers read a word that starts with `-` as another option, even where a value is
+            // due.
             if let Some(option) = args.by_ref().take(values).find(|value| value.starts_with('-')) {
                 return Match::Obscured(option);
             }
@@ -35,13 +38,14 @@ pub(crate) fn compare<'a>(
     Match::Yes
 }
 
-/// The first word that is no option or value.
+/// The first word that is neither an option nor an option's value.
 pub(crate) fn verb<'a>(args: &'a [String], options: &BTreeMap<String, usize>) -> Option<&'a str> {
     let is_first = |arg: &&String| compare(std::slice::from_ref(arg), args, options) == Match::Yes;
     args.iter().take(64).filter(|arg| !arg.starts_with('-')).find(is_first).map(String::as_str)
 }
 
-/// `--repo=x`, or `-Rx/y`. To some parsers `-Rx` is `-R -x`, and `-x` may take the next word.
+/// Whether `arg` is a known option with its value attached, as in `--repo=x` or `-Rx/y`. `-Rx` does not
+/// count: some parsers read it as `-R -x`, and `-x` may take the next word.
 fn has_its_value(arg: &str, options: &BTreeMap<String, usize>) -> bool {
     let name = if arg.starts_with("--") {
         arg.split_once('=').map(|(name, _)| name)

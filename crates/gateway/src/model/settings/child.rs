@@ -85,7 +85,8 @@ impl Settings {
         settings
     }
 
-    /// The settings for undoing calls in `tree`, which has stored what matters of their own settings.
+    /// The settings for undoing calls in `tree`. The tree holds those of the calls' settings that undo
+    /// needs.
     pub(crate) fn for_undo(tree: Tree) -> Result<Self, StartError> {
         let runtime = tree.runtime.parse().map_err(StartError::new)?;
         let Tree {

@@ -1,4 +1,4 @@
-//! What one runtime is asked to be: its tools, rules, files, network and limits.
+//! The settings of one runtime: its tools, rules, files, network and limits.
 //!
 //! [`Settings`] are resolved once, from the layers in `config`, and never change afterwards. They are
 //! checked for form, but not against the machine, which is the planner's job. A runtime that starts on an

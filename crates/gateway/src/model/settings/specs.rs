@@ -15,12 +15,12 @@ pub enum WorkspaceSpec {
     CurrentFolder,
     Folder(PathBuf),
     None,
-    /// An empty one, with a home of its own, that lasts as long as the runtime.
+    /// An empty workspace, with a home of its own, that lasts as long as the runtime.
     Disposable,
 }
 
 impl WorkspaceSpec {
-    /// The folder that it names, which may be gone by now, or else the current one.
+    /// The named folder, which need not exist, or else the current folder.
     pub fn folder(&self) -> PathBuf {
         let named = match self {
             Self::Folder(folder) => {

@@ -1,12 +1,14 @@
-//! Arguments as models send them: `"2"` for 2, `null` for nothing, JSON inside a string.
+//! Repairs and parses arguments as models send them: `"2"` for 2, `null` for an omitted argument, or
+//! JSON inside a string.
 //!
-//! Only what has one possible meaning is mended. The rest is left for the parser to refuse by name.
+//! A value is repaired only if it has one possible meaning. Otherwise the parser refuses it, and names
+//! the argument.
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-/// Brings `params` as near to `schema` as it safely can. Arguments that mean nothing are dropped,
-/// so that none can pose as a real one before the operator or in the log.
+/// Converts `params` to the types in `schema` where that is safe. Unknown arguments are dropped, so that
+/// the operator and the log show only arguments that take effect.
 pub(super) fn repair(params: &mut Value, schema: &Value) -> Result<(), String> {
     as_object(params)?;
     *params = coerce(params.take(), schema);
@@ -25,7 +27,7 @@ pub(crate) fn as_object(params: &mut Value) -> Result<(), String> {
         }
         _ => params.take(),
     };
-    // Some models quote them twice.
+    // Some models encode the arguments as a JSON string twice.
     *params = whole.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(whole);
     if params.is_object() { Ok(()) } else { Err("they must be a JSON object".to_owned()) }
 }

@@ -48,13 +48,14 @@ pub enum Access {
 pub struct Tool {
     pub name: &'static str,
     pub display_name: &'static str,
-    /// The name that it shares with its twin. Rules and approvals go by this.
+    /// The name that a tool shares with its short form, as `read_file` does with `read`. Rules and
+    /// approvals use this name.
     pub(crate) family: &'static str,
     pub access: Access,
     pub uses_cwd: bool,
     /// Whether `--tools all` turns it on.
     pub in_all: bool,
-    /// Made on first use, which `toolgate run` never pays for.
+    /// Built on first use, so `toolgate run` never spends time on it.
     schema: LazyLock<schema::Described>,
     parse: fn(&Value) -> Result<Arguments, String>,
 }
@@ -70,7 +71,7 @@ trait BuiltIn: DeserializeOwned + JsonSchema + 'static {
     fn into_arguments(self) -> Arguments;
 }
 
-/// The parsed arguments of a call. A tool and its twin give the same variant.
+/// The parsed arguments of a call. A tool and its short form give the same variant.
 pub(crate) enum Arguments {
     Read(ReadLines),
     Write(files::WriteFile),
@@ -175,7 +176,7 @@ impl Tool {
             .map_err(|problem| Refusal::InvalidArguments { tool: self.name.into(), problem })
     }
 
-    /// For an explanation, which may be asked for with no arguments at all.
+    /// Checks the arguments of a call that is only to be explained. Such a call may have none at all.
     pub(crate) fn check(&self, mut params: Value) -> Result<(), Refusal> {
         if params.is_null() || params.as_object().is_some_and(|fields| fields.is_empty()) {
             return Ok(());

@@ -1,8 +1,10 @@
+//! Describes a tool in the form that frontends list, whether it is built in or comes from an MCP server.
+
 use serde_json::Value;
 
 use super::Access;
 
-/// A tool as one agent has it, for a door to list: a built-in one, or an MCP server's.
+/// One tool that an agent may call.
 #[derive(Clone)]
 pub struct Offer {
     pub name: String,
@@ -16,7 +18,7 @@ pub struct Offer {
     pub is_mcp: bool,
 }
 
-/// As MCP means them.
+/// MCP's tool annotations, such as `destructiveHint`.
 #[derive(Clone, Copy)]
 pub struct Hints {
     pub is_destructive: bool,

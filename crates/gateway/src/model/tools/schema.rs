@@ -1,4 +1,5 @@
-//! JSON Schemas in the plain dialect that every model API takes, and that costs few tokens.
+//! Derives a tool's JSON Schema, in a plain dialect that every model API accepts and that costs few
+//! tokens.
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;

@@ -1,4 +1,5 @@
-//! The core set: four tools with short names and few arguments, on the same code as their twins.
+//! The core tools: `read`, `write`, `patch` and `exec`. They are short forms of `read_file`,
+//! `write_file`, `edit_file` and `exec_shell_command`, and run the same code.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
