@@ -1,4 +1,5 @@
-//! One source's share of an agent's settings: the flags, the config's top level, or one of its agents.
+//! A [`SettingsLayer`] holds the settings from one source: the flags, the config's top level, or one of
+//! the config's agents.
 //!
 //! [`SettingsLayer::under`] stacks two layers. The stack is then resolved into [`Settings`], which are all
 //! that the rest of the gateway sees.
@@ -24,7 +25,7 @@ use crate::model::tree::Tracking;
 /// A value from the host that is shorter than this is a setting, not a credential.
 const MIN_SECRET_VARIABLE: usize = 8;
 
-/// What a layer does not mention has its default. [`Settings`] says what the fields mean.
+/// A field that the source does not mention keeps its default. [`Settings`] says what the fields mean.
 #[derive(Clone, Default)]
 pub struct SettingsLayer {
     pub name: Option<String>,

@@ -1,4 +1,4 @@
-//! The config's providers and models.
+//! Checks the config's `llm` and `model` sections, and turns the providers into an [`Llm`].
 
 use super::file;
 use super::resolve::Section;
@@ -22,7 +22,8 @@ impl Section<'_> {
         let known = Provider::well_known(name).transpose().map_err(|why| self.error(why))?;
         let api = written.api.or(known.as_ref().map(|known| known.api)).unwrap_or_default();
         let located = match (written.base_url, known) {
-            // The usual key goes only to the usual place.
+            // A provider with its own `baseUrl` does not get the key in `NAME_API_KEY`, which is meant
+            // for the well-known URL.
             (Some(url), _) => {
                 Provider::at(&url, api).map_err(|why| self.field("baseUrl").error(why))?
             }
@@ -40,7 +41,8 @@ impl Section<'_> {
         })
     }
 
-    /// As `PROVIDER/MODEL`. A key may be missing: only chat needs it.
+    /// Returns the model as `PROVIDER/MODEL`. The provider's key may be missing, since only chat needs
+    /// it.
     pub(super) fn model(
         &self,
         model: Option<file::Model>,

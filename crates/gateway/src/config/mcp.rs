@@ -1,4 +1,5 @@
-//! `mcpServers`: in the config, or in the file or JSON that other programs take.
+//! Reads the descriptions of MCP servers: the config's `mcpServers` section, and the file or JSON in
+//! [`McpFlags`], which has the format that other MCP clients use.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -40,7 +41,7 @@ const SECRET_ENDINGS: [&str; 12] = [
 ];
 const MIN_SECRET_SIZE: usize = 8;
 
-/// Servers that flags name. They are on with no `--tools`.
+/// The servers that flags describe. They are enabled without being listed in `--tools`.
 #[derive(Default)]
 pub struct McpFlags {
     pub file: Option<PathBuf>,
@@ -59,7 +60,7 @@ impl McpFlags {
         for source in file.into_iter().chain(json) {
             let source = source?;
             let top = root(&source, &sources);
-            // VS Code has the second.
+            // VS Code calls the list `servers`.
             let mut lists = ["mcpServers", "servers"].into_iter().map(|name| top.field(name));
             let at = lists
                 .find(|at| !at.written.is_null())
@@ -124,7 +125,7 @@ impl Section<'_> {
                 ));
             }
         };
-        // A server for git must not take the place of git.
+        // A server's command must not shadow git or another system program on the agent's `PATH`.
         let is_taken = name == "git"
             || untrusted::find_program(&name, &[]).is_some_and(|program| is_system(&program));
         Ok(Spec {
@@ -139,7 +140,8 @@ impl Section<'_> {
         })
     }
 
-    /// A setting such as `NODE_ENV=production` is none, and must not be cut out of every answer.
+    /// The values in a server's settings that look like credentials. An ordinary setting, such as
+    /// `NODE_ENV=production`, is left out, or its value would be redacted from every reply.
     fn mcp_secrets(&self, server: &McpServer) -> Vec<Secret> {
         let url = server.url.as_deref().and_then(|url| Url::parse(url).ok());
         let in_query = url.iter().flat_map(|url| url.query_pairs().into_owned());
@@ -179,7 +181,7 @@ impl Section<'_> {
         secrets
     }
 
-    /// What was written stays out of the message: it may hold a key.
+    /// An error never quotes the URL, which may hold a key.
     pub(super) fn url(&self, text: &str) -> Result<Url, StartError> {
         parse_url(text).ok_or_else(|| self.error("expected an http or https URL"))
     }

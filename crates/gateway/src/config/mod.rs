@@ -125,8 +125,11 @@ impl Config {
         self.sources.library()
     }
 
-    /// With `chosen`, there is only that agent. Without, the flags make an agent with no name, which
-    /// keeps `--tools` to itself. Flags beat the config, but no other agent loses its workspace.
+    /// Combines the config with the flags, which take precedence.
+    ///
+    /// With `chosen`, the result has only that agent. Otherwise the flags make a main agent with no
+    /// name, and the configured agents are served beside it. The flags apply to those agents too, except
+    /// that each keeps its own tools, its published ports, and any workspace that it names.
     pub fn apply(
         self,
         flags: SettingsLayer,
@@ -174,7 +177,7 @@ impl Config {
                 flags.workspace = agent.workspace.clone();
             }
             let mut stacked = shared.clone().under(agent.clone()).under(flags);
-            // A port of the host can be only one agent's.
+            // Only one agent can publish a given port of the host.
             stacked.network.publish = agent.network.publish.clone();
             stacked
         };
@@ -182,7 +185,8 @@ impl Config {
         Ok((shared.under(flags), others))
     }
 
-    /// Where a configured agent works. It needs none of the variables that hold keys.
+    /// The workspace of a configured agent. Only that one value is expanded, so the variables that hold
+    /// keys need not be set.
     pub fn workspace_of(named: Option<&Path>, agent: &str) -> Result<WorkspaceSpec, StartError> {
         let Some(source) = open(named)? else { return Ok(WorkspaceSpec::CurrentFolder) };
         let sources = ToolSources::default();
@@ -207,7 +211,8 @@ pub fn schema() -> String {
 }
 
 fn open(named: Option<&Path>) -> Result<Option<Source>, StartError> {
-    // One that cannot be looked at, or a broken link, may hold rules: that is an error.
+    // A broken link or an inaccessible file does not count as missing. It may hold rules, so failing to
+    // read it must be an error.
     let is_missing = |path: &PathBuf| {
         path.symlink_metadata().is_err_and(|cause| cause.kind() == std::io::ErrorKind::NotFound)
     };

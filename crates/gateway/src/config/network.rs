@@ -1,4 +1,4 @@
-//! The `network` section.
+//! Checks the config's `network` section, and turns it into a [`NetworkSpec`].
 
 use std::str::FromStr;
 

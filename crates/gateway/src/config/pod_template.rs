@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::base::error::StartError;
 use crate::base::text;
 
-/// A Pod, in YAML or JSON. Its first container is the base of ours.
+/// Reads a Pod in YAML or JSON. Its first container is the base for the worker's container.
 pub fn read_template(path: &Path) -> Result<Value, StartError> {
     let invalid =
         |why: &str| StartError::new(format!("--k8s-pod-template {}: {why}", path.display()));
@@ -18,7 +18,8 @@ pub fn read_template(path: &Path) -> Result<Value, StartError> {
     misshapen(&template).map_or(Ok(template), |why| Err(invalid(&why)))
 }
 
-/// The cluster checks the rest. It cannot check what toolgate would replace first.
+/// Checks the parts that toolgate overwrites, since the cluster never sees them as written. The cluster
+/// checks the rest.
 fn misshapen(template: &Value) -> Option<String> {
     let Some(fields) = template.as_object() else {
         return Some("it must be one Pod, as a mapping".into());
@@ -51,7 +52,7 @@ fn misshapen(template: &Value) -> Option<String> {
         .or_else(|| wrong(&lists, Value::is_array).map(|place| format!("{place} must be a list")))
 }
 
-/// What the template allows our container of `resource`, which is `memory` or `cpu`.
+/// The template's limit on `resource`, which is `memory` or `cpu`, for the worker's container.
 pub(crate) fn template_limit<'a>(template: &'a Value, resource: &str) -> Option<&'a Value> {
     template["spec"]["containers"][0]["resources"]["limits"].get(resource)
 }

@@ -1,4 +1,8 @@
-//! Checks each part of a config, and turns it into [`SettingsLayer`].
+//! Checks each part of a config, and turns it into a [`SettingsLayer`].
+//!
+//! A [`Section`] is a position in the file. Its methods convert the value at that position, so that each
+//! error names the right key and line. The modules `llm`, `mcp` and `network` add methods for their
+//! sections.
 
 use std::path::Path;
 
@@ -24,7 +28,7 @@ use crate::model::tree::{Bounds, Tracking};
 
 const MAX_NAME_SIZE: usize = 64;
 
-/// One object of the file, as it was written.
+/// One value of the file as it was written, and the key that leads to it.
 pub(super) struct Section<'a> {
     pub(super) source: &'a Source,
     pub(super) sources: &'a ToolSources,
@@ -45,7 +49,7 @@ impl Section<'_> {
         self.source.error(&self.key, problem)
     }
 
-    /// Reads each item of the list here.
+    /// Converts each item of this list with `read`, which also gets the item's section.
     pub(super) fn each<T, U>(
         &self,
         items: Vec<T>,
@@ -89,14 +93,14 @@ impl Section<'_> {
     pub(super) fn workspace(&self, folder: Option<String>) -> Result<WorkspaceSpec, StartError> {
         Ok(match folder.as_deref() {
             None => WorkspaceSpec::CurrentFolder,
-            // It would mean the config's own folder.
+            // An empty path would resolve to the config's own folder.
             Some("") => return Err(self.error("it is empty").hint("name a folder, or \"none\"")),
             Some("none") => WorkspaceSpec::None,
             Some(folder) => WorkspaceSpec::Folder(self.source.place(folder)),
         })
     }
 
-    /// What may stand in an agent, and at the top level.
+    /// Converts the sections that may appear both in an agent and at the top level.
     pub(super) fn shared(
         &self,
         sandbox: file::Sandbox,
@@ -121,7 +125,7 @@ impl Section<'_> {
         Ok(if undo.enabled == Some(false) { Tracking::Off } else { Tracking::On(bounds) })
     }
 
-    /// What the name of a tool or a plugin stands for.
+    /// Resolves the name of a tool, a plugin or an MCP server to the subject of a rule.
     fn subject(&self, name: &str, words: Vec<String>) -> Result<Subject, StartError> {
         if let Some(tool) = tools::find(name) {
             return Ok(Subject::Tool(tool.family));
@@ -244,7 +248,7 @@ impl Section<'_> {
         Ok(EnvSpec { name, value: Some(value) })
     }
 
-    /// In the values of the object here.
+    /// The names of the variables that the values of this object refer to.
     fn variables_used(&self) -> Vec<String> {
         let values = self.written.as_object().into_iter().flat_map(|fields| fields.values());
         values.filter_map(Value::as_str).flat_map(variables::names).collect()

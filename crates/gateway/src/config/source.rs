@@ -1,4 +1,5 @@
-//! The text of a config or a manifest, and errors that point into it.
+//! A [`Source`] holds the text of a config or a manifest. It deserializes parts of that text, and makes
+//! errors that name the file, the line and the key.
 
 use std::fs::File;
 use std::io::Read;
@@ -79,7 +80,8 @@ impl Source {
         })
     }
 
-    /// A relative path starts at the file's folder.
+    /// Resolves a relative path against the file's folder. A leading `~` is left for the caller to
+    /// expand.
     pub(super) fn place(&self, path: &str) -> PathBuf {
         match Path::new(path).starts_with("~") {
             true => path.into(),
@@ -127,7 +129,7 @@ impl Source {
         }
     }
 
-    /// serde's messages speak of Rust, and quote the value, which may be a key.
+    /// Rewrites serde's message, which names Rust types and quotes the value. The value may be a secret.
     fn reword(&self, key: &Key, message: &str) -> StartError {
         let (found, expected) = message.rsplit_once(", expected ").unwrap_or((message, ""));
         let names = expected.split('`').skip(1).step_by(2);

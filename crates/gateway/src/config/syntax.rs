@@ -1,4 +1,4 @@
-//! JSON5 text to a tree, and from a key of that tree back to its line.
+//! Parses JSON5 into a tree of values, and finds the line on which a [`Key`] of that tree stands.
 
 use std::fmt::{self, Display};
 
@@ -8,7 +8,7 @@ use serde_json::{Map, Number, Value};
 
 const MAX_DEPTH: usize = 32;
 
-/// The way from the root to a value: `agents.power.tools[0]`.
+/// The path from the root to a value, such as `agents.power.tools[0]`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Key(Vec<Step>);
 
@@ -59,7 +59,8 @@ pub(super) fn parse(text: &str) -> Result<Value, SyntaxError> {
     })
 }
 
-/// The parser tells positions only in errors, so this reads the text again and fails at `key`.
+/// The parser reports positions only in errors, so this parses the text again and fails on purpose at
+/// `key`.
 pub(super) fn line_of(text: &str, key: &Key) -> Option<usize> {
     let reader = Reader { at: Key::default(), stop_at: Some(key) };
     let error = reader.deserialize(&mut json5::Deserializer::from_str(text)).err()?;
@@ -74,7 +75,8 @@ impl<'de> Deserialize<'de> for Document {
     }
 }
 
-/// Unlike `Value`'s own, it bounds the depth, and refuses a second key that would void the first.
+/// Builds a `Value`. Unlike serde_json's visitor, it limits the depth, and refuses a duplicate key,
+/// which would silently replace the first.
 struct Reader<'a> {
     at: Key,
     stop_at: Option<&'a Key>,
@@ -173,7 +175,7 @@ impl Visitor<'_> for NewName<'_> {
     }
 }
 
-/// Accepts nothing.
+/// A visitor that rejects every value, so that the parser reports its position.
 struct Stop;
 
 impl Visitor<'_> for Stop {

@@ -22,7 +22,7 @@ use crate::model::tools;
 #[derive(Default)]
 pub(super) struct ToolSources {
     pub(super) folders: BTreeMap<String, PathBuf>,
-    /// The first few come from flags, and beat the config's.
+    /// The first `from_flags` servers come from flags, and take precedence over the config's.
     pub(super) servers: Vec<Arc<Spec>>,
     pub(super) from_flags: usize,
     pub(super) flag_file: Option<PathBuf>,
@@ -49,7 +49,7 @@ impl ToolSources {
             .collect())
     }
 
-    /// A hint, if there is no such plugin.
+    /// If no plugin has this name, returns a hint for the error.
     pub(super) fn lacks(&self, name: &str) -> Result<Option<String>, StartError> {
         let known: Vec<_> = self.library()?.all().map(|plugin| &*plugin.name).collect();
         Ok((!known.contains(&name)).then(|| suggest(name, known)))
@@ -112,7 +112,8 @@ impl ToolSources {
     }
 }
 
-/// A read-only agent gets no MCP server, since no runtime could hold a server to that.
+/// A read-only agent gets no MCP server, because a server runs outside the runtime and could still
+/// write.
 fn enable_server(extensions: &mut Extensions, layer: &SettingsLayer, server: EnabledServer) {
     extensions.mcp.retain(|earlier| earlier.spec.name != server.spec.name);
     if layer.restriction == Restriction::None {

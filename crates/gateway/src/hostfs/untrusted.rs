@@ -1,4 +1,7 @@
-//! Looking at places that an agent may have written, without being led elsewhere.
+//! Reads paths that an agent may have written, without being redirected by a link that the agent made.
+//!
+//! [`read`] refuses a path with any link in it. A [`Route`] resolves a path and lists the links on the
+//! way, so that the caller can reject one that the agent could have changed.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -23,7 +26,7 @@ pub(crate) fn read(path: &Path, limit: u64) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-/// A regular file that exists, by a path that has no link in it.
+/// Opens an existing regular file for writing, by a path that has no link in it.
 pub(crate) fn open_to_overwrite(path: &Path) -> io::Result<File> {
     let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = File::from(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?);
@@ -87,14 +90,15 @@ impl Route {
         links.find(|link| is_within(link, writable))
     }
 
-    /// The route of `path`, unless it is missing or an agent has a say in where it leads.
+    /// The route of `path`, unless the path is missing, or its end or one of its links is in a
+    /// `writable` folder.
     pub(crate) fn outside(path: &Path, writable: &[PathBuf]) -> Option<Self> {
         let route = Self::of(path).ok().filter(|_| path.is_absolute())?;
         (route.link_within(writable).is_none() && !is_within(&route.end, writable)).then_some(route)
     }
 }
 
-/// The host's `PATH`, less what an agent could add a program to.
+/// The host's `PATH`, without the folders that an agent could add a program to.
 pub(crate) fn safe_path(writable: &[PathBuf]) -> std::ffi::OsString {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let is_safe = |folder: &PathBuf| Route::outside(folder, writable).is_some();

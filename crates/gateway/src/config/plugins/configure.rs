@@ -13,7 +13,7 @@ use crate::model::plugin::{CommandList, ConfiguredTool};
 /// toolgate's own keys in every plugin's config.
 const LISTS: [&str; 3] = ["allowedCommands", "deniedCommands", "denyCommands"];
 
-/// What is wrong with a plugin's config, and the way to it.
+/// A problem in a plugin's config, and the path of keys that leads to it.
 pub(crate) struct InvalidSetting {
     pub(crate) path: Vec<String>,
     pub(crate) problem: String,
@@ -94,7 +94,7 @@ fn merge(base: &mut Value, top: &Value) {
     }
 }
 
-/// Those of [`LISTS`].
+/// Parses the settings that [`LISTS`] names, in that order.
 fn command_lists(config: &Value) -> Result<[Option<CommandList>; 3], InvalidSetting> {
     let [allowed, one, other] = LISTS.map(|name| {
         let listed = Option::<Vec<String>>::deserialize(&config[name]).ok();

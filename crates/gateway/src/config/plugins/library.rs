@@ -1,4 +1,5 @@
-//! The plugins that there are: bundled, installed, and named in the config.
+//! The [`Library`] of available plugins: bundled, installed, or named in the config. [`install`] and
+//! [`remove`] manage the installed ones.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -25,11 +26,12 @@ macro_rules! bundled {
 
 const BUNDLED: [(&str, [&str; 3]); 3] = bundled!("git", "gh", "wrangler");
 
-/// By name.
+/// The manifest of each plugin, by the plugin's name.
 pub struct Library(BTreeMap<String, Manifest>);
 
 impl Library {
-    /// `named` holds the config's folders. One of those takes the place of another of its name.
+    /// `named` holds the plugin folders that the config names. Each replaces a bundled or installed
+    /// plugin of the same name.
     pub(crate) fn load(named: &BTreeMap<String, PathBuf>) -> Result<Self, StartError> {
         let mut all = BTreeMap::new();
         for (name, [manifest, skill, readme]) in BUNDLED {
@@ -77,12 +79,12 @@ fn tools_of(manifest: &Manifest) -> impl Iterator<Item = (&Manifest, &str)> {
     manifest.plugin.tool_names().map(move |tool| (manifest, tool))
 }
 
-/// In the config folder, which no sandbox shows.
+/// Where plugins are installed. It lies in the config folder, which no sandbox shows.
 fn home() -> Option<PathBuf> {
     Some(state::config_folder()?.join("plugins"))
 }
 
-/// From a folder or a git URL. Nothing of the plugin's is run.
+/// Installs a plugin from a folder or a git URL, without running any of its code.
 pub fn install(from: &str) -> Result<Arc<Plugin>, StartError> {
     let home =
         home().ok_or_else(|| StartError::new("there is no home folder; set XDG_CONFIG_HOME"))?;
@@ -132,7 +134,7 @@ pub fn install(from: &str) -> Result<Arc<Plugin>, StartError> {
     Ok(Manifest::read(&place, None)?.plugin)
 }
 
-/// What it has stored is kept.
+/// Removes an installed plugin. The data that the plugin has stored in the state folder is kept.
 pub fn remove(name: &str) -> Result<(), StartError> {
     let place = home().map(|home| home.join(name)).filter(|at| is_name(name) && at.is_dir());
     let place = place.ok_or_else(|| {

@@ -12,7 +12,8 @@ const BULK: [&str; 4] = ["objects", "refs", "logs", "lfs"];
 pub(crate) struct Folders {
     /// The repository's own comes first.
     pub(crate) found: Vec<PathBuf>,
-    /// The agent could lock a folder in one run and open it in the next.
+    /// The folders that could not be searched. The agent could remove a folder's permissions in one run,
+    /// and restore them in the next.
     pub(crate) locked: Vec<PathBuf>,
 }
 
@@ -26,13 +27,14 @@ impl Folders {
         folders
     }
 
-    /// Each is known by its config, which the agent cannot remove. It can put one in a folder around
-    /// another, so the search goes on inside.
+    /// Recognises a git folder by its `config` file, which the agent cannot remove. The agent can add a
+    /// `config` to a folder above a real git folder, so the search continues inside each match.
     fn search(&mut self, folder: PathBuf, depth: usize, is_in_one: bool) {
         if depth == 0 || folder.is_symlink() {
             return;
         }
-        // The dot needs the right to enter, besides that to list.
+        // With the `.`, this fails without permission to enter the folder, as well as without permission
+        // to list it.
         let entries = match fs::read_dir(folder.join(".")) {
             Ok(entries) => entries.flatten(),
             Err(cause) if cause.kind() == ErrorKind::PermissionDenied => {

@@ -1,6 +1,7 @@
-//! The names and hashes in git's index, versions 2 to 4.
+//! Parses the names and hashes in git's index, versions 2 to 4.
 //!
-//! `git ls-files` would run whatever the repository's `core.fsmonitor` names, on the host.
+//! `git ls-files` is not used, because it would run the repository's `core.fsmonitor` program on the
+//! host.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -15,15 +16,15 @@ const HASH_SIZES: [usize; 2] = [20, 32];
 const EXTENDED: usize = 0x4000;
 const NAME_SIZE: usize = 0x0FFF;
 const MAX_NAME_SIZE: usize = 4096;
-/// In version 4, an entry of 64 bytes can stand for a name of 4,096.
+/// Bounds the memory used. Version 4 compresses names, so an entry of 64 bytes can expand to 4,096.
 const MAX_SIZE_OF_NAMES: usize = 128 << 20;
 
-/// Files and links; not submodules.
+/// The hash of each tracked file and link. Submodules are left out.
 #[derive(Default)]
 pub(super) struct Index(BTreeMap<OsString, Vec<u8>>);
 
 impl Index {
-    /// What cannot be parsed tracks nothing.
+    /// An index that cannot be parsed counts as empty.
     pub(super) fn parse(bytes: &[u8]) -> Self {
         let is_kept = |Staged { name, mode, .. }: &Staged| {
             let is_plain =
@@ -53,7 +54,7 @@ pub(crate) fn blob_hash(content: &[u8]) -> [u8; 20] {
     hasher.digest().bytes()
 }
 
-/// Whether two indexes differ in no more than what they remember of `stat`.
+/// Whether two indexes differ only in their cached `stat` data.
 pub(crate) fn same_staging(one: &[u8], other: &[u8]) -> bool {
     staged(one).is_some_and(|one| Some(one) == staged(other))
 }

@@ -39,7 +39,7 @@ impl Repository {
         Some(Self { work_tree: work_tree.into(), git_dir, common_dir })
     }
 
-    /// Where `git init` would put one, so that it is protected from then on.
+    /// The repository that `git init` would create, so that it is protected as soon as it exists.
     pub(crate) fn not_yet_created(workspace: &Path) -> Self {
         let git_dir = workspace.join(".git");
         Self { work_tree: workspace.into(), common_dir: git_dir.clone(), git_dir }
@@ -47,7 +47,8 @@ impl Repository {
 
     /// The files that tell git where the rest of the repository is.
     pub(crate) fn pointers(&self) -> Vec<PathBuf> {
-        // Also one that was not believed: the host's git follows it all the same.
+        // A `.git` file is listed even if toolgate rejected its target, because the host's git still
+        // follows it.
         let is_pointer = |path: &PathBuf| path.symlink_metadata().is_ok_and(|it| !it.is_dir());
         let dot_git = Some(self.work_tree.join(".git")).filter(is_pointer);
         let is_linked = self.git_dir != self.common_dir;
@@ -56,8 +57,8 @@ impl Repository {
     }
 }
 
-/// A `.git` file could name any of the user's repositories, so the one that it names must name
-/// this work tree in return.
+/// Follows a `.git` file, and returns the git folder and the common folder. The file could name any of
+/// the user's repositories, so that repository must also point back to this work tree.
 fn follow_pointer(
     work_tree: &Path,
     home: Option<&Path>,
@@ -67,10 +68,10 @@ fn follow_pointer(
     let named = work_tree.join(pointer.strip_prefix("gitdir:")?.trim());
     let git_dir = Route::of(&named).ok()?.end;
     let common_dir = common_dir_if_mutual(&git_dir, work_tree)?;
-    // A runtime that starts beside the agent's own knows the repository as writable already.
+    // For a child runtime, `writable` already lists the repository itself, which must not disqualify it.
     let others: Vec<_> = writable.iter().filter(|at| **at != common_dir).cloned().collect();
     let is_outside = Route::outside(&named, &others).is_some_and(|route| route.end == git_dir);
-    // Any folder may be named `worktrees`.
+    // Any folder may be named `worktrees`, so its parent must also look like a repository.
     let is_repository = common_dir.join("objects").is_dir()
         && common_dir.join("config").is_file()
         && !holds_home(&common_dir, home);

@@ -33,12 +33,13 @@ impl TrackedFiles {
         (!self.first_index.exists()).then(|| [self.label(), self.read_index()].concat())
     }
 
-    /// Whether git tracks `path`, and not merely on the agent's word. The first index must list the
-    /// file, or the present index must hold the hash of its content, which the agent could not have known.
+    /// Whether git tracks `path`, by evidence that the agent cannot forge. The first index must list the
+    /// file, or the present index must hold the hash of its content, which the agent could not have
+    /// known.
     pub(crate) fn vouches_for(&self, path: &Path) -> bool {
         let (now, first) = self.indexes();
         let is_in = |index: &Index| self.hash_in(index, path).is_some();
-        // A link has no content to know, so the content of its target counts.
+        // For a link, the content of its target is what must match the index.
         is_in(now) && (is_in(first) || path.canonicalize().is_ok_and(|end| self.is_as_staged(&end)))
     }
 
@@ -74,7 +75,8 @@ impl TrackedFiles {
         })
     }
 
-    /// Starts the first index. Its names hold only for this work tree, and the agent can create another.
+    /// The prefix of the stored first index, which ties it to this work tree. The agent can create
+    /// another work tree, in which the same names would mean other files.
     fn label(&self) -> Vec<u8> {
         [self.work_tree.as_os_str().as_encoded_bytes(), b"\0"].concat()
     }
