@@ -27,10 +27,11 @@ use copies::{Copies, StoreError};
 use journal::ChangeLog;
 use prune::{Pressure, prune};
 
-/// Lets the journal forget first, and spares a short `toolgate run` the work.
+/// The delay lets the journal delete its expired calls first, and a short `toolgate run` exits before it
+/// ends.
 const FIRST_PRUNING: Duration = Duration::from_secs(2);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
-/// Pruning frees this part of the cap beyond what is needed, so that it is not needed again at once.
+/// Pruning frees an extra `1 / SLACK` of the cap, so that the next write does not have to prune again.
 const SLACK: u64 = 8;
 
 #[derive(Clone)]
@@ -51,7 +52,8 @@ impl Store {
         Self { state, connections: Arc::default() }
     }
 
-    /// Starts at once, and finishes even if it is not awaited.
+    /// Runs `work` on a blocking thread. The work starts at once, and finishes even if the result is not
+    /// awaited.
     pub(crate) fn with<
         T: Send + 'static,
         F: FnOnce(&mut StoreConnections) -> Result<T, StoreError> + Send + 'static,
@@ -70,7 +72,7 @@ impl Store {
         async { working.await.map_err(std::io::Error::from)? }
     }
 
-    /// For long work, which must hold up no snapshot.
+    /// A store with separate connections, for long work that must not delay the storing of scans.
     pub(crate) fn with_own_connections(&self) -> Self {
         Self::new(self.state.clone())
     }
@@ -94,7 +96,8 @@ impl StoreConnections {
         Ok(Self { copies: Copies::open(&state)?, change_log: ChangeLog::open(&state)?, state })
     }
 
-    /// `since_us` is when their snapshot began.
+    /// Stores `pieces`, and prunes first if they would take the store over `cap`. `since_us` is when
+    /// their scan began: nothing that has been used since then is pruned.
     pub(crate) fn put_within(
         &mut self,
         cap: u64,

@@ -11,9 +11,10 @@ use super::copies::{Copies, Snapshot, StoreError};
 use super::journal::{ChangeLog, DEFAULT_RETENTION};
 use crate::base::state::State;
 
-/// A piece is stored before the snapshot that needs it is.
+/// An unreferenced piece is kept this long, because a piece is stored before the snapshot that refers to
+/// it.
 const GRACE: Duration = Duration::from_secs(600);
-/// Small, since other processes wait meanwhile.
+/// The most pieces to delete in one transaction. It is small, because other processes wait meanwhile.
 const BATCH: usize = 2000;
 
 /// The store is over its cap.
@@ -52,7 +53,8 @@ pub(super) fn prune(
     }
     change_log.each_node(&mut need)?;
 
-    // A running call's worker may count on pieces that another process's picture has let go.
+    // A running call's worker may rely on pieces that another process has dropped from the stored
+    // snapshot.
     let is_idle = !change_log.has_unsettled()?;
     let (mut excess, since_us) =
         pressure.map_or((0, 0), |pressure| (pressure.excess, pressure.since_us));
@@ -73,13 +75,14 @@ pub(super) fn prune(
     };
     let evicted: Vec<_> = pieces.iter().take_while(is_evicted).collect();
 
-    // A picture that lacks pieces would keep its files from ever being copied again.
+    // A snapshot that loses pieces is deleted too. Otherwise its files would count as copied, and would
+    // never be copied again.
     let newest = evicted.last().map_or(0, |piece| worth(piece));
     trees.iter().filter(|tree| tree.used_us <= newest).try_for_each(|tree| forget(copies, tree))?;
     for some in evicted.chunks(BATCH) {
         let batch = copies.begin()?;
         for (hash, _, seen) in some {
-            // Unless it has been sent again since.
+            // Matching on `seen_us` spares a piece that a worker has sent again in the meantime.
             let same = "FROM pieces WHERE hash = ? AND seen_us = ?";
             batch
                 .prepare_cached(&format!("DELETE FROM bodies WHERE id = (SELECT body {same})"))?
@@ -89,7 +92,7 @@ pub(super) fn prune(
         batch.commit()?;
     }
     if !evicted.is_empty() {
-        // It frees one page for each step.
+        // This pragma frees one page for each row that is read, so all rows must be read.
         copies.0.prepare("PRAGMA incremental_vacuum")?.query_map([], |_| Ok(()))?.count();
         copies.settle(state);
     }

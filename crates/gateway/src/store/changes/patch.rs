@@ -1,4 +1,4 @@
-//! Changes as diffs: one form for people to read, and one for `git apply`.
+//! Renders changes as diffs: a [`Diff`] for people to read, or a patch for `git apply`.
 
 use std::collections::HashSet;
 use std::fmt::Write as _;
@@ -19,7 +19,7 @@ use crate::hostfs::git::index::blob_hash;
 use crate::store::copies::{Copies, Snapshot, StoreError};
 
 const CONTEXT: usize = 3;
-/// After this long, a file's diff is still right but no longer the shortest.
+/// The time limit for one file's diff. After it, the diff is still correct but may not be the shortest.
 const DIFF_LIMIT: Duration = Duration::from_secs(1);
 const MAX_SHOWN_FILE: u64 = 4 << 20;
 const MAX_SHOWN: usize = 16 << 20;
@@ -37,7 +37,8 @@ pub struct Diff {
 }
 
 impl Diff {
-    /// Git's own files are listed, but not shown.
+    /// A diff for each change, except for renamed files and git's own files, which only the summary
+    /// lists.
     pub(crate) fn all(changes: &[Change], copies: &Copies) -> Vec<Self> {
         let renames = renames(changes);
         let moved: HashSet<_> = renames.iter().flat_map(|(&to, from)| [to, &from.path.0]).collect();
@@ -100,7 +101,7 @@ impl Diff {
     }
 }
 
-/// All that differs between a tree's marked picture and its latest.
+/// The changes from a tree's marked snapshot to its latest one.
 pub(crate) fn between(copies: &Copies, tree: i64) -> Result<Vec<Change>, StoreError> {
     let nodes = |snapshot| {
         let folders = copies.snapshot(tree, snapshot)?;
@@ -113,7 +114,7 @@ pub(crate) fn between(copies: &Copies, tree: i64) -> Result<Vec<Change>, StoreEr
     Ok(fold(gone.chain(come)))
 }
 
-/// Empty for what git does not keep, such as a folder.
+/// The patch for one change. It is empty for what git does not track, such as a folder.
 pub(crate) fn for_git_apply(
     Change { path, before, after }: &Change,
     copies: &Copies,
@@ -169,7 +170,8 @@ fn section(
     if before == after {
         return Ok(out);
     }
-    // So that the whole patch is UTF-8, which a client may take for granted.
+    // Text that is not UTF-8 is also written as binary, because a client may assume that the patch is
+    // UTF-8.
     if [before, after].iter().any(|bytes| bytes.contains(&0) || str::from_utf8(bytes).is_err()) {
         writeln!(out, "GIT binary patch")?;
         return [after, before].iter().try_for_each(|bytes| literal(bytes, &mut out)).map(|()| out);

@@ -1,4 +1,5 @@
-//! Changes as the log lists them.
+//! Reduces changes to the list that the log shows. [`fold`] gives the net change of each path, and
+//! [`summarize`] describes each as a [`Changed`], with renames detected.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -20,7 +21,8 @@ pub struct Changed {
 }
 
 impl Changed {
-    /// Git's own files are many and say little, but for its config and hooks.
+    /// Whether this is one of git's own files, which change often and rarely matter. Git's config and
+    /// hooks are not routine.
     pub fn is_routine(&self) -> bool {
         let is_telling = self.path.ends_with("config") || self.path.contains("hooks/");
         !is_telling && self.path.split('/').any(|part| part == ".git")
@@ -39,7 +41,8 @@ pub enum Kind {
     Mode,
 }
 
-/// From changes in order of time, one for each path that ends up different, in order of path.
+/// Merges changes, given oldest first, into one net change for each path. The result is sorted by path,
+/// and leaves out paths that end as they began.
 pub(crate) fn fold(changes: impl IntoIterator<Item = Change>) -> Vec<Change> {
     let mut net = BTreeMap::new();
     for Change { path, before, after } in changes {
@@ -49,7 +52,8 @@ pub(crate) fn fold(changes: impl IntoIterator<Item = Change>) -> Vec<Change> {
     differing.map(|(path, (before, after))| Change { path, before, after }).collect()
 }
 
-/// A folder that came or went with what is in it goes without saying.
+/// Describes each change. A folder that was created or deleted along with its contents is not listed
+/// itself.
 pub(crate) fn summarize(changes: &[Change]) -> Vec<Changed> {
     let holders: HashSet<_> = changes.iter().map(|change| change.path.split().0).collect();
     let is_implied = |change: &&Change| {
@@ -91,7 +95,8 @@ pub(crate) fn summarize(changes: &[Change]) -> Vec<Changed> {
         .collect()
 }
 
-/// By the new path: a deleted file that had the very content and mode of a created one.
+/// Maps the path of each created file to the deletion of a file with the same content and mode, if there
+/// is one.
 pub(crate) fn renames(changes: &[Change]) -> HashMap<&[u8], &Change> {
     let is_telling = |node: &&Node| node.content().is_some_and(|content| content.size > 0);
     let mut deleted = HashMap::<_, Vec<_>>::new();

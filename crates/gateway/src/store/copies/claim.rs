@@ -1,5 +1,7 @@
-//! Which trees are in use. Each has a file, which its trackers hold a lock on, and whose time says
-//! when one last started. That keeps a start from writing to the store.
+//! Records which trees are in use, so that pruning keeps their snapshots.
+//!
+//! Each tree has a file. The tree's trackers hold a shared lock on the file, and its modification time
+//! says when a tracker last started. With a file, a start does not have to write to the database.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -14,11 +16,12 @@ use crate::model::tree::Tree;
 const IN_USE: i64 = i64::MAX;
 const FOLDER: &str = "copies/trees";
 
-/// While it is held, the pieces of the tree's picture stay.
+/// Marks `tree` as in use. The pieces of its snapshot are not pruned while the returned file is open.
 pub(crate) fn claim(tree: &Tree, state: &State) -> Result<File, StoreError> {
     let file = File::create(state.folder(FOLDER)?.join(tree.id.to_string()))?;
     file.lock_shared()?;
-    // One that ends with its runtime is of no use after that.
+    // A tree that ends with its runtime gets the oldest time, so that it is pruned once the lock is
+    // released.
     file.set_modified(if tree.is_lasting { SystemTime::now() } else { SystemTime::UNIX_EPOCH })?;
     Ok(file)
 }

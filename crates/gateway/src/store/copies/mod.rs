@@ -1,5 +1,9 @@
-//! The content-addressed store, in one SQLite file that all of a user's toolgate processes share. It is
-//! apart from the journal, so that no call waits to be recorded while a workspace is copied.
+//! The content-addressed store of file contents, in one SQLite file that all of a user's toolgate
+//! processes share. It is apart from the journal, so that no call waits to be recorded while a workspace
+//! is copied.
+//!
+//! [`Copies`] keeps contents as pieces, by their hashes. For each tree it also keeps the latest
+//! [`Snapshot`], and may keep a marked one, from which a sandbox's diff starts.
 
 pub(crate) mod claim;
 
@@ -68,7 +72,8 @@ impl Copies {
         Ok(Self(connection))
     }
 
-    /// The hash is worked out here, so no worker can put anything under another's.
+    /// Stores pieces. Their hashes are computed here, so a worker cannot store false content under a
+    /// hash.
     pub(crate) fn put(&mut self, pieces: &[impl AsRef<[u8]>]) -> Result<Vec<Hash>, StoreError> {
         let hashes: Vec<Hash> =
             pieces.iter().map(|piece| blake3::hash(piece.as_ref()).into()).collect();
@@ -108,7 +113,8 @@ impl Copies {
             .ok_or(StoreError::Pruned)
     }
 
-    /// The size is the worker's word, so it bounds what is read.
+    /// Reads a file's content. The worker supplied the list of pieces, so reading stops with an error
+    /// once they exceed the declared size.
     pub(crate) fn read(&self, content: &Content) -> Result<Vec<u8>, StoreError> {
         let mut bytes = Vec::new();
         for hash in &content.pieces {
@@ -125,7 +131,8 @@ impl Copies {
         content.pieces.iter().try_fold(true, |has_all, hash| Ok(has_all && find.exists([hash])?))
     }
 
-    /// Even `git status` rewrites git's index, with new times and nothing else.
+    /// Whether this change only updates the cached `stat` data in git's index, as even `git status`
+    /// does.
     pub(crate) fn only_refreshes(&self, Change { path, before, after }: &Change) -> bool {
         let is_small = |content: &&Content| content.pieces.len() <= MAX_INDEX_SIZE / PIECE_SIZE;
         let read = |node: &Option<Node>| self.read(node.as_ref()?.content().filter(is_small)?).ok();
@@ -178,7 +185,7 @@ impl Copies {
             };
             let omissions =
                 listing.iter().filter_map(|(name, it)| Some((name, it.node.omission()?)));
-            // The rest are only ever counted.
+            // Entries past the limit are only counted, so each is stored as an empty line.
             let left_out = omissions.enumerate().map(|(place, (name, why))| match place {
                 0..MAX_LEFT_OUT => format!("{} ({why})\n", folder.join(name)),
                 _ => "\n".into(),
@@ -204,7 +211,7 @@ impl Copies {
         Ok(batch.commit()?)
     }
 
-    /// The first few, as of the last look.
+    /// The first few paths that the last scan took no copy of, and then a count of the rest.
     pub(crate) fn left_out(&self, tree: i64) -> Result<Vec<String>, StoreError> {
         let sql = "SELECT group_concat(left_out, '')
             FROM (SELECT left_out FROM folders WHERE tree = ? AND is_mark = 0 ORDER BY path)";
@@ -222,7 +229,8 @@ impl Copies {
         Ok(self.0.execute("DELETE FROM folders WHERE tree = ?", [tree]).map(drop)?)
     }
 
-    /// The next process to open the store would have to read all of a long write-ahead log.
+    /// Truncates the write-ahead log if it is long, because the next process to open the store would
+    /// have to read all of it.
     pub(crate) fn settle(&self, state: &State) {
         if Self::path(state)
             .with_extension("db-wal")

@@ -1,5 +1,6 @@
-//! The writer's connection. Calls that arrive together share one commit, which costs several times
-//! what a row does. Nobody hears of a change before its commit.
+//! Group commit for the journal. A commit costs several times as much as a row, so the [`Batcher`]
+//! writes the changes that arrive together in one transaction. A caller gets its result only after that
+//! commit.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,7 +17,7 @@ type Outcome = Result<(), Arc<rusqlite::Error>>;
 pub(super) struct Batcher {
     pub(super) connection: Mutex<Connection>,
     pub(super) written: Notify,
-    /// Each gets one attempt, in this order, also if its author has gone.
+    /// Each queued change is attempted once, in this order, even if its caller has stopped waiting.
     queue: Mutex<Vec<(Change, oneshot::Sender<Outcome>)>>,
 }
 
@@ -30,7 +31,7 @@ impl Batcher {
         let start = Instant::now();
         loop {
             let outcome = self.enqueue(change.clone());
-            // Whatever else is ready gets to join.
+            // Yielding lets other tasks that are ready add their changes to this batch.
             tokio::task::yield_now().await;
             match self.conclude(outcome) {
                 Err(cause) if is_busy(&cause) && start.elapsed() < BUSY_LIMIT => {}
@@ -50,7 +51,7 @@ impl Batcher {
         outcome
     }
 
-    /// The first of a batch to get here writes it all.
+    /// Returns the outcome of a queued change. The first caller to get the lock writes the whole queue.
     fn conclude(&self, mut outcome: oneshot::Receiver<Outcome>) -> Outcome {
         let connection = self.connection.lock();
         outcome.try_recv().unwrap_or_else(|_| {

@@ -1,4 +1,8 @@
-//! Writes down what calls changed. One snapshot can be 500,000 rows, so this has a connection of its own.
+//! Records what calls changed.
+//!
+//! A [`Scan`] is a worker's report on one tree. The [`ChangeLog`] stores the scan's changes, and
+//! attributes them to calls. One scan can be 500,000 rows, so the change log has a connection of its
+//! own.
 
 use std::time::Duration;
 
@@ -14,7 +18,7 @@ use crate::base::lease::Lease;
 use crate::base::state::State;
 use crate::model::tree::Tree;
 
-/// After this long, a call that is still unsettled no longer keeps the store from being tidied.
+/// After this long, a call that is still unsettled stops holding back the pruning of copies.
 const UNSETTLED_GRACE: Duration = Duration::from_secs(24 * 3600);
 
 pub(crate) struct ChangeLog(Connection);
@@ -22,10 +26,10 @@ pub(crate) struct ChangeLog(Connection);
 pub(crate) struct Scan<'a> {
     pub(crate) tree: &'a Tree,
     pub(crate) tracker: i64,
-    /// The worker's word.
+    /// The calls that the worker says were running. The journal accepts only calls of this tree.
     pub(crate) calls: Vec<CallNumber>,
     pub(crate) abandoned: Option<CallNumber>,
-    /// Calls whose own end was never seen.
+    /// Earlier calls that were interrupted before their changes were stored.
     pub(crate) late: Vec<CallNumber>,
     pub(crate) changes: Vec<Change>,
 }
@@ -35,7 +39,8 @@ impl ChangeLog {
         open(state).map(Self)
     }
 
-    /// Notes the way back to a tree. Returns the calls there that no other tracker will settle.
+    /// Stores a lasting `tree`, so that undo can open it again. Returns the tree's unsettled calls that
+    /// no other tracker will settle.
     pub(crate) fn unsettled(
         &self,
         tree: &Tree,
@@ -79,7 +84,7 @@ impl ChangeLog {
             for (call, _) in blamed {
                 batch.prepare_cached("INSERT INTO blame VALUES (?, ?)")?.execute((call, id))?;
             }
-            // One look can pass a path twice.
+            // One scan can report a path twice.
             let mut insert = batch.prepare_cached(
                 "INSERT INTO changes VALUES (?, ?, ?, ?)
                 ON CONFLICT DO UPDATE SET after = excluded.after",
@@ -107,7 +112,7 @@ impl ChangeLog {
         self.0.execute(sql, (json!(calls).to_string(), undo)).map(drop)
     }
 
-    /// Every side of every change, with its time.
+    /// Visits the nodes before and after every change, each with the time of its scan.
     pub(crate) fn each_node(&self, mut visit: impl FnMut(&Node, i64)) -> Result<()> {
         let mut select = self.0.prepare(
             "SELECT before, after, time_us FROM snapshots JOIN changes ON snapshot = id",
@@ -125,8 +130,9 @@ impl ChangeLog {
     }
 }
 
-/// The calls that meet `condition`, have run, and have no worker left to report on them; each with its
-/// tree. A cancelled call's report is on its way, unless its own `tracker` is starting afresh.
+/// The unsettled calls that meet `condition`, have run, and have no worker left to report their changes.
+/// Each comes with its tree. A cancelled call's worker will still report, unless the call belongs to
+/// `tracker`, which is restarting.
 pub(super) fn orphans(
     connection: &Connection,
     condition: &str,
@@ -158,7 +164,7 @@ fn register(connection: &Connection, tree: &Tree) -> Result<()> {
     Ok(())
 }
 
-/// Whether another runtime has been at work in the same place since `began`.
+/// Whether another runtime has run a call on the same files since `began`.
 fn has_concurrent_call(
     connection: &Connection,
     scan: &Scan,

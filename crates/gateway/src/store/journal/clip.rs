@@ -1,4 +1,4 @@
-//! What is kept of a value: no secret, and no more than a bounded part.
+//! Prepares a value for the journal: redacts its secrets, and clips it to a bounded size.
 
 use serde_json::Value;
 
@@ -7,10 +7,10 @@ use crate::base::secrets::Redactor;
 pub(super) const MAX_TEXT: usize = 16 << 10;
 pub(super) const MAX_NAME: usize = 1 << 10;
 const MAX_PARAMS: usize = 64 << 10;
-/// More than any tool has.
+/// More arguments than any built-in tool has.
 const MAX_ARGUMENTS: usize = 16;
 
-/// Secrets go first: a cut could leave half of one.
+/// Redacts before it clips, because clipping could leave half of a secret that would then not be found.
 pub(super) fn text(text: &str, limit: usize, redactor: &Redactor) -> String {
     let text = redactor.redact(text);
     if text.len() <= limit {
@@ -21,7 +21,8 @@ pub(super) fn text(text: &str, limit: usize, redactor: &Redactor) -> String {
     format!("{head}[… {} bytes clipped …]{tail}", text.len() - head.len() - tail.len())
 }
 
-/// Still JSON of the same shape. However long one argument is, each other keeps a part.
+/// Clips arguments into JSON of the same shape. However long one argument is, a part of each other is
+/// kept.
 pub(super) fn params(params: &Value, redactor: &Redactor) -> String {
     let mut room = MAX_PARAMS;
     value(params, &mut room, MAX_ARGUMENTS, redactor).to_string()

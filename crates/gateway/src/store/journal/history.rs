@@ -1,4 +1,5 @@
-//! Reads what calls changed.
+//! The queries of [`Log`] about changes to files: what each call changed, and whether it has been
+//! undone.
 
 use std::collections::BTreeSet;
 
@@ -34,7 +35,7 @@ impl Log {
         Ok(if changes.is_empty() { Vec::new() } else { Diff::all(&changes, &self.copies()?) })
     }
 
-    /// What the last look at the call's workspace took no copy of.
+    /// The paths that the last scan of the call's workspace took no copy of.
     pub fn left_out(&self, call: &Record) -> Result<Vec<String>, StartError> {
         let Some(tree) = call.tree else { return Ok(Vec::new()) };
         Ok(self.copies()?.left_out(tree).unwrap_or_default())
@@ -69,7 +70,7 @@ impl Log {
         Ok(())
     }
 
-    /// In order of time.
+    /// The changes that these calls made, oldest first.
     pub(crate) fn changes(&self, calls: &[CallNumber]) -> Result<Vec<Change>> {
         let sql = "SELECT path, before, after FROM changes WHERE snapshot IN
             (SELECT snapshot FROM blame WHERE call IN (SELECT value FROM json_each(?))) ORDER BY snapshot";
@@ -82,7 +83,7 @@ impl Log {
         rows.collect()
     }
 
-    /// An undo that has not been undone in its turn.
+    /// The undo that reverted `call`, unless that undo has itself been undone.
     pub(crate) fn undone_by(&self, call: CallNumber) -> Result<Option<CallId>> {
         let sql = "SELECT seq, id FROM undos JOIN calls ON seq = undo WHERE call = ? ORDER BY undo DESC LIMIT 1";
         let mut last_undo = self.connection.prepare_cached(sql)?;
@@ -96,7 +97,7 @@ impl Log {
         Ok(chain.first().filter(|_| chain.len() % 2 == 1).map(|undo| undo.1))
     }
 
-    /// Oldest first.
+    /// The calls that match `filter` and changed files, oldest first.
     pub(crate) fn changing_calls(&self, filter: &Filter) -> Result<Vec<ChangingCall>> {
         let (conditions, values) = filter.conditions();
         let sql = format!(
@@ -112,7 +113,7 @@ impl Log {
         rows.collect()
     }
 
-    /// All that these calls led to, at any remove.
+    /// The children of these calls, their children, and so on.
     pub(crate) fn descendants(&self, calls: &[ChangingCall]) -> Result<Vec<Record>, StartError> {
         let first = calls.iter().map(|call| call.number).min().unwrap_or(CallNumber::MAX);
         let mut family: BTreeSet<u64> = calls.iter().map(|call| call.id.0).collect();
@@ -126,7 +127,7 @@ impl Log {
         Ok(later)
     }
 
-    /// `None` for one that ended with its runtime.
+    /// The tree with this id, or `None` if the tree ended with its runtime.
     pub(crate) fn tree(&self, id: i64) -> Result<Option<Tree>> {
         let route: Option<String> = self.connection.query_row(
             "SELECT (SELECT route FROM trees WHERE id = ?)",
@@ -136,7 +137,7 @@ impl Log {
         Ok(route.and_then(|route| serde_json::from_str(&route).ok()))
     }
 
-    /// Those in which a call was cut off before its changes were stored.
+    /// The trees of `workspace` in which a call was interrupted before its changes were stored.
     pub(crate) fn unsettled_trees(&self, workspace: &str) -> Result<BTreeSet<i64>> {
         let condition = "workspace = (SELECT id FROM workspaces WHERE path = ?1)";
         Ok(change_log::orphans(&self.connection, condition, workspace, None, &self.state)?

@@ -1,4 +1,5 @@
-//! Reads the journal.
+//! Reads the journal. A [`Log`] returns the [`Record`] of each call that matches a [`Filter`], a page at
+//! a time, and a [`Cursor`] marks where the next page starts.
 
 use std::path::Path;
 use std::time::Duration;
@@ -18,7 +19,7 @@ use crate::base::state::State;
 use crate::model::tools;
 use crate::store::changes::Changed;
 
-/// No read stays open for longer than this many rows take, so a pager holds up no writer.
+/// The most rows in one read. No read stays open between pages, so a waiting pager holds up no writer.
 const PAGE: usize = 500;
 
 const COLUMNS: &str = "seq, id, time_us, agent, tool, params, runtime, cwd, parent, decision,
@@ -38,7 +39,7 @@ pub struct Log {
 
 #[derive(Default, Clone, PartialEq)]
 pub struct Filter {
-    /// All of them, if `None`.
+    /// `None` matches every workspace.
     pub workspace: Option<String>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
@@ -51,7 +52,7 @@ pub struct Filter {
     pub path: Option<String>,
 }
 
-/// A place in the journal, from which to read on.
+/// The position in the journal at which the next read starts.
 #[derive(Clone, Copy)]
 pub struct Cursor(i64);
 
@@ -95,7 +96,7 @@ impl Log {
         Ok(Self { connection: super::open(&state)?, state })
     }
 
-    /// For async code, which a long read must not hold up.
+    /// Runs `read` on a blocking thread, so that a long read does not stall async code.
     pub async fn read_off_thread<T: Send + 'static>(
         read: impl FnOnce(&Self) -> Result<T, ToolError> + Send + 'static,
     ) -> Result<T, ToolError> {
@@ -103,7 +104,7 @@ impl Log {
         reading.await.map_err(|cause| ToolError::new(cause.to_string()))?
     }
 
-    /// The one that is set for a workspace, if any.
+    /// How long the calls of `workspace` are kept, if that has been set.
     pub fn retention(&self, workspace: &str) -> Result<Option<Duration>, StartError> {
         let stored = self.number(
             "SELECT (SELECT retention_us FROM workspaces WHERE path = ?)",
@@ -112,7 +113,7 @@ impl Log {
         Ok(stored.map(|micros| Duration::from_micros(micros.cast_unsigned())))
     }
 
-    /// The one call whose id begins so.
+    /// The call whose id begins with `digits`. It is an error if there is none, or more than one.
     pub fn get(&self, digits: &str) -> Result<Record, StartError> {
         match &self.find(digits.parse::<IdPrefix>().map_err(StartError::new)?)?[..] {
             [] => Err(StartError::new(format!(
@@ -138,7 +139,7 @@ impl Log {
         known.and_then(|mut known| known.exists([workspace.to_string_lossy()])).map_err(unreadable)
     }
 
-    /// Just before the first match, or before the `last` few.
+    /// A cursor just before the first match, or before the `last` matches if that is given.
     pub fn start(&self, filter: &Filter, last: Option<u32>) -> Result<Cursor, StartError> {
         let (end, (span, values)) = (self.end()?, filter.span());
         let sql = format!("SELECT min(seq) - 1 FROM calls INDEXED BY calls_by_time WHERE {span}");
@@ -152,7 +153,7 @@ impl Log {
         Ok(Cursor(self.number(&sql, values)?.unwrap_or(first)))
     }
 
-    /// The next matches, oldest first; none at the end.
+    /// The next page of matches, oldest first. It is empty at the end of the journal.
     pub fn read(&self, filter: &Filter, cursor: &mut Cursor) -> Result<Vec<Record>, StartError> {
         let (Cursor(after), Cursor(end)) = (*cursor, self.end()?);
         let (conditions, values) = filter.conditions();
@@ -165,7 +166,8 @@ impl Log {
         Ok(records)
     }
 
-    /// Two at most.
+    /// The calls whose ids begin with `prefix`. It returns at most two, which is enough to show an
+    /// ambiguity.
     pub fn find(&self, prefix: impl Into<IdPrefix>) -> Result<Vec<Record>, StartError> {
         let IdPrefix { bits, mask } = prefix.into();
         let (time, time_mask) = (bits >> RANDOM_BITS, mask >> RANDOM_BITS);
@@ -177,7 +179,7 @@ impl Log {
         self.select(&rest, [mask, bits].map(|number| number.cast_signed().into()).into())
     }
 
-    /// What was kept of the reply.
+    /// The part of the call's reply that the journal stored.
     pub fn output(&self, call: &Record) -> Result<Option<String>, StartError> {
         let sql = "SELECT (SELECT output FROM calls WHERE seq = ? AND id = ?)";
         self.connection.query_row(sql, (call.seq, call.id), |row| row.get(0)).map_err(unreadable)
@@ -205,7 +207,7 @@ impl Log {
         dead.dedup();
         dead.retain(|writer| !Lease::is_held(&self.state, writer));
         if !dead.is_empty() {
-            // The writer may have ended the call, and exited, since we looked.
+            // The writer may have finished the call and exited since the first query.
             rows = query().map_err(unreadable)?;
         }
         let judge = |record: Record, writer: String| match record.status {
@@ -256,7 +258,7 @@ impl Filter {
     }
 }
 
-/// The names that a tool goes by, in JSON.
+/// The names of all tools in the same family as `name`, as a JSON array.
 fn twins(name: &str) -> String {
     let family = tools::find(name).map(|tool| tool.family);
     let twins = tools::catalog().iter().filter(|tool| Some(tool.family) == family);

@@ -1,5 +1,5 @@
-//! The slow work on the journal, on another thread and connection so that no call waits for it:
-//! getting writes onto the disk, and forgetting old calls.
+//! Checkpoints the journal and deletes expired calls. That work is slow, so it has its own thread and
+//! connection, and no call waits for it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,14 +13,16 @@ use super::writer::{Journal, micros};
 use crate::base::database;
 
 pub(crate) const DEFAULT_RETENTION: Duration = Duration::from_secs(90 * 24 * 3600);
-/// A call that has not ended may still be running for this long.
+/// A call that has not ended is kept at least this long, since it may still be running.
 const OPEN_GRACE: Duration = Duration::from_secs(24 * 3600);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
-/// Small, since writers wait meanwhile.
+/// The most calls to delete at once. It is small, because writers wait during the deletion.
 const BATCH: u32 = 2000;
-/// Gathers writes, and spares a short `toolgate run` the work.
+/// The wait before each round. It lets writes accumulate, and a short `toolgate run` exits before the
+/// first.
 const PAUSE: Duration = Duration::from_millis(200);
-/// Under unbroken load only the writer can catch up with itself, and start the log anew.
+/// Under constant load, a checkpoint on another connection never catches up with the writer, so the
+/// write-ahead log never restarts. The writer must then run a checkpoint itself.
 const WRITERS_CHECKPOINT: &str = "PRAGMA wal_autocheckpoint = 8000";
 
 impl Journal {

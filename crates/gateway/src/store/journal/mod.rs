@@ -1,5 +1,7 @@
-//! The journal: every call, written before it runs, in one SQLite file that all of a user's
-//! toolgate processes share. [`Journal`] writes it, and [`Log`] reads it.
+//! The journal: every call, written before it runs, in one SQLite file that all of a user's toolgate
+//! processes share.
+//!
+//! [`Journal`] writes the calls, [`ChangeLog`] writes what they changed, and [`Log`] reads both.
 
 mod batch;
 mod change_log;

@@ -1,4 +1,5 @@
-//! How the journal stores what was at a path. It is spelt out here, since the wire's form may change.
+//! Encodes a [`Node`], which says what was at a path, for the journal. The journal has an encoding of
+//! its own, because the protocol's may change between releases.
 //!
 //! ```text
 //! d MODE              MODE is 4 bytes and SIZE 8, both little-endian

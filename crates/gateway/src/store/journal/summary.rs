@@ -1,3 +1,5 @@
+//! Summarizes a call's arguments for lists of calls.
+
 use serde_json::Value;
 
 /// What a call is about, in a few words of its arguments.

@@ -1,4 +1,7 @@
-//! Writes to the journal. Each takes microseconds, so it is done in place, on the caller's thread.
+//! Writes calls to the journal.
+//!
+//! [`Journal::enter`] inserts a call before it runs, and [`Journal::update`] stores each later state of
+//! its [`Row`]. A write takes microseconds, so it runs on the caller's thread.
 
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
@@ -50,8 +53,8 @@ pub(crate) struct Row {
     pub(crate) span: Option<ChangeSpan>,
 }
 
-/// Where a call's row is. Its first change that gets through adds it, so the row is not lost if the
-/// caller goes while another process is writing.
+/// The position of a call's row, or the insert that has yet to create it. The call's first successful
+/// write runs that insert, so the row is not lost if the caller is cancelled while the database is busy.
 #[derive(Default)]
 pub(crate) struct Place {
     seq: i64,
@@ -69,7 +72,8 @@ pub(crate) enum WriteError {
 }
 
 impl Journal {
-    /// `retention`, if there is one, becomes that of the `workspaces`.
+    /// Opens the journal and registers `workspaces`. If `retention` is given, it is stored for each of
+    /// them.
     pub(crate) fn open(
         state: &State,
         writer: String,
@@ -89,7 +93,7 @@ impl Journal {
         // SQLite would sleep, and stall every other call. The batcher waits instead.
         connection.busy_timeout(Duration::ZERO).map_err(failed)?;
         let inode = path.metadata().map_err(StartError::cannot("read", &path))?.ino();
-        // While the runtime starts, and not when the first call waits.
+        // The statements are prepared during start-up, so that the first call does not wait for that.
         for statement in [ENTER, UPDATE] {
             connection.prepare_cached(statement).map_err(failed)?;
         }
@@ -100,7 +104,7 @@ impl Journal {
         self.workspaces.keys().map(String::as_str)
     }
 
-    /// Adds a call, and gives `row` its place.
+    /// Inserts a call, and stores its sequence number in `row`.
     pub(crate) async fn enter(&self, record: &CallRecord, row: &Row) -> Result<(), WriteError> {
         // SQLite would go on writing to a file that nobody can open any more.
         if !self.path.metadata().is_ok_and(|found| found.ino() == self.inode) {
@@ -187,7 +191,7 @@ impl Journal {
         let _ = self.batcher.connection.lock().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
     }
 
-    /// A copy that can wait in the queue, with as much of its texts as is stored.
+    /// A copy of `row` for the write queue, with its texts redacted and clipped.
     fn keep(&self, row: &Row) -> Row {
         let clip = |text: &Option<String>| {
             text.as_deref().map(|text| clip::text(text, MAX_TEXT, &self.redactor))
@@ -222,7 +226,8 @@ impl Place {
     }
 }
 
-/// A toolgate with no retention of its own never shortens what a workspace has.
+/// Returns the workspace's id, and stores its retention. With no `retention`, a stored one is kept if it
+/// is longer than the default, so an unconfigured toolgate never shortens it.
 fn register(connection: &Connection, path: &str, retention: Option<i64>) -> rusqlite::Result<i64> {
     let find = "SELECT id, retention_us FROM workspaces WHERE path = ?";
     let known: Option<(i64, Option<i64>)> =
