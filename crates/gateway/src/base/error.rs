@@ -69,9 +69,9 @@ impl ToolError {
 pub(crate) fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<_> = known.into_iter().collect();
     let typed = format!("{typed:.100}").to_lowercase();
-    let likeness = |name: &str| strsim::jaro_winkler(&typed, &name.to_lowercase());
-    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(nearest) if likeness(nearest) > 0.8 => format!("did you mean \"{nearest}\"?"),
+    let similarity = |name: &str| strsim::jaro_winkler(&typed, &name.to_lowercase());
+    match known.iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b))) {
+        Some(nearest) if similarity(nearest) > 0.8 => format!("did you mean \"{nearest}\"?"),
         Some(_) => format!("use one of: {}", known.join(", ")),
         None => "there are none; `toolgate init` writes a config to start from".into(),
     }

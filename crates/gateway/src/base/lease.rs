@@ -29,11 +29,11 @@ impl Lease {
         SWEEP.call_once(|| abandoned(state).iter().for_each(|folder| remove(folder)));
 
         let id = format!("{:016x}", fastrand::u64(..));
-        let (draft, path) = (leases.join(format!(".{id}")), leases.join(&id));
+        let (unnamed, path) = (leases.join(format!(".{id}")), leases.join(&id));
         // The folder gets its final name only once it is locked, so that no sweep sees it as abandoned.
-        let lock = fs::create_dir(&draft).and_then(|()| File::open(&draft)).and_then(|lock| {
+        let lock = fs::create_dir(&unnamed).and_then(|()| File::open(&unnamed)).and_then(|lock| {
             lock.lock()?;
-            fs::rename(&draft, &path).map(|()| lock)
+            fs::rename(&unnamed, &path).map(|()| lock)
         });
         Ok(Self { _lock: lock.map_err(StartError::cannot("create", &path))?, id, path })
     }
@@ -83,16 +83,16 @@ pub(crate) fn remove(folder: &Path) {
     }
     // Some tools, such as Go, leave folders that their owner may not write.
     if fs::remove_dir_all(folder).is_err() {
-        let _ = unlock(folder);
+        let _ = make_writable(folder);
         let _ = fs::remove_dir_all(folder);
     }
 }
 
-fn unlock(folder: &Path) -> io::Result<()> {
+fn make_writable(folder: &Path) -> io::Result<()> {
     fs::set_permissions(folder, Permissions::from_mode(0o700))?;
     let entries = fs::read_dir(folder)?.flatten();
     for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
-        let _ = unlock(&entry.path());
+        let _ = make_writable(&entry.path());
     }
     Ok(())
 }

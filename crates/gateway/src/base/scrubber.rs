@@ -29,7 +29,7 @@ struct Spellings {
     finder: AhoCorasick,
     pairs: Vec<(String, String)>,
     /// LF, and also CR and space if no spelling contains them. No byte before one of these is held back.
-    stops: Vec<u8>,
+    separators: Vec<u8>,
 }
 
 impl Scrubber {
@@ -57,10 +57,10 @@ impl Scrubber {
             pairs.extend(spellings(&secret).map(|text| (text, replacement.clone())));
         }
         let is_unused = |blank: &u8| pairs.iter().all(|(text, _)| !text.as_bytes().contains(blank));
-        let stops = b"\r ".iter().copied().filter(is_unused).chain([b'\n']).collect();
+        let separators = b"\r ".iter().copied().filter(is_unused).chain([b'\n']).collect();
         let finder =
             secrets::finder(&pairs.iter().map(|(spelling, _)| spelling).collect::<Vec<_>>());
-        Self { spellings: Arc::new(Spellings { finder, pairs, stops }), held: Vec::new() }
+        Self { spellings: Arc::new(Spellings { finder, pairs, separators }), held: Vec::new() }
     }
 
     /// Scrubs the next chunk. While `more_may_come`, the last word is held back, since it may be the
@@ -72,13 +72,16 @@ impl Scrubber {
         if self.spellings.pairs.is_empty() {
             return bytes.into();
         }
-        let Spellings { finder, pairs, stops } = &*self.spellings;
+        let Spellings { finder, pairs, separators } = &*self.spellings;
         let text: Cow<[u8]> =
             if self.held.is_empty() { bytes.into() } else { [&self.held, bytes].concat().into() };
         let end = text.iter().rev().take(finder.max_pattern_len());
-        let unsure =
-            if more_may_come { end.take_while(|byte| !stops.contains(byte)).count() } else { 0 };
-        let safe = text.len() - unsure;
+        let held_size = if more_may_come {
+            end.take_while(|byte| !separators.contains(byte)).count()
+        } else {
+            0
+        };
+        let safe = text.len() - held_size;
 
         let (mut clean, mut done) = (Vec::with_capacity(text.len()), 0);
         for found in finder.find_iter(&text).take_while(|found| found.start() < safe) {

@@ -81,11 +81,11 @@ pub(crate) fn create_private(folder: &Path) -> io::Result<()> {
 /// Writes a file whole or not at all, since other toolgate processes share the folder.
 pub(crate) fn put(path: &Path, content: &[u8], mode: u32) -> Result<(), StartError> {
     let write = || {
-        let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-        draft.write_all(content)?;
-        draft.as_file().set_permissions(fs::Permissions::from_mode(mode))?;
-        draft.as_file().sync_all()?;
-        draft.into_temp_path().persist(path).map_err(io::Error::from)
+        let mut temporary = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+        temporary.write_all(content)?;
+        temporary.as_file().set_permissions(fs::Permissions::from_mode(mode))?;
+        temporary.as_file().sync_all()?;
+        temporary.into_temp_path().persist(path).map_err(io::Error::from)
     };
     write().map_err(StartError::cannot("write", path))
 }

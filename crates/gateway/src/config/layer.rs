@@ -140,7 +140,7 @@ impl SettingsLayer {
             model: self.model,
             api_keys: self.api_keys,
             secrets,
-            commands_cannot_write: policy.freezes_commands(&tools),
+            commands_cannot_write: policy.must_block_command_writes(&tools),
             tools,
             plugins,
             mcp,

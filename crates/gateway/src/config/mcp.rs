@@ -98,17 +98,21 @@ impl Section<'_> {
             return Err(self.field("timeout_ms").error("expected at least 1"));
         }
         let secrets = self.mcp_secrets(&server);
-        let place = |path: &str| {
-            std::path::absolute(in_home(&self.source.place(path)))
+        let absolute = |path: &str| {
+            std::path::absolute(in_home(&self.source.resolve_path(path)))
                 .map_err(|cause| self.error(cause))
         };
         let transport = match (server.command, server.url) {
             (Some(command), None) if server.headers.is_empty() && !command.is_empty() => {
                 Transport::Stdio {
-                    program: if command.contains('/') { place(&command)? } else { command.into() },
+                    program: if command.contains('/') {
+                        absolute(&command)?
+                    } else {
+                        command.into()
+                    },
                     args: server.args,
                     env: server.env,
-                    cwd: server.cwd.as_deref().map(place).transpose()?,
+                    cwd: server.cwd.as_deref().map(absolute).transpose()?,
                 }
             }
             (None, Some(url))
@@ -163,13 +167,13 @@ impl Section<'_> {
             .chain(in_query)
             .chain(in_args)
         {
-            let is_named_so =
+            let has_secret_name =
                 SECRET_ENDINGS.iter().any(|ending| name.to_lowercase().ends_with(ending));
             let after_scheme = ["Bearer ", "Basic ", "Token "]
                 .iter()
                 .find_map(|scheme| value.strip_prefix(scheme));
             let password = Url::parse(&value).ok().and_then(|url| url.password().map(String::from));
-            let values = [after_scheme.or(is_named_so.then_some(&*value)), password.as_deref()];
+            let values = [after_scheme.or(has_secret_name.then_some(&*value)), password.as_deref()];
             secrets.extend(values.into_iter().flatten().map(|value| Secret::new(&name, value)));
         }
         let used = variables::names(&self.written.to_string()).into_iter();

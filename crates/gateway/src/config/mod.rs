@@ -66,7 +66,7 @@ impl Config {
         }
         let file: file::File = source.typed(&Key::default(), &source.tree)?;
         for (name, plugin) in &file.plugins {
-            let folder = plugin.path.as_ref().map(|path| in_home(&source.place(path)));
+            let folder = plugin.path.as_ref().map(|path| in_home(&source.resolve_path(path)));
             if !is_name(name) {
                 return Err(
                     source.error(&Key::default().field("plugins").field(name), "invalid name")
@@ -139,7 +139,7 @@ impl Config {
         let Self { base: mut config, agents, sources, source, .. } = self;
 
         let mut extensions = sources.extensions(&main, source.as_ref())?;
-        sources.add_flagged(&mut extensions, &main);
+        sources.add_servers_from_flags(&mut extensions, &main);
         config.main = main.resolve(extensions).into();
         for layer in others {
             let extensions = sources.extensions(&layer, source.as_ref())?;

@@ -15,12 +15,12 @@ pub fn read_template(path: &Path) -> Result<Value, StartError> {
     let text = text::decode(&bytes).ok_or_else(|| invalid("it is neither UTF-8 nor UTF-16"))?;
     let template: Value =
         yaml_serde::from_str(&text).map_err(|cause| invalid(&cause.to_string()))?;
-    misshapen(&template).map_or(Ok(template), |why| Err(invalid(&why)))
+    shape_error(&template).map_or(Ok(template), |why| Err(invalid(&why)))
 }
 
 /// Checks the parts that toolgate overwrites, since the cluster never sees them as written. The cluster
 /// checks the rest.
-fn misshapen(template: &Value) -> Option<String> {
+fn shape_error(template: &Value) -> Option<String> {
     let Some(fields) = template.as_object() else {
         return Some("it must be one Pod, as a mapping".into());
     };

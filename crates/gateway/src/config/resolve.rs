@@ -96,7 +96,7 @@ impl Section<'_> {
             // An empty path would resolve to the config's own folder.
             Some("") => return Err(self.error("it is empty").hint("name a folder, or \"none\"")),
             Some("none") => WorkspaceSpec::None,
-            Some(folder) => WorkspaceSpec::Folder(self.source.place(folder)),
+            Some(folder) => WorkspaceSpec::Folder(self.source.resolve_path(folder)),
         })
     }
 
@@ -156,7 +156,7 @@ impl Section<'_> {
         plugin: String,
         value: Value,
     ) -> Result<PluginConfig, StartError> {
-        match self.sources.lacks(&plugin)? {
+        match self.sources.unknown_plugin_hint(&plugin)? {
             Some(hint) => Err(self.error("unknown plugin").hint(hint)),
             None => Ok(PluginConfig { plugin, key: self.key, value }),
         }
@@ -191,7 +191,8 @@ impl Section<'_> {
             (None, Some(image)) => Some(self.field("image").runtime(&format!("docker:{image}"))?),
             (None, None) => None,
         };
-        let template_file = sandbox.k8s_pod_template.map(|path| in_home(&self.source.place(&path)));
+        let template_file =
+            sandbox.k8s_pod_template.map(|path| in_home(&self.source.resolve_path(&path)));
         let template = template_file.as_deref().map(|path| {
             read_template(path).map_err(|error| self.field("k8sPodTemplate").error(error))
         });
@@ -238,7 +239,7 @@ impl Section<'_> {
             return Err(invalid());
         }
         mount.destination.take_if(|place| place == Path::new(source) && place.is_absolute());
-        Ok(MountSpec { source: self.source.place(source), ..mount })
+        Ok(MountSpec { source: self.source.resolve_path(source), ..mount })
     }
 
     fn variable(&self, name: String, value: String) -> Result<EnvSpec, StartError> {

@@ -82,7 +82,7 @@ impl Source {
 
     /// Resolves a relative path against the file's folder. A leading `~` is left for the caller to
     /// expand.
-    pub(super) fn place(&self, path: &str) -> PathBuf {
+    pub(super) fn resolve_path(&self, path: &str) -> PathBuf {
         match Path::new(path).starts_with("~") {
             true => path.into(),
             false => self.path.parent().unwrap_or(&self.path).join(path),

@@ -50,7 +50,7 @@ impl ToolSources {
     }
 
     /// If no plugin has this name, returns a hint for the error.
-    pub(super) fn lacks(&self, name: &str) -> Result<Option<String>, StartError> {
+    pub(super) fn unknown_plugin_hint(&self, name: &str) -> Result<Option<String>, StartError> {
         let known: Vec<_> = self.library()?.all().map(|plugin| &*plugin.name).collect();
         Ok((!known.contains(&name)).then(|| suggest(name, known)))
     }
@@ -105,7 +105,11 @@ impl ToolSources {
     }
 
     /// Adds the MCP servers that flags describe. The main agent has them without naming them.
-    pub(super) fn add_flagged(&self, extensions: &mut Extensions, layer: &SettingsLayer) {
+    pub(super) fn add_servers_from_flags(
+        &self,
+        extensions: &mut Extensions,
+        layer: &SettingsLayer,
+    ) {
         for spec in &self.servers[..self.from_flags] {
             enable_server(extensions, layer, EnabledServer { spec: spec.clone(), only: None });
         }

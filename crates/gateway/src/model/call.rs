@@ -177,7 +177,7 @@ pub enum Reply {
     Listing { plain_text_response: String, entries: Vec<ListedPath>, base: String },
     /// From `read_file` with `x-resp-type: base64`.
     Bytes { base64: String, size_bytes: usize },
-    /// Only for a door that asks for images.
+    /// Only for a frontend that asks for images.
     #[schemars(skip)]
     Image { mime_type: &'static str, base64: String },
     /// From an MCP server's tool.

@@ -117,7 +117,7 @@ impl Policy {
     }
 
     /// Whether a rule denies writes while commands can run, so that the runtime must stop their writes.
-    pub(crate) fn freezes_commands(&self, tools: &[&Tool]) -> bool {
+    pub(crate) fn must_block_command_writes(&self, tools: &[&Tool]) -> bool {
         let runs_commands = |tool: &&Tool| {
             tool.access == Access::Execute
                 && self.decide(tool.family, tool.access).decision != Decision::Deny
@@ -204,7 +204,8 @@ impl Policy {
     /// Describes each rule that a shell command could bypass, since no rule inspects a command's text.
     pub(crate) fn bypassable_rules(&self, tools: &[&Tool]) -> Vec<String> {
         let commands = tools.iter().filter(|tool| tool.access == Access::Execute);
-        let mildest = commands.map(|tool| self.decide(tool.family, tool.access).decision).min();
+        let least_strict =
+            commands.map(|tool| self.decide(tool.family, tool.access).decision).min();
         let gap = |rule: &Rule| {
             let access = match rule.subject {
                 Subject::Access(access) => access,
@@ -213,10 +214,10 @@ impl Policy {
             };
             if access == Access::Execute {
                 let gap = format!("the rule {} (exec can run the same commands)", rule.origin);
-                return (rule.decision > mildest?).then_some(gap);
+                return (rule.decision > least_strict?).then_some(gap);
             }
             let is_closed = access == Access::Write && self.rules.iter().any(Rule::forbids_writes);
-            (rule.decision > mildest? && !is_closed)
+            (rule.decision > least_strict? && !is_closed)
                 .then(|| format!("the rule {} (commands can still {access})", rule.origin))
         };
         self.rules.iter().filter_map(gap).collect()

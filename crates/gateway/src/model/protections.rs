@@ -33,13 +33,13 @@ const PLUGIN: Level = Level::DependsOn("the network plugin");
 const TARGET: Level = Level::DependsOn("the target");
 
 pub static PROTECTIONS: [Protection; 19] = [
-    given(
+    by_default(
         "no other files of yours",
         [YES, Level::Except("their modes and times can be changed"), YES, YES, TARGET, NO],
     ),
-    given("no network", [YES, YES, YES, PLUGIN, TARGET, NO]),
-    given("none of your variables", [YES, YES, YES, YES, TARGET, NO]),
-    given(
+    by_default("no network", [YES, YES, YES, PLUGIN, TARGET, NO]),
+    by_default("none of your variables", [YES, YES, YES, YES, TARGET, NO]),
+    by_default(
         "no other processes",
         [
             YES,
@@ -50,8 +50,8 @@ pub static PROTECTIONS: [Protection; 19] = [
             NO,
         ],
     ),
-    given("no capabilities", [YES, YES, YES, YES, TARGET, NO]),
-    given("`.env` hidden, git hooks and config read-only", [YES, NO, YES, NO, NO, NO]),
+    by_default("no capabilities", [YES, YES, YES, YES, TARGET, NO]),
+    by_default("`.env` hidden, git hooks and config read-only", [YES, NO, YES, NO, NO, NO]),
     flag("--read-only", |s| s.restriction == Restriction::ReadOnly, [YES; 6]),
     flag("--confine-reads", |s| s.restriction == Restriction::ConfinedReads, [YES; 6]),
     flag(
@@ -79,7 +79,7 @@ pub static PROTECTIONS: [Protection; 19] = [
     ),
 ];
 
-const fn given(name: &'static str, levels: [Level; 6]) -> Protection {
+const fn by_default(name: &'static str, levels: [Level; 6]) -> Protection {
     Protection { name, levels, is_asked: None }
 }
 
@@ -123,7 +123,7 @@ pub(crate) fn check(runtime: &RuntimeSpec, settings: &Settings) -> Result<(), St
 
 /// The default protections that `runtime` lacks, or enforces only in part.
 pub(crate) fn not_enforced(runtime: &RuntimeSpec) -> Vec<String> {
-    let shortfall = |protection: &Protection| {
+    let describe_gap = |protection: &Protection| {
         let name = protection.name.replace('`', "");
         match protection.level(runtime) {
             YES => None,
@@ -135,6 +135,6 @@ pub(crate) fn not_enforced(runtime: &RuntimeSpec) -> Vec<String> {
     PROTECTIONS
         .iter()
         .filter(|protection| protection.is_asked.is_none())
-        .filter_map(shortfall)
+        .filter_map(describe_gap)
         .collect()
 }

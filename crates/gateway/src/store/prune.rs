@@ -63,13 +63,14 @@ pub(super) fn prune(
         .prepare("SELECT hash, size, seen_us FROM pieces")?
         .query_map([], |row| row.try_into())?
         .collect::<Result<_, _>>()?;
-    let worth = |&(hash, _, seen): &(Hash, u32, i64)| match needed.get(&hash) {
+    let last_used = |&(hash, _, seen): &(Hash, u32, i64)| match needed.get(&hash) {
         None if seen < (now - GRACE).as_microsecond() => 0,
         time => time.map_or(seen, |&time| time.max(seen)),
     };
-    pieces.sort_by_cached_key(worth);
+    pieces.sort_by_cached_key(last_used);
     let is_evicted = |piece: &&(Hash, u32, i64)| {
-        let is_evicted = (is_idle && worth(piece) == 0) || (excess > 0 && worth(piece) < since_us);
+        let is_evicted =
+            (is_idle && last_used(piece) == 0) || (excess > 0 && last_used(piece) < since_us);
         excess = excess.saturating_sub(piece.1.into());
         is_evicted
     };
@@ -77,7 +78,7 @@ pub(super) fn prune(
 
     // A snapshot that loses pieces is deleted too. Otherwise its files would count as copied, and would
     // never be copied again.
-    let newest = evicted.last().map_or(0, |piece| worth(piece));
+    let newest = evicted.last().map_or(0, |piece| last_used(piece));
     trees.iter().filter(|tree| tree.used_us <= newest).try_for_each(|tree| forget(copies, tree))?;
     for some in evicted.chunks(BATCH) {
         let batch = copies.begin()?;

@@ -57,12 +57,12 @@ impl Manifest {
         let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
         // A `$ref` must not lead to the host's files.
         compiler.use_loader(Box::new(boon::SchemeUrlLoader::new()));
-        let place = "urn:toolgate:config";
+        let schema_uri = "urn:toolgate:config";
         let invalid = |cause| {
             self.source.error(&Key::default().field("configSchema"), format_args!("{cause:#}"))
         };
-        compiler.add_resource(place, schema.clone()).map_err(invalid)?;
-        let compiled = compiler.compile(place, &mut schemas).map_err(invalid)?;
+        compiler.add_resource(schema_uri, schema.clone()).map_err(invalid)?;
+        let compiled = compiler.compile(schema_uri, &mut schemas).map_err(invalid)?;
         let mut own = tool.config.clone();
         own.as_object_mut()
             .into_iter()

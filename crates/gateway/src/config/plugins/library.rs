@@ -88,9 +88,9 @@ fn home() -> Option<PathBuf> {
 pub fn install(from: &str) -> Result<Arc<Plugin>, StartError> {
     let home =
         home().ok_or_else(|| StartError::new("there is no home folder; set XDG_CONFIG_HOME"))?;
-    let draft = state::create_private(&home).and_then(|()| tempfile::tempdir_in(&home));
-    let draft = draft.map_err(StartError::cannot("write to", &home))?;
-    let (folder, copy) = (in_home(from.as_ref()), draft.path().join("plugin"));
+    let staging = state::create_private(&home).and_then(|()| tempfile::tempdir_in(&home));
+    let staging = staging.map_err(StartError::cannot("write to", &home))?;
+    let (folder, copy) = (in_home(from.as_ref()), staging.path().join("plugin"));
     if folder.join(manifest::FILE).exists() {
         Manifest::read(&folder, None)?;
         copy_tree(&folder, &copy).map_err(StartError::cannot("copy", &folder))?;
@@ -124,24 +124,24 @@ pub fn install(from: &str) -> Result<Arc<Plugin>, StartError> {
     }
 
     let name = Manifest::read(&copy, None)?.plugin.name.clone();
-    let place = home.join(&name);
-    if place.exists() || BUNDLED.iter().any(|(bundled, _)| *bundled == name) {
+    let destination = home.join(&name);
+    if destination.exists() || BUNDLED.iter().any(|(bundled, _)| *bundled == name) {
         let hint =
             format!("to replace an installed one, run `toolgate plugins remove {name}` first");
         return Err(StartError::new(format!("there is a plugin {name} already")).hint(hint));
     }
-    fs::rename(&copy, &place).map_err(StartError::cannot("create", &place))?;
-    Ok(Manifest::read(&place, None)?.plugin)
+    fs::rename(&copy, &destination).map_err(StartError::cannot("create", &destination))?;
+    Ok(Manifest::read(&destination, None)?.plugin)
 }
 
 /// Removes an installed plugin. The data that the plugin has stored in the state folder is kept.
 pub fn remove(name: &str) -> Result<(), StartError> {
-    let place = home().map(|home| home.join(name)).filter(|at| is_name(name) && at.is_dir());
-    let place = place.ok_or_else(|| {
+    let folder = home().map(|home| home.join(name)).filter(|at| is_name(name) && at.is_dir());
+    let folder = folder.ok_or_else(|| {
         StartError::new(format!("no plugin {name} is installed"))
             .hint("a bundled one, or one that the config names by path, cannot be removed")
     })?;
-    fs::remove_dir_all(&place).map_err(StartError::cannot("remove", &place))
+    fs::remove_dir_all(&folder).map_err(StartError::cannot("remove", &folder))
 }
 
 fn copy_tree(from: &Path, to: &Path) -> std::io::Result<()> {

@@ -29,7 +29,7 @@ impl Folders {
 
     /// Recognises a git folder by its `config` file, which the agent cannot remove. The agent can add a
     /// `config` to a folder above a real git folder, so the search continues inside each match.
-    fn search(&mut self, folder: PathBuf, depth: usize, is_in_one: bool) {
+    fn search(&mut self, folder: PathBuf, depth: usize, is_in_git_folder: bool) {
         if depth == 0 || folder.is_symlink() {
             return;
         }
@@ -44,10 +44,10 @@ impl Folders {
         };
         for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
             let path = folder.join(entry.file_name());
-            let is_one = path.join("config").is_file();
-            self.found.extend(is_one.then(|| path.clone()));
-            if is_one || !is_in_one || !BULK.iter().any(|name| path.ends_with(name)) {
-                self.search(path, depth - 1, is_one);
+            let is_git_folder = path.join("config").is_file();
+            self.found.extend(is_git_folder.then(|| path.clone()));
+            if is_git_folder || !is_in_git_folder || !BULK.iter().any(|name| path.ends_with(name)) {
+                self.search(path, depth - 1, is_git_folder);
             }
         }
     }

@@ -104,7 +104,7 @@ impl HostPattern {
         Some((SocketAddr::new(host.loopback()?, port), Target { host, port }))
     }
 
-    fn narrowness(&self) -> (usize, bool) {
+    fn specificity(&self) -> (usize, bool) {
         let hosts = match &self.hosts {
             Hosts::All => 0,
             Hosts::Below(domain) => domain.len(),
@@ -151,8 +151,10 @@ impl Entry {
         // and Java servers drop what follows `;` in a segment.
         let decoded = percent_decode_str(path).decode_utf8_lossy();
         let twice = percent_decode_str(&decoded).decode_utf8_lossy();
-        let is_way_up = |part: &str| part.split([';', '\0']).next().map(str::trim) == Some("..");
-        let (climbs, kept) = (twice.split(['/', '\\']).any(is_way_up), with_slashes_kept(path));
+        let is_parent_dir =
+            |part: &str| part.split([';', '\0']).next().map(str::trim) == Some("..");
+        let (has_parent_dir, kept) =
+            (twice.split(['/', '\\']).any(is_parent_dir), with_slashes_kept(path));
         let is_beneath = |glob: &GlobMatcher, path: &str| {
             let folders = path.match_indices('/').map(|(end, _)| &path[..end]);
             folders.chain([path]).any(|start| glob.is_match(start))
@@ -160,8 +162,10 @@ impl Entry {
         // Servers differ on whether `%2F` separates segments. So both readings must match, unless the
         // user's own glob contains `%2F`.
         let has_path = |glob: &GlobMatcher| {
-            let is_decided = glob.glob().glob().contains("%2F");
-            !climbs && is_beneath(glob, &kept) && (is_decided || is_beneath(glob, &decoded))
+            let has_encoded_slash = glob.glob().glob().contains("%2F");
+            !has_parent_dir
+                && is_beneath(glob, &kept)
+                && (has_encoded_slash || is_beneath(glob, &decoded))
         };
         (self.methods.is_empty() || self.methods.iter().any(|own| own == method))
             && (self.paths.is_empty() || self.paths.iter().any(has_path))
@@ -178,8 +182,8 @@ fn with_slashes_kept(path: &str) -> String {
 /// limit on one host.
 pub(crate) fn deciding<'a>(entries: &'a [Entry], target: &Target) -> Vec<&'a Entry> {
     let covering = || entries.iter().filter(|entry| entry.pattern.covers(target));
-    let narrowest = covering().map(|entry| entry.pattern.narrowness()).max();
-    covering().filter(|entry| Some(entry.pattern.narrowness()) == narrowest).collect()
+    let narrowest = covering().map(|entry| entry.pattern.specificity()).max();
+    covering().filter(|entry| Some(entry.pattern.specificity()) == narrowest).collect()
 }
 
 impl Display for HostPattern {

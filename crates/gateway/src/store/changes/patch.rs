@@ -109,9 +109,10 @@ pub(crate) fn between(copies: &Copies, tree: i64) -> Result<Vec<Change>, StoreEr
             listing.into_iter().map(move |(name, entry)| (folder.join(&name), Some(entry.node)))
         }))
     };
-    let gone = nodes(Snapshot::Marked)?.map(|(path, before)| Change { path, before, after: None });
-    let come = nodes(Snapshot::Latest)?.map(|(path, after)| Change { path, before: None, after });
-    Ok(fold(gone.chain(come)))
+    let marked =
+        nodes(Snapshot::Marked)?.map(|(path, before)| Change { path, before, after: None });
+    let latest = nodes(Snapshot::Latest)?.map(|(path, after)| Change { path, before: None, after });
+    Ok(fold(marked.chain(latest)))
 }
 
 /// The patch for one change. It is empty for what git does not track, such as a folder.

@@ -24,8 +24,8 @@ impl Changed {
     /// Whether this is one of git's own files, which change often and rarely matter. Git's config and
     /// hooks are not routine.
     pub fn is_routine(&self) -> bool {
-        let is_telling = self.path.ends_with("config") || self.path.contains("hooks/");
-        !is_telling && self.path.split('/').any(|part| part == ".git")
+        let is_config_or_hook = self.path.ends_with("config") || self.path.contains("hooks/");
+        !is_config_or_hook && self.path.split('/').any(|part| part == ".git")
     }
 }
 
@@ -98,13 +98,13 @@ pub(crate) fn summarize(changes: &[Change]) -> Vec<Changed> {
 /// Maps the path of each created file to the deletion of a file with the same content and mode, if there
 /// is one.
 pub(crate) fn renames(changes: &[Change]) -> HashMap<&[u8], &Change> {
-    let is_telling = |node: &&Node| node.content().is_some_and(|content| content.size > 0);
+    let has_content = |node: &&Node| node.content().is_some_and(|content| content.size > 0);
     let mut deleted = HashMap::<_, Vec<_>>::new();
     for change in changes.iter().rev().filter(|change| change.after.is_none()) {
         change
             .before
             .iter()
-            .filter(is_telling)
+            .filter(has_content)
             .for_each(|node| deleted.entry(node).or_default().push(change));
     }
     let created = changes.iter().filter(|change| change.before.is_none());

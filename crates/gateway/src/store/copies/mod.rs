@@ -27,7 +27,7 @@ static SCHEMA: Schema = Schema {
     if_damaged: "if it is damaged, move its folder away, or pass --no-undo",
 };
 const BUSY_LIMIT: Duration = Duration::from_secs(60);
-const SHORT_LOG: u64 = 256 << 10;
+const MAX_WAL_SIZE: u64 = 256 << 10;
 const MAX_LEFT_OUT: usize = 20;
 /// For comparing two of git's indexes, in memory.
 const MAX_INDEX_SIZE: usize = 64 << 20;
@@ -186,7 +186,7 @@ impl Copies {
             let omissions =
                 listing.iter().filter_map(|(name, it)| Some((name, it.node.omission()?)));
             // Entries past the limit are only counted, so each is stored as an empty line.
-            let left_out = omissions.enumerate().map(|(place, (name, why))| match place {
+            let left_out = omissions.enumerate().map(|(index, (name, why))| match index {
                 0..MAX_LEFT_OUT => format!("{} ({why})\n", folder.join(name)),
                 _ => "\n".into(),
             });
@@ -235,7 +235,7 @@ impl Copies {
         if Self::path(state)
             .with_extension("db-wal")
             .metadata()
-            .is_ok_and(|log| log.len() > SHORT_LOG)
+            .is_ok_and(|log| log.len() > MAX_WAL_SIZE)
         {
             let _ = self.0.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
         }

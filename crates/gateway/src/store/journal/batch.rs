@@ -33,7 +33,7 @@ impl Batcher {
             let outcome = self.enqueue(change.clone());
             // Yielding lets other tasks that are ready add their changes to this batch.
             tokio::task::yield_now().await;
-            match self.conclude(outcome) {
+            match self.flush(outcome) {
                 Err(cause) if is_busy(&cause) && start.elapsed() < BUSY_LIMIT => {}
                 outcome => return outcome,
             }
@@ -42,22 +42,22 @@ impl Batcher {
     }
 
     pub(super) fn commit_now(&self, change: Change) -> Outcome {
-        self.conclude(self.enqueue(change))
+        self.flush(self.enqueue(change))
     }
 
     fn enqueue(&self, change: Change) -> oneshot::Receiver<Outcome> {
-        let (author, outcome) = oneshot::channel();
-        self.queue.lock().push((change, author));
+        let (sender, outcome) = oneshot::channel();
+        self.queue.lock().push((change, sender));
         outcome
     }
 
     /// Returns the outcome of a queued change. The first caller to get the lock writes the whole queue.
-    fn conclude(&self, mut outcome: oneshot::Receiver<Outcome>) -> Outcome {
+    fn flush(&self, mut outcome: oneshot::Receiver<Outcome>) -> Outcome {
         let connection = self.connection.lock();
         outcome.try_recv().unwrap_or_else(|_| {
-            let (changes, authors): (Vec<_>, Vec<_>) = self.queue.lock().drain(..).unzip();
+            let (changes, senders): (Vec<_>, Vec<_>) = self.queue.lock().drain(..).unzip();
             let shared = apply(&connection, &changes).map_err(Arc::new);
-            authors.into_iter().for_each(|author| drop(author.send(shared.clone())));
+            senders.into_iter().for_each(|sender| drop(sender.send(shared.clone())));
             self.written.notify_one();
             shared
         })
@@ -99,7 +99,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_batch_that_fails_leaves_nothing_and_tells_every_author() {
+    async fn a_batch_that_fails_leaves_nothing_and_tells_every_caller() {
         let batcher = batcher();
         let (good, bad) = tokio::join!(batcher.commit(insert(1)), batcher.commit(insert(-1)));
         assert!(
@@ -111,7 +111,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_change_whose_author_has_gone_comes_before_later_ones() {
+    async fn a_change_whose_caller_was_cancelled_comes_before_later_ones() {
         let batcher = batcher();
         assert_eq!(batcher.commit(insert(1)).now_or_never(), None);
         batcher.commit_now(insert(2)).unwrap();

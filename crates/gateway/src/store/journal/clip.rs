@@ -29,7 +29,7 @@ pub(super) fn params(params: &Value, redactor: &Redactor) -> String {
 }
 
 /// The first `assured` fields are kept even when there is no room.
-fn value(whole: &Value, room: &mut usize, assured: usize, redactor: &Redactor) -> Value {
+fn value(whole: &Value, room: &mut usize, min_fields: usize, redactor: &Redactor) -> Value {
     *room = room.saturating_sub(8);
     match whole {
         Value::String(whole) => {
@@ -51,7 +51,7 @@ fn value(whole: &Value, room: &mut usize, assured: usize, redactor: &Redactor) -
         Value::Object(fields) => {
             let mut kept = serde_json::Map::new();
             for (index, (name, field)) in fields.iter().enumerate() {
-                if *room == 0 && index >= assured {
+                if *room == 0 && index >= min_fields {
                     kept.insert("…".into(), format!("{} clipped", fields.len() - index).into());
                     break;
                 }

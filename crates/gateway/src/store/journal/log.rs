@@ -210,7 +210,7 @@ impl Log {
             // The writer may have finished the call and exited since the first query.
             rows = query().map_err(unreadable)?;
         }
-        let judge = |record: Record, writer: String| match record.status {
+        let close_if_dead = |record: Record, writer: String| match record.status {
             Status::Running if dead.contains(&writer) => {
                 Record { status: Status::Unfinished, ..record }
             }
@@ -221,7 +221,7 @@ impl Log {
             _ => record,
         };
         let complete = |(record, writer, is_unsettled)| {
-            let mut record = judge(record, writer);
+            let mut record = close_if_dead(record, writer);
             self.add_changes(&mut record, is_unsettled).map(|()| record).map_err(unreadable)
         };
         rows.into_iter().map(complete).collect()
@@ -245,7 +245,10 @@ impl Filter {
         let tests = [
             ("agent = ?", text(&self.agent)),
             ("conversation = ?", text(&self.conversation)),
-            ("tool IN (SELECT value FROM json_each(?))", text(&self.tool.as_deref().map(twins))),
+            (
+                "tool IN (SELECT value FROM json_each(?))",
+                text(&self.tool.as_deref().map(family_names)),
+            ),
             ("parent = ?", self.parent.map(Sql::from)),
             ("id = ?", self.id.map(Sql::from)),
             (TOUCHES, text(&folder)),
@@ -259,10 +262,10 @@ impl Filter {
 }
 
 /// The names of all tools in the same family as `name`, as a JSON array.
-fn twins(name: &str) -> String {
+fn family_names(name: &str) -> String {
     let family = tools::find(name).map(|tool| tool.family);
-    let twins = tools::catalog().iter().filter(|tool| Some(tool.family) == family);
-    twins.map(|tool| tool.name).chain([name]).collect::<Value>().to_string()
+    let members = tools::catalog().iter().filter(|tool| Some(tool.family) == family);
+    members.map(|tool| tool.name).chain([name]).collect::<Value>().to_string()
 }
 
 /// A call, its writer, and whether it is unsettled.

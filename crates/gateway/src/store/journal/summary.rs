@@ -5,10 +5,11 @@ use serde_json::Value;
 /// What a call is about, in a few words of its arguments.
 pub fn summary(params: &Value) -> String {
     let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
-    let telling = ["action", "id", "command", "input", "pattern", "path", "transport", "url"]
-        .iter()
-        .filter_map(|name| params.get(name));
-    let words: Vec<_> = telling
+    let main_arguments =
+        ["action", "id", "command", "input", "pattern", "path", "transport", "url"]
+            .iter()
+            .filter_map(|name| params.get(name));
+    let words: Vec<_> = main_arguments
         .chain(
             ["argv", "args", "calls"].iter().filter_map(|name| params[name].as_array()).flatten(),
         )
@@ -17,9 +18,9 @@ pub fn summary(params: &Value) -> String {
     match params {
         _ if params["port"].is_u64() => {
             let part = |name| params[name].as_str().unwrap_or_default();
-            let place =
+            let request =
                 format!("{} {}:{}{}", part("method"), part("host"), params["port"], part("path"));
-            place.trim_start().into()
+            request.trim_start().into()
         }
         _ if !words.is_empty() => words.join(" "),
         Value::Null => String::new(),

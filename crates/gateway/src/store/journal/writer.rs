@@ -45,7 +45,7 @@ pub(crate) struct Journal {
 #[derive(Clone)]
 pub(crate) struct Row {
     pub(crate) id: CallId,
-    pub(crate) place: Arc<Mutex<Place>>,
+    pub(crate) place: Arc<Mutex<RowPosition>>,
     pub(crate) decision: Decision,
     pub(crate) decided_by: String,
     pub(crate) ending: Ending,
@@ -56,7 +56,7 @@ pub(crate) struct Row {
 /// The position of a call's row, or the insert that has yet to create it. The call's first successful
 /// write runs that insert, so the row is not lost if the caller is cancelled while the database is busy.
 #[derive(Default)]
-pub(crate) struct Place {
+pub(crate) struct RowPosition {
     seq: i64,
     insert: Option<Insert>,
 }
@@ -120,7 +120,7 @@ impl Journal {
         let (workspace, writer) =
             (self.workspaces.get(&record.workspace).copied(), self.writer.clone());
         let (tree, tracker) = row.span.as_ref().and_then(ChangeSpan::ids).unzip();
-        let kept = self.keep(row);
+        let stored = self.clipped(row);
         let insert = move |connection: &Connection| {
             connection.prepare_cached(ENTER)?.insert(params![
                 id,
@@ -135,52 +135,52 @@ impl Journal {
                 runtime,
                 cwd,
                 path,
-                <&str>::from(kept.decision),
-                kept.decided_by,
-                <&str>::from(kept.ending.status),
-                kept.duration.map(micros),
-                kept.ending.error,
+                <&str>::from(stored.decision),
+                stored.decided_by,
+                <&str>::from(stored.ending.status),
+                stored.duration.map(micros),
+                stored.ending.error,
                 arguments,
                 tree,
-                tracker.filter(|_| kept.ending.status.is_open()),
+                tracker.filter(|_| stored.ending.status.is_open()),
             ])
         };
         let place = row.place.clone();
         place.lock().insert = Some(Box::new(insert));
         self.batcher
-            .commit(Arc::new(move |connection| place.lock().take(connection).map(drop)))
+            .commit(Arc::new(move |connection| place.lock().ensure_inserted(connection).map(drop)))
             .await?;
 
         Ok(())
     }
 
     pub(crate) async fn update(&self, row: &Row) -> Result<(), WriteError> {
-        Ok(self.batcher.commit(self.updating(row)).await?)
+        Ok(self.batcher.commit(self.update_change(row)).await?)
     }
 
     pub(crate) fn try_update(&self, row: &Row) -> Result<(), WriteError> {
-        Ok(self.batcher.commit_now(self.updating(row))?)
+        Ok(self.batcher.commit_now(self.update_change(row))?)
     }
 
-    fn updating(&self, row: &Row) -> Change {
+    fn update_change(&self, row: &Row) -> Change {
         let tree = row.span.as_ref().and_then(ChangeSpan::ids).map(|(tree, _)| tree);
         let is_settled =
             !row.ending.status.is_open() && !row.span.as_ref().is_some_and(ChangeSpan::is_open);
-        let (kept, place) = (self.keep(row), row.place.clone());
+        let (stored, place) = (self.clipped(row), row.place.clone());
         Arc::new(move |connection| {
-            let seq = place.lock().take(connection)?;
+            let seq = place.lock().ensure_inserted(connection)?;
             connection.prepare_cached(UPDATE)?.execute(params![
-                <&str>::from(kept.decision),
-                kept.decided_by,
-                <&str>::from(kept.ending.status),
-                kept.ending.exit_code,
-                kept.duration.map(micros),
-                kept.ending.error,
-                kept.ending.output,
+                <&str>::from(stored.decision),
+                stored.decided_by,
+                <&str>::from(stored.ending.status),
+                stored.ending.exit_code,
+                stored.duration.map(micros),
+                stored.ending.error,
+                stored.ending.output,
                 tree,
                 is_settled,
                 seq,
-                kept.id,
+                stored.id,
             ])?;
             Ok(())
         })
@@ -192,7 +192,7 @@ impl Journal {
     }
 
     /// A copy of `row` for the write queue, with its texts redacted and clipped.
-    fn keep(&self, row: &Row) -> Row {
+    fn clipped(&self, row: &Row) -> Row {
         let clip = |text: &Option<String>| {
             text.as_deref().map(|text| clip::text(text, MAX_TEXT, &self.redactor))
         };
@@ -217,8 +217,8 @@ impl Row {
     }
 }
 
-impl Place {
-    fn take(&mut self, connection: &Connection) -> rusqlite::Result<i64> {
+impl RowPosition {
+    fn ensure_inserted(&mut self, connection: &Connection) -> rusqlite::Result<i64> {
         if let Some(insert) = &self.insert {
             *self = Self { seq: insert(connection)?, insert: None };
         }
