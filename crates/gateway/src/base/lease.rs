@@ -29,11 +29,11 @@ impl Lease {
         SWEEP.call_once(|| abandoned(state).iter().for_each(|folder| remove(folder)));
 
         let id = format!("{:016x}", fastrand::u64(..));
-        let (draft, path) = (leases.join(format!(".{id}")), leases.join(&id));
-        // It gets its name only once it is locked, so that no sweep takes it for abandoned.
-        let lock = fs::create_dir(&draft).and_then(|()| File::open(&draft)).and_then(|lock| {
+        let (unnamed, path) = (leases.join(format!(".{id}")), leases.join(&id));
+        // The folder gets its final name only once it is locked, so that no sweep sees it as abandoned.
+        let lock = fs::create_dir(&unnamed).and_then(|()| File::open(&unnamed)).and_then(|lock| {
             lock.lock()?;
-            fs::rename(&draft, &path).map(|()| lock)
+            fs::rename(&unnamed, &path).map(|()| lock)
         });
         Ok(Self { _lock: lock.map_err(StartError::cannot("create", &path))?, id, path })
     }
@@ -50,7 +50,7 @@ impl Lease {
         fs::write(self.path.join(CGROUPS), lines)
     }
 
-    /// A lease that cannot be opened, for want of descriptors say, counts as held.
+    /// A lease that exists but cannot be opened, as when descriptors have run out, counts as held.
     pub(crate) fn is_held(state: &State, id: &str) -> bool {
         match File::open(state.root.join("leases").join(id)) {
             Ok(lock) => lock.try_lock_shared().is_err(),
@@ -76,23 +76,23 @@ pub(crate) fn abandoned(state: &State) -> Vec<PathBuf> {
     entries.filter(is_abandoned).map(|entry| entry.path()).collect()
 }
 
-/// Leaves what belongs to another user.
+/// Removes a lease's cgroups and its folder. Files that belong to another user may remain.
 pub(crate) fn remove(folder: &Path) {
     for cgroup in fs::read_to_string(folder.join(CGROUPS)).unwrap_or_default().lines() {
         let _ = fs::remove_dir(cgroup);
     }
-    // Go, for one, leaves folders that their owner may not write.
+    // Some tools, such as Go, leave folders that their owner may not write.
     if fs::remove_dir_all(folder).is_err() {
-        let _ = unlock(folder);
+        let _ = make_writable(folder);
         let _ = fs::remove_dir_all(folder);
     }
 }
 
-fn unlock(folder: &Path) -> io::Result<()> {
+fn make_writable(folder: &Path) -> io::Result<()> {
     fs::set_permissions(folder, Permissions::from_mode(0o700))?;
     let entries = fs::read_dir(folder)?.flatten();
     for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
-        let _ = unlock(&entry.path());
+        let _ = make_writable(&entry.path());
     }
     Ok(())
 }

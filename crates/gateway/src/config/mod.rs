@@ -66,7 +66,7 @@ impl Config {
         }
         let file: file::File = source.typed(&Key::default(), &source.tree)?;
         for (name, plugin) in &file.plugins {
-            let folder = plugin.path.as_ref().map(|path| in_home(&source.place(path)));
+            let folder = plugin.path.as_ref().map(|path| in_home(&source.resolve_path(path)));
             if !is_name(name) {
                 return Err(
                     source.error(&Key::default().field("plugins").field(name), "invalid name")
@@ -125,8 +125,11 @@ impl Config {
         self.sources.library()
     }
 
-    /// With `chosen`, there is only that agent. Without, the flags make an agent with no name, which
-    /// keeps `--tools` to itself. Flags beat the config, but no other agent loses its workspace.
+    /// Combines the config with the flags, which take precedence.
+    ///
+    /// With `chosen`, the result has only that agent. Otherwise the flags make a main agent with no
+    /// name, and the configured agents are served beside it. The flags apply to those agents too, except
+    /// that each keeps its own tools, its published ports, and any workspace that it names.
     pub fn apply(
         self,
         flags: SettingsLayer,
@@ -136,7 +139,7 @@ impl Config {
         let Self { base: mut config, agents, sources, source, .. } = self;
 
         let mut extensions = sources.extensions(&main, source.as_ref())?;
-        sources.add_flagged(&mut extensions, &main);
+        sources.add_servers_from_flags(&mut extensions, &main);
         config.main = main.resolve(extensions).into();
         for layer in others {
             let extensions = sources.extensions(&layer, source.as_ref())?;
@@ -174,7 +177,7 @@ impl Config {
                 flags.workspace = agent.workspace.clone();
             }
             let mut stacked = shared.clone().under(agent.clone()).under(flags);
-            // A port of the host can be only one agent's.
+            // Only one agent can publish a given port of the host.
             stacked.network.publish = agent.network.publish.clone();
             stacked
         };
@@ -182,7 +185,8 @@ impl Config {
         Ok((shared.under(flags), others))
     }
 
-    /// Where a configured agent works. It needs none of the variables that hold keys.
+    /// The workspace of a configured agent. Only that one value is expanded, so the variables that hold
+    /// keys need not be set.
     pub fn workspace_of(named: Option<&Path>, agent: &str) -> Result<WorkspaceSpec, StartError> {
         let Some(source) = open(named)? else { return Ok(WorkspaceSpec::CurrentFolder) };
         let sources = ToolSources::default();
@@ -207,7 +211,8 @@ pub fn schema() -> String {
 }
 
 fn open(named: Option<&Path>) -> Result<Option<Source>, StartError> {
-    // One that cannot be looked at, or a broken link, may hold rules: that is an error.
+    // A broken link or an inaccessible file does not count as missing. It may hold rules, so failing to
+    // read it must be an error.
     let is_missing = |path: &PathBuf| {
         path.symlink_metadata().is_err_and(|cause| cause.kind() == std::io::ErrorKind::NotFound)
     };

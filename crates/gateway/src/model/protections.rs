@@ -14,18 +14,18 @@ pub const COLUMNS: [&str; 6] =
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Level {
     Enforced,
-    /// Enforced, but for this.
+    /// Enforced, apart from the gap that the text describes.
     Except(&'static str),
-    /// Up to something that toolgate does not control, and so not claimed.
+    /// Depends on something that toolgate does not control, so toolgate does not claim it.
     DependsOn(&'static str),
     Absent,
 }
 
 pub struct Protection {
     pub name: &'static str,
-    /// By [`COLUMNS`].
+    /// One level for each of the [`COLUMNS`].
     pub levels: [Level; 6],
-    /// For a flag, whether it is in use.
+    /// Tells whether the settings ask for this protection. `None` for one that needs no flag.
     is_asked: Option<fn(&Settings) -> bool>,
 }
 
@@ -33,13 +33,13 @@ const PLUGIN: Level = Level::DependsOn("the network plugin");
 const TARGET: Level = Level::DependsOn("the target");
 
 pub static PROTECTIONS: [Protection; 19] = [
-    given(
+    by_default(
         "no other files of yours",
         [YES, Level::Except("their modes and times can be changed"), YES, YES, TARGET, NO],
     ),
-    given("no network", [YES, YES, YES, PLUGIN, TARGET, NO]),
-    given("none of your variables", [YES, YES, YES, YES, TARGET, NO]),
-    given(
+    by_default("no network", [YES, YES, YES, PLUGIN, TARGET, NO]),
+    by_default("none of your variables", [YES, YES, YES, YES, TARGET, NO]),
+    by_default(
         "no other processes",
         [
             YES,
@@ -50,8 +50,8 @@ pub static PROTECTIONS: [Protection; 19] = [
             NO,
         ],
     ),
-    given("no capabilities", [YES, YES, YES, YES, TARGET, NO]),
-    given("`.env` hidden, git hooks and config read-only", [YES, NO, YES, NO, NO, NO]),
+    by_default("no capabilities", [YES, YES, YES, YES, TARGET, NO]),
+    by_default("`.env` hidden, git hooks and config read-only", [YES, NO, YES, NO, NO, NO]),
     flag("--read-only", |s| s.restriction == Restriction::ReadOnly, [YES; 6]),
     flag("--confine-reads", |s| s.restriction == Restriction::ConfinedReads, [YES; 6]),
     flag(
@@ -79,7 +79,7 @@ pub static PROTECTIONS: [Protection; 19] = [
     ),
 ];
 
-const fn given(name: &'static str, levels: [Level; 6]) -> Protection {
+const fn by_default(name: &'static str, levels: [Level; 6]) -> Protection {
     Protection { name, levels, is_asked: None }
 }
 
@@ -111,7 +111,7 @@ pub(crate) fn takes_flag(runtime: &RuntimeSpec, flag: &str) -> bool {
         && !(flag == "--user" && is_remote)
 }
 
-/// A flag that cannot be enforced is never ignored.
+/// Fails if `settings` use a flag that `runtime` cannot enforce, so that no flag is silently ignored.
 pub(crate) fn check(runtime: &RuntimeSpec, settings: &Settings) -> Result<(), StartError> {
     let mut asked =
         PROTECTIONS.iter().filter(|p| p.is_asked.is_some_and(|is_asked| is_asked(settings)));
@@ -121,9 +121,9 @@ pub(crate) fn check(runtime: &RuntimeSpec, settings: &Settings) -> Result<(), St
     })
 }
 
-/// What a user of the sandbox would expect, and this runtime does not give in full.
+/// The default protections that `runtime` lacks, or enforces only in part.
 pub(crate) fn not_enforced(runtime: &RuntimeSpec) -> Vec<String> {
-    let shortfall = |protection: &Protection| {
+    let describe_gap = |protection: &Protection| {
         let name = protection.name.replace('`', "");
         match protection.level(runtime) {
             YES => None,
@@ -135,6 +135,6 @@ pub(crate) fn not_enforced(runtime: &RuntimeSpec) -> Vec<String> {
     PROTECTIONS
         .iter()
         .filter(|protection| protection.is_asked.is_none())
-        .filter_map(shortfall)
+        .filter_map(describe_gap)
         .collect()
 }

@@ -13,7 +13,7 @@ use crate::model::plugin::{CommandList, ConfiguredTool};
 /// toolgate's own keys in every plugin's config.
 const LISTS: [&str; 3] = ["allowedCommands", "deniedCommands", "denyCommands"];
 
-/// What is wrong with a plugin's config, and the way to it.
+/// A problem in a plugin's config, and the path of keys that leads to it.
 pub(crate) struct InvalidSetting {
     pub(crate) path: Vec<String>,
     pub(crate) problem: String,
@@ -57,12 +57,12 @@ impl Manifest {
         let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
         // A `$ref` must not lead to the host's files.
         compiler.use_loader(Box::new(boon::SchemeUrlLoader::new()));
-        let place = "urn:toolgate:config";
+        let schema_uri = "urn:toolgate:config";
         let invalid = |cause| {
             self.source.error(&Key::default().field("configSchema"), format_args!("{cause:#}"))
         };
-        compiler.add_resource(place, schema.clone()).map_err(invalid)?;
-        let compiled = compiler.compile(place, &mut schemas).map_err(invalid)?;
+        compiler.add_resource(schema_uri, schema.clone()).map_err(invalid)?;
+        let compiled = compiler.compile(schema_uri, &mut schemas).map_err(invalid)?;
         let mut own = tool.config.clone();
         own.as_object_mut()
             .into_iter()
@@ -94,7 +94,7 @@ fn merge(base: &mut Value, top: &Value) {
     }
 }
 
-/// Those of [`LISTS`].
+/// Parses the settings that [`LISTS`] names, in that order.
 fn command_lists(config: &Value) -> Result<[Option<CommandList>; 3], InvalidSetting> {
     let [allowed, one, other] = LISTS.map(|name| {
         let listed = Option::<Vec<String>>::deserialize(&config[name]).ok();

@@ -12,7 +12,8 @@ const BULK: [&str; 4] = ["objects", "refs", "logs", "lfs"];
 pub(crate) struct Folders {
     /// The repository's own comes first.
     pub(crate) found: Vec<PathBuf>,
-    /// The agent could lock a folder in one run and open it in the next.
+    /// The folders that could not be searched. The agent could remove a folder's permissions in one run,
+    /// and restore them in the next.
     pub(crate) locked: Vec<PathBuf>,
 }
 
@@ -26,13 +27,14 @@ impl Folders {
         folders
     }
 
-    /// Each is known by its config, which the agent cannot remove. It can put one in a folder around
-    /// another, so the search goes on inside.
-    fn search(&mut self, folder: PathBuf, depth: usize, is_in_one: bool) {
+    /// Recognises a git folder by its `config` file, which the agent cannot remove. The agent can add a
+    /// `config` to a folder above a real git folder, so the search continues inside each match.
+    fn search(&mut self, folder: PathBuf, depth: usize, is_in_git_folder: bool) {
         if depth == 0 || folder.is_symlink() {
             return;
         }
-        // The dot needs the right to enter, besides that to list.
+        // With the `.`, this fails without permission to enter the folder, as well as without permission
+        // to list it.
         let entries = match fs::read_dir(folder.join(".")) {
             Ok(entries) => entries.flatten(),
             Err(cause) if cause.kind() == ErrorKind::PermissionDenied => {
@@ -42,10 +44,10 @@ impl Folders {
         };
         for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
             let path = folder.join(entry.file_name());
-            let is_one = path.join("config").is_file();
-            self.found.extend(is_one.then(|| path.clone()));
-            if is_one || !is_in_one || !BULK.iter().any(|name| path.ends_with(name)) {
-                self.search(path, depth - 1, is_one);
+            let is_git_folder = path.join("config").is_file();
+            self.found.extend(is_git_folder.then(|| path.clone()));
+            if is_git_folder || !is_in_git_folder || !BULK.iter().any(|name| path.ends_with(name)) {
+                self.search(path, depth - 1, is_git_folder);
             }
         }
     }

@@ -1,5 +1,6 @@
-//! The writer's connection. Calls that arrive together share one commit, which costs several times
-//! what a row does. Nobody hears of a change before its commit.
+//! Group commit for the journal. A commit costs several times as much as a row, so the [`Batcher`]
+//! writes the changes that arrive together in one transaction. A caller gets its result only after that
+//! commit.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,7 +17,7 @@ type Outcome = Result<(), Arc<rusqlite::Error>>;
 pub(super) struct Batcher {
     pub(super) connection: Mutex<Connection>,
     pub(super) written: Notify,
-    /// Each gets one attempt, in this order, also if its author has gone.
+    /// Each queued change is attempted once, in this order, even if its caller has stopped waiting.
     queue: Mutex<Vec<(Change, oneshot::Sender<Outcome>)>>,
 }
 
@@ -30,9 +31,9 @@ impl Batcher {
         let start = Instant::now();
         loop {
             let outcome = self.enqueue(change.clone());
-            // Whatever else is ready gets to join.
+            // Yielding lets other tasks that are ready add their changes to this batch.
             tokio::task::yield_now().await;
-            match self.conclude(outcome) {
+            match self.flush(outcome) {
                 Err(cause) if is_busy(&cause) && start.elapsed() < BUSY_LIMIT => {}
                 outcome => return outcome,
             }
@@ -41,22 +42,22 @@ impl Batcher {
     }
 
     pub(super) fn commit_now(&self, change: Change) -> Outcome {
-        self.conclude(self.enqueue(change))
+        self.flush(self.enqueue(change))
     }
 
     fn enqueue(&self, change: Change) -> oneshot::Receiver<Outcome> {
-        let (author, outcome) = oneshot::channel();
-        self.queue.lock().push((change, author));
+        let (sender, outcome) = oneshot::channel();
+        self.queue.lock().push((change, sender));
         outcome
     }
 
-    /// The first of a batch to get here writes it all.
-    fn conclude(&self, mut outcome: oneshot::Receiver<Outcome>) -> Outcome {
+    /// Returns the outcome of a queued change. The first caller to get the lock writes the whole queue.
+    fn flush(&self, mut outcome: oneshot::Receiver<Outcome>) -> Outcome {
         let connection = self.connection.lock();
         outcome.try_recv().unwrap_or_else(|_| {
-            let (changes, authors): (Vec<_>, Vec<_>) = self.queue.lock().drain(..).unzip();
+            let (changes, senders): (Vec<_>, Vec<_>) = self.queue.lock().drain(..).unzip();
             let shared = apply(&connection, &changes).map_err(Arc::new);
-            authors.into_iter().for_each(|author| drop(author.send(shared.clone())));
+            senders.into_iter().for_each(|sender| drop(sender.send(shared.clone())));
             self.written.notify_one();
             shared
         })
@@ -98,7 +99,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_batch_that_fails_leaves_nothing_and_tells_every_author() {
+    async fn a_batch_that_fails_leaves_nothing_and_tells_every_caller() {
         let batcher = batcher();
         let (good, bad) = tokio::join!(batcher.commit(insert(1)), batcher.commit(insert(-1)));
         assert!(
@@ -110,7 +111,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_change_whose_author_has_gone_comes_before_later_ones() {
+    async fn a_change_whose_caller_was_cancelled_comes_before_later_ones() {
         let batcher = batcher();
         assert_eq!(batcher.commit(insert(1)).now_or_never(), None);
         batcher.commit_now(insert(2)).unwrap();

@@ -1,4 +1,4 @@
-//! What is kept of a value: no secret, and no more than a bounded part.
+//! Prepares a value for the journal: redacts its secrets, and clips it to a bounded size.
 
 use serde_json::Value;
 
@@ -7,10 +7,10 @@ use crate::base::secrets::Redactor;
 pub(super) const MAX_TEXT: usize = 16 << 10;
 pub(super) const MAX_NAME: usize = 1 << 10;
 const MAX_PARAMS: usize = 64 << 10;
-/// More than any tool has.
+/// More arguments than any built-in tool has.
 const MAX_ARGUMENTS: usize = 16;
 
-/// Secrets go first: a cut could leave half of one.
+/// Redacts before it clips, because clipping could leave half of a secret that would then not be found.
 pub(super) fn text(text: &str, limit: usize, redactor: &Redactor) -> String {
     let text = redactor.redact(text);
     if text.len() <= limit {
@@ -21,14 +21,15 @@ pub(super) fn text(text: &str, limit: usize, redactor: &Redactor) -> String {
     format!("{head}[… {} bytes clipped …]{tail}", text.len() - head.len() - tail.len())
 }
 
-/// Still JSON of the same shape. However long one argument is, each other keeps a part.
+/// Clips arguments into JSON of the same shape. However long one argument is, a part of each other is
+/// kept.
 pub(super) fn params(params: &Value, redactor: &Redactor) -> String {
     let mut room = MAX_PARAMS;
     value(params, &mut room, MAX_ARGUMENTS, redactor).to_string()
 }
 
 /// The first `assured` fields are kept even when there is no room.
-fn value(whole: &Value, room: &mut usize, assured: usize, redactor: &Redactor) -> Value {
+fn value(whole: &Value, room: &mut usize, min_fields: usize, redactor: &Redactor) -> Value {
     *room = room.saturating_sub(8);
     match whole {
         Value::String(whole) => {
@@ -50,7 +51,7 @@ fn value(whole: &Value, room: &mut usize, assured: usize, redactor: &Redactor) -
         Value::Object(fields) => {
             let mut kept = serde_json::Map::new();
             for (index, (name, field)) in fields.iter().enumerate() {
-                if *room == 0 && index >= assured {
+                if *room == 0 && index >= min_fields {
                     kept.insert("…".into(), format!("{} clipped", fields.len() - index).into());
                     break;
                 }

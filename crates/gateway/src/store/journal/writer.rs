@@ -1,4 +1,7 @@
-//! Writes to the journal. Each takes microseconds, so it is done in place, on the caller's thread.
+//! Writes calls to the journal.
+//!
+//! [`Journal::enter`] inserts a call before it runs, and [`Journal::update`] stores each later state of
+//! its [`Row`]. A write takes microseconds, so it runs on the caller's thread.
 
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
@@ -42,7 +45,7 @@ pub(crate) struct Journal {
 #[derive(Clone)]
 pub(crate) struct Row {
     pub(crate) id: CallId,
-    pub(crate) place: Arc<Mutex<Place>>,
+    pub(crate) place: Arc<Mutex<RowPosition>>,
     pub(crate) decision: Decision,
     pub(crate) decided_by: String,
     pub(crate) ending: Ending,
@@ -50,10 +53,10 @@ pub(crate) struct Row {
     pub(crate) span: Option<ChangeSpan>,
 }
 
-/// Where a call's row is. Its first change that gets through adds it, so the row is not lost if the
-/// caller goes while another process is writing.
+/// The position of a call's row, or the insert that has yet to create it. The call's first successful
+/// write runs that insert, so the row is not lost if the caller is cancelled while the database is busy.
 #[derive(Default)]
-pub(crate) struct Place {
+pub(crate) struct RowPosition {
     seq: i64,
     insert: Option<Insert>,
 }
@@ -69,7 +72,8 @@ pub(crate) enum WriteError {
 }
 
 impl Journal {
-    /// `retention`, if there is one, becomes that of the `workspaces`.
+    /// Opens the journal and registers `workspaces`. If `retention` is given, it is stored for each of
+    /// them.
     pub(crate) fn open(
         state: &State,
         writer: String,
@@ -89,7 +93,7 @@ impl Journal {
         // SQLite would sleep, and stall every other call. The batcher waits instead.
         connection.busy_timeout(Duration::ZERO).map_err(failed)?;
         let inode = path.metadata().map_err(StartError::cannot("read", &path))?.ino();
-        // While the runtime starts, and not when the first call waits.
+        // The statements are prepared during start-up, so that the first call does not wait for that.
         for statement in [ENTER, UPDATE] {
             connection.prepare_cached(statement).map_err(failed)?;
         }
@@ -100,7 +104,7 @@ impl Journal {
         self.workspaces.keys().map(String::as_str)
     }
 
-    /// Adds a call, and gives `row` its place.
+    /// Inserts a call, and stores its sequence number in `row`.
     pub(crate) async fn enter(&self, record: &CallRecord, row: &Row) -> Result<(), WriteError> {
         // SQLite would go on writing to a file that nobody can open any more.
         if !self.path.metadata().is_ok_and(|found| found.ino() == self.inode) {
@@ -116,7 +120,7 @@ impl Journal {
         let (workspace, writer) =
             (self.workspaces.get(&record.workspace).copied(), self.writer.clone());
         let (tree, tracker) = row.span.as_ref().and_then(ChangeSpan::ids).unzip();
-        let kept = self.keep(row);
+        let stored = self.clipped(row);
         let insert = move |connection: &Connection| {
             connection.prepare_cached(ENTER)?.insert(params![
                 id,
@@ -131,52 +135,52 @@ impl Journal {
                 runtime,
                 cwd,
                 path,
-                <&str>::from(kept.decision),
-                kept.decided_by,
-                <&str>::from(kept.ending.status),
-                kept.duration.map(micros),
-                kept.ending.error,
+                <&str>::from(stored.decision),
+                stored.decided_by,
+                <&str>::from(stored.ending.status),
+                stored.duration.map(micros),
+                stored.ending.error,
                 arguments,
                 tree,
-                tracker.filter(|_| kept.ending.status.is_open()),
+                tracker.filter(|_| stored.ending.status.is_open()),
             ])
         };
         let place = row.place.clone();
         place.lock().insert = Some(Box::new(insert));
         self.batcher
-            .commit(Arc::new(move |connection| place.lock().take(connection).map(drop)))
+            .commit(Arc::new(move |connection| place.lock().ensure_inserted(connection).map(drop)))
             .await?;
 
         Ok(())
     }
 
     pub(crate) async fn update(&self, row: &Row) -> Result<(), WriteError> {
-        Ok(self.batcher.commit(self.updating(row)).await?)
+        Ok(self.batcher.commit(self.update_change(row)).await?)
     }
 
     pub(crate) fn try_update(&self, row: &Row) -> Result<(), WriteError> {
-        Ok(self.batcher.commit_now(self.updating(row))?)
+        Ok(self.batcher.commit_now(self.update_change(row))?)
     }
 
-    fn updating(&self, row: &Row) -> Change {
+    fn update_change(&self, row: &Row) -> Change {
         let tree = row.span.as_ref().and_then(ChangeSpan::ids).map(|(tree, _)| tree);
         let is_settled =
             !row.ending.status.is_open() && !row.span.as_ref().is_some_and(ChangeSpan::is_open);
-        let (kept, place) = (self.keep(row), row.place.clone());
+        let (stored, place) = (self.clipped(row), row.place.clone());
         Arc::new(move |connection| {
-            let seq = place.lock().take(connection)?;
+            let seq = place.lock().ensure_inserted(connection)?;
             connection.prepare_cached(UPDATE)?.execute(params![
-                <&str>::from(kept.decision),
-                kept.decided_by,
-                <&str>::from(kept.ending.status),
-                kept.ending.exit_code,
-                kept.duration.map(micros),
-                kept.ending.error,
-                kept.ending.output,
+                <&str>::from(stored.decision),
+                stored.decided_by,
+                <&str>::from(stored.ending.status),
+                stored.ending.exit_code,
+                stored.duration.map(micros),
+                stored.ending.error,
+                stored.ending.output,
                 tree,
                 is_settled,
                 seq,
-                kept.id,
+                stored.id,
             ])?;
             Ok(())
         })
@@ -187,8 +191,8 @@ impl Journal {
         let _ = self.batcher.connection.lock().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
     }
 
-    /// A copy that can wait in the queue, with as much of its texts as is stored.
-    fn keep(&self, row: &Row) -> Row {
+    /// A copy of `row` for the write queue, with its texts redacted and clipped.
+    fn clipped(&self, row: &Row) -> Row {
         let clip = |text: &Option<String>| {
             text.as_deref().map(|text| clip::text(text, MAX_TEXT, &self.redactor))
         };
@@ -213,8 +217,8 @@ impl Row {
     }
 }
 
-impl Place {
-    fn take(&mut self, connection: &Connection) -> rusqlite::Result<i64> {
+impl RowPosition {
+    fn ensure_inserted(&mut self, connection: &Connection) -> rusqlite::Result<i64> {
         if let Some(insert) = &self.insert {
             *self = Self { seq: insert(connection)?, insert: None };
         }
@@ -222,7 +226,8 @@ impl Place {
     }
 }
 
-/// A toolgate with no retention of its own never shortens what a workspace has.
+/// Returns the workspace's id, and stores its retention. With no `retention`, a stored one is kept if it
+/// is longer than the default, so an unconfigured toolgate never shortens it.
 fn register(connection: &Connection, path: &str, retention: Option<i64>) -> rusqlite::Result<i64> {
     let find = "SELECT id, retention_us FROM workspaces WHERE path = ?";
     let known: Option<(i64, Option<i64>)> =
