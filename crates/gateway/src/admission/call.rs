@@ -103,7 +103,7 @@ impl PendingCall {
         Ok(())
     }
 
-    /// Applies the caller's approval mode, and what the operator has allowed for good, to a rule's verdict.
+    /// Applies the caller's approval mode, and the operator's "always" answers, to a rule's verdict.
     pub(crate) fn amend(&self, verdict: Verdict) -> Verdict {
         let verdict = self.record.approval_mode.amend(verdict, self.record.scope);
         if verdict.decision != Decision::Ask

@@ -14,7 +14,7 @@ use super::call::AdmittedCall;
 use crate::base::call_id::CallId;
 use crate::model::approval_mode::ApprovalMode;
 
-/// Those that have ended are remembered too, for what they left in the background.
+/// Commands that have ended are remembered too, since they may have left background processes.
 const REMEMBERED: usize = 1024;
 const MAX_NOTES: usize = 8;
 const MAX_QUESTIONS: usize = 64;
@@ -24,21 +24,21 @@ pub(crate) type HostAnswer = Arc<tokio::sync::Mutex<Option<bool>>>;
 
 pub(crate) struct Command {
     pub(crate) call: AdmittedCall,
-    /// Its number, if the `process` tool started it.
+    /// The process number, if the `process` tool started the command.
     process: Option<u32>,
     pub(crate) has_ended: watch::Sender<bool>,
     notes: Mutex<Vec<String>>,
     answers: Mutex<HashMap<String, HostAnswer>>,
 }
 
-/// Dropping it says that the command has ended.
+/// Marks its command as ended when it is dropped.
 pub(crate) struct RunningCommand(Arc<Command>);
 
 #[derive(Default)]
 pub(crate) struct Commands(Mutex<VecDeque<Arc<Command>>>);
 
 impl Commands {
-    /// Notes a command that ends with its call.
+    /// Registers a command that ends with its call.
     pub(crate) fn begin(&self, call: &AdmittedCall) -> RunningCommand {
         RunningCommand(self.add(call, None))
     }
@@ -59,8 +59,9 @@ impl Commands {
         self.0.lock().iter().rev().find(|command| command.process == Some(number)).cloned()
     }
 
-    /// For what a command says that it does for `call`. Any command can name another's, so it is believed
-    /// only while that runs, and never against a stricter one that is running too.
+    /// The approval mode for a request that claims to come from `call`. A command can claim another
+    /// command's call id, so this is the strictest mode among the running commands. If `call` is not
+    /// running, it is the strictest among all remembered commands.
     pub(crate) fn approval_mode(&self, call: Option<CallId>) -> ApprovalMode {
         let all = self.0.lock();
         let running = || all.iter().filter(|command| !*command.has_ended.borrow());
@@ -72,7 +73,8 @@ impl Commands {
         .unwrap_or_default()
     }
 
-    /// The command of that call and its id, or else the latest, for its agent and runtime.
+    /// Returns the command of `call`, and that id. If there is none, returns the latest command without
+    /// an id, so that the request can still be recorded under the right agent and runtime.
     pub(crate) fn find(&self, call: Option<CallId>) -> Option<(Arc<Command>, Option<CallId>)> {
         let all = self.0.lock();
         match all.iter().rev().find(|command| Some(command.call.id()) == call) {
@@ -83,7 +85,7 @@ impl Commands {
 }
 
 impl Command {
-    /// What the proxy has refused it, or failed to do for it, since the last time.
+    /// Removes and returns the notes on connections that the proxy has refused or failed to make.
     pub(crate) fn take_notes(&self) -> Vec<String> {
         std::mem::take(&mut self.notes.lock())
     }
@@ -103,7 +105,7 @@ impl Command {
         self.notes.lock().retain(|known| known != note);
     }
 
-    /// `None` if it has asked about too many hosts already.
+    /// The shared answer for `target`. `None` if the command has already asked about too many hosts.
     pub(crate) fn answer(&self, target: &str) -> Option<HostAnswer> {
         let mut answers = self.answers.lock();
         (answers.len() < MAX_QUESTIONS || answers.contains_key(target))

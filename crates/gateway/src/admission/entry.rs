@@ -15,7 +15,7 @@ use crate::model::policy::{Decision, Verdict};
 use crate::model::record::{CallRecord, Ending, Status};
 use crate::store::journal::{ChangeSpan, Row};
 
-/// How often, and how far apart, a last write that failed is tried again.
+/// If the row's final write fails, it is retried this many times, with this pause.
 const RETRIES: u32 = 12;
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 

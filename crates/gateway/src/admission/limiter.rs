@@ -15,7 +15,7 @@ const MAX_CALLS_AT_ONCE: usize = 256;
 /// Long enough for a burst of quick calls to pass.
 const RESERVE_WAIT: Duration = Duration::from_secs(2);
 
-/// Its clones share their slots, and are equal.
+/// Clones share the same slots, and compare equal.
 #[derive(Clone)]
 pub(crate) struct CallLimiter(Arc<Semaphore>);
 
@@ -45,7 +45,7 @@ impl CallLimiter {
         })
     }
 
-    /// A closed limiter makes nobody wait. Its owner then says why nothing can run.
+    /// Returns at once if the limiter is closed, so that the limiter's owner can report the shutdown.
     pub(crate) async fn wait(&self) -> CallSlot {
         CallSlot { _permit: self.0.clone().acquire_owned().await.ok() }
     }

@@ -31,12 +31,12 @@ pub(crate) struct Admission {
     pub(crate) store: Store,
     pub(crate) approvals: Arc<Approvals>,
     pub(crate) metrics: Metrics,
-    /// Held for as long as any call may still be written.
+    /// Held for as long as any call may still be written to the journal.
     pub(crate) lease: Lease,
 }
 
 impl Admission {
-    /// On another thread, so that it overlaps the start of the runtimes.
+    /// Opens the journal on another thread, so that the work overlaps with starting the runtimes.
     pub(crate) async fn open(
         config: &GatewayConfig,
         state: &Arc<State>,
@@ -44,7 +44,7 @@ impl Admission {
         let (config, state) = (config.clone(), state.clone());
         let store = Store::new(state.clone());
         if config.agents().any(|agent| matches!(agent.tracking, Tracking::On(_))) {
-            // Only to have it open by the time that the runtimes are up.
+            // This empty job opens the store early, so that it is ready when the runtimes are.
             drop(store.with(|_| Ok(())));
         }
         let opening = tokio::task::spawn_blocking(move || {

@@ -19,7 +19,7 @@ enum Cause {
     Denied,
     Shut,
     Masked,
-    /// From here on, they are about the network.
+    /// This variant and all later ones are about the network. The code relies on that order.
     Network,
     Loopback,
     CargoOffline,
@@ -90,7 +90,7 @@ impl Cause {
         }
     }
 
-    /// `line` is in lower case.
+    /// Narrows the cause by the path in the error message. `line` must be in lower case.
     fn refine(self, line: &str) -> Self {
         let in_git = |name| line.split_once(".git/").is_some_and(|(_, rest)| rest.contains(name));
         match self {
@@ -101,7 +101,7 @@ impl Cause {
         }
     }
 
-    /// The cause as far as `plan` can be behind it.
+    /// Adapts the cause to `plan`. `None` if nothing in the plan can have caused the message.
     fn under(self, plan: &Plan) -> Option<Self> {
         if self >= Self::Network {
             return match (self, &plan.isolation) {
@@ -125,7 +125,7 @@ impl Cause {
                 Some(Self::Frozen)
             }
             (Self::Hidden | Self::Denied, Isolation::Landlock(_)) => Some(Self::Shut),
-            // The first globs are those for `.env`.
+            // The first glob rule is the one for `.env`, so any further rule comes from `--hide`.
             (Self::Denied, _) => (globs.count() > 1).then_some(Self::Hidden),
             _ => Some(self),
         }
@@ -136,7 +136,7 @@ impl Cause {
 #[derive(Default)]
 pub(crate) struct FailureSigns {
     mentioned: BTreeSet<Cause>,
-    /// Those in the form of `perror`, which is unlikely to be mere text.
+    /// The causes whose message had the form of `perror`, and so is unlikely to be ordinary text.
     reported: BTreeSet<Cause>,
 }
 
@@ -153,7 +153,8 @@ impl FailureSigns {
         }
     }
 
-    /// `from_proxy` is what the proxy knows for certain, which makes guesses at the network needless.
+    /// `from_proxy` holds the proxy's own notes. Those are certain, so they replace any guess about the
+    /// network.
     pub(crate) fn notes(
         self,
         exit: Option<&Exit>,

@@ -19,8 +19,9 @@ use crate::base::state;
 use crate::hostfs::untrusted::Route;
 use crate::model::settings::{HostAccess, MountSpec, Settings, WorkspaceSpec};
 
-/// Where a view that we build has its private home and generated files. A path of its own means that
-/// a workspace or toolchain under the user's home needs no mount point where the agent can write.
+/// Holds the private home and the generated files, as seen inside. It is apart from the user's home, so
+/// that a workspace or toolchain under that home needs no mount point in a folder that the agent can
+/// write.
 const OWN_FOLDER: &str = "/sandbox";
 
 pub(super) struct PlanBuilder<'a> {
@@ -79,7 +80,8 @@ impl<'a> PlanBuilder<'a> {
         })
     }
 
-    /// Finds all that the agent can write. Nothing on the host may be followed or run before this.
+    /// Finds every folder that the agent can write. This must come before the planner follows a link or
+    /// runs a program on the host, since either could be the agent's.
     pub(super) fn survey(&mut self, settings: &Settings) -> Result<Git, StartError> {
         self.writable.extend_from_slice(&settings.child.parent_writable);
         self.requested = requested::resolve(&settings.mounts, self)?;
@@ -102,8 +104,8 @@ impl<'a> PlanBuilder<'a> {
         Err(StartError::new(message).hint(format!("if you mean it, name {}", route.end.display())))
     }
 
-    /// A private home that lasts from run to run. Agents share none, since one could leave code in it
-    /// that would then run with another's rights.
+    /// A private home that lasts from run to run. Each agent has its own, since one agent could
+    /// otherwise leave code there that runs with another agent's rights.
     pub(super) fn lasting_home(&mut self, kind: &str, settings: &Settings) -> PathBuf {
         let agent = settings.name.as_ref().map(|name| format!("@{name}")).unwrap_or_default();
         let home = self.own_state.join(format!("{kind}{agent}"));
@@ -117,7 +119,8 @@ impl<'a> PlanBuilder<'a> {
         lease.join(name)
     }
 
-    /// Puts the user's own choices on top. `empty` stands in if there is no workspace.
+    /// Mounts the workspace and the `--mount` paths, on top of earlier mounts. If there is no
+    /// workspace, `empty` is mounted in its place.
     pub(super) fn add_chosen(&mut self, empty: Source) {
         match self.workspace.clone() {
             Some(folder) => {
@@ -184,7 +187,7 @@ impl<'a> PlanBuilder<'a> {
             protecting_mounts,
             ..
         } = self;
-        // Stable, so that of two mounts at one place the later stays on top.
+        // The sort is stable, so of two mounts at one path the later one stays on top.
         mounts.sort_by_key(|mount| mount.at.iter().count());
         if settings.restriction >= Restriction::ReadOnly {
             mounts.iter_mut().for_each(|mount| mount.access = Access::Read);

@@ -1,4 +1,5 @@
-//! The plan for a container that we start: the image brings the system, and we bring the workspace.
+//! Plans a container that toolgate starts. The image supplies the system, and the plan adds the
+//! workspace.
 
 use std::path::{Path, PathBuf};
 
@@ -10,7 +11,7 @@ use crate::base::error::StartError;
 use crate::hostfs;
 use crate::model::settings::{Settings, WorkspaceSpec};
 
-/// Where a container has the worker's program.
+/// The path of the worker's program inside a container.
 pub(crate) const CONTAINER_WORKER: &str = "/.toolgate/worker";
 
 pub(super) fn plan(
@@ -20,7 +21,7 @@ pub(super) fn plan(
 ) -> Result<Planned, StartError> {
     let git = builder.survey(settings)?;
     let spare_home = builder.private_home.clone();
-    // A lasting one keeps caches warm, but its files must all be one user's.
+    // A lasting home keeps caches warm, but works only if the same user owns all its files.
     let home = match settings.user.is_none() && settings.workspace != WorkspaceSpec::Disposable {
         true => builder.lasting_home("container-home", settings),
         false => builder.leased_folder(lease, "home"),
@@ -29,7 +30,7 @@ pub(super) fn plan(
     builder
         .env
         .extend(builder.machine.variable("TERM").map(|terminal| ("TERM".to_owned(), terminal)));
-    // Above /workspace there is no room for the rest of a work tree.
+    // The workspace is mounted at /workspace, so the folders above it in a work tree cannot be shown.
     let git = git.unless_above(&builder);
     let identity = git.ask_for_identity(&builder);
     git.add(&mut builder, identity, settings);

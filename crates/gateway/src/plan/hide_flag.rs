@@ -1,5 +1,7 @@
-//! `--hide`. Users write a glob for the workspace, for the host or for the sandbox, so it is applied
-//! in every sense that it could have, and one that cannot be honoured is an error.
+//! Turns the globs of `--hide` into mask rules.
+//!
+//! A glob may be relative to the workspace, a path on the host, or a path inside the sandbox. It is
+//! applied in each of these senses, and a glob that cannot be honoured is an error.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -50,14 +52,14 @@ fn patterns_within(
     let mut names_a_path = false;
 
     let alias = (mount.purpose == Purpose::Workspace).then_some(Path::new(WORKSPACE_ALIAS));
-    // `/home` may well mean the workspace's `home`, and not all that lies in the host's.
+    // `/home` may mean the workspace's `home` folder, rather than everything under the host's `/home`.
     let first_name = glob.strip_prefix('/').and_then(|rest| rest.split('/').next());
     let is_in_workspace = first_name.is_some_and(|name| workspace::has(&builder.cwd.join(name)));
     for path in as_paths(glob, builder.machine) {
         for root in [source, &mount.at].into_iter().chain(alias) {
             match remainder(&path, root) {
                 Some(rest) if rest.is_empty() && !is_in_workspace => return None,
-                // Only the user's folders are searched in depth: a system's are vast.
+                // Only the user's folders are searched in depth, since system folders are too large.
                 Some(rest)
                     if !rest.is_empty()
                         && source.is_dir()
@@ -78,7 +80,7 @@ fn patterns_within(
     (!is_users || source.is_dir() || !matches_name(glob, name.as_ref())).then_some(patterns)
 }
 
-/// The glob as an absolute path: as typed, and with the links in its plain start resolved.
+/// The glob as an absolute path, both as typed and with the links in its literal prefix resolved.
 fn as_paths(glob: &str, machine: &Machine) -> Vec<PathBuf> {
     if !may_name_host_path(glob) {
         return Vec::new();
@@ -90,7 +92,8 @@ fn as_paths(glob: &str, machine: &Machine) -> Vec<PathBuf> {
     [typed].into_iter().chain(resolved).collect()
 }
 
-/// What is left of the glob `path` once it has matched its way down to `root`.
+/// The rest of the glob `path` after its leading components have matched `root`. `None` if they do not
+/// match.
 fn remainder(path: &Path, root: &Path) -> Option<String> {
     let mut parts = path.iter().map(|part| part.to_string_lossy()).peekable();
     for name in root {

@@ -1,4 +1,5 @@
-//! What stays hidden inside the folders that a sandbox shows.
+//! Decides what stays hidden inside the folders that a sandbox shows: `.env` files, what `--hide`
+//! names, and toolgate's own state, config and keys.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -17,7 +18,7 @@ use crate::model::settings::Settings;
 
 /// Hidden at the workspace's root unless git tracks them.
 pub(super) const ENV_FILES: [&str; 3] = ["/.env", "/.env.local", "/.env.*.local"];
-/// Each may have to be hashed at start.
+/// The most `.env` files that are checked against git, since each may have to be hashed at start.
 const MAX_SHOWN: usize = 16;
 
 pub(super) fn add(
@@ -79,7 +80,7 @@ pub(super) fn own_files(
         settings.key_files.iter().flat_map(|path| std::path::absolute(machine.folder.join(path)));
     let mut found = vec![machine.state_root.clone()];
     for route in config.into_iter().chain(key_files.flat_map(|path| Route::of(&path))) {
-        // A mask covers what a link leads to, and the link itself could be pointed elsewhere.
+        // A mask covers only a link's target, so the agent could still point the link somewhere else.
         let mut links = route.links.iter().map(|(link, _)| link);
         let is_open =
             |link: &&PathBuf| is_within(link, &builder.writable) && !is_within(link, &found);

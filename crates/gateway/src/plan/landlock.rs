@@ -1,5 +1,7 @@
-//! The plan for machines that forbid user namespaces. Nothing can be mounted there: a folder is
-//! either open, with all that is in it, or shut.
+//! Plans the Landlock tier, for machines that forbid user namespaces.
+//!
+//! Nothing can be mounted or masked there. Landlock allows a folder with everything in it, or not at
+//! all.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -23,7 +25,7 @@ pub(super) fn plan(
         return Err(cannot("show a mount at another place".into()).hint("leave out DEST"));
     }
     builder.own_folder = lease.into();
-    // Apart from the sandbox's home, which has mount points where this one has links.
+    // The sandbox's home is not reused, because it has mount points where this home has links.
     builder.private_home = match settings.workspace {
         WorkspaceSpec::Disposable => builder.leased_folder(lease, "home"),
         _ => builder.lasting_home("landlock-home", settings),
@@ -93,7 +95,7 @@ fn public_parts(path: &Path) -> Option<Vec<PathBuf>> {
         return Some(Vec::new());
     }
     let (mut parts, mut is_whole) = (Vec::new(), true);
-    // A link needs no right of its own, and one given to it would go to its target.
+    // Links are skipped: a link needs no Landlock rule, and a rule on it would apply to its target.
     let entries = fs::read_dir(path).into_iter().flatten().flatten();
     for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink())) {
         let inner = public_parts(&entry.path());

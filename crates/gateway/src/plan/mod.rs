@@ -42,7 +42,7 @@ pub(crate) use machine::Machine;
 use network::NetworkPlan;
 pub(crate) use tracking::tracked_tree;
 
-/// A writable folder in every pod of ours, for the worker.
+/// A writable folder for the worker, in every pod that toolgate creates.
 pub(crate) const POD_FOLDER: &str = "/.toolgate";
 /// Where a container finds its own cgroups, in version 2 and in version 1.
 const CONTAINER_CGROUPS: [&str; 4] =
@@ -57,7 +57,7 @@ pub(crate) struct Planned {
     pub(crate) host: HostAccess,
     /// The git folders of the workspace's repository and submodules, if those are on this machine.
     pub(crate) git_folders: Vec<PathBuf>,
-    /// Present where the gateway is the way out.
+    /// Present if the runtime reaches the network only through the gateway's proxy.
     pub(crate) network: Option<NetworkPlan>,
 }
 
@@ -78,7 +78,7 @@ pub(crate) enum Preparation {
     },
 }
 
-/// Whether the runtime has anything on this machine or in a cluster that must go when it does.
+/// Whether the runtime creates anything, on this machine or in a cluster, that must be removed with it.
 pub(crate) fn needs_lease(runtime: &RuntimeSpec, settings: &Settings) -> bool {
     match runtime {
         RuntimeSpec::Sandbox => {
@@ -128,7 +128,7 @@ pub(crate) fn make(
     Ok(planned)
 }
 
-/// For a runtime whose files are its own: there is only a folder to start in.
+/// Plans the host, a pod or an attached runtime. These get no mounts, only a folder to start in.
 fn as_found(
     runtime: &RuntimeSpec,
     settings: &Settings,

@@ -13,21 +13,22 @@ use crate::base::error::StartError;
 use crate::model::network::target::Target;
 use crate::model::network::{Entry, NetworkSpec, SecretSpec, rules};
 
-/// What programs reach directly: the runtime's own servers.
+/// The names that bypass the proxy, because they mean the runtime's own servers.
 const OWN_NAMES: [&str; 4] = ["localhost", "127.0.0.1", "::1", "0.0.0.0"];
 
 #[derive(Clone)]
 pub(crate) struct NetworkPlan {
     pub(crate) entries: Vec<Entry>,
-    /// One for each name.
+    /// One entry for each secret's name.
     pub(crate) secrets: Vec<SecretSpec>,
     /// The ports of the host's loopback that the runtime has on its own loopback.
     pub(crate) forwards: Vec<(SocketAddr, Target)>,
 }
 
 impl NetworkPlan {
-    /// Also adds to `plan` what leads commands to the proxy. Two things are left blank there, for the
-    /// live proxy to fill in: each secret's placeholder, and the certificates to trust.
+    /// Also adds to `plan` the variables and listeners that lead commands to the proxy. Two things are
+    /// left blank for the live proxy to fill in: each secret's placeholder, and the certificates to
+    /// trust.
     pub(super) fn add(plan: &mut Plan, spec: &NetworkSpec) -> Result<Self, StartError> {
         let (entries, secrets) = (spec.entries(), merged(&spec.secrets));
         let forwards = forwards(&entries, &secrets);
@@ -83,7 +84,8 @@ impl NetworkPlan {
     }
 }
 
-/// A name that comes again with the same value gains hosts. With another value, it starts afresh.
+/// Merges secrets of the same name. If the values are equal, their hosts are joined. Otherwise the
+/// later secret replaces the earlier one.
 fn merged(specs: &[SecretSpec]) -> Vec<SecretSpec> {
     let mut all = Vec::<SecretSpec>::new();
     for SecretSpec { name, value, mut hosts } in specs.iter().cloned() {
@@ -99,7 +101,7 @@ fn merged(specs: &[SecretSpec]) -> Vec<SecretSpec> {
 
 fn forwards(entries: &[Entry], secrets: &[SecretSpec]) -> Vec<(SocketAddr, Target)> {
     let mut forwards: Vec<_> = entries.iter().filter_map(|entry| entry.pattern.forward()).collect();
-    // Where two names share a port, the one with a secret is meant.
+    // If two names share a port, the name that has a secret wins.
     forwards.sort_by_key(|(at, to)| (*at, !secrets.iter().any(|secret| secret.covers(to))));
     forwards.dedup_by_key(|(at, _)| *at);
     forwards

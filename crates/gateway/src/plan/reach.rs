@@ -1,4 +1,7 @@
-//! What tools can reach, in words. It is read off the plan that built the runtime.
+//! Describes in words what tools can reach.
+//!
+//! A [`Reach`] is derived from the plan that built the runtime, so the description cannot disagree with
+//! it.
 
 use toolgate_protocol::plan::{
     Access, Limits, Mask, MaskRule, Mount, Plan, Purpose, Restriction, Select, Source, View,
@@ -8,7 +11,7 @@ use super::network::NetworkPlan;
 use crate::model::protections;
 use crate::model::runtime::RuntimeSpec;
 
-/// A longer list ends in a count.
+/// A longer list is cut, and ends in "and N more".
 const MAX_LISTED: usize = 8;
 
 pub struct Reach {
@@ -18,15 +21,15 @@ pub struct Reach {
     /// What can be read, besides what can be written.
     pub read: Vec<String>,
     pub write: Vec<String>,
-    /// Exceptions within those.
+    /// Exceptions within `read` and `write`: the paths that are hidden, and those that are read-only.
     pub hidden: Vec<String>,
     pub frozen: Vec<String>,
     pub limits: Vec<String>,
-    /// The protections that look as if they held, and do not in full.
+    /// The protections that a user would assume, but that this runtime does not fully enforce.
     pub gaps: Vec<String>,
     /// The hosts that the proxy lets through.
     pub hosts: Vec<String>,
-    /// What there is besides those.
+    /// The network access that there is besides `hosts`.
     pub network: String,
     pub secrets: Vec<String>,
     pub published: Vec<String>,
@@ -41,13 +44,13 @@ pub struct Reach {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Isolation {
     Ours,
-    /// Whatever the container, pod or account that toolgate has attached to has.
+    /// Only the isolation that the attached container, pod or account already has.
     AsFound,
     None,
 }
 
 impl Reach {
-    /// All but the runtime and the folder, each with a label.
+    /// Labelled rows for display. The caller prints the runtime and the folder itself.
     pub fn rows(&self) -> Vec<(&'static str, String)> {
         let listed = |(label, items): (_, &Vec<String>)| Some((label, list(items)?));
         let mut rows = vec![("writes", list(&self.write).unwrap_or_else(|| "nothing".into()))];

@@ -1,4 +1,4 @@
-//! The mounts that the user names with `--mount`.
+//! Checks the mounts that the user names with `--mount`, and decides where each appears inside.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -58,7 +58,8 @@ fn protects(spec: &MountSpec, route: &Route, workspace: &Path) -> bool {
     is_inside && spec.access == Access::Read
 }
 
-/// By moving a folder around a read-only mount, the agent could put its own files at that path.
+/// Pins the folders above each read-only mount in the workspace. Otherwise the agent could rename such
+/// a folder, and put its own files at the mount's path.
 pub(super) fn pins(mounts: &[Mount], workspace: &Path) -> Option<MaskRule> {
     let read_only = mounts.iter().filter(|mount| mount.access == Access::Read);
     let inside = read_only.filter_map(|mount| mount.at.strip_prefix(workspace).ok());
@@ -94,7 +95,7 @@ fn places(spec: &MountSpec, typed: &Path, route: &Route, builder: &PlanBuilder) 
     places
 }
 
-/// Such a link is in the sandbox already, and leads to the same place there.
+/// A link in a system folder exists in the sandbox too, and has the same target there.
 fn under_system_link(route: &Route) -> bool {
     route.links.iter().any(|(link, _)| is_in_system_folder(link))
 }

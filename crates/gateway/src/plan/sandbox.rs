@@ -1,4 +1,4 @@
-//! The native sandbox's plan.
+//! Plans the native sandbox, which is built from namespaces and mounts.
 
 use std::path::Path;
 
@@ -11,7 +11,8 @@ use super::{Planned, hiding, system, toolchains};
 use crate::base::error::StartError;
 use crate::model::settings::Settings;
 
-/// With `disposable`, the home and an empty workspace lie in that lease, and go when it does.
+/// `disposable` is a lease folder. If given, it holds the home and an empty workspace, which are
+/// deleted with it.
 pub(super) fn plan(
     mut builder: PlanBuilder,
     settings: &Settings,

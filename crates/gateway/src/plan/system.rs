@@ -1,4 +1,4 @@
-//! What every sandbox has: system folders, private folders, a user, and a bare environment.
+//! Adds what every sandbox has: system folders, private folders, a user, and a minimal environment.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -13,10 +13,11 @@ use crate::model::network::NetworkSpec;
 
 const SCRATCH_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
-/// Besides `LC_*`, and `PATH`, which is the toolchains' business.
+/// The host's variables that are passed in, besides `LC_*`. The `toolchains` module sets `PATH`.
 const LOCALE_AND_TERMINAL: [&str; 6] = ["LANG", "LANGUAGE", "TZ", "TERM", "COLORTERM", "NO_COLOR"];
 
-/// The parts of the host that need no mount to be shared.
+/// Adds the system folders and the variables. The Landlock tier uses this too, as it needs no mount
+/// namespace.
 pub(super) fn add_shared(builder: &mut PlanBuilder) {
     for folder in SYSTEM_FOLDERS {
         let source = match fs::read_link(folder) {
@@ -37,14 +38,16 @@ pub(super) fn add_shared(builder: &mut PlanBuilder) {
     }
 }
 
-/// What a mount namespace lets us put in place of the host's. `home` holds the private home.
+/// Replaces the host's temporary folders, home and user entry, which takes a mount namespace. `home` is
+/// the source of the private home.
 pub(super) fn add_private(builder: &mut PlanBuilder, home: Source) {
     // Without capabilities, root can still read what root owns.
     if builder.machine.is_root() {
         let select = Select::NotWorldReadable;
         builder.mask_rules.push(MaskRule { folder: "/etc".into(), select, mask: Mask::Hidden });
     }
-    // A service's home may lie in a system folder, as /opt/builder does. A daemon's may be one.
+    // A service's home may lie in a system folder, as /opt/builder does, and must then be covered. But
+    // a daemon's home may itself be a system folder, such as /usr/sbin, which must stay visible.
     let is_system =
         |home: &Path| home.iter().count() <= 2 || home.ends_with("bin") || home.ends_with("sbin");
     let exposed = builder
@@ -59,7 +62,8 @@ pub(super) fn add_private(builder: &mut PlanBuilder, home: Source) {
     add_user(builder);
 }
 
-/// With no allow list there is no bundle of ours, yet the operator may approve a host.
+/// Passes in the host's variables for trusted certificates. With no allow list, toolgate supplies no
+/// certificate bundle, yet the operator may still approve a host.
 pub(super) fn pass_trust(builder: &mut PlanBuilder, network: &NetworkSpec) {
     for name in TRUST_VARIABLES.into_iter().filter(|_| network.is_closed()) {
         if let Some(file) =
@@ -74,7 +78,8 @@ fn shell() -> &'static str {
     if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" }
 }
 
-/// ssh and Java take the home folder from `/etc/passwd`, and a user from LDAP is not in it at all.
+/// Generates `/etc/passwd`. ssh and Java take the home folder from it, and the host's file lacks LDAP
+/// users.
 fn add_user(builder: &mut PlanBuilder) {
     let (user, group) = (builder.machine.user.to_string(), builder.machine.group);
     let shell = shell();

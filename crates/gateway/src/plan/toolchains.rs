@@ -31,7 +31,7 @@ pub(super) fn add(builder: &mut PlanBuilder, network: &NetworkSpec) {
     }
 
     let has_workspace = builder.workspace.is_some();
-    // On PATH even before they exist, since the agent may be the one to create them.
+    // The venvs go on PATH even before they exist, since the agent may create them later.
     let venvs = VENVS.map(|name| builder.cwd.join(name));
     for venv in venvs.iter().filter(|_| has_workspace) {
         add_python_of(builder, venv);
@@ -79,7 +79,8 @@ fn add_installation(builder: &mut PlanBuilder, programs: &Path) {
     }
 }
 
-/// A venv names its Python in a file that the agent can write, so only a real Python is believed.
+/// Shows the Python installation behind a venv. The agent can write the file that names that
+/// installation, so it is shown only if it really holds a Python.
 fn add_python_of(builder: &mut PlanBuilder, venv: &Path) {
     let Some(named) = &workspace::python_home(venv) else { return };
     let Some(Route { end, .. }) = Route::outside(named, &builder.writable) else { return };
@@ -89,7 +90,8 @@ fn add_python_of(builder: &mut PlanBuilder, venv: &Path) {
     if libraries.into_iter().any(|library| library.path().join("os.py").is_file()) {
         trace(builder, named);
         let parts = if is_personal(builder, prefix) { &["bin", "lib"] } else { &PREFIX_PARTS[..] };
-        // No link is followed out of it: an agent in another project could have made it all.
+        // Links out of the installation are not followed, since an agent in another project could have
+        // made them.
         let stays_inside =
             |part: &PathBuf| part.canonicalize().is_ok_and(|at| at.starts_with(prefix));
         let parts = parts.iter().map(|part| prefix.join(part));
@@ -97,13 +99,14 @@ fn add_python_of(builder: &mut PlanBuilder, venv: &Path) {
     }
 }
 
-/// `~/.local` is no installation: its `share` holds keyrings and mail.
+/// Whether `prefix` is a home or `~/.local`. Those are not installations: their `share` holds keyrings
+/// and mail.
 fn is_personal(builder: &PlanBuilder, prefix: &Path) -> bool {
     builder.machine.holds_home(prefix) || prefix.ends_with(".local")
 }
 
-/// Cargo's own home is private. For a registry that it cannot reach, it gets the crates that the
-/// user has downloaded, and makes do with those.
+/// Cargo's home inside is private. For each registry that the sandbox cannot reach, the crates that the
+/// user has already downloaded are mounted there, so that cargo can build offline.
 fn add_rust(builder: &mut PlanBuilder, network: &NetworkSpec) {
     let folder = |variable, default| {
         let named = builder.machine.variable(variable).map(PathBuf::from);
@@ -119,7 +122,7 @@ fn add_rust(builder: &mut PlanBuilder, network: &NetworkSpec) {
     for part in ["registry/index", "registry/cache"] {
         let registries = cargo.iter().flat_map(|home| fs::read_dir(home.join(part))).flatten();
         for registry in registries.flatten() {
-            // Each is named HOST-HASH.
+            // A registry's folder is named HOST-HASH.
             let name = registry.file_name();
             let host = name.to_str().and_then(|name| Some(name.rsplit_once('-')?.0));
             let route = Route::outside(&registry.path(), &builder.writable);
@@ -154,7 +157,7 @@ fn show(builder: &mut PlanBuilder, path: &Path) {
     }
 }
 
-/// Where `path` leads. The links on the way are made again inside, so it leads there too.
+/// Resolves `path`, and recreates inside the links on the way, so that it resolves the same there.
 fn trace(builder: &mut PlanBuilder, path: &Path) -> Option<PathBuf> {
     let Route { end, links } = Route::outside(path, &builder.writable)?;
     let is_text = |path: &PathBuf| path.to_str().is_some();

@@ -60,7 +60,7 @@ pub(super) fn add(
             _ => (None, None),
         },
     };
-    // The worker empties that folder.
+    // The worker empties the tools folder, so none of the user's files may be mounted in it.
     let mut mounts = plan.view().into_iter().flat_map(|view| &view.mounts);
     if let Some(mount) =
         mounts.find(|mount| mount.purpose != Purpose::Private && mount.at.starts_with(TOOLS_FOLDER))
@@ -75,7 +75,8 @@ pub(super) fn add(
     Ok(())
 }
 
-/// An MCP server's page is not among these, because it changes whenever the server's tools do.
+/// The launchers and the fixed pages. An MCP server's page is sent later, because it changes with the
+/// server's tools.
 fn contents(settings: &Settings) -> ToolsFolder {
     let mut folder = ToolsFolder::default();
     for tool in &settings.plugins {

@@ -1,4 +1,4 @@
-//! The worker's program: embedded here, and run from the state folder.
+//! Embeds the worker's program, and installs it in the state folder, from where it runs.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::base::error::StartError;
 use crate::base::state::{self, State};
 
-/// Not a `const`, of which each use could have a copy.
+/// This is a `static`, because each use of a `const` could embed another copy.
 pub static WORKER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/worker"));
 pub(super) const HASH: &str = env!("WORKER_HASH");
 

@@ -1,4 +1,4 @@
-//! Limits for a worker on this machine: a cgroup of its own, in version 1 or 2.
+//! Enforces a local worker's limits with a cgroup of its own, in version 1 or 2.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -12,7 +12,7 @@ use crate::base::lease::Lease;
 const ROOT: &str = "/sys/fs/cgroup";
 const CPU_PERIOD_MICROS: f64 = 100_000.0;
 
-/// Returns the folders: one in version 2, and one a controller in version 1.
+/// Returns the cgroups' folders: a single one in version 2, and one for each controller in version 1.
 pub(crate) fn create(limits: &Limits, lease: &Lease) -> Result<Vec<PathBuf>, StartError> {
     let quota = limits.cpus.map(|cpus| (cpus * CPU_PERIOD_MICROS) as u64);
     let wanted = [("memory", limits.memory), ("cpu", quota), ("pids", limits.pids)];
@@ -46,7 +46,8 @@ pub(super) fn join(folders: &[PathBuf], pid: rustix::process::Pid) -> Result<(),
     folders.iter().try_for_each(|at| add(at).map_err(StartError::cannot("join the cgroup", at)))
 }
 
-/// Where a cgroup with `controller` can be made. All of version 2's must share one.
+/// Finds where a cgroup with `controller` can be created. In version 2, that parent must delegate `all`
+/// the controllers.
 fn parent(controller: &str, all: &[&str]) -> io::Result<PathBuf> {
     let own = fs::read_to_string("/proc/self/cgroup")?;
     let path_for = |wanted: &str| {
@@ -73,7 +74,8 @@ fn parent(controller: &str, all: &[&str]) -> io::Result<PathBuf> {
 fn limit(folder: &Path, controller: &str, amount: u64) -> io::Result<()> {
     let has = |name: &str| folder.join(name).exists();
     let set = |name: &str, value: u64| fs::write(folder.join(name), value.to_string());
-    // Swap would let a command past the limit, at a crawl. Not every kernel counts it.
+    // Swap would let a command exceed the limit. Not every kernel accounts for swap, so its file may be
+    // missing.
     let set_swap = |name, value| if has(name) { set(name, value) } else { Ok(()) };
     match controller {
         "memory" if has("memory.max") => {

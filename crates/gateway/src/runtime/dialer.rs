@@ -11,8 +11,8 @@ use super::worker::Worker;
 
 const MAX_ANSWER_SIZE: usize = 1 << 10;
 
-/// It starts no worker, since a new one has no servers. Connections may last, so they take no turn
-/// from calls.
+/// A dialer never starts a worker, since a new worker would have no servers. Its connections may last
+/// long, so they take no slot in the call limiter.
 #[derive(Clone, Default)]
 pub(crate) struct Dialer(pub(super) Weak<Worker>);
 

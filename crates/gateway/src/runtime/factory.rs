@@ -23,7 +23,8 @@ use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::Settings;
 use crate::plan::{self, Machine, Planned, Preparation};
 
-/// It may fill in what the plan has left blank for a live service.
+/// Makes a runtime's handler. It may fill in the parts of the plan that were left blank for the live
+/// proxy.
 type MakeHandler = dyn Fn(
         &RuntimeFactory,
         &RuntimeSpec,
@@ -71,7 +72,7 @@ impl RuntimeFactory {
         })
     }
 
-    /// Does all that is done on this machine. The first call then starts the worker.
+    /// Plans the runtime and prepares this machine for it. The worker gets its plan at the first call.
     pub(crate) fn create(
         &self,
         spec: RuntimeSpec,

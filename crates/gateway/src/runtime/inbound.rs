@@ -16,7 +16,8 @@ use crate::admission::commands::Commands;
 use crate::base::call_id::CallId;
 
 const MAX_OPENING_SIZE: usize = 1 << 10;
-/// The worker keeps to its own limits, but is not trusted to. This leaves room for streams that are ending.
+/// The worker limits its own streams, but is not trusted to. The margin is for streams that are still
+/// closing.
 const MAX_STREAMS: usize = 3 * MAX_CONNECTIONS;
 
 /// What the gateway offers to a runtime's commands.

@@ -55,7 +55,7 @@ use worker::Worker;
 
 pub(crate) struct Runtime {
     spec: RuntimeSpec,
-    /// Present if it is one of the separate sandboxes.
+    /// Present if this is a sandbox that was created through the sandboxes API.
     sandbox_id: Option<String>,
     /// Whether this is a weaker runtime than the default that was wanted.
     is_fallback: bool,
@@ -81,13 +81,14 @@ impl Runtime {
         &self.spec
     }
 
-    /// Tells it from every other runtime of its agent.
+    /// A name that is unique among the runtimes of one agent.
     pub(crate) fn name(&self) -> String {
         let sandbox = self.sandbox_id.as_ref().map(|id| format!(" ({id})")).unwrap_or_default();
         format!("{}{sandbox}", self.spec)
     }
 
-    /// Where relative paths lead. An attached runtime may know that only once it has started.
+    /// The folder where relative paths start. For an attached runtime, it may be unknown until the
+    /// worker is up.
     pub(crate) fn folder(&self) -> Option<&str> {
         self.ready.get().map(|ready| &*ready.cwd).or_else(|| self.plan().cwd.as_ref()?.to_str())
     }
@@ -121,8 +122,8 @@ impl Runtime {
         };
     }
 
-    /// The file that a placed call names. A file in the workspace goes by its name on this machine,
-    /// whatever the runtime calls it.
+    /// The file that a call names, once [`Self::place`] has filled in its record. A file in the
+    /// workspace is given by its path on this machine, whatever its path in the runtime is.
     pub(crate) fn named_file(&self, record: &CallRecord) -> Option<String> {
         let (named, cwd) = record.params["path"].as_str().zip(record.cwd.as_deref())?;
         if self.sandbox_id.is_some() {
@@ -185,7 +186,8 @@ impl Runtime {
         if let Some(worker) =
             worker.filter(|_| self.tracker().is_some_and(|tracker| tracker.is_in_use()))
         {
-            // Or the user's next edits would be put down to the calls that this cuts off.
+            // Kill the commands while tracking still runs. Otherwise the user's next edits would be
+            // attributed to the calls that the shutdown interrupts.
             worker.maintain(KillAll).await;
         }
         if let Some(worker) = self.worker.lock().await.take() {
@@ -196,8 +198,8 @@ impl Runtime {
         }
     }
 
-    /// Like `shut_down`, but where nothing else needs removing, returns once the commands are dead.
-    /// The kernel takes longer to dismantle an empty sandbox than it took to build it.
+    /// Like `shut_down`, but if nothing else needs removing, returns as soon as the commands are dead.
+    /// That saves waiting for the kernel, which takes longer to tear a sandbox down than to build it.
     pub(crate) async fn abandon(&self) {
         self.limiter.close();
         let worker = self.worker.lock().await.clone();

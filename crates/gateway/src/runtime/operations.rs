@@ -26,7 +26,7 @@ use crate::base::error::ToolError;
 use crate::plan::advice;
 use crate::store::journal::ChangeSpan;
 
-/// For every operation but commands, which have their own.
+/// The time limit for every operation except commands, which have their own.
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 /// The call that an operation is done for.
@@ -120,7 +120,7 @@ impl Runtime {
         self.answer(tokio::time::timeout(limit, answers.next()).await.map_err(given_up)??)
     }
 
-    /// From an event that must be the operation's last.
+    /// Takes the answer out of `event`, which must be the operation's last.
     pub(crate) fn answer<A>(&self, event: Event<A>) -> Result<A, ToolError> {
         match event {
             Event::Done(outcome) => outcome.map_err(|failure| self.explain(failure)),
@@ -193,7 +193,7 @@ impl Runtime {
         Ok(done)
     }
 
-    /// Brings the stored picture of the workspace up to date, and says what is at these paths.
+    /// Brings the stored snapshot of the workspace up to date, and returns what is at `paths`.
     pub(crate) async fn inspect(
         self: &Arc<Self>,
         admission: &Arc<Admission>,
@@ -244,7 +244,8 @@ impl<A: DeserializeOwned> Answers<A> {
             let event =
                 event.and_then(|event| event.ok_or(std::io::ErrorKind::UnexpectedEof.into()));
             match event.map_err(|cause| lost(&cause, &stream.limiter))? {
-                // The span stays open, so the next scan settles the call.
+                // The span is left open, so the changes that the next scan finds are attributed to this
+                // call.
                 Event::Unrecorded => stream.span = None,
                 Event::Done(outcome) => {
                     return stream.end(outcome.as_ref().err()).map(|()| Event::Done(outcome));

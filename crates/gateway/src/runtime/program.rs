@@ -1,4 +1,4 @@
-//! A program in the runtime whose stdio and signals the caller holds.
+//! Runs a program in the runtime, and gives the caller its stdio and a way to signal it.
 //!
 //! A [`Program`] has three parts, so that none waits for another: its [`Input`], its [`Outputs`] and a
 //! [`Controller`] for signals.
@@ -52,7 +52,7 @@ pub struct Controller {
     job: u64,
 }
 
-/// As in [`Run`].
+/// What to run. The fields mean the same as those of [`Run`].
 pub(crate) struct Launch {
     pub(crate) argv: Vec<OsString>,
 
@@ -114,7 +114,7 @@ impl Outputs {
                 let exit = exit.map_err(|failure| self.runtime.explain(failure))?;
                 let code = exit.code;
                 let mut signs = FailureSigns::default();
-                // What a program that succeeds has printed is no sign of anything.
+                // Error messages in the output of a successful program are not evidence of a refusal.
                 if code != 0 {
                     signs.observe(&String::from_utf8_lossy(&self.recent));
                 }

@@ -1,4 +1,8 @@
-//! The gateway's end of change tracking in one runtime: it takes the worker's snapshots, and stores them.
+//! Receives the results of a worker's scans, and stores them for undo.
+//!
+//! Each tracked runtime has a [`Tracker`]. For each worker it opens one `TrackingStream`, which sends
+//! the latest stored snapshot to the worker, and then stores the changes and file contents that each
+//! scan reports.
 
 use std::io;
 use std::sync::{Arc, Weak};
@@ -31,19 +35,21 @@ use crate::store::copies::claim::claim;
 use crate::store::copies::{Copies, Snapshot, StoreError};
 use crate::store::journal::{ChangeSpan, Scan};
 
-/// Pieces are stored this many bytes at a time, each counted as a little more than it is.
+/// Pieces are stored in batches of this many bytes. Each piece counts as its size plus
+/// `PIECE_OVERHEAD`.
 const BATCH_SIZE: usize = 4 << 20;
 const PIECE_OVERHEAD: usize = 256;
-/// For the names and hashes of one snapshot, which are held until its end.
+/// Bounds the names and hashes of one scan, which are held in memory until the scan ends.
 const MAX_SNAPSHOT_SIZE: usize = 256 << 20;
-/// Hundreds of small sandboxes would use up the 128 inotify instances that a user has.
+/// A temporary workspace up to this size is scanned rather than watched. Otherwise hundreds of small
+/// sandboxes would use up a user's 128 inotify instances.
 const SCANNED_UP_TO: usize = 500;
 
 pub(crate) struct Tracker {
     pub(crate) tree: Tree,
-    /// Tells its calls from those of another runtime in the same place.
+    /// Distinguishes this runtime's calls from those of another runtime that tracks the same tree.
     id: i64,
-    /// The folder under which the log lists its calls.
+    /// The workspace under which the journal lists this runtime's calls.
     workspace: String,
     following: Mutex<(Weak<Worker>, watch::Receiver<Phase>)>,
     progress: watch::Sender<Progress>,
@@ -58,7 +64,7 @@ enum Phase {
 
 #[derive(Clone, Default)]
 pub struct Progress {
-    /// Whether the first look at the workspace is under way.
+    /// Whether the first scan of the workspace is under way.
     pub is_starting: bool,
     pub bytes_copied: u64,
     /// Why each call scans the workspace, if it does.
@@ -99,7 +105,8 @@ impl Tracker {
         holds_home && self.tree.is_unchosen()
     }
 
-    /// Returns once `worker` has a stored picture to compare with, or false if it is to have none.
+    /// Returns once `worker` has a stored snapshot to compare with. Returns false if its folder is not
+    /// to be tracked.
     pub(crate) async fn follow(
         self: &Arc<Self>,
         worker: &Arc<Worker>,
@@ -133,7 +140,8 @@ impl Tracker {
     }
 }
 
-/// One stream to one worker. After any failure the next call starts another, from what is stored.
+/// The tracking stream to one worker. After a failure, the next call opens a new one from the stored
+/// snapshot.
 struct TrackingStream {
     tracker: Arc<Tracker>,
     admission: Arc<Admission>,
@@ -199,7 +207,7 @@ impl TrackingStream {
         }
     }
 
-    /// Pieces are stored as they come, one batch while the next arrives.
+    /// Receives the reports of one scan. Each batch of pieces is stored while the next batch arrives.
     async fn receive(&self, stream: &mut Stream) -> Result<(Received, ScanSummary), StoreError> {
         let (mut received, mut room) = (Received::default(), MAX_SNAPSHOT_SIZE);
         let (mut batch, mut batch_size, mut since_us) = (Vec::new(), 0, None);
@@ -281,7 +289,8 @@ impl TrackingStream {
         storing.await
     }
 
-    /// Stands for whatever changed files between calls, while some process of the agent's was running.
+    /// Records a call to own the changes that were made between calls, while a process of the agent's
+    /// was running.
     async fn enter_background(&self) -> Result<CallNumber, ToolError> {
         let (caller, workspace) =
             (Caller::new("unknown", Principal::Client), self.tracker.workspace.clone());

@@ -1,4 +1,4 @@
-//! Files in and out of a runtime, as streams of tar or as a patch.
+//! Moves files into and out of a runtime, as tar streams or as a patch.
 
 use std::sync::Arc;
 
@@ -23,7 +23,8 @@ pub(crate) async fn put<E: ToString>(
         runtime.begin(&OperationContext::new(call, None), Unpack { path }).await?;
     while let Some(chunk) = archive.next().await {
         let chunk = chunk.map_err(|cause| ToolError::new(cause.to_string()))?;
-        // A worker that has failed reads no more. The client must still finish before it can hear why.
+        // A worker that has failed stops reading. The upload is still drained, since the client reads
+        // the error only after it has sent everything.
         let _ = sender.send(&Bytes::new(chunk.as_ref())).await;
     }
     drop(sender);
@@ -49,7 +50,8 @@ pub(crate) async fn get(
     }))
 }
 
-/// A part must not pass for the whole, so a changed file that has no copy fails it before the first byte.
+/// Streams a patch of the changes since the baseline. If a changed file has no stored copy, this fails
+/// before the first byte, so that a partial patch is never mistaken for a complete one.
 pub(crate) async fn diff(
     runtime: Arc<Runtime>,
     call: AdmittedCall,

@@ -1,4 +1,7 @@
 //! One running worker: the process that a runtime started, and the pipe to it.
+//!
+//! A [`Starting`] worker becomes a [`Worker`] by the handshake, in which it receives its plan and
+//! confines itself.
 
 use std::io;
 use std::sync::atomic::AtomicU64;
@@ -24,15 +27,15 @@ const DOWNLOAD_PIPE_SIZE: usize = 256 << 10;
 
 pub(crate) struct Worker {
     pub(crate) pipe: Pipe,
-    /// The streams that it opens. They are refused once this is dropped.
+    /// The streams that the worker opens. They are refused once this is dropped.
     pub(super) incoming: Option<Incoming>,
     pub(crate) ready: Ready,
-    /// The version of the plugins' pages that it has.
+    /// The version of the plugins' pages that the worker has.
     pub(super) pages: AtomicU64,
     process: Mutex<HostProcess>,
 }
 
-/// A start that failed, with what a second try could use.
+/// A failed start, with the details that a back end needs to try again.
 pub(super) struct NoWorker {
     error: StartError,
     pub(super) exit_code: Option<i32>,
@@ -51,7 +54,7 @@ impl From<NoWorker> for StartError {
     }
 }
 
-/// A worker that has yet to hear its plan. If this is dropped, it exits.
+/// A worker that has not received its plan yet. It exits if this is dropped.
 pub(super) struct Starting(HostProcess);
 
 impl Starting {
@@ -71,7 +74,8 @@ impl Starting {
         let (mut input, output, errors) = process.take_pipes();
         let stderr_tail = tokio::spawn(process::stderr_tail(errors));
         if plan.listeners.as_ref().is_some_and(|listeners| listeners.trust.is_some()) {
-            // Fewer wake-ups in a download. Not for all, since a user's pipes share one allowance.
+            // A larger pipe means fewer wake-ups in a download. Only runtimes with an allow list get
+            // one, since all of a user's pipes share one memory limit.
             let _ = rustix::pipe::fcntl_setpipe_size(&input, DOWNLOAD_PIPE_SIZE);
         }
         let mut output = BufReader::new(output);

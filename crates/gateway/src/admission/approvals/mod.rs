@@ -1,7 +1,8 @@
-//! Calls that wait for the operator.
+//! Holds the calls that wait for the operator's approval, and remembers what is allowed "always".
 //!
-//! A question stands for one call, whose arguments and runtime were fixed before it was asked. So
-//! an answer cannot be carried over to another, and there is no token for a caller to replay.
+//! [`Approvals`] keeps one [`Question`] for each waiting call, until an [`Answer`] or a timeout
+//! resolves it. The call's arguments and runtime are fixed before the question is asked. So an answer
+//! cannot be applied to another call, and there is no token for a caller to replay.
 
 pub mod socket;
 
@@ -19,16 +20,17 @@ use crate::model::policy::Verdict;
 use crate::model::record::CallRecord;
 
 const MAX_WAITING: usize = 256;
-/// An operator who has looked this recently is taken to be there.
+/// An operator who has listed the waiting calls this recently is assumed to be present.
 const PRESENCE: Duration = Duration::from_secs(30);
 
-/// What "from now on" covers.
+/// The calls that an "always" answer covers.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct GrantScope {
     agent: Option<String>,
     family: String,
     runtime: Option<String>,
-    /// False if only chat asked, in which case the answer lifts no rule.
+    /// False if the question came from chat's approval mode and not from a rule. Such an answer must
+    /// not override a rule.
     lifts_rules: bool,
 }
 
@@ -45,7 +47,7 @@ impl GrantScope {
 
 pub(crate) struct Resolution {
     pub(crate) by: String,
-    /// Why not, in words for a model.
+    /// The reason for a denial, in words for a model. `None` if the call is allowed.
     pub(crate) denial: Option<String>,
 }
 
@@ -87,21 +89,21 @@ impl Approvals {
         self.limit
     }
 
-    /// Oldest first.
+    /// Lists the waiting calls, oldest first.
     pub fn waiting(&self) -> Vec<Question> {
         let mut state = self.lock();
         state.last_listing = Some(Instant::now());
         state.waiting.iter().map(|call| call.question.clone()).collect()
     }
 
-    /// What has been allowed for good to an agent, by name.
+    /// Names the tool families that the operator has allowed "always" for `agent`.
     pub fn standing(&self, agent: Option<&str>) -> BTreeSet<String> {
         let state = self.lock();
         let own = state.standing.iter().filter(|scope| scope.agent.as_deref() == agent);
         own.map(|scope| scope.family.clone()).collect()
     }
 
-    /// Has all of that asked about again.
+    /// Revokes the "always" answers for `agent`, so that its calls are asked about again.
     pub fn forget(&self, agent: Option<&str>) {
         self.lock().standing.retain(|scope| scope.agent.as_deref() != agent);
     }
@@ -110,7 +112,8 @@ impl Approvals {
         self.lock().last_listing.is_some_and(|listed| listed.elapsed() < PRESENCE)
     }
 
-    /// Returns whether the call was waiting. `frontend` is how the operator came.
+    /// Returns whether the call was waiting. `frontend` names where the operator answered, for the
+    /// journal.
     pub fn answer(&self, id: CallId, answer: &Answer, frontend: &str) -> bool {
         let mut state = self.lock();
         let Some(index) = state.waiting.iter().position(|call| call.question.id == id) else {
@@ -155,7 +158,7 @@ impl Approvals {
             if state.is_closed {
                 return closed();
             }
-            // The operator may have said so while this call was being logged.
+            // The operator may have answered "always" while this call was being written to the journal.
             if state.has_allowed(&scope) {
                 return Resolution { by: STANDING.into(), denial: None };
             }
@@ -176,12 +179,12 @@ impl Approvals {
         }
     }
 
-    /// Denies what waits, and all that comes later.
+    /// Denies the waiting calls, and every call that asks later.
     pub(crate) fn close(&self) {
         *self.lock() = ApprovalState { is_closed: true, ..ApprovalState::default() };
     }
 
-    /// Questions whose callers have gone are never seen.
+    /// Locks the state, and first drops the questions whose callers have gone.
     fn lock(&self) -> MutexGuard<'_, ApprovalState> {
         let mut state = self.state.lock();
         state.waiting.retain(|call| !call.caller.is_closed());

@@ -1,5 +1,8 @@
-//! How `toolgate approvals` reaches every running toolgate: a Unix socket in each one's lease.
-//! The state folder's mode keeps other users out, and no isolating runtime shows it.
+//! Lets `toolgate approvals` reach every running toolgate, through a Unix socket in each one's lease
+//! folder.
+//!
+//! The socket needs no authentication: the state folder's mode keeps other users out, and no isolating
+//! runtime shows that folder.
 
 use std::fs::{self, File};
 use std::io;
@@ -22,7 +25,7 @@ use crate::base::state::State;
 
 const NAME: &str = "approvals.sock";
 const MAX_REQUEST: u64 = 1 << 20;
-/// A stopped toolgate must not keep the operator from the others.
+/// A suspended toolgate never replies, and must not keep the operator from reaching the others.
 const REPLY_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]

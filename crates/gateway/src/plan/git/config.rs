@@ -1,6 +1,7 @@
-//! Git's configuration inside: who the user is, and which files are not to be added.
+//! Generates git's configuration inside the runtime: the user's identity, and the files to ignore.
 //!
-//! It stands in for the system's, the lowest layer, so the repository's own settings still win.
+//! The generated file replaces the system config, which is git's lowest layer, so the repository's own
+//! settings still win.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
@@ -74,7 +75,8 @@ pub(super) fn add(
     builder.set("GIT_CONFIG_SYSTEM", path);
 }
 
-/// `git add -A` would stop at a file that is hidden but not ignored.
+/// Ignore rules for the hidden files, since `git add -A` fails on a file that is hidden but not
+/// ignored.
 fn excludes(work_tree: &Path, workspace: &Path, hidden: &[String]) -> String {
     let (mut text, mut prefix) = (String::new(), String::new());
     for step in workspace.strip_prefix(work_tree).into_iter().flatten() {
@@ -94,11 +96,13 @@ fn excludes(work_tree: &Path, workspace: &Path, hidden: &[String]) -> String {
     text
 }
 
-/// The host's git, being asked for the user's settings while the rest of the plan is made.
+/// A running `git config` on the host, which reads the user's settings while the rest of the plan is
+/// made.
 pub(crate) struct Query(Option<BlockingProcess>);
 
 impl Query {
-    /// From outside the workspace. `git config` runs no hook, filter or monitor.
+    /// Runs git from outside the workspace. That is safe, since `git config` runs no hook, filter or
+    /// monitor.
     pub(super) fn start(builder: &PlanBuilder, repository: Option<&Repository>) -> Self {
         let path = builder.machine.variable("PATH");
         let git = path.and_then(|path| untrusted::find_program_on(&path, "git", &builder.writable));

@@ -1,4 +1,7 @@
 //! Makes git work in the sandbox, without letting it carry code or secrets across.
+//!
+//! [`Git`] finds the repository, mounts it, and makes read-only the files through which git on the host
+//! would run the agent's code. [`config`] generates the configuration that git sees inside.
 
 mod config;
 use std::collections::BTreeSet;
@@ -15,7 +18,7 @@ use crate::model::settings::Settings;
 
 #[derive(Default)]
 pub(super) struct Git {
-    /// Both are present where there is a workspace, even if it has no repository yet.
+    /// This and `tracked` are present whenever there is a workspace, even one with no repository yet.
     repository: Option<Repository>,
     tracked: Option<TrackedFiles>,
     folders: Folders,
@@ -39,12 +42,12 @@ impl Git {
         }
     }
 
-    /// Whether git tracks `path`, and not merely on the agent's word.
+    /// Whether git tracks `path`, by evidence that the agent cannot have forged.
     pub(super) fn vouches_for(&self, path: &Path) -> bool {
         self.tracked.as_ref().is_some_and(|tracked| tracked.vouches_for(path))
     }
 
-    /// Forgets a repository that the workspace is only a subfolder of.
+    /// Drops the repository if the workspace is only a subfolder of its work tree.
     pub(super) fn unless_above(self, builder: &PlanBuilder) -> Self {
         if self.is_above(builder) {
             Self { folders: self.folders, ..Self::default() }
@@ -99,8 +102,9 @@ impl Git {
         }
     }
 
-    /// If it were missing, `git commit -a` would record its deletion. Only tracked files show,
-    /// and the repository holds those anyway.
+    /// If the workspace is a subfolder, shows the rest of the work tree read-only. Otherwise
+    /// `git commit -a` would record those files as deleted. Only tracked files are shown, which the
+    /// repository holds anyway.
     pub(super) fn add_rest_of_work_tree(&self, builder: &mut PlanBuilder) {
         let Some(Repository { work_tree, .. }) =
             self.repository.as_ref().filter(|_| self.is_above(builder))
@@ -142,7 +146,8 @@ fn freeze_what_the_host_runs(
         );
     }
 
-    // Counted from a mount point, so that each folder on the way, `.git` included, is pinned.
+    // The paths are relative to a mount point, so that each folder on the way, `.git` included, is
+    // pinned.
     let outside = Some(repository.common_dir.as_path()).filter(|at| !at.starts_with(workspace));
     for folder in [workspace].into_iter().chain(outside) {
         let inside = paths.iter().filter_map(|path| path.strip_prefix(folder).ok());

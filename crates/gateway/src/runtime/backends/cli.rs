@@ -1,5 +1,7 @@
-//! Docker, Podman, ssh and Kubernetes are driven through their own programs, so the user's
-//! contexts, keys and auth plugins just work.
+//! Runs the command-line clients of Docker, Podman, ssh and Kubernetes.
+//!
+//! toolgate uses these programs rather than their APIs, so that the user's contexts, keys and auth
+//! plugins apply.
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
@@ -42,14 +44,15 @@ impl Cli {
         longer
     }
 
-    /// In a process group of its own: Ctrl-C is for toolgate, which then ends things in order.
+    /// The command gets its own process group, so that Ctrl-C reaches only toolgate, which then shuts
+    /// down in order.
     pub(super) fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.args(&self.args).current_dir("/").process_group(0);
         command
     }
 
-    /// Runs it to its end, and returns its stdout. `step` is for the error, after "cannot".
+    /// Runs the command to its end, and returns its stdout. An error reads "cannot `step`: ...".
     pub(super) async fn run(&self, step: &str, input: &[u8]) -> Result<String, StartError> {
         let failed = |why: &str| StartError::new(format!("cannot {step}: {}", why.trim()));
         let output = process::output(&mut self.command(), input, Cleanup::Kill).await;

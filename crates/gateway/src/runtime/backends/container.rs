@@ -1,5 +1,7 @@
-//! A Docker or Podman container that we start. The worker is its main process, so it ends, and is
-//! removed, as soon as the pipe closes, however the gateway went.
+//! Starts a worker in a new Docker or Podman container.
+//!
+//! The worker is the container's main process. So the container ends and is removed as soon as the pipe
+//! closes, even if the gateway was killed.
 
 use std::collections::BTreeMap;
 use std::env::consts::ARCH;
@@ -27,7 +29,8 @@ use crate::plan::CONTAINER_WORKER;
 use crate::runtime::binary;
 use crate::runtime::worker::{NoWorker, Starting, Worker};
 
-/// One start finds the files to mask and the next has them. More are needed only if they keep changing.
+/// The first start finds the files to mask, and the second mounts the masks. More starts are needed
+/// only if those files keep changing.
 const MAX_STARTS: usize = 4;
 
 const CONFINEMENT: [&str; 9] = [
@@ -51,7 +54,7 @@ pub(in crate::runtime) struct Container {
     user: Option<String>,
 }
 
-/// By the place inside: the source on the host, and the access.
+/// Maps a path inside the container to its source on the host and its access.
 type Binds = BTreeMap<PathBuf, (PathBuf, Access)>;
 
 impl Container {
@@ -73,7 +76,7 @@ impl Container {
             let mut binds = binds(view, &orders, lease)?;
             binds.insert(CONTAINER_WORKER.into(), (binary::install(state)?, Access::Read));
             let mounts = binds.iter().map(|(at, (source, access))| mount_flag(source, at, *access));
-            // The last container may not have gone yet, so each has a name of its own.
+            // The previous container may still exist, so each start uses a new name.
             let name = format!("--name={}-{:04x}", lease.name(), fastrand::u16(..));
             let run = (self.cli.with(["run", &name, &format!("--label={}", label(lease))]))
                 .with(CONFINEMENT.into_iter().chain(self.own_flags()))
@@ -90,7 +93,8 @@ impl Container {
         unreachable!("the last start returns")
     }
 
-    /// Removes a container whose worker did not end by itself, and what only its user could delete.
+    /// Removes the container if its worker did not exit, and the files that only the container's user
+    /// can delete.
     pub(super) async fn remove(&self, lease: &Lease, state: &State) {
         let filter = format!("--filter=label={}", label(lease));
         let left =
@@ -104,7 +108,8 @@ impl Container {
         }
     }
 
-    /// Once a process, removes what the first lease's sweep could not.
+    /// Removes the abandoned leases that the ordinary sweep could not delete. Runs once in each
+    /// process.
     async fn tidy_abandoned(&self, state: &State) {
         static IS_DONE: AtomicBool = AtomicBool::new(false);
         if self.user.is_some() && !IS_DONE.swap(true, Ordering::Relaxed) {
@@ -126,7 +131,8 @@ impl Container {
         }
     }
 
-    /// In a container that has only that folder of this machine, and runs no program of the image's.
+    /// Empties `folder` from a container that mounts only that folder and the worker, and runs none of
+    /// the image's programs.
     async fn remove_as_root(&self, folder: &Path, state: &State) -> Result<(), StartError> {
         let run = (self.cli.with(["run"]).with(CONFINEMENT).with(self.own_flags()))
             .with(["--user=0:0", "--cap-add=DAC_OVERRIDE", "--cap-add=FOWNER"])
@@ -145,7 +151,8 @@ impl Container {
         fs::remove_dir(folder).map_err(StartError::cannot("remove", folder))
     }
 
-    /// Makes sure of the image, and returns the flags that choose the user.
+    /// Pulls the image if it is missing, checks its architecture, and returns the flags that choose the
+    /// user.
     async fn prepare(&self) -> Result<Vec<String>, StartError> {
         let inspect =
             self.cli.with(["image", "inspect", "--format={{.Architecture}}", "--", &self.image]);
@@ -222,7 +229,7 @@ fn limit_flags(plan: &Plan) -> Vec<String> {
     memory.chain(cpus).chain(limits.pids.map(|pids| format!("--pids-limit={pids}"))).collect()
 }
 
-/// What a guard calls for, where that is known without looking.
+/// The mounts for a rule that lists its paths. For other rules, the worker must first scan the folder.
 fn known_orders(guard: &MaskRule) -> Vec<MaskMount> {
     let Select::Paths(paths) = &guard.select else { return Vec::new() };
     let mut orders = Vec::new();
@@ -240,7 +247,8 @@ fn binds(view: &View, orders: &[MaskMount], lease: &Lease) -> Result<Binds, Star
         .iter()
         .filter_map(|m| Some((m.at.clone(), (m.host_path()?.to_owned(), m.access))));
     let planned: Binds = planned.collect();
-    // The engine follows links with root's rights, and creates what is missing.
+    // The engine follows links with root's rights and creates missing sources, so a source must exist
+    // and involve no link.
     let is_itself = |path: &Path| {
         Route::of(path).is_ok_and(|route| route.links.is_empty() && route.end == path)
     };
@@ -289,7 +297,8 @@ fn mount_flag(source: &Path, at: &Path, access: Access) -> Result<String, StartE
     Ok(format!("--mount=type=bind,{source},{at}{read_only}"))
 }
 
-/// A name that arrives altered is one that nobody has checked, and the agent could have made it a link.
+/// Refuses a path that the engine would alter. The altered path has not been checked, and the agent
+/// could have made it a link.
 fn mount_field(key: &str, path: &Path) -> Result<String, StartError> {
     let arrives_whole = |text: &&str| !text.contains(char::is_control) && text.trim() == *text;
     let text = path.to_str().filter(arrives_whole).ok_or_else(|| {

@@ -1,4 +1,6 @@
-//! The ways to start a worker. Each only delivers it and hands back its stdin and stdout.
+//! The ways to start a worker: on this machine, in a container, in a pod, or in an attached runtime.
+//!
+//! A [`Backend`] only delivers the worker's program, starts it, and connects to its stdin and stdout.
 
 mod cli;
 mod container;
@@ -48,7 +50,7 @@ impl Local {
     async fn launch(&self, plan: &Plan, state: &State) -> Result<Worker, StartError> {
         let prestarted = self.prestarted.lock().take();
         let starting = prestarted.map_or_else(|| spawn(self.inherits_variables, state), Ok)?;
-        // It does nothing until it has its plan, so nothing escapes the limits.
+        // The worker runs nothing until it has its plan, so no process can start outside the cgroups.
         cgroup::join(&plan.cgroups, starting.pid())?;
         Ok(starting.handshake(plan).await?)
     }
@@ -119,7 +121,7 @@ impl Backend {
         }
     }
 
-    /// Removes what stopping the worker has not.
+    /// Removes the container or the pod, if stopping the worker has left it behind.
     pub(super) async fn remove(&self, lease: &Lease, state: &State) {
         match self {
             Self::Container(container) => container.remove(lease, state).await,

@@ -1,8 +1,8 @@
-//! A Kubernetes pod that we create.
+//! Creates a Kubernetes pod, and starts a worker in it.
 //!
-//! The worker runs by `kubectl exec`, so its frames stay out of the pod's log and its death does not
-//! take the workspace along. A second connection, the lifeline, holds the container's stdin: when
-//! the gateway goes, however it goes, the container ends.
+//! The worker runs by `kubectl exec`, so its frames stay out of the pod's log and the workspace
+//! survives if it dies. A second connection, the `lifeline`, holds the container's stdin open. When the
+//! gateway exits or is killed, that stdin closes and the container ends.
 
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -25,12 +25,12 @@ use crate::model::settings::Settings;
 use crate::runtime::worker::Worker;
 
 const KINDS: &str = "pods,networkpolicies";
-/// A large image takes this long to pull.
+/// A large image can take this long to pull.
 const START_LIMIT: Duration = Duration::from_secs(600);
-/// A pod that is ending, or a node that is joining, may make room.
+/// How long an unschedulable pod may wait. Another pod may end, or a node may join, in that time.
 const SCHEDULING_LIMIT: Duration = Duration::from_secs(20);
 const DELETE_ON_DROP_LIMIT: Duration = Duration::from_secs(5);
-/// Of the reasons that a container waits for, these pass by themselves.
+/// The reasons for a container to wait that resolve by themselves.
 const PASSING: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
 pub(in crate::runtime) struct Pod {
@@ -74,7 +74,8 @@ impl Pod {
         let mut lifeline = self.lifeline.lock().await;
         if lifeline.as_mut().is_some_and(HostProcess::is_running) {
             match self.remote.launch(plan).await {
-                // A hiccup of the cluster is no reason to throw the workspace away.
+                // Only a pod that has ended is replaced. A passing cluster error must not discard the
+                // workspace.
                 Err(_) if self.has_ended().await => {}
                 launched => return launched,
             }
@@ -82,7 +83,7 @@ impl Pod {
         let was_running = lifeline.is_some();
         self.delete(&mut lifeline).await;
         if was_running {
-            // Otherwise an empty workspace would pass for the agent's work.
+            // Fail once, or the caller would mistake the new, empty workspace for the agent's work.
             return Err(StartError::new(
                 "the pod is gone, and its files with it. The next call starts an empty one",
             ));
@@ -134,7 +135,7 @@ impl Pod {
         state.is_ok_and(|state| !state.starts_with('{') || state.contains("terminated"))
     }
 
-    /// What a gateway that was killed has left. Once for each process is enough.
+    /// Deletes the pods that a killed gateway has left behind. Runs once in each process.
     async fn delete_abandoned(&self, state: &State) {
         static IS_DONE: AtomicBool = AtomicBool::new(false);
         if IS_DONE.swap(true, Ordering::Relaxed) {

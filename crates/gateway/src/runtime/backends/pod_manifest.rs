@@ -1,4 +1,4 @@
-//! The Kubernetes objects for one pod: the user's template, with what toolgate needs laid over it.
+//! Builds the Kubernetes objects for one pod, by overlaying toolgate's settings on the user's template.
 
 use serde_json::{Value, json};
 use toolgate_protocol::launcher::{AS_WORKER, TOOLS_FOLDER};
@@ -9,7 +9,7 @@ use crate::plan::POD_FOLDER;
 
 pub(super) const CONTAINER: &str = "toolgate";
 pub(super) const LEASE_LABEL: &str = "toolgate/lease";
-/// Tells the pods of this state folder from other users' in the same namespace.
+/// Distinguishes the pods of this state folder from other users' pods in the same namespace.
 pub(super) const OWNER_LABEL: &str = "toolgate/owner";
 
 pub(super) struct PodParams<'a> {

@@ -11,7 +11,7 @@ use crate::base::error::StartError;
 use crate::runtime::binary::{HASH, WORKER};
 use crate::runtime::worker::{NoWorker, Starting, Worker};
 
-/// Tried in turn, for one that can be written and allows programs to run.
+/// The folders to upload the worker to. The first that is writable and allows programs to run is used.
 const FOLDERS: &str = r#"/.toolgate "${TMPDIR:-/tmp}" /var/tmp /dev/shm "$HOME" ."#;
 const CACHE: &str = r#""${XDG_CACHE_HOME:-$HOME/.cache}/toolgate""#;
 const NOT_CACHED: i32 = 97;
@@ -19,14 +19,14 @@ const NOT_CACHED: i32 = 97;
 const UPLOADED: &str = "toolgate-uploaded:";
 
 const SSH_OPTIONS: [&str; 10] = [
-    // Nobody is there to answer, and an unknown host may be an impostor.
+    // Nobody can answer a prompt, and an unknown host may be an impostor.
     "BatchMode=yes",
     "StrictHostKeyChecking=yes",
     // The agent runs on the other side, and must not get the user's keys or ports.
     "ForwardAgent=no",
     "ForwardX11=no",
     "ClearAllForwardings=yes",
-    // A master would outlive us.
+    // A control master would outlive toolgate.
     "ControlMaster=no",
     "RemoteCommand=none",
     "ConnectTimeout=20",
@@ -36,11 +36,12 @@ const SSH_OPTIONS: [&str; 10] = [
 ];
 
 pub(in crate::runtime) struct Remote {
-    /// Runs the words that follow it there.
+    /// The command that runs its further arguments on the target.
     exec: Cli,
-    /// ssh hands its words to a shell. An account is also ours to cache in; a container is left as found.
+    /// True for ssh, which passes its arguments through a shell. The worker is cached in an ssh
+    /// account, but a container is left unchanged.
     is_account: bool,
-    /// A worker that is there already.
+    /// The path of a worker that the target already has.
     worker_path: Option<String>,
 }
 
@@ -67,7 +68,8 @@ impl Remote {
                 started => return Ok(started?),
             }
         }
-        // Apart from the launch, since no `sh` can be trusted to read only its share of one stream.
+        // The upload is a separate command, since `sh` may read past the program if the worker's pipe
+        // shares its stdin.
         let upload = self.command(&["sh", "-c", &self.upload_script()]);
         let output = upload.run("deliver the worker", WORKER).await.map_err(|error| {
             error.hint("the target must be running, with sh, cat and chmod; or pass --worker-path")
@@ -94,7 +96,8 @@ impl Remote {
         self.exec.with([format!("exec{}", quoted.collect::<String>())])
     }
 
-    /// One line with no quote or backslash that a login shell of any kind could misread.
+    /// The script is one line with no single quote or backslash, so that every kind of login shell
+    /// passes it on intact.
     fn upload_script(&self) -> String {
         let (size, unique) = (WORKER.len(), fastrand::u64(..));
         let cache = if self.is_account { CACHE } else { "" };
