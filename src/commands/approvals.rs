@@ -1,3 +1,5 @@
+//! `toolgate approvals`: lists or answers the calls that wait in any of the user's running toolgates.
+
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;

@@ -1,3 +1,5 @@
+//! `toolgate chat`: starts a gateway and a conversation, then runs one prompt or the interactive REPL.
+
 use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;

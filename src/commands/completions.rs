@@ -1,3 +1,5 @@
+//! `toolgate completions`: prints a shell's completion script.
+
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -13,7 +15,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn main(args: &Args) -> Outcome {
-    // Buffered, since the generator panics if its reader goes away.
+    // The script is buffered, since the generator panics if stdout is closed.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut super::Cli::command(), "toolgate", &mut script);
     std::io::stdout().write_all(&script)?;

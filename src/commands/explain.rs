@@ -1,3 +1,5 @@
+//! `toolgate explain`: prints what a call, or the whole set-up, could reach. It runs no tool.
+
 use std::io;
 use std::process::ExitCode;
 
@@ -30,7 +32,7 @@ pub(crate) async fn main(args: Args) -> Outcome {
     let call = args.tool.as_deref().map(|tool| (tool, Value::from(args.params)));
     let (explanation, reach) = Explanation::ahead(&config.main, call).await?;
     for other in config.others.iter().filter(|_| args.tool.is_none()) {
-        // `serve` would start these too, and fail with them.
+        // `serve` would start these agents too, so an error in one of them is reported here.
         Explanation::ahead(other, None).await?;
     }
     if args.json {

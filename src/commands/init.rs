@@ -1,3 +1,5 @@
+//! `toolgate init`: writes a commented config file, and its JSON Schema beside it.
+
 use std::fs::{DirBuilder, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -29,7 +31,7 @@ pub(crate) fn main(args: Args) -> Outcome {
     let write = || {
         let folder = std::path::absolute(&path)?.with_file_name("");
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        // It may come to hold keys.
+        // The file is private, since the user may put keys in it.
         let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path)?;
         file.write_all(config::TEMPLATE.as_bytes())?;
         std::fs::write(folder.join("toolgate.schema.json"), config::schema())

@@ -1,3 +1,5 @@
+//! `toolgate log`: lists calls from the journal, and can follow new ones as they end.
+
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 use std::time::Duration;

@@ -1,3 +1,5 @@
+//! `toolgate man`: writes the man pages to a folder.
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 

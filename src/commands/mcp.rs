@@ -1,3 +1,5 @@
+//! `toolgate mcp`: serves the tools over MCP on stdio, or prints the entry for a client's config.
+
 use std::error::Error;
 use std::io;
 use std::process::ExitCode;
@@ -68,7 +70,8 @@ pub(crate) async fn main(args: Args) -> Outcome {
     Ok(served.map(|()| ExitCode::SUCCESS)?)
 }
 
-/// With the whole path, since an editor's `PATH` may lack it.
+/// The entry for a client's config. It names toolgate by its full path, since an editor's `PATH` may
+/// lack it.
 fn entry(client: Client, has_tools: bool) -> Result<String, Box<dyn Error>> {
     let mut variables = std::env::vars_os().map(|(name, _)| name.to_string_lossy().into_owned());
     let is_a_flags = |name: &String| {
@@ -93,7 +96,7 @@ fn entry(client: Client, has_tools: bool) -> Result<String, Box<dyn Error>> {
         }
     }
     args.extend((!has_tools).then(|| "--tools=all".into()));
-    // An editor may start it in any folder.
+    // An editor may start toolgate in any folder.
     if matches!(client, Client::Cursor | Client::Vscode)
         && !args.iter().any(|word| word.starts_with("--workspace") || word.starts_with("--as"))
     {
@@ -112,7 +115,8 @@ fn entry(client: Client, has_tools: bool) -> Result<String, Box<dyn Error>> {
     })
 }
 
-/// `word`, with a whole path if it is a relative one that a flag takes.
+/// Makes `word` absolute if it is the relative path of one of the `PATH_FLAGS`. `before` is the
+/// previous word.
 fn anchored(before: Option<&String>, word: String) -> io::Result<String> {
     let (flag, lead, path) = match word.split_once('=').filter(|_| word.starts_with("--")) {
         Some((flag, path)) => (flag, format!("{flag}="), path),

@@ -87,7 +87,7 @@ impl Cli {
             Command::Worker(args) => (worker::main(&args), ExitCode::FAILURE),
         };
         outcome.unwrap_or_else(|error| {
-            // As in `toolgate log | head`.
+            // A closed stdout, as in `toolgate log | head`, is not a failure.
             if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
                 return ExitCode::SUCCESS;
             }
@@ -97,7 +97,8 @@ impl Cli {
     }
 }
 
-/// One thread: the gateway only moves bytes, and handing them between threads costs more than that.
+/// Uses one thread. The gateway mostly moves bytes, and handing them between threads costs more than it
+/// saves.
 fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(command);

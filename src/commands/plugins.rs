@@ -1,3 +1,5 @@
+//! `toolgate plugins`: lists, installs and removes plugins.
+
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -1,3 +1,5 @@
+//! `toolgate run`: runs one command in a fresh runtime, and relays its stdio, signals and exit code.
+
 use std::error::Error;
 use std::ffi::OsString;
 use std::future::pending;
@@ -16,7 +18,7 @@ use crate::output::{progress, report};
 use crate::process::terminal::{self, RawMode};
 use crate::process::{Outcome, command_line};
 
-/// As `env` and `timeout` have it: apart from the codes that a command is likely to use.
+/// The exit code if toolgate itself fails. `env` and `timeout` use it too, since commands seldom do.
 pub(crate) const OWN_FAILURE: u8 = 125;
 
 const PASSED_ON: [Signal; 7] = [
@@ -45,7 +47,7 @@ pub(crate) async fn main(args: Args) -> Outcome {
     config.others.clear();
     command_line::conceal();
     let mut signals = listen_for_signals()?;
-    // A start that is given up removes what it had made.
+    // If a signal cancels the start, dropping the future removes what it had created.
     let gateway = tokio::select! {
         gateway = Gateway::start(&config) => gateway?,
         signal = next_fatal(&mut signals) => return Ok(ExitCode::from(128 + signal.as_raw() as u8)),

@@ -1,3 +1,5 @@
+//! `toolgate serve`: serves HTTP, MCP and the web UI until a signal arrives or the model fails to load.
+
 use std::process::ExitCode;
 
 use crate::flags::logging::LogFlags;
@@ -27,7 +29,7 @@ pub(crate) struct Args {
 pub(crate) async fn main(args: Args) -> Outcome {
     let _logging = args.logs.start();
     let mut stop = Box::pin(stop_signal()?);
-    // A start that is given up removes what it had made.
+    // If a signal cancels the start, dropping the future removes what it had created.
     let Started { chat, server } = tokio::select! {
         started = serving::start(Some(args.http), args.model, args.runtime) => started?,
         () = &mut stop => return Ok(ExitCode::SUCCESS),

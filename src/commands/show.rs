@@ -1,3 +1,5 @@
+//! `toolgate show`: prints one call from the journal, with its output, its child calls and its changes.
+
 use std::io::{self, Write};
 use std::process::ExitCode;
 

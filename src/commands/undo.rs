@@ -1,3 +1,5 @@
+//! `toolgate undo`: reverts the file changes of the chosen calls, and prints the result.
+
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -36,7 +38,7 @@ pub(crate) async fn main(args: Args) -> Outcome {
         (filter.id, filter.workspace) = (Some(call.id), Some(call.workspace));
     }
     let (choice, workspace) = (Choice::from(filter.clone()), filter.workspace.unwrap_or_default());
-    // With no tools, it starts no runtime of its own.
+    // This gateway has no tools, so starting it starts no runtime.
     let folder = WorkspaceSpec::Folder(workspace.clone().into());
     let mut config =
         GatewayConfig::from(SettingsLayer { workspace: folder, ..SettingsLayer::default() });

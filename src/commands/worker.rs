@@ -1,3 +1,5 @@
+//! `toolgate worker`: writes the embedded worker's program to a file, for use with `--worker-path`.
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;

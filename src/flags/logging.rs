@@ -1,4 +1,4 @@
-//! Structured logs, on stderr.
+//! The logging flags, and the thread that writes structured logs to stderr.
 
 use std::io::{self, Write};
 use std::sync::mpsc::{self, SyncSender};
@@ -27,12 +27,12 @@ enum Format {
     Json,
 }
 
-/// Dropping it gives the last lines a moment to get out.
+/// When dropped, waits up to a second for the queued lines to be written.
 pub(crate) struct Logging(SyncSender<Item>);
 
 enum Item {
     Line(Vec<u8>),
-    /// Dropped once all before it is written.
+    /// The writer drops this once it has written every earlier line, which wakes the receiver.
     Mark(#[expect(dead_code)] mpsc::Sender<()>),
 }
 

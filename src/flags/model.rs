@@ -52,7 +52,7 @@ pub(crate) struct ModelArgs {
 
 impl ModelArgs {
     pub(crate) fn resolve(mut self) -> Result<(ModelFlags, Option<u32>), &'static str> {
-        // As llama.cpp has it.
+        // In llama.cpp `--model` takes a file, so an existing GGUF file is accepted here too.
         let is_file = |name: &mut String| {
             name.ends_with(".gguf") && self.model_url.is_none() && PathBuf::from(&name).is_file()
         };

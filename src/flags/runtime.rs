@@ -23,7 +23,8 @@ pub(crate) struct RuntimeFlags {
     tools: Vec<String>,
 
     /// Short for --tools all --ui-mcp-proxy
-    // A plugin's handler has an agent's name in that variable, and may well run toolgate.
+    // A plugin's handler gets an agent's name in this variable and may run toolgate, so any value must
+    // parse.
     #[arg(long = "agent", env = "TOOLGATE_AGENT", value_parser = is_plainly_true)]
     pub(crate) is_agent: bool,
 
@@ -167,7 +168,7 @@ impl RuntimeFlags {
             hide: lines(&self.hide).map(Into::into).collect(),
             env: self.env,
             allow_git_config: self.allow_git_config.then_some(true),
-            // Also for commands that serve nothing.
+            // The key file is hidden even by commands that have no `--api-key-file`.
             key_files: std::env::var_os("TOOLGATE_API_KEY_FILE")
                 .into_iter()
                 .map(Into::into)
@@ -211,7 +212,8 @@ fn parse_secret(text: &str) -> Result<SecretSpec, StartError> {
     text.parse().map_err(|why| StartError::new(format!("--secret: {why}")))
 }
 
-/// Two flags say the same thing, and either beats the other's variable.
+/// `--unsecure` and `--tools-runtime` both choose the runtime. If they disagree, a typed flag overrides
+/// the other flag's environment variable.
 fn choose_runtime(
     named: Option<RuntimeSpec>,
     unsecure: bool,

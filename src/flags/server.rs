@@ -72,7 +72,7 @@ pub(crate) struct HttpFlags {
 }
 
 impl HttpFlags {
-    /// Adds what these flags say of each agent.
+    /// Adds the flags that apply to each agent's settings.
     pub(crate) fn amend(&self, layer: &mut SettingsLayer) {
         layer.key_files.extend(self.api_key_file.clone());
         layer.allow_runtime = lines(&self.allow_runtime).map(Into::into).collect();

@@ -1,4 +1,5 @@
-//! What a start prints.
+//! Prints the summary that `serve` and `chat` show at start: the address, the model, and each agent's
+//! reach.
 
 use std::io;
 
@@ -15,7 +16,7 @@ pub(crate) fn of_server(server: &Server, chat: &Chat, generated: Option<String>)
     report::say(io::stdout(), format_args!("toolgate is listening on {}", server.url()));
     of_chat(chat);
 
-    // Such a file may lie in the workspace.
+    // If stdout is a file, it may lie in the workspace, where the agent could read the token.
     let is_kept = rustix::fs::fstat(io::stdout())
         .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile);
     let (token, query) = match &generated {

@@ -1,11 +1,12 @@
-//! How calls look to the operator, in `log`, `show` and `approvals`.
+//! Formats calls for `log`, `show` and `approvals`.
 
 use toolgate_gateway::journal::{Attribution, Record, Status, summary};
 use toolgate_gateway::{printable, time_arg};
 
 const MAX_SUMMARY: usize = 100;
 
-/// One line, with all that the agent chose at its end.
+/// Formats a call as one line. The text that the agent chose comes last, so it cannot fake the other
+/// columns.
 pub(crate) fn line(call: &Record) -> String {
     let (id, time, agent) = (call.id, time_arg::local(&call.time), call.agent.as_deref());
     let tool = if call.tool.is_empty() { "-" } else { &call.tool };
@@ -32,7 +33,7 @@ pub(crate) fn outcome(call: &Record) -> String {
     }
 }
 
-/// Those that have a value, one a line.
+/// Formats the rows that have a value, one on each line.
 pub(crate) fn rows(rows: &[(&str, Option<&str>)]) -> String {
     let row = |&(label, value): &(&str, Option<&str>)| {
         Some(format!("  {label:<10}{}\n", printable::text(value?)))

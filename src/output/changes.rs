@@ -1,4 +1,4 @@
-//! How changes to files look in a terminal.
+//! Formats changes to files, diffs and the results of undo for a terminal.
 
 use std::fmt::Write;
 use std::io::{self, IsTerminal};
@@ -22,7 +22,7 @@ impl Color {
         if is_terminal && is_wanted { Self::Always } else { Self::Never }
     }
 
-    /// `code` is one of ANSI's.
+    /// `code` is an ANSI SGR code.
     pub(crate) fn paint(self, code: u8, text: &str) -> String {
         let is_on = match self {
             Self::Auto => return Self::for_stream(io::stdout().is_terminal()).paint(code, text),
@@ -32,7 +32,7 @@ impl Color {
     }
 }
 
-/// A line each, but git's own files are only counted.
+/// Lists one change on each line, except git's own files, which are only counted.
 pub(crate) fn list(changes: &[Changed]) -> String {
     let (in_git, others): (Vec<_>, Vec<_>) = changes.iter().partition(|change| change.is_routine());
     let line = |Changed { path, kind, from, left_out }: &Changed| {
@@ -47,7 +47,7 @@ pub(crate) fn list(changes: &[Changed]) -> String {
     lines
 }
 
-/// Every line of a file is behind its sign, so none can pass for one of ours.
+/// Each line of a file keeps its diff prefix, so that none can be mistaken for toolgate's own output.
 pub(crate) fn diff(Diff { path, note, hunks }: &Diff, color: Color) -> String {
     let note = note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();
     let mut shown =

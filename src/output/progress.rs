@@ -1,4 +1,4 @@
-//! Tells the user what there is to wait for after a start.
+//! Reports the slow work that follows a start: copying the workspace for undo, and loading the model.
 
 use std::io;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use toolgate_gateway::Progress;
 
 use super::report;
 
-/// A small workspace is copied before the first of these is up.
+/// The time between reports. A small workspace is copied before the first one, so nothing is printed.
 const INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) fn show(gateway: &Gateway) {

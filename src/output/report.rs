@@ -1,4 +1,4 @@
-//! What toolgate itself prints.
+//! Prints toolgate's own errors, warnings and labelled rows.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -29,8 +29,8 @@ pub(crate) fn undo(Coverage { enabled, left_out, .. }: &Coverage, in_full: bool)
     left_out.iter().filter(|_| in_full || !enabled).for_each(|what| row("left out", what));
 }
 
-/// File names come from the agent, so they must not steer the terminal. A closed stream is no
-/// reason to stop serving.
+/// Prints a line. Control characters are replaced, since file names come from the agent and must not
+/// control the terminal. Write errors are ignored, since a closed stream is no reason to stop serving.
 pub(crate) fn say(mut stream: impl Write, line: impl Display) {
     let line = line.to_string().replace(|c: char| c.is_control() && c != '\n', "\u{FFFD}");
     let _ = writeln!(stream, "{line}");

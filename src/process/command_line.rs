@@ -1,4 +1,5 @@
-//! Every user of the machine, and a runtime with no PID namespace, can read our command line.
+//! Hides the secrets in toolgate's command line, which every user of the machine can read, as can a
+//! runtime with no PID namespace.
 
 use std::fs::{self, OpenOptions};
 use std::os::unix::fs::FileExt;
@@ -9,7 +10,7 @@ const ARGUMENTS_FIELD: usize = 45;
 const SECRET_FLAGS: [&str; 4] =
     ["--api-key", "--model-key", "--operator-token", "--mcp-servers-json"];
 
-/// Overwrites the values of those flags. Returns `None` if one is there and cannot be.
+/// Overwrites the values of the `SECRET_FLAGS`. Returns `None` if there is such a value and that fails.
 pub(crate) fn conceal() -> Option<()> {
     let (mut line, mut is_value, mut has_changed) = (Vec::new(), false, false);
     for word in std::env::args_os() {

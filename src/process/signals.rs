@@ -1,3 +1,5 @@
+//! Listens for the signals that ask toolgate to stop.
+
 use std::io;
 
 use tokio::signal::unix::{SignalKind, signal};

@@ -1,14 +1,14 @@
-//! The user's terminal, lent to a program in the runtime.
+//! Connects the user's terminal to a program in the runtime.
 //!
-//! The program gets a terminal of its own, and only bytes cross between the two. It never holds
-//! the user's, so it cannot type into the user's shell.
+//! The program gets a terminal of its own, and only bytes cross between the two. The program never
+//! holds the user's terminal, so it cannot type into the user's shell.
 
 use std::io::{self, IsTerminal};
 
 use rustix::termios::{self, OptionalActions, Termios};
 use toolgate_protocol::call::{Terminal, WindowSize};
 
-/// What to ask the runtime for: nothing in a pipeline, or in the background.
+/// The terminal to request from the runtime. `None` in a pipeline or in the background.
 pub(crate) fn wanted() -> Option<Terminal> {
     let is_interactive =
         io::stdin().is_terminal() && io::stdout().is_terminal() && !is_background();
@@ -26,11 +26,12 @@ pub(crate) fn size() -> WindowSize {
     WindowSize { rows, columns }
 }
 
-/// Passes every key on, Ctrl-C included, until it is dropped.
+/// Restores the terminal's settings when dropped. In raw mode every key, Ctrl-C included, is passed on.
 pub(crate) struct RawMode(Termios);
 
 impl RawMode {
-    /// Only puts back how the terminal is now, since a line editor may be cut off in its own raw mode.
+    /// Saves the current settings without entering raw mode, since a signal may end the line editor
+    /// while the editor has the terminal in raw mode.
     pub(crate) fn remember() -> Option<Self> {
         termios::tcgetattr(io::stdin()).ok().filter(|_| !is_background()).map(Self)
     }

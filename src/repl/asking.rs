@@ -1,4 +1,4 @@
-//! Puts a waiting call to the user.
+//! Asks the user in the terminal to allow or deny a waiting call.
 
 use std::io::{self, IsTerminal};
 
@@ -15,11 +15,13 @@ use crate::process::terminal;
 const NO_TERMINAL: &str = "there is no terminal to ask on";
 
 impl Repl {
-    /// Returns whether there was a question. Another client's is left to the web UI.
+    /// Asks one question, and returns whether there was one. Other clients' questions are left to the
+    /// web UI.
     pub(super) async fn answer_one(&mut self) -> bool {
         let chat = self.chat.clone();
         let approvals = chat.gateway.approvals();
-        // A process may outlive the conversation that started it.
+        // A process may outlive the conversation that started it, so another conversation's question is
+        // skipped only while that conversation is running.
         let has_other_face = |id: &String| {
             *id != self.conversation.id
                 && chat.get(id).is_ok_and(|other| other.view().live.is_some())
@@ -47,7 +49,7 @@ impl Repl {
         self.describe(&question, chat.gateway.preview(&question).await);
         let offers_inside = question.stays_inside && !self.conversation.is_on_host();
         let inside = if offers_inside { " · [s] all inside the sandbox" } else { "" };
-        // What was typed ahead was no answer to this.
+        // Discard typed-ahead input, so that it is not taken as the answer.
         let _ = tcflush(io::stdin(), QueueSelector::IFlush);
         let answer = loop {
             self.screen.question(&format!(
@@ -88,7 +90,8 @@ impl Repl {
         ApprovalPreview { diff, reach, .. }: ApprovalPreview,
     ) {
         if !question.stays_inside {
-            // What a leftover process asks may be another agent's.
+            // Name the agent, since a leftover process may belong to another agent than this
+            // conversation's.
             let whose = question.agent.as_ref().map(|name| format!(" of the agent {name}"));
             let what = printable::text(&format!("{}{}", question.tool, whose.unwrap_or_default()));
             self.screen.line(&format!("  {what} would leave the runtime"));
@@ -110,7 +113,8 @@ impl Repl {
     }
 }
 
-/// Empty at the end of input. It polls, since a blocked read could not be called off.
+/// Returns an empty line at the end of input, and `None` once `is_wanted` is false. It polls, since a
+/// blocking read could not be cancelled.
 async fn read_line(is_wanted: impl Fn() -> bool) -> Option<String> {
     let (stdin, mut line) = (io::stdin(), [0; 4096]);
     while poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&Timespec::default())).unwrap_or(0)

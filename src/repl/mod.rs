@@ -1,4 +1,7 @@
 //! `toolgate chat` in the terminal. It watches a conversation just as the web UI does.
+//!
+//! [`Repl`] reads the user's lines and sends them to the conversation. [`screen`] prints what is new,
+//! [`asking`] asks for approvals, and [`slash`] runs the commands that start with `/`.
 
 mod asking;
 mod screen;
@@ -21,9 +24,9 @@ use crate::output::report;
 use crate::process::Outcome;
 use screen::Screen;
 
-/// As shells report SIGINT.
+/// The exit code that shells report for SIGINT.
 pub(crate) const INTERRUPTED: u8 = 130;
-/// A question that another door has answered announces no change.
+/// Questions are polled for, since nothing announces that another frontend has answered one.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const HISTORY_SIZE: usize = 1000;
 

@@ -17,16 +17,16 @@ const CYAN: u8 = 36;
 const MAX_ERROR_SIZE: usize = 1000;
 
 pub(super) struct Screen {
-    /// Then stdout is kept for the final answer alone.
+    /// If true, stdout gets only the final answer, and all else goes to stderr.
     is_scripted: bool,
     pub(super) color: Color,
-    /// The entries that have been printed.
+    /// How many entries have been printed.
     entries: usize,
-    /// For each block of the next one, the bytes that have.
+    /// For each block of the next entry, how many bytes have been printed.
     blocks: Vec<usize>,
     restarts: u32,
     status: String,
-    /// For each call that has been announced, the bytes of its output that have.
+    /// For each call that has been announced, how many bytes of its output have been printed.
     calls: HashMap<CallId, usize>,
     is_in_line: bool,
 }
@@ -48,7 +48,7 @@ impl Screen {
         }
     }
 
-    /// Where a resumed conversation had got to.
+    /// Prints the last answer of a resumed conversation.
     pub(super) fn recall(&mut self, view: &View) {
         if let Some(answer) = view.answers().next_back() {
             self.aside(&format!("Resuming “{}”, which ended with:", view.title));
@@ -60,7 +60,7 @@ impl Screen {
         (self.entries, self.blocks, self.restarts) = (view.entries.len(), Vec::new(), 0);
     }
 
-    /// The terminal has echoed `^C`.
+    /// Records that the terminal has echoed `^C`, which leaves the cursor in mid-line.
     pub(super) fn interrupted(&mut self) {
         self.is_in_line |= io::stdin().is_terminal();
     }
@@ -113,7 +113,7 @@ impl Screen {
         self.write(&self.color.paint(YELLOW, text));
     }
 
-    /// The user has pressed Enter.
+    /// Records that the user has pressed Enter, which starts a new line.
     pub(super) fn answered(&mut self) {
         self.is_in_line = false;
     }
@@ -148,7 +148,8 @@ impl Screen {
         }
     }
 
-    /// Announces the call first. Each line of output is behind a margin, so none can pass for a question.
+    /// Prints a call's new output, after announcing the call if it is new. Each line gets a margin, so
+    /// that none can be mistaken for an approval prompt.
     fn output(&mut self, call: &ToolCall, output: &str) {
         if !self.calls.contains_key(&call.call) {
             let gist =

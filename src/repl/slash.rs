@@ -1,4 +1,4 @@
-//! The commands that start with `/`.
+//! Parses and runs the REPL's commands, which start with `/`.
 
 use std::error::Error;
 
@@ -22,7 +22,8 @@ const HELP: &str = "\
 
 type Done = Result<(), Box<dyn Error>>;
 
-/// A sentence may start with a path, such as `/tmp`.
+/// Splits a command from its argument. `None` for a message, which may start with a path such as
+/// `/tmp`.
 pub(super) fn parse(line: &str) -> Option<(&str, &str)> {
     let line = line.trim().strip_prefix('/')?;
     let (command, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));

@@ -1,4 +1,6 @@
-//! Ubuntu 23.10 and later let a program make user namespaces only if an AppArmor profile says so.
+//! Installs toolgate's AppArmor profile, for `doctor --fix`.
+//!
+//! Ubuntu 23.10 and later let a program create user namespaces only if its profile allows that.
 
 use std::error::Error;
 use std::fs;
@@ -6,7 +8,8 @@ use std::path::Path;
 use std::process::Command;
 
 const PROFILE: &str = "/etc/apparmor.d/toolgate";
-/// By full path, since this runs as root, and root's PATH may lack it or hold the user's folders.
+/// These are full paths, since this runs as root, whose PATH may lack the parser or hold the user's
+/// folders.
 const PARSERS: [&str; 2] = ["/usr/sbin/apparmor_parser", "/sbin/apparmor_parser"];
 
 /// Installs and loads a profile for this very binary. The worker inherits it.
@@ -17,7 +20,8 @@ pub(crate) fn install() -> Result<String, Box<dyn Error>> {
         .find(|path| Path::new(path).exists())
         .ok_or("apparmor_parser is not installed")?;
     let profile = profile(&program)?;
-    // It may be a link to the package's own.
+    // Remove the old file first: it may be a link to the package's profile, which must not be
+    // overwritten.
     let _ = fs::remove_file(PROFILE);
     fs::write(PROFILE, profile).map_err(|cause| {
         format!(
@@ -27,7 +31,7 @@ pub(crate) fn install() -> Result<String, Box<dyn Error>> {
     })?;
     let loaded = Command::new(parser).args(["--replace", PROFILE]).output()?;
     if !loaded.status.success() {
-        // A profile that does not load would fail every later reload of them all.
+        // A profile that does not load would make every later reload of AppArmor's profiles fail.
         fs::remove_file(PROFILE)?;
         return Err(format!(
             "AppArmor refused the profile: {}",
@@ -38,9 +42,9 @@ pub(crate) fn install() -> Result<String, Box<dyn Error>> {
     Ok(format!("installed {PROFILE} for {}", program.display()))
 }
 
-/// It confines nothing: its one purpose is the `userns` rule.
+/// The profile confines nothing. Its only purpose is the `userns` rule.
 fn profile(program: &Path) -> Result<String, String> {
-    // In a profile these would be a pattern, and grant the right to other programs too.
+    // In a profile, these characters would form a pattern, and grant the right to other programs too.
     let is_plain =
         |path: &&str| !path.contains(|c: char| c.is_control() || "\"\\*?[]{}^@".contains(c));
     let path = program

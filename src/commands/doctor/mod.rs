@@ -1,4 +1,6 @@
-//! Every finding comes from starting a real runtime and running something in it.
+//! `toolgate doctor`: checks what works on this machine, and says how to fix the rest.
+//!
+//! It tests the sandbox, the toolchains and the limits by starting real runtimes.
 
 mod apparmor;
 

@@ -1,4 +1,5 @@
-//! The gateway's own HTTP requests: to MCP servers, to models, and for browsers.
+//! Builds the HTTP clients for the gateway's own requests: to MCP servers, to models, and on behalf of
+//! browsers.
 
 use std::error::Error;
 use std::net::{IpAddr, SocketAddr};
@@ -16,7 +17,7 @@ pub use crate::model::network::parse_url;
 const CONNECT_LIMIT: Duration = Duration::from_secs(30);
 const MAX_REDIRECTS: usize = 5;
 
-/// For an address that the user gave. It follows no redirect, which could carry a key elsewhere.
+/// A client for a URL that the user gave. It follows no redirect, which could carry a key elsewhere.
 pub fn client_for(url: &Url) -> reqwest::Result<Client> {
     let is_loopback =
         url.host_str() == Some("localhost") || literal(url).is_some_and(|ip| ip.is_loopback());
@@ -24,14 +25,14 @@ pub fn client_for(url: &Url) -> reqwest::Result<Client> {
     if is_loopback { builder.no_proxy() } else { builder }.build()
 }
 
-/// For addresses that anyone may give. Each is checked after its name is resolved, on redirects too.
+/// A client for untrusted URLs. Each address is checked after its name is resolved, on redirects too.
 #[derive(Clone)]
 pub struct FilteredClient {
     client: Client,
     filter: AddressFilter,
 }
 
-/// The nearest that an address may be.
+/// The most private class of address that is allowed.
 #[derive(Clone, Copy)]
 struct AddressFilter(AddressClass);
 
@@ -49,13 +50,13 @@ impl FilteredClient {
             Ok(()) if attempt.previous().len() > MAX_REDIRECTS => {
                 attempt.error("too many redirects")
             }
-            // The client's headers may hold a key for the first.
+            // The request's headers may hold a key that is meant for the first origin only.
             Ok(()) if attempt.url().origin() != attempt.previous()[0].origin() => {
                 attempt.error("it redirects to another origin")
             }
             Ok(()) => attempt.follow(),
         });
-        // A proxy would resolve the name out of our sight.
+        // No proxy is used, since it would resolve the name without this check.
         let client = builder()
             .no_proxy()
             .referer(false)
@@ -92,7 +93,7 @@ impl Resolve for AddressFilter {
     }
 }
 
-/// An error and all behind it, since the outermost seldom says why.
+/// An error and all its sources, since the outermost error seldom gives the reason.
 pub fn chain<'a>(
     error: &'a (dyn Error + 'static),
 ) -> impl Iterator<Item = &'a (dyn Error + 'static)> {

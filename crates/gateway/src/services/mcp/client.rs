@@ -36,9 +36,10 @@ use crate::services::web;
 
 const MAX_MESSAGE_SIZE: usize = 32 << 20;
 const MAX_PAGES: usize = 200;
-/// For a server's stderr to end after its stdout has, or for it to exit once its stdin has closed.
+/// How long to wait for a server's stderr to end after its stdout has, or for the server to exit once
+/// its stdin has closed.
 const LINGER: Duration = Duration::from_millis(500);
-/// A server that says "changed" without end is asked no more often than this.
+/// The shortest time between two listings, in case a server keeps announcing changes to its tools.
 const LISTING_PAUSE: Duration = Duration::from_millis(100);
 
 /// Takes the server's tools, as JSON, each time that they may have changed.
@@ -60,7 +61,7 @@ struct Handler {
     watchers: Mutex<HashMap<ProgressToken, mpsc::Sender<Step>>>,
 }
 
-/// Tells the server if its caller goes before the answer has come.
+/// A request in flight. If it is dropped before the answer comes, the server is told to cancel it.
 struct Pending<'a> {
     connection: &'a Connection,
     token: ProgressToken,
@@ -68,7 +69,7 @@ struct Pending<'a> {
 }
 
 impl Connection {
-    /// The error goes on from "the MCP server NAME".
+    /// The error completes a sentence that starts with "the MCP server NAME".
     pub(super) async fn open(
         spec: &Spec,
         context: &LaunchContext,
@@ -78,7 +79,8 @@ impl Connection {
             preferred_versions: vec![ProtocolVersion::LATEST],
             legacy_version: None,
         };
-        // An older program may exit, or say nothing, on a first request that it does not know.
+        // An older stdio server may exit or stay silent if it does not know the first request. So a
+        // local server gets the older handshake first.
         let first = if spec.is_local() { ClientLifecycleMode::Initialize } else { newest() };
         let is_turned_down = AtomicBool::new(false);
         match Self::open_by(first, spec, context, listener.clone(), &is_turned_down).await {
@@ -89,7 +91,7 @@ impl Connection {
         }
     }
 
-    /// Sets `is_turned_down` if the server answers the first request with an error.
+    /// Sets `is_rejected` if the server answers the first request with an error.
     async fn open_by(
         lifecycle: ClientLifecycleMode,
         spec: &Spec,
@@ -212,7 +214,7 @@ impl Connection {
         }
     }
 
-    /// Gives the server a moment to end by itself.
+    /// Closes the connection, and waits briefly for the server to exit by itself.
     pub(super) async fn close(&self) {
         self.service.cancellation_token().cancel();
         said(self.stderr.clone()).await;
@@ -249,7 +251,7 @@ impl ClientHandler for Handler {
         self.list_changed.notify_one();
     }
 
-    /// Its message is not passed on, since it could hold the server's secrets.
+    /// The notification's message is not passed on, since it could hold the server's secrets.
     async fn on_progress(
         &self,
         params: ProgressNotificationParam,
@@ -269,7 +271,7 @@ fn start_failure(error: &ClientInitializeError) -> String {
     }
 }
 
-/// Without the URL, which may hold a key.
+/// Describes the failure without the URL, which may hold a key.
 fn transport_failure(DynamicTransportError { error, .. }: &DynamicTransportError) -> String {
     match error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
         Some(StreamableHttpError::Client(cause)) => {
@@ -291,7 +293,7 @@ async fn list(peer: &Peer<RoleClient>) -> Result<Value, ServiceError> {
     Ok(json!(peer.list_all_tools_with_max_pages(MAX_PAGES).await?.items))
 }
 
-/// From 2026-07-28 on, a server tells of changes only those who ask.
+/// From protocol version 2026-07-28 on, a server announces changes only to clients that subscribe.
 async fn subscribe(peer: Peer<RoleClient>, changed: Arc<Notify>) {
     let must_ask = peer
         .peer_info()
@@ -317,7 +319,7 @@ async fn follow_changes(peer: Peer<RoleClient>, changed: Arc<Notify>, listener: 
 async fn said(stderr: Option<Stderr>) -> String {
     let Some(stderr) = stderr else { return String::new() };
     let words = timeout(LINGER, stderr).await.unwrap_or_default();
-    // In whole lines, since part of a secret would escape redaction.
+    // Cut at a line break, since a partial secret would escape redaction.
     let last_lines = match words.len().checked_sub(1000) {
         Some(cut) => {
             words[words.ceil_char_boundary(cut)..].split_once('\n').map_or("", |(_, rest)| rest)

@@ -42,7 +42,7 @@ pub(crate) fn missing<'a>(arguments: &Value, schema: &'a Value) -> Option<&'a st
     required.find(|name| arguments.get(name).is_none())
 }
 
-/// `any` unless the schema has just one type besides null.
+/// The schema's JSON type. It is `any` unless the schema has exactly one type besides null.
 pub(super) fn kind(schema: &Value) -> &str {
     let alternatives = ["anyOf", "oneOf"].iter().filter_map(|key| schema[key].as_array()).flatten();
     let listed = schema["type"].as_array().into_iter().flatten().chain(schema.get("type"));
@@ -72,7 +72,7 @@ fn property<'a>(schema: &'a Value, typed: &'a str) -> Option<(&'a str, &'a Value
     found.map(|(name, field)| (&**name, field))
 }
 
-/// Through a reference, and an alternative whose only rival is null, as Python's servers write them.
+/// Follows `$ref`, and unwraps a choice between one type and null. Python's servers write both.
 fn resolve<'a>(mut field: &'a Value, root: &'a Value) -> &'a Value {
     for _ in 0..4 {
         let alternatives =
@@ -92,7 +92,7 @@ fn typed_as(field: &Value, text: &str) -> Result<Value, String> {
     match (kind, serde_json::from_str::<Value>(text)) {
         _ if is_listed => Ok(text.into()),
         ("string", _) | ("any", Err(_)) => Ok(text.into()),
-        // `1.10` is no way to write a number.
+        // Text such as `1.10` would change if it were read as a number, so it stays text.
         ("any", Ok(Value::Number(number))) if number.to_string() != text => Ok(text.into()),
         ("integer", Ok(value)) if value.is_i64() || value.is_u64() => Ok(value),
         ("number", Ok(value @ Value::Number(_)))

@@ -10,18 +10,20 @@ use crate::base::process::{Cleanup, HostProcess};
 use crate::hostfs::untrusted::{self, Route};
 use crate::model::mcp::{Spec, Transport};
 
-/// Besides its own `env`: who the user is, and how `npx` or `uvx` reach their registries.
+/// The variables that a server inherits, besides its own `env`: the user's identity and locale, and the
+/// settings by which `npx` or `uvx` reach their registries.
 const INHERITED: [&str; 8] = ["HOME", "USER", "LOGNAME", "SHELL", "TERM", "LANG", "TZ", "TMPDIR"];
 const INHERITED_PREFIXES: [&str; 5] = ["LC_", "XDG_", "NPM_CONFIG_", "PIP_", "UV_"];
 
 pub(crate) struct LaunchContext {
     /// The folders of this machine that the agent can write.
     pub(crate) writable: Vec<PathBuf>,
-    /// Where it starts, unless it has a `cwd`.
+    /// The folder that a server starts in, unless it has a `cwd`.
     pub(crate) own_folder: PathBuf,
 }
 
-/// A folder among its arguments is data, but a file may well be its code.
+/// Fails if the agent can write the server's program, its `cwd`, or a file among its arguments, which
+/// may be its code. A folder among the arguments is assumed to be data.
 pub(super) fn vet(spec: &Spec, context: &LaunchContext) -> Result<(), String> {
     let Transport::Stdio { program, args, cwd, .. } = &spec.transport else { return Ok(()) };
     let is_exposed = |path: &PathBuf| {
@@ -46,7 +48,8 @@ pub(super) fn vet(spec: &Spec, context: &LaunchContext) -> Result<(), String> {
     }
 }
 
-/// What [`vet`] cannot judge: a folder may be its data, or where its code is.
+/// A warning if the server is given a folder that the agent can write. [`vet`] cannot refuse that,
+/// since the folder may hold either data or code.
 pub(super) fn exposure(spec: &Spec, context: &LaunchContext) -> Option<String> {
     let Transport::Stdio { args, env, .. } = &spec.transport else { return None };
     let is_named = |folder: &&PathBuf| {
@@ -67,7 +70,7 @@ pub(super) fn start(spec: &Spec, context: &LaunchContext) -> Result<HostProcess,
     let Transport::Stdio { program, args, env, cwd } = &spec.transport else {
         unreachable!("it has a URL")
     };
-    // Again, since the agent may have made such a file by now.
+    // Check again, since the agent may have created one of the named files since the start.
     vet(spec, context)?;
     let mut command = Command::new(program);
     command.args(args).current_dir(cwd.as_deref().unwrap_or(Path::new(&context.own_folder)));

@@ -1,4 +1,4 @@
-//! What an agent reads about a server's command: its `--help`, and its `SKILL.md`.
+//! Writes the help for an MCP server's command: its `--help`, and its `SKILL.md`.
 
 use std::fmt::Write;
 

@@ -1,7 +1,7 @@
-//! Other MCP servers, behind the gateway. They run outside every runtime, with the user's rights.
+//! Calls other MCP servers for an agent. They run outside every runtime, with the user's rights.
 //!
-//! Each agent has a [`Server`] of its own for each that it is given. That connects on first use, and again
-//! after a failure, so one that is missing or broken fails only its own calls.
+//! Each agent has its own [`Server`] for each MCP server that it is given. A `Server` connects on first
+//! use and reconnects after a failure, so a missing or broken server fails only its own calls.
 
 mod client;
 pub(crate) mod command_line;
@@ -28,15 +28,15 @@ use crate::model::tools::{self, Access};
 use client::Connection;
 pub(crate) use launch::LaunchContext;
 
-/// A listing has no need of a server, so it tries a broken one again only this often.
+/// Listing tools works without a broken server, so a listing retries that server only this often.
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Server {
     pub(crate) enabled: EnabledServer,
     context: OnceLock<LaunchContext>,
-    /// For what it answers.
+    /// Removes the server's secrets from its answers.
     redactor: Redactor,
-    /// Locked while it connects.
+    /// Locked while a connection is being made.
     connection: Mutex<Option<Arc<Connection>>>,
     status: watch::Sender<Status>,
     pub(crate) limiter: CallLimiter,
@@ -44,9 +44,9 @@ pub struct Server {
 
 #[derive(Clone, Default)]
 struct Status {
-    /// The last that it listed, even if it has failed since.
+    /// The tools that the server last listed, even if it has failed since.
     tools: Arc<[RemoteTool]>,
-    /// Counts the changes to that.
+    /// Counts the changes to `tools`.
     version: u64,
     /// When the last try to connect ended, and why it failed.
     tried: Option<(Instant, Option<String>)>,
@@ -68,7 +68,7 @@ impl Server {
         record.runtime = Some(format!("mcp:{}", self.name()));
     }
 
-    /// What it is called on the agent's PATH.
+    /// The name of the server's command on the agent's PATH.
     pub fn command(&self) -> &str {
         &self.spec().command
     }
@@ -77,7 +77,7 @@ impl Server {
         &self.spec().name
     }
 
-    /// For start-up: how many tools it has, or why it has none.
+    /// The number of tools, or the reason why there are none, to print at start.
     pub fn state(&self) -> Result<usize, String> {
         let status = self.status.borrow();
         match &status.tried {
@@ -112,7 +112,7 @@ impl Server {
         self.enabled.claims(name)
     }
 
-    /// Completes when its tools are next different from now.
+    /// Completes the next time that the server's tools change.
     pub(crate) fn change(&self) -> impl Future<Output = ()> + use<> {
         let (mut status, known) = (self.status.subscribe(), self.version());
         async move {
@@ -122,12 +122,12 @@ impl Server {
         }
     }
 
-    /// What it has now, after connecting if it must.
+    /// The server's current tools, after connecting if necessary.
     pub(crate) async fn fresh_tools(self: &Arc<Self>) -> Result<Arc<[RemoteTool]>, ToolError> {
         self.connected().await.map(|_| self.tools())
     }
 
-    /// The result as the protocol has it, less the server's secrets.
+    /// Returns the MCP result, with the server's secrets redacted.
     pub(crate) async fn call(
         self: &Arc<Self>,
         _: &AdmittedCall,
@@ -139,7 +139,8 @@ impl Server {
         let mut result = match timeout(limit, connection.call(tool, arguments, steps)).await {
             Ok(answered) => answered.map_err(|why| self.failure(&why))?,
             Err(_) => {
-                // It may be stuck for good. Other calls in flight keep it alive until they end.
+                // The server may be stuck, so the next call reconnects. Other calls in flight keep the
+                // old connection alive until they end.
                 self.connection.lock().await.take_if(|current| Arc::ptr_eq(current, &connection));
                 return Err(self.failure(&format!(
                     "gave no answer in {limit:?} (timeout_ms). The call may have taken effect"
@@ -158,7 +159,7 @@ impl Server {
         }
     }
 
-    /// In a task, so that a caller who gives up does not waste a slow start.
+    /// Connects in a separate task, so that a slow start is not wasted if its caller gives up.
     async fn connected(self: &Arc<Self>) -> Result<Arc<Connection>, ToolError> {
         if let Some(open) = self
             .connection
@@ -179,7 +180,7 @@ impl Server {
         if let Some(open) = Option::take(&mut current).filter(|connection| connection.is_open()) {
             return Ok(current.insert(open).clone());
         }
-        // Those who waited for one try share its failure.
+        // Callers that waited during a failed attempt share its error, instead of each trying again.
         if let Some((_, Some(failure))) =
             self.status.borrow().tried.clone().filter(|(ended, _)| *ended > asked)
         {
@@ -229,7 +230,8 @@ impl Server {
     }
 }
 
-/// Has those that are down connect, and waits until `deadline` for those that are trying for the first time.
+/// Reconnects the servers that are down. Waits until `deadline`, but only for servers on their first
+/// attempt.
 pub(crate) async fn wake(servers: &[Arc<Server>], deadline: Instant) {
     let wake = async |server: &Arc<Server>| {
         let mut status = server.status.subscribe();

@@ -1,4 +1,4 @@
-//! Placeholders become secrets on the way out, and secrets placeholders on the way back.
+//! Replaces placeholders with secrets in requests, and secrets with placeholders in replies.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::header::{HeaderMap, HeaderValue};
@@ -35,7 +35,7 @@ impl Credentials {
         self.all.iter().filter(|known| known.secret.covers(target))
     }
 
-    /// Returns the names of those that were put in.
+    /// Returns the names of the secrets that were inserted.
     pub(super) fn insert(&self, target: &Target, headers: &mut HeaderMap) -> Vec<&str> {
         let mut used = Vec::new();
         for credential in self.towards(target) {

@@ -1,4 +1,4 @@
-//! The first request on a connection to the proxy.
+//! Parses the head of the first request on a connection to the proxy.
 
 use crate::model::network::target::Target;
 
@@ -11,7 +11,8 @@ pub(super) enum Head {
         target: Target,
         size: usize,
     },
-    /// It is only checked: hyper would refuse a bad one without a word.
+    /// Any other request. It is validated here only because hyper would reject a bad one without saying
+    /// why.
     Other,
 }
 

@@ -1,11 +1,12 @@
-//! The way out of a runtime that has no network: a proxy here, reached over the worker's pipe.
+//! The proxy through which an isolated runtime reaches the network. It runs in the gateway, and its
+//! connections arrive over the worker's pipe.
 //!
 //! ```text
 //! worker ─▶ proxy ─▶ permit ─▶ upstream             a tunnel, never looked into
 //!             └────▶ relay ─▶ permit ─▶ upstream    HTTP, request by request
 //! ```
 //!
-//! TLS ends here only for a host that has a secret, or a limit on methods or paths.
+//! The proxy terminates TLS only for a host that has a secret, or a limit on methods or paths.
 
 mod credentials;
 mod head;
@@ -27,7 +28,7 @@ pub(crate) use tls::client_config;
 pub(crate) struct Network {
     plan: NetworkPlan,
     credentials: Credentials,
-    /// Where toolgate itself listens.
+    /// The port that toolgate itself listens on, which commands must not reach.
     own_port: Option<u16>,
 }
 

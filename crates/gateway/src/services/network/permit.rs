@@ -1,7 +1,8 @@
 //! Judges a connection or a request, and runs it as a child call of the command that made it.
 //!
 //! [`Client::with_permit`] asks the allow list for a [`Judgement`], and the operator if the host is not listed.
-//! An allowed call gets a [`Permit`], without which the proxy cannot connect. Any other gets a [`Problem`].
+//! An allowed call gets a [`Permit`], without which the proxy cannot connect. A refused call gets a
+//! [`Problem`].
 
 use std::sync::Arc;
 
@@ -23,15 +24,15 @@ use crate::model::record::{CallRecord, Ending, Status};
 use crate::runtime::Dialer;
 
 const TOOL: &str = "connect";
-/// What the journal says has decided.
+/// The journal's `decided_by` for the allow list's decisions.
 const ALLOW_LIST: &str = "allow list";
 
-/// One connection from inside.
+/// One connection from inside the runtime.
 pub(super) struct Client {
     pub(super) network: Arc<Network>,
     pub(super) inside: Dialer,
     pub(super) command: Arc<Command>,
-    /// `None` if `command` only stands in for an unknown one.
+    /// `None` if the real command is unknown, and `command` only supplies the agent and the runtime.
     pub(super) parent: Option<CallId>,
 }
 
@@ -53,7 +54,7 @@ struct OpenQuestion {
     answer: OwnedMutexGuard<Option<bool>>,
     /// Says that the host is not listed, and how to list it.
     advice: String,
-    /// The note that the command has meanwhile, in case it ends before there is an answer.
+    /// The note that stays on the command while the question is open, in case the command ends first.
     note: String,
 }
 
@@ -91,7 +92,8 @@ impl Client {
         let denial = (verdict.decision == Decision::Deny).then(|| verdict.reason.clone());
         let is_asking = question.is_some();
         let withdrawn = async {
-            // A question ends with its command. A connection that needs no answer may outlast it.
+            // A question is withdrawn when its command ends. A connection that needs no answer may
+            // outlast the command.
             let _ = self.command.has_ended.subscribe().wait_for(|&ended| ended && is_asking).await;
             Err(ToolError::new("the command has ended"))
         };
@@ -154,7 +156,8 @@ impl Client {
         if self.command.call.record().label == "plugin" {
             return Judgement::deny("the plugin may reach only its own hosts".into());
         }
-        // The agent chose this name, and may choose where it leads.
+        // The agent chose this name and may control its DNS, so approving a name does not allow local
+        // addresses.
         let (flag, reach) = match &target.host {
             Host::Address(_) => (target.to_string(), AddressClass::LinkLocal),
             host if host.loopback().is_some() => (target.to_string(), AddressClass::Local),
@@ -197,7 +200,7 @@ impl Client {
         question.advice
     }
 
-    /// Tells the command's caller too, since programs seldom print what a proxy says.
+    /// Adds the problem to the command's reply, since programs seldom print a proxy's error.
     pub(super) fn report(&self, problem: &Problem) {
         if self.parent.is_some() {
             self.command.note(&problem.message);

@@ -1,4 +1,4 @@
-//! Takes each connection from the worker, and finds out what it wants.
+//! Accepts each connection from the worker, and either tunnels it or hands it to the HTTP relay.
 
 use std::io;
 use std::sync::Arc;
@@ -18,7 +18,8 @@ use crate::model::network::target::Target;
 use crate::runtime::Inbound;
 
 const HEAD_LIMIT: Duration = Duration::from_secs(60);
-/// A client that has closed its half may still listen, as `nc` does, but has most likely gone.
+/// How long to go on serving a client that has closed its sending half. It may still be reading, as
+/// `nc` does, but has most likely gone.
 const HALF_CLOSE_GRACE: Duration = Duration::from_secs(5);
 const TLS_HANDSHAKE: u8 = 0x16;
 
@@ -50,7 +51,8 @@ impl Client {
         }
     }
 
-    /// `by_connect` tells a client that waits for our answer from one on a forwarded port.
+    /// `by_connect` is true if the client sent CONNECT and waits for a reply, and false on a forwarded
+    /// port.
     async fn carry(self, mut tunnel: Tunnel, target: Target, by_connect: bool) -> io::Result<()> {
         let inside = if by_connect { self.link_inside(&target).await } else { None };
         let link = match inside {
@@ -80,7 +82,8 @@ impl Client {
         self.with_permit(target, None, connect).await
     }
 
-    /// Some programs send even `localhost` to a proxy. The runtime's own servers come first.
+    /// Connects to a server inside the runtime, since some programs send even `localhost` to a proxy.
+    /// `None` if there is no such server, or if the allow list names this port of the host's loopback.
     pub(super) async fn link_inside(&self, target: &Target) -> Option<Link> {
         let deciding = rules::deciding(&self.network.plan.entries, target);
         let is_the_hosts = deciding.iter().any(|e| e.pattern.exact().and(e.pattern.port).is_some());
@@ -113,7 +116,8 @@ impl Client {
     }
 }
 
-/// A server that never answers must not hold a connection for good.
+/// Stops serving soon after the client has closed its half, so that a silent server cannot hold the
+/// connection for ever.
 async fn until_abandoned(
     parting: impl Future,
     serving: impl Future<Output = io::Result<()>>,
@@ -124,7 +128,7 @@ async fn until_abandoned(
     }
 }
 
-/// The target of a CONNECT, whose head is then skipped.
+/// If the first request is a CONNECT, consumes its head and returns its target.
 async fn first_request(tunnel: &mut Tunnel) -> Result<Option<Target>, Problem> {
     loop {
         match head::parse(tunnel.unread()).map_err(Problem::malformed)? {

@@ -1,4 +1,4 @@
-//! Ports of a runtime's loopback, on the host's.
+//! Publishes ports of a runtime's loopback on the host's loopback, for `--publish`.
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;

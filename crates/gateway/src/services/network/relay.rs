@@ -61,7 +61,8 @@ struct Upstream {
     sender: SendRequest<Incoming>,
 }
 
-/// With `fixed`, every request goes there, whatever it says. Without, each names its own target.
+/// With `fixed`, every request goes to that destination, whatever its URL says. Otherwise each request
+/// names its own target.
 pub(super) async fn serve(
     client: Client,
     socket: impl Socket,
@@ -131,7 +132,7 @@ impl Client {
         self.with_permit(&to.target, Some((&method, &path)), exchange).await
     }
 
-    /// The reply, and a line on it for the journal.
+    /// Returns the reply, and a summary of it for the journal.
     async fn exchange(
         &self,
         mut request: Request<Incoming>,
@@ -184,7 +185,7 @@ impl Upstream {
         let shaken = builder.preserve_header_case(true).handshake(TokioIo::new(socket)).await;
         let (sender, connection) =
             shaken.map_err(|cause| Problem::unreachable(&to.target, cause))?;
-        // It ends when the sender and the last reply's body have been dropped.
+        // The task ends when the sender and the last reply's body have been dropped.
         tokio::spawn(connection);
         Ok(Self { to: to.clone(), route, sender })
     }
@@ -210,7 +211,8 @@ impl Upstream {
             place = format!("http://{host}{place}");
             request.headers_mut().extend(login.clone().map(|l| (header::PROXY_AUTHORIZATION, l)));
         }
-        // Another name could lead to another tenant of the same server.
+        // The client's `Host` is replaced, since another name could lead to another tenant of the same
+        // server.
         request.headers_mut().insert(header::HOST, host.parse().map_err(Problem::malformed)?);
         *request.uri_mut() = place.parse().map_err(Problem::malformed)?;
         *request.version_mut() = Version::HTTP_11;
@@ -246,7 +248,7 @@ fn drop_hop_by_hop(headers: &mut HeaderMap) {
     HOP_BY_HOP.iter().for_each(|name| drop(headers.remove(*name)));
 }
 
-/// Trailers are left out.
+/// Replaces the secrets in a body with their placeholders. Trailers are dropped.
 fn scrubbed(body: Incoming, scrubber: Scrubber) -> UnsyncBoxBody<Bytes, hyper::Error> {
     let frames = stream::try_unfold(Some((body, scrubber)), async |state| {
         let Some((mut body, mut scrubber)) = state else { return Ok(None) };

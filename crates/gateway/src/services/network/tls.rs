@@ -1,4 +1,5 @@
-//! Whom the gateway trusts, and the authority by which it stands in for a host.
+//! Holds the root certificates that the gateway trusts, and the certificate authority with which the
+//! proxy terminates TLS for inspected hosts.
 
 use std::fmt::Write;
 use std::path::Path;
@@ -23,7 +24,8 @@ use toolgate_protocol::network::TRUST_VARIABLES;
 
 use crate::model::network::target::Host;
 
-/// The system's, or those of `SSL_CERT_FILE` and `SSL_CERT_DIR`; and what other programs' variables add.
+/// The system's roots, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`, plus the files that
+/// `TRUST_VARIABLES` name.
 static ROOTS: LazyLock<Vec<CertificateDer>> = LazyLock::new(|| {
     let mut files: Vec<_> = TRUST_VARIABLES.iter().filter_map(std::env::var_os).collect();
     files.sort();
@@ -36,7 +38,7 @@ static ROOTS: LazyLock<Vec<CertificateDer>> = LazyLock::new(|| {
     roots
 });
 
-/// Made for this process. Its key is never written anywhere.
+/// The authority is generated for this process. Its key is never written anywhere.
 static AUTHORITY: LazyLock<CertifiedIssuer<KeyPair>> = LazyLock::new(|| {
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, "toolgate, for this run only");
@@ -65,7 +67,8 @@ fn provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()
 }
 
-/// What programs inside should trust, in PEM: what the host does, and us if we inspect.
+/// The PEM bundle for programs inside: the host's roots, and toolgate's authority if any host is
+/// inspected.
 pub(super) fn bundle(with_authority: bool) -> Option<String> {
     let mut pem = String::new();
     for certificate in ROOTS.iter().chain(with_authority.then(|| AUTHORITY.der())) {
@@ -78,7 +81,7 @@ pub(super) fn bundle(with_authority: bool) -> Option<String> {
     Some(pem).filter(|pem| !pem.is_empty())
 }
 
-/// On a machine with no certificates it trusts nobody, and plain HTTP still works.
+/// On a machine with no certificates, the config trusts no server, so that plain HTTP still works.
 pub(crate) fn client_config() -> ClientConfig {
     CLIENT.as_deref().cloned().unwrap_or_else(|| {
         let builder =
@@ -97,7 +100,7 @@ pub(super) fn connector() -> Option<TlsConnector> {
 pub(super) fn acceptor(
     host: &Host,
 ) -> Result<TlsAcceptor, Box<dyn std::error::Error + Send + Sync>> {
-    // A forwarded port does not tell by which of these it was reached.
+    // A client of a forwarded port may have used either name, and the proxy cannot tell which.
     let aliases = ["localhost", "127.0.0.1"].into_iter().filter(|_| host.loopback().is_some());
     let names: Vec<_> = [host.bare()].into_iter().chain(aliases.map(Into::into)).collect();
     let mut params = CertificateParams::new(names)?;
@@ -116,8 +119,8 @@ pub(super) fn acceptor(
     Ok(Arc::new(config).into())
 }
 
-/// As rustls's own, but like OpenSSL it takes a server's certificate that is itself a trusted root,
-/// which is what `openssl req -x509` makes.
+/// Like rustls's verifier, but also accepts a server certificate that is itself a trusted root, as
+/// OpenSSL does. `openssl req -x509` makes such certificates.
 #[derive(Debug)]
 struct Verifier(Arc<WebPkiServerVerifier>);
 
@@ -131,7 +134,7 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         match self.0.verify_server_cert(own, chain, name, ocsp, now) {
-            // An expired one fails before this, with an error of its own.
+            // An expired certificate fails with a different error, and so is not accepted here.
             Err(rustls::Error::InvalidCertificate(CertificateError::Other(_)))
                 if ROOTS.contains(own) =>
             {

@@ -18,7 +18,7 @@ use crate::model::network::address::AddressClass;
 use crate::model::network::target::{Host, Target};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(30);
-/// Before the next address is tried as well.
+/// How long an attempt to connect runs before the next address is tried in parallel.
 const STAGGER: Duration = Duration::from_millis(250);
 const MAX_PROXY_REPLY: usize = 16 << 10;
 
@@ -64,7 +64,8 @@ impl Network {
             let url = format!("{scheme}://{target}").parse().ok();
             let proxy = url.and_then(|url| HOSTS_PROXY.intercept(&url));
             let proxy = proxy.filter(|_| target.host.loopback().is_none());
-            // Behind a proxy, this machine may know no outside name.
+            // Behind a proxy, this machine may be unable to resolve outside names, which is then no
+            // error.
             let found = resolve(target)
                 .await
                 .or_else(|cause| proxy.as_ref().map(|_| Vec::new()).ok_or(cause));
@@ -86,7 +87,7 @@ impl Network {
         timeout(CONNECT_LIMIT, connect).await.unwrap_or_else(slow)
     }
 
-    /// All must pass: the host's proxy could pick any of them.
+    /// Every address must pass, since the host's proxy could pick any of them.
     fn check(
         &self,
         target: &Target,
@@ -162,7 +163,7 @@ async fn by_proxy(proxy: &Intercept, target: &Target, wire: Wire) -> io::Result<
     let request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{login}\r\n");
     socket.write_all(request.as_bytes()).await?;
     socket.flush().await?;
-    // Byte by byte, since what follows the head is the target's.
+    // Read byte by byte, since the bytes after the head belong to the tunnel.
     let mut head = Vec::new();
     while !head.ends_with(b"\r\n\r\n") && head.len() < MAX_PROXY_REPLY {
         head.push(socket.read_u8().await?);

@@ -1,4 +1,5 @@
-//! The memory that all of a runtime's plugin calls may hold in the gateway, which `--memory` does not bound.
+//! Bounds the memory that a runtime's plugin calls hold in the gateway, which `--memory` does not
+//! cover.
 
 use std::sync::Arc;
 

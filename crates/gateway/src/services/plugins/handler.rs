@@ -1,4 +1,7 @@
-//! Handlers, which run on the host, and `$TOOLGATE_EXEC`, their way back into the runtime.
+//! Runs a plugin's handler, which is a program on the host.
+//!
+//! A handler can run commands back in the runtime through `$TOOLGATE_EXEC`. That is a link to the
+//! worker's program, which connects to the socket in [`Callbacks`].
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -29,7 +32,7 @@ use crate::model::record::Ending;
 use crate::runtime::program::{Launch, Program};
 use crate::runtime::{self, OperationContext, Runtime};
 
-/// A socket on the host for one runtime's handlers, made when the first is called.
+/// The socket on the host for one runtime's handlers. It is created when the first handler is called.
 #[derive(Default)]
 pub(super) struct Callbacks {
     endpoint: OnceCell<Endpoint>,
@@ -99,7 +102,7 @@ impl PluginHost {
         link.attach(job, [scrubber.clone(), scrubber]).await
     }
 
-    /// In the plugin's folder, and never in one that the agent can write.
+    /// The command starts in the plugin's folder, and never in a folder that the agent can write.
     fn host_command(&self, tool: &ConfiguredTool, words: &[String]) -> Result<Command, ToolError> {
         let mut words = words.iter().map(|word| tool.fill(word));
         let mut command = Command::new(self.find_program(tool, &words.next().unwrap_or_default())?);
@@ -107,7 +110,7 @@ impl PluginHost {
         Ok(command)
     }
 
-    /// Empty if there is none.
+    /// Returns the secret's configured value, or else its command's output. Empty if it has neither.
     pub(super) async fn fetch_secret(
         &self,
         admitted: &AdmittedCall,

@@ -1,4 +1,7 @@
-//! The gateway's end of a launcher's connection, and the stdio of whatever runs for it.
+//! Speaks to a launcher, the stub that stands for a plugin's command inside the runtime.
+//!
+//! [`serve`] reads the invocation and makes a [`Link`]. [`Link::attach`] then connects the launcher's
+//! stdio and signals to a [`Job`], which is a program on the host or in a runtime.
 
 use std::convert::Infallible;
 use std::future::pending;
@@ -19,9 +22,9 @@ use crate::runtime::program::{self, Output, Program};
 
 const INVOCATION_LIMIT: Duration = Duration::from_secs(10);
 const COALESCE_WAIT: Duration = Duration::from_millis(2);
-/// For the journal, which clips it further.
+/// How much output is kept for the journal, which clips it further.
 const OUTPUT_KEPT: usize = 32 << 10;
-/// What each argument costs, in its copies, besides its bytes.
+/// The memory that each argument costs in all its copies, besides its bytes.
 const ARGUMENT_OVERHEAD: usize = 64;
 
 pub(super) struct Link {
@@ -32,7 +35,7 @@ pub(super) struct Link {
     signal: watch::Receiver<Option<i32>>,
     budget: MemoryBudget,
     claimed: OwnedSemaphorePermit,
-    /// The start of what has been sent.
+    /// The start of the output that has been sent, for the journal.
     pub(super) transcript: Vec<u8>,
 }
 
@@ -56,8 +59,8 @@ pub(super) trait JobControl: Send + Sync {
     fn signal(&self, number: i32) -> impl Future<Output = ()> + Send;
 }
 
-/// Serves one connection. `work` is dropped if the launcher goes, or sends garbage. Its error is a
-/// refusal.
+/// Serves one connection. `work` is dropped if the launcher disconnects or sends an invalid message. An
+/// error from `work` is reported to the launcher as a refusal.
 pub(super) async fn serve<F: Future<Output = Result<i32, ToolError>>>(
     socket: impl AsyncRead + AsyncWrite,
     budget: &MemoryBudget,
@@ -147,7 +150,7 @@ impl Link {
         let _ = self.outbox.send(message).await;
     }
 
-    /// For memory that is held until the call ends.
+    /// Claims memory from the budget until the call ends.
     pub(super) fn claim(&mut self, size: usize) -> Result<(), String> {
         self.budget.claim(size).map(|claim| self.claimed.merge(claim))
     }
@@ -177,7 +180,7 @@ impl Link {
         }
     }
 
-    /// All of stdin. The outer error is the exit code, if a signal comes first.
+    /// Reads all of stdin. The outer error is the exit code, if a signal comes first.
     pub(super) async fn read_input(
         &mut self,
         limit: usize,

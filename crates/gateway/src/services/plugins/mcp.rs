@@ -1,4 +1,4 @@
-//! An MCP server as a command: `SERVER TOOL --name value`.
+//! Runs an MCP server's tool as a command: `SERVER TOOL --name value`.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::services::mcp::{Server, command_line, conclude, manual};
 
 const FAILED: i32 = 1;
 const MISUSED: i32 = 2;
-/// Of one JSON value, in all the copies that a call makes.
+/// The memory that one JSON value takes, in all the copies that a call makes.
 const VALUE_SIZE: usize = 256;
 const MAX_INPUT: usize = 32 << 20;
 
@@ -109,7 +109,7 @@ fn from_json(text: &str) -> Result<Value, String> {
     fields.map(Value::Object).map_err(|cause| format!("expected a JSON object: {cause}"))
 }
 
-/// What the values in `json` take once parsed, which for `[0,0,…]` is a hundred times the text.
+/// Estimates the memory that `json` takes once parsed. For `[0,0,…]` that is a hundred times the text.
 fn parsed_size(json: &str) -> usize {
     let (mut bytes, mut is_in_string, mut values) = (json.bytes(), false, 0);
     while let Some(byte) = bytes.next() {

@@ -131,7 +131,8 @@ impl PluginHost {
         1 + self.servers.iter().map(|server| server.version()).sum::<u64>()
     }
 
-    /// A path from the plugin's folder, or a name on `PATH`. Looked up afresh for each call.
+    /// Finds `name`, which is a path from the plugin's folder or a name on `PATH`. Each call looks it
+    /// up again.
     fn find_program(&self, configured: &ConfiguredTool, name: &str) -> Result<PathBuf, ToolError> {
         let found = match name.contains('/') {
             true => Some(configured.plugin.folder.as_deref().unwrap_or(Path::new("/")).join(name))
@@ -167,7 +168,8 @@ fn as_text(args: &[OsString]) -> Vec<String> {
     args.iter().map(|arg| arg.to_string_lossy().into_owned()).collect()
 }
 
-/// Where a plugin's folder, or a link near its top, leads to something that the agent can change.
+/// Returns a path that the agent can change, if the plugin's folder or a link in its top two levels
+/// leads to one.
 fn writable_part(folder: &Path, writable: &[PathBuf]) -> Option<PathBuf> {
     let entries = |folder: &PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
     let top: Vec<_> = entries(&folder.into()).map(|entry| entry.path()).collect();

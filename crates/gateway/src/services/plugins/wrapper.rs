@@ -1,5 +1,5 @@
-//! Runs a program of the host's in a fresh sandbox: with the workspace, its own hosts, and
-//! placeholders for its secrets.
+//! Runs a wrapper plugin: a host program in a fresh sandbox. That sandbox has the workspace, the
+//! plugin's own hosts, and placeholders for the plugin's secrets.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -29,14 +29,16 @@ impl PluginHost {
     ) -> Result<i32, ToolError> {
         let (tool, spec) = (&call.tool, call.tool.spec());
         let program = self.find_program(tool, &tool.fill(&spec.run[0]))?;
-        // The links on the way to the plugin's folder are not inside.
+        // The links on the way to the plugin's folder do not exist in the sandbox, so resolve them
+        // here.
         let program = if spec.run[0].contains('/') {
             program.canonicalize().unwrap_or(program)
         } else {
             program
         };
         let variables = spec.env.iter().map(|(name, value)| (name.clone(), tool.fill(value)));
-        // No venv and no folder of the agent's: what it put there would run with the secrets' use.
+        // PATH has no folder that the agent can write, since a program there could use the plugin's
+        // secrets.
         let path = ("PATH".into(), self.safe_path.to_string_lossy().into_owned());
         let variables = variables.filter(|(_, value)| !value.is_empty()).chain([path]);
         let folder = tool.plugin.folder.iter().flat_map(|folder| folder.canonicalize());
@@ -64,7 +66,8 @@ impl PluginHost {
         let mut network = NetworkSpec::default();
         let mut fetched = HashMap::new();
         for (name, source) in &tool.spec().secrets {
-            // `api.${config.host}` is no host where that is an address.
+            // A host that does not parse is skipped, as `api.${config.host}` is when the config holds
+            // an IP address.
             let hosts: Vec<_> =
                 source.hosts.iter().filter_map(|host| host_of(&tool.fill(host))).collect();
             if let Some(host) =
@@ -90,7 +93,7 @@ impl PluginHost {
     }
 }
 
-/// Also of a URL.
+/// Parses a host, or the host of a URL.
 fn host_of(text: &str) -> Option<HostPattern> {
     text.split_once("://").map_or(text, |(_, rest)| rest).split('/').next()?.parse().ok()
 }
@@ -101,7 +104,8 @@ fn installation(program: &Path) -> Option<PathBuf> {
     real.ancestors().filter(|folder| folder.ends_with("node_modules")).last().map(Into::into)
 }
 
-/// A file that an option names may lie where the jail cannot see, as in the caller's `/tmp`.
+/// Copies the files that options name into the sandbox, and returns the rewritten arguments. The
+/// originals may be where the sandbox cannot see them, as in the caller's `/tmp`.
 async fn with_files_copied(
     call: &PluginCall,
     admitted: &AdmittedCall,
@@ -121,7 +125,8 @@ async fn with_files_copied(
         };
         let caller = call.runtime.upgrade().filter(|_| path != "-");
         let Some(caller) = caller else { continue };
-        // What the caller cannot read is left for the program to complain of.
+        // If the caller cannot read the file, the argument stays as it is, and the program reports the
+        // error.
         if let Ok(content) =
             caller.query(Some(call.cwd.clone()), ReadBytes { path: path.into() }).await
         {

@@ -29,7 +29,8 @@ pub(super) async fn run(arguments: ExecShellCommand, context: Context) -> Result
     let shell = Shell { call, command: arguments.command, timeout, max_output };
     let (_sender, mut answers) = runtime.begin(&operation, shell).await?;
 
-    // The worker keeps both limits, but is not trusted to. A stray byte becomes three.
+    // The worker enforces both limits, but is not trusted to. An invalid UTF-8 byte becomes three bytes
+    // of text.
     let deadline = Instant::now() + timeout + GRACE;
     let mut room = 3 * max_output + 1024;
     let (mut text, mut signs) = (String::new(), FailureSigns::default());

@@ -42,7 +42,7 @@ pub(super) async fn read(lines: ReadLines, context: Context) -> Result<Reply, To
     text.map(Reply::text)
 }
 
-/// The kinds that models take.
+/// Detects the image formats that models accept.
 fn image_type(bytes: &[u8]) -> Option<&'static str> {
     match bytes {
         [0x89, b'P', b'N', b'G', ..] => Some("image/png"),

@@ -16,7 +16,7 @@ use crate::plan::advice::FailureSigns;
 
 const PATTERN_SECONDS: f64 = 30.0;
 const PAUSE_SECONDS: f64 = 2.0;
-/// The worker keeps to a sixteenth of this, but is not trusted to.
+/// The worker limits its output to a sixteenth of this, but is not trusted to.
 const MAX_OUTPUT: usize = 256 << 10;
 
 pub(super) async fn run(arguments: Process, context: Context) -> Result<Reply, ToolError> {

@@ -1,8 +1,9 @@
-//! The bundled git.
+//! The bundled git plugin, which lets an agent fetch and push without seeing the user's credentials.
 //!
-//! The runtime's own git does the work, so hooks, filters and aliases run only there. For a remote
-//! it talks to a bare repository of the gateway's ([`transport`]). The host's git, which has the
-//! credentials, never reads the agent's repository.
+//! The runtime's own git does the work, so hooks, filters and aliases run only there. To reach one of
+//! the allowed [`remotes`], it talks to a bare mirror in the gateway ([`transport`]). The host's git,
+//! which has the credentials, never reads the agent's repository. [`saving`] applies harmless changes
+//! to the repository's read-only config.
 
 mod remotes;
 mod saving;
@@ -33,7 +34,7 @@ use crate::runtime::program::{Launch, Program};
 use crate::runtime::{OperationContext, Runtime};
 use remotes::Remotes;
 
-/// These may write the repository's config.
+/// The git commands that may write the repository's config.
 const SAVING: &str = "branch checkout config fetch pull push remote submodule switch worktree";
 
 /// The plugin's config, which its schema has checked.
@@ -67,7 +68,8 @@ pub(super) struct Shared {
     sandbox: OnceCell<Arc<Runtime>>,
 }
 
-/// The commands that are sure to reach a remote. Any other is asked about once it does.
+/// The commands that always reach a remote. Any other command is asked about only when it does reach
+/// one.
 pub(super) const REMOTE_COMMANDS: [&str; 5] = ["push", "fetch", "pull", "clone", "ls-remote"];
 
 struct Live<'a>(&'a Shared, CallId);
@@ -111,7 +113,7 @@ impl Shared {
     }
 }
 
-/// From the repository's own config alone: the agent can make what looks like a submodule's.
+/// Reads only the repository's own config, since the agent can create what looks like a submodule's.
 fn default_remotes(planned: &Planned) -> Vec<String> {
     let entries = || {
         let text = saving::read(&planned.git_folders.first()?.join("config"))?;
@@ -149,19 +151,21 @@ impl PluginHost {
         let relays_saves =
             !self.git.frozen_configs.is_empty() && SAVING.split(' ').any(|saver| saver == verb);
         if relays_saves {
-            // Once the launcher has gone, nobody would answer a daemon's renames.
+            // A detached gc would outlive the launcher, and nothing would then answer its renames.
             settings.extend(
                 ["gc", "maintenance"].map(|name| (format!("{name}.autoDetach"), "false".into())),
             );
         }
-        // These print URLs, which should look as they were written.
+        // `config` and `remote` print URLs, which should appear as written. So they get no URL
+        // rewrites, unless `remote` is to contact the remote.
         let reaches_out = args
             .iter()
             .any(|arg| ["update", "show", "prune", "set-head", "-f", "--fetch"].contains(&&**arg));
         if verb != "config" && (verb != "remote" || reaches_out) {
             settings.extend(self.url_rewrites());
         }
-        // `clone` looks for a folder before it applies a detour.
+        // `clone` checks for a local folder before it applies a URL rewrite, so a path is turned into a
+        // URL.
         let as_url = |(arg, text): (&OsString, &String)| match verb == "clone"
             && text.starts_with('/')
             && self.git.remotes.resolve(text).is_some()
@@ -184,7 +188,8 @@ impl PluginHost {
         }
     }
 
-    /// Settings that send git to our remote helper. Where there is a proxy, other HTTP goes there.
+    /// Settings that send git to toolgate's remote helper. If the runtime has an allow list, HTTP URLs
+    /// that are not allowed remotes go to the proxy instead.
     fn url_rewrites(&self) -> impl Iterator<Item = (String, String)> {
         let http =
             ["https://", "http://"].into_iter().filter(|_| self.settings.network.is_closed());
@@ -194,8 +199,8 @@ impl PluginHost {
         schemes.chain(self.git.remotes.prefixes()).map(rewrite).chain([allow])
     }
 
-    /// For a runtime with no git: the host's, in a sandbox beside it, whose own desk judges and
-    /// records the call.
+    /// For a runtime that has no git, runs the host's git in a separate sandbox on the same workspace.
+    /// That sandbox's own `PluginHost` judges and records the call.
     pub(super) async fn run_hosts_git(
         &self,
         call: PluginCall,

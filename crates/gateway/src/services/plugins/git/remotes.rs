@@ -1,4 +1,4 @@
-//! Which remotes may be reached.
+//! Decides which git remotes the agent may reach, by matching normalized URLs against globs.
 
 use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ const SCHEMES: [&str; 4] = ["https", "http", "ssh", "git"];
 
 #[derive(Default)]
 pub(super) struct Remotes {
-    /// As they were written.
+    /// The allowed remotes, as they were written.
     pub(super) listed: Vec<String>,
     globs: Vec<GlobMatcher>,
     /// Where a relative path starts.
@@ -37,7 +37,8 @@ impl Remotes {
         self.add(pattern, &glob.ok_or_else(|| format!("{pattern} is no URL, HOST/PATH or folder"))?)
     }
 
-    /// One that the agent can write, or that is odd, is left to the git inside.
+    /// Allows exactly `url`. A folder that the agent can write, or an ambiguous URL, is skipped, and so
+    /// is left to the git inside.
     pub(super) fn allow_exactly(&mut self, url: &str) {
         if let Some(normal) = self.normal(url).filter(|_| self.target(url).is_some()) {
             let _ = self.add(url, &globset::escape(&normal));
@@ -60,8 +61,8 @@ impl Remotes {
         self.globs.iter().any(|glob| glob.is_match(&normal)).then(|| self.target(url))?
     }
 
-    /// Whether the user's own git may be left to read `url`. It would start a relative path elsewhere,
-    /// follow a link before `..`, and decode `%`.
+    /// Whether `url` is safe to save in a config that the user's own git reads. That git would resolve
+    /// a relative path from another folder, follow a link before `..`, and decode `%`.
     pub(super) fn allows_as_written(&self, url: &str) -> bool {
         let is_exact = |folder: PathBuf| {
             folder == Path::new(url.strip_prefix("file://").unwrap_or(url)) && !url.contains('%')
@@ -69,11 +70,12 @@ impl Remotes {
         self.resolve(url).is_some() && self.folder(url).is_none_or(is_exact)
     }
 
-    /// How the URLs start that git should send to us.
+    /// The URL prefixes that git should send to toolgate's remote helper.
     pub(super) fn prefixes(&self) -> Vec<String> {
         let starts = |written: &String| {
             let start = written.split(['*', '?', '[', '{']).next().unwrap_or_default();
-            // Without `.git`, a folder's name may be the workspace's own.
+            // A folder keeps its `.git` suffix, since without it the prefix could match the workspace
+            // itself.
             let start =
                 if self.folder(start).is_some() { start } else { start.trim_end_matches(".git") }
                     .to_owned();
@@ -90,7 +92,8 @@ impl Remotes {
         self.listed.iter().flat_map(starts).filter(|start| !start.is_empty()).collect()
     }
 
-    /// The hooks of a repository on this machine run with the user's rights.
+    /// Resolves a local remote's path. `None` if the agent can write any part of that repository, since
+    /// its hooks run with the user's rights.
     fn target(&self, url: &str) -> Option<String> {
         let Some(folder) = self.folder(url) else { return Some(url.into()) };
         let end = Route::outside(&folder, &self.writable)?.end;
@@ -104,8 +107,8 @@ impl Remotes {
         Some(without_dots(&self.base.as_deref().unwrap_or(Path::new("/")).join(path)))
     }
 
-    /// `SCHEME://HOST/PATH` or `ssh://LOGIN/HOST/PATH` with no `.git`, or a folder. `None` for all that
-    /// git or a server could read in another way than we do.
+    /// Normalizes `url` to `SCHEME://HOST/PATH`, `ssh://LOGIN/HOST/PATH` or a folder, without `.git`.
+    /// `None` if git or a server could parse the URL differently.
     fn normal(&self, url: &str) -> Option<String> {
         let trim = |path: &str| {
             path.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/').to_owned()
@@ -132,14 +135,15 @@ impl Remotes {
             && is_plain(path, "/~+@,= ")
             && !host.is_empty();
         let path = trim(path.trim_start_matches('/'));
-        // The user's keys may open other accounts. As a segment, it is out of reach of a `*` in the host.
+        // The login must match too, since the user's keys may open other accounts. It gets a segment of
+        // its own, so that a `*` in the host cannot match it.
         let login = if scheme == "ssh" { format!("{user}/") } else { String::new() };
         (is_fine && !path.split('/').any(|part| ["..", "."].contains(&part)))
             .then(|| format!("{scheme}://{login}{}/{path}", host.to_lowercase()))
     }
 }
 
-/// Git drops what follows a closing bracket.
+/// Whether git reads `host` as toolgate does. Git drops what follows a closing bracket.
 fn has_one_reading(host: &str) -> bool {
     let is_port = |port: &str| port.chars().all(|c| c.is_ascii_digit() || c == '*');
     let name =

@@ -18,7 +18,7 @@ const MAX_SIZE: u64 = 1 << 20;
 const MAX_CHANGES: usize = 32;
 const PARSE_LIMIT: Duration = Duration::from_secs(60);
 
-/// Any value will do for these. `*` is the name of a branch, remote or submodule.
+/// The keys for which any value is safe. `*` is the name of a branch, remote or submodule.
 const HARMLESS: [&str; 13] = [
     "branch.*.description",
     "branch.*.gh-merge-base",
@@ -41,7 +41,7 @@ pub(super) fn read(file: &Path) -> Option<Vec<u8>> {
     untrusted::read(file, MAX_SIZE)
 }
 
-/// As git parses them, following no include and in no repository.
+/// Has git parse `text` as a config, outside any repository and without following includes.
 pub(super) fn entries(git: &Path, text: &[u8]) -> Option<Entries> {
     let mut file = tempfile::tempfile().ok()?;
     file.write_all(text).and(file.rewind()).ok()?;
@@ -75,15 +75,17 @@ fn values<'a>(entries: &'a Entries, key: &str) -> Vec<&'a str> {
     entries.iter().filter(|(own, _)| own == key).map(|(_, value)| &**value).collect()
 }
 
-/// Git takes the name of a remote that has no URL for a folder, which the agent could fill. It ignores
-/// a remote that starts with `/`, and `fetch --all` passes one that starts with `-` as an option.
+/// Whether `name` is a remote with a URL and a safe name. Git treats a remote with no URL as a folder,
+/// which the agent could fill. Git also ignores a remote that starts with `/`, and `fetch --all` passes
+/// one that starts with `-` as an option.
 fn is_remote(name: &str, config: &Entries) -> bool {
     name.starts_with(|first: char| first.is_alphanumeric() || first == '_')
         && !values(config, &format!("remote.{name}.url")).is_empty()
 }
 
 impl PluginHost {
-    /// `wanted` is the whole new file. None of its bytes are written, only its changes, by git.
+    /// `wanted` is the whole new file. Its bytes are never copied: the host's git applies each changed
+    /// key instead.
     pub(super) async fn save_git_config(
         &self,
         call: &PluginCall,
@@ -144,7 +146,7 @@ impl PluginHost {
                 host::output(admitted, &mut config).await.map_err(failed)?;
             }
         }
-        // In place: a new file would not be under the runtime's read-only mount.
+        // Write in place, since a new file would not be covered by the runtime's read-only mount.
         let write = || {
             let (text, file) = (std::fs::read(&draft)?, untrusted::open_to_overwrite(file)?);
             file.write_all_at(&text, 0).and_then(|()| file.set_len(text.len() as u64))

@@ -1,4 +1,8 @@
-//! Fetches and pushes. The agent's git talks to a bare copy of the remote, in toolgate's state.
+//! Carries the agent's fetches and pushes.
+//!
+//! The agent's git talks to a [`Mirror`], a bare copy of the remote in toolgate's state folder. The
+//! host's git updates the mirror first, and the mirror's `pre-receive` hook checks a push and sends it
+//! on.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -66,7 +70,8 @@ impl Drop for Report<'_> {
 }
 
 impl PluginHost {
-    /// For the remote helper, whose arguments are the service, the URL and its call of `git`.
+    /// Serves the remote helper. Its arguments are the service, the URL, and the id of the `git` call
+    /// that started it.
     pub(in crate::services::plugins) async fn serve_git_transport(
         &self,
         call: &PluginCall,
@@ -135,7 +140,7 @@ impl PluginHost {
 }
 
 impl<'a> Mirror<'a> {
-    /// Each agent and workspace has its own, so that none waits for another.
+    /// Each agent and workspace has its own mirror of a remote, so that none waits for another.
     fn open(
         plugins: &'a PluginHost,
         call: &'a AdmittedCall,
@@ -191,7 +196,7 @@ impl<'a> Mirror<'a> {
     }
 
     async fn catch_up(&self) -> Result<(), ToolError> {
-        // Not held beyond this: the agent's hooks may fetch in the middle of a push.
+        // The lock covers only this fetch, since the agent's hooks may fetch in the middle of a push.
         let _lock = self.lock().await?;
         let fetch = [
             "fetch",
@@ -228,7 +233,8 @@ impl<'a> Mirror<'a> {
         Ok(String::from_utf8_lossy(&printed).into_owned())
     }
 
-    /// With the user's own environment and config, so their agent and credential helper apply.
+    /// The host's git, with the user's own environment and config, so that their ssh-agent and
+    /// credential helper apply.
     fn git(&self, args: &[&str]) -> Command {
         let (config, mut git) = (&self.plugins.git.config, Command::new(&self.git));
         for name in [
@@ -246,7 +252,7 @@ impl<'a> Mirror<'a> {
             .env("PATH", &self.plugins.safe_path);
         // A replaced commit could pass a rewrite off as a fast-forward.
         git.env("GIT_NO_REPLACE_OBJECTS", "1");
-        // Nobody is there to answer.
+        // Nobody can answer a prompt.
         git.envs([
             ("GIT_TERMINAL_PROMPT", "0"),
             ("SSH_ASKPASS_REQUIRE", "force"),
@@ -272,7 +278,7 @@ impl<'a> Mirror<'a> {
         );
         git.envs((!ssh.is_empty()).then(|| ("GIT_SSH_COMMAND", format!("ssh{ssh}"))));
         if !auth.token.is_empty() && self.url.starts_with("http") {
-            // For this origin alone, so that a redirect does not get it.
+            // The token is for this origin alone, so that a redirect does not get it.
             let origin = self.url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/");
             git.envs([
                 ("GIT_CONFIG_COUNT", "2"),
