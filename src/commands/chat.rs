@@ -86,7 +86,7 @@ pub(crate) async fn main(args: Args) -> Outcome {
         let repl = Repl::new(chat.clone(), conversation, args.yes, prompt.is_some());
         match &prompt {
             Some(prompt) => repl.once(prompt).await,
-            None => repl.until_the_end().await,
+            None => repl.interact().await,
         }
     };
     let (mut terminate, mut hang_up) =

@@ -74,11 +74,11 @@ pub(crate) async fn main(args: Args) -> Outcome {
 /// lack it.
 fn entry(client: Client, has_tools: bool) -> Result<String, Box<dyn Error>> {
     let mut variables = std::env::vars_os().map(|(name, _)| name.to_string_lossy().into_owned());
-    let is_a_flags = |name: &String| {
+    let is_flag_variable = |name: &String| {
         let command = Args::augment_args(clap::Command::new("mcp"));
         command.get_arguments().any(|flag| flag.get_env().is_some_and(|own| own == &**name))
     };
-    if let Some(name) = variables.find(is_a_flags) {
+    if let Some(name) = variables.find(is_flag_variable) {
         return Err(format!(
             "{name} is set, and the client will not have it\nhint: unset it, and pass its flag"
         )
@@ -92,7 +92,7 @@ fn entry(client: Client, has_tools: bool) -> Result<String, Box<dyn Error>> {
         match word.strip_prefix("--print-config") {
             Some("") => drop(typed.next_if(|value| !value.starts_with('-'))),
             Some(_) => {}
-            None => args.push(anchored(args.last(), word)?),
+            None => args.push(with_absolute_path(args.last(), word)?),
         }
     }
     args.extend((!has_tools).then(|| "--tools=all".into()));
@@ -117,7 +117,7 @@ fn entry(client: Client, has_tools: bool) -> Result<String, Box<dyn Error>> {
 
 /// Makes `word` absolute if it is the relative path of one of the `PATH_FLAGS`. `before` is the
 /// previous word.
-fn anchored(before: Option<&String>, word: String) -> io::Result<String> {
+fn with_absolute_path(before: Option<&String>, word: String) -> io::Result<String> {
     let (flag, lead, path) = match word.split_once('=').filter(|_| word.starts_with("--")) {
         Some((flag, path)) => (flag, format!("{flag}="), path),
         None => (before.map_or("", String::as_str), String::new(), &*word),

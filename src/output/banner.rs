@@ -17,11 +17,11 @@ pub(crate) fn of_server(server: &Server, chat: &Chat, generated: Option<String>)
     of_chat(chat);
 
     // If stdout is a file, it may lie in the workspace, where the agent could read the token.
-    let is_kept = rustix::fs::fstat(io::stdout())
+    let is_file = rustix::fs::fstat(io::stdout())
         .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile);
     let (token, query) = match &generated {
         None => ("as given", String::new()),
-        Some(_) if is_kept => {
+        Some(_) if is_file => {
             ("not written to a file; pass --operator-token to know it", String::new())
         }
         Some(token) => (&**token, format!("?token={token}")),
@@ -49,7 +49,7 @@ fn of_agent(agent: &Agent) {
         "tools",
         if names.is_empty() { "none of its own".into() } else { names.join(", ") },
     );
-    let plugins: Vec<_> = agent.plugins.iter().map(|lent| &*lent.name).collect();
+    let plugins: Vec<_> = agent.plugins.iter().map(|tool| &*tool.name).collect();
     if !plugins.is_empty() {
         report::row("plugins", plugins.join(", "));
     }

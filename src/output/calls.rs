@@ -22,7 +22,7 @@ fn changed(call: &Record) -> String {
         _ if count == 0 => String::new(),
         (Some(_), _) => format!("[{count} changed, undone] "),
         (_, Some(Attribution::Exact) | None) => format!("[{count} changed] "),
-        (_, Some(doubt)) => format!("[{count} changed, {doubt}] "),
+        (_, Some(attribution)) => format!("[{count} changed, {attribution}] "),
     }
 }
 

@@ -44,19 +44,19 @@ pub(crate) async fn await_model(models: &Models) -> Result<(), String> {
 
 async fn follow(mut progress: watch::Receiver<Progress>, workspace: String) {
     let say = |line: String| report::say(io::stderr(), format_args!("toolgate: {line}"));
-    let mut has_spoken = false;
+    let mut has_reported = false;
     loop {
         sleep(INTERVAL).await;
         let Progress { is_starting, bytes_copied, .. } = *progress.borrow();
         let size = bytes_copied / 1_000_000;
         if !is_starting {
-            has_spoken.then(|| say(format!("the copy of {workspace} is ready ({size} MB new)")));
+            has_reported.then(|| say(format!("the copy of {workspace} is ready ({size} MB new)")));
             break;
         }
         say(format!(
             "copying {workspace} for undo: {size} MB so far. Reads work; writes and commands wait"
         ));
-        has_spoken = true;
+        has_reported = true;
     }
     if let Ok(Progress { fallback: Some(why), .. }) =
         progress.wait_for(|progress| progress.fallback.is_some()).await.as_deref()

@@ -22,13 +22,13 @@ impl Repl {
         let approvals = chat.gateway.approvals();
         // A process may outlive the conversation that started it, so another conversation's question is
         // skipped only while that conversation is running.
-        let has_other_face = |id: &String| {
+        let is_running_elsewhere = |id: &String| {
             *id != self.conversation.id
                 && chat.get(id).is_ok_and(|other| other.view().live.is_some())
         };
         let is_ours = |question: &Question| {
             ["chat", "unknown"].contains(&&*question.caller)
-                && !question.conversation.as_ref().is_some_and(has_other_face)
+                && !question.conversation.as_ref().is_some_and(is_running_elsewhere)
         };
         let Some(question) = approvals.waiting().into_iter().find(is_ours) else { return false };
         if !io::stdin().is_terminal() || terminal::is_background() {
@@ -57,7 +57,7 @@ impl Repl {
             ));
             let is_open = || approvals.waiting().iter().any(|other| other.id == question.id);
             let Some(line) = read_line(is_open).await else {
-                self.screen.aside("It no longer waits.");
+                self.screen.dim_line("It no longer waits.");
                 return true;
             };
             self.screen.answered();
@@ -96,7 +96,7 @@ impl Repl {
             let what = printable::text(&format!("{}{}", question.tool, whose.unwrap_or_default()));
             self.screen.line(&format!("  {what} would leave the runtime"));
         }
-        let evidence = match diff {
+        let details = match diff {
             Some(Ok(diff)) if !diff.hunks.is_empty() => changes::diff(&diff, self.screen.color),
             Some(Err(why)) => format!(
                 "  {}\n{}",
@@ -105,11 +105,11 @@ impl Repl {
             ),
             _ => printable::arguments(&question.params),
         };
-        self.screen.line(evidence.trim_end());
+        self.screen.line(details.trim_end());
         let mut rows =
             vec![("runtime", question.runtime.as_deref()), ("folder", question.cwd.as_deref())];
         rows.extend(reach.iter().map(|(label, value)| (*label, Some(&**value))));
-        self.screen.aside(calls::rows(&rows).trim_end());
+        self.screen.dim_line(calls::rows(&rows).trim_end());
     }
 }
 

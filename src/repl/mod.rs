@@ -58,13 +58,13 @@ impl Repl {
         Ok(ExitCode::SUCCESS)
     }
 
-    pub(crate) async fn until_the_end(mut self) -> Outcome {
+    pub(crate) async fn interact(mut self) -> Outcome {
         let history = self.chat.gateway.state_folder("chat")?.join("history");
         let mut editor =
             DefaultEditor::with_config(Config::builder().max_history_size(HISTORY_SIZE)?.build())?;
         let _ = editor.load_history(&history);
-        self.screen.recall(&self.conversation.view());
-        self.screen.aside("/help lists the commands. Ctrl-C stops a turn, and Ctrl-D leaves.");
+        self.screen.show_resumed(&self.conversation.view());
+        self.screen.dim_line("/help lists the commands. Ctrl-C stops a turn, and Ctrl-D leaves.");
         loop {
             while self.answer_one().await {}
             let typed;
@@ -86,13 +86,13 @@ impl Repl {
             }
             let done = match slash::parse(&line) {
                 Some(("quit" | "exit", _)) => break,
-                Some((command, rest)) => self.obey(command, rest).await,
+                Some((command, rest)) => self.run_slash_command(command, rest).await,
                 None => self.run(|conversation| conversation.send(&line)).await.map(drop),
             };
             done.unwrap_or_else(|error| report::error(&error));
         }
         if !self.conversation.view().entries.is_empty() {
-            self.screen.aside(&format!("To go on later, add --resume {}", self.conversation.id));
+            self.screen.dim_line(&format!("To go on later, add --resume {}", self.conversation.id));
         }
         Ok(ExitCode::SUCCESS)
     }

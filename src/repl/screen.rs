@@ -28,14 +28,14 @@ pub(super) struct Screen {
     status: String,
     /// For each call that has been announced, how many bytes of its output have been printed.
     calls: HashMap<CallId, usize>,
-    is_in_line: bool,
+    is_mid_line: bool,
 }
 
 impl Screen {
     pub(super) fn new(is_scripted: bool) -> Self {
         let is_terminal =
             if is_scripted { io::stderr().is_terminal() } else { io::stdout().is_terminal() };
-        let (entries, blocks, restarts, status, calls, is_in_line) = Default::default();
+        let (entries, blocks, restarts, status, calls, is_mid_line) = Default::default();
         Self {
             is_scripted,
             color: Color::for_stream(is_terminal),
@@ -44,14 +44,14 @@ impl Screen {
             restarts,
             status,
             calls,
-            is_in_line,
+            is_mid_line,
         }
     }
 
     /// Prints the last answer of a resumed conversation.
-    pub(super) fn recall(&mut self, view: &View) {
+    pub(super) fn show_resumed(&mut self, view: &View) {
         if let Some(answer) = view.answers().next_back() {
-            self.aside(&format!("Resuming “{}”, which ended with:", view.title));
+            self.dim_line(&format!("Resuming “{}”, which ended with:", view.title));
             self.line(&printable::lines(answer.text().trim()));
         }
     }
@@ -62,7 +62,7 @@ impl Screen {
 
     /// Records that the terminal has echoed `^C`, which leaves the cursor in mid-line.
     pub(super) fn interrupted(&mut self) {
-        self.is_in_line |= io::stdin().is_terminal();
+        self.is_mid_line |= io::stdin().is_terminal();
     }
 
     pub(super) async fn show(&mut self, view: &View) {
@@ -77,7 +77,7 @@ impl Screen {
                         && answer.calls().next().is_none()
                         && view.conclusion().is_some() => {}
                 Entry::Answer(answer) => {
-                    self.words(answer);
+                    self.answer_text(answer);
                     self.blocks.clear();
                     self.end_line();
                 }
@@ -85,7 +85,7 @@ impl Screen {
                 Entry::Notice { text, is_error: true } => {
                     self.line(&self.color.paint(RED, &format!("error: {}", printable::lines(text))))
                 }
-                Entry::Notice { text, .. } => self.aside(text),
+                Entry::Notice { text, .. } => self.dim_line(text),
                 Entry::User { .. } | Entry::Undone { .. } => {}
             }
         }
@@ -94,17 +94,17 @@ impl Screen {
         let Some(live) = &view.live else { return };
         if live.status != self.status {
             self.status.clone_from(&live.status);
-            (!live.status.is_empty()).then(|| self.aside(&live.status));
+            (!live.status.is_empty()).then(|| self.dim_line(&live.status));
         }
         if !self.is_scripted {
-            self.words(&live.draft);
+            self.answer_text(&live.draft);
         }
         for call in view.answers().next_back().into_iter().flat_map(Answer::calls) {
             live.outputs.get(&call.call).into_iter().for_each(|output| self.output(call, output));
         }
     }
 
-    pub(super) fn aside(&mut self, text: &str) {
+    pub(super) fn dim_line(&mut self, text: &str) {
         self.line(&self.color.paint(DIM, &printable::lines(text)));
     }
 
@@ -115,7 +115,7 @@ impl Screen {
 
     /// Records that the user has pressed Enter, which starts a new line.
     pub(super) fn answered(&mut self) {
-        self.is_in_line = false;
+        self.is_mid_line = false;
     }
 
     pub(super) fn line(&mut self, text: &str) {
@@ -126,7 +126,7 @@ impl Screen {
         }
     }
 
-    fn words(&mut self, answer: &Answer) {
+    fn answer_text(&mut self, answer: &Answer) {
         for (index, block) in answer.blocks.iter().enumerate() {
             if index == self.blocks.len() {
                 self.blocks.push(0);
@@ -142,7 +142,7 @@ impl Screen {
                 Block::Text { .. } => self.write(&fresh),
                 _ => {
                     self.write(&self.color.paint(DIM, &fresh));
-                    self.is_in_line = !fresh.ends_with('\n');
+                    self.is_mid_line = !fresh.ends_with('\n');
                 }
             }
         }
@@ -152,21 +152,21 @@ impl Screen {
     /// that none can be mistaken for an approval prompt.
     fn output(&mut self, call: &ToolCall, output: &str) {
         if !self.calls.contains_key(&call.call) {
-            let gist =
+            let arguments =
                 call.params().map_or_else(|| call.arguments.clone(), |params| summary(&params));
-            let (tool, gist) = (
+            let (tool, arguments) = (
                 printable::text(&format!("{:.60}", call.tool)),
-                printable::text(&format!("{gist:.200}")),
+                printable::text(&format!("{arguments:.200}")),
             );
             self.line(&format!(
-                "{} {} {gist}",
+                "{} {} {arguments}",
                 self.color.paint(CYAN, "●"),
                 self.color.paint(BOLD, &tool)
             ));
         }
         let shown = self.calls.insert(call.call, output.len()).unwrap_or(0);
         for piece in output.get(shown..).unwrap_or_default().split_inclusive('\n') {
-            let margin = if self.is_in_line { "" } else { "  | " };
+            let margin = if self.is_mid_line { "" } else { "  | " };
             let words = printable::lines(piece.trim_end_matches(['\r', '\n']));
             self.write(&self.color.paint(DIM, &format!("{margin}{words}")));
             piece.ends_with('\n').then(|| self.end_line());
@@ -200,7 +200,7 @@ impl Screen {
     }
 
     fn end_line(&mut self) {
-        if self.is_in_line {
+        if self.is_mid_line {
             self.write("\n");
         }
     }
@@ -210,6 +210,6 @@ impl Screen {
             true => io::stderr().write_all(text.as_bytes()),
             false => io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()),
         };
-        self.is_in_line = !text.ends_with('\n');
+        self.is_mid_line = !text.ends_with('\n');
     }
 }

@@ -34,7 +34,7 @@ pub(super) fn parse(line: &str) -> Option<(&str, &str)> {
 }
 
 impl Repl {
-    pub(super) async fn obey(&mut self, command: &str, rest: &str) -> Done {
+    pub(super) async fn run_slash_command(&mut self, command: &str, rest: &str) -> Done {
         let has_cwd = self.conversation.uses_cwd().await;
         match command {
             "help" | "" => self.screen.line(&format!("{}{HELP}", if has_cwd { CWD } else { "" })),
@@ -46,7 +46,7 @@ impl Repl {
             "model" => self.model(rest).await?,
             "ask" => {
                 self.yes = false;
-                self.screen.aside("Every call will ask.");
+                self.screen.dim_line("Every call will ask.");
                 self.conversation
                     .amend(Amendment { allow_inside: Some(false), ..Amendment::default() })
                     .await?;
@@ -54,7 +54,7 @@ impl Repl {
             "new" => {
                 let model = self.conversation.view().options.model.clone();
                 self.conversation = self.chat.create();
-                self.screen.aside("A new conversation.");
+                self.screen.dim_line("A new conversation.");
                 self.conversation
                     .amend(Amendment {
                         model,
@@ -79,7 +79,7 @@ impl Repl {
         self.screen.line(&printable::text(&folder.path));
         let names: Vec<_> =
             folder.subfolders.iter().map(|name| printable::text(name) + "/").collect();
-        (!names.is_empty()).then(|| self.screen.aside(&names.join("  ")));
+        (!names.is_empty()).then(|| self.screen.dim_line(&names.join("  ")));
         Ok(())
     }
 
@@ -131,7 +131,7 @@ impl Repl {
                         .collect::<Vec<_>>()
                         .join("\n")
                 });
-                self.screen.aside(&lines.unwrap_or_else(|why| format!("  {provider}: {why}")));
+                self.screen.dim_line(&lines.unwrap_or_else(|why| format!("  {provider}: {why}")));
             }
         } else {
             self.conversation

@@ -14,7 +14,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use toolgate_protocol::tracking::CallNumber;
 
 use super::Admission;
-use super::approvals::{GrantScope, Resolution, STANDING};
+use super::approvals::{ALWAYS, GrantScope, Resolution};
 use super::entry::{Entry, PartialOutput};
 use super::limiter::{CallLimiter, CallSlot};
 use crate::base::call_id::CallId;
@@ -107,12 +107,12 @@ impl PendingCall {
     pub(crate) fn amend(&self, verdict: Verdict) -> Verdict {
         let verdict = self.record.approval_mode.amend(verdict, self.record.scope);
         if verdict.decision != Decision::Ask
-            || !self.admission.approvals.is_standing(&GrantScope::of(&self.record, &verdict))
+            || !self.admission.approvals.is_always_allowed(&GrantScope::of(&self.record, &verdict))
         {
             return verdict;
         }
         let reason = format!("{}, and the operator has allowed it from now on", verdict.reason);
-        Verdict::new(Decision::Allow, STANDING, reason)
+        Verdict::new(Decision::Allow, ALWAYS, reason)
     }
 
     /// [`Self::execute_unless`], for a call that nothing withdraws.
@@ -263,7 +263,7 @@ impl AdmittedCall {
 
     /// Whether anybody is there to answer a question about a child of this call.
     pub(crate) fn can_ask(&self) -> bool {
-        self.0.admission.approvals.is_attended() || is_listening(&self.0.questions)
+        self.0.admission.approvals.has_operator() || is_listening(&self.0.questions)
     }
 
     /// Sets the output that the journal keeps if the call is cancelled.

@@ -17,7 +17,7 @@ enum Cause {
     GitHooks,
     Hidden,
     Denied,
-    Shut,
+    OutsideLandlock,
     Masked,
     /// This variant and all later ones are about the network. The code relies on that order.
     Network,
@@ -59,7 +59,7 @@ impl Cause {
                  --global`; or the user can allow it with --allow-git-config"
             }
             Self::GitHooks => "the sandbox keeps git's hooks read-only, since they run on the host",
-            Self::Shut => {
+            Self::OutsideLandlock => {
                 "the sandbox allows only the workspace, ~ and $TMPDIR, and reading system folders. \
                  The user can add another folder with --mount PATH[:rw]"
             }
@@ -124,7 +124,7 @@ impl Cause {
             {
                 Some(Self::Frozen)
             }
-            (Self::Hidden | Self::Denied, Isolation::Landlock(_)) => Some(Self::Shut),
+            (Self::Hidden | Self::Denied, Isolation::Landlock(_)) => Some(Self::OutsideLandlock),
             // The first glob rule is the one for `.env`, so any further rule comes from `--hide`.
             (Self::Denied, _) => (globs.count() > 1).then_some(Self::Hidden),
             _ => Some(self),
@@ -194,7 +194,7 @@ pub(crate) fn on_obstacle(obstacle: &Obstacle, plan: &Plan) -> Option<&'static s
             "a container cannot mask a new file, so the next call starts a new one. Send the call again",
         ),
         Obstacle::Denied if matches!(plan.isolation, Isolation::Landlock(_)) => {
-            Some(Cause::Shut.advice())
+            Some(Cause::OutsideLandlock.advice())
         }
         Obstacle::Denied => None,
         Obstacle::Missing { .. } if !matches!(plan.isolation, Isolation::Sandbox(_)) => None,

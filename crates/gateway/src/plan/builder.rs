@@ -82,17 +82,17 @@ impl<'a> PlanBuilder<'a> {
 
     /// Finds every folder that the agent can write. This must come before the planner follows a link or
     /// runs a program on the host, since either could be the agent's.
-    pub(super) fn survey(&mut self, settings: &Settings) -> Result<Git, StartError> {
+    pub(super) fn find_writable(&mut self, settings: &Settings) -> Result<Git, StartError> {
         self.writable.extend_from_slice(&settings.child.parent_writable);
         self.requested = requested::resolve(&settings.mounts, self)?;
-        self.check_way_to(&settings.workspace)?;
+        self.check_workspace_route(&settings.workspace)?;
         let git = Git::find(self);
         self.git_folders = git.folders();
         self.writable.extend(git.shared_folder().map(Into::into));
         Ok(git)
     }
 
-    fn check_way_to(&self, workspace: &WorkspaceSpec) -> Result<(), StartError> {
+    fn check_workspace_route(&self, workspace: &WorkspaceSpec) -> Result<(), StartError> {
         let WorkspaceSpec::Folder(named) = workspace else { return Ok(()) };
         let route = self.machine.absolute(named).and_then(|path| Route::of(&path));
         let route = route.map_err(StartError::cannot("use the workspace", named))?;
@@ -106,7 +106,7 @@ impl<'a> PlanBuilder<'a> {
 
     /// A private home that lasts from run to run. Each agent has its own, since one agent could
     /// otherwise leave code there that runs with another agent's rights.
-    pub(super) fn lasting_home(&mut self, kind: &str, settings: &Settings) -> PathBuf {
+    pub(super) fn persistent_home(&mut self, kind: &str, settings: &Settings) -> PathBuf {
         let agent = settings.name.as_ref().map(|name| format!("@{name}")).unwrap_or_default();
         let home = self.own_state.join(format!("{kind}{agent}"));
         self.preparations.push(Preparation::PrivateFolder(home.clone()));
@@ -121,7 +121,7 @@ impl<'a> PlanBuilder<'a> {
 
     /// Mounts the workspace and the `--mount` paths, on top of earlier mounts. If there is no
     /// workspace, `empty` is mounted in its place.
-    pub(super) fn add_chosen(&mut self, empty: Source) {
+    pub(super) fn add_workspace_and_mounts(&mut self, empty: Source) {
         match self.workspace.clone() {
             Some(folder) => {
                 self.mask_rules.extend(requested::pins(&self.requested, &folder));

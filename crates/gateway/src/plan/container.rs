@@ -19,11 +19,11 @@ pub(super) fn plan(
     settings: &Settings,
     lease: &Path,
 ) -> Result<Planned, StartError> {
-    let git = builder.survey(settings)?;
+    let git = builder.find_writable(settings)?;
     let spare_home = builder.private_home.clone();
     // A lasting home keeps caches warm, but works only if the same user owns all its files.
     let home = match settings.user.is_none() && settings.workspace != WorkspaceSpec::Disposable {
-        true => builder.lasting_home("container-home", settings),
+        true => builder.persistent_home("container-home", settings),
         false => builder.leased_folder(lease, "home"),
     };
     builder.add_private(spare_home.clone(), Source::Host(home));
@@ -35,7 +35,7 @@ pub(super) fn plan(
     let identity = git.ask_for_identity(&builder);
     git.add(&mut builder, identity, settings);
     let empty = builder.leased_folder(lease, "workspace");
-    builder.add_chosen(Source::Host(empty));
+    builder.add_workspace_and_mounts(Source::Host(empty));
     hiding::add(&mut builder, settings, &git)?;
     builder.write_texts(lease);
 
@@ -53,7 +53,7 @@ pub(super) fn plan(
         }
     };
     builder.mounts.iter_mut().for_each(|mount| relocate(&mut mount.at));
-    builder.mask_rules.iter_mut().for_each(|guard| relocate(&mut guard.folder));
+    builder.mask_rules.iter_mut().for_each(|rule| relocate(&mut rule.folder));
     let mut planned = builder.finish(settings, Isolation::Container);
     planned.plan.spare_home = Some(spare_home);
     Ok(planned)

@@ -28,13 +28,13 @@ pub(super) fn plan(
     // The sandbox's home is not reused, because it has mount points where this home has links.
     builder.private_home = match settings.workspace {
         WorkspaceSpec::Disposable => builder.leased_folder(lease, "home"),
-        _ => builder.lasting_home("landlock-home", settings),
+        _ => builder.persistent_home("landlock-home", settings),
     };
     if builder.workspace.is_none() {
         builder.cwd = builder.leased_folder(lease, "workspace");
     }
 
-    let git = builder.survey(settings)?;
+    let git = builder.find_writable(settings)?;
     builder.set("HOME", builder.private_home.clone());
     if settings.restriction < Restriction::ConfinedReads {
         let (identity, temporary) =
@@ -48,7 +48,7 @@ pub(super) fn plan(
         git.add(&mut builder, identity, settings);
         git.add_rest_of_work_tree(&mut builder);
     }
-    builder.add_chosen(Source::Host(builder.cwd.clone()));
+    builder.add_workspace_and_mounts(Source::Host(builder.cwd.clone()));
     builder.write_texts(lease);
     builder.mask_rules.clear();
     builder.warnings.clear();

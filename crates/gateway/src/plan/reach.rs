@@ -121,7 +121,7 @@ impl Reach {
         ];
         let inside = format!("{cwd}/");
         let short = |path: &String| path.strip_prefix(&inside).unwrap_or(path).to_owned();
-        let has_gaps_to_name = matches!(runtime, RuntimeSpec::Landlock);
+        let lists_gaps = matches!(runtime, RuntimeSpec::Landlock);
         Self {
             runtime: format!("{runtime} ({how}{restriction})"),
             isolation: match runtime {
@@ -135,7 +135,7 @@ impl Reach {
             hidden: masked(plan, Mask::Hidden).iter().map(short).collect(),
             frozen: masked(plan, Mask::ReadOnly).iter().map(short).collect(),
             limits: limits.into_iter().flatten().collect(),
-            gaps: if has_gaps_to_name { protections::not_enforced(runtime) } else { Vec::new() },
+            gaps: if lists_gaps { protections::not_enforced(runtime) } else { Vec::new() },
             hosts: proxy.map(NetworkPlan::hosts).unwrap_or_default(),
             network: network.into(),
             secrets: proxy.map(NetworkPlan::secret_uses).unwrap_or_default(),
@@ -186,7 +186,7 @@ pub(crate) fn masked(plan: &Plan, mask: Mask) -> Vec<String> {
         }
     };
     let mask_rules = plan.view().into_iter().flat_map(|view| &view.mask_rules);
-    mask_rules.filter(|guard| guard.mask == mask).flat_map(list).collect()
+    mask_rules.filter(|rule| rule.mask == mask).flat_map(list).collect()
 }
 
 fn list(items: &[String]) -> Option<String> {

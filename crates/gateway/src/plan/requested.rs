@@ -64,12 +64,12 @@ pub(super) fn pins(mounts: &[Mount], workspace: &Path) -> Option<MaskRule> {
     let read_only = mounts.iter().filter(|mount| mount.access == Access::Read);
     let inside = read_only.filter_map(|mount| mount.at.strip_prefix(workspace).ok());
     let nested: BTreeSet<_> = inside.filter(|at| at.iter().count() > 1).map(Into::into).collect();
-    let guard = |paths| MaskRule {
+    let rule = |paths| MaskRule {
         folder: workspace.into(),
         select: Select::Paths(paths),
         mask: Mask::ReadOnly,
     };
-    Some(nested).filter(|paths| !paths.is_empty()).map(guard)
+    Some(nested).filter(|paths| !paths.is_empty()).map(rule)
 }
 
 fn places(spec: &MountSpec, typed: &Path, route: &Route, builder: &PlanBuilder) -> Vec<PathBuf> {

@@ -18,14 +18,14 @@ pub(super) fn plan(
     settings: &Settings,
     disposable: Option<&Path>,
 ) -> Result<Planned, StartError> {
-    let git = builder.survey(settings)?;
+    let git = builder.find_writable(settings)?;
     let (home, empty) = match disposable {
         Some(lease) => (
             Source::Host(builder.leased_folder(lease, "home")),
             Source::Host(builder.leased_folder(lease, "workspace")),
         ),
         None if settings.child.has_fresh_home => (Source::Scratch, Source::Scratch),
-        None => (Source::Host(builder.lasting_home("home", settings)), Source::Scratch),
+        None => (Source::Host(builder.persistent_home("home", settings)), Source::Scratch),
     };
     builder.set("HOME", builder.private_home.clone());
     if settings.restriction < Restriction::ConfinedReads {
@@ -42,7 +42,7 @@ pub(super) fn plan(
             builder.mounts.push(Mount::host(folder, Access::Read, Purpose::Toolchain));
         }
     }
-    builder.add_chosen(empty);
+    builder.add_workspace_and_mounts(empty);
     hiding::add(&mut builder, settings, &git)?;
 
     // A workspace at or under the alias's own path needs that path for itself.

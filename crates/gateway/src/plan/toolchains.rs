@@ -18,7 +18,7 @@ const PREFIX_PARTS: [&str; 8] =
     ["bin", "sbin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg"];
 
 /// Installations that are shown whole, each known by one of its entries: Go, Homebrew, a JDK.
-const WHOLE_PREFIX_SIGNS: [&str; 3] = ["pkg/tool", "Cellar", "lib/jvm.cfg"];
+const WHOLE_PREFIX_MARKERS: [&str; 3] = ["pkg/tool", "Cellar", "lib/jvm.cfg"];
 
 pub(super) fn add(builder: &mut PlanBuilder, network: &NetworkSpec) {
     let path = builder.machine.variable("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
@@ -67,7 +67,7 @@ fn add_installation(builder: &mut PlanBuilder, programs: &Path) {
         // pyenv, rbenv and their like keep every version beside the shims.
         (Some(prefix), Some("shims")) => show(builder, prefix),
         (Some(prefix), Some("bin" | "sbin")) => {
-            if WHOLE_PREFIX_SIGNS.iter().any(|sign| prefix.join(sign).exists()) {
+            if WHOLE_PREFIX_MARKERS.iter().any(|marker| prefix.join(marker).exists()) {
                 show(builder, prefix);
             }
             PREFIX_PARTS.iter().for_each(|part| show(builder, &prefix.join(part)));

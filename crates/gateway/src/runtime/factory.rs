@@ -94,7 +94,7 @@ impl RuntimeFactory {
         let backend = match local {
             Some(local) => Backend::Local(local),
             None => {
-                Backend::elsewhere(&spec, settings, &planned.host.writable, state, lease.as_ref())?
+                Backend::non_local(&spec, settings, &planned.host.writable, state, lease.as_ref())?
             }
         };
         let tree = plan::tracked_tree(&spec, settings, &planned, &machine);

@@ -41,8 +41,8 @@ const BATCH_SIZE: usize = 4 << 20;
 const PIECE_OVERHEAD: usize = 256;
 /// Bounds the names and hashes of one scan, which are held in memory until the scan ends.
 const MAX_SNAPSHOT_SIZE: usize = 256 << 20;
-/// A temporary workspace up to this size is scanned rather than watched. Otherwise hundreds of small
-/// sandboxes would use up a user's 128 inotify instances.
+/// A temporary workspace with fewer entries than this is scanned rather than watched. Otherwise
+/// hundreds of small sandboxes would use up a user's 128 inotify instances.
 const SCANNED_UP_TO: usize = 500;
 
 pub(crate) struct Tracker {
@@ -174,13 +174,13 @@ impl TrackingStream {
 
     async fn follow(&self, stream: &mut Stream) -> Result<std::convert::Infallible, StoreError> {
         let tracker = self.tracker.clone();
-        let recall = self.admission.store.with(move |connections| {
+        let loading = self.admission.store.with(move |connections| {
             let Tracker { tree, id, .. } = &*tracker;
             let claim = claim(tree, &connections.state)?;
             let unsettled = connections.change_log.unsettled(tree, *id, &connections.state)?;
             Ok((claim, unsettled, connections.copies.encoded(tree.id, Snapshot::Latest)?))
         });
-        let (_claim, mut unsettled, snapshot) = recall.await?;
+        let (_claim, mut unsettled, snapshot) = loading.await?;
         let tree = &self.tracker.tree;
         let track = Track {
             max_file_size: tree.bounds.file,
@@ -209,7 +209,7 @@ impl TrackingStream {
 
     /// Receives the reports of one scan. Each batch of pieces is stored while the next batch arrives.
     async fn receive(&self, stream: &mut Stream) -> Result<(Received, ScanSummary), StoreError> {
-        let (mut received, mut room) = (Received::default(), MAX_SNAPSHOT_SIZE);
+        let (mut received, mut bytes_left) = (Received::default(), MAX_SNAPSHOT_SIZE);
         let (mut batch, mut batch_size, mut since_us) = (Vec::new(), 0, None);
         let mut storing: BoxFuture<Result<(), StoreError>> = ready(Ok(())).boxed();
         let cap = self.tracker.tree.bounds.store;
@@ -227,7 +227,7 @@ impl TrackingStream {
                 .ok_or_else(|| io::Error::other("the worker has gone"))?;
             let since_us = *since_us.get_or_insert_with(|| Timestamp::now().as_microsecond());
             if !matches!(report, Report::Piece(_)) {
-                room = room
+                bytes_left = bytes_left
                     .checked_sub(message::encode(&report)?.len() + size_of::<Change>())
                     .ok_or_else(too_many)?;
             }
@@ -273,7 +273,7 @@ impl TrackingStream {
             return Ok(());
         }
         if !changes.is_empty() && calls.is_empty() && late.is_empty() {
-            calls.push(self.enter_background().await.map_err(io::Error::other)?);
+            calls.push(self.record_background_call().await.map_err(io::Error::other)?);
         }
         let tracker = self.tracker.clone();
         let storing = self.admission.store.with(move |connections| {
@@ -291,7 +291,7 @@ impl TrackingStream {
 
     /// Records a call to own the changes that were made between calls, while a process of the agent's
     /// was running.
-    async fn enter_background(&self) -> Result<CallNumber, ToolError> {
+    async fn record_background_call(&self) -> Result<CallNumber, ToolError> {
         let (caller, workspace) =
             (Caller::new("unknown", Principal::Client), self.tracker.workspace.clone());
         let mut record =

@@ -64,10 +64,10 @@ pub(crate) async fn diff(
         store.with(move |connections| changes::between(&connections.copies, tree)).await?;
     changes.retain(|change| !change.path.is_in_git());
     for change in &changes {
-        let is_lack = |why: &Omission| {
+        let is_missing_copy = |why: &Omission| {
             !matches!(why, Omission::Ignored | Omission::Special | Omission::Mounted)
         };
-        if let Some(why) = change.nodes().filter_map(Node::omission).find(is_lack) {
+        if let Some(why) = change.nodes().filter_map(Node::omission).find(is_missing_copy) {
             return Err(ToolError::new(format!(
                 "the patch would lack {} ({why}); fetch the files",
                 change.path

@@ -36,20 +36,20 @@ pub(crate) struct Worker {
 }
 
 /// A failed start, with the details that a back end needs to try again.
-pub(super) struct NoWorker {
+pub(super) struct LaunchFailure {
     error: StartError,
     pub(super) exit_code: Option<i32>,
     pub(super) unmet: Vec<MaskMount>,
 }
 
-impl From<StartError> for NoWorker {
+impl From<StartError> for LaunchFailure {
     fn from(error: StartError) -> Self {
         Self { error, exit_code: None, unmet: Vec::new() }
     }
 }
 
-impl From<NoWorker> for StartError {
-    fn from(failure: NoWorker) -> Self {
+impl From<LaunchFailure> for StartError {
+    fn from(failure: LaunchFailure) -> Self {
         failure.error
     }
 }
@@ -69,7 +69,7 @@ impl Starting {
         self.0.pid()
     }
 
-    pub(super) async fn handshake(self, plan: &Plan) -> Result<Worker, NoWorker> {
+    pub(super) async fn handshake(self, plan: &Plan) -> Result<Worker, LaunchFailure> {
         let Self(mut process) = self;
         let (mut input, output, errors) = process.take_pipes();
         let stderr_tail = tokio::spawn(process::stderr_tail(errors));
@@ -95,7 +95,7 @@ impl Starting {
                 (no_answer(&cause, stderr_tail).await, Vec::new())
             }
         };
-        Err(NoWorker { error, exit_code: process.wait_or_kill(EXIT_LIMIT).await, unmet })
+        Err(LaunchFailure { error, exit_code: process.wait_or_kill(EXIT_LIMIT).await, unmet })
     }
 }
 
@@ -131,7 +131,7 @@ fn refused(Unready { lacks, message, .. }: &Unready) -> StartError {
 }
 
 async fn no_answer(cause: &io::Error, stderr_tail: JoinHandle<String>) -> StartError {
-    let said = timeout(EXIT_LIMIT, stderr_tail).await.ok().and_then(Result::ok);
-    let why = said.filter(|words| !words.is_empty()).unwrap_or_else(|| cause.to_string());
+    let stderr = timeout(EXIT_LIMIT, stderr_tail).await.ok().and_then(Result::ok);
+    let why = stderr.filter(|text| !text.is_empty()).unwrap_or_else(|| cause.to_string());
     StartError::new(format!("the worker did not start: {why}"))
 }

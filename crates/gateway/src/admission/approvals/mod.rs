@@ -21,7 +21,7 @@ use crate::model::record::CallRecord;
 
 const MAX_WAITING: usize = 256;
 /// An operator who has listed the waiting calls this recently is assumed to be present.
-const PRESENCE: Duration = Duration::from_secs(30);
+const PRESENCE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The calls that an "always" answer covers.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -77,7 +77,7 @@ struct Waiting {
     caller: oneshot::Sender<Resolution>,
 }
 
-pub(crate) const STANDING: &str = "operator (always)";
+pub(crate) const ALWAYS: &str = "operator (always)";
 
 impl Approvals {
     pub(crate) fn new(limit: Duration) -> Self {
@@ -108,8 +108,8 @@ impl Approvals {
         self.lock().standing.retain(|scope| scope.agent.as_deref() != agent);
     }
 
-    pub(crate) fn is_attended(&self) -> bool {
-        self.lock().last_listing.is_some_and(|listed| listed.elapsed() < PRESENCE)
+    pub(crate) fn has_operator(&self) -> bool {
+        self.lock().last_listing.is_some_and(|listed| listed.elapsed() < PRESENCE_TIMEOUT)
     }
 
     /// Returns whether the call was waiting. `frontend` names where the operator answered, for the
@@ -128,7 +128,7 @@ impl Approvals {
             for Waiting { caller, .. } in
                 state.waiting.extract_if(.., |other| scope.covers(&other.scope))
             {
-                let _ = caller.send(Resolution { by: STANDING.into(), denial: None });
+                let _ = caller.send(Resolution { by: ALWAYS.into(), denial: None });
             }
             state.standing.insert(scope);
         }
@@ -139,7 +139,7 @@ impl Approvals {
         self.lock().waiting.len()
     }
 
-    pub(crate) fn is_standing(&self, scope: &GrantScope) -> bool {
+    pub(crate) fn is_always_allowed(&self, scope: &GrantScope) -> bool {
         self.lock().has_allowed(scope)
     }
 
@@ -160,7 +160,7 @@ impl Approvals {
             }
             // The operator may have answered "always" while this call was being written to the journal.
             if state.has_allowed(&scope) {
-                return Resolution { by: STANDING.into(), denial: None };
+                return Resolution { by: ALWAYS.into(), denial: None };
             }
             if state.waiting.len() == MAX_WAITING {
                 return no("overload", format!("{MAX_WAITING} calls wait for approval already"));

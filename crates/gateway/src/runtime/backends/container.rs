@@ -27,7 +27,7 @@ use crate::hostfs::untrusted::Route;
 use crate::model::runtime::Engine;
 use crate::plan::CONTAINER_WORKER;
 use crate::runtime::binary;
-use crate::runtime::worker::{NoWorker, Starting, Worker};
+use crate::runtime::worker::{LaunchFailure, Starting, Worker};
 
 /// The first start finds the files to mask, and the second mounts the masks. More starts are needed
 /// only if those files keep changing.
@@ -70,10 +70,10 @@ impl Container {
     ) -> Result<Worker, StartError> {
         let view = plan.view().expect("a container's plan has a view");
         let user = self.prepare().await?;
-        self.tidy_abandoned(state).await;
-        let mut orders: Vec<_> = view.mask_rules.iter().flat_map(known_orders).collect();
+        self.remove_abandoned_leases(state).await;
+        let mut mask_mounts: Vec<_> = view.mask_rules.iter().flat_map(known_mask_mounts).collect();
         for start in 1.. {
-            let mut binds = binds(view, &orders, lease)?;
+            let mut binds = binds(view, &mask_mounts, lease)?;
             binds.insert(CONTAINER_WORKER.into(), (binary::install(state)?, Access::Read));
             let mounts = binds.iter().map(|(at, (source, access))| mount_flag(source, at, *access));
             // The previous container may still exist, so each start uses a new name.
@@ -84,8 +84,8 @@ impl Container {
                 .with(mounts.collect::<Result<Vec<_>, _>>()?)
                 .with([&format!("--entrypoint={CONTAINER_WORKER}"), "--", &self.image, AS_WORKER]);
             match Starting::spawn(run.command())?.handshake(plan).await {
-                Err(NoWorker { unmet, .. }) if !unmet.is_empty() && start < MAX_STARTS => {
-                    orders.extend(unmet)
+                Err(LaunchFailure { unmet, .. }) if !unmet.is_empty() && start < MAX_STARTS => {
+                    mask_mounts.extend(unmet)
                 }
                 started => return Ok(started?),
             }
@@ -104,23 +104,23 @@ impl Container {
             let _ = remove.run("remove the container", b"").await;
         }
         if self.user.is_some() {
-            self.tidy(&lease.path, state).await;
+            self.remove_lease_folder(&lease.path, state).await;
         }
     }
 
     /// Removes the abandoned leases that the ordinary sweep could not delete. Runs once in each
     /// process.
-    async fn tidy_abandoned(&self, state: &State) {
+    async fn remove_abandoned_leases(&self, state: &State) {
         static IS_DONE: AtomicBool = AtomicBool::new(false);
         if self.user.is_some() && !IS_DONE.swap(true, Ordering::Relaxed) {
             for folder in lease::abandoned(state) {
-                self.tidy(&folder, state).await;
+                self.remove_lease_folder(&folder, state).await;
             }
         }
     }
 
     /// Removes a lease's folder, which may hold another user's files.
-    async fn tidy(&self, folder: &Path, state: &State) {
+    async fn remove_lease_folder(&self, folder: &Path, state: &State) {
         let path = folder.to_owned();
         let _ = tokio::task::spawn_blocking(move || lease::remove(&path)).await;
         if folder.exists()
@@ -230,18 +230,18 @@ fn limit_flags(plan: &Plan) -> Vec<String> {
 }
 
 /// The mounts for a rule that lists its paths. For other rules, the worker must first scan the folder.
-fn known_orders(guard: &MaskRule) -> Vec<MaskMount> {
-    let Select::Paths(paths) = &guard.select else { return Vec::new() };
-    let mut orders = Vec::new();
+fn known_mask_mounts(rule: &MaskRule) -> Vec<MaskMount> {
+    let Select::Paths(paths) = &rule.select else { return Vec::new() };
+    let mut mask_mounts = Vec::new();
     for path in paths.iter().map(Path::new) {
         let folders = path.ancestors().skip(1).filter(|folder| folder.iter().next().is_some());
-        orders.extend(folders.map(|folder| MaskMount::Pin(guard.folder.join(folder).into())));
-        orders.push(MaskMount::Mask(guard.folder.join(path).into(), guard.mask));
+        mask_mounts.extend(folders.map(|folder| MaskMount::Pin(rule.folder.join(folder).into())));
+        mask_mounts.push(MaskMount::Mask(rule.folder.join(path).into(), rule.mask));
     }
-    orders
+    mask_mounts
 }
 
-fn binds(view: &View, orders: &[MaskMount], lease: &Lease) -> Result<Binds, StartError> {
+fn binds(view: &View, mask_mounts: &[MaskMount], lease: &Lease) -> Result<Binds, StartError> {
     let planned = view
         .mounts
         .iter()
@@ -249,30 +249,31 @@ fn binds(view: &View, orders: &[MaskMount], lease: &Lease) -> Result<Binds, Star
     let planned: Binds = planned.collect();
     // The engine follows links with root's rights and creates missing sources, so a source must exist
     // and involve no link.
-    let is_itself = |path: &Path| {
+    let is_canonical = |path: &Path| {
         Route::of(path).is_ok_and(|route| route.links.is_empty() && route.end == path)
     };
-    if let Some((source, _)) = planned.values().find(|(source, _)| !is_itself(source)) {
+    if let Some((source, _)) = planned.values().find(|(source, _)| !is_canonical(source)) {
         return Err(StartError::new(format!("{} is gone, or has become a link", source.display())));
     }
 
     let mut binds = planned.clone();
     let hidden: Vec<_> =
-        orders.iter().filter(|o| matches!(o, MaskMount::Mask(_, Mask::Hidden))).collect();
-    for order in orders {
-        let at = order.path();
+        mask_mounts.iter().filter(|o| matches!(o, MaskMount::Mask(_, Mask::Hidden))).collect();
+    for mask_mount in mask_mounts {
+        let at = mask_mount.path();
         let around = at.ancestors().find_map(|folder| planned.get_key_value(folder));
         let Some((folder, (source, access))) = around else { continue };
         let source: PathBuf = source.iter().chain(at.strip_prefix(folder).unwrap_or(at)).collect();
-        let is_covered = hidden.iter().any(|other| at.starts_with(other.path()) && order != *other);
-        match order {
-            _ if is_covered || !is_itself(&source) => {}
+        let is_covered =
+            hidden.iter().any(|other| at.starts_with(other.path()) && mask_mount != *other);
+        match mask_mount {
+            _ if is_covered || !is_canonical(&source) => {}
             MaskMount::Pin(_) => drop(binds.entry(at.into()).or_insert((source, *access))),
             MaskMount::Mask(_, Mask::ReadOnly) => {
                 drop(binds.insert(at.into(), (source, Access::Read)))
             }
             MaskMount::Mask(_, Mask::Hidden) => {
-                binds.insert(at.into(), (cover(lease, source.is_dir())?, Access::Read));
+                binds.insert(at.into(), (mask_source(lease, source.is_dir())?, Access::Read));
             }
         }
     }
@@ -280,7 +281,7 @@ fn binds(view: &View, orders: &[MaskMount], lease: &Lease) -> Result<Binds, Star
 }
 
 /// An empty file or folder that nobody without capabilities may open.
-fn cover(lease: &Lease, is_folder: bool) -> Result<PathBuf, StartError> {
+fn mask_source(lease: &Lease, is_folder: bool) -> Result<PathBuf, StartError> {
     let path = lease.path.join(if is_folder { "shut-folder" } else { "shut-file" });
     if !path.exists() {
         if is_folder { fs::create_dir(&path) } else { fs::write(&path, "") }

@@ -69,7 +69,7 @@ fn spawn(inherits_variables: bool, state: &State) -> Result<Starting, StartError
 
 impl Backend {
     /// For a runtime that is not local. `writable` holds the host's folders that the agent can write.
-    pub(super) fn elsewhere(
+    pub(super) fn non_local(
         spec: &RuntimeSpec,
         settings: &Settings,
         writable: &[PathBuf],

@@ -31,7 +31,7 @@ const START_LIMIT: Duration = Duration::from_secs(600);
 const SCHEDULING_LIMIT: Duration = Duration::from_secs(20);
 const DELETE_ON_DROP_LIMIT: Duration = Duration::from_secs(5);
 /// The reasons for a container to wait that resolve by themselves.
-const PASSING: [&str; 2] = ["ContainerCreating", "PodInitializing"];
+const TRANSIENT_REASONS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
 pub(in crate::runtime) struct Pod {
     kubectl: Cli,
@@ -210,7 +210,9 @@ impl Progress {
         };
         for container in list("initContainerStatuses").chain(list("containerStatuses")) {
             let (state, is_ours) = (&container["state"], container["name"] == CONTAINER);
-            if state["waiting"]["reason"].as_str().is_some_and(|reason| !PASSING.contains(&reason))
+            if state["waiting"]["reason"]
+                .as_str()
+                .is_some_and(|reason| !TRANSIENT_REASONS.contains(&reason))
             {
                 return Self::Failed(why(&state["waiting"]));
             } else if is_ours && state["terminated"].is_object() {

@@ -9,7 +9,7 @@ use toolgate_protocol::plan::Plan;
 use super::cli::Cli;
 use crate::base::error::StartError;
 use crate::runtime::binary::{HASH, WORKER};
-use crate::runtime::worker::{NoWorker, Starting, Worker};
+use crate::runtime::worker::{LaunchFailure, Starting, Worker};
 
 /// The folders to upload the worker to. The first that is writable and allows programs to run is used.
 const FOLDERS: &str = r#"/.toolgate "${TMPDIR:-/tmp}" /var/tmp /dev/shm "$HOME" ."#;
@@ -64,7 +64,7 @@ impl Remote {
                 r#"f={CACHE}/{HASH}; [ -x "$f" ] || exit {NOT_CACHED}; exec "$f" {AS_WORKER}"#
             );
             match self.start(&["sh", "-c", &script], plan).await {
-                Err(NoWorker { exit_code: Some(NOT_CACHED), .. }) => {}
+                Err(LaunchFailure { exit_code: Some(NOT_CACHED), .. }) => {}
                 started => return Ok(started?),
             }
         }
@@ -84,7 +84,7 @@ impl Remote {
         Ok(self.start(words, plan).await?)
     }
 
-    async fn start(&self, words: &[&str], plan: &Plan) -> Result<Worker, NoWorker> {
+    async fn start(&self, words: &[&str], plan: &Plan) -> Result<Worker, LaunchFailure> {
         Starting::spawn(self.command(words).command())?.handshake(plan).await
     }
 

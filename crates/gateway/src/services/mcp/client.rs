@@ -82,10 +82,10 @@ impl Connection {
         // An older stdio server may exit or stay silent if it does not know the first request. So a
         // local server gets the older handshake first.
         let first = if spec.is_local() { ClientLifecycleMode::Initialize } else { newest() };
-        let is_turned_down = AtomicBool::new(false);
-        match Self::open_by(first, spec, context, listener.clone(), &is_turned_down).await {
-            Err(_) if spec.is_local() && is_turned_down.load(Ordering::Relaxed) => {
-                Self::open_by(newest(), spec, context, listener, &is_turned_down).await
+        let is_rejected = AtomicBool::new(false);
+        match Self::open_by(first, spec, context, listener.clone(), &is_rejected).await {
+            Err(_) if spec.is_local() && is_rejected.load(Ordering::Relaxed) => {
+                Self::open_by(newest(), spec, context, listener, &is_rejected).await
             }
             opened => opened,
         }
@@ -97,7 +97,7 @@ impl Connection {
         spec: &Spec,
         context: &LaunchContext,
         listener: Listener,
-        is_turned_down: &AtomicBool,
+        is_rejected: &AtomicBool,
     ) -> Result<Self, String> {
         let (mut process, mut stderr) = (None, None);
         let start = async {
@@ -131,7 +131,7 @@ impl Connection {
                     .await
                 }
             };
-            is_turned_down.store(
+            is_rejected.store(
                 matches!(service, Err(ClientInitializeError::JsonRpcError(_))),
                 Ordering::Relaxed,
             );
@@ -143,9 +143,9 @@ impl Connection {
             );
             Ok(service)
         };
-        let silent =
+        let timed_out =
             |_| Err(format!("it did not speak MCP within {:?} (timeout_ms)", spec.timeout));
-        match timeout(spec.timeout, start).await.unwrap_or_else(silent) {
+        match timeout(spec.timeout, start).await.unwrap_or_else(timed_out) {
             Ok(service) => {
                 let mut tasks = JoinSet::new();
                 let (peer, changed) = (service.peer(), &service.service().list_changed);
@@ -161,7 +161,7 @@ impl Connection {
             }
             Err(why) => {
                 drop(process);
-                Err(format!("did not start: {why}{}", said(stderr).await))
+                Err(format!("did not start: {why}{}", stderr_suffix(stderr).await))
             }
         }
     }
@@ -200,14 +200,14 @@ impl Connection {
             Err(ServiceError::McpError(error)) => Err(format!("says: {}", error.message)),
             Err(cause @ (ServiceError::TransportClosed | ServiceError::TransportSend(_))) => {
                 self.is_broken.store(true, Ordering::Relaxed);
-                let said = said(self.stderr.clone()).await;
+                let stderr = stderr_suffix(self.stderr.clone()).await;
                 let how = match &cause {
                     ServiceError::TransportSend(cause) => transport_failure(cause),
                     closed => closed.to_string(),
                 };
                 Err(format!(
                     "was lost during this call, which may have taken effect ({how}). \
-                     The next call starts it again{said}"
+                     The next call starts it again{stderr}"
                 ))
             }
             Err(cause) => Err(format!("failed: {cause}")),
@@ -217,7 +217,7 @@ impl Connection {
     /// Closes the connection, and waits briefly for the server to exit by itself.
     pub(super) async fn close(&self) {
         self.service.cancellation_token().cancel();
-        said(self.stderr.clone()).await;
+        stderr_suffix(self.stderr.clone()).await;
     }
 
     fn watchers(&self) -> MutexGuard<'_, HashMap<ProgressToken, mpsc::Sender<Step>>> {
@@ -299,10 +299,10 @@ async fn subscribe(peer: Peer<RoleClient>, changed: Arc<Notify>) {
         .peer_info()
         .is_some_and(|server| server.protocol_version >= ProtocolVersion::V_2026_07_28);
     if must_ask
-        && let Ok(mut news) =
+        && let Ok(mut notifications) =
             peer.listen(SubscriptionFilter::builder().tools_list_changed().build()).await
     {
-        while let Ok(Some(_)) = news.next().await {
+        while let Ok(Some(_)) = notifications.next().await {
             changed.notify_one();
         }
     }
@@ -316,15 +316,15 @@ async fn follow_changes(peer: Peer<RoleClient>, changed: Arc<Notify>, listener: 
     }
 }
 
-async fn said(stderr: Option<Stderr>) -> String {
+async fn stderr_suffix(stderr: Option<Stderr>) -> String {
     let Some(stderr) = stderr else { return String::new() };
-    let words = timeout(LINGER, stderr).await.unwrap_or_default();
+    let text = timeout(LINGER, stderr).await.unwrap_or_default();
     // Cut at a line break, since a partial secret would escape redaction.
-    let last_lines = match words.len().checked_sub(1000) {
+    let last_lines = match text.len().checked_sub(1000) {
         Some(cut) => {
-            words[words.ceil_char_boundary(cut)..].split_once('\n').map_or("", |(_, rest)| rest)
+            text[text.ceil_char_boundary(cut)..].split_once('\n').map_or("", |(_, rest)| rest)
         }
-        None => &words,
+        None => &text,
     };
     if last_lines.is_empty() { String::new() } else { format!(". It said: {last_lines}") }
 }

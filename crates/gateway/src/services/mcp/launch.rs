@@ -24,7 +24,7 @@ pub(crate) struct LaunchContext {
 
 /// Fails if the agent can write the server's program, its `cwd`, or a file among its arguments, which
 /// may be its code. A folder among the arguments is assumed to be data.
-pub(super) fn vet(spec: &Spec, context: &LaunchContext) -> Result<(), String> {
+pub(super) fn check_not_writable(spec: &Spec, context: &LaunchContext) -> Result<(), String> {
     let Transport::Stdio { program, args, cwd, .. } = &spec.transport else { return Ok(()) };
     let is_exposed = |path: &PathBuf| {
         let existing = path.ancestors().find(|around| around.symlink_metadata().is_ok());
@@ -48,8 +48,8 @@ pub(super) fn vet(spec: &Spec, context: &LaunchContext) -> Result<(), String> {
     }
 }
 
-/// A warning if the server is given a folder that the agent can write. [`vet`] cannot refuse that,
-/// since the folder may hold either data or code.
+/// A warning if the server is given a folder that the agent can write. [`check_not_writable`] cannot
+/// refuse that, since the folder may hold either data or code.
 pub(super) fn exposure(spec: &Spec, context: &LaunchContext) -> Option<String> {
     let Transport::Stdio { args, env, .. } = &spec.transport else { return None };
     let is_named = |folder: &&PathBuf| {
@@ -71,7 +71,7 @@ pub(super) fn start(spec: &Spec, context: &LaunchContext) -> Result<HostProcess,
         unreachable!("it has a URL")
     };
     // Check again, since the agent may have created one of the named files since the start.
-    vet(spec, context)?;
+    check_not_writable(spec, context)?;
     let mut command = Command::new(program);
     command.args(args).current_dir(cwd.as_deref().unwrap_or(Path::new(&context.own_folder)));
     command.env_clear().envs(std::env::vars_os().filter(|(name, _)| is_inherited(name)));

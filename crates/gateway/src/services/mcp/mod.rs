@@ -89,7 +89,7 @@ impl Server {
 
     /// Fails if the agent could change what runs.
     pub(crate) fn set_context(&self, context: LaunchContext) -> Result<(), StartError> {
-        launch::vet(self.spec(), &context)
+        launch::check_not_writable(self.spec(), &context)
             .map_err(|why| StartError::new(why).hint("keep it outside the workspace"))?;
         let _ = self.context.set(context);
         Ok(())

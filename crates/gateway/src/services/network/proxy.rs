@@ -10,7 +10,7 @@ use toolgate_protocol::pipe::Tunnel;
 
 use super::head::{self, Head};
 use super::permit::{Client, Problem};
-use super::relay::{self, Fixed};
+use super::relay::{self, Destination};
 use super::upstream::{Link, Route, Wire};
 use super::{Network, tls};
 use crate::model::network::rules;
@@ -97,12 +97,13 @@ impl Client {
             timeout(HEAD_LIMIT, tunnel.await_more()).await??;
         }
         if tunnel.unread().first() != Some(&TLS_HANDSHAKE) {
-            return relay::serve(self, tunnel, Some(Fixed { target, wire: Wire::Http })).await;
+            return relay::serve(self, tunnel, Some(Destination { target, wire: Wire::Http }))
+                .await;
         }
         let acceptor = tls::acceptor(&target.host).map_err(io::Error::other)?;
         match timeout(HEAD_LIMIT, acceptor.accept(tunnel)).await? {
             Ok(secured) => {
-                relay::serve(self, secured, Some(Fixed { target, wire: Wire::Https })).await
+                relay::serve(self, secured, Some(Destination { target, wire: Wire::Https })).await
             }
             Err(cause) => {
                 let why = format_args!(
@@ -116,15 +117,15 @@ impl Client {
     }
 }
 
-/// Stops serving soon after the client has closed its half, so that a silent server cannot hold the
-/// connection for ever.
+/// Stops serving soon after the client has closed either half of the connection, so that a silent
+/// server cannot hold it open for ever.
 async fn until_abandoned(
-    parting: impl Future,
+    half_closed: impl Future,
     serving: impl Future<Output = io::Result<()>>,
 ) -> io::Result<()> {
     tokio::select! {
         served = serving => served,
-        () = async { parting.await; tokio::time::sleep(HALF_CLOSE_GRACE).await } => Ok(()),
+        () = async { half_closed.await; tokio::time::sleep(HALF_CLOSE_GRACE).await } => Ok(()),
     }
 }
 

@@ -50,13 +50,13 @@ type Reply = Response<UnsyncBoxBody<Bytes, hyper::Error>>;
 
 /// Where requests go.
 #[derive(Clone, PartialEq, Eq)]
-pub(super) struct Fixed {
+pub(super) struct Destination {
     pub(super) target: Target,
     pub(super) wire: Wire,
 }
 
 struct Upstream {
-    to: Fixed,
+    to: Destination,
     route: Route,
     sender: SendRequest<Incoming>,
 }
@@ -66,7 +66,7 @@ struct Upstream {
 pub(super) async fn serve(
     client: Client,
     socket: impl Socket,
-    fixed: Option<Fixed>,
+    fixed: Option<Destination>,
 ) -> io::Result<()> {
     let kept = Mutex::new(None);
     let answer = |request| async {
@@ -95,7 +95,7 @@ impl Client {
     async fn relay(
         &self,
         request: Request<Incoming>,
-        fixed: Option<Fixed>,
+        fixed: Option<Destination>,
         kept: &mut Option<Upstream>,
     ) -> Result<Reply, Problem> {
         if request.method() == Method::CONNECT {
@@ -153,9 +153,9 @@ impl Client {
                 .for_each(|n| drop(headers.remove(*n)));
         }
         let used = credentials.insert(&target, headers);
-        let is_near =
+        let is_private =
             matches!(upstream.route, Route::Direct(_, class) if class > AddressClass::Public);
-        if !used.is_empty() && upstream.to.wire == Wire::Http && !is_near {
+        if !used.is_empty() && upstream.to.wire == Wire::Http && !is_private {
             return Err(Problem::blocked(&target, "a secret crosses the internet only by https"));
         }
 
@@ -180,11 +180,11 @@ impl Client {
 }
 
 impl Upstream {
-    async fn over(Link { socket, route }: Link, to: &Fixed) -> Result<Self, Problem> {
+    async fn over(Link { socket, route }: Link, to: &Destination) -> Result<Self, Problem> {
         let mut builder = client::Builder::new();
-        let shaken = builder.preserve_header_case(true).handshake(TokioIo::new(socket)).await;
+        let handshake = builder.preserve_header_case(true).handshake(TokioIo::new(socket)).await;
         let (sender, connection) =
-            shaken.map_err(|cause| Problem::unreachable(&to.target, cause))?;
+            handshake.map_err(|cause| Problem::unreachable(&to.target, cause))?;
         // The task ends when the sender and the last reply's body have been dropped.
         tokio::spawn(connection);
         Ok(Self { to: to.clone(), route, sender })
@@ -194,7 +194,7 @@ impl Upstream {
         &mut self,
         mut request: Request<Incoming>,
     ) -> Result<Response<Incoming>, Problem> {
-        let Fixed { target, wire } = &self.to;
+        let Destination { target, wire } = &self.to;
         let usual_port = if *wire == Wire::Https { 443 } else { 80 };
         let host =
             if target.port == usual_port { target.host.to_string() } else { target.to_string() };
@@ -229,7 +229,7 @@ impl Upstream {
     }
 }
 
-fn destination(url: &Uri) -> Result<Fixed, Problem> {
+fn destination(url: &Uri) -> Result<Destination, Problem> {
     let (wire, port) = match url.scheme_str() {
         Some("http") => (Wire::Http, 80),
         Some("https") => (Wire::Https, 443),
@@ -241,7 +241,10 @@ fn destination(url: &Uri) -> Result<Fixed, Problem> {
     };
     let authority = url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
     let target = authority.and_then(|authority| Target::parse(authority, Some(port)));
-    Ok(Fixed { target: target.ok_or_else(|| Problem::malformed("invalid host or port"))?, wire })
+    Ok(Destination {
+        target: target.ok_or_else(|| Problem::malformed("invalid host or port"))?,
+        wire,
+    })
 }
 
 fn drop_hop_by_hop(headers: &mut HeaderMap) {

@@ -126,9 +126,9 @@ impl PluginHost {
             self.host_command(tool, &source.command)?.env("PATH", &self.safe_path),
         )
         .await;
-        let failed = |said| {
+        let failed = |stderr| {
             ToolError::new(format!(
-                "`{}` gave no secret for {}: {said}",
+                "`{}` gave no secret for {}: {stderr}",
                 source.command[0], tool.name
             ))
         };
@@ -161,7 +161,7 @@ impl PluginHost {
             .and_then(|folder| UnixListener::bind(short_address(&folder, SOCKET)))
             .map_err(StartError::cannot("listen in", &lease.path))?;
         let placeholders: Vec<_> =
-            self.settings.network.secrets.iter().map(|tool| tool.name.clone()).collect();
+            self.settings.network.secrets.iter().map(|secret| secret.name.clone()).collect();
         let mut listener = JoinSet::new();
         listener.spawn(async move {
             loop {

@@ -32,13 +32,13 @@ pub(super) async fn run(arguments: ExecShellCommand, context: Context) -> Result
     // The worker enforces both limits, but is not trusted to. An invalid UTF-8 byte becomes three bytes
     // of text.
     let deadline = Instant::now() + timeout + GRACE;
-    let mut room = 3 * max_output + 1024;
+    let mut bytes_left = 3 * max_output + 1024;
     let (mut text, mut signs) = (String::new(), FailureSigns::default());
     let exit = loop {
         let event = timeout_at(deadline, answers.next()).await;
         match event.map_err(|_| ToolError::new("timed out, and the runtime does not answer"))?? {
-            Event::Text(chunk) if chunk.len() <= room => {
-                room -= chunk.len();
+            Event::Text(chunk) if chunk.len() <= bytes_left => {
+                bytes_left -= chunk.len();
                 signs.observe(&chunk);
                 text += &chunk;
                 if let Some(listener) = &live_output {

@@ -158,10 +158,10 @@ impl PluginHost {
         }
         // `config` and `remote` print URLs, which should appear as written. So they get no URL
         // rewrites, unless `remote` is to contact the remote.
-        let reaches_out = args
+        let contacts_remote = args
             .iter()
             .any(|arg| ["update", "show", "prune", "set-head", "-f", "--fetch"].contains(&&**arg));
-        if verb != "config" && (verb != "remote" || reaches_out) {
+        if verb != "config" && (verb != "remote" || contacts_remote) {
             settings.extend(self.url_rewrites());
         }
         // `clone` checks for a local folder before it applies a URL rewrite, so a path is turned into a

@@ -131,7 +131,7 @@ impl Remotes {
         };
         let is_fine = is_plain(user, ":+=")
             && is_plain(host, ":[]")
-            && has_one_reading(host)
+            && is_unambiguous(host)
             && is_plain(path, "/~+@,= ")
             && !host.is_empty();
         let path = trim(path.trim_start_matches('/'));
@@ -144,7 +144,7 @@ impl Remotes {
 }
 
 /// Whether git reads `host` as toolgate does. Git drops what follows a closing bracket.
-fn has_one_reading(host: &str) -> bool {
+fn is_unambiguous(host: &str) -> bool {
     let is_port = |port: &str| port.chars().all(|c| c.is_ascii_digit() || c == '*');
     let name =
         host.rsplit_once(':').filter(|(_, port)| is_port(port)).map_or(host, |(name, _)| name);

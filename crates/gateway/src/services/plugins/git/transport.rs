@@ -122,7 +122,7 @@ impl PluginHost {
             let outcome = async {
                 let git = self.find_program(&call.tool, "git")?;
                 let mirror = Mirror::open(self, &admitted, git, target.unwrap_or_default())?;
-                mirror.catch_up().await?;
+                mirror.sync_from_remote().await?;
                 if verb == "fetch" {
                     mirror.follow_head().await?;
                 }
@@ -195,7 +195,7 @@ impl<'a> Mirror<'a> {
         Ok(lock)
     }
 
-    async fn catch_up(&self) -> Result<(), ToolError> {
+    async fn sync_from_remote(&self) -> Result<(), ToolError> {
         // The lock covers only this fetch, since the agent's hooks may fetch in the middle of a push.
         let _lock = self.lock().await?;
         let fetch = [
@@ -223,11 +223,11 @@ impl<'a> Mirror<'a> {
     }
 
     async fn run(&self, args: &[&str]) -> Result<String, ToolError> {
-        let printed = host::output(self.call, &mut self.git(args)).await.map_err(|said| {
-            let said = self.plugins.scrubber.clone().pass(said.as_bytes(), false);
+        let printed = host::output(self.call, &mut self.git(args)).await.map_err(|stderr| {
+            let stderr = self.plugins.scrubber.clone().pass(stderr.as_bytes(), false);
             ToolError::new(format!(
                 "the host's git cannot reach the remote: {}",
-                String::from_utf8_lossy(&said)
+                String::from_utf8_lossy(&stderr)
             ))
         })?;
         Ok(String::from_utf8_lossy(&printed).into_owned())
