@@ -1,3 +1,5 @@
+//! `toolgate chat`: starts a gateway and a conversation, then runs one prompt or the interactive REPL.
+
 use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -84,7 +86,7 @@ pub(crate) async fn main(args: Args) -> Outcome {
         let repl = Repl::new(chat.clone(), conversation, args.yes, prompt.is_some());
         match &prompt {
             Some(prompt) => repl.once(prompt).await,
-            None => repl.until_the_end().await,
+            None => repl.interact().await,
         }
     };
     let (mut terminate, mut hang_up) =

@@ -1,4 +1,5 @@
-//! What a start prints.
+//! Prints the summary that `serve` and `chat` show at start: the address, the model, and each agent's
+//! reach.
 
 use std::io;
 
@@ -15,12 +16,12 @@ pub(crate) fn of_server(server: &Server, chat: &Chat, generated: Option<String>)
     report::say(io::stdout(), format_args!("toolgate is listening on {}", server.url()));
     of_chat(chat);
 
-    // Such a file may lie in the workspace.
-    let is_kept = rustix::fs::fstat(io::stdout())
+    // If stdout is a file, it may lie in the workspace, where the agent could read the token.
+    let is_file = rustix::fs::fstat(io::stdout())
         .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile);
     let (token, query) = match &generated {
         None => ("as given", String::new()),
-        Some(_) if is_kept => {
+        Some(_) if is_file => {
             ("not written to a file; pass --operator-token to know it", String::new())
         }
         Some(token) => (&**token, format!("?token={token}")),
@@ -48,7 +49,7 @@ fn of_agent(agent: &Agent) {
         "tools",
         if names.is_empty() { "none of its own".into() } else { names.join(", ") },
     );
-    let plugins: Vec<_> = agent.plugins.iter().map(|lent| &*lent.name).collect();
+    let plugins: Vec<_> = agent.plugins.iter().map(|tool| &*tool.name).collect();
     if !plugins.is_empty() {
         report::row("plugins", plugins.join(", "));
     }

@@ -1,4 +1,4 @@
-//! Tells the user what there is to wait for after a start.
+//! Reports the slow work that follows a start: copying the workspace for undo, and loading the model.
 
 use std::io;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use toolgate_gateway::Progress;
 
 use super::report;
 
-/// A small workspace is copied before the first of these is up.
+/// The time between reports. A small workspace is copied before the first one, so nothing is printed.
 const INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) fn show(gateway: &Gateway) {
@@ -44,19 +44,19 @@ pub(crate) async fn await_model(models: &Models) -> Result<(), String> {
 
 async fn follow(mut progress: watch::Receiver<Progress>, workspace: String) {
     let say = |line: String| report::say(io::stderr(), format_args!("toolgate: {line}"));
-    let mut has_spoken = false;
+    let mut has_reported = false;
     loop {
         sleep(INTERVAL).await;
         let Progress { is_starting, bytes_copied, .. } = *progress.borrow();
         let size = bytes_copied / 1_000_000;
         if !is_starting {
-            has_spoken.then(|| say(format!("the copy of {workspace} is ready ({size} MB new)")));
+            has_reported.then(|| say(format!("the copy of {workspace} is ready ({size} MB new)")));
             break;
         }
         say(format!(
             "copying {workspace} for undo: {size} MB so far. Reads work; writes and commands wait"
         ));
-        has_spoken = true;
+        has_reported = true;
     }
     if let Ok(Progress { fallback: Some(why), .. }) =
         progress.wait_for(|progress| progress.fallback.is_some()).await.as_deref()

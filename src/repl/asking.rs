@@ -1,4 +1,4 @@
-//! Puts a waiting call to the user.
+//! Asks the user in the terminal to allow or deny a waiting call.
 
 use std::io::{self, IsTerminal};
 
@@ -15,18 +15,20 @@ use crate::process::terminal;
 const NO_TERMINAL: &str = "there is no terminal to ask on";
 
 impl Repl {
-    /// Returns whether there was a question. Another client's is left to the web UI.
+    /// Asks one question, and returns whether there was one. Other clients' questions are left to the
+    /// web UI.
     pub(super) async fn answer_one(&mut self) -> bool {
         let chat = self.chat.clone();
         let approvals = chat.gateway.approvals();
-        // A process may outlive the conversation that started it.
-        let has_other_face = |id: &String| {
+        // A process may outlive the conversation that started it, so another conversation's question is
+        // skipped only while that conversation is running.
+        let is_running_elsewhere = |id: &String| {
             *id != self.conversation.id
                 && chat.get(id).is_ok_and(|other| other.view().live.is_some())
         };
         let is_ours = |question: &Question| {
             ["chat", "unknown"].contains(&&*question.caller)
-                && !question.conversation.as_ref().is_some_and(has_other_face)
+                && !question.conversation.as_ref().is_some_and(is_running_elsewhere)
         };
         let Some(question) = approvals.waiting().into_iter().find(is_ours) else { return false };
         if !io::stdin().is_terminal() || terminal::is_background() {
@@ -47,7 +49,7 @@ impl Repl {
         self.describe(&question, chat.gateway.preview(&question).await);
         let offers_inside = question.stays_inside && !self.conversation.is_on_host();
         let inside = if offers_inside { " · [s] all inside the sandbox" } else { "" };
-        // What was typed ahead was no answer to this.
+        // Discard typed-ahead input, so that it is not taken as the answer.
         let _ = tcflush(io::stdin(), QueueSelector::IFlush);
         let answer = loop {
             self.screen.question(&format!(
@@ -55,7 +57,7 @@ impl Repl {
             ));
             let is_open = || approvals.waiting().iter().any(|other| other.id == question.id);
             let Some(line) = read_line(is_open).await else {
-                self.screen.aside("It no longer waits.");
+                self.screen.dim_line("It no longer waits.");
                 return true;
             };
             self.screen.answered();
@@ -88,12 +90,13 @@ impl Repl {
         ApprovalPreview { diff, reach, .. }: ApprovalPreview,
     ) {
         if !question.stays_inside {
-            // What a leftover process asks may be another agent's.
+            // Name the agent, since a leftover process may belong to another agent than this
+            // conversation's.
             let whose = question.agent.as_ref().map(|name| format!(" of the agent {name}"));
             let what = printable::text(&format!("{}{}", question.tool, whose.unwrap_or_default()));
             self.screen.line(&format!("  {what} would leave the runtime"));
         }
-        let evidence = match diff {
+        let details = match diff {
             Some(Ok(diff)) if !diff.hunks.is_empty() => changes::diff(&diff, self.screen.color),
             Some(Err(why)) => format!(
                 "  {}\n{}",
@@ -102,15 +105,16 @@ impl Repl {
             ),
             _ => printable::arguments(&question.params),
         };
-        self.screen.line(evidence.trim_end());
+        self.screen.line(details.trim_end());
         let mut rows =
             vec![("runtime", question.runtime.as_deref()), ("folder", question.cwd.as_deref())];
         rows.extend(reach.iter().map(|(label, value)| (*label, Some(&**value))));
-        self.screen.aside(calls::rows(&rows).trim_end());
+        self.screen.dim_line(calls::rows(&rows).trim_end());
     }
 }
 
-/// Empty at the end of input. It polls, since a blocked read could not be called off.
+/// Returns an empty line at the end of input, and `None` once `is_wanted` is false. It polls, since a
+/// blocking read could not be cancelled.
 async fn read_line(is_wanted: impl Fn() -> bool) -> Option<String> {
     let (stdin, mut line) = (io::stdin(), [0; 4096]);
     while poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&Timespec::default())).unwrap_or(0)

@@ -1,4 +1,7 @@
 //! `toolgate chat` in the terminal. It watches a conversation just as the web UI does.
+//!
+//! [`Repl`] reads the user's lines and sends them to the conversation. [`screen`] prints what is new,
+//! [`asking`] asks for approvals, and [`slash`] runs the commands that start with `/`.
 
 mod asking;
 mod screen;
@@ -21,9 +24,9 @@ use crate::output::report;
 use crate::process::Outcome;
 use screen::Screen;
 
-/// As shells report SIGINT.
+/// The exit code that shells report for SIGINT.
 pub(crate) const INTERRUPTED: u8 = 130;
-/// A question that another door has answered announces no change.
+/// Questions are polled for, since nothing announces that another frontend has answered one.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const HISTORY_SIZE: usize = 1000;
 
@@ -55,13 +58,13 @@ impl Repl {
         Ok(ExitCode::SUCCESS)
     }
 
-    pub(crate) async fn until_the_end(mut self) -> Outcome {
+    pub(crate) async fn interact(mut self) -> Outcome {
         let history = self.chat.gateway.state_folder("chat")?.join("history");
         let mut editor =
             DefaultEditor::with_config(Config::builder().max_history_size(HISTORY_SIZE)?.build())?;
         let _ = editor.load_history(&history);
-        self.screen.recall(&self.conversation.view());
-        self.screen.aside("/help lists the commands. Ctrl-C stops a turn, and Ctrl-D leaves.");
+        self.screen.show_resumed(&self.conversation.view());
+        self.screen.dim_line("/help lists the commands. Ctrl-C stops a turn, and Ctrl-D leaves.");
         loop {
             while self.answer_one().await {}
             let typed;
@@ -83,13 +86,13 @@ impl Repl {
             }
             let done = match slash::parse(&line) {
                 Some(("quit" | "exit", _)) => break,
-                Some((command, rest)) => self.obey(command, rest).await,
+                Some((command, rest)) => self.run_slash_command(command, rest).await,
                 None => self.run(|conversation| conversation.send(&line)).await.map(drop),
             };
             done.unwrap_or_else(|error| report::error(&error));
         }
         if !self.conversation.view().entries.is_empty() {
-            self.screen.aside(&format!("To go on later, add --resume {}", self.conversation.id));
+            self.screen.dim_line(&format!("To go on later, add --resume {}", self.conversation.id));
         }
         Ok(ExitCode::SUCCESS)
     }

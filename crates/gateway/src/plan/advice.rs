@@ -17,9 +17,9 @@ enum Cause {
     GitHooks,
     Hidden,
     Denied,
-    Shut,
+    OutsideLandlock,
     Masked,
-    /// From here on, they are about the network.
+    /// This variant and all later ones are about the network. The code relies on that order.
     Network,
     Loopback,
     CargoOffline,
@@ -59,7 +59,7 @@ impl Cause {
                  --global`; or the user can allow it with --allow-git-config"
             }
             Self::GitHooks => "the sandbox keeps git's hooks read-only, since they run on the host",
-            Self::Shut => {
+            Self::OutsideLandlock => {
                 "the sandbox allows only the workspace, ~ and $TMPDIR, and reading system folders. \
                  The user can add another folder with --mount PATH[:rw]"
             }
@@ -90,7 +90,7 @@ impl Cause {
         }
     }
 
-    /// `line` is in lower case.
+    /// Narrows the cause by the path in the error message. `line` must be in lower case.
     fn refine(self, line: &str) -> Self {
         let in_git = |name| line.split_once(".git/").is_some_and(|(_, rest)| rest.contains(name));
         match self {
@@ -101,7 +101,7 @@ impl Cause {
         }
     }
 
-    /// The cause as far as `plan` can be behind it.
+    /// Adapts the cause to `plan`. `None` if nothing in the plan can have caused the message.
     fn under(self, plan: &Plan) -> Option<Self> {
         if self >= Self::Network {
             return match (self, &plan.isolation) {
@@ -124,8 +124,8 @@ impl Cause {
             {
                 Some(Self::Frozen)
             }
-            (Self::Hidden | Self::Denied, Isolation::Landlock(_)) => Some(Self::Shut),
-            // The first globs are those for `.env`.
+            (Self::Hidden | Self::Denied, Isolation::Landlock(_)) => Some(Self::OutsideLandlock),
+            // The first glob rule is the one for `.env`, so any further rule comes from `--hide`.
             (Self::Denied, _) => (globs.count() > 1).then_some(Self::Hidden),
             _ => Some(self),
         }
@@ -136,7 +136,7 @@ impl Cause {
 #[derive(Default)]
 pub(crate) struct FailureSigns {
     mentioned: BTreeSet<Cause>,
-    /// Those in the form of `perror`, which is unlikely to be mere text.
+    /// The causes whose message had the form of `perror`, and so is unlikely to be ordinary text.
     reported: BTreeSet<Cause>,
 }
 
@@ -153,7 +153,8 @@ impl FailureSigns {
         }
     }
 
-    /// `from_proxy` is what the proxy knows for certain, which makes guesses at the network needless.
+    /// `from_proxy` holds the proxy's own notes. Those are certain, so they replace any guess about the
+    /// network.
     pub(crate) fn notes(
         self,
         exit: Option<&Exit>,
@@ -193,7 +194,7 @@ pub(crate) fn on_obstacle(obstacle: &Obstacle, plan: &Plan) -> Option<&'static s
             "a container cannot mask a new file, so the next call starts a new one. Send the call again",
         ),
         Obstacle::Denied if matches!(plan.isolation, Isolation::Landlock(_)) => {
-            Some(Cause::Shut.advice())
+            Some(Cause::OutsideLandlock.advice())
         }
         Obstacle::Denied => None,
         Obstacle::Missing { .. } if !matches!(plan.isolation, Isolation::Sandbox(_)) => None,

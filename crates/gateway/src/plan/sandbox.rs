@@ -1,4 +1,4 @@
-//! The native sandbox's plan.
+//! Plans the native sandbox, which is built from namespaces and mounts.
 
 use std::path::Path;
 
@@ -11,20 +11,21 @@ use super::{Planned, hiding, system, toolchains};
 use crate::base::error::StartError;
 use crate::model::settings::Settings;
 
-/// With `disposable`, the home and an empty workspace lie in that lease, and go when it does.
+/// `disposable` is a lease folder. If given, it holds the home and an empty workspace, which are
+/// deleted with it.
 pub(super) fn plan(
     mut builder: PlanBuilder,
     settings: &Settings,
     disposable: Option<&Path>,
 ) -> Result<Planned, StartError> {
-    let git = builder.survey(settings)?;
+    let git = builder.find_writable(settings)?;
     let (home, empty) = match disposable {
         Some(lease) => (
             Source::Host(builder.leased_folder(lease, "home")),
             Source::Host(builder.leased_folder(lease, "workspace")),
         ),
         None if settings.child.has_fresh_home => (Source::Scratch, Source::Scratch),
-        None => (Source::Host(builder.lasting_home("home", settings)), Source::Scratch),
+        None => (Source::Host(builder.persistent_home("home", settings)), Source::Scratch),
     };
     builder.set("HOME", builder.private_home.clone());
     if settings.restriction < Restriction::ConfinedReads {
@@ -41,7 +42,7 @@ pub(super) fn plan(
             builder.mounts.push(Mount::host(folder, Access::Read, Purpose::Toolchain));
         }
     }
-    builder.add_chosen(empty);
+    builder.add_workspace_and_mounts(empty);
     hiding::add(&mut builder, settings, &git)?;
 
     // A workspace at or under the alias's own path needs that path for itself.

@@ -1,4 +1,7 @@
 //! One running worker: the process that a runtime started, and the pipe to it.
+//!
+//! A [`Starting`] worker becomes a [`Worker`] by the handshake, in which it receives its plan and
+//! confines itself.
 
 use std::io;
 use std::sync::atomic::AtomicU64;
@@ -24,34 +27,34 @@ const DOWNLOAD_PIPE_SIZE: usize = 256 << 10;
 
 pub(crate) struct Worker {
     pub(crate) pipe: Pipe,
-    /// The streams that it opens. They are refused once this is dropped.
+    /// The streams that the worker opens. They are refused once this is dropped.
     pub(super) incoming: Option<Incoming>,
     pub(crate) ready: Ready,
-    /// The version of the plugins' pages that it has.
+    /// The version of the plugins' pages that the worker has.
     pub(super) pages: AtomicU64,
     process: Mutex<HostProcess>,
 }
 
-/// A start that failed, with what a second try could use.
-pub(super) struct NoWorker {
+/// A failed start, with the details that a back end needs to try again.
+pub(super) struct LaunchFailure {
     error: StartError,
     pub(super) exit_code: Option<i32>,
     pub(super) unmet: Vec<MaskMount>,
 }
 
-impl From<StartError> for NoWorker {
+impl From<StartError> for LaunchFailure {
     fn from(error: StartError) -> Self {
         Self { error, exit_code: None, unmet: Vec::new() }
     }
 }
 
-impl From<NoWorker> for StartError {
-    fn from(failure: NoWorker) -> Self {
+impl From<LaunchFailure> for StartError {
+    fn from(failure: LaunchFailure) -> Self {
         failure.error
     }
 }
 
-/// A worker that has yet to hear its plan. If this is dropped, it exits.
+/// A worker that has not received its plan yet. It exits if this is dropped.
 pub(super) struct Starting(HostProcess);
 
 impl Starting {
@@ -66,12 +69,13 @@ impl Starting {
         self.0.pid()
     }
 
-    pub(super) async fn handshake(self, plan: &Plan) -> Result<Worker, NoWorker> {
+    pub(super) async fn handshake(self, plan: &Plan) -> Result<Worker, LaunchFailure> {
         let Self(mut process) = self;
         let (mut input, output, errors) = process.take_pipes();
         let stderr_tail = tokio::spawn(process::stderr_tail(errors));
         if plan.listeners.as_ref().is_some_and(|listeners| listeners.trust.is_some()) {
-            // Fewer wake-ups in a download. Not for all, since a user's pipes share one allowance.
+            // A larger pipe means fewer wake-ups in a download. Only runtimes with an allow list get
+            // one, since all of a user's pipes share one memory limit.
             let _ = rustix::pipe::fcntl_setpipe_size(&input, DOWNLOAD_PIPE_SIZE);
         }
         let mut output = BufReader::new(output);
@@ -91,7 +95,7 @@ impl Starting {
                 (no_answer(&cause, stderr_tail).await, Vec::new())
             }
         };
-        Err(NoWorker { error, exit_code: process.wait_or_kill(EXIT_LIMIT).await, unmet })
+        Err(LaunchFailure { error, exit_code: process.wait_or_kill(EXIT_LIMIT).await, unmet })
     }
 }
 
@@ -127,7 +131,7 @@ fn refused(Unready { lacks, message, .. }: &Unready) -> StartError {
 }
 
 async fn no_answer(cause: &io::Error, stderr_tail: JoinHandle<String>) -> StartError {
-    let said = timeout(EXIT_LIMIT, stderr_tail).await.ok().and_then(Result::ok);
-    let why = said.filter(|words| !words.is_empty()).unwrap_or_else(|| cause.to_string());
+    let stderr = timeout(EXIT_LIMIT, stderr_tail).await.ok().and_then(Result::ok);
+    let why = stderr.filter(|text| !text.is_empty()).unwrap_or_else(|| cause.to_string());
     StartError::new(format!("the worker did not start: {why}"))
 }

@@ -1,5 +1,7 @@
-//! A Docker or Podman container that we start. The worker is its main process, so it ends, and is
-//! removed, as soon as the pipe closes, however the gateway went.
+//! Starts a worker in a new Docker or Podman container.
+//!
+//! The worker is the container's main process. So the container ends and is removed as soon as the pipe
+//! closes, even if the gateway was killed.
 
 use std::collections::BTreeMap;
 use std::env::consts::ARCH;
@@ -25,9 +27,10 @@ use crate::hostfs::untrusted::Route;
 use crate::model::runtime::Engine;
 use crate::plan::CONTAINER_WORKER;
 use crate::runtime::binary;
-use crate::runtime::worker::{NoWorker, Starting, Worker};
+use crate::runtime::worker::{LaunchFailure, Starting, Worker};
 
-/// One start finds the files to mask and the next has them. More are needed only if they keep changing.
+/// The first start finds the files to mask, and the second mounts the masks. More starts are needed
+/// only if those files keep changing.
 const MAX_STARTS: usize = 4;
 
 const CONFINEMENT: [&str; 9] = [
@@ -51,7 +54,7 @@ pub(in crate::runtime) struct Container {
     user: Option<String>,
 }
 
-/// By the place inside: the source on the host, and the access.
+/// Maps a path inside the container to its source on the host and its access.
 type Binds = BTreeMap<PathBuf, (PathBuf, Access)>;
 
 impl Container {
@@ -67,13 +70,13 @@ impl Container {
     ) -> Result<Worker, StartError> {
         let view = plan.view().expect("a container's plan has a view");
         let user = self.prepare().await?;
-        self.tidy_abandoned(state).await;
-        let mut orders: Vec<_> = view.mask_rules.iter().flat_map(known_orders).collect();
+        self.remove_abandoned_leases(state).await;
+        let mut mask_mounts: Vec<_> = view.mask_rules.iter().flat_map(known_mask_mounts).collect();
         for start in 1.. {
-            let mut binds = binds(view, &orders, lease)?;
+            let mut binds = binds(view, &mask_mounts, lease)?;
             binds.insert(CONTAINER_WORKER.into(), (binary::install(state)?, Access::Read));
             let mounts = binds.iter().map(|(at, (source, access))| mount_flag(source, at, *access));
-            // The last container may not have gone yet, so each has a name of its own.
+            // The previous container may still exist, so each start uses a new name.
             let name = format!("--name={}-{:04x}", lease.name(), fastrand::u16(..));
             let run = (self.cli.with(["run", &name, &format!("--label={}", label(lease))]))
                 .with(CONFINEMENT.into_iter().chain(self.own_flags()))
@@ -81,8 +84,8 @@ impl Container {
                 .with(mounts.collect::<Result<Vec<_>, _>>()?)
                 .with([&format!("--entrypoint={CONTAINER_WORKER}"), "--", &self.image, AS_WORKER]);
             match Starting::spawn(run.command())?.handshake(plan).await {
-                Err(NoWorker { unmet, .. }) if !unmet.is_empty() && start < MAX_STARTS => {
-                    orders.extend(unmet)
+                Err(LaunchFailure { unmet, .. }) if !unmet.is_empty() && start < MAX_STARTS => {
+                    mask_mounts.extend(unmet)
                 }
                 started => return Ok(started?),
             }
@@ -90,7 +93,8 @@ impl Container {
         unreachable!("the last start returns")
     }
 
-    /// Removes a container whose worker did not end by itself, and what only its user could delete.
+    /// Removes the container if its worker did not exit, and the files that only the container's user
+    /// can delete.
     pub(super) async fn remove(&self, lease: &Lease, state: &State) {
         let filter = format!("--filter=label={}", label(lease));
         let left =
@@ -100,22 +104,23 @@ impl Container {
             let _ = remove.run("remove the container", b"").await;
         }
         if self.user.is_some() {
-            self.tidy(&lease.path, state).await;
+            self.remove_lease_folder(&lease.path, state).await;
         }
     }
 
-    /// Once a process, removes what the first lease's sweep could not.
-    async fn tidy_abandoned(&self, state: &State) {
+    /// Removes the abandoned leases that the ordinary sweep could not delete. Runs once in each
+    /// process.
+    async fn remove_abandoned_leases(&self, state: &State) {
         static IS_DONE: AtomicBool = AtomicBool::new(false);
         if self.user.is_some() && !IS_DONE.swap(true, Ordering::Relaxed) {
             for folder in lease::abandoned(state) {
-                self.tidy(&folder, state).await;
+                self.remove_lease_folder(&folder, state).await;
             }
         }
     }
 
     /// Removes a lease's folder, which may hold another user's files.
-    async fn tidy(&self, folder: &Path, state: &State) {
+    async fn remove_lease_folder(&self, folder: &Path, state: &State) {
         let path = folder.to_owned();
         let _ = tokio::task::spawn_blocking(move || lease::remove(&path)).await;
         if folder.exists()
@@ -126,7 +131,8 @@ impl Container {
         }
     }
 
-    /// In a container that has only that folder of this machine, and runs no program of the image's.
+    /// Empties `folder` from a container that mounts only that folder and the worker, and runs none of
+    /// the image's programs.
     async fn remove_as_root(&self, folder: &Path, state: &State) -> Result<(), StartError> {
         let run = (self.cli.with(["run"]).with(CONFINEMENT).with(self.own_flags()))
             .with(["--user=0:0", "--cap-add=DAC_OVERRIDE", "--cap-add=FOWNER"])
@@ -145,7 +151,8 @@ impl Container {
         fs::remove_dir(folder).map_err(StartError::cannot("remove", folder))
     }
 
-    /// Makes sure of the image, and returns the flags that choose the user.
+    /// Pulls the image if it is missing, checks its architecture, and returns the flags that choose the
+    /// user.
     async fn prepare(&self) -> Result<Vec<String>, StartError> {
         let inspect =
             self.cli.with(["image", "inspect", "--format={{.Architecture}}", "--", &self.image]);
@@ -222,49 +229,51 @@ fn limit_flags(plan: &Plan) -> Vec<String> {
     memory.chain(cpus).chain(limits.pids.map(|pids| format!("--pids-limit={pids}"))).collect()
 }
 
-/// What a guard calls for, where that is known without looking.
-fn known_orders(guard: &MaskRule) -> Vec<MaskMount> {
-    let Select::Paths(paths) = &guard.select else { return Vec::new() };
-    let mut orders = Vec::new();
+/// The mounts for a rule that lists its paths. For other rules, the worker must first scan the folder.
+fn known_mask_mounts(rule: &MaskRule) -> Vec<MaskMount> {
+    let Select::Paths(paths) = &rule.select else { return Vec::new() };
+    let mut mask_mounts = Vec::new();
     for path in paths.iter().map(Path::new) {
         let folders = path.ancestors().skip(1).filter(|folder| folder.iter().next().is_some());
-        orders.extend(folders.map(|folder| MaskMount::Pin(guard.folder.join(folder).into())));
-        orders.push(MaskMount::Mask(guard.folder.join(path).into(), guard.mask));
+        mask_mounts.extend(folders.map(|folder| MaskMount::Pin(rule.folder.join(folder).into())));
+        mask_mounts.push(MaskMount::Mask(rule.folder.join(path).into(), rule.mask));
     }
-    orders
+    mask_mounts
 }
 
-fn binds(view: &View, orders: &[MaskMount], lease: &Lease) -> Result<Binds, StartError> {
+fn binds(view: &View, mask_mounts: &[MaskMount], lease: &Lease) -> Result<Binds, StartError> {
     let planned = view
         .mounts
         .iter()
         .filter_map(|m| Some((m.at.clone(), (m.host_path()?.to_owned(), m.access))));
     let planned: Binds = planned.collect();
-    // The engine follows links with root's rights, and creates what is missing.
-    let is_itself = |path: &Path| {
+    // The engine follows links with root's rights and creates missing sources, so a source must exist
+    // and involve no link.
+    let is_canonical = |path: &Path| {
         Route::of(path).is_ok_and(|route| route.links.is_empty() && route.end == path)
     };
-    if let Some((source, _)) = planned.values().find(|(source, _)| !is_itself(source)) {
+    if let Some((source, _)) = planned.values().find(|(source, _)| !is_canonical(source)) {
         return Err(StartError::new(format!("{} is gone, or has become a link", source.display())));
     }
 
     let mut binds = planned.clone();
     let hidden: Vec<_> =
-        orders.iter().filter(|o| matches!(o, MaskMount::Mask(_, Mask::Hidden))).collect();
-    for order in orders {
-        let at = order.path();
+        mask_mounts.iter().filter(|o| matches!(o, MaskMount::Mask(_, Mask::Hidden))).collect();
+    for mask_mount in mask_mounts {
+        let at = mask_mount.path();
         let around = at.ancestors().find_map(|folder| planned.get_key_value(folder));
         let Some((folder, (source, access))) = around else { continue };
         let source: PathBuf = source.iter().chain(at.strip_prefix(folder).unwrap_or(at)).collect();
-        let is_covered = hidden.iter().any(|other| at.starts_with(other.path()) && order != *other);
-        match order {
-            _ if is_covered || !is_itself(&source) => {}
+        let is_covered =
+            hidden.iter().any(|other| at.starts_with(other.path()) && mask_mount != *other);
+        match mask_mount {
+            _ if is_covered || !is_canonical(&source) => {}
             MaskMount::Pin(_) => drop(binds.entry(at.into()).or_insert((source, *access))),
             MaskMount::Mask(_, Mask::ReadOnly) => {
                 drop(binds.insert(at.into(), (source, Access::Read)))
             }
             MaskMount::Mask(_, Mask::Hidden) => {
-                binds.insert(at.into(), (cover(lease, source.is_dir())?, Access::Read));
+                binds.insert(at.into(), (mask_source(lease, source.is_dir())?, Access::Read));
             }
         }
     }
@@ -272,7 +281,7 @@ fn binds(view: &View, orders: &[MaskMount], lease: &Lease) -> Result<Binds, Star
 }
 
 /// An empty file or folder that nobody without capabilities may open.
-fn cover(lease: &Lease, is_folder: bool) -> Result<PathBuf, StartError> {
+fn mask_source(lease: &Lease, is_folder: bool) -> Result<PathBuf, StartError> {
     let path = lease.path.join(if is_folder { "shut-folder" } else { "shut-file" });
     if !path.exists() {
         if is_folder { fs::create_dir(&path) } else { fs::write(&path, "") }
@@ -289,7 +298,8 @@ fn mount_flag(source: &Path, at: &Path, access: Access) -> Result<String, StartE
     Ok(format!("--mount=type=bind,{source},{at}{read_only}"))
 }
 
-/// A name that arrives altered is one that nobody has checked, and the agent could have made it a link.
+/// Refuses a path that the engine would alter. The altered path has not been checked, and the agent
+/// could have made it a link.
 fn mount_field(key: &str, path: &Path) -> Result<String, StartError> {
     let arrives_whole = |text: &&str| !text.contains(char::is_control) && text.trim() == *text;
     let text = path.to_str().filter(arrives_whole).ok_or_else(|| {

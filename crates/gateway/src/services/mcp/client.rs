@@ -36,9 +36,10 @@ use crate::services::web;
 
 const MAX_MESSAGE_SIZE: usize = 32 << 20;
 const MAX_PAGES: usize = 200;
-/// For a server's stderr to end after its stdout has, or for it to exit once its stdin has closed.
+/// How long to wait for a server's stderr to end after its stdout has, or for the server to exit once
+/// its stdin has closed.
 const LINGER: Duration = Duration::from_millis(500);
-/// A server that says "changed" without end is asked no more often than this.
+/// The shortest time between two listings, in case a server keeps announcing changes to its tools.
 const LISTING_PAUSE: Duration = Duration::from_millis(100);
 
 /// Takes the server's tools, as JSON, each time that they may have changed.
@@ -60,7 +61,7 @@ struct Handler {
     watchers: Mutex<HashMap<ProgressToken, mpsc::Sender<Step>>>,
 }
 
-/// Tells the server if its caller goes before the answer has come.
+/// A request in flight. If it is dropped before the answer comes, the server is told to cancel it.
 struct Pending<'a> {
     connection: &'a Connection,
     token: ProgressToken,
@@ -68,7 +69,7 @@ struct Pending<'a> {
 }
 
 impl Connection {
-    /// The error goes on from "the MCP server NAME".
+    /// The error completes a sentence that starts with "the MCP server NAME".
     pub(super) async fn open(
         spec: &Spec,
         context: &LaunchContext,
@@ -78,24 +79,25 @@ impl Connection {
             preferred_versions: vec![ProtocolVersion::LATEST],
             legacy_version: None,
         };
-        // An older program may exit, or say nothing, on a first request that it does not know.
+        // An older stdio server may exit or stay silent if it does not know the first request. So a
+        // local server gets the older handshake first.
         let first = if spec.is_local() { ClientLifecycleMode::Initialize } else { newest() };
-        let is_turned_down = AtomicBool::new(false);
-        match Self::open_by(first, spec, context, listener.clone(), &is_turned_down).await {
-            Err(_) if spec.is_local() && is_turned_down.load(Ordering::Relaxed) => {
-                Self::open_by(newest(), spec, context, listener, &is_turned_down).await
+        let is_rejected = AtomicBool::new(false);
+        match Self::open_by(first, spec, context, listener.clone(), &is_rejected).await {
+            Err(_) if spec.is_local() && is_rejected.load(Ordering::Relaxed) => {
+                Self::open_by(newest(), spec, context, listener, &is_rejected).await
             }
             opened => opened,
         }
     }
 
-    /// Sets `is_turned_down` if the server answers the first request with an error.
+    /// Sets `is_rejected` if the server answers the first request with an error.
     async fn open_by(
         lifecycle: ClientLifecycleMode,
         spec: &Spec,
         context: &LaunchContext,
         listener: Listener,
-        is_turned_down: &AtomicBool,
+        is_rejected: &AtomicBool,
     ) -> Result<Self, String> {
         let (mut process, mut stderr) = (None, None);
         let start = async {
@@ -129,7 +131,7 @@ impl Connection {
                     .await
                 }
             };
-            is_turned_down.store(
+            is_rejected.store(
                 matches!(service, Err(ClientInitializeError::JsonRpcError(_))),
                 Ordering::Relaxed,
             );
@@ -141,9 +143,9 @@ impl Connection {
             );
             Ok(service)
         };
-        let silent =
+        let timed_out =
             |_| Err(format!("it did not speak MCP within {:?} (timeout_ms)", spec.timeout));
-        match timeout(spec.timeout, start).await.unwrap_or_else(silent) {
+        match timeout(spec.timeout, start).await.unwrap_or_else(timed_out) {
             Ok(service) => {
                 let mut tasks = JoinSet::new();
                 let (peer, changed) = (service.peer(), &service.service().list_changed);
@@ -159,7 +161,7 @@ impl Connection {
             }
             Err(why) => {
                 drop(process);
-                Err(format!("did not start: {why}{}", said(stderr).await))
+                Err(format!("did not start: {why}{}", stderr_suffix(stderr).await))
             }
         }
     }
@@ -198,24 +200,24 @@ impl Connection {
             Err(ServiceError::McpError(error)) => Err(format!("says: {}", error.message)),
             Err(cause @ (ServiceError::TransportClosed | ServiceError::TransportSend(_))) => {
                 self.is_broken.store(true, Ordering::Relaxed);
-                let said = said(self.stderr.clone()).await;
+                let stderr = stderr_suffix(self.stderr.clone()).await;
                 let how = match &cause {
                     ServiceError::TransportSend(cause) => transport_failure(cause),
                     closed => closed.to_string(),
                 };
                 Err(format!(
                     "was lost during this call, which may have taken effect ({how}). \
-                     The next call starts it again{said}"
+                     The next call starts it again{stderr}"
                 ))
             }
             Err(cause) => Err(format!("failed: {cause}")),
         }
     }
 
-    /// Gives the server a moment to end by itself.
+    /// Closes the connection, and waits briefly for the server to exit by itself.
     pub(super) async fn close(&self) {
         self.service.cancellation_token().cancel();
-        said(self.stderr.clone()).await;
+        stderr_suffix(self.stderr.clone()).await;
     }
 
     fn watchers(&self) -> MutexGuard<'_, HashMap<ProgressToken, mpsc::Sender<Step>>> {
@@ -249,7 +251,7 @@ impl ClientHandler for Handler {
         self.list_changed.notify_one();
     }
 
-    /// Its message is not passed on, since it could hold the server's secrets.
+    /// The notification's message is not passed on, since it could hold the server's secrets.
     async fn on_progress(
         &self,
         params: ProgressNotificationParam,
@@ -269,7 +271,7 @@ fn start_failure(error: &ClientInitializeError) -> String {
     }
 }
 
-/// Without the URL, which may hold a key.
+/// Describes the failure without the URL, which may hold a key.
 fn transport_failure(DynamicTransportError { error, .. }: &DynamicTransportError) -> String {
     match error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
         Some(StreamableHttpError::Client(cause)) => {
@@ -291,16 +293,16 @@ async fn list(peer: &Peer<RoleClient>) -> Result<Value, ServiceError> {
     Ok(json!(peer.list_all_tools_with_max_pages(MAX_PAGES).await?.items))
 }
 
-/// From 2026-07-28 on, a server tells of changes only those who ask.
+/// From protocol version 2026-07-28 on, a server announces changes only to clients that subscribe.
 async fn subscribe(peer: Peer<RoleClient>, changed: Arc<Notify>) {
     let must_ask = peer
         .peer_info()
         .is_some_and(|server| server.protocol_version >= ProtocolVersion::V_2026_07_28);
     if must_ask
-        && let Ok(mut news) =
+        && let Ok(mut notifications) =
             peer.listen(SubscriptionFilter::builder().tools_list_changed().build()).await
     {
-        while let Ok(Some(_)) = news.next().await {
+        while let Ok(Some(_)) = notifications.next().await {
             changed.notify_one();
         }
     }
@@ -314,15 +316,15 @@ async fn follow_changes(peer: Peer<RoleClient>, changed: Arc<Notify>, listener: 
     }
 }
 
-async fn said(stderr: Option<Stderr>) -> String {
+async fn stderr_suffix(stderr: Option<Stderr>) -> String {
     let Some(stderr) = stderr else { return String::new() };
-    let words = timeout(LINGER, stderr).await.unwrap_or_default();
-    // In whole lines, since part of a secret would escape redaction.
-    let last_lines = match words.len().checked_sub(1000) {
+    let text = timeout(LINGER, stderr).await.unwrap_or_default();
+    // Cut at a line break, since a partial secret would escape redaction.
+    let last_lines = match text.len().checked_sub(1000) {
         Some(cut) => {
-            words[words.ceil_char_boundary(cut)..].split_once('\n').map_or("", |(_, rest)| rest)
+            text[text.ceil_char_boundary(cut)..].split_once('\n').map_or("", |(_, rest)| rest)
         }
-        None => &words,
+        None => &text,
     };
     if last_lines.is_empty() { String::new() } else { format!(". It said: {last_lines}") }
 }

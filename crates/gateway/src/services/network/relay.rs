@@ -50,22 +50,23 @@ type Reply = Response<UnsyncBoxBody<Bytes, hyper::Error>>;
 
 /// Where requests go.
 #[derive(Clone, PartialEq, Eq)]
-pub(super) struct Fixed {
+pub(super) struct Destination {
     pub(super) target: Target,
     pub(super) wire: Wire,
 }
 
 struct Upstream {
-    to: Fixed,
+    to: Destination,
     route: Route,
     sender: SendRequest<Incoming>,
 }
 
-/// With `fixed`, every request goes there, whatever it says. Without, each names its own target.
+/// With `fixed`, every request goes to that destination, whatever its URL says. Otherwise each request
+/// names its own target.
 pub(super) async fn serve(
     client: Client,
     socket: impl Socket,
-    fixed: Option<Fixed>,
+    fixed: Option<Destination>,
 ) -> io::Result<()> {
     let kept = Mutex::new(None);
     let answer = |request| async {
@@ -94,7 +95,7 @@ impl Client {
     async fn relay(
         &self,
         request: Request<Incoming>,
-        fixed: Option<Fixed>,
+        fixed: Option<Destination>,
         kept: &mut Option<Upstream>,
     ) -> Result<Reply, Problem> {
         if request.method() == Method::CONNECT {
@@ -131,7 +132,7 @@ impl Client {
         self.with_permit(&to.target, Some((&method, &path)), exchange).await
     }
 
-    /// The reply, and a line on it for the journal.
+    /// Returns the reply, and a summary of it for the journal.
     async fn exchange(
         &self,
         mut request: Request<Incoming>,
@@ -152,9 +153,9 @@ impl Client {
                 .for_each(|n| drop(headers.remove(*n)));
         }
         let used = credentials.insert(&target, headers);
-        let is_near =
+        let is_private =
             matches!(upstream.route, Route::Direct(_, class) if class > AddressClass::Public);
-        if !used.is_empty() && upstream.to.wire == Wire::Http && !is_near {
+        if !used.is_empty() && upstream.to.wire == Wire::Http && !is_private {
             return Err(Problem::blocked(&target, "a secret crosses the internet only by https"));
         }
 
@@ -179,12 +180,12 @@ impl Client {
 }
 
 impl Upstream {
-    async fn over(Link { socket, route }: Link, to: &Fixed) -> Result<Self, Problem> {
+    async fn over(Link { socket, route }: Link, to: &Destination) -> Result<Self, Problem> {
         let mut builder = client::Builder::new();
-        let shaken = builder.preserve_header_case(true).handshake(TokioIo::new(socket)).await;
+        let handshake = builder.preserve_header_case(true).handshake(TokioIo::new(socket)).await;
         let (sender, connection) =
-            shaken.map_err(|cause| Problem::unreachable(&to.target, cause))?;
-        // It ends when the sender and the last reply's body have been dropped.
+            handshake.map_err(|cause| Problem::unreachable(&to.target, cause))?;
+        // The task ends when the sender and the last reply's body have been dropped.
         tokio::spawn(connection);
         Ok(Self { to: to.clone(), route, sender })
     }
@@ -193,7 +194,7 @@ impl Upstream {
         &mut self,
         mut request: Request<Incoming>,
     ) -> Result<Response<Incoming>, Problem> {
-        let Fixed { target, wire } = &self.to;
+        let Destination { target, wire } = &self.to;
         let usual_port = if *wire == Wire::Https { 443 } else { 80 };
         let host =
             if target.port == usual_port { target.host.to_string() } else { target.to_string() };
@@ -210,7 +211,8 @@ impl Upstream {
             place = format!("http://{host}{place}");
             request.headers_mut().extend(login.clone().map(|l| (header::PROXY_AUTHORIZATION, l)));
         }
-        // Another name could lead to another tenant of the same server.
+        // The client's `Host` is replaced, since another name could lead to another tenant of the same
+        // server.
         request.headers_mut().insert(header::HOST, host.parse().map_err(Problem::malformed)?);
         *request.uri_mut() = place.parse().map_err(Problem::malformed)?;
         *request.version_mut() = Version::HTTP_11;
@@ -227,7 +229,7 @@ impl Upstream {
     }
 }
 
-fn destination(url: &Uri) -> Result<Fixed, Problem> {
+fn destination(url: &Uri) -> Result<Destination, Problem> {
     let (wire, port) = match url.scheme_str() {
         Some("http") => (Wire::Http, 80),
         Some("https") => (Wire::Https, 443),
@@ -239,14 +241,17 @@ fn destination(url: &Uri) -> Result<Fixed, Problem> {
     };
     let authority = url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
     let target = authority.and_then(|authority| Target::parse(authority, Some(port)));
-    Ok(Fixed { target: target.ok_or_else(|| Problem::malformed("invalid host or port"))?, wire })
+    Ok(Destination {
+        target: target.ok_or_else(|| Problem::malformed("invalid host or port"))?,
+        wire,
+    })
 }
 
 fn drop_hop_by_hop(headers: &mut HeaderMap) {
     HOP_BY_HOP.iter().for_each(|name| drop(headers.remove(*name)));
 }
 
-/// Trailers are left out.
+/// Replaces the secrets in a body with their placeholders. Trailers are dropped.
 fn scrubbed(body: Incoming, scrubber: Scrubber) -> UnsyncBoxBody<Bytes, hyper::Error> {
     let frames = stream::try_unfold(Some((body, scrubber)), async |state| {
         let Some((mut body, mut scrubber)) = state else { return Ok(None) };
