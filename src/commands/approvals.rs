@@ -22,7 +22,7 @@ pub(crate) struct Args {
     #[arg(long)]
     json: bool,
 
-    /// Stay, and print each new one. Meanwhile a blocked host asks too
+    /// Keep running, and print each new call. While this runs, a blocked host asks for approval too
     #[arg(long, short)]
     follow: bool,
 }
@@ -69,7 +69,7 @@ pub(crate) async fn main(args: Args) -> Outcome {
             writeln!(out, "{verb} {}", call.id)?;
             Ok(ExitCode::SUCCESS)
         }
-        _ => Err(format!("no call {id} is waiting; `toolgate show {id}` tells its fate").into()),
+        _ => Err(format!("no call {id} is waiting; `toolgate show {id}` says how it ended").into()),
     }
 }
 

@@ -9,7 +9,7 @@ use crate::process::Outcome;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// It is made if it is missing
+    /// The folder to write to; it is created if it is missing
     folder: PathBuf,
 }
 

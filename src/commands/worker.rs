@@ -9,7 +9,7 @@ use crate::process::Outcome;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// It is replaced if it exists
+    /// The file to write; it is replaced if it exists
     file: PathBuf,
 }
 

@@ -29,7 +29,7 @@ pub(crate) struct FilterFlags {
     #[arg(long)]
     path: Option<PathBuf>,
 
-    /// Only the calls of this tool and its twin
+    /// Only the calls of this tool, in its long or short form
     #[arg(long, value_name = "NAME")]
     tool: Option<String>,
 

@@ -18,6 +18,7 @@ mod formats;
 mod http;
 mod journal;
 mod landlock;
+mod layers;
 mod limits;
 mod manual;
 mod mcp;

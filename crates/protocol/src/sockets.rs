@@ -15,7 +15,9 @@ pub fn short_address(folder: &File, name: &str) -> String {
 
 /// Accepts the next connection. After an error, such as running out of descriptors, it pauses and
 /// tries again.
-pub async fn patiently<S, A, F: Future<Output = io::Result<(S, A)>>>(accept: impl Fn() -> F) -> S {
+pub async fn accept_with_retry<S, A, F: Future<Output = io::Result<(S, A)>>>(
+    accept: impl Fn() -> F,
+) -> S {
     loop {
         match accept().await {
             Ok((socket, _)) => return socket,

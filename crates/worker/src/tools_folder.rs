@@ -26,7 +26,7 @@ use toolgate_protocol::launcher::{self, SOCKET, TOOLS_VARIABLE};
 use toolgate_protocol::network::{Accepted, Listener, MAX_CONNECTIONS};
 use toolgate_protocol::pipe::{Pipe, Tunnel};
 use toolgate_protocol::plan::DEFAULT_PATH;
-use toolgate_protocol::sockets::{patiently, short_address};
+use toolgate_protocol::sockets::{accept_with_retry, short_address};
 
 const PATH_SCRIPT: &str = "path.sh";
 const FIRST_BYTES_TIMEOUT: Duration = Duration::from_secs(10);
@@ -143,7 +143,7 @@ struct Forwarder {
 impl Forwarder {
     async fn accept(self, listener: UnixListener) {
         loop {
-            self.forward(patiently(|| listener.accept()).await).await;
+            self.forward(accept_with_retry(|| listener.accept()).await).await;
         }
     }
 

@@ -1,4 +1,8 @@
-//! A gateway whose clock the test puts forward, through libfaketime, so that ten minutes pass in a moment.
+//! Makes minutes pass at once.
+//!
+//! A time limit that one module enforces alone has a unit test on tokio's paused clock. That clock cannot
+//! serve the others, because it jumps ahead whenever the gateway waits for another process. For those, the
+//! test runs the real binary under libfaketime, and puts its clock forward step by step.
 
 use std::fs;
 use std::time::{Duration, Instant};
@@ -60,4 +64,11 @@ pub(super) fn outlast<T: Send>(
     let passed = f64::from(steps) * step + start.elapsed().as_secs_f64();
     assert!(passed >= limit as f64, "it ended after {passed} s");
     outcome
+}
+
+/// For a limit whose test is beside its code. `file` is relative to `crates`.
+pub(super) fn has_unit_test(file: &str, name: &str) {
+    let source =
+        fs::read_to_string(format!("{}/crates/{file}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    assert_contains!(source, &format!("async fn {name}("));
 }

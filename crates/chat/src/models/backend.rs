@@ -187,3 +187,36 @@ async fn read_bounded(mut response: Response) -> Vec<u8> {
     }
     body
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_model_may_be_silent_for_ten_minutes() {
+        let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+        let base_url = format!("http://{}/v1", silent.local_addr().unwrap());
+        let client = web::client_for(&base_url.parse().unwrap()).unwrap();
+        let provider = Provider {
+            base_url,
+            api: Api::AnthropicMessages,
+            key: None,
+            models: Vec::new(),
+            max_tokens: None,
+            context_tokens: None,
+            extra_body: Default::default(),
+        };
+        let backend = Backend { name: "test".into(), model: "m".into(), provider, client };
+
+        let start = Instant::now();
+        let Err(Failure::Permanent(why)) = backend.ask(String::new(), |_| {}).await else {
+            panic!("silence ends the run");
+        };
+        assert!(why.ends_with("did not answer in 600s"), "{why}");
+        assert_eq!(start.elapsed().as_secs(), 600);
+    }
+}

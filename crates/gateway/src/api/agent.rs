@@ -104,7 +104,7 @@ impl Agent {
         }
         let started = Instant::now();
         if purpose == Purpose::Work {
-            mcp::wake(&servers, started + START_WAIT).await;
+            mcp::connect_all(&servers, started + START_WAIT).await;
         }
 
         let ports = if purpose == Purpose::Work { &settings.network.publish[..] } else { &[] };
@@ -162,7 +162,7 @@ impl Agent {
         let up = self.mcp.iter().filter(|server| server.state().is_ok());
         let unmatched_rules =
             up.flat_map(|server| self.policy().unmatched_rules(&server.enabled, &server.tools()));
-        let exposed = self.mcp.iter().filter_map(|server| server.exposure());
+        let exposed = self.mcp.iter().filter_map(|server| server.writable_folder_warning());
         self.runtime
             .warnings()
             .iter()
@@ -174,7 +174,7 @@ impl Agent {
     }
 
     pub async fn offers(&self) -> Vec<Offer> {
-        mcp::wake(&self.mcp, self.started + LIST_WAIT).await;
+        mcp::connect_all(&self.mcp, self.started + LIST_WAIT).await;
         self.known_offers()
     }
 

@@ -151,7 +151,7 @@ impl Gateway {
                 join_all(self.agents.iter().map(Agent::shut_down)),
                 self.sandboxes.delete_all()
             );
-            self.admission.journal.settle();
+            self.admission.journal.checkpoint();
         })
     }
 

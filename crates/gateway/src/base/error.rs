@@ -60,7 +60,7 @@ impl ToolError {
         Self { error: error.into() }
     }
 
-    pub(crate) fn out_of_turn() -> Self {
+    pub(crate) fn unexpected_reply() -> Self {
         Self::new("the worker sent what it was not asked for")
     }
 }

@@ -190,7 +190,7 @@ pub(super) struct Secret {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Rule {
-    /// Covers the tool's twin too, as write does write_file.
+    /// Covers both forms of a tool, such as write and write_file.
     pub(super) tool: Option<String>,
     /// Covers every tool of this kind. Denying write also makes the workspace read-only for
     /// commands.

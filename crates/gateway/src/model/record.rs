@@ -65,7 +65,7 @@ pub(crate) struct Ending {
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Status {
-    /// For an approval.
+    /// It waits for an approval.
     Waiting,
     Running,
     /// The tool answered. A command's own verdict is its exit code.
@@ -74,7 +74,7 @@ pub enum Status {
     Denied,
     /// The request was invalid, or asked for what is not there.
     Refused,
-    /// The caller went while it ran.
+    /// The caller disconnected while it ran.
     Cancelled,
     /// toolgate died before the call ended. It may have had effects.
     Unfinished,
@@ -139,7 +139,7 @@ impl Ending {
 
     /// Pairs `outcome` with its ending, for an effect of which the journal records only success or
     /// failure.
-    pub(crate) fn along_with<T, E: ToString>(outcome: Result<T, E>) -> (Result<T, E>, Self) {
+    pub(crate) fn paired_with<T, E: ToString>(outcome: Result<T, E>) -> (Result<T, E>, Self) {
         let ending = Self::of(&outcome);
         (outcome, ending)
     }

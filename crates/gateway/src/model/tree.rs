@@ -73,7 +73,8 @@ pub struct Tree {
 pub struct Coverage {
     /// Whether changes are tracked.
     pub enabled: bool,
-    /// In words: the kinds of thing, and then those found at the last look. If it is off, why.
+    /// What has no copy, in words: first the general kinds, and then the paths found by the last scan.
+    /// If tracking is off, the reason.
     pub left_out: Vec<String>,
     /// Why each call scans the workspace, if it does.
     pub fallback: Option<String>,
@@ -110,7 +111,7 @@ impl Tree {
 
     /// Whether the user named no folder. An ssh account or a container that was joined with no
     /// `--workspace` may start in any folder.
-    pub(crate) fn is_unchosen(&self) -> bool {
+    pub(crate) fn has_no_named_folder(&self) -> bool {
         self.is_lasting && self.folder.is_none()
     }
 }

@@ -50,7 +50,7 @@ fn hide_env_files(builder: &mut PlanBuilder, workspace: PathBuf, git: &Git) {
     let mounted = mounted.filter_map(|mount| mount.at.file_name().map(OsString::from));
     let present = hostfs::workspace::names(&workspace).filter(is_env_file).take(MAX_SHOWN);
     // Some people call their venv `.env`.
-    let is_shown = |path: &Path| git.vouches_for(path) || hostfs::workspace::is_venv(path);
+    let is_shown = |path: &Path| git.is_provably_tracked(path) || hostfs::workspace::is_venv(path);
     let tracked = present.filter(|name| is_shown(&workspace.join(name)));
     let except = mounted.filter(is_env_file).chain(tracked).collect();
     let select = Select::Globs { patterns: ENV_FILES.map(String::from).into(), except };

@@ -74,7 +74,7 @@ impl NetworkPlan {
 
     /// Whether the proxy must read the requests to `target`, to put a secret in or to judge their paths.
     pub(crate) fn inspects(&self, target: &Target) -> bool {
-        let deciding = rules::deciding(&self.entries, target);
+        let deciding = rules::most_specific(&self.entries, target);
         let is_limited = !deciding.is_empty() && deciding.iter().all(|entry| entry.is_limited());
         is_limited || self.secrets.iter().any(|secret| secret.covers(target))
     }

@@ -124,7 +124,7 @@ impl Runtime {
     pub(crate) fn answer<A>(&self, event: Event<A>) -> Result<A, ToolError> {
         match event {
             Event::Done(outcome) => outcome.map_err(|failure| self.explain(failure)),
-            _ => Err(ToolError::out_of_turn()),
+            _ => Err(ToolError::unexpected_reply()),
         }
     }
 
@@ -182,9 +182,8 @@ impl Runtime {
         }
         let (sender, mut answers) = self.begin(&OperationContext::new(call, None), Watch).await?;
         if let Event::Done(outcome) = answers.next().await? {
-            return Err(
-                outcome.map_or_else(|failure| self.explain(failure), |()| ToolError::out_of_turn())
-            );
+            return Err(outcome
+                .map_or_else(|failure| self.explain(failure), |()| ToolError::unexpected_reply()));
         }
         let done = work.await;
         drop(sender);
@@ -206,7 +205,7 @@ impl Runtime {
             )));
         }
         let (count, seen) = (paths.len(), self.query(None, Inspect { paths }).await?);
-        if seen.len() == count { Ok(seen) } else { Err(ToolError::out_of_turn()) }
+        if seen.len() == count { Ok(seen) } else { Err(ToolError::unexpected_reply()) }
     }
 
     /// Signals or resizes a program that [`Self::begin`] has started.

@@ -109,7 +109,7 @@ impl Outputs {
             Event::Stdout(bytes) => Output::Stdout(self.remember(bytes.into_vec())),
             Event::Text(text) => Output::Stdout(self.remember(text.into_bytes())),
             Event::Stderr(bytes) => Output::Stderr(self.remember(bytes.into_vec())),
-            Event::Unrecorded => return Err(ToolError::out_of_turn()),
+            Event::Unrecorded => return Err(ToolError::unexpected_reply()),
             Event::Done(exit) => {
                 let exit = exit.map_err(|failure| self.runtime.explain(failure))?;
                 let code = exit.code;

@@ -102,7 +102,7 @@ impl Tracker {
     }
 
     fn declines(&self, holds_home: bool) -> bool {
-        holds_home && self.tree.is_unchosen()
+        holds_home && self.tree.has_no_named_folder()
     }
 
     /// Returns once `worker` has a stored snapshot to compare with. Returns false if its folder is not
@@ -277,14 +277,14 @@ impl TrackingStream {
         }
         let tracker = self.tracker.clone();
         let storing = self.admission.store.with(move |connections| {
-            changes.retain(|change| !connections.copies.only_refreshes(change));
+            changes.retain(|change| !connections.copies.is_index_refresh(change));
             let Tracker { tree, id, .. } = &*tracker;
             let scan = Scan { tree, tracker: *id, calls, late, abandoned, changes };
             connections.change_log.record(&scan, &connections.state)?;
             connections
                 .copies
                 .update_snapshot(tree.id, &folders)
-                .map(|()| connections.copies.settle(&connections.state))
+                .map(|()| connections.copies.checkpoint(&connections.state))
         });
         storing.await
     }

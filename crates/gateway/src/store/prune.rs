@@ -95,7 +95,7 @@ pub(super) fn prune(
     if !evicted.is_empty() {
         // This pragma frees one page for each row that is read, so all rows must be read.
         copies.0.prepare("PRAGMA incremental_vacuum")?.query_map([], |_| Ok(()))?.count();
-        copies.settle(state);
+        copies.checkpoint(state);
     }
     Ok(())
 }

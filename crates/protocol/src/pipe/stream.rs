@@ -97,7 +97,7 @@ impl Receiver {
         }
     }
 
-    pub(super) fn parting(&self) -> impl Future<Output = ()> + use<> {
+    pub(super) fn peer_closed(&self) -> impl Future<Output = ()> + use<> {
         let (shared, id) = (self.shared.clone(), self.id);
         poll_fn(move |cx| shared.lock().poll_hangup(id, true, cx))
     }

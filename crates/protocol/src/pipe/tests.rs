@@ -1,11 +1,14 @@
 //! Tests of the multiplexer: two ends over an in-memory pipe, and one end against a hostile peer.
 
+use std::pin::pin;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_bytes::ByteBuf;
-use tokio::io::{BufReader, DuplexStream, duplex, split};
+use tokio::io::{AsyncWriteExt, BufReader, DuplexStream, duplex, split};
+use tokio::time::{Instant, timeout};
 
 use super::frame::MAX_PAYLOAD;
 use super::*;
@@ -159,4 +162,17 @@ proptest! {
         let _ = state.poll_receive(ours, &mut inbox, &Context::from_waker(Waker::noop()));
         prop_assert!(inbox.len() <= WINDOW);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_tunnel_ends_within_a_minute_once_its_socket_has_closed_one_way() {
+    let ((gateway, _), (_worker, _incoming)) = connected();
+    let ((socket, mut server), start) = (duplex(4096), Instant::now());
+    let mut splicing = pin!(Tunnel::from(gateway.open().unwrap()).splice(socket));
+    timeout(Duration::from_secs(3601), &mut splicing).await.expect_err("both ways are open");
+
+    server.shutdown().await.unwrap();
+    assert_eq!(splicing.await.unwrap_err().kind(), std::io::ErrorKind::TimedOut);
+    // The silence is checked each minute.
+    assert_eq!(start.elapsed().as_secs(), 3660);
 }

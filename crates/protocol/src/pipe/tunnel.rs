@@ -46,8 +46,8 @@ impl Tunnel {
 
     /// Completes once the peer has finished sending or has stopped reading. Not for use during a
     /// splice.
-    pub fn parting(&self) -> impl Future<Output = ()> + use<> {
-        self.receiver.parting()
+    pub fn peer_closed(&self) -> impl Future<Output = ()> + use<> {
+        self.receiver.peer_closed()
     }
 
     pub fn skip(&mut self, size: usize) {

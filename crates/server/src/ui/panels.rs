@@ -75,7 +75,7 @@ pub(super) async fn permissions(mut request: ApiRequest) -> Fragment {
     let decisions = status::decisions(chat, &conversation, &conversation.tools().await);
     let (allows_inside, standing) = (
         conversation.view().allows_inside,
-        chat.gateway.approvals().standing(agent.name.as_deref()),
+        chat.gateway.approvals().always_allowed(agent.name.as_deref()),
     );
     panel(
         "Permissions",

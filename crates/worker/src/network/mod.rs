@@ -19,7 +19,7 @@ use toolgate_protocol::network::{
     Accepted, Dial, Listener, Listeners, MAX_CONNECTIONS, TRUST_VARIABLES,
 };
 use toolgate_protocol::pipe::{Pipe, Stream, Tunnel};
-use toolgate_protocol::sockets::patiently;
+use toolgate_protocol::sockets::accept_with_retry;
 
 use crate::paths;
 
@@ -89,7 +89,7 @@ async fn accept(
     slots: Arc<Semaphore>,
 ) {
     loop {
-        let socket = patiently(|| listener.accept()).await;
+        let socket = accept_with_retry(|| listener.accept()).await;
         let (slot, pipe) = (slots.clone().acquire_owned().await, pipe.clone());
         tokio::spawn(async move {
             let _slot = slot;

@@ -5,6 +5,8 @@
 //! cannot be applied to another call, and there is no token for a caller to replay.
 
 pub mod socket;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, Instant};
@@ -97,7 +99,7 @@ impl Approvals {
     }
 
     /// Names the tool families that the operator has allowed "always" for `agent`.
-    pub fn standing(&self, agent: Option<&str>) -> BTreeSet<String> {
+    pub fn always_allowed(&self, agent: Option<&str>) -> BTreeSet<String> {
         let state = self.lock();
         let own = state.standing.iter().filter(|scope| scope.agent.as_deref() == agent);
         own.map(|scope| scope.family.clone()).collect()

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
-use toolgate_protocol::sockets::{patiently, short_address};
+use toolgate_protocol::sockets::{accept_with_retry, short_address};
 
 use super::{Answer, Approvals, Question};
 use crate::base::call_id::CallId;
@@ -43,7 +43,7 @@ pub(crate) fn listen(
         .map_err(StartError::cannot("listen for approvals in", lease))?;
     Ok(async move {
         loop {
-            tokio::spawn(serve(patiently(|| listener.accept()).await, approvals.clone()));
+            tokio::spawn(serve(accept_with_retry(|| listener.accept()).await, approvals.clone()));
         }
     })
 }

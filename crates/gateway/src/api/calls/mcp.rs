@@ -48,7 +48,7 @@ impl Gateway {
         let arguments = pending.record.params.clone();
         let effect = move |admitted| async move {
             let calling = server.call(&admitted, &tool.name, arguments, call.steps);
-            mcp::conclude(&tool, runtime.watching(&admitted, calling).await.flatten())
+            mcp::outcome_and_ending(&tool, runtime.watching(&admitted, calling).await.flatten())
         };
         Ok(Box::pin(async move {
             let (plain_text_response, result) = pending.execute(verdict, effect).await??;

@@ -69,7 +69,7 @@ impl Gateway {
         // The last reference deletes the sandbox's files, which must not happen on this thread.
         drop(runtime);
         let effect = |admitted| async move {
-            Ending::along_with(self.sandboxes.delete(&admitted, &owner, id).await)
+            Ending::paired_with(self.sandboxes.delete(&admitted, &owner, id).await)
         };
         pending.execute(verdict, effect).await.map_err(not_granted)?
     }
@@ -86,7 +86,7 @@ impl Gateway {
             self.sandbox_call(caller, "put_files", id, Some(&path), Some(Access::Write)).await?;
         pending.span = runtime.change_span();
         let effect = |admitted| async move {
-            Ending::along_with(transfer::put(&runtime, &admitted, path, archive).await)
+            Ending::paired_with(transfer::put(&runtime, &admitted, path, archive).await)
         };
         pending.execute(verdict, effect).await.map_err(not_granted)
     }
@@ -163,7 +163,7 @@ async fn download(
     let mut running = Box::pin(async move {
         let effect = |admitted| {
             let _ = admission.send(());
-            forward(open(runtime, admitted), &sender).map(Ending::along_with)
+            forward(open(runtime, admitted), &sender).map(Ending::paired_with)
         };
         // An error is sent only after the journal has it, since the reader may stop at an error.
         if let Err(error) = pending.execute(verdict, effect).await? {

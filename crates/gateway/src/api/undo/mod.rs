@@ -187,7 +187,7 @@ impl Gateway {
                     .with(move |connections| Ok(connections.change_log.note_undo(&calls, undo)?));
                 outcome = noting.await.map_err(Into::into);
             }
-            Ending::along_with(outcome)
+            Ending::paired_with(outcome)
         };
         pending.execute(Verdict::by_default(), effect).await?.map(|()| undone)
     }

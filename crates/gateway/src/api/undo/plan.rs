@@ -178,7 +178,9 @@ fn revert(
     let is_folder = |node: &Option<Node>| node.as_ref().is_some_and(Node::is_folder);
     let since = Change { path: path.clone(), before: after.clone(), after: now.clone() };
     match (before, after, &now) {
-        _ if now == *after || now == *before || copies.only_refreshes(&since) => Ok(before.clone()),
+        _ if now == *after || now == *before || copies.is_index_refresh(&since) => {
+            Ok(before.clone())
+        }
         (
             Some(Node::File { mode: first, content: original }),
             Some(Node::File { mode: second, content: changed }),

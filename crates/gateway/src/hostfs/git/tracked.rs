@@ -36,7 +36,7 @@ impl TrackedFiles {
     /// Whether git tracks `path`, by evidence that the agent cannot forge. The first index must list the
     /// file, or the present index must hold the hash of its content, which the agent could not have
     /// known.
-    pub(crate) fn vouches_for(&self, path: &Path) -> bool {
+    pub(crate) fn is_provably_tracked(&self, path: &Path) -> bool {
         let (now, first) = self.indexes();
         let is_in = |index: &Index| self.hash_in(index, path).is_some();
         // For a link, the content of its target is what must match the index.
@@ -47,7 +47,7 @@ impl TrackedFiles {
     pub(crate) fn outside(&self, workspace: &Path) -> impl Iterator<Item = &Path> {
         self.indexes().0.paths().filter(move |path| {
             let path = self.work_tree.join(path);
-            !path.starts_with(workspace) && (path.is_symlink() || self.vouches_for(&path))
+            !path.starts_with(workspace) && (path.is_symlink() || self.is_provably_tracked(&path))
         })
     }
 

@@ -180,7 +180,7 @@ fn with_slashes_kept(path: &str) -> String {
 
 /// The entries that match `target` most narrowly. Only these count, so that `all` does not cancel a
 /// limit on one host.
-pub(crate) fn deciding<'a>(entries: &'a [Entry], target: &Target) -> Vec<&'a Entry> {
+pub(crate) fn most_specific<'a>(entries: &'a [Entry], target: &Target) -> Vec<&'a Entry> {
     let covering = || entries.iter().filter(|entry| entry.pattern.covers(target));
     let narrowest = covering().map(|entry| entry.pattern.specificity()).max();
     covering().filter(|entry| Some(entry.pattern.specificity()) == narrowest).collect()

@@ -43,8 +43,8 @@ impl Git {
     }
 
     /// Whether git tracks `path`, by evidence that the agent cannot have forged.
-    pub(super) fn vouches_for(&self, path: &Path) -> bool {
-        self.tracked.as_ref().is_some_and(|tracked| tracked.vouches_for(path))
+    pub(super) fn is_provably_tracked(&self, path: &Path) -> bool {
+        self.tracked.as_ref().is_some_and(|tracked| tracked.is_provably_tracked(path))
     }
 
     /// Drops the repository if the workspace is only a subfolder of its work tree.

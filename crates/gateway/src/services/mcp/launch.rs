@@ -50,7 +50,7 @@ pub(super) fn check_not_writable(spec: &Spec, context: &LaunchContext) -> Result
 
 /// A warning if the server is given a folder that the agent can write. [`check_not_writable`] cannot
 /// refuse that, since the folder may hold either data or code.
-pub(super) fn exposure(spec: &Spec, context: &LaunchContext) -> Option<String> {
+pub(super) fn writable_folder_warning(spec: &Spec, context: &LaunchContext) -> Option<String> {
     let Transport::Stdio { args, env, .. } = &spec.transport else { return None };
     let is_named = |folder: &&PathBuf| {
         args.iter().chain(env.values()).any(|word| word.contains(&*folder.to_string_lossy()))

@@ -95,8 +95,8 @@ impl Server {
         Ok(())
     }
 
-    pub(crate) fn exposure(&self) -> Option<String> {
-        launch::exposure(self.spec(), self.context.get()?)
+    pub(crate) fn writable_folder_warning(&self) -> Option<String> {
+        launch::writable_folder_warning(self.spec(), self.context.get()?)
     }
 
     pub(crate) fn tools(&self) -> Arc<[RemoteTool]> {
@@ -232,8 +232,8 @@ impl Server {
 
 /// Reconnects the servers that are down. Waits until `deadline`, but only for servers on their first
 /// attempt.
-pub(crate) async fn wake(servers: &[Arc<Server>], deadline: Instant) {
-    let wake = async |server: &Arc<Server>| {
+pub(crate) async fn connect_all(servers: &[Arc<Server>], deadline: Instant) {
+    let connect = async |server: &Arc<Server>| {
         let mut status = server.status.subscribe();
         let is_due = status
             .borrow()
@@ -245,12 +245,12 @@ pub(crate) async fn wake(servers: &[Arc<Server>], deadline: Instant) {
         }
         let _ = timeout_at(deadline, status.wait_for(|status| status.tried.is_some())).await;
     };
-    join_all(servers.iter().map(wake)).await;
+    join_all(servers.iter().map(connect)).await;
 }
 
 /// Returns a call's text and its whole result, and what the journal should say. As with the built-in tools,
 /// the journal does not keep what a read returned.
-pub(crate) fn conclude(
+pub(crate) fn outcome_and_ending(
     tool: &RemoteTool,
     result: Result<Value, ToolError>,
 ) -> (Result<(String, Value), ToolError>, Ending) {

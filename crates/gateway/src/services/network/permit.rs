@@ -123,7 +123,7 @@ impl Client {
         target: &Target,
         request: Option<(&str, &str)>,
     ) -> Judgement {
-        let deciding = rules::deciding(&self.network.plan.entries, target);
+        let deciding = rules::most_specific(&self.network.plan.entries, target);
         if deciding.is_empty() {
             return self.judge_unlisted(call, target).await;
         }

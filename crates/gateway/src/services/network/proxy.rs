@@ -46,7 +46,9 @@ impl Client {
     async fn serve_proxy_port(self, mut tunnel: Tunnel) -> io::Result<()> {
         match timeout(HEAD_LIMIT, first_request(&mut tunnel)).await? {
             Ok(Some(target)) => self.carry(tunnel, target, true).await,
-            Ok(None) => until_abandoned(tunnel.parting(), relay::serve(self, tunnel, None)).await,
+            Ok(None) => {
+                until_abandoned(tunnel.peer_closed(), relay::serve(self, tunnel, None)).await
+            }
             Err(problem) => refuse(tunnel, &problem).await,
         }
     }
@@ -69,7 +71,7 @@ impl Client {
         }
         match link {
             Some(Ok(link)) => tunnel.splice(link.socket).await,
-            _ => until_abandoned(tunnel.parting(), self.inspect(tunnel, target)).await,
+            _ => until_abandoned(tunnel.peer_closed(), self.inspect(tunnel, target)).await,
         }
     }
 
@@ -85,7 +87,7 @@ impl Client {
     /// Connects to a server inside the runtime, since some programs send even `localhost` to a proxy.
     /// `None` if there is no such server, or if the allow list names this port of the host's loopback.
     pub(super) async fn link_inside(&self, target: &Target) -> Option<Link> {
-        let deciding = rules::deciding(&self.network.plan.entries, target);
+        let deciding = rules::most_specific(&self.network.plan.entries, target);
         let is_the_hosts = deciding.iter().any(|e| e.pattern.exact().and(e.pattern.port).is_some());
         target.host.loopback().filter(|_| !is_the_hosts)?;
         let socket = Box::new(self.inside.dial(target.port).await.ok()?);

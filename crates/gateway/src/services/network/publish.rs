@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use toolgate_protocol::network::MAX_CONNECTIONS;
-use toolgate_protocol::sockets::patiently;
+use toolgate_protocol::sockets::accept_with_retry;
 
 use crate::base::error::StartError;
 use crate::model::network::Publication;
@@ -39,7 +39,11 @@ async fn accept(listener: TcpListener, port: u16, runtime: Arc<Runtime>) {
         if connections.len() >= MAX_CONNECTIONS {
             connections.join_next().await;
         }
-        connections.spawn(carry_in(patiently(|| listener.accept()).await, port, runtime.clone()));
+        connections.spawn(carry_in(
+            accept_with_retry(|| listener.accept()).await,
+            port,
+            runtime.clone(),
+        ));
     }
 }
 

@@ -15,7 +15,7 @@ use tokio::process::Command;
 use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
 use toolgate_protocol::launcher::{EXEC_PREFIX, Invocation, SOCKET};
-use toolgate_protocol::sockets::{patiently, short_address};
+use toolgate_protocol::sockets::{accept_with_retry, short_address};
 
 use super::budget::MemoryBudget;
 use super::link::{self, Link};
@@ -165,7 +165,7 @@ impl PluginHost {
         let mut listener = JoinSet::new();
         listener.spawn(async move {
             loop {
-                let socket = patiently(|| socket.accept()).await;
+                let socket = accept_with_retry(|| socket.accept()).await;
                 tokio::spawn(handlers.clone().serve(socket, placeholders.clone()));
             }
         });

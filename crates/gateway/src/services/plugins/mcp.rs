@@ -11,7 +11,7 @@ use crate::admission::call::PendingCall;
 use crate::base::error::ToolError;
 use crate::base::text;
 use crate::model::mcp::RemoteTool;
-use crate::services::mcp::{Server, command_line, conclude, manual};
+use crate::services::mcp::{Server, command_line, manual, outcome_and_ending};
 
 const FAILED: i32 = 1;
 const MISUSED: i32 = 2;
@@ -43,8 +43,10 @@ impl PluginHost {
         server.place(&mut pending.record);
         let verdict = self.settings.policy.decide_mcp(server.name(), &tool);
         let call = pending.execute(verdict, |admitted| async move {
-            let (outcome, ending) =
-                conclude(&tool, server.call(&admitted, &tool.name, arguments, None).await);
+            let (outcome, ending) = outcome_and_ending(
+                &tool,
+                server.call(&admitted, &tool.name, arguments, None).await,
+            );
             let stop = match outcome {
                 Ok((_, result)) if wants_json => (0, result.to_string()),
                 Ok((text, _)) => (0, text),

@@ -60,7 +60,7 @@ pub(super) async fn run(arguments: Process, context: Context) -> Result<Reply, T
     let Progress { mut output, exit, missed } =
         runtime.perform_within(limit + GRACE, &operation, manage).await?;
     if output.len() > MAX_OUTPUT {
-        return Err(ToolError::out_of_turn());
+        return Err(ToolError::unexpected_reply());
     }
 
     let mut signs = FailureSigns::default();

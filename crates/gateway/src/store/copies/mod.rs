@@ -133,7 +133,7 @@ impl Copies {
 
     /// Whether this change only updates the cached `stat` data in git's index, as even `git status`
     /// does.
-    pub(crate) fn only_refreshes(&self, Change { path, before, after }: &Change) -> bool {
+    pub(crate) fn is_index_refresh(&self, Change { path, before, after }: &Change) -> bool {
         let is_small = |content: &&Content| content.pieces.len() <= MAX_INDEX_SIZE / PIECE_SIZE;
         let read = |node: &Option<Node>| self.read(node.as_ref()?.content().filter(is_small)?).ok();
         path.is_in_git()
@@ -231,7 +231,7 @@ impl Copies {
 
     /// Truncates the write-ahead log if it is long, because the next process to open the store would
     /// have to read all of it.
-    pub(crate) fn settle(&self, state: &State) {
+    pub(crate) fn checkpoint(&self, state: &State) {
         if Self::path(state)
             .with_extension("db-wal")
             .metadata()

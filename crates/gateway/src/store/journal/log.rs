@@ -83,7 +83,7 @@ pub struct Record {
     pub attribution: Option<Attribution>,
     pub undone_by: Option<CallId>,
     pub status: Status,
-    /// The door, and the key if there was one.
+    /// The frontend that the call came through, and the key if there was one.
     pub caller: String,
     pub conversation: Option<String>,
     pub workspace: String,

@@ -187,7 +187,7 @@ impl Journal {
     }
 
     /// Moves what is in the write-ahead log to the main file, and onto the disk.
-    pub(crate) fn settle(&self) {
+    pub(crate) fn checkpoint(&self) {
         let _ = self.batcher.connection.lock().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
     }
 
