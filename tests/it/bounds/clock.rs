@@ -1,8 +1,8 @@
 //! Makes minutes pass at once.
 //!
 //! A time limit that one module enforces alone has a unit test on tokio's paused clock. That clock cannot
-//! serve the others, because it jumps ahead whenever the gateway waits for another process. For those, the
-//! test runs the real binary under libfaketime, and puts its clock forward step by step.
+//! serve a test with several processes, because it jumps ahead whenever the gateway waits for another
+//! process. Such a test runs the real binary under libfaketime, and puts its clock forward step by step.
 
 use std::fs;
 use std::time::{Duration, Instant};
@@ -70,5 +70,5 @@ pub(super) fn outlast<T: Send>(
 pub(super) fn has_unit_test(file: &str, name: &str) {
     let source =
         fs::read_to_string(format!("{}/crates/{file}", env!("CARGO_MANIFEST_DIR"))).unwrap();
-    assert_contains!(source, &format!("async fn {name}("));
+    assert_contains!(source, &format!("\n\n#[tokio::test(start_paused = true)]\nasync fn {name}("));
 }

@@ -21,7 +21,7 @@ bounds! {
             assert_contains!(server.send("POST", "/tools", &[], nested(depth)).error(400), "recursion limit");
         }
     };
-    calls: "Calls at once, in one runtime", "256", "a call waits 2 s for its turn; then 429", |site| {
+    calls: "Calls at once in one runtime, counting transfers and the commands that plugins run there", "256", "a call waits 2 s for its turn; then 429", |site| {
         let server = serve(site, &["--no-undo"]);
         let mut running: Vec<_> = (0..256).map(|n| server.begin(json!({"tool": "exec", "params": {"command": format!("touch {n}; exec sleep 600")}}))).collect();
         eventually("all run", || std::fs::read_dir(&site.workspace).unwrap().count() == 256);

@@ -1,5 +1,5 @@
 use std::io::Read;
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::clock::{has_unit_test, outlast, serve, skip};
 use super::{bounds, stand_in};
+use crate::chat::Conversation;
 use crate::harness::{Server, descendants, eventually, kill};
 
 const PROXY: &str = "/dev/tcp/127.0.0.1/${http_proxy##*:}";
@@ -31,8 +32,14 @@ fn exec(server: &Server, command: &str) -> String {
     server.post("exec", json!({"command": command, "timeout": 3600}), &[]).body
 }
 
-/// Has the proxy connect to a server. That connection must close after `limit`.
-fn closes_after(server: &Server, upstream: &TcpListener, limit: u64, command: String) {
+/// Has the proxy connect to a server, which gets `prepare`d. That connection must close after `limit`.
+fn closes_after(
+    server: &Server,
+    upstream: &TcpListener,
+    limit: u64,
+    command: String,
+    prepare: fn(&TcpStream),
+) {
     let _calling =
         server.begin(json!({"tool": "exec", "params": {"command": command, "timeout": 3600}}));
     upstream.set_nonblocking(true).unwrap();
@@ -47,6 +54,7 @@ fn closes_after(server: &Server, upstream: &TcpListener, limit: u64, command: St
                 accepted.is_some()
             });
             let (mut accepted, _) = accepted.unwrap();
+            prepare(&accepted);
             server.site.put("begun", "");
             accepted.read_to_end(&mut Vec::new()).unwrap();
         },
@@ -151,10 +159,14 @@ bounds! {
         let (upstream, port) = listener();
         let server = serve(site, &[&format!("--allow-net=127.0.0.1:{port}")]);
         let request = format!(r"printf 'GET http://127.0.0.1:{port}/ HTTP/1.1\r\n\r\n' >{PROXY}; sleep 600");
-        closes_after(&server, &upstream, 5, request);
+        closes_after(&server, &upstream, 5, request, |_| {});
     };
-    half_open: "Silence in a tunnel that is closed one way", "60 s", "closed", |_| {
-        has_unit_test("protocol/src/pipe/tests.rs", "a_silent_tunnel_ends_within_a_minute_once_its_socket_has_closed_one_way");
+    #[ignore = "needs libfaketime"]
+    half_open: "Silence in a tunnel that is closed one way", "60 s", "closed", |site| {
+        let (upstream, port) = listener();
+        let server = serve(site, &[&format!("--allow-net=127.0.0.1:{port}")]);
+        let tunnel = format!(r"(printf 'CONNECT 127.0.0.1:{port} HTTP/1.1\r\n\r\n' >&3; sleep 600) 3<>{PROXY}");
+        closes_after(&server, &upstream, 60, tunnel, |accepted| accepted.shutdown(Shutdown::Write).unwrap());
     };
     #[ignore = "needs libfaketime"]
     worker: "A worker's start", "120 s", "an error", |site| {
@@ -174,7 +186,15 @@ bounds! {
             assert_contains!(outlast(&server, limit, || !site.path("~/status").exists(), create), why);
         }
     };
-    model: "A model's silence", "10 minutes", "the run ends", |_| {
-        has_unit_test("chat/src/models/backend.rs", "a_model_may_be_silent_for_ten_minutes");
+    #[ignore = "needs libfaketime"]
+    model: "A model's silence", "10 minutes", "the run ends", |site| {
+        let (_silent, port) = listener();
+        let server = serve(site, &[&format!("--model-url=http://127.0.0.1:{port}"), "--model=m", "--no-undo"]);
+        let chat = Conversation::begin(&server, json!({}));
+        outlast(&server, 600, at_once, || {
+            chat.send("go");
+            chat.entries();
+        });
+        assert_contains!(chat.get().to_string(), "did not answer in 600s");
     };
 }

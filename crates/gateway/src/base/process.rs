@@ -229,6 +229,11 @@ pub(crate) async fn stderr_tail(mut stderr: ChildStderr) -> String {
 pub(crate) struct BlockingProcess(std::process::Child);
 
 impl BlockingProcess {
+    /// Runs `command` to its end on the user's terminal, where it may ask for a password.
+    pub(crate) fn run_attached(command: &mut std::process::Command) -> io::Result<ExitStatus> {
+        command.status()
+    }
+
     pub(crate) fn spawn(command: &mut std::process::Command, stdin: Stdio) -> io::Result<Self> {
         command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().map(Self)
     }

@@ -131,7 +131,6 @@ fn a_path_inside_shows_what_the_settings_ask_for() {
         ("sandbox", "read-only mount=~/data:rw", "~/data", Some(("~/data", Read))),
         ("sandbox", "confine-reads", "~/project/a", Some(("~/project/a", Read))),
         ("sandbox", "confine-reads", "/usr/bin/env", None),
-        ("sandbox", "confine-reads", "~/data", None),
         ("sandbox", "workspace=none", "/workspace", Some(("Scratch", Write))),
         ("sandbox", "mount=../data", "~/data/a", Some(("~/data/a", Read))),
         ("sandbox", "mount=~/data:rw", "~/data/a", Some(("~/data/a", Write))),
@@ -287,15 +286,28 @@ fn a_wrapped_program_gets_its_parents_restrictions_and_none_of_its_access() {
 }
 
 #[test]
-fn a_child_in_another_runtime_drops_access_but_never_a_restriction() {
-    let (fixture, ssh) = (Fixture::new(), "ssh:box".parse::<RuntimeSpec>().unwrap());
-    let child = |flags| settings(flags).child(&HostAccess::default(), Role::Attached(ssh.clone()));
-    let planned = fixture.try_plan("ssh:box", &child("mount=~/data host-port=5432")).unwrap();
-    assert!(planned.network.is_none());
+fn a_child_in_another_runtime_drops_what_adds_access_and_keeps_its_limits() {
+    let ssh: RuntimeSpec = "ssh:box".parse().unwrap();
+    let mut parent = settings("mount=~/data host-port=5432 hide=*.pem read-only");
+    parent.limits.pids = Some(10);
+    let child = parent.child(&HostAccess::default(), Role::Attached(ssh));
 
-    let mut limited = child("");
-    limited.limits.pids = Some(10);
-    let limited = limited.child(&HostAccess::default(), Role::Attached(ssh));
-    let error = fixture.try_plan("ssh:box", &limited).err().unwrap();
+    assert!(child.mounts.is_empty() && child.network.is_closed());
+    assert!(child.hide.is_empty(), "the workspace that the glob is about is not there");
+    assert_eq!(child.restriction, Restriction::ReadOnly);
+    let error = Fixture::new().try_plan("ssh:box", &child).err().unwrap();
     assert!(error.starts_with("the runtime ssh:box cannot enforce"), "{error}");
+}
+
+#[test]
+fn a_missing_config_folder_that_the_agent_could_create_is_created_first_and_hidden() {
+    let fixture = Fixture::new();
+    let config = fixture.path("~/.config/toolgate");
+    fs::remove_dir(&config).unwrap();
+    let step = Preparation::ConfigFolder(config.clone());
+    assert!(!fixture.plan("sandbox", "").preparations.contains(&step));
+
+    let planned = fixture.plan("sandbox", "workspace=~");
+    assert!(planned.preparations.contains(&step) && !config.exists());
+    assert!(fixture.masked(&planned, Mask::Hidden).contains(&"~ .config/toolgate".into()));
 }

@@ -187,6 +187,8 @@ async fn forward(
     while let Some(chunk) = chunks.next().await {
         let _ = to.send(Ok(chunk?)).await;
     }
+    // The call is done only once the reader has taken the last chunk.
+    let _ = to.reserve().await;
     Ok(())
 }
 

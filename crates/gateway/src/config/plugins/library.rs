@@ -10,6 +10,7 @@ use std::sync::Arc;
 use super::manifest::{self, Manifest};
 use crate::base::error::StartError;
 use crate::base::paths::in_home;
+use crate::base::process::BlockingProcess;
 use crate::base::state;
 use crate::config::source::Source;
 use crate::model::plugin::{Plugin, is_name};
@@ -106,7 +107,8 @@ pub fn install(from: &str) -> Result<Arc<Plugin>, StartError> {
             "--",
             from,
         ]);
-        if !git.arg(&copy).status().map_err(StartError::cannot("run", "git".as_ref()))?.success() {
+        let status = BlockingProcess::run_attached(git.arg(&copy));
+        if !status.map_err(StartError::cannot("run", "git".as_ref()))?.success() {
             return Err(StartError::new("git could not clone the plugin"));
         }
         let _ = fs::remove_dir_all(copy.join(".git"));

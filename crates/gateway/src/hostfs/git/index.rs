@@ -125,6 +125,7 @@ impl<'a> Reader<'a> {
 }
 
 #[cfg(test)]
+#[allow(clippy::disallowed_methods, reason = "the tests compare with real git")]
 mod tests {
     use std::fs;
     use std::process::Command;

@@ -1,7 +1,8 @@
 //! Derives the settings of every runtime that starts after an agent's own.
 //!
 //! [`Settings::child`] takes the parent's settings, the [`HostAccess`] that the parent's plan gave it, and
-//! the [`Role`] of the new runtime. A child keeps every restriction of its parent.
+//! the [`Role`] of the new runtime. A child keeps its parent's restrictions, except for `--hide` globs that
+//! name only files which the child does not show.
 
 use std::path::PathBuf;
 use std::sync::Arc;
