@@ -3,6 +3,8 @@
 //! Stable cargo cannot depend on a binary, or link just one package statically, so this runs a
 //! cargo of its own.
 
+#![allow(clippy::disallowed_methods, reason = "the rule is for the gateway, not its build script")]
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
