@@ -1,7 +1,6 @@
 #![no_main]
 
 #[path = "../crates/gateway/src/services/network/head.rs"]
-#[expect(dead_code)]
 mod head;
 
 #[expect(dead_code, unreachable_pub)]
