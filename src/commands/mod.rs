@@ -13,6 +13,7 @@ mod plugins;
 mod run;
 mod serve;
 mod show;
+mod trust;
 mod undo;
 mod worker;
 
@@ -52,6 +53,8 @@ enum Command {
     Show(show::Args),
     /// Take back what calls changed, and keep later work
     Undo(undo::Args),
+    /// Show what a start held back because an agent could have set it up, and allow it
+    Trust(trust::Args),
     /// List, install or remove plugins
     Plugins(plugins::Args),
     /// Write a commented config to start from
@@ -79,6 +82,7 @@ impl Cli {
             Command::Log(args) => (log::main(&args), ExitCode::FAILURE),
             Command::Show(args) => (show::main(&args), ExitCode::FAILURE),
             Command::Undo(args) => (block_on(undo::main(args)), ExitCode::FAILURE),
+            Command::Trust(args) => (trust::main(args), ExitCode::FAILURE),
             Command::Plugins(args) => (plugins::main(args), ExitCode::FAILURE),
             Command::Init(args) => (init::main(args), ExitCode::FAILURE),
             Command::Doctor(args) => (block_on(doctor::main(args)), ExitCode::FAILURE),

@@ -10,7 +10,7 @@ use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
-use toolgate_gateway::{Controller, Gateway, Input, Output, Outputs};
+use toolgate_gateway::{Controller, Gateway, HELD_BACK, Input, Output, Outputs};
 use toolgate_protocol::call::Action;
 
 use crate::flags::runtime::RuntimeFlags;
@@ -52,10 +52,9 @@ pub(crate) async fn main(args: Args) -> Outcome {
         gateway = Gateway::start(&config) => gateway?,
         signal = next_fatal(&mut signals) => return Ok(ExitCode::from(128 + signal.as_raw() as u8)),
     };
-    let reach = gateway.agents()[0].reach();
-    if reach.is_fallback {
-        report::warnings(&reach.warnings);
-    }
+    let mut reach = gateway.agents()[0].reach();
+    reach.warnings.retain(|warning| reach.is_fallback || warning.starts_with(HELD_BACK));
+    report::warnings(&reach.warnings);
     progress::show(&gateway);
     let ended = run_to_exit(&gateway, args.command, signals).await;
     gateway.abandon().await;

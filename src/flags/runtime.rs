@@ -78,6 +78,10 @@ pub(crate) struct RuntimeFlags {
     #[arg(long, env = "TOOLGATE_ALLOW_GIT_CONFIG", value_parser = BoolishValueParser::new())]
     allow_git_config: bool,
 
+    /// Let the agent write a file that programs on the host obey, such as .vscode/settings.json; repeatable
+    #[arg(long, env = "TOOLGATE_UNFREEZE", value_name = "PATH")]
+    unfreeze: Vec<String>,
+
     /// Let commands reach a host, *.DOMAIN or `all`, through the proxy; repeatable
     #[arg(long, env = "TOOLGATE_ALLOW_NET", value_name = "HOST[:PORT]", value_delimiter = ',')]
     allow_net: Vec<String>,
@@ -168,6 +172,7 @@ impl RuntimeFlags {
             hide: lines(&self.hide).map(Into::into).collect(),
             env: self.env,
             allow_git_config: self.allow_git_config.then_some(true),
+            unfreeze: lines(&self.unfreeze).map(Into::into).collect(),
             // The key file is hidden even by commands that have no `--api-key-file`.
             key_files: std::env::var_os("TOOLGATE_API_KEY_FILE")
                 .into_iter()

@@ -12,7 +12,7 @@ fn start_up_says_where_it_listens_and_what_tools_can_reach() {
         &format!("  writes    {workspace}, private home and temporary folders\n"),
         "  reads     /usr/share, ",
         "*.pem",
-        "  frozen    .git/config, .git/hooks\n",
+        "  frozen    .claude, .codex, .cursor, .gemini, .git/commondir, .git/config, ",
         "  network   none\n",
     ] {
         assert_contains!(banner, line);

@@ -78,7 +78,7 @@ fn mounts_hidden_files_and_rules_are_explained_as_they_act() {
     assert!(!write.contains(&&*data) && !write.contains(&workspace));
     assert_contains!(server.sh_fails("touch new"), "Read-only file system");
     assert!(list(&claims, "hidden").contains(&&*format!("{workspace}/**/*.pem")));
-    assert_contains!(server.sh_fails("cat key.pem"), "Permission denied");
+    assert_eq!(server.sh("cat key.pem"), "");
     assert_eq!(
         claims["not_enforced"],
         json!(["the rule permissions[1] (commands can still read)"])

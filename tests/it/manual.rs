@@ -5,6 +5,7 @@ use std::fmt::Write;
 use std::fs;
 
 use serde_json::Value;
+use toolgate_gateway::frozen::{self, Frozen, IfMissing};
 use toolgate_gateway::protections::{COLUMNS, Level, PROTECTIONS};
 
 use crate::harness::{Site, source_root, stdout};
@@ -39,6 +40,7 @@ fn the_command_reference_is_current() {
         "log",
         "show",
         "undo",
+        "trust",
         "plugins",
         "init",
         "doctor",
@@ -122,4 +124,26 @@ fn the_openapi_file_is_current() {
 #[test]
 fn the_config_schema_is_current() {
     assert_current("toolgate.schema.json", &Site::new().says(&["init", "--schema"]));
+}
+
+#[test]
+fn the_table_of_frozen_files_is_current() {
+    let mut table = "\n| Path | Obeyed by | Which loads | While it is missing | Stays writable |\n|---|---|---|---|---|\n".to_owned();
+    for (folder, entries) in [("", &frozen::PROJECT[..]), (".git/", &frozen::GIT)] {
+        for Frozen { path, programs, loads, if_missing, instructions } in entries {
+            let missing = match if_missing {
+                IfMissing::Folder => "a placeholder folder",
+                IfMissing::File(_) => "a placeholder file",
+                IfMissing::Unprotected => "only a warning",
+            };
+            let writable: Vec<_> = instructions.iter().map(|part| format!("`{part}`")).collect();
+            writeln!(
+                table,
+                "| `{folder}{path}` | {programs} | {loads} | {missing} | {} |",
+                writable.join(", ")
+            )
+            .unwrap();
+        }
+    }
+    assert_current("frozen.md", &table);
 }

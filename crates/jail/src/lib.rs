@@ -41,7 +41,7 @@ use toolgate_protocol::plan::{Isolation, MaskRule, Plan, Purpose, Restriction, V
 pub use cgroup::Cgroup;
 use error::Doing;
 pub use error::Error;
-pub use masks::{is_applied, is_hidden, is_mount_point};
+pub use masks::{is_applied, is_hidden, is_mount_point, is_placeholder};
 pub use monitor::Monitor;
 use seccomp::Namespaces;
 pub use terminal::Pty;

@@ -7,7 +7,7 @@
 use std::fs;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, StatxFlags, fstat, statx};
@@ -68,6 +68,7 @@ pub(crate) fn build(
     for (at, target) in DEVICE_LINKS {
         symlink(target, at).doing(format_args!("link {at}"))?;
     }
+    masks::create_sources().doing("create the masks")?;
     for secret in PROC_SECRETS {
         masks::hide(Path::new(secret)).doing(format_args!("hide {secret}"))?;
     }
@@ -177,6 +178,7 @@ impl Tree {
                 // cover a file of the host.
                 let temporary = Path::new("/draft");
                 fs::write(temporary, text)?;
+                fs::set_permissions(temporary, fs::Permissions::from_mode(Source::mode_of(text)))?;
                 self.attach(&bind(temporary, READ_ONLY)?, &mount.at)?;
                 fs::remove_file(temporary)
             }

@@ -82,6 +82,7 @@ operations! {
     ManageProcess -> Progress,
     ListProcesses -> Vec<Listed>,
     KillAll -> (),
+    HasProcesses -> bool,
     Dial -> (),
     Describe -> Description,
     Track -> (),
@@ -261,6 +262,10 @@ pub enum Action {
 /// Kills every process that any call has started.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct KillAll;
+
+/// Asks whether any process that a command started is still alive.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct HasProcesses;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Describe;

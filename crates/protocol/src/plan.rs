@@ -21,6 +21,9 @@ pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// The second place where a sandbox shows its workspace, the same on every machine.
 pub const WORKSPACE_ALIAS: &str = "/workspace";
+/// The mode of a [`MaskMount::Blank`]. The sticky bit, which means nothing on a file, tells it from an
+/// ordinary empty file.
+pub const BLANK_MODE: u32 = 0o1444;
 /// Where a clean-up container finds the files that it must delete.
 pub const LEFTOVERS_FOLDER: &str = "/.toolgate/leftovers";
 
@@ -34,6 +37,8 @@ pub struct Plan {
     pub makes_cwd: bool,
     /// Set for every command, on top of the worker's own environment.
     pub env: BTreeMap<String, OsString>,
+    /// A folder with a `git` script, to put first on `PATH` if the runtime has git.
+    pub git_guard: Option<PathBuf>,
     /// The home to use if the runtime's user has none that it can write.
     pub spare_home: Option<PathBuf>,
     /// The runtime sets these limits. The worker checks that they are in force, and reports a
@@ -91,6 +96,17 @@ pub struct View {
     /// A folder to show again at [`WORKSPACE_ALIAS`].
     pub aliased: Option<PathBuf>,
     pub mask_rules: Vec<MaskRule>,
+    /// Paths that stay writable although a read-only mask covers a folder around them.
+    pub unmasked: Vec<PathBuf>,
+    pub placeholders: Vec<Placeholder>,
+}
+
+/// A folder or file that is created where a path is missing, because a mount needs something to cover.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placeholder {
+    pub path: PathBuf,
+    /// A file's content, or `None` for an empty folder.
+    pub content: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,7 +123,7 @@ pub enum Source {
     Host(PathBuf),
     /// An empty folder in memory.
     Scratch,
-    /// A file with this content.
+    /// A file with this content. It is executable if the content starts with `#!`.
     Text(String),
     /// A symbolic link to this target.
     Link(PathBuf),
@@ -148,7 +164,16 @@ pub enum Select {
     Paths(BTreeSet<OsString>),
     Globs {
         patterns: Vec<String>,
+        /// A path that ends in `/` is an exception only while it is a folder.
         except: BTreeSet<OsString>,
+        /// The files that git tracks, if they are known. Any other hidden file gets a
+        /// [`MaskMount::Blank`].
+        tracked: Option<BTreeSet<OsString>>,
+    },
+    /// The entries of git's `worktrees` folder whose work tree is not visible, apart from the entry `own`.
+    UnseenWorktrees {
+        folder: OsString,
+        own: Option<OsString>,
     },
     AllBut(BTreeSet<OsString>),
     /// Every file or folder whose mode does not let other users read it.
@@ -157,7 +182,7 @@ pub enum Select {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mask {
-    /// The name is still listed, but opening it fails.
+    /// The name is still listed, but the content cannot be read.
     Hidden,
     ReadOnly,
 }
@@ -166,6 +191,8 @@ pub enum Mask {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MaskMount {
     Mask(OsString, Mask),
+    /// Hides a file behind an empty read-only one, so that programs which copy or load it still work.
+    Blank(OsString),
     /// Makes a folder a mount point, so that it cannot be renamed or removed. Renaming the folder
     /// would move a mask inside it away from the path that the rule names.
     Pin(OsString),
@@ -173,8 +200,12 @@ pub enum MaskMount {
 
 impl MaskMount {
     pub fn path(&self) -> &Path {
-        let (Self::Mask(path, _) | Self::Pin(path)) = self;
+        let (Self::Mask(path, _) | Self::Blank(path) | Self::Pin(path)) = self;
         Path::new(path)
+    }
+
+    pub fn hides(&self) -> bool {
+        matches!(self, Self::Mask(_, Mask::Hidden) | Self::Blank(_))
     }
 }
 
@@ -215,6 +246,13 @@ impl View {
             self.mounts[index + 1..].iter().all(|later| later.at != mount.at)
         };
         self.mounts.iter().enumerate().filter(is_on_top).map(|(_, mount)| mount)
+    }
+}
+
+impl Source {
+    /// The mode of a [`Self::Text`].
+    pub fn mode_of(text: &str) -> u32 {
+        if text.starts_with("#!") { 0o755 } else { 0o644 }
     }
 }
 

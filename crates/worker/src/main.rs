@@ -38,7 +38,7 @@ use rustix::fs::Access;
 use rustix::stdio;
 use toolgate_protocol::handshake::{GREETING, Readiness, Ready, Unready};
 use toolgate_protocol::message;
-use toolgate_protocol::plan::Plan;
+use toolgate_protocol::plan::{DEFAULT_PATH, Plan, Select};
 
 use mask_rules::{MaskEnforcer, MaskError};
 use network::Network;
@@ -77,13 +77,19 @@ fn main() -> io::Result<()> {
 }
 
 fn set_up(plan: &Plan) -> Result<(Worker, GatewayListeners, Ready), Unready> {
-    let jail = toolgate_jail::enter(plan)?;
+    let mut jail = toolgate_jail::enter(plan)?;
+    // With no git, nothing here prunes worktrees, and a container need not restart for each new one.
+    jail.mask_rules
+        .retain(|rule| !matches!(rule.select, Select::UnseenWorktrees { .. }) || has_git(plan));
     let unready = |message, unmet| Unready { lacks: None, message, unmet };
 
+    let placeholders = plan.view().map(|view| view.placeholders.clone()).unwrap_or_default();
     let mask_rules =
-        MaskEnforcer::new(&jail.mask_rules, jail.monitor).map_err(|error| match &error {
-            MaskError::Unmet(mounts) => unready(error.to_string(), mounts.clone()),
-            MaskError::Failed(_) => unready(error.to_string(), Vec::new()),
+        MaskEnforcer::new(&jail.mask_rules, placeholders, jail.monitor).map_err(|error| {
+            match &error {
+                MaskError::Unmet(mounts) => unready(error.to_string(), mounts.clone()),
+                MaskError::Failed(_) => unready(error.to_string(), Vec::new()),
+            }
         })?;
     let mut variables = variables(plan);
     let network = Network::listen(plan.listeners.as_ref(), &mut variables)
@@ -120,7 +126,22 @@ fn variables(plan: &Plan) -> BTreeMap<String, OsString> {
     {
         variables.entry("HOME".into()).or_insert_with(|| spare.into());
     }
+    if let Some(guard) = plan.git_guard.as_ref().filter(|_| has_git(plan)) {
+        variables.insert("PATH".into(), [guard.as_os_str(), &search_path(plan)].join(":".as_ref()));
+    }
     variables
+}
+
+fn search_path(plan: &Plan) -> OsString {
+    plan.env
+        .get("PATH")
+        .cloned()
+        .or_else(|| std::env::var_os("PATH"))
+        .unwrap_or(DEFAULT_PATH.into())
+}
+
+fn has_git(plan: &Plan) -> bool {
+    std::env::split_paths(&search_path(plan)).any(|folder| folder.join("git").is_file())
 }
 
 /// Moves the pipe to close-on-exec descriptors, where no command inherits it.

@@ -16,7 +16,7 @@ use toolgate_protocol::launcher::{PutPage, TOOLS_VARIABLE};
 use toolgate_protocol::pipe::{Pipe, Sender, Side, Stream};
 
 use crate::cancel::{self, Cancel};
-use crate::mask_rules::{MaskEnforcer, MaskError};
+use crate::mask_rules::{self, MaskEnforcer, MaskError};
 use crate::network::{self, Network};
 use crate::paths::{self, Folder};
 use crate::process::Processes;
@@ -29,6 +29,8 @@ pub(crate) struct Worker {
     processes: Processes,
     mask_rules: Mutex<MaskEnforcer>,
     tracking: Tracking,
+    /// Each running call holds a clone.
+    running: Arc<()>,
     /// Tracked writes and edits run one at a time, so that each change is attributed to the right
     /// call.
     edit_lock: tokio::sync::Mutex<()>,
@@ -58,6 +60,7 @@ impl Worker {
             processes,
             mask_rules: Mutex::new(mask_rules),
             tracking,
+            running: Arc::default(),
             edit_lock: Default::default(),
         }
     }
@@ -82,6 +85,11 @@ impl Worker {
 
         self.processes.start_watching()?;
         let worker = Arc::new(self);
+        let own = worker.clone();
+        tokio::spawn(async move {
+            mask_rules::keep_restoring(&own.mask_rules, || Arc::strong_count(&own.running) == 1)
+                .await
+        });
         while let Some(stream) = calls.accept().await {
             tokio::spawn(worker.clone().handle_stream(stream));
         }
@@ -94,6 +102,11 @@ impl Worker {
             // A dial runs no command, so it needs no masks. It must not be dropped on a hangup,
             // because it may still have bytes to deliver.
             Some(Call { request: Request::Dial(op), .. }) => network::dial(op, stream).await,
+            // The gateway also asks this between calls, when a failure to mask would reach no caller.
+            Some(Call { request: Request::HasProcesses(_), .. }) => {
+                let reply = Reply { out: stream.sender, span: None };
+                reply.finish(Ok(toolgate_jail::process_tree::has_descendants())).await
+            }
             Some(Call { request: Request::Track(op), .. }) => {
                 self.tracking.follow(op, stream).await
             }
@@ -111,11 +124,15 @@ impl Worker {
         let (mut reply, mut input) = (Reply { out: stream.sender, span: None }, stream.receiver);
         let is_edit = tracked.is_some() && matches!(request, Request::Write(_) | Request::Edit(_));
         let _edit_lock = if is_edit { Some(self.edit_lock.lock().await) } else { None };
+        let _running = self.running.clone();
         let prepare = async {
             if let Some(call) = tracked {
+                // A placeholder that is put back must not count as this call's change.
+                self.enforce_masks()?;
                 reply.span = Some(self.tracking.begin(call).await?);
             }
-            self.prepare_call(cwd.as_deref())
+            self.enforce_masks()?;
+            cwd.as_deref().map_or_else(|| Ok(self.folder.clone()), |cwd| self.folder.enter(cwd))
         };
         let folder = match prepare.await {
             Ok(folder) => folder,
@@ -150,7 +167,9 @@ impl Worker {
                 reply.finish(self.processes.manage(op, &folder).await).await
             }
             Request::ListProcesses(_) => reply.finish(Ok(self.processes.list())).await,
-            Request::Dial(_) | Request::Track(_) => unreachable!("it is no call"),
+            Request::Dial(_) | Request::HasProcesses(_) | Request::Track(_) => {
+                unreachable!("it is no call")
+            }
             Request::KillAll(_) => {
                 toolgate_jail::process_tree::kill_descendants();
                 self.tracking.flush().await;
@@ -176,14 +195,12 @@ impl Worker {
         }
     }
 
-    /// Enforces the mask rules, which must succeed before any call runs. Returns the call's working
-    /// directory.
-    fn prepare_call(&self, cwd: Option<&str>) -> Result<Folder, Failure> {
+    /// This must succeed before any call runs.
+    fn enforce_masks(&self) -> Result<(), Failure> {
         self.mask_rules.lock().enforce().map_err(|error| {
             let obstacle = matches!(error, MaskError::Unmet(_)).then_some(Obstacle::Unmasked);
             Failure { message: format!("the call did not run: {error}"), obstacle }
-        })?;
-        cwd.map_or_else(|| Ok(self.folder.clone()), |cwd| self.folder.enter(cwd))
+        })
     }
 }
 

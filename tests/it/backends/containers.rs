@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{lease, start_error};
-use crate::harness::{Site, descendants, eventually, is_alive, stderr};
+use crate::harness::{Server, Site, descendants, eventually, is_alive, stderr};
 
 const ENGINES: [&str; 2] = ["docker", "podman"];
 const ROOTFS: &str = "$BACKENDS_DIR/busybox.tar";
@@ -68,16 +68,18 @@ fn a_container_has_no_network_capabilities_or_secrets() {
                 assert_contains!(server.cannot_read(".env"), "Send the call again");
             }
             assert_contains!(server.cannot_read(".env"), "it is hidden");
-            assert_contains!(server.sh_fails("cat keys/a.pem"), "Permission denied");
+            assert_eq!(server.sh("cat keys/a.pem .env"), "");
             assert_contains!(server.cannot_write(".git/config"), "Read-only file system");
             assert_contains!(server.sh_fails("mv .git old"), "busy");
         }
-        assert_eq!(site.sh("ls -A"), ".env\n.git\nkeys\n");
 
         let read_only = site.serve_on(&busybox(engine), &["--confine-reads"]);
         assert_eq!(read_only.read("keys/a.pem"), "SECRET\n");
         open.read("/proc/cpuinfo");
         assert_contains!(read_only.cannot_read("/proc/cpuinfo"), "Permission denied");
+        open.stop(Signal::TERM);
+        server.stop(Signal::TERM);
+        assert_eq!(site.sh("ls -A"), ".env\n.git\nkeys\n");
     }
 }
 
@@ -288,4 +290,42 @@ fn a_sandbox_can_be_a_container() {
     for engine in ENGINES {
         crate::sandboxes::use_one(&server, json!({"runtime": busybox(engine), "memory": "64m"}));
     }
+}
+
+#[test]
+#[ignore = "needs .ci/backends"]
+fn files_are_frozen_in_a_container_too() {
+    for engine in ENGINES {
+        let site = Site::with_backends();
+        site.sh("git init -q");
+        let before = site.sh("ls -A . .git");
+        let server = site.serve_on(&busybox(engine), &["--unfreeze=.vscode/tasks.json"]);
+        for path in [".claude/settings.json", ".vscode/settings.json", ".git/commondir"] {
+            assert_contains!(server.sh_fails(&format!("echo x > {path}")), "Read-only file system");
+        }
+        assert_eq!(
+            server
+                .sh("cat .vscode/tasks.json; echo {} > .vscode/tasks.json; command -v git || true"),
+            "{}\n"
+        );
+        assert_contains!(server.sh("touch opencode.json; rm -f a"), "WARNING: opencode.json");
+        server.stop(Signal::TERM);
+        assert_eq!(site.sh("rm opencode.json; ls -A . .git"), before);
+    }
+}
+
+#[test]
+#[ignore = "needs .ci/backends"]
+fn the_proxies_in_dockers_client_config_stay_outside() {
+    let (site, url) = (Site::with_backends(), "http://user:PASSWORD@proxy.invalid");
+    let proxies = json!({"httpProxy": url, "httpsProxy": url, "ftpProxy": url, "allProxy": url, "noProxy": "PASSWORD"});
+    site.put("~/.docker/config.json", json!({"proxies": {"default": proxies}}).to_string());
+    assert_contains!(site.sh("docker run --rm --network=none localhost/busybox:1 env"), url);
+
+    let mut command = site.serve_command(&["--tools-runtime", &busybox("docker")]);
+    command.env("HTTPS_PROXY", url);
+    let server = Server::start(&site, command);
+    assert_lacks!(server.sh("env; cat /proc/1/environ || true"), "PASSWORD");
+    let container = format!("$(docker ps -q --filter label=toolgate.lease={})", lease(&site));
+    assert_lacks!(site.sh(&format!("docker inspect {container}")), "PASSWORD");
 }

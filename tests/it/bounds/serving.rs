@@ -24,7 +24,7 @@ bounds! {
     calls: "Calls at once in one runtime, counting transfers and the commands that plugins run there", "256", "a call waits 2 s for its turn; then 429", |site| {
         let server = serve(site, &["--no-undo"]);
         let mut running: Vec<_> = (0..256).map(|n| server.begin(json!({"tool": "exec", "params": {"command": format!("touch {n}; exec sleep 600")}}))).collect();
-        eventually("all run", || std::fs::read_dir(&site.workspace).unwrap().count() == 256);
+        eventually("all run", || site.sh("ls").lines().count() == 256);
         let refused = server.post("get_info", json!({}), &[]);
         assert_contains!(refused.error(429), "256 calls are running");
         assert_eq!((refused.headers["retry-after"].to_str().unwrap(), server.get("/health", &[]).status), ("1", 200));

@@ -128,6 +128,15 @@ impl Shared {
             "responses" => responses,
             _ => messages,
         };
+        if path.contains("/messages") {
+            let usage = json!({"input_tokens": 1, "output_tokens": 1});
+            let message = json!({"id": format!("message_{turn}"), "role": "assistant", "content": [], "usage": usage});
+            write!(
+                socket,
+                "event: message_start\ndata: {}\n\n",
+                json!({"type": "message_start", "message": message})
+            )?;
+        }
         let is_cut = matches!(parts.last(), Some(Part::Cut));
         for (index, part) in parts.iter().map(Some).chain((!is_cut).then_some(None)).enumerate() {
             match part {
@@ -136,9 +145,12 @@ impl Shared {
                 ),
                 Some(Part::Padding) => write!(socket, ": {}\n\n", "x".repeat(64 << 10))?,
                 Some(Part::HangUp) => break,
-                _ => events(part, index, &format!("id_{turn}_{index}"))
-                    .iter()
-                    .try_for_each(|event| write!(socket, ": ping\r\n\r\ndata: {event}\r\n\r\n"))?,
+                _ => events(part, index, &format!("id_{turn}_{index}")).iter().try_for_each(
+                    |event| {
+                        let name = event["type"].as_str().unwrap_or("message");
+                        write!(socket, ": ping\r\n\r\nevent: {name}\r\ndata: {event}\r\n\r\n")
+                    },
+                )?,
             }
         }
         Ok(())
@@ -225,7 +237,7 @@ fn messages(part: Option<&Part>, index: usize, id: &str) -> Vec<Value> {
     };
     let end = |reason: &str| {
         vec![
-            json!({"type": "message_delta", "delta": {"stop_reason": reason}}),
+            json!({"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": 1}}),
             json!({"type": "message_stop"}),
         ]
     };

@@ -55,7 +55,9 @@ macro_rules! on_every_runtime {
                 &[$((stringify!($test), super::$test)),*],
                 || $crate::harness::Site::with_backends().serve_on($runtime, &[]),
                 |server| {
-                    server.sh("chmod -R u+rwX . 2>/dev/null; rm -rf ./* ./.[!.]* ./..?*");
+                    // Placeholders cannot be removed.
+                    server.exec("chmod -R u+rwX .; rm -rf ./* ./.[!.]* ./..?*");
+                    assert_eq!(server.sh("ls; find . ! -type d"), "");
                 },
             );
         }

@@ -50,7 +50,7 @@ fn a_wrapper_has_the_workspace_its_own_hosts_and_no_more() {
         server.sh("cd /workspace/sub; touch ~/trap; ls; w 'touch made; ls . ~'"),
         "planted\n.:\nmade\n\n/sandbox/home:\n"
     );
-    assert_contains!(server.sh_fails("w 'cat .env'"), "Permission denied");
+    assert_eq!(server.sh("w 'cat .env'"), "");
 }
 
 #[test]

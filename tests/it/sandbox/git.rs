@@ -151,11 +151,12 @@ fn a_repository_made_after_start_up_is_protected_too() {
 }
 
 #[test]
-fn a_missing_hooks_folder_is_reported_and_not_created() {
+fn a_missing_hooks_folder_is_frozen_too() {
     let site = Site::with_repository();
     site.sh("rm -r .git/hooks");
-    let (_, warnings) = site.serve(&[]).stop(rustix::process::Signal::TERM);
-    assert_contains!(warnings, "the agent can create hooks there");
+    let sandbox = site.serve(&[]);
+    assert_contains!(sandbox.cannot_write(".git/hooks/pre-commit"), "Read-only file system");
+    sandbox.stop(rustix::process::Signal::TERM);
     assert!(!site.path(".git/hooks").exists());
 }
 

@@ -1,12 +1,16 @@
 use serde_json::json;
 
-use crate::harness::{Server, Site};
+use crate::harness::{Server, Site, eventually};
 
 #[track_caller]
 fn assert_hidden(sandbox: &Server, path: &str) {
     for path in [path.to_owned(), format!("/workspace/{path}")] {
         assert_contains!(sandbox.cannot_read(&path), "it is hidden");
-        assert_contains!(sandbox.sh_fails(&format!("cat {path}")), "Permission denied");
+        let printed = sandbox.exec(&format!("cat {path}"));
+        assert!(
+            printed == "\n[exit code: 0]" || printed.contains("Permission denied"),
+            "{printed}"
+        );
     }
 }
 
@@ -28,7 +32,7 @@ fn env_files_at_the_root_are_hidden() {
     );
     assert_contains!(sandbox.sh_fails("mv .env moved"), "busy");
     assert_contains!(sandbox.sh_fails("ln .env linked"), "cross-device");
-    assert_contains!(sandbox.sh_fails("echo changed > .env"), "Permission denied");
+    assert_contains!(sandbox.sh_fails("echo changed > .env"), "the sandbox hides .env files");
     assert_eq!(site.get(".env"), "SECRET\n");
 }
 
@@ -200,4 +204,61 @@ fn a_pod_template_in_the_workspace_is_hidden() {
     assert_hidden(&site.serve(&["--k8s-pod-template=pod.json"]), "pod.json");
     site.configure("{sandbox: {k8sPodTemplate: '~/project/pod.json'}}");
     assert_hidden(&site.serve(&[]), "pod.json");
+}
+
+#[test]
+fn a_mask_is_an_empty_file_of_the_sandboxs_own() {
+    let site = Site::with_repository();
+    site.sh("echo SECRET | tee .env a.pem");
+    let sandbox = site.serve(&["--hide=*.pem"]);
+    assert_eq!(sandbox.sh("cp -r . /tmp/x && . ./.env && cat /tmp/x/.env /tmp/x/a.pem"), "");
+    let identity = |path| sandbox.sh(&format!("stat -c %d:%i {path}"));
+    assert_ne!(identity(".env"), identity("/dev/null"));
+}
+
+#[test]
+fn a_hidden_file_that_git_tracks_is_never_committed_empty() {
+    let site = Site::with_repository();
+    site.sh("echo SECRET | tee early.pem late.pem .env; git add early.pem; git commit -qm early");
+    let sandbox = site.serve(&["--hide=early.pem"]);
+    assert_contains!(
+        sandbox.sh_fails("echo 2 > tracked.txt; git commit -am a"),
+        "cannot add a file that"
+    );
+    assert_contains!(sandbox.sh_fails("git add -f .env"), ".env is hidden, so it cannot be added");
+
+    let sandbox = site.serve(&["--hide=late.pem"]);
+    site.sh("git add late.pem .env; git commit -qm late");
+    sandbox.sh("git commit -qam second");
+    assert_eq!(site.sh("git show HEAD:early.pem HEAD:late.pem HEAD:.env"), "SECRET\n".repeat(3));
+    assert_eq!(site.sh("git show HEAD:tracked.txt; git status -s"), "2\n");
+}
+
+#[test]
+fn a_mask_that_the_host_replaces_comes_back_while_the_command_runs() {
+    let site = Site::with_repository();
+    site.put(".env", "SECRET\n");
+    let sandbox = site.serve(&[]);
+    std::thread::scope(|threads| {
+        let masked_again = "touch begun; until [ -e replaced ]; do sleep 0.01; done
+            until [ ! -s .env ] && [ ! -w .git/config ]; do sleep 0.01; done";
+        let waiting = threads.spawn(|| sandbox.sh(masked_again));
+        eventually("the command begins", || site.path("begun").exists());
+        site.sh("echo NEW > draft; mv draft .env; git config a.b c; touch replaced");
+        waiting.join().unwrap();
+    });
+    assert_eq!(site.get(".env"), "NEW\n");
+    // The command's own new file stays readable until the next call.
+    assert_eq!(sandbox.sh("echo own > .env.local; sleep 0.1; cat .env.local"), "own\n");
+}
+
+#[test]
+fn a_venv_named_env_shows_only_while_it_is_a_folder() {
+    let site = Site::new();
+    site.put(".env/pyvenv.cfg", "home = /usr/bin\n");
+    let sandbox = site.serve(&[]);
+    assert_contains!(sandbox.read(".env/pyvenv.cfg"), "home");
+    sandbox.sh("rm -r .env");
+    site.put(".env", "SECRET\n");
+    assert_hidden(&sandbox, ".env");
 }

@@ -151,8 +151,8 @@ fn the_workspace_is_at_both_paths_and_gets_no_stray_files() {
     let mut running =
         sandbox.begin(serde_json::json!({"tool": "exec", "params": params, "stream": true}));
     Server::read_until(&mut running, "up");
-    assert_eq!(list(), before);
-    drop(sandbox);
+    assert_eq!(site.sh("git status -s"), "?? .env\n");
+    sandbox.stop(rustix::process::Signal::TERM);
     assert_eq!(list(), before);
 
     let sandbox = site.serve(&[]);

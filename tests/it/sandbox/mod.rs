@@ -2,10 +2,14 @@
 //!
 //! Each denial first shows the same action succeeding where it is allowed.
 
+mod claude_code;
+mod frozen;
 mod git;
+mod git_work;
 mod hiding;
 mod isolation;
 mod mounts;
 mod read_only;
 mod syscalls;
 mod toolchains;
+mod trust;

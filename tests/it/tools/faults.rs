@@ -73,7 +73,7 @@ fn a_write_that_is_cut_short_leaves_the_old_content_and_no_draft() {
             server.failure("write_file", json!({"path": "f", "content": "new ".repeat(100_000)}));
         assert!(error.contains("worker died") || error.contains("File too large"), "{error}");
         assert!(server.site.get("f") == "old ".repeat(100_000));
-        assert_eq!(server.sh("ls -A"), "f\n");
+        assert_eq!(server.sh("find . -type f -printf '%P\\n'"), "f\n");
     }
 }
 
@@ -96,6 +96,6 @@ fn a_full_disk_leaves_the_old_content_and_no_draft() {
             "No space left"
         );
         assert!(server.bytes("f") == old.as_bytes());
-        assert_eq!(server.sh("ls -A"), "f\n");
+        assert_eq!(server.sh("find . -type f -printf '%P\\n'"), "f\n");
     }
 }

@@ -88,7 +88,8 @@ fn random_changes_undone_in_reverse_give_back_each_earlier_tree() {
     for seed in 0..4 {
         let (site, mut random) = (Site::new(), fastrand::Rng::with_seed(seed));
         let server = site.serve(&[]);
-        let mut trees = vec![tree(&site.workspace)];
+        let first = tree(&site.workspace);
+        let mut trees = vec![first.clone()];
         for _ in 0..100 {
             do_something(&server, &mut random);
             trees.push(tree(&site.workspace));
@@ -107,7 +108,8 @@ fn random_changes_undone_in_reverse_give_back_each_earlier_tree() {
             assert_eq!(tree(&site.workspace), now, "seed {seed}");
             undo(json!({}));
         }
-        assert!(tree(&site.workspace).is_empty());
+        assert_eq!(tree(&site.workspace), first);
+
         assert_contains!(
             server.operate("POST", "/api/undo", json!({})).error(409),
             "nothing to undo"

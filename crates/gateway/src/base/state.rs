@@ -9,6 +9,8 @@
 //!   chat/conversations.db      and beside it, locks and the terminal's history
 //!   workers/HASH               the worker's program; can be deleted at any time
 //!   leases/ID/                 what one running runtime or gateway needs; see `lease`
+//!   activity/NAME-HASH         when agents could write that folder of the host; see `store::activity`
+//!   placeholders/NAME-HASH     the mount points to remove from that folder; see `runtime::placeholders`
 //!   mirrors/HASH/              the git plugin's copy of a remote; can be deleted between runs
 //!   mcp/NAME/                  where that MCP server starts
 //!   plugins/NAME/@AGENT/       what a plugin keeps
@@ -16,6 +18,7 @@
 //!     home[@AGENT]/            the sandbox's private home
 //!     landlock-home[@AGENT]/   the same for the Landlock tier
 //!     container-home[@AGENT]/  and for containers whose user has none
+//!     trust.json               what the workspace may claim; see `store::trust`
 //!     first-index              git's index as it was before any agent ran there
 //! ```
 
@@ -97,13 +100,12 @@ pub(crate) fn private_folders(root: &Path) -> [PathBuf; 2] {
 
 /// Each workspace has a folder of its own, so that one project's agent cannot leave files for another's.
 pub(crate) fn workspace_folder(root: &Path, workspace: Option<&Path>) -> PathBuf {
-    let name = workspace.map_or_else(
-        || "none".to_owned(),
-        |path| {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            let hash = blake3::hash(path.as_os_str().as_encoded_bytes()).to_hex();
-            format!("{name:.32}-{}", &hash[..16])
-        },
-    );
-    root.join("workspaces").join(name)
+    root.join("workspaces").join(workspace.map_or_else(|| "none".to_owned(), name_for))
+}
+
+/// A file name that stands for a path of the host.
+pub(crate) fn name_for(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let hash = blake3::hash(path.as_os_str().as_encoded_bytes()).to_hex();
+    format!("{name:.32}-{}", &hash[..16])
 }

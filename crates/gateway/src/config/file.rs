@@ -83,6 +83,8 @@ pub(super) struct Sandbox {
     pub(super) hide: Vec<String>,
     /// As --allow-git-config.
     pub(super) allow_git_config: Option<bool>,
+    /// As --unfreeze: paths in the workspace that are read-only by default, and that the agent may write.
+    pub(super) unfreeze: Vec<String>,
     /// The most memory, such as "512m" or "2g".
     pub(super) memory_limit: Option<Amount>,
     /// The most CPU time, in cores.

@@ -46,6 +46,7 @@ pub struct SettingsLayer {
     /// The host's variables that the values in `env` were made of.
     pub env_sources: Vec<String>,
     pub allow_git_config: Option<bool>,
+    pub unfreeze: Vec<PathBuf>,
     pub key_files: Vec<PathBuf>,
     pub network: NetworkSpec,
     pub limits: Limits,
@@ -97,6 +98,7 @@ impl SettingsLayer {
             env: [self.env, top.env].concat(),
             env_sources: [self.env_sources, top.env_sources].concat(),
             allow_git_config: top.allow_git_config.or(self.allow_git_config),
+            unfreeze: [self.unfreeze, top.unfreeze].concat(),
             key_files: [self.key_files, top.key_files].concat(),
             network: self.network.under(top.network),
             limits: Limits {
@@ -154,6 +156,7 @@ impl SettingsLayer {
             hide: self.hide,
             env: self.env,
             allow_git_config: self.allow_git_config,
+            unfreeze: self.unfreeze,
             key_files: [self.key_files, key_files].concat(),
             network: self.network,
             limits: self.limits,

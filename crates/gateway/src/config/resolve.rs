@@ -209,6 +209,7 @@ impl Section<'_> {
             env_sources: env.variables_used(),
             hide: sandbox.hide,
             allow_git_config: sandbox.allow_git_config,
+            unfreeze: sandbox.unfreeze.into_iter().map(Into::into).collect(),
             limits: Limits {
                 memory: self
                     .field("memoryLimit")

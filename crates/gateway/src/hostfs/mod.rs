@@ -6,5 +6,6 @@
 //! use this layer, because their file work goes through the worker.
 
 pub(crate) mod git;
+pub(crate) mod placeholder;
 pub(crate) mod untrusted;
 pub(crate) mod workspace;

@@ -2,9 +2,11 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
-use super::untrusted;
+use super::untrusted::{self, Route};
 
 /// Whether there is anything at `path`. The answer may choose a warning or a mask, but never a mount.
 pub(crate) fn has(path: &Path) -> bool {
@@ -25,4 +27,25 @@ pub(crate) fn python_home(venv: &Path) -> Option<PathBuf> {
     let config = untrusted::read_text(&venv.join("pyvenv.cfg"))?;
     let mut settings = config.lines().filter_map(|line| line.split_once('='));
     settings.find(|(key, _)| key.trim() == "home").map(|(_, folder)| folder.trim().into())
+}
+
+/// When the inode at `path` last changed, in nanoseconds since 1970. Unlike the modification time, this
+/// cannot be set.
+pub(crate) fn changed_at(path: &Path) -> Option<i64> {
+    let found = path.symlink_metadata().ok()?;
+    Some(found.ctime() * 1_000_000_000 + found.ctime_nsec())
+}
+
+/// When the inode at `path` was created, in the same unit, if the file system knows.
+pub(crate) fn created_at(path: &Path) -> Option<i64> {
+    let created = path.symlink_metadata().ok()?.created().ok()?;
+    created.duration_since(UNIX_EPOCH).ok()?.as_nanos().try_into().ok()
+}
+
+/// Each link at the top of `folder`, with the path that the link leads to.
+pub(crate) fn links(folder: &Path) -> impl Iterator<Item = (OsString, PathBuf)> {
+    let links = names(folder).filter(|name| folder.join(name).is_symlink());
+    links.filter_map(|name| {
+        Route::once_created(&folder.join(&name)).ok().map(|route| (name, route.end))
+    })
 }

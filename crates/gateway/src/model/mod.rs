@@ -7,6 +7,7 @@
 pub(crate) mod approval;
 pub(crate) mod approval_mode;
 pub(crate) mod call;
+pub mod frozen;
 pub(crate) mod gateway_config;
 pub mod limits;
 pub mod llm;
@@ -20,3 +21,4 @@ pub(crate) mod runtime;
 pub(crate) mod settings;
 pub(crate) mod tools;
 pub(crate) mod tree;
+pub(crate) mod trust;

@@ -32,7 +32,7 @@ pub struct Protection {
 const PLUGIN: Level = Level::DependsOn("the network plugin");
 const TARGET: Level = Level::DependsOn("the target");
 
-pub static PROTECTIONS: [Protection; 19] = [
+pub static PROTECTIONS: [Protection; 20] = [
     by_default(
         "no other files of yours",
         [YES, Level::Except("their modes and times can be changed"), YES, YES, TARGET, NO],
@@ -52,6 +52,7 @@ pub static PROTECTIONS: [Protection; 19] = [
     ),
     by_default("no capabilities", [YES, YES, YES, YES, TARGET, NO]),
     by_default("`.env` hidden, git hooks and config read-only", [YES, NO, YES, NO, NO, NO]),
+    by_default("the settings of editors and agents read-only", [YES, NO, YES, NO, NO, NO]),
     flag("--read-only", |s| s.restriction == Restriction::ReadOnly, [YES; 6]),
     flag("--confine-reads", |s| s.restriction == Restriction::ConfinedReads, [YES; 6]),
     flag(

@@ -9,16 +9,22 @@ use std::path::Path;
 use toolgate_protocol::call::{Exit, Obstacle, Resource};
 use toolgate_protocol::plan::{Access, Isolation, Plan, Select, WORKSPACE_ALIAS};
 
+use crate::model::frozen::PROJECT;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Cause {
     ReadOnly,
     Frozen,
     GitConfig,
     GitHooks,
+    ObeyedByHost,
+    GitFilter,
     Hidden,
     Denied,
     OutsideLandlock,
     Masked,
+    /// Means something only once [`Cause::refine`] has found a frozen path in the message.
+    Busy,
     /// This variant and all later ones are about the network. The code relies on that order.
     Network,
     Loopback,
@@ -27,14 +33,16 @@ enum Cause {
 }
 
 /// What programs print, in lower case.
-const MESSAGES: [(&str, Cause); 16] = [
+const MESSAGES: [(&str, Cause); 18] = [
     ("read-only file system", Cause::ReadOnly),
     ("could not write config file", Cause::GitConfig),
     ("permission denied", Cause::Denied),
     ("socket: operation not permitted", Cause::Network),
-    ("cannot create special file", Cause::Masked),
-    ("can only add regular files", Cause::Masked),
-    ("unsupported file type", Cause::Masked),
+    ("device or resource busy", Cause::Busy),
+    ("unable to index file", Cause::Masked),
+    ("external filter", Cause::GitFilter),
+    ("git-lfs: not found", Cause::GitFilter),
+    ("git-lfs: command not found", Cause::GitFilter),
     ("network is unreachable", Cause::Network),
     ("enetunreach", Cause::Network),
     ("temporary failure in name resolution", Cause::Network),
@@ -58,15 +66,20 @@ impl Cause {
                 "the sandbox keeps the repository's config read-only. Use `git -c` or `git config \
                  --global`; or the user can allow it with --allow-git-config"
             }
+            Self::ObeyedByHost | Self::Busy => {
+                "the sandbox keeps files that editors and agents on the host obey read-only, such as \
+                 .claude and .vscode. The user can allow one with --unfreeze PATH"
+            }
+            Self::GitFilter => {
+                "git stopped, since without this filter it would commit the wrong bytes. If the \
+                 filter's program is missing here, the user can show it with --mount PATH"
+            }
             Self::GitHooks => "the sandbox keeps git's hooks read-only, since they run on the host",
             Self::OutsideLandlock => {
                 "the sandbox allows only the workspace, ~ and $TMPDIR, and reading system folders. \
                  The user can add another folder with --mount PATH[:rw]"
             }
-            Self::Masked => {
-                "the sandbox shows a hidden file as a device, so leave it out. If git has come to \
-                 track it, the user can restart toolgate to show it"
-            }
+            Self::Masked => "git cannot add a file that the sandbox hides, so leave that file out",
             Self::Hidden | Self::Denied => {
                 "the sandbox hides .env files, keys and what --hide names. The user can show a \
                  .env file with --mount PATH"
@@ -96,7 +109,12 @@ impl Cause {
         match self {
             Self::ReadOnly if in_git("hooks") => Self::GitHooks,
             Self::ReadOnly if in_git("config") => Self::GitConfig,
-            Self::Denied if line.contains(".env") => Self::Hidden,
+            Self::ReadOnly | Self::Busy
+                if PROJECT.iter().any(|entry| line.contains(entry.path)) =>
+            {
+                Self::ObeyedByHost
+            }
+            Self::Denied | Self::ReadOnly if line.contains(".env") => Self::Hidden,
             other => other,
         }
     }
@@ -118,7 +136,8 @@ impl Cause {
         let is_frozen =
             mounts.any(|m| Some(&m.at) == plan.cwd.as_ref() && m.access == Access::Read);
         match (self, &plan.isolation) {
-            (Self::ReadOnly | Self::GitConfig | Self::GitHooks, _)
+            (Self::Busy, _) => None,
+            (Self::ReadOnly | Self::GitConfig | Self::GitHooks | Self::ObeyedByHost, _)
             | (Self::Denied, Isolation::Landlock(_))
                 if is_frozen =>
             {

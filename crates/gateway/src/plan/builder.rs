@@ -11,18 +11,23 @@ use toolgate_protocol::plan::{
     Access, Isolation, MaskRule, Mount, Plan, Purpose, Restriction, Source, View, WORKSPACE_ALIAS,
 };
 
+use super::frozen::Freeze;
 use super::git::Git;
 use super::machine::Machine;
+use super::trust::Trust;
 use super::{Planned, Preparation, requested};
 use crate::base::error::StartError;
 use crate::base::state;
 use crate::hostfs::untrusted::Route;
 use crate::model::settings::{HostAccess, MountSpec, Settings, WorkspaceSpec};
+use crate::model::trust::Claim;
 
 /// Holds the private home and the generated files, as seen inside. It is apart from the user's home, so
 /// that a workspace or toolchain under that home needs no mount point in a folder that the agent can
 /// write.
 const OWN_FOLDER: &str = "/sandbox";
+/// Starts the warning about a claim that is held back.
+pub const HELD_BACK: &str = "held back:";
 
 pub(super) struct PlanBuilder<'a> {
     pub(super) machine: &'a Machine,
@@ -42,6 +47,12 @@ pub(super) struct PlanBuilder<'a> {
     pub(super) warnings: Vec<String>,
     pub(super) preparations: Vec<Preparation>,
     pub(super) protecting_mounts: Vec<MountSpec>,
+    pub(super) trust: Trust,
+    pub(super) freeze: Freeze,
+    pub(super) git_guard: Option<PathBuf>,
+    pub(super) remotes: Vec<String>,
+    /// The repository's config, if the agent can write or create it.
+    pub(super) exposed_config: Option<PathBuf>,
     requested: Vec<Mount>,
     git_folders: Vec<PathBuf>,
 }
@@ -60,7 +71,12 @@ impl<'a> PlanBuilder<'a> {
         Ok(Self {
             machine,
             preparations: vec![Preparation::PrivateFolder(own_state.clone())],
+            trust: Trust::load(machine, &own_state)?,
             own_state,
+            freeze: Freeze::default(),
+            git_guard: None,
+            remotes: Vec::new(),
+            exposed_config: None,
             protecting_mounts: Vec::new(),
             cwd: workspace.clone().unwrap_or_else(|| WORKSPACE_ALIAS.into()),
             private_home: Path::new(OWN_FOLDER).join("home"),
@@ -89,14 +105,21 @@ impl<'a> PlanBuilder<'a> {
         let git = Git::find(self);
         self.git_folders = git.folders();
         self.writable.extend(git.shared_folder().map(Into::into));
+        let held = self.trust.held_path_folders(self.machine, &self.writable);
+        self.writable.extend(held);
         Ok(git)
+    }
+
+    /// The first link on `route` that the agent can change, or that an earlier agent could have made.
+    pub(super) fn untrusted_link<'r>(&self, route: &'r Route) -> Option<&'r Path> {
+        route.link_within(&self.writable).or_else(|| self.trust.agents_link(route))
     }
 
     fn check_workspace_route(&self, workspace: &WorkspaceSpec) -> Result<(), StartError> {
         let WorkspaceSpec::Folder(named) = workspace else { return Ok(()) };
         let route = self.machine.absolute(named).and_then(|path| Route::of(&path));
         let route = route.map_err(StartError::cannot("use the workspace", named))?;
-        let Some(link) = route.link_within(&self.writable) else { return Ok(()) };
+        let Some(link) = self.untrusted_link(&route) else { return Ok(()) };
         let message = format!(
             "{} leads to the workspace, and is a link that the agent can change",
             link.display()
@@ -146,12 +169,9 @@ impl<'a> PlanBuilder<'a> {
     pub(super) fn write_texts(&mut self, lease: &Path) {
         for mount in &mut self.mounts {
             if let (Source::Text(text), Some(name)) = (&mount.source, mount.at.file_name()) {
-                let (path, content) = (lease.join(name), text.clone().into_bytes());
-                self.preparations.push(Preparation::File {
-                    path: path.clone(),
-                    content,
-                    mode: 0o644,
-                });
+                let (path, content, mode) =
+                    (lease.join(name), text.clone().into_bytes(), Source::mode_of(text));
+                self.preparations.push(Preparation::File { path: path.clone(), content, mode });
                 mount.source = Source::Host(path);
             }
         }
@@ -178,12 +198,17 @@ impl<'a> PlanBuilder<'a> {
             mut mounts,
             mask_rules,
             env,
-            warnings,
+            mut warnings,
             cwd,
+            trust,
+            freeze,
+            git_guard,
+            remotes,
+            exposed_config,
             writable,
             workspace,
             git_folders,
-            preparations,
+            mut preparations,
             protecting_mounts,
             ..
         } = self;
@@ -197,13 +222,33 @@ impl<'a> PlanBuilder<'a> {
                 |mount: &&mut Mount| mount.purpose != Purpose::Private || mount.at == cwd;
             mounts.iter_mut().filter(is_frozen).for_each(|mount| mount.access = Access::Read);
         }
-        let isolation = isolation(View { mounts, aliased: None, mask_rules });
+
+        let (mut held, store) = trust.finish();
+        preparations.extend(store);
+        let has_git_plugin = settings.plugins.iter().any(|plugin| plugin.is_git());
+        held.retain(|claim| has_git_plugin || !matches!(claim, Claim::Remote { .. }));
+        warnings.extend(held.iter().map(|claim| {
+            format!(
+                "{HELD_BACK} {claim}. An agent could have set that up; `toolgate trust` allows it"
+            )
+        }));
+
+        let is_users =
+            |mount: &&Mount| mount.access == Access::Write && mount.purpose != Purpose::Private;
+        let written = mounts.iter().filter(is_users).filter_map(Mount::host_path).map(Into::into);
+        let written = written.chain(exposed_config).collect();
+        let (unmasked, placeholders) = (freeze.exceptions.clone(), freeze.placeholders.clone());
+        let isolation =
+            isolation(View { mounts, aliased: None, mask_rules, unmasked, placeholders });
         Planned {
-            plan: Plan { isolation, cwd: Some(cwd), env, ..Plan::default() },
+            plan: Plan { isolation, cwd: Some(cwd), env, git_guard, ..Plan::default() },
             warnings,
             host: HostAccess { workspace, writable, protecting_mounts },
             git_folders,
             preparations,
+            remotes,
+            written,
+            placeholders: freeze.placeholders,
             ..Planned::default()
         }
     }

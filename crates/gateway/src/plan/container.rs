@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use toolgate_protocol::plan::{Isolation, Purpose, Source, WORKSPACE_ALIAS};
 
 use super::builder::PlanBuilder;
+use super::git::Layout;
 use super::{Planned, hiding};
 use crate::base::error::StartError;
 use crate::hostfs;
@@ -30,14 +31,11 @@ pub(super) fn plan(
     builder
         .env
         .extend(builder.machine.variable("TERM").map(|terminal| ("TERM".to_owned(), terminal)));
-    // The workspace is mounted at /workspace, so the folders above it in a work tree cannot be shown.
-    let git = git.unless_above(&builder);
-    let identity = git.ask_for_identity(&builder);
-    git.add(&mut builder, identity, settings);
+    let query = git.query(&builder);
+    git.add(&mut builder, query, settings, Layout::Relocated);
     let empty = builder.leased_folder(lease, "workspace");
     builder.add_workspace_and_mounts(Source::Host(empty));
     hiding::add(&mut builder, settings, &git)?;
-    builder.write_texts(lease);
 
     let workspace = std::mem::replace(&mut builder.cwd, WORKSPACE_ALIAS.into());
     let requested = builder.mounts.iter().filter(|mount| mount.purpose == Purpose::Requested);
@@ -54,7 +52,16 @@ pub(super) fn plan(
     };
     builder.mounts.iter_mut().for_each(|mount| relocate(&mut mount.at));
     builder.mask_rules.iter_mut().for_each(|rule| relocate(&mut rule.folder));
-    let mut planned = builder.finish(settings, Isolation::Container);
+    builder.freeze.exceptions.iter_mut().for_each(relocate);
+    // Git prunes a linked worktree whose `.git` is not at the path that the repository has for it.
+    if git.is_linked_worktree(&workspace) && !workspace.starts_with(WORKSPACE_ALIAS) {
+        builder.add_text(workspace.join(".git"), String::new());
+    }
+    builder.write_texts(lease);
+    let mut planned = builder.finish(settings, |mut view| {
+        view.placeholders.iter_mut().for_each(|placeholder| relocate(&mut placeholder.path));
+        Isolation::Container(view)
+    });
     planned.plan.spare_home = Some(spare_home);
     Ok(planned)
 }

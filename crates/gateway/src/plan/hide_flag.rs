@@ -10,12 +10,17 @@ use globset::GlobBuilder;
 use toolgate_protocol::plan::{Access, Mask, MaskRule, Mount, Purpose, Select, WORKSPACE_ALIAS};
 
 use super::builder::PlanBuilder;
+use super::git::Git;
 use super::machine::Machine;
 use crate::base::error::StartError;
 use crate::base::paths::may_name_host_path;
 use crate::hostfs::workspace;
 
-pub(super) fn add(builder: &mut PlanBuilder, globs: &[String]) -> Result<(), StartError> {
+pub(super) fn add(
+    builder: &mut PlanBuilder,
+    globs: &[String],
+    git: &Git,
+) -> Result<(), StartError> {
     for mount in builder.mounts.iter().filter(|mount| mount.purpose != Purpose::Private) {
         let Some(source) = mount.host_path() else { continue };
         let mut patterns = Vec::new();
@@ -28,7 +33,9 @@ pub(super) fn add(builder: &mut PlanBuilder, globs: &[String]) -> Result<(), Sta
         }
         patterns.dedup();
         if !patterns.is_empty() {
-            let select = Select::Globs { patterns, except: BTreeSet::new() };
+            let files = git.tracked.as_ref().filter(|_| mount.purpose == Purpose::Workspace);
+            let tracked = files.map(|files| files.within(source).map(Into::into).collect());
+            let select = Select::Globs { patterns, except: BTreeSet::new(), tracked };
             builder.mask_rules.push(MaskRule {
                 folder: mount.at.clone(),
                 select,

@@ -9,12 +9,15 @@ use toolgate_protocol::plan::{Mask, MaskRule, Mount, Purpose, Select};
 
 use super::builder::PlanBuilder;
 use super::git::Git;
+use super::trust::Trust;
 use super::{Preparation, hide_flag};
 use crate::base::error::StartError;
 use crate::base::paths::is_within;
 use crate::hostfs;
+use crate::hostfs::git::TrackedFiles;
 use crate::hostfs::untrusted::Route;
 use crate::model::settings::Settings;
+use crate::model::trust::Claim;
 
 /// Hidden at the workspace's root unless git tracks them.
 pub(super) const ENV_FILES: [&str; 3] = ["/.env", "/.env.local", "/.env.*.local"];
@@ -29,7 +32,7 @@ pub(super) fn add(
     if let Some(workspace) = builder.workspace.clone() {
         hide_env_files(builder, workspace, git);
     }
-    hide_flag::add(builder, &settings.hide)?;
+    hide_flag::add(builder, &settings.hide, git)?;
 
     for path in own_files(builder, settings)? {
         let mut chosen =
@@ -48,13 +51,42 @@ fn hide_env_files(builder: &mut PlanBuilder, workspace: PathBuf, git: &Git) {
     let requested = builder.mounts.iter().filter(|mount| mount.purpose == Purpose::Requested);
     let mounted = requested.filter(|mount| mount.at.parent() == Some(&workspace));
     let mounted = mounted.filter_map(|mount| mount.at.file_name().map(OsString::from));
-    let present = hostfs::workspace::names(&workspace).filter(is_env_file).take(MAX_SHOWN);
-    // Some people call their venv `.env`.
-    let is_shown = |path: &Path| git.is_provably_tracked(path) || hostfs::workspace::is_venv(path);
-    let tracked = present.filter(|name| is_shown(&workspace.join(name)));
-    let except = mounted.filter(is_env_file).chain(tracked).collect();
-    let select = Select::Globs { patterns: ENV_FILES.map(String::from).into(), except };
+    let mut except: BTreeSet<_> = mounted.filter(is_env_file).collect();
+    let mut tracked = BTreeSet::new();
+
+    builder.trust.examine(&Claim::Venv { name: String::new() });
+    builder.trust.examine(&Claim::TrackedEnvFile { name: String::new() });
+    let present = hostfs::workspace::names(&workspace).filter(is_env_file);
+    for (count, name) in present.filter_map(|name| name.into_string().ok()).enumerate() {
+        let (path, trust) = (workspace.join(&name), &mut builder.trust);
+        // Some people call their venv `.env`.
+        if hostfs::workspace::is_venv(&path) {
+            let is_suspect = trust.is_agents(&path.join("pyvenv.cfg"));
+            let is_shown = trust.allows(Claim::Venv { name: name.clone() }, is_suspect);
+            except.extend(is_shown.then(|| format!("{name}/").into()));
+        } else if let Some(files) = git.tracked.as_ref().filter(|files| files.is_listed(&path)) {
+            tracked.insert(OsString::from(&name));
+            let is_shown = count < MAX_SHOWN && is_tracked_by_user(&name, &path, files, trust);
+            except.extend(is_shown.then(|| name.into()));
+        }
+    }
+    let select = Select::Globs {
+        patterns: ENV_FILES.map(String::from).into(),
+        except,
+        tracked: Some(tracked),
+    };
     builder.mask_rules.push(MaskRule { folder: workspace, select, mask: Mask::Hidden });
+}
+
+/// The agent can put any name in git's index. But it cannot know the hash of a hidden file's content, and
+/// it cannot have changed the index before the first start.
+fn is_tracked_by_user(name: &str, path: &Path, files: &TrackedFiles, trust: &mut Trust) -> bool {
+    let claim = Claim::TrackedEnvFile { name: name.into() };
+    if files.has_content_of(path) || (trust.is_first_start() && files.is_provably_tracked(path)) {
+        trust.accept(claim);
+        return true;
+    }
+    trust.allows(claim, true)
 }
 
 fn is_env_file(name: &OsString) -> bool {

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use toolgate_protocol::plan::{Access, Isolation, Mount, Purpose, Restriction, Source};
 
 use super::builder::PlanBuilder;
+use super::git::Layout;
 use super::{Planned, hiding, system, toolchains};
 use crate::base::error::StartError;
 use crate::base::paths::is_within;
@@ -37,15 +38,14 @@ pub(super) fn plan(
     let git = builder.find_writable(settings)?;
     builder.set("HOME", builder.private_home.clone());
     if settings.restriction < Restriction::ConfinedReads {
-        let (identity, temporary) =
-            (git.ask_for_identity(&builder), builder.leased_folder(lease, "tmp"));
+        let (query, temporary) = (git.query(&builder), builder.leased_folder(lease, "tmp"));
         system::add_shared(&mut builder);
         for folder in [builder.private_home.clone(), temporary.clone()] {
             builder.add_private(folder.clone(), Source::Host(folder));
         }
         builder.set("TMPDIR", temporary);
         toolchains::add(&mut builder, &settings.network);
-        git.add(&mut builder, identity, settings);
+        git.add(&mut builder, query, settings, Layout::Unmounted);
         git.add_rest_of_work_tree(&mut builder);
     }
     builder.add_workspace_and_mounts(Source::Host(builder.cwd.clone()));

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use rustix::process::{getegid, geteuid};
 
 use crate::base::{paths, state};
+use crate::store::activity;
 
 pub(crate) struct Machine {
     pub(super) variables: BTreeMap<OsString, OsString>,
@@ -25,6 +26,8 @@ pub(crate) struct Machine {
     pub(super) worker: PathBuf,
     /// A random number, to name what must differ from runtime to runtime.
     pub(super) nonce: u64,
+    /// In nanoseconds since 1970.
+    pub(super) now: i64,
 }
 
 impl Machine {
@@ -40,6 +43,7 @@ impl Machine {
             state_root,
             worker,
             nonce: fastrand::u64(..),
+            now: activity::file_time(),
         }
     }
 

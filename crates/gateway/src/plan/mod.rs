@@ -10,6 +10,7 @@
 pub(crate) mod advice;
 mod builder;
 mod container;
+mod frozen;
 mod git;
 mod hide_flag;
 mod hiding;
@@ -25,17 +26,19 @@ mod tests;
 mod toolchains;
 mod tools_folder;
 mod tracking;
+mod trust;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use toolgate_protocol::plan::{Limits, Plan, Restriction, WORKSPACE_ALIAS};
+use toolgate_protocol::plan::{Limits, Placeholder, Plan, Restriction, WORKSPACE_ALIAS};
 
 use crate::base::error::StartError;
 use crate::model::protections;
 use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::{EnvSpec, HostAccess, Settings, WorkspaceSpec};
 use crate::model::tree::Tracking;
+pub use builder::HELD_BACK;
 use builder::PlanBuilder;
 pub(crate) use container::CONTAINER_WORKER;
 pub(crate) use machine::Machine;
@@ -57,6 +60,14 @@ pub(crate) struct Planned {
     pub(crate) host: HostAccess,
     /// The git folders of the workspace's repository and submodules, if those are on this machine.
     pub(crate) git_folders: Vec<PathBuf>,
+    /// The repository's remotes that no agent added.
+    pub(crate) remotes: Vec<String>,
+    /// The user's folders and files that this runtime can write. Its activity is recorded under these.
+    pub(crate) written: Vec<PathBuf>,
+    /// The plan's placeholders, by their paths on the host.
+    pub(crate) placeholders: Vec<Placeholder>,
+    /// The frozen paths that the user lets the agent write, relative to the workspace.
+    pub(crate) unfrozen: Vec<PathBuf>,
     /// Present if the runtime reaches the network only through the gateway's proxy.
     pub(crate) network: Option<NetworkPlan>,
 }
@@ -111,6 +122,16 @@ pub(crate) fn make(
     };
     tools_folder::add(&mut planned, runtime, settings, machine, lease)?;
 
+    if let Some(root) = &planned.host.workspace {
+        let named = frozen::unfrozen(settings, root, None);
+        planned.unfrozen =
+            named.iter().flat_map(|path| path.strip_prefix(root).map(Into::into)).collect();
+        planned.unfrozen.retain(|path| path.iter().next().is_some());
+        planned
+            .unfrozen
+            .extend((settings.allow_git_config == Some(true)).then(|| ".git/config".into()));
+    }
+
     let plan = &mut planned.plan;
     (plan.restriction, plan.limits) = (settings.restriction, settings.limits);
     plan.makes_cwd = runtime.is_attached() && matches!(settings.tracking, Tracking::Resume(_));
@@ -157,6 +178,14 @@ fn as_found(
             planned
                 .git_folders
                 .extend(planned.host.workspace.as_ref().map(|folder| folder.join(".git")));
+            if settings.plugins.iter().any(|plugin| plugin.is_git()) {
+                let query = git::Query::start(
+                    machine,
+                    &[],
+                    planned.git_folders.first().map(|folder| &**folder),
+                );
+                planned.remotes = query.finish().remotes().map(Into::into).collect();
+            }
             planned.host.workspace.clone()
         }
         (_, WorkspaceSpec::Folder(there)) => Some(there.clone()),

@@ -12,7 +12,7 @@ use crate::model::protections;
 use crate::model::runtime::RuntimeSpec;
 
 /// A longer list is cut, and ends in "and N more".
-const MAX_LISTED: usize = 8;
+const MAX_LISTED: usize = 20;
 
 pub struct Reach {
     pub runtime: String,
@@ -174,13 +174,14 @@ pub(crate) fn masked(plan: &Plan, mask: Mask) -> Vec<String> {
             Select::Paths(paths) => {
                 paths.iter().map(|path| folder.join(path).display().to_string()).collect()
             }
-            Select::Globs { patterns, except } => {
+            Select::Globs { patterns, except, .. } => {
                 let shown: Vec<_> = except.iter().map(|name| name.to_string_lossy()).collect();
                 let but = format!(" (but not {})", shown.join(", "));
                 let but = if shown.is_empty() { "" } else { &but };
                 let depth = |glob: &str| if glob.starts_with('/') { "" } else { "/**/" };
                 patterns.iter().map(|glob| format!("{place}{}{glob}{but}", depth(glob))).collect()
             }
+            Select::UnseenWorktrees { .. } => vec!["git's records of other worktrees".into()],
             Select::AllBut(_) => vec![format!("untracked files elsewhere in {place}")],
             Select::NotWorldReadable => vec![format!("root's own files in {place}")],
         }

@@ -31,7 +31,7 @@ pub(super) fn resolve(
     for (spec, (route, typed)) in specs.iter().zip(routes) {
         let refuse =
             |why: String| StartError::new(format!("cannot mount {}: {why}", typed.display()));
-        if let Some(link) = route.link_within(&builder.writable) {
+        if let Some(link) = builder.untrusted_link(&route) {
             let why = format!("{} is a link that the agent can change", link.display());
             return Err(refuse(why).hint(format!("if you mean it, mount {}", route.end.display())));
         }

@@ -7,6 +7,7 @@ use toolgate_protocol::plan::{
 };
 
 use super::builder::PlanBuilder;
+use super::git::Layout;
 use super::{Planned, hiding, system, toolchains};
 use crate::base::error::StartError;
 use crate::model::settings::Settings;
@@ -29,12 +30,12 @@ pub(super) fn plan(
     };
     builder.set("HOME", builder.private_home.clone());
     if settings.restriction < Restriction::ConfinedReads {
-        let identity = git.ask_for_identity(&builder);
+        let query = git.query(&builder);
         system::add_shared(&mut builder);
         system::add_private(&mut builder, home);
         toolchains::add(&mut builder, &settings.network);
         system::pass_trust(&mut builder, &settings.network);
-        git.add(&mut builder, identity, settings);
+        git.add(&mut builder, query, settings, Layout::Mounted);
         git.add_rest_of_work_tree(&mut builder);
     }
     for folder in &settings.child.plugin_files {

@@ -39,6 +39,7 @@ impl Fixture {
             state_root: home.join("state"),
             worker: home.join("state/worker"),
             nonce: 1,
+            now: 1,
             home: Some(home),
         };
         Self { machine, folder }
@@ -86,7 +87,7 @@ impl Fixture {
             let selected: Vec<_> = match select {
                 Select::Paths(paths) => paths.iter().map(|p| p.display().to_string()).collect(),
                 Select::Globs { patterns, .. } => patterns.clone(),
-                Select::AllBut(_) | Select::NotWorldReadable => Vec::new(),
+                _ => Vec::new(),
             };
             let folder = self.short(folder.display());
             selected.into_iter().map(move |path| format!("{folder} {path}"))

@@ -9,6 +9,7 @@ use super::builder::PlanBuilder;
 use crate::hostfs::untrusted::Route;
 use crate::hostfs::workspace;
 use crate::model::network::NetworkSpec;
+use crate::model::trust::Claim;
 
 const VENVS: [&str; 2] = [".venv", "venv"];
 
@@ -33,6 +34,7 @@ pub(super) fn add(builder: &mut PlanBuilder, network: &NetworkSpec) {
     let has_workspace = builder.workspace.is_some();
     // The venvs go on PATH even before they exist, since the agent may create them later.
     let venvs = VENVS.map(|name| builder.cwd.join(name));
+    builder.trust.examine(&Claim::Python { prefix: PathBuf::new() });
     for venv in venvs.iter().filter(|_| has_workspace) {
         add_python_of(builder, venv);
     }
@@ -79,15 +81,21 @@ fn add_installation(builder: &mut PlanBuilder, programs: &Path) {
     }
 }
 
-/// Shows the Python installation behind a venv. The agent can write the file that names that
-/// installation, so it is shown only if it really holds a Python.
+/// Shows the Python installation behind a venv. The file that names that installation may have come
+/// with the project or from an agent, so the folder must hold a Python, and the claim must be trusted.
 fn add_python_of(builder: &mut PlanBuilder, venv: &Path) {
     let Some(named) = &workspace::python_home(venv) else { return };
     let Some(Route { end, .. }) = Route::outside(named, &builder.writable) else { return };
     let Some(prefix) = end.parent().filter(|_| end.ends_with("bin")) else { return };
 
     let libraries = fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten();
-    if libraries.into_iter().any(|library| library.path().join("os.py").is_file()) {
+    let is_python = libraries.into_iter().any(|library| library.path().join("os.py").is_file());
+    let is_suspect = builder.trust.is_agents(&venv.join("pyvenv.cfg"));
+    // An installation that is shown anyway gives the agent nothing new.
+    if is_python
+        && (builder.shows(&prefix.join("lib"))
+            || builder.trust.allows(Claim::Python { prefix: prefix.into() }, is_suspect))
+    {
         trace(builder, named);
         let parts = if is_personal(builder, prefix) { &["bin", "lib"] } else { &PREFIX_PARTS[..] };
         // Links out of the installation are not followed, since an agent in another project could have

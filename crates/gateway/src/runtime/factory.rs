@@ -11,6 +11,7 @@ use std::sync::Arc;
 use toolgate_protocol::handshake::Facility;
 
 use super::backends::{Backend, Local};
+use super::host_warnings::HostWarnings;
 use super::inbound::InboundHandler;
 use super::tracker::Tracker;
 use super::{Runtime, binary, cgroup};
@@ -21,6 +22,7 @@ use crate::base::state::{self, State};
 use crate::model::protections;
 use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::Settings;
+use crate::model::tree::Tracking;
 use crate::plan::{self, Machine, Planned, Preparation};
 
 /// Makes a runtime's handler. It may fill in the parts of the plan that were left blank for the live
@@ -64,7 +66,8 @@ impl RuntimeFactory {
                 "{why}, so the weaker landlock runtime is used. Not enforced in full: {lacks}. \
                  `toolgate doctor` has the fix"
             ));
-            Runtime { is_fallback: true, ..runtime }
+            runtime.is_fallback = true;
+            runtime
         });
         launch(fallback).await.map_err(|error| StartError {
             message: format!("{why}, and {}", error.message),
@@ -98,6 +101,9 @@ impl RuntimeFactory {
             }
         };
         let tree = plan::tracked_tree(&spec, settings, &planned, &machine);
+        let is_undo = matches!(settings.tracking, Tracking::Resume(_));
+        let is_watched = planned.host.workspace.is_some() && !is_undo;
+        let warnings = HostWarnings::new(is_watched.then(|| planned.unfrozen.clone()));
         Ok(Runtime {
             spec,
             sandbox_id: settings.child.sandbox_id.clone(),
@@ -106,11 +112,14 @@ impl RuntimeFactory {
             planned,
             commands: Arc::default(),
             handler,
-            tracker: tree.map(|tree| Tracker::new(tree, settings.logged_workspace()).into()),
+            tracker: tree
+                .map(|tree| Tracker::new(tree, settings.logged_workspace(), warnings).into()),
             backend,
             ready: Default::default(),
             worker: Default::default(),
             processes: Default::default(),
+            activity: Default::default(),
+            placeholders: Default::default(),
             limiter: CallLimiter::default(),
             lease,
         })

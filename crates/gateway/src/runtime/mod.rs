@@ -7,13 +7,16 @@
 //! Work goes to the worker as `operations`. The streams that the worker opens in return go to an
 //! [`InboundHandler`], which the layer above supplies. The [`tracker`] stores what the worker's scans find.
 
+mod activity;
 mod backends;
 mod binary;
 mod cgroup;
 mod dialer;
 mod factory;
+mod host_warnings;
 mod inbound;
 mod operations;
+mod placeholders;
 pub(crate) mod program;
 pub(crate) mod tracker;
 pub(crate) mod transfer;
@@ -23,10 +26,13 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use activity::Activity;
+use placeholders::Placeholders;
 use tokio::sync::Mutex;
 use toolgate_protocol::call::KillAll;
 use toolgate_protocol::handshake::Ready;
 use toolgate_protocol::plan::{Plan, WORKSPACE_ALIAS};
+use toolgate_protocol::tracking::CallNumber;
 
 use crate::admission::commands::Commands;
 use crate::admission::limiter::CallLimiter;
@@ -70,6 +76,9 @@ pub(crate) struct Runtime {
     worker: Mutex<Option<Arc<Worker>>>,
     /// Background processes are numbered here, so that no number comes again after a worker has died.
     processes: AtomicU32,
+    activity: Activity,
+    /// Present from the start of the first worker.
+    placeholders: parking_lot::Mutex<Option<Placeholders>>,
     /// Closed at shutdown.
     limiter: CallLimiter,
     /// The last field, so that the lease is released only after all that it covers has been dropped.
@@ -196,6 +205,7 @@ impl Runtime {
         if let Some(lease) = &self.lease {
             self.backend.remove(lease, &self.state).await;
         }
+        self.release_host();
     }
 
     /// Like `shut_down`, but if nothing else needs removing, returns as soon as the commands are dead.
@@ -204,9 +214,20 @@ impl Runtime {
         self.limiter.close();
         let worker = self.worker.lock().await.clone();
         match worker.filter(|_| self.spec.is_local() && self.lease.is_none()) {
-            Some(worker) if worker.maintain(KillAll).await => {}
+            Some(worker) if worker.maintain(KillAll).await => self.release_host(),
             _ => self.shut_down().await,
         }
+    }
+
+    /// Call this only once no command is alive.
+    fn release_host(&self) {
+        self.activity.end();
+        self.placeholders.lock().take().unwrap_or_default().remove();
+    }
+
+    /// The warnings about what `call` changed, for its reply.
+    pub(crate) fn take_warnings(&self, call: CallNumber) -> Vec<String> {
+        self.tracker().map(|tracker| tracker.warnings.take(call)).unwrap_or_default()
     }
 
     /// Starts a worker if there is none, or if the last one has died.
@@ -218,6 +239,9 @@ impl Runtime {
             Some(dead) => dead.stop().await,
             None => {}
         }
+        // The earlier hold is kept until the new one is taken, so that the placeholders stay in between.
+        let placeholders = Placeholders::create(&self.planned, &self.state)?;
+        *self.placeholders.lock() = Some(placeholders);
         let mut fresh = self.backend.launch(self.plan(), &self.state, self.lease.as_ref()).await?;
         self.ready.get_or_init(|| fresh.ready.clone());
         let (incoming, fresh) = (fresh.incoming.take(), Arc::new(fresh));
@@ -225,6 +249,15 @@ impl Runtime {
             inbound::serve(incoming, self, Dialer(Arc::downgrade(&fresh)));
         }
         Ok(current.insert(fresh).clone())
+    }
+}
+
+impl Drop for Runtime {
+    /// For a start that failed. After any command, the placeholders must stay until it is known to be dead.
+    fn drop(&mut self) {
+        if self.activity.is_quiet() {
+            self.release_host();
+        }
     }
 }
 

@@ -65,6 +65,8 @@ struct OpenStream {
     limiter: CallLimiter,
     /// Present unless the operation's call has a slot already.
     _slot: Option<CallSlot>,
+    /// Present if the operation can write.
+    _writing: Option<Arc<()>>,
     span: Option<ChangeSpan>,
 }
 
@@ -151,13 +153,27 @@ impl Runtime {
             (span, tracked) = (Some(own.clone()), is_followed.then(|| call.number()));
         }
 
+        let only_reads = context.is_none()
+            || matches!(
+                request,
+                Request::ReadLines(_)
+                    | Request::ReadBytes(_)
+                    | Request::Glob(_)
+                    | Request::Grep(_)
+                    | Request::Describe(_)
+            );
+        let writing = (!only_reads).then(|| self.begin_writing()).transpose().map_err(|cause| {
+            ToolError::new(format!(
+                "the call did not run: toolgate's state cannot be written: {cause}"
+            ))
+        })?;
         let Stream { mut sender, receiver } =
             worker.pipe.open().map_err(|cause| lost(&cause, &limiter))?;
         sender
             .send(&Call { cwd, tracked, request })
             .await
             .map_err(|cause| lost(&cause, &limiter))?;
-        Ok((sender, OpenStream { receiver, worker, limiter, _slot: slot, span }))
+        Ok((sender, OpenStream { receiver, worker, limiter, _slot: slot, _writing: writing, span }))
     }
 
     /// Returns once the workspace has been copied, or false if it is not tracked.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use serde_bytes::Bytes;
 use toolgate_protocol::call::{Action, Control, Event, Exit, Run, Terminal};
 use toolgate_protocol::pipe::Sender;
+use toolgate_protocol::tracking::CallNumber;
 
 use super::operations::Answers;
 use crate::admission::commands::RunningCommand;
@@ -35,6 +36,7 @@ pub struct Outputs {
     /// What the journal should say if the program were given up now.
     ending: Ending,
     running: Option<RunningCommand>,
+    call: CallNumber,
 }
 
 pub enum Output {
@@ -75,7 +77,14 @@ impl Program {
         let (recent, ending) = (Vec::new(), Status::Cancelled.into());
         Ok(Self {
             input: Input(input),
-            output: Outputs { answers, runtime: runtime.clone(), recent, ending, running },
+            output: Outputs {
+                answers,
+                runtime: runtime.clone(),
+                recent,
+                ending,
+                running,
+                call: context.call.number(),
+            },
             controller: Controller { runtime, job },
         })
     }
@@ -119,14 +128,10 @@ impl Outputs {
                     signs.observe(&String::from_utf8_lossy(&self.recent));
                 }
                 let from_proxy = self.running.take().map(|command| command.take_notes());
-                Output::Exit {
-                    code,
-                    notes: signs.notes(
-                        Some(&exit),
-                        from_proxy.unwrap_or_default(),
-                        self.runtime.plan(),
-                    ),
-                }
+                let mut notes =
+                    signs.notes(Some(&exit), from_proxy.unwrap_or_default(), self.runtime.plan());
+                notes.extend(self.runtime.take_warnings(self.call));
+                Output::Exit { code, notes }
             }
         })
     }

@@ -21,6 +21,7 @@ use toolgate_protocol::tracking::{
     CallNumber, Change, Listing, PIECE_SIZE, Report, ScanSummary, Track,
 };
 
+use super::host_warnings::{self, HostWarnings};
 use super::worker::Worker;
 use crate::admission::Admission;
 use crate::admission::call::PendingCall;
@@ -53,6 +54,7 @@ pub(crate) struct Tracker {
     workspace: String,
     following: Mutex<(Weak<Worker>, watch::Receiver<Phase>)>,
     progress: watch::Sender<Progress>,
+    pub(super) warnings: HostWarnings,
 }
 
 #[derive(Clone)]
@@ -72,10 +74,10 @@ pub struct Progress {
 }
 
 impl Tracker {
-    pub(crate) fn new(tree: Tree, workspace: String) -> Self {
+    pub(crate) fn new(tree: Tree, workspace: String, warnings: HostWarnings) -> Self {
         let following = (Weak::new(), watch::channel(Phase::Starting).1).into();
         let progress = Default::default();
-        Self { id: fastrand::i64(1..), tree, workspace, following, progress }
+        Self { id: fastrand::i64(1..), tree, workspace, following, progress, warnings }
     }
 
     pub(super) fn span(&self) -> ChangeSpan {
@@ -272,6 +274,7 @@ impl TrackingStream {
         if changes.is_empty() && folders.is_empty() && late.is_empty() && abandoned.is_none() {
             return Ok(());
         }
+        let running = calls.clone();
         if !changes.is_empty() && calls.is_empty() && late.is_empty() {
             calls.push(self.record_background_call().await.map_err(io::Error::other)?);
         }
@@ -279,28 +282,40 @@ impl TrackingStream {
         let storing = self.admission.store.with(move |connections| {
             changes.retain(|change| !connections.copies.is_index_refresh(change));
             let Tracker { tree, id, .. } = &*tracker;
+            let warning = tracker.warnings.find(&changes, &connections.copies);
             let scan = Scan { tree, tracker: *id, calls, late, abandoned, changes };
             connections.change_log.record(&scan, &connections.state)?;
             connections
                 .copies
                 .update_snapshot(tree.id, &folders)
                 .map(|()| connections.copies.checkpoint(&connections.state))
+                .map(|()| warning)
         });
-        storing.await
+        if let Some(warning) = storing.await? {
+            self.tracker
+                .warnings
+                .report(warning, running, self.own_call(host_warnings::TOOL))
+                .await;
+        }
+        Ok(())
     }
 
     /// Records a call to own the changes that were made between calls, while a process of the agent's
     /// was running.
     async fn record_background_call(&self) -> Result<CallNumber, ToolError> {
-        let (caller, workspace) =
-            (Caller::new("unknown", Principal::Client), self.tracker.workspace.clone());
-        let mut record =
-            CallRecord::new(CallId::fresh(), &caller, workspace, BACKGROUND, json!({}));
-        record.classify(BACKGROUND, BACKGROUND);
-        record.runtime = Some(self.tracker.tree.runtime.clone());
-        let mut call = PendingCall::new(&self.admission, record);
+        let mut call = self.own_call(BACKGROUND);
         call.span = Some(self.tracker.span());
         call.execute(Verdict::by_default(), |call| ready((call.number(), Status::Done.into())))
             .await
+    }
+
+    /// A row for the journal that no caller has asked for.
+    fn own_call(&self, tool: &'static str) -> PendingCall {
+        let (caller, workspace) =
+            (Caller::new("unknown", Principal::Client), self.tracker.workspace.clone());
+        let mut record = CallRecord::new(CallId::fresh(), &caller, workspace, tool, json!({}));
+        record.classify(tool, tool);
+        record.runtime = Some(self.tracker.tree.runtime.clone());
+        PendingCall::new(&self.admission, record)
     }
 }

@@ -102,15 +102,23 @@ impl Starting {
 impl Worker {
     /// Performs an operation that the runtime itself needs, without a slot. Returns whether it was done in time.
     pub(super) async fn maintain(&self, operation: impl Operation<Answer = ()>) -> bool {
+        self.ask(operation).await.is_some()
+    }
+
+    /// As [`Self::maintain`], for an operation that has an answer.
+    pub(super) async fn ask<Op: Operation>(&self, operation: Op) -> Option<Op::Answer> {
         let ask = async {
             let mut stream = self.pipe.open()?;
             stream
                 .sender
                 .send(&Call { cwd: None, tracked: None, request: operation.into() })
                 .await?;
-            stream.receiver.receive::<Event<()>>().await
+            stream.receiver.receive::<Event<Op::Answer>>().await
         };
-        matches!(timeout(EXIT_LIMIT, ask).await, Ok(Ok(Some(Event::Done(Ok(()))))))
+        match timeout(EXIT_LIMIT, ask).await {
+            Ok(Ok(Some(Event::Done(answer)))) => answer.ok(),
+            _ => None,
+        }
     }
 
     /// Closing the pipe tells the worker to end its processes and exit.

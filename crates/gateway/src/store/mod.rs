@@ -11,10 +11,12 @@
 //! snapshot. The journal marks a call as *unsettled* until its changes are stored. After a crash, the next scan
 //! of that tree is attributed to the unsettled calls.
 
+pub(crate) mod activity;
 pub mod changes;
 pub(crate) mod copies;
 pub mod journal;
 mod prune;
+pub(crate) mod trust;
 
 use std::sync::Arc;
 use std::time::Duration;

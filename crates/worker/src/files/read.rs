@@ -70,7 +70,12 @@ pub(super) fn whole(path: &Path) -> io::Result<Vec<u8>> {
 
 /// Opens a regular file, and gives its size. Opening anything else may block, or have effects.
 pub(crate) fn open(path: &Path) -> io::Result<(File, u64)> {
-    expect_regular(&fs::metadata(path)?)?;
+    let found = fs::metadata(path)?;
+    expect_regular(&found)?;
+    // A mask may be an empty file that opens.
+    if found.len() == 0 && toolgate_jail::is_hidden(path) {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
     // Check again, because a symlink may have replaced the file meanwhile. It could even point to

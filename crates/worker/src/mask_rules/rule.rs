@@ -3,12 +3,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::fs::DirEntry;
-use std::io;
+use std::fs::{DirEntry, File};
+use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use toolgate_protocol::plan::{Mask, MaskRule, Select};
+use rustix::fs::inotify::WatchFlags;
+use rustix::fs::{Mode, OFlags};
+use toolgate_protocol::plan::{Mask, MaskMount, MaskRule, Select};
 
 use crate::globs::Globs;
 
@@ -26,6 +28,11 @@ enum Test {
         /// The globs that would stop matching a file if a folder on the file's path were renamed.
         by_path: Box<Globs>,
         except: BTreeSet<OsString>,
+        tracked: Option<BTreeSet<OsString>>,
+    },
+    UnseenWorktrees {
+        folder: PathBuf,
+        own: Option<OsString>,
     },
     NotWorldReadable,
 }
@@ -64,31 +71,67 @@ impl Rule {
         let test = match &rule.select {
             Select::Paths(paths) => Test::Paths(PathSet::new(paths)),
             Select::AllBut(paths) => Test::AllBut(PathSet::new(paths)),
-            Select::Globs { patterns, except } => {
+            Select::Globs { patterns, except, tracked } => {
                 let names_folders = |glob: &&String| glob.trim_matches('/').contains('/');
                 let by_path: Vec<_> = patterns.iter().filter(names_folders).collect();
                 let (globs, by_path) = (Globs::new(patterns)?, Globs::new(&by_path)?.into());
-                Test::Globs { globs, by_path, except: except.clone() }
+                Test::Globs { globs, by_path, except: except.clone(), tracked: tracked.clone() }
+            }
+            Select::UnseenWorktrees { folder, own } => {
+                Test::UnseenWorktrees { folder: folder.into(), own: own.clone() }
             }
             Select::NotWorldReadable => Test::NotWorldReadable,
         };
         Ok(Self { folder: rule.folder.clone(), mask: rule.mask, test })
     }
 
-    pub(super) fn depends_on_modes(&self) -> bool {
-        matches!(self.test, Test::NotWorldReadable)
+    /// The inotify events that matter to this rule, besides those for new entries.
+    pub(super) fn more_events(&self) -> WatchFlags {
+        match self.test {
+            Test::NotWorldReadable => WatchFlags::ATTRIB,
+            // A placeholder must be put back.
+            Test::Paths(_) => WatchFlags::DELETE | WatchFlags::MOVED_FROM,
+            _ => WatchFlags::empty(),
+        }
     }
 
-    /// Whether hiding a symlink also hides its target. That is so when the rule selects the
-    /// symlink, but not when the symlink is merely missing from an `AllBut` list.
-    pub(super) fn hides_link_targets(&self) -> bool {
-        self.mask == Mask::Hidden && !matches!(self.test, Test::AllBut(_))
+    /// Whether masking a symlink also masks its target. That is so when the rule selects the symlink, but
+    /// not when the symlink is merely missing from an `AllBut` list.
+    pub(super) fn masks_link_targets(&self) -> bool {
+        !matches!(self.test, Test::AllBut(_))
     }
 
     /// The entries of `folder` that matter, where that is known without listing it.
     pub(super) fn only_names_in(&self, folder: &Path) -> Option<BTreeSet<OsString>> {
-        let Test::Paths(PathSet { routes, .. }) = &self.test else { return None };
-        Some(routes.get(self.relative(folder)).cloned().unwrap_or_default())
+        let relative = self.relative(folder);
+        match &self.test {
+            Test::Paths(PathSet { routes, .. }) => {
+                Some(routes.get(relative).cloned().unwrap_or_default())
+            }
+            Test::UnseenWorktrees { folder, .. } => {
+                Some([folder.strip_prefix(relative).ok()?.iter().next()?.to_owned()].into())
+            }
+            _ => None,
+        }
+    }
+
+    /// The mount for a `path` that the rule selects.
+    ///
+    /// Git would take a blank mask for a file that has been emptied. So a file gets a blank mask only if
+    /// git is known not to track it, which rules out every file of a nested repository.
+    pub(super) fn mount_for(&self, path: &Path) -> MaskMount {
+        let relative = self.relative(path);
+        let mut folders = path.ancestors().skip(1).take_while(|&folder| folder != self.folder);
+        match &self.test {
+            Test::Globs { tracked: Some(tracked), .. }
+                if self.mask == Mask::Hidden
+                    && !tracked.contains(relative.as_os_str())
+                    && !folders.any(|folder| folder.join(".git").exists()) =>
+            {
+                MaskMount::Blank(path.into())
+            }
+            _ => MaskMount::Mask(path.into(), self.mask),
+        }
     }
 
     /// Whether the rule selects `path` by its name alone.
@@ -96,9 +139,15 @@ impl Rule {
         path.strip_prefix(&self.folder).is_ok_and(|relative| match &self.test {
             Test::Paths(set) => set.locate(relative).0,
             Test::Globs { globs, except, .. } => {
-                globs.matches(relative) && !except.contains(relative.as_os_str())
+                let is_excepted_folder = || {
+                    except.contains(relative.join("").as_os_str())
+                        && path.symlink_metadata().is_ok_and(|found| found.is_dir())
+                };
+                globs.matches(relative)
+                    && !except.contains(relative.as_os_str())
+                    && !is_excepted_folder()
             }
-            Test::AllBut(_) | Test::NotWorldReadable => false,
+            Test::AllBut(_) | Test::UnseenWorktrees { .. } | Test::NotWorldReadable => false,
         })
     }
 
@@ -115,6 +164,11 @@ impl Rule {
                 (!is_spared && !is_on_the_way, !is_spared)
             }
             Test::Globs { globs, .. } => (self.names(path), globs.may_match_within(relative)),
+            Test::UnseenWorktrees { folder, own } if relative.parent() == Some(folder) => (
+                path.file_name() != own.as_deref() && kind()?.is_dir() && !has_work_tree(path),
+                false,
+            ),
+            Test::UnseenWorktrees { folder, .. } => (false, folder.starts_with(relative)),
             Test::NotWorldReadable if kind()?.is_symlink() => (false, false),
             Test::NotWorldReadable => (metadata()?.permissions().mode() & 0o004 == 0, true),
         };
@@ -130,7 +184,7 @@ impl Rule {
     pub(super) fn folders_to_pin<'a>(&self, path: &'a Path) -> impl Iterator<Item = &'a Path> {
         let relative = self.relative(path);
         let depends_on_folders = match &self.test {
-            Test::Paths(_) => true,
+            Test::Paths(_) | Test::UnseenWorktrees { .. } => true,
             Test::Globs { by_path, .. } => by_path.matches(relative),
             Test::AllBut(_) | Test::NotWorldReadable => false,
         };
@@ -141,4 +195,15 @@ impl Rule {
     fn relative<'a>(&self, path: &'a Path) -> &'a Path {
         path.strip_prefix(&self.folder).unwrap_or(path)
     }
+}
+
+/// Whether the work tree that belongs to this entry of git's `worktrees` folder exists in this runtime.
+/// If it does not, git would prune the entry, with that work tree's index and HEAD.
+fn has_work_tree(entry: &Path) -> bool {
+    // Without `NONBLOCK`, a FIFO in the file's place would stop the worker.
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let text = rustix::fs::open(entry.join("gitdir"), flags, Mode::empty())
+        .map_err(io::Error::from)
+        .and_then(|file| io::read_to_string(File::from(file).take(4096)));
+    text.is_ok_and(|dot_git| entry.join(dot_git.trim_end()).is_file())
 }

@@ -33,13 +33,22 @@ impl Watch {
         Some(Self { inotify, folders: HashMap::new(), vetted_rules: BTreeSet::new() })
     }
 
+    /// A descriptor that is readable while there are changes.
+    pub(super) fn descriptor(&self) -> Option<OwnedFd> {
+        self.inotify.try_clone().ok()
+    }
+
     /// Fails if changes in `folder` could go unreported.
-    pub(super) fn add(&mut self, rule: usize, folder: &Path, modes: bool) -> Result<(), Errno> {
+    pub(super) fn add(
+        &mut self,
+        rule: usize,
+        folder: &Path,
+        more_events: WatchFlags,
+    ) -> Result<(), Errno> {
         if self.vetted_rules.insert(rule) && lacks_inotify_events(folder)? {
             return Err(Errno::NOTSUP);
         }
-        let mut events = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::MASK_ADD;
-        events.set(WatchFlags::ATTRIB, modes);
+        let events = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::MASK_ADD | more_events;
         match inotify::add_watch(&self.inotify, folder, events) {
             Ok(id) => drop(self.folders.entry(id).or_default().insert(rule, folder.to_owned())),
             Err(Errno::NOENT) => {}

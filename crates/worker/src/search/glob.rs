@@ -28,7 +28,13 @@ pub(crate) fn glob(request: Glob, folder: &Folder, cancel: &Cancel) -> Result<Li
     walk.run(cancel, || {
         |entry: &DirEntry, relative: &Path| {
             let is_folder = is_folder(entry);
-            let is_wanted = if is_folder { request.folders } else { request.files };
+            // A placeholder is no part of the project. Its name almost always starts with a dot.
+            let is_placeholder = || {
+                entry.file_name().as_encoded_bytes().starts_with(b".")
+                    && toolgate_jail::is_placeholder(entry.path())
+            };
+            let is_wanted =
+                if is_folder { request.folders && !is_placeholder() } else { request.files };
             if is_wanted {
                 found.lock().add(relative, is_folder, request.limit);
             }

@@ -214,36 +214,31 @@ impl<'a, 'b> Examiner<'a, 'b> {
         let without_copy = |why| Node::LeftOut { why, version: stamp.content };
         let (size, tree) = (item.stat.st_size as u64, self.tree);
         let growth = size.saturating_sub(item.old.map_or(0, size_of));
-        Ok(
-            match (
-                kind,
-                self.why_not_open(item, kind != FileType::RegularFile && kind != FileType::Symlink),
-            ) {
-                (_, Some(why)) => Node::LeftOut { why, version: 0 },
-                (FileType::Symlink, _) => fs::readlinkat(item.parent, item.name(), Vec::new())
-                    .map_or(without_copy(Omission::Unreadable), |target| Node::Link {
-                        target: target.into_bytes().into(),
-                    }),
-                (FileType::RegularFile, _) if size > tree.max_file_size => {
-                    without_copy(Omission::TooLarge)
-                }
-                (FileType::RegularFile, _)
-                    if growth > 0 && tree.size.load(Relaxed) + growth > tree.max_total_size =>
-                {
-                    without_copy(Omission::NoRoom)
-                }
-                (FileType::RegularFile, _) => {
-                    // After `chmod 0`, the content is still known.
-                    let same = item.old.filter(|old| old.stamp.content == stamp.content);
-                    let content = self.copy(item)?.or_else(|| same?.node.content().cloned());
-                    content.map_or(without_copy(Omission::Unreadable), |content| Node::File {
-                        mode: item.mode(),
-                        content,
-                    })
-                }
-                _ => Node::LeftOut { why: Omission::Special, version: 0 },
-            },
-        )
+        Ok(match (kind, self.why_not_open(item, size == 0 && item.stat.st_mode & 0o222 == 0)) {
+            (_, Some(why)) => Node::LeftOut { why, version: 0 },
+            (FileType::Symlink, _) => fs::readlinkat(item.parent, item.name(), Vec::new())
+                .map_or(without_copy(Omission::Unreadable), |target| Node::Link {
+                    target: target.into_bytes().into(),
+                }),
+            (FileType::RegularFile, _) if size > tree.max_file_size => {
+                without_copy(Omission::TooLarge)
+            }
+            (FileType::RegularFile, _)
+                if growth > 0 && tree.size.load(Relaxed) + growth > tree.max_total_size =>
+            {
+                without_copy(Omission::NoRoom)
+            }
+            (FileType::RegularFile, _) => {
+                // After `chmod 0`, the content is still known.
+                let same = item.old.filter(|old| old.stamp.content == stamp.content);
+                let content = self.copy(item)?.or_else(|| same?.node.content().cloned());
+                content.map_or(without_copy(Omission::Unreadable), |content| Node::File {
+                    mode: item.mode(),
+                    content,
+                })
+            }
+            _ => Node::LeftOut { why: Omission::Special, version: 0 },
+        })
     }
 
     /// Reads a file, and sends its new pieces to the gateway. Returns `None` if the file cannot be

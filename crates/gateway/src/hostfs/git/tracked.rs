@@ -37,10 +37,24 @@ impl TrackedFiles {
     /// file, or the present index must hold the hash of its content, which the agent could not have
     /// known.
     pub(crate) fn is_provably_tracked(&self, path: &Path) -> bool {
-        let (now, first) = self.indexes();
-        let is_in = |index: &Index| self.hash_in(index, path).is_some();
-        // For a link, the content of its target is what must match the index.
-        is_in(now) && (is_in(first) || path.canonicalize().is_ok_and(|end| self.is_as_staged(&end)))
+        (self.is_listed(path) && self.hash_in(&self.indexes().1, path).is_some())
+            || self.has_content_of(path)
+    }
+
+    /// Whether the present index lists `path`. The agent can have added it.
+    pub(crate) fn is_listed(&self, path: &Path) -> bool {
+        self.hash_in(&self.indexes().0, path).is_some()
+    }
+
+    /// Whether the present index lists `path`, and holds the hash of the content that it leads to.
+    pub(crate) fn has_content_of(&self, path: &Path) -> bool {
+        self.is_listed(path) && path.canonicalize().is_ok_and(|end| self.is_as_staged(&end))
+    }
+
+    /// The files that the present index lists in `folder`, relative to that folder.
+    pub(crate) fn within(&self, folder: &Path) -> impl Iterator<Item = &Path> {
+        let prefix = folder.strip_prefix(&self.work_tree).ok();
+        self.indexes().0.paths().filter_map(move |path| path.strip_prefix(prefix?).ok())
     }
 
     /// The tracked files outside `workspace` that are safe to show, relative to the work tree.

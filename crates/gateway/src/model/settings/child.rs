@@ -147,6 +147,7 @@ impl Settings {
             hide: self.hide.clone(),
             key_files: self.key_files.clone(),
             allow_git_config: self.allow_git_config,
+            unfreeze: self.unfreeze.clone(),
             commands_cannot_write: self.commands_cannot_write,
             restriction: self.restriction,
             limits: self.limits,

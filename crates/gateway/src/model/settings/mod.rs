@@ -53,6 +53,8 @@ pub struct Settings {
     pub(crate) hide: Vec<String>,
     pub(crate) env: Vec<EnvSpec>,
     pub(crate) allow_git_config: Option<bool>,
+    /// Frozen paths that the agent may write, relative to the workspace.
+    pub(crate) unfreeze: Vec<PathBuf>,
     /// Files that hold toolgate's own keys. An isolating runtime never shows them.
     pub(crate) key_files: Vec<PathBuf>,
     pub(crate) network: NetworkSpec,

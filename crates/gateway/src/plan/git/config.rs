@@ -1,14 +1,13 @@
-//! Generates git's configuration inside the runtime: the user's identity, and the files to ignore.
+//! Generates git's configuration inside: who the user is, which filters apply, and what git must not
+//! touch because it cannot see it.
 //!
-//! The generated file replaces the system config, which is git's lowest layer, so the repository's own
-//! settings still win.
+//! The generated file stands in for the system's config, which is the lowest layer. So the repository's
+//! own settings still win.
 
-use std::fmt::Write;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::Duration;
 
-use crate::base::process::BlockingProcess;
+use super::query::HostConfig;
 use crate::hostfs::git::Repository;
 use crate::hostfs::untrusted;
 use crate::model::settings::Settings;
@@ -16,118 +15,155 @@ use crate::plan::builder::PlanBuilder;
 use crate::plan::hiding::ENV_FILES;
 
 /// The user's settings that shape a commit. Credential helpers, signing and URLs stay outside.
-const CARRIED: &str =
-    r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol|excludesfile))$";
-/// A repository's config can include a FIFO, which git would wait on for ever.
-const TIME_LIMIT: Duration = Duration::from_secs(2);
+const CARRIED: [&str; 5] =
+    ["user.name", "user.email", "init.defaultbranch", "core.autocrlf", "core.eol"];
+
+/// The user's other worktrees are read-only inside, and `git gc` would fail on them if it tried to expire
+/// anything of theirs.
+const NO_EXPIRY: [&str; 3] =
+    ["gc.worktreePruneExpire", "gc.reflogExpire", "gc.reflogExpireUnreachable"];
+
+/// A blank mask is an empty file with the sticky bit. If git comes to track a hidden file while toolgate
+/// runs, this filter gives git the content that it has already, so that the file is never committed empty.
+const KEEP_HIDDEN: &str = "if [ -k ./%f ] && [ ! -s ./%f ]; then git cat-file blob :0:%f 2>/dev/null \
+    || { echo toolgate: %f is hidden, so it cannot be added >&2; exit 1; }; else cat; fi";
 
 pub(super) fn add(
     builder: &mut PlanBuilder,
-    query: Query,
+    host: &HostConfig,
     repository: Option<&Repository>,
     settings: &Settings,
 ) {
-    let [path, repository_path, excludes_path] = ["gitconfig", "gitconfig-repository", "gitignore"]
-        .map(|name| builder.own_folder.join(name));
-    let as_value = |path: &Path| quote(&path.to_string_lossy());
-    let mut config = "[include]\n\tpath = /etc/gitconfig\n".to_owned();
-    let xdg = builder
-        .machine
-        .variable("XDG_CONFIG_HOME")
-        .map_or_else(|| "~/.config".into(), PathBuf::from);
-    let mut own_excludes = xdg.join("git/ignore");
-    for (key, value) in query.settings() {
-        match key.split_once('.') {
-            Some(("core", "excludesfile")) => own_excludes = value.into(),
-            Some((section, name)) => {
-                config += &format!("[{section}]\n\t{name} = {}\n", quote(&value));
-            }
-            None => {}
-        }
-    }
+    let mut config = entry("include.path", "/etc/gitconfig");
+    let carried =
+        host.0.iter().filter(|setting| setting.is_users && CARRIED.contains(&&*setting.key));
+    config.extend(carried.map(|setting| entry(&setting.key, &setting.value)));
+    config.extend(NO_EXPIRY.map(|key| entry(key, "never")));
+    config += &filters(host);
 
+    let attributes = users_file(builder, host, "core.attributesfile", "git/attributes");
+    config += &add_file(builder, "core.attributesFile", "gitattributes", attributes.clone());
     if let Some((repository, workspace)) = repository.zip(builder.workspace.clone()) {
-        let own =
-            untrusted::Route::outside(&builder.machine.in_home(&own_excludes), &builder.writable);
-        let own = own.and_then(|route| untrusted::read_text(&route.end)).unwrap_or_default();
-        let keys = settings.key_files.iter().filter_map(|file| {
-            builder.machine.folder.join(file).canonicalize().ok()?.to_str().map(Into::into)
-        });
-        let hidden: Vec<String> = settings.hide.iter().cloned().chain(keys).collect();
-        builder.add_text(
-            &excludes_path,
-            own + "\n" + &excludes(&repository.work_tree, &workspace, &hidden),
-        );
-        builder.add_text(
-            &repository_path,
-            format!("[core]\n\texcludesFile = {}\n", as_value(&excludes_path)),
-        );
+        let own = repository_config(builder, host, repository, &workspace, settings, attributes);
+        let path = builder.own_folder.join("gitconfig-repository");
+        builder.add_text(&path, own);
         for git_dir in [&escape(&repository.git_dir), "/workspace/.git"] {
-            let condition = quote(&format!("gitdir:{git_dir}"));
-            let _ = writeln!(
-                config,
-                "[includeIf {condition}]\n\tpath = {}",
-                as_value(&repository_path)
-            );
+            config += &entry(&format!("includeIf.gitdir:{git_dir}.path"), &path.to_string_lossy());
         }
     }
+    let path = builder.own_folder.join("gitconfig");
     builder.add_text(&path, config);
     builder.set("GIT_CONFIG_SYSTEM", path);
 }
 
-/// Ignore rules for the hidden files, since `git add -A` fails on a file that is hidden but not
-/// ignored.
-fn excludes(work_tree: &Path, workspace: &Path, hidden: &[String]) -> String {
-    let (mut text, mut prefix) = (String::new(), String::new());
-    for step in workspace.strip_prefix(work_tree).into_iter().flatten() {
-        let _ = writeln!(text, "{prefix}/*");
-        prefix += &format!("/{}", escape(step.as_ref()));
-        let _ = writeln!(text, "!{prefix}");
+/// Carries the user's filters in, such as that of LFS, and makes every filter required. Git skips a filter
+/// that is unknown or that fails, and would then commit the file's raw bytes.
+fn filters(host: &HostConfig) -> String {
+    let (mut drivers, mut carried) = (BTreeSet::new(), String::new());
+    for setting in &host.0 {
+        if let ("filter", Some(driver), "clean" | "smudge" | "process") = setting.parts() {
+            drivers.insert(driver);
+            carried.extend(setting.is_users.then(|| entry(&setting.key, &setting.value)));
+        }
     }
-    for glob in ENV_FILES.into_iter().chain(hidden.iter().map(String::as_str)) {
-        let in_workspace = [workspace, Path::new("/workspace")]
-            .iter()
-            .find_map(|root| Path::new(glob).strip_prefix(root).ok()?.to_str());
-        let _ = match in_workspace.or(glob.strip_prefix("./")).or(glob.strip_prefix('/')) {
-            Some(anchored) => writeln!(text, "{prefix}/{anchored}"),
-            None => writeln!(text, "{prefix}/**/{glob}"),
-        };
-    }
-    text
+    drivers.into_iter().map(required_filter).chain([carried]).collect()
 }
 
-/// A running `git config` on the host, which reads the user's settings while the rest of the plan is
-/// made.
-pub(crate) struct Query(Option<BlockingProcess>);
+/// A required filter must have both directions, so each starts as a plain copy.
+fn required_filter(driver: &str) -> String {
+    let settings = [("clean", "cat"), ("smudge", "cat"), ("required", "true")];
+    settings.map(|(name, value)| entry(&format!("filter.{driver}.{name}"), value)).concat()
+}
 
-impl Query {
-    /// Runs git from outside the workspace. That is safe, since `git config` runs no hook, filter or
-    /// monitor.
-    pub(super) fn start(builder: &PlanBuilder, repository: Option<&Repository>) -> Self {
-        let path = builder.machine.variable("PATH");
-        let git = path.and_then(|path| untrusted::find_program_on(&path, "git", &builder.writable));
-        Self(git.and_then(|git| {
-            let mut git = Command::new(git);
-            git.env_clear().envs(&builder.machine.variables);
-            git.current_dir("/").args([
-                "config",
-                "--null",
-                "--show-scope",
-                "--get-regexp",
-                CARRIED,
-            ]);
-            // Only so that `includeIf "gitdir:…"` picks the user's identity for this project.
-            git.envs(repository.map(|repository| ("GIT_DIR", &repository.git_dir)));
-            BlockingProcess::spawn(&mut git, Stdio::null()).ok()
-        }))
+/// The settings that apply only to the workspace's own repository.
+fn repository_config(
+    builder: &mut PlanBuilder,
+    host: &HostConfig,
+    repository: &Repository,
+    root: &Path,
+    settings: &Settings,
+    users_attributes: String,
+) -> String {
+    // In a subfolder, all else in the work tree is ignored, since its untracked files are hidden.
+    let (mut ignored, mut prefix) =
+        (users_file(builder, host, "core.excludesfile", "git/ignore"), String::new());
+    for step in root.strip_prefix(&repository.work_tree).into_iter().flatten() {
+        ignored += &format!("{prefix}/*\n");
+        prefix += &format!("/{}", escape(step.as_ref()));
+        ignored += &format!("!{prefix}\n");
     }
 
-    fn settings(self) -> Vec<(String, String)> {
-        let output = self.0.and_then(|git| git.stdout_within(TIME_LIMIT));
-        let output = output.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_default();
-        let fields: Vec<_> = output.split('\0').collect();
-        let own = fields.chunks_exact(2).filter(|pair| pair[0] == "global");
-        own.filter_map(|pair| pair[1].split_once('\n')).map(|(k, v)| (k.into(), v.into())).collect()
+    let keys = settings.key_files.iter().filter_map(|file| {
+        builder.machine.folder.join(file).canonicalize().ok()?.to_str().map(Into::into)
+    });
+    let globs =
+        ENV_FILES.map(String::from).into_iter().chain(settings.hide.iter().cloned()).chain(keys);
+    let mut attributes = String::new();
+    for pattern in globs.map(|glob| format!("{prefix}/{}", anchored(&glob, root))) {
+        // `git add -A` would stop at a file that is hidden but not ignored.
+        ignored += &format!("{pattern}\n");
+        attributes += &format!("{} filter=toolgate-hidden\n", quote(&pattern));
+    }
+    // `git clean` and `git stash -u` would fail on a placeholder, which they cannot remove.
+    for path in builder.freeze.empty_folders().filter_map(|path| path.strip_prefix(root).ok()) {
+        ignored += &format!("{prefix}/{}/\n", escape(path));
+    }
+
+    required_filter("toolgate-hidden")
+        + &entry("filter.toolgate-hidden.clean", KEEP_HIDDEN)
+        + &add_file(builder, "core.excludesFile", "gitignore", ignored)
+        + &add_file(
+            builder,
+            "core.attributesFile",
+            "gitattributes-repository",
+            attributes + &users_attributes,
+        )
+}
+
+/// A `--hide` glob as a git pattern that starts at the workspace.
+fn anchored(glob: &str, root: &Path) -> String {
+    let in_workspace = [root, Path::new("/workspace")]
+        .iter()
+        .find_map(|root| Path::new(glob).strip_prefix(root).ok()?.to_str());
+    in_workspace
+        .or(glob.strip_prefix("./"))
+        .or(glob.strip_prefix('/'))
+        .map_or_else(|| format!("**/{glob}"), Into::into)
+}
+
+/// The text of the user's own file that `key` names, or else of `default` in the user's config folder.
+fn users_file(builder: &PlanBuilder, host: &HostConfig, key: &str, default: &str) -> String {
+    let named = host.0.iter().rfind(|setting| setting.is_users && setting.key == key);
+    let xdg = builder
+        .machine
+        .variable("XDG_CONFIG_HOME")
+        .map_or_else(|| "~/.config".into(), PathBuf::from);
+    let path = named.map_or_else(|| xdg.join(default), |setting| setting.value.clone().into());
+    let route = untrusted::Route::outside(&builder.machine.in_home(&path), &builder.writable);
+    route
+        .and_then(|route| untrusted::read_text(&route.end))
+        .map(|text| text + "\n")
+        .unwrap_or_default()
+}
+
+/// Adds a generated file, and returns the setting that names it. An empty file needs neither.
+fn add_file(builder: &mut PlanBuilder, key: &str, name: &str, text: String) -> String {
+    if text.is_empty() {
+        return text;
+    }
+    let path = builder.own_folder.join(name);
+    builder.add_text(&path, text);
+    entry(key, &path.to_string_lossy())
+}
+
+/// One setting, with a section of its own.
+fn entry(key: &str, value: &str) -> String {
+    let ((section, rest), value) = (key.split_once('.').unwrap_or_default(), quote(value));
+    match rest.rsplit_once('.') {
+        Some((subsection, name)) => {
+            format!("[{section} {}]\n\t{name} = {value}\n", quote(subsection))
+        }
+        None => format!("[{section}]\n\t{rest} = {value}\n"),
     }
 }
 

@@ -1,35 +1,58 @@
-//! Makes git work in the sandbox, without letting it carry code or secrets across.
+//! Makes git work in the sandbox, without letting it carry code or secrets across, or damage what it
+//! cannot see.
 //!
-//! [`Git`] finds the repository, mounts it, and makes read-only the files through which git on the host
-//! would run the agent's code. [`config`] generates the configuration that git sees inside.
+//! [`Git`] finds the repository, mounts it, and lists the files through which git on the host would run
+//! the agent's code. A [`Query`] gets the host's settings, from which [`config`] generates those that git
+//! sees inside. [`guard`] keeps git from failing halfway on a frozen file.
 
 mod config;
+mod guard;
+mod query;
+
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use toolgate_protocol::plan::{Access, Mask, MaskRule, Mount, Purpose, Restriction, Select};
 
-use super::Preparation;
 use super::builder::PlanBuilder;
-use crate::hostfs;
+use super::{Preparation, frozen};
 use crate::hostfs::git::{Folders, Repository, TrackedFiles};
+use crate::hostfs::untrusted::Route;
+use crate::hostfs::workspace;
+use crate::model::frozen::{GIT, IfMissing};
 use crate::model::settings::Settings;
+use crate::model::trust::Claim;
+use query::HostConfig;
+pub(super) use query::Query;
 
 #[derive(Default)]
 pub(super) struct Git {
     /// This and `tracked` are present whenever there is a workspace, even one with no repository yet.
     repository: Option<Repository>,
-    tracked: Option<TrackedFiles>,
+    pub(super) tracked: Option<TrackedFiles>,
     folders: Folders,
+}
+
+/// How a runtime shows the workspace.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Layout {
+    /// At its own path, with mounts.
+    Mounted,
+    /// Only at `/workspace`, above which there is no room for the rest of a work tree.
+    Relocated,
+    /// As the host has it. Nothing can be made read-only.
+    Unmounted,
 }
 
 impl Git {
     pub(super) fn find(builder: &mut PlanBuilder) -> Self {
-        let Some(workspace) = &builder.workspace else { return Self::default() };
+        let Some(workspace) = builder.workspace.clone() else { return Self::default() };
+        builder.trust.examine(&Claim::Repository { git_folder: PathBuf::new() });
         let repository =
-            Repository::around(workspace, builder.machine.home.as_deref(), &builder.writable)
-                .unwrap_or_else(|| Repository::not_yet_created(workspace));
+            Repository::around(&workspace, builder.machine.home.as_deref(), &builder.writable)
+                .filter(|found| is_trusted(found, &workspace, builder))
+                .unwrap_or_else(|| Repository::not_yet_created(&workspace));
         let path = builder.own_state.join("first-index");
         let tracked = TrackedFiles::new(&repository, path.clone());
         if let Some(content) = tracked.first_index_to_store() {
@@ -42,22 +65,14 @@ impl Git {
         }
     }
 
-    /// Whether git tracks `path`, by evidence that the agent cannot have forged.
-    pub(super) fn is_provably_tracked(&self, path: &Path) -> bool {
-        self.tracked.as_ref().is_some_and(|tracked| tracked.is_provably_tracked(path))
-    }
-
-    /// Drops the repository if the workspace is only a subfolder of its work tree.
-    pub(super) fn unless_above(self, builder: &PlanBuilder) -> Self {
-        if self.is_above(builder) {
-            Self { folders: self.folders, ..Self::default() }
-        } else {
-            self
-        }
-    }
-
     fn is_above(&self, builder: &PlanBuilder) -> bool {
         self.repository.as_ref().is_some_and(|repository| repository.work_tree != builder.cwd)
+    }
+
+    pub(super) fn is_linked_worktree(&self, workspace: &Path) -> bool {
+        self.repository
+            .as_ref()
+            .is_some_and(|it| it.git_dir != it.common_dir && it.work_tree == workspace)
     }
 
     /// Where commits go, which the agent must be able to write.
@@ -69,22 +84,38 @@ impl Git {
         self.folders.found.clone()
     }
 
-    pub(super) fn ask_for_identity(&self, builder: &PlanBuilder) -> config::Query {
-        config::Query::start(builder, self.repository.as_ref())
+    pub(super) fn query(&self, builder: &PlanBuilder) -> Query {
+        let git_dir = self.repository.as_ref().map(|repository| repository.git_dir.as_path());
+        Query::start(builder.machine, &builder.writable, git_dir)
     }
 
+    /// Also freezes the project's files, since git's configuration depends on what is frozen.
     pub(super) fn add(
         &self,
         builder: &mut PlanBuilder,
-        identity: config::Query,
+        query: Query,
         settings: &Settings,
+        layout: Layout,
     ) {
-        config::add(builder, identity, self.repository.as_ref(), settings);
-        let (Some(repository), Some(workspace)) = (&self.repository, builder.workspace.clone())
-        else {
-            return;
-        };
-        if !repository.common_dir.starts_with(&workspace) {
+        let host = query.finish();
+        let is_left_out = layout == Layout::Relocated && self.is_above(builder);
+        let shown = self.repository.as_ref().filter(|_| !is_left_out);
+        if let Some(repository) = &self.repository {
+            builder.remotes = trusted_remotes(builder, &host, repository);
+            if layout != Layout::Unmounted {
+                let paths = self.obeyed_paths(builder, &host, repository, settings);
+                frozen::add(
+                    builder,
+                    settings,
+                    paths,
+                    shown.map(|repository| &*repository.common_dir),
+                );
+            }
+        }
+        config::add(builder, &host, shown, settings);
+        let Some(repository) = shown else { return };
+
+        if !repository.common_dir.starts_with(&builder.cwd) {
             builder.mounts.push(Mount::host(
                 &repository.common_dir,
                 Access::Write,
@@ -92,14 +123,74 @@ impl Git {
             ));
         }
         if settings.restriction == Restriction::None {
-            freeze_what_the_host_runs(
-                builder,
-                repository,
-                &self.folders,
-                &workspace,
-                settings.allow_git_config.unwrap_or(false),
-            );
+            let config = repository.common_dir.join("config");
+            if !(builder.freeze.paths.contains(&config) && workspace::has(&config)) {
+                builder.exposed_config = Some(config);
+            }
+            if layout != Layout::Unmounted {
+                freeze_other_worktrees(builder, repository);
+                guard::add(builder, repository, layout == Layout::Relocated);
+            }
         }
+    }
+
+    /// Every file and folder from which the host's git takes settings or hooks for this repository.
+    fn obeyed_paths(
+        &self,
+        builder: &PlanBuilder,
+        host: &HostConfig,
+        Repository { work_tree, git_dir, common_dir }: &Repository,
+        settings: &Settings,
+    ) -> Vec<(PathBuf, IfMissing)> {
+        let allows_config = settings.allow_git_config == Some(true);
+        let mut paths = Vec::new();
+        for folder in BTreeSet::from_iter(self.folders.found.iter().chain([git_dir])) {
+            for entry in
+                GIT.iter().filter(|entry| !(allows_config && entry.path.starts_with("config")))
+            {
+                let has_placeholder = match entry.path {
+                    // With that file, git ignores `core.bare` and `core.worktree`, which only a
+                    // folder named `.git` does not need.
+                    "commondir" => folder.ends_with(".git"),
+                    "config.worktree" => folder == common_dir || folder == git_dir,
+                    _ => self.folders.found.contains(folder),
+                };
+                let if_missing =
+                    if has_placeholder { entry.if_missing } else { IfMissing::Unprotected };
+                paths.push((folder.join(entry.path), if_missing));
+            }
+        }
+
+        let repository = self.repository.iter().flat_map(Repository::pointers);
+        paths.extend(
+            repository
+                .chain(self.folders.locked.clone())
+                .map(|path| (path, IfMissing::Unprotected)),
+        );
+        for setting in &host.0 {
+            let value = builder.machine.in_home(setting.value.as_ref());
+            let (path, if_missing) = match setting.parts() {
+                // Husky's hooks are in `.husky/_`, and run the scripts beside that folder.
+                ("core", None, "hookspath") if value.ends_with("_") => {
+                    (work_tree.join(value.with_file_name("")), IfMissing::Folder)
+                }
+                ("core", None, "hookspath") => (work_tree.join(value), IfMissing::Folder),
+                ("include" | "includeif", _, "path") if !allows_config => {
+                    (setting.file.with_file_name("").join(value), IfMissing::File(""))
+                }
+                _ => continue,
+            };
+            let Ok(Route { end, links }) = Route::once_created(&path) else { continue };
+            let all = links
+                .into_iter()
+                .map(|(link, _)| (link, IfMissing::Unprotected))
+                .chain([(end, if_missing)]);
+            let is_inside = |path: &Path| {
+                [&builder.cwd, common_dir].iter().any(|top| path.starts_with(top) && path != *top)
+            };
+            paths.extend(all.filter(|(path, _)| is_inside(path)));
+        }
+        paths
     }
 
     /// If the workspace is a subfolder, shows the rest of the work tree read-only. Otherwise
@@ -124,42 +215,69 @@ impl Git {
     }
 }
 
-fn freeze_what_the_host_runs(
+/// A repository outside the workspace is mounted writable, so it counts only if no agent chose it.
+fn is_trusted(found: &Repository, workspace: &Path, builder: &mut PlanBuilder) -> bool {
+    let trust = &mut builder.trust;
+    let claim = Claim::Repository { git_folder: found.common_dir.clone() };
+    if found.common_dir.starts_with(workspace) {
+        trust.accept(claim);
+        return true;
+    }
+    // By removing the workspace's own `.git`, an agent would make it part of the repository around it.
+    let was_uncovered = found.work_tree != workspace
+        && trust.earlier_repository().is_some()
+        && trust.history.could_write(workspace, trust.checked_at(), i64::MAX);
+    let is_suspect = was_uncovered || found.pointers().iter().any(|file| trust.is_agents(file));
+    trust.allows(claim, is_suspect)
+}
+
+/// The remotes that the git plugin may use by default, since they get the user's credentials.
+///
+/// The config's change time proves nothing, because the user's git rewrites the file with the agent's lines
+/// in it. So a new remote counts only if no agent could write the config since the remotes were last judged.
+fn trusted_remotes(
     builder: &mut PlanBuilder,
+    host: &HostConfig,
     repository: &Repository,
-    Folders { found, locked }: &Folders,
-    workspace: &Path,
-    allow_config: bool,
+) -> Vec<String> {
+    let (trust, folder) = (&mut builder.trust, &repository.common_dir);
+    let since = trust.checked_at().max(workspace::created_at(folder).unwrap_or(0));
+    // An agent in the work tree itself has the config frozen, unless it was given the config by name.
+    let around = folder.parent().and_then(Path::parent);
+    let is_suspect = trust.history.was_given(&folder.join("config"), since, i64::MAX)
+        || around.is_some_and(|around| trust.history.could_write(around, since, i64::MAX));
+    if is_suspect && !host.0.is_empty() {
+        trust.set_checked_at(builder.machine.now);
+    }
+    if !host.0.is_empty() {
+        trust.examine(&Claim::Remote { url: String::new() });
+    }
+    let is_allowed =
+        |url: &&str| trust.allows(Claim::Remote { url: without_credentials(url) }, is_suspect);
+    host.remotes().filter(is_allowed).map(Into::into).collect()
+}
+
+/// An HTTP URL may hold a token, which must not be stored or printed.
+fn without_credentials(url: &str) -> String {
+    let stripped = url.split_once("://").filter(|(scheme, _)| scheme.starts_with("http")).and_then(
+        |(scheme, rest)| {
+            let at = rest.split('/').next()?.rfind('@')?;
+            Some(format!("{scheme}://{}", &rest[at + 1..]))
+        },
+    );
+    stripped.unwrap_or_else(|| url.into())
+}
+
+/// The user's other worktrees are not shown, so `git worktree prune` would delete their index and HEAD.
+fn freeze_other_worktrees(
+    builder: &mut PlanBuilder,
+    Repository { git_dir, common_dir, .. }: &Repository,
 ) {
-    let mut paths = repository.pointers();
-    paths.extend_from_slice(locked);
-    for git_dir in found {
-        paths.push(git_dir.join("hooks"));
-        if !allow_config {
-            paths.push(git_dir.join("config"));
-        }
-    }
-    if !allow_config {
-        paths.extend(
-            Some(repository.git_dir.join("config.worktree"))
-                .filter(|path| hostfs::workspace::has(path)),
-        );
-    }
-
-    // The paths are relative to a mount point, so that each folder on the way, `.git` included, is
-    // pinned.
-    let outside = Some(repository.common_dir.as_path()).filter(|at| !at.starts_with(workspace));
-    for folder in [workspace].into_iter().chain(outside) {
-        let inside = paths.iter().filter_map(|path| path.strip_prefix(folder).ok());
-        let select = Select::Paths(inside.map(OsString::from).collect::<BTreeSet<_>>());
-        builder.mask_rules.push(MaskRule { folder: folder.into(), select, mask: Mask::ReadOnly });
-    }
-
-    let hooks = repository.common_dir.join("hooks");
-    if hostfs::workspace::has(&repository.git_dir) && !hostfs::workspace::has(&hooks) {
-        let hooks = hooks.display();
-        builder.warnings.push(format!(
-            "{hooks} does not exist, so the agent can create hooks there; `mkdir` it to prevent that"
-        ));
-    }
+    let top = if common_dir.starts_with(&builder.cwd) { &builder.cwd } else { common_dir };
+    let list = common_dir.join("worktrees");
+    let select = Select::UnseenWorktrees {
+        folder: list.strip_prefix(top).unwrap_or(&list).into(),
+        own: git_dir.file_name().filter(|_| git_dir != common_dir).map(Into::into),
+    };
+    builder.mask_rules.push(MaskRule { folder: top.clone(), select, mask: Mask::ReadOnly });
 }

@@ -13,9 +13,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::{getegid, geteuid};
 use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::Command;
 use toolgate_protocol::launcher::AS_WORKER;
 use toolgate_protocol::plan::{
-    Access, LEFTOVERS_FOLDER, Mask, MaskMount, MaskRule, Plan, Select, View,
+    Access, BLANK_MODE, LEFTOVERS_FOLDER, Mask, MaskMount, MaskRule, Plan, Select, View,
 };
 
 use super::cli::Cli;
@@ -79,11 +80,12 @@ impl Container {
             // The previous container may still exist, so each start uses a new name.
             let name = format!("--name={}-{:04x}", lease.name(), fastrand::u16(..));
             let run = (self.cli.with(["run", &name, &format!("--label={}", label(lease))]))
-                .with(CONFINEMENT.into_iter().chain(self.own_flags()))
+                .with(CONFINEMENT)
+                .with(self.own_flags())
                 .with(user.iter().cloned().chain(limit_flags(plan)))
                 .with(mounts.collect::<Result<Vec<_>, _>>()?)
                 .with([&format!("--entrypoint={CONTAINER_WORKER}"), "--", &self.image, AS_WORKER]);
-            match Starting::spawn(run.command())?.handshake(plan).await {
+            match Starting::spawn(self.run_command(&run))?.handshake(plan).await {
                 Err(LaunchFailure { unmet, .. }) if !unmet.is_empty() && start < MAX_STARTS => {
                     mask_mounts.extend(unmet)
                 }
@@ -209,10 +211,28 @@ impl Container {
         }
     }
 
-    /// Podman would pass in the host's proxy variables, passwords and all.
-    fn own_flags(&self) -> Option<&'static str> {
-        (self.engine == Engine::Podman).then_some("--http-proxy=false")
+    /// Both engines would pass in the user's proxy settings, passwords and all. Docker takes them from its
+    /// client's config, unless the variable is named. A name without a value sets nothing, as long as the
+    /// client itself lacks the variable.
+    fn own_flags(&self) -> Vec<String> {
+        match self.engine {
+            Engine::Podman => vec!["--http-proxy=false".into()],
+            Engine::Docker => proxy_variables().map(|name| format!("--env={name}")).collect(),
+        }
     }
+
+    fn run_command(&self, run: &Cli) -> Command {
+        let mut command = run.command();
+        if self.engine == Engine::Docker {
+            proxy_variables().for_each(|name| _ = command.env_remove(name));
+        }
+        command
+    }
+}
+
+fn proxy_variables() -> impl Iterator<Item = String> {
+    let names = ["http", "https", "ftp", "all", "no"].map(|kind| format!("{kind}_proxy"));
+    names.into_iter().flat_map(|name| [name.to_uppercase(), name])
 }
 
 fn label(lease: &Lease) -> String {
@@ -257,9 +277,20 @@ fn binds(view: &View, mask_mounts: &[MaskMount], lease: &Lease) -> Result<Binds,
     }
 
     let mut binds = planned.clone();
-    let hidden: Vec<_> =
-        mask_mounts.iter().filter(|o| matches!(o, MaskMount::Mask(_, Mask::Hidden))).collect();
-    for mask_mount in mask_mounts {
+    let hidden: Vec<_> = mask_mounts.iter().filter(|mount| mount.hides()).collect();
+    // A pin keeps the access that the planned mount gives, which is what an unmasked path needs.
+    let is_in_read_only = |path: &&PathBuf| {
+        mask_mounts.iter().any(
+            |mount| matches!(mount, MaskMount::Mask(at, Mask::ReadOnly) if path.starts_with(at)),
+        )
+    };
+    let unmasked: Vec<_> = view
+        .unmasked
+        .iter()
+        .filter(is_in_read_only)
+        .map(|path| MaskMount::Pin(path.into()))
+        .collect();
+    for mask_mount in mask_mounts.iter().chain(&unmasked) {
         let at = mask_mount.path();
         let around = at.ancestors().find_map(|folder| planned.get_key_value(folder));
         let Some((folder, (source, access))) = around else { continue };
@@ -272,20 +303,28 @@ fn binds(view: &View, mask_mounts: &[MaskMount], lease: &Lease) -> Result<Binds,
             MaskMount::Mask(_, Mask::ReadOnly) => {
                 drop(binds.insert(at.into(), (source, Access::Read)))
             }
-            MaskMount::Mask(_, Mask::Hidden) => {
-                binds.insert(at.into(), (mask_source(lease, source.is_dir())?, Access::Read));
+            MaskMount::Mask(_, Mask::Hidden) | MaskMount::Blank(_) => {
+                binds.insert(
+                    at.into(),
+                    (mask_source(lease, mask_mount, source.is_dir())?, Access::Read),
+                );
             }
         }
     }
     Ok(binds)
 }
 
-/// An empty file or folder that nobody without capabilities may open.
-fn mask_source(lease: &Lease, is_folder: bool) -> Result<PathBuf, StartError> {
-    let path = lease.path.join(if is_folder { "shut-folder" } else { "shut-file" });
+/// An empty file or folder. Only a blank one can be opened without capabilities.
+fn mask_source(lease: &Lease, mount: &MaskMount, is_folder: bool) -> Result<PathBuf, StartError> {
+    let (name, mode) = match mount {
+        _ if is_folder => ("shut-folder", 0),
+        MaskMount::Blank(_) => ("blank-file", BLANK_MODE),
+        _ => ("shut-file", 0),
+    };
+    let path = lease.path.join(name);
     if !path.exists() {
         if is_folder { fs::create_dir(&path) } else { fs::write(&path, "") }
-            .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o000)))
+            .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(mode)))
             .map_err(StartError::cannot("create", &path))?;
     }
     Ok(path)

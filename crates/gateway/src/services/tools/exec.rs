@@ -52,7 +52,8 @@ pub(super) async fn run(arguments: ExecShellCommand, context: Context) -> Result
     let streamed = live_output.map(|_| std::mem::take(&mut text)).unwrap_or_default();
     let Exit { code, timed_out, .. } = exit;
 
-    for note in signs.notes(Some(&exit), running.take_notes(), runtime.plan()) {
+    let notes = signs.notes(Some(&exit), running.take_notes(), runtime.plan());
+    for note in notes.into_iter().chain(runtime.take_warnings(operation.call.number())) {
         text += &format!("\n[{note}]");
     }
     text += &format!("\n[exit code: {code}]");

@@ -25,7 +25,6 @@ use crate::admission::call::AdmittedCall;
 use crate::base::call_id::CallId;
 use crate::base::error::{StartError, ToolError};
 use crate::base::scrubber::Scrubber;
-use crate::hostfs::untrusted;
 use crate::model::plugin::words;
 use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::{Role, Settings};
@@ -97,7 +96,7 @@ impl Shared {
             }
             None => {
                 let inherited = settings.child.git_remotes.clone();
-                let urls = inherited.unwrap_or_else(|| default_remotes(planned));
+                let urls = inherited.unwrap_or_else(|| planned.remotes.clone());
                 urls.iter().for_each(|url| remotes.allow_exactly(url));
             }
         }
@@ -111,20 +110,6 @@ impl Shared {
             ..Self::default()
         })
     }
-}
-
-/// Reads only the repository's own config, since the agent can create what looks like a submodule's.
-fn default_remotes(planned: &Planned) -> Vec<String> {
-    let entries = || {
-        let text = saving::read(&planned.git_folders.first()?.join("config"))?;
-        saving::entries(&untrusted::find_program("git", &planned.host.writable)?, &text)
-    };
-    entries()
-        .into_iter()
-        .flatten()
-        .filter(|(key, _)| saving::is_url(key))
-        .map(|(_, url)| url)
-        .collect()
 }
 
 impl Drop for Live<'_> {

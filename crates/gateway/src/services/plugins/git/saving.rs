@@ -37,12 +37,12 @@ const HARMLESS: [&str; 13] = [
 
 type Entries = Vec<(String, String)>;
 
-pub(super) fn read(file: &Path) -> Option<Vec<u8>> {
+fn read(file: &Path) -> Option<Vec<u8>> {
     untrusted::read(file, MAX_SIZE)
 }
 
 /// Has git parse `text` as a config, outside any repository and without following includes.
-pub(super) fn entries(git: &Path, text: &[u8]) -> Option<Entries> {
+fn entries(git: &Path, text: &[u8]) -> Option<Entries> {
     let mut file = tempfile::tempfile().ok()?;
     file.write_all(text).and(file.rewind()).ok()?;
     let mut list = Command::new(git);
@@ -58,7 +58,7 @@ pub(super) fn entries(git: &Path, text: &[u8]) -> Option<Entries> {
     Some(listed.split_terminator('\0').map(entry).collect())
 }
 
-pub(super) fn is_url(key: &str) -> bool {
+fn is_url(key: &str) -> bool {
     ["remote.*.url", "remote.*.pushurl", "submodule.*.url"].contains(&&*shape(key))
 }
 

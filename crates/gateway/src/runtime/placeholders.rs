@@ -1,0 +1,98 @@
+//! Keeps a plan's placeholders in the user's folders for as long as any runtime needs them.
+//!
+//! Removing a placeholder would take the mask off it in every runtime. So each runtime holds a shared lock
+//! on a *list*, a file in `placeholders/` that names what to remove from one folder, and the last runtime to
+//! end does the removing. If toolgate is killed, the next start in any workspace does it.
+//!
+//! A list has one JSON array on each line: the format's number, and a [`Placeholder`].
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Seek, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Once;
+
+use toolgate_protocol::plan::Placeholder;
+
+use crate::base::error::StartError;
+use crate::base::state::{self, State};
+use crate::hostfs::placeholder;
+use crate::plan::Planned;
+
+const FOLDER: &str = "placeholders";
+const FORMAT: u32 = 1;
+
+/// Dropping this leaves the placeholders to the next start, since a command may still be alive.
+#[derive(Default)]
+pub(super) struct Placeholders(Vec<(PathBuf, File)>);
+
+impl Placeholders {
+    /// A placeholder that cannot be created is skipped. Usually its folder is missing or read-only.
+    pub(super) fn create(planned: &Planned, state: &State) -> Result<Self, StartError> {
+        static SWEEP: Once = Once::new();
+        SWEEP.call_once(|| {
+            let lists = fs::read_dir(state.root.join(FOLDER)).into_iter().flatten().flatten();
+            Self(
+                lists
+                    .filter_map(|list| Some((list.path(), File::open(list.path()).ok()?)))
+                    .collect(),
+            )
+            .remove();
+        });
+
+        // A git folder has a list of its own, since the workspaces of several worktrees share it.
+        let (mut lists, mut rest) = (Self::default(), planned.placeholders.clone());
+        for folder in planned.git_folders.first().into_iter().chain(&planned.host.workspace) {
+            let own: Vec<_> =
+                rest.extract_if(.., |placeholder| placeholder.path.starts_with(folder)).collect();
+            if !own.is_empty() {
+                let path = state.folder(FOLDER)?.join(state::name_for(folder));
+                let list = join(&path, &own).map_err(StartError::cannot("write", &path))?;
+                own.iter().for_each(|one| drop(placeholder::create(one)));
+                lists.0.push((path, list));
+            }
+        }
+        Ok(lists)
+    }
+
+    /// Call this only once no command of the runtime is alive.
+    pub(super) fn remove(self) {
+        for (path, list) in self.0 {
+            // Unlocking first lets one of two runtimes that end together win.
+            if list.unlock().is_ok() && list.try_lock().is_ok() && is_linked(&list) {
+                read(&list).iter().rev().for_each(|one| drop(placeholder::remove(one)));
+                let _ = fs::remove_file(path);
+            }
+        }
+    }
+}
+
+/// Locks the list at `path`, and adds `placeholders` to it.
+fn join(path: &Path, placeholders: &[Placeholder]) -> io::Result<File> {
+    let mut list = loop {
+        let list = OpenOptions::new().read(true).append(true).create(true).open(path)?;
+        list.lock_shared()?;
+        if is_linked(&list) {
+            break list;
+        }
+    };
+    // An empty folder that is there already, and that no runtime has listed, is the user's own. One with
+    // files in it is listed, because the worker puts a placeholder in its place if it goes.
+    let listed = read(&list);
+    let new =
+        placeholders.iter().filter(|one| !listed.contains(one) && !placeholder::is_in_place(one));
+    let lines =
+        new.filter_map(|one| serde_json::to_string(&(FORMAT, one)).ok()).map(|line| line + "\n");
+    list.write_all(lines.collect::<String>().as_bytes()).map(|()| list)
+}
+
+/// Another runtime may have deleted the list while this one waited for the lock.
+fn is_linked(list: &File) -> bool {
+    list.metadata().is_ok_and(|found| found.nlink() > 0)
+}
+
+fn read(mut list: &File) -> Vec<Placeholder> {
+    let text = list.rewind().and_then(|()| io::read_to_string(list)).unwrap_or_default();
+    let lines = text.lines().filter_map(|line| serde_json::from_str::<(u32, _)>(line).ok());
+    lines.filter(|(format, _)| *format == FORMAT).map(|(_, placeholder)| placeholder).collect()
+}
