@@ -329,3 +329,20 @@ fn the_proxies_in_dockers_client_config_stay_outside() {
     let container = format!("$(docker ps -q --filter label=toolgate.lease={})", lease(&site));
     assert_lacks!(site.sh(&format!("docker inspect {container}")), "PASSWORD");
 }
+
+#[test]
+#[ignore = "needs .ci/backends"]
+fn git_in_a_container_prunes_none_of_the_users_worktrees() {
+    let main = Site::with_backends();
+    main.sh("git init -q; git commit -q --allow-empty -m first; git worktree add -q ../linked; git worktree add -q inner
+        for tree in ../linked inner; do touch $tree/staged; git -C $tree add staged; done");
+    for site in [&main, &main.at("~/linked")] {
+        let server = site.serve_on("docker:localhost/debian:12", &[]);
+        assert_eq!(server.sh("command -v git; git gc -q --prune=now"), "/sandbox/bin/git\n");
+        server.exec("git worktree prune");
+        assert_eq!(
+            main.sh("git -C ../linked status -s; git -C inner status -s"),
+            "A  staged\n".repeat(2)
+        );
+    }
+}

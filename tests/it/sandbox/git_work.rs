@@ -99,7 +99,8 @@ fn other_git_work_goes_on_beside_frozen_files() {
     site.sh("echo mine | tee .vscode/settings.json > .vscode/untracked.json");
     let sandbox = site.serve(&[]);
     sandbox.sh("git checkout -q plain && git checkout -q - && git merge -q --no-edit plain");
-    sandbox.sh("echo 2 > tracked.txt; echo new > new.txt; git stash -qu");
+    sandbox.sh("echo 2 > tracked.txt; echo new > new.txt; git stash push -qu new.txt; grep -q 2 tracked.txt");
+    sandbox.sh("git stash pop -q && git stash -qu -m 'all of it'");
     assert_eq!(site.sh("git status -s"), " M .vscode/settings.json\n?? .vscode/untracked.json\n");
     sandbox.sh("git stash pop -q");
     assert_eq!(site.sh("cat tracked.txt new.txt .vscode/settings.json"), "2\nnew\nmine\n");

@@ -58,7 +58,15 @@ stashing() {
       frozen diff --name-only "$stash^" "$stash"
       ;;
     '' | push | -*)
-      case " $* " in *' -- '* | *' -p '* | *' --patch '* | *' --staged '*) return ;; esac
+      # A stash of chosen paths or hunks is left alone.
+      previous=
+      for word; do
+        case $previous,$word in
+          -m,* | -[kqu]*m,* | --message,* | ,push) ;;
+          *,-- | *,-p | *,--patch | *,--staged | *,[!-]*) return ;;
+        esac
+        previous=$word
+      done
       {
         frozen diff --name-only HEAD
         for word; do
