@@ -13,6 +13,8 @@ const TENTH: &str = "a tenth of that";
 pub(crate) fn all() {
     files();
     file_size();
+    wide_folder();
+    deep_tree();
     let server = Site::new().serve(&[]);
     server.write("page", &tree::page());
     race("160 clients, 100 reads each", 7, || read_at_once(&server.url, 160, 100))
@@ -35,6 +37,9 @@ fn files() {
     compare("A write there", 200, 1.2, &|server| {
         server.write("d0/new", &fastrand::u64(..).to_string())
     });
+    compare("A command that makes a hard link there", 100, 1.2, &|server| {
+        drop(server.sh(&format!("ln d1/f{} d0/{}", fastrand::u8(100..200), fastrand::u64(..))))
+    });
     compare("Glob them", 20, 10.0, &|server| {
         drop(server.call("file_glob_search", json!({"path": ".", "include": "f42"})))
     });
@@ -44,6 +49,33 @@ fn files() {
     compare("A cold start there", 20, 10.0, &|server| {
         succeed(&mut server.site.toolgate(&["run", "true"]))
     });
+    compare("A write there, and `toolgate undo`", 20, 1.2, &|server| {
+        server.write("d2/new", "undone");
+        succeed(&mut server.site.toolgate(&["undo"]))
+    });
+}
+
+fn wide_folder() {
+    let [many, few] = [90_000, 9_000].map(|count| {
+        let site = Site::new();
+        (0..count).for_each(|file| drop(site.put(&format!("wide/{file}"), "")));
+        site.serve(&[])
+    });
+    let write = |server: &Server| server.write("wide/new", &fastrand::u64(..).to_string());
+    race("A write in a folder of 90,000 files", 200, || write(&many))
+        .against(TENTH, Times(1.2), || write(&few))
+        .run();
+}
+
+fn deep_tree() {
+    let [deep, shallow] = [(); 2].map(|()| Site::new().serve(&[]));
+    let make_and_undo = |server: &Server, depth| {
+        server.sh(&format!("mkdir -p {}", "d/".repeat(depth)));
+        assert_eq!(server.operate("POST", "/api/undo", json!({})).status, 200);
+    };
+    race("`mkdir -p` 600 deep, and its undo", 10, || make_and_undo(&deep, 600))
+        .against(TENTH, Times(10.0), || make_and_undo(&shallow, 60))
+        .run();
 }
 
 fn file_size() {

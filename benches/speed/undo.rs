@@ -6,6 +6,7 @@ use std::process::Stdio;
 use crate::harness::Site;
 use crate::race::Target::Times;
 use crate::race::{race, succeed};
+use crate::report::{row, verdict};
 use crate::tree;
 
 pub(crate) fn all() {
@@ -44,4 +45,31 @@ pub(crate) fn all() {
             .against("`git status`", Times(2.0), || git(&repository, &["status"]))
             .run();
     }
+    appending();
+}
+
+fn appending() {
+    let site = Site::new();
+    site.put("log", tree::page().repeat(244));
+    let server = site.serve(&[]);
+    let stored = || {
+        let path = site.path("~/.local/state/toolgate/copies/copies.db");
+        let sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+        rusqlite::Connection::open(path)
+            .unwrap()
+            .query_row(sql, [], |row| row.get::<_, i64>(0))
+            .unwrap()
+    };
+    server.sh("true");
+    let before = stored();
+    (0..10).for_each(|_| drop(server.sh("echo 12345678901234 >> log")));
+    let growth = stored() - before;
+    row([
+        "The store's growth over ten appends to a 1 MB log",
+        &format!("{growth} bytes"),
+        "what was appended",
+        "150 bytes",
+        "",
+        &verdict("≤ 2 pages of 4 KiB", growth <= 8192),
+    ]);
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::timeout;
 use toolgate_chat::{Load, Models};
 use toolgate_gateway::Gateway;
 use toolgate_gateway::Progress;
@@ -26,11 +26,8 @@ pub(crate) fn show(gateway: &Gateway) {
 pub(crate) async fn await_model(models: &Models) -> Result<(), String> {
     let Some(mut load) = models.load() else { return Ok(()) };
     loop {
-        let _ = tokio::time::timeout(
-            INTERVAL,
-            load.wait_for(|load| !matches!(load, Load::Loading { .. })),
-        )
-        .await;
+        let _ =
+            timeout(INTERVAL, load.wait_for(|load| !matches!(load, Load::Loading { .. }))).await;
         match load.borrow().clone() {
             Load::Loading { percent } => {
                 report::say(io::stderr(), format_args!("toolgate: loading the model: {percent}%"))
@@ -45,19 +42,21 @@ pub(crate) async fn await_model(models: &Models) -> Result<(), String> {
 async fn follow(mut progress: watch::Receiver<Progress>, workspace: String) {
     let say = |line: String| report::say(io::stderr(), format_args!("toolgate: {line}"));
     let mut has_reported = false;
-    loop {
-        sleep(INTERVAL).await;
+    while timeout(INTERVAL, progress.wait_for(|progress| progress.has_started)).await.is_err() {
         let Progress { is_starting, bytes_copied, .. } = *progress.borrow();
-        let size = bytes_copied / 1_000_000;
-        if !is_starting {
-            has_reported.then(|| say(format!("the copy of {workspace} is ready ({size} MB new)")));
-            break;
+        if is_starting {
+            let size = bytes_copied / 1_000_000;
+            say(format!(
+                "copying {workspace} for undo: {size} MB so far. Reads work; writes and commands wait"
+            ));
+            has_reported = true;
         }
-        say(format!(
-            "copying {workspace} for undo: {size} MB so far. Reads work; writes and commands wait"
-        ));
-        has_reported = true;
     }
+    let Progress { bytes_copied, shortfall, .. } = progress.borrow().clone();
+    if has_reported {
+        say(format!("the copy of {workspace} is ready ({} MB new)", bytes_copied / 1_000_000));
+    }
+    report::warnings(shortfall.as_slice());
     if let Ok(Progress { fallback: Some(why), .. }) =
         progress.wait_for(|progress| progress.fallback.is_some()).await.as_deref()
     {

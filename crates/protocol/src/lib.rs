@@ -10,6 +10,7 @@
 //! The worker runs beside untrusted code, so everything that is decoded here is bounded in size.
 
 // Encodings and socket helpers.
+pub mod git_index;
 pub mod message;
 pub mod relative;
 pub mod sockets;

@@ -4,11 +4,11 @@
 //! folder in it. The worker holds the current snapshot in memory. The gateway stores the snapshot
 //! and the files' contents. A *scan* compares the disk with the snapshot, and reports what differs.
 //!
-//! One stream lasts as long as the worker. After [`Track`], the gateway sends its latest snapshot:
-//! `Some` of each folder with its encoded [`Listing`], and then `None`. From then on, whenever a
-//! scan finds something, the worker sends [`Report`]s that end with [`Report::End`]. The gateway
-//! answers with a `Result<(), String>` once it has stored them all. Either side ends the stream on
-//! a failure.
+//! One stream lasts as long as the worker. After [`Track`], the gateway sends `Some` of each thing
+//! that it has [`Stored`], and then `None`. From then on, whenever a scan finds something, the worker
+//! sends [`Report`]s that end with [`Report::End`]. The gateway answers with a `Result<(), String>`
+//! once it has stored them all. It answers a [`Question`] at once, also with a `Result`. Either side
+//! ends the stream on a failure.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -21,12 +21,16 @@ use crate::relative::Relative;
 /// A file is kept in pieces of this size, so that appending to a large one stores little.
 pub const PIECE_SIZE: usize = 1 << 20;
 pub const MAX_ENTRIES: usize = 500_000;
+/// The files that hold a folder's ignore rules, weakest first.
+pub const RULE_FILES: [&str; 2] = [".git/info/exclude", ".gitignore"];
 
 /// A piece's BLAKE3.
 pub type Hash = [u8; 32];
 /// A call's place in the journal.
 pub type CallNumber = i64;
 pub type Listing = BTreeMap<ByteBuf, Entry>;
+/// Entries that replace those of a [`Listing`], with `None` for an entry that is gone.
+pub type Amendments = Vec<(ByteBuf, Option<Entry>)>;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Node {
@@ -116,16 +120,70 @@ pub struct Track {
     /// Whether the changes that the first scan finds are attributed to the calls of an earlier
     /// worker.
     pub is_recovering: bool,
+    /// Whether scans cover only the paths that [`Inspect`] has named. The gateway then sends no
+    /// listing until the worker asks for it.
+    pub is_on_demand: bool,
+    /// Pieces whose stored copies are damaged. The worker sends them again if a file still has them.
+    pub damaged: Vec<Hash>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Stored {
+    /// A folder and its encoded [`Listing`].
+    Folder(Relative, ByteBuf),
+    Rules(Relative, RuleFile),
+}
+
+/// What is known of one of the [`RULE_FILES`].
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct RuleFile {
+    /// The text that a scan last found.
+    pub seen: String,
+    /// That text without the edits that an agent may have made.
+    pub trusted: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
-    Piece(ByteBuf),
-    /// A folder's new listing, or `None` if the folder is gone.
+    Piece(Piece),
+    /// A folder's new listing, or `None` if the folder is gone, with all that was in it.
     Folder(Relative, Option<Listing>),
+    /// A few changes to a long listing. None of them adds or removes an [`Omission`].
+    Amended(Relative, Amendments),
     /// Sent only if a call or a background process may have made the change.
     Change(Change),
+    Question(Question),
     End(ScanSummary),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Piece {
+    pub bytes: ByteBuf,
+    /// The piece that was at this place in the file. If the file has grown, the new piece starts
+    /// with the bytes of that piece.
+    pub replaces: Option<Hash>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Question {
+    /// The answer is the folder's encoded [`Listing`], as an `Option<ByteBuf>`.
+    Listing(Relative),
+    /// The answer is the file's new [`RuleFile::trusted`].
+    Rules(RuleChange),
+    /// The answer is a `bool`: whether a call has removed a tracked folder at this path.
+    WasTracked(Relative),
+}
+
+/// One of the [`RULE_FILES`] no longer has the text that was last seen.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RuleChange {
+    /// For a file above the tracked folder, this starts with `../`.
+    pub path: Relative,
+    pub text: String,
+    /// The file's `ctime`, if the file exists.
+    pub changed_us: Option<i64>,
+    /// Whether a call or a background process of this runtime may have made the change.
+    pub is_attributed: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -138,6 +196,8 @@ pub struct ScanSummary {
     pub abandoned: Option<CallNumber>,
     /// Why the worker cannot use inotify, and scans everything for each call.
     pub fallback: Option<String>,
+    /// In the first scan: how many entries are left out for [`Omission::NoRoom`], and one of them.
+    pub shortfall: Option<(usize, Relative)>,
 }
 
 /// Scans for changes, and then says what is at these paths.
@@ -185,6 +245,12 @@ impl Node {
             Self::LeftOut { why, .. } => Some(*why),
             _ => None,
         }
+    }
+}
+
+impl From<Vec<u8>> for Piece {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { bytes: bytes.into(), replaces: None }
     }
 }
 

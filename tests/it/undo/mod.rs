@@ -1,7 +1,9 @@
 //! Change tracking and undo.
 
+mod copies;
 mod diffs;
 mod faults;
+mod ignoring;
 mod merging;
 mod restoring;
 mod tracking;

@@ -1,9 +1,12 @@
 //! What the log says that each call changed.
 
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
 use serde_json::{Value, json};
 
-use super::{changes, last_id};
-use crate::harness::{Server, Site, eventually};
+use super::{changes, last_id, tree};
+use crate::harness::{Server, Site, eventually, stderr};
 
 on_every_runtime!(every_kind_of_change_is_listed_and_taken_back);
 
@@ -182,4 +185,152 @@ fn a_file_that_grew_too_large_comes_back_once_it_is_moved_away() {
     site.sh("mv f ~/large");
     site.says(&["undo", &id]);
     assert_eq!(site.get("f"), "small");
+}
+
+#[test]
+fn a_write_through_a_new_hard_link_is_found_under_every_name() {
+    let site = Site::new();
+    site.put("a/first", "1");
+    let server = site.serve(&[]);
+    server.sh("mkdir b; ln a/first b/second; echo 2 >> b/second");
+    assert_eq!(changes(&site.last_call()), ["modified a/first", "created b/second"]);
+    server.sh("mv a moved");
+    server.sh("ln b/second third; echo 3 >> third");
+    assert_eq!(
+        changes(&site.last_call()),
+        ["modified b/second", "modified moved/first", "created third"]
+    );
+}
+
+#[test]
+fn when_room_is_short_small_files_and_gits_come_first_and_start_up_warns() {
+    let site = Site::with_repository();
+    site.configure("{undo: {maxStoreSize: '16m'}}");
+    site.sh("mkdir -p assets src/deep; for n in $(seq 50); do yes $n | head -c 100000 > assets/$n; done
+        echo small > src/deep/small; yes | head -c 1000000 > src/deep/large; git add src/deep/large");
+    let before = tree(&site.path("src"));
+    let warning = stderr(&site.toolgate(&["run", "rm", "-r", "src"]).output().unwrap());
+    assert_contains!(warning, "warning: undo has no copy of assets/");
+    assert_contains!(warning, "more, because a workspace's copy is limited to 4 MiB");
+    site.says(&["undo"]);
+    assert!(tree(&site.path("src")) == before);
+
+    // Large files leave room for small ones that come later.
+    site.says(&["run", "true"]);
+    site.put("src/later", "x".repeat(60_000));
+    site.says(&["run", "rm", "src/later"]);
+    site.says(&["undo"]);
+    assert_eq!(site.get("src/later").len(), 60_000);
+
+    // The next start uses room that has become free.
+    site.sh("rm assets/1* assets/2* assets/3*");
+    assert_eq!(stderr(&site.toolgate(&["run", "rm", "assets/9"]).output().unwrap()), "");
+    site.says(&["undo"]);
+    assert_eq!(site.get("assets/9").len(), 100_000);
+}
+
+#[test]
+fn changes_in_a_folder_that_the_call_then_locks_are_found() {
+    for lock in ["chmod 0 src", "chmod 400 src", "chmod 100 src", "chmod 0 src/deep src"] {
+        let site = Site::new();
+        site.put("src/a", "1");
+        site.put("src/deep/b", "2");
+        let (before, server) = (tree(&site.workspace), site.serve(&[]));
+        let mode = server.sh(&format!("rm src/a; echo 3 > src/deep/b; {lock}; stat -c %a src"));
+        let found = changes(&site.last_call());
+        assert!(found.contains(&"deleted src/a".into()), "{lock}: {found:?}");
+        assert!(found.contains(&"modified src/deep/b".into()), "{lock}: {found:?}");
+        assert_eq!(server.sh("stat -c %a src"), mode);
+        assert_has!(site.last_call(), {"changes": []});
+        site.says(&["undo"]);
+        assert_eq!(tree(&site.workspace), before, "{lock}");
+    }
+}
+
+#[test]
+fn the_newest_bytes_of_a_file_that_the_user_has_mapped_come_back() {
+    const WRITER: &str = "import mmap, sys
+file = open('data', 'r+b')
+memory = mmap.mmap(file.fileno(), 0)
+file.close()
+for line in sys.stdin.buffer:
+    memory[:] = line
+    print(flush=True)";
+    for is_mapped_first in [false, true] {
+        let site = Site::new();
+        site.put("data", "0\n");
+        let start = || {
+            let server = site.serve(&[]);
+            server.sh("true");
+            server
+        };
+        let early = (!is_mapped_first).then(start);
+        let mut python = site.program("python3");
+        python.args(["-c", WRITER]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut python = python.spawn().unwrap();
+        let mut done = BufReader::new(python.stdout.take().unwrap()).lines();
+        let mut write = |text: &str| {
+            writeln!(python.stdin.as_ref().unwrap(), "{text}").unwrap();
+            done.next().unwrap().unwrap();
+        };
+        write("1");
+        site.sh("sleep 0.1");
+        let server = early.unwrap_or_else(start);
+        server.sh("true");
+        // This page is already dirty, so the write changes none of the file's times.
+        write("2");
+        server.sh("rm data");
+        assert_eq!(changes(&site.last_call()), ["deleted data"]);
+        site.says(&["undo"]);
+        assert_eq!(site.get("data"), "2\n");
+        python.wait().unwrap();
+    }
+}
+
+#[test]
+fn calls_stop_when_the_workspace_is_moved_away() {
+    for flag in ["--tools-runtime=sandbox", "--tools-runtime=landlock", "--no-undo"] {
+        let site = Site::new();
+        let server = site.serve(&[flag]);
+        server.write("a", "1");
+        site.sh("mv ~/project ~/moved; mkdir ~/project");
+        for refusal in [server.cannot_write("b"), server.cannot_read("a")] {
+            assert_contains!(refusal, "project was moved, deleted or replaced");
+        }
+        assert_eq!(site.sh("ls ~/moved; ls ~/project"), "a\n");
+        site.sh("cd; rmdir project; mv moved project");
+        server.write("b", "2");
+    }
+}
+
+#[test]
+fn an_undo_without_a_server_reads_only_its_own_paths() {
+    let site = Site::new();
+    site.put("a/b/edited", "1");
+    site.put("a/other/file", "1");
+    site.says(&["run", "sh", "-c", "echo 2 > a/b/edited; mkdir a/new; touch a/new/ours"]);
+    site.put("a/new/theirs", "");
+    site.put("a/other/file", "UNREAD_VALUE");
+    site.says(&["undo"]);
+    assert_eq!(changes(&site.last_call()), ["modified a/b/edited", "deleted a/new/ours"]);
+    assert_eq!(site.sh("cat a/b/edited; ls a/new"), "1theirs\n");
+    let stored = || site.sh("cat ~/.local/state/toolgate/copies/*.db* | tr -cd '[:print:]'");
+    assert_lacks!(stored(), "UNREAD_VALUE");
+
+    site.says(&["run", "rm", "-r", "a"]);
+    assert_contains!(stored(), "UNREAD_VALUE");
+    site.says(&["undo"]);
+    assert_eq!(site.sh("cat a/other/file; ls a/new"), "UNREAD_VALUEtheirs\n");
+}
+
+#[test]
+fn a_deep_tree_is_undone() {
+    let site = Site::new();
+    site.says(&["run", "mkdir", "-p", &"d/".repeat(1400)]);
+    let id = last_id(&site);
+    site.says(&["undo"]);
+    assert_eq!(site.sh("ls"), "");
+    site.says(&["undo", &last_id(&site)]);
+    assert_eq!(site.sh("find d | wc -l"), "1400\n");
+    site.says(&["undo", &id]);
 }

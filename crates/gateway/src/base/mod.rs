@@ -4,6 +4,7 @@
 pub(crate) mod call_id;
 pub mod database;
 pub(crate) mod error;
+pub(crate) mod identity;
 pub mod keys;
 pub(crate) mod lease;
 pub(crate) mod paths;

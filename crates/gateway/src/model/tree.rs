@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::MAX_ENTRIES;
 
 /// One workspace may fill `1 / SHARE` of the store, which leaves room for others and for history.
@@ -93,7 +94,6 @@ impl Tree {
 
     /// `found` lists what the last scan took no copy of.
     pub(crate) fn coverage(&self, found: Vec<String>) -> Coverage {
-        let mebibytes = |bytes: u64| bytes as f64 / f64::from(1 << 20);
         let (file, all) = (mebibytes(self.bounds.file), mebibytes(self.bounds.workspace()));
         let kinds = [
             "all that is outside the workspace".into(),
@@ -109,6 +109,21 @@ impl Tree {
         }
     }
 
+    /// Tells the user that `count` entries, of which `first` is one, do not fit in the workspace's limit.
+    pub(crate) fn shortfall(&self, count: usize, first: &Relative) -> String {
+        let more = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+        format!(
+            "undo has no copy of {first:.200}{more}, because a workspace's copy is limited to {} MiB and \
+             {MAX_ENTRIES} entries. Raise undo.maxStoreSize, or add large folders to .gitignore",
+            mebibytes(self.bounds.workspace())
+        )
+    }
+
+    /// Whether the folder is one of the host's.
+    pub(crate) fn is_on_this_machine(&self) -> bool {
+        self.place.starts_with('/')
+    }
+
     /// Whether the user named no folder. An ssh account or a container that was joined with no
     /// `--workspace` may start in any folder.
     pub(crate) fn has_no_named_folder(&self) -> bool {
@@ -120,4 +135,8 @@ impl Coverage {
     pub(crate) fn none(why: &str) -> Self {
         Self { enabled: false, left_out: vec![format!("everything: {why}")], fallback: None }
     }
+}
+
+fn mebibytes(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
 }

@@ -16,6 +16,7 @@ use super::tracker::Tracker;
 use super::{Runtime, binary, cgroup};
 use crate::admission::limiter::CallLimiter;
 use crate::base::error::StartError;
+use crate::base::identity::Identity;
 use crate::base::lease::Lease;
 use crate::base::state::{self, State};
 use crate::model::protections;
@@ -98,7 +99,9 @@ impl RuntimeFactory {
             }
         };
         let tree = plan::tracked_tree(&spec, settings, &planned, &machine);
+        let is_bound = !spec.is_attached() && spec != RuntimeSpec::Host;
         Ok(Runtime {
+            workspace: planned.host.workspace.clone().filter(|_| is_bound).map(Identity::of),
             spec,
             sandbox_id: settings.child.sandbox_id.clone(),
             is_fallback: false,
@@ -106,7 +109,7 @@ impl RuntimeFactory {
             planned,
             commands: Arc::default(),
             handler,
-            tracker: tree.map(|tree| Tracker::new(tree, settings.logged_workspace()).into()),
+            tracker: tree.map(|tree| Tracker::new(tree, settings).into()),
             backend,
             ready: Default::default(),
             worker: Default::default(),

@@ -31,6 +31,7 @@ use toolgate_protocol::plan::{Plan, WORKSPACE_ALIAS};
 use crate::admission::commands::Commands;
 use crate::admission::limiter::CallLimiter;
 use crate::base::error::StartError;
+use crate::base::identity::Identity;
 use crate::base::lease::Lease;
 use crate::base::paths::without_dots;
 use crate::base::state::State;
@@ -61,6 +62,8 @@ pub(crate) struct Runtime {
     is_fallback: bool,
     state: Arc<State>,
     planned: Planned,
+    /// Present if a mount or a Landlock rule ties the runtime to the folder itself, and not to its path.
+    workspace: Option<Identity>,
     commands: Arc<Commands>,
     handler: Arc<dyn InboundHandler>,
     /// The error says why changes are not tracked.

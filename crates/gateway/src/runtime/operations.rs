@@ -224,6 +224,13 @@ impl Runtime {
     async fn worker_for_call(self: &Arc<Self>) -> Result<Arc<Worker>, ToolError> {
         let down =
             |error| ToolError::new(format!("the call did not run: {} is down: {error}", self.spec));
+        if let Some(workspace) = self.workspace.as_ref().filter(|folder| !folder.is_in_place()) {
+            return Err(ToolError::new(format!(
+                "the call did not run: the workspace {} was moved, deleted or replaced while toolgate was \
+                 running. The user can restart toolgate",
+                workspace.path.display()
+            )));
+        }
         let worker = self.running_worker().await.map_err(down)?;
         let version = self.handler.pages_version();
         if worker.pages.swap(version, Ordering::Relaxed) != version {

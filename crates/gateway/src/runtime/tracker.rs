@@ -11,14 +11,15 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use serde_bytes::ByteBuf;
 use serde_json::json;
 use tokio::sync::watch;
 use toolgate_protocol::call::Call;
 use toolgate_protocol::message;
-use toolgate_protocol::pipe::Stream;
+use toolgate_protocol::pipe::{Sender, Stream};
 use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{
-    CallNumber, Change, Listing, PIECE_SIZE, Report, ScanSummary, Track,
+    CallNumber, Change, PIECE_SIZE, Question, Report, RuleChange, ScanSummary, Stored, Track,
 };
 
 use super::worker::Worker;
@@ -30,9 +31,11 @@ use crate::base::state::State;
 use crate::model::call::{Caller, Principal};
 use crate::model::policy::Verdict;
 use crate::model::record::{BACKGROUND, CallRecord, Status};
-use crate::model::tree::{Coverage, Tree};
+use crate::model::settings::Settings;
+use crate::model::tree::{Coverage, Tracking, Tree};
 use crate::store::copies::claim::claim;
-use crate::store::copies::{Copies, Snapshot, StoreError};
+use crate::store::copies::rules::RulePath;
+use crate::store::copies::{Copies, Snapshot, StoreError, Update};
 use crate::store::journal::{ChangeSpan, Scan};
 
 /// Pieces are stored in batches of this many bytes. Each piece counts as its size plus
@@ -44,6 +47,8 @@ const MAX_SNAPSHOT_SIZE: usize = 256 << 20;
 /// A temporary workspace with fewer entries than this is scanned rather than watched. Otherwise
 /// hundreds of small sandboxes would use up a user's 128 inotify instances.
 const SCANNED_UP_TO: usize = 500;
+/// How far a file's time can lag behind the clock.
+const FILE_TIME_LAG_US: i64 = 10_000;
 
 pub(crate) struct Tracker {
     pub(crate) tree: Tree,
@@ -51,6 +56,8 @@ pub(crate) struct Tracker {
     id: i64,
     /// The workspace under which the journal lists this runtime's calls.
     workspace: String,
+    /// Whether the runtime was started only for an undo, and so needs to see only the undo's paths.
+    is_for_undo: bool,
     following: Mutex<(Weak<Worker>, watch::Receiver<Phase>)>,
     progress: watch::Sender<Progress>,
 }
@@ -69,13 +76,19 @@ pub struct Progress {
     pub bytes_copied: u64,
     /// Why each call scans the workspace, if it does.
     pub fallback: Option<String>,
+    /// Whether the first scan has ended.
+    pub has_started: bool,
+    /// What the first scan had no room to copy, in words.
+    pub shortfall: Option<String>,
 }
 
 impl Tracker {
-    pub(crate) fn new(tree: Tree, workspace: String) -> Self {
+    pub(crate) fn new(tree: Tree, settings: &Settings) -> Self {
         let following = (Weak::new(), watch::channel(Phase::Starting).1).into();
         let progress = Default::default();
-        Self { id: fastrand::i64(1..), tree, workspace, following, progress }
+        let workspace = settings.logged_workspace();
+        let is_for_undo = matches!(settings.tracking, Tracking::Resume(_));
+        Self { id: fastrand::i64(1..), tree, workspace, is_for_undo, following, progress }
     }
 
     pub(super) fn span(&self) -> ChangeSpan {
@@ -115,6 +128,8 @@ impl Tracker {
         if self.declines(worker.ready.holds_home) {
             return Ok(false);
         }
+        let refusal = |why: &str| ToolError::new(format!("the call did not run: {why}"));
+        admission.store.check().map_err(|cause| refusal(&failure(&cause)))?;
         let mut phase = {
             let (followed, phase) = &mut *self.following.lock();
             if followed.as_ptr() != Arc::as_ptr(worker)
@@ -134,7 +149,7 @@ impl Tracker {
         };
         match phase.wait_for(|phase| !matches!(phase, Phase::Starting)).await.as_deref() {
             Ok(Phase::Following) => Ok(true),
-            Ok(Phase::Failed(why)) => Err(ToolError::new(format!("the call did not run: {why}"))),
+            Ok(Phase::Failed(why)) => Err(refusal(why)),
             _ => Err(ToolError::new("the runtime is shutting down")),
         }
     }
@@ -151,7 +166,7 @@ struct TrackingStream {
 #[derive(Default)]
 struct Received {
     changes: Vec<Change>,
-    folders: Vec<(Relative, Option<Listing>)>,
+    folders: Vec<(Relative, Update)>,
 }
 
 impl TrackingStream {
@@ -160,13 +175,13 @@ impl TrackingStream {
             .progress
             .send_modify(|progress| (progress.is_starting, progress.bytes_copied) = (true, 0));
         let Err(cause) = self.follow(&mut stream).await;
-        let why = format!(
-            "a copy of the workspace cannot be kept for undo: {cause}. The user can make room, or pass --no-undo"
-        );
+        let why = failure(&cause);
         if !matches!(cause, StoreError::Io(_)) {
             tracing::error!(%cause, "cannot keep copies for undo");
         }
-        self.tracker.progress.send_modify(|progress| progress.is_starting = false);
+        self.tracker
+            .progress
+            .send_modify(|progress| (progress.is_starting, progress.has_started) = (false, true));
         self.phase.send_replace(Phase::Failed(why.clone()));
         drop(stream.receiver);
         let _ = stream.sender.send(&Err::<(), _>(why)).await;
@@ -175,36 +190,80 @@ impl TrackingStream {
     async fn follow(&self, stream: &mut Stream) -> Result<std::convert::Infallible, StoreError> {
         let tracker = self.tracker.clone();
         let loading = self.admission.store.with(move |connections| {
-            let Tracker { tree, id, .. } = &*tracker;
+            let (Tracker { tree, id, is_for_undo, .. }, copies) = (&*tracker, &connections.copies);
             let claim = claim(tree, &connections.state)?;
             let unsettled = connections.change_log.unsettled(tree, *id, &connections.state)?;
-            Ok((claim, unsettled, connections.copies.encoded(tree.id, Snapshot::Latest)?))
+            let track = Track {
+                max_file_size: tree.bounds.file,
+                max_total_size: tree.bounds.workspace(),
+                skipped: tree.skipped.clone(),
+                watch_from: if tree.is_lasting { 0 } else { SCANNED_UP_TO },
+                is_recovering: !unsettled.is_empty(),
+                // An unsettled call may have changed any path.
+                is_on_demand: *is_for_undo
+                    && unsettled.is_empty()
+                    && copies.has_snapshot(tree.id)?,
+                damaged: copies.damaged()?,
+            };
+            let rules = copies.rules(tree)?.into_iter();
+            let mut stored: Vec<_> = rules.map(|(path, file)| Stored::Rules(path, file)).collect();
+            if !track.is_on_demand {
+                let folders = copies.encoded(tree.id, Snapshot::Latest)?.into_iter();
+                stored.extend(folders.map(|(path, listing)| Stored::Folder(path, listing.into())));
+            }
+            Ok((claim, unsettled, track, stored))
         });
-        let (_claim, mut unsettled, snapshot) = loading.await?;
-        let tree = &self.tracker.tree;
-        let track = Track {
-            max_file_size: tree.bounds.file,
-            max_total_size: tree.bounds.workspace(),
-            skipped: tree.skipped.clone(),
-            watch_from: if tree.is_lasting { 0 } else { SCANNED_UP_TO },
-            is_recovering: !unsettled.is_empty(),
-        };
+        let (_claim, mut unsettled, track, stored) = loading.await?;
         stream.sender.send(&Call { cwd: None, tracked: None, request: track.into() }).await?;
-        for (folder, listing) in snapshot {
-            stream.sender.send(&Some((folder, serde_bytes::Bytes::new(&listing)))).await?;
+        for item in stored {
+            stream.sender.send(&Some(item)).await?;
         }
         stream.sender.send(&None::<()>).await?;
 
         loop {
             let (received, summary) = self.receive(stream).await?;
             let fallback = summary.fallback.as_ref().map(|why| format!("{why:.200}"));
+            let shortfall = (summary.shortfall.as_ref())
+                .map(|(count, first)| self.tracker.tree.shortfall(*count, first));
             self.store(received, summary, std::mem::take(&mut unsettled)).await?;
             stream.sender.send(&Ok::<(), String>(())).await?;
             self.tracker.progress.send_modify(|progress| {
-                (progress.is_starting, progress.fallback) = (false, fallback)
+                (progress.is_starting, progress.has_started) = (false, true);
+                progress.fallback = fallback;
+                progress.shortfall = shortfall.or(progress.shortfall.take());
             });
             self.phase.send_replace(Phase::Following);
         }
+    }
+
+    async fn answer(&self, question: Question, out: &mut Sender) -> Result<(), StoreError> {
+        let (tracker, store) = (self.tracker.clone(), &self.admission.store);
+        let sent = match question {
+            Question::Listing(folder) => {
+                let listing = store.with(move |it| it.copies.listing(tracker.tree.id, &folder));
+                out.send(&Ok::<_, String>(listing.await?.map(ByteBuf::from))).await
+            }
+            Question::WasTracked(folder) => {
+                let was_tracked = store.with(move |it| {
+                    Ok(it.change_log.has_removed_folder(&tracker.tree, &folder.0)?)
+                });
+                out.send(&Ok::<_, String>(was_tracked.await?)).await
+            }
+            Question::Rules(RuleChange { path, text, changed_us, is_attributed }) => {
+                let trusted = store.with(move |connections| {
+                    let Tracker { tree, id, .. } = &*tracker;
+                    let path = RulePath::new(tree, &path)?;
+                    // Another machine's clock cannot be compared with the journal's.
+                    let changed_us = (changed_us.filter(|_| tree.is_on_this_machine()))
+                        .map_or(i64::MAX, |time| time.saturating_add(FILE_TIME_LAG_US));
+                    let is_by_user = !is_attributed
+                        && !connections.change_log.has_unsettled_at(&path.key, *id, changed_us)?;
+                    connections.copies.edit_rules(tree, &path, text, is_by_user)
+                });
+                out.send(&Ok::<_, String>(trusted.await?)).await
+            }
+        };
+        Ok(sent?)
     }
 
     /// Receives the reports of one scan. Each batch of pieces is stored while the next batch arrives.
@@ -233,12 +292,18 @@ impl TrackingStream {
             }
             let mut summary = None;
             match report {
-                Report::Piece(piece) if piece.len() <= PIECE_SIZE => {
-                    batch_size += piece.len() + PIECE_OVERHEAD;
+                Report::Piece(piece) if piece.bytes.len() <= PIECE_SIZE => {
+                    batch_size += piece.bytes.len() + PIECE_OVERHEAD;
                     batch.push(piece);
                 }
                 Report::Change(change) if change.path.is_plain() => received.changes.push(change),
-                Report::Folder(folder, listing) => received.folders.push((folder, listing)),
+                Report::Folder(folder, listing) => received
+                    .folders
+                    .push((folder, listing.map_or(Update::Removed, Update::Replaced))),
+                Report::Amended(folder, entries) => {
+                    received.folders.push((folder, Update::Amended(entries)))
+                }
+                Report::Question(question) => self.answer(question, &mut stream.sender).await?,
                 Report::End(end) => summary = Some(end),
                 _ => return Err(io::Error::other("the worker sent an invalid report").into()),
             }
@@ -303,4 +368,13 @@ impl TrackingStream {
         call.execute(Verdict::by_default(), |call| ready((call.number(), Status::Done.into())))
             .await
     }
+}
+
+/// Why calls that can write do not run, and what to do about it.
+fn failure(cause: &StoreError) -> String {
+    let remedy = match cause {
+        StoreError::Gone(_) => "restart toolgate",
+        _ => "make room, or pass --no-undo",
+    };
+    format!("a copy of the workspace cannot be kept for undo: {cause}. The user can {remedy}")
 }

@@ -16,12 +16,13 @@ pub(crate) mod copies;
 pub mod journal;
 mod prune;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde_bytes::ByteBuf;
+use toolgate_protocol::tracking::Piece;
 
+use crate::base::identity::Identity;
 use crate::base::state::State;
 use copies::{Copies, StoreError};
 use journal::ChangeLog;
@@ -39,6 +40,8 @@ pub(crate) struct Store {
     state: Arc<State>,
     /// Opened on first use.
     connections: Arc<Mutex<Option<StoreConnections>>>,
+    /// The database of copies, as it was first opened.
+    file: Arc<OnceLock<Identity>>,
 }
 
 pub(crate) struct StoreConnections {
@@ -49,7 +52,14 @@ pub(crate) struct StoreConnections {
 
 impl Store {
     pub(crate) fn new(state: Arc<State>) -> Self {
-        Self { state, connections: Arc::default() }
+        Self { state, connections: Arc::default(), file: Arc::default() }
+    }
+
+    /// Fails if the copies have been deleted since they were opened. SQLite would go on writing to the
+    /// deleted file, and all that it stored would be lost. The journal has a check of its own.
+    pub(crate) fn check(&self) -> Result<(), StoreError> {
+        let gone = self.file.get().filter(|file| !file.is_in_place());
+        gone.map_or(Ok(()), |file| Err(StoreError::Gone(file.path.clone())))
     }
 
     /// Runs `work` on a blocking thread. The work starts at once, and finishes even if the result is not
@@ -61,10 +71,11 @@ impl Store {
         &self,
         work: F,
     ) -> impl Future<Output = Result<T, StoreError>> + use<T, F> {
-        let Self { state, connections } = self.clone();
+        let store = self.clone();
         let working = tokio::task::spawn_blocking(move || {
-            let mut slot = connections.lock();
-            let mut connections = slot.take().map_or_else(|| StoreConnections::open(state), Ok)?;
+            store.check()?;
+            let mut slot = store.connections.lock();
+            let mut connections = slot.take().map_or_else(|| store.open(), Ok)?;
             let outcome = work(&mut connections);
             *slot = Some(connections);
             outcome
@@ -74,7 +85,14 @@ impl Store {
 
     /// A store with separate connections, for long work that must not delay the storing of scans.
     pub(crate) fn with_own_connections(&self) -> Self {
-        Self::new(self.state.clone())
+        Self { connections: Arc::default(), ..self.clone() }
+    }
+
+    fn open(&self) -> Result<StoreConnections, StoreError> {
+        let state = self.state.clone();
+        let (copies, change_log) = (Copies::open(&state)?, ChangeLog::open(&state)?);
+        self.file.get_or_init(|| Identity::of(Copies::path(&state)));
+        Ok(StoreConnections { copies, change_log, state })
     }
 
     pub(crate) async fn maintain(self) {
@@ -92,19 +110,15 @@ impl Store {
 }
 
 impl StoreConnections {
-    fn open(state: Arc<State>) -> Result<Self, StoreError> {
-        Ok(Self { copies: Copies::open(&state)?, change_log: ChangeLog::open(&state)?, state })
-    }
-
     /// Stores `pieces`, and prunes first if they would take the store over `cap`. `since_us` is when
     /// their scan began: nothing that has been used since then is pruned.
     pub(crate) fn put_within(
         &mut self,
         cap: u64,
-        pieces: &[ByteBuf],
+        pieces: &[Piece],
         since_us: i64,
     ) -> Result<(), StoreError> {
-        let wanted: u64 = pieces.iter().map(|piece| piece.len() as u64).sum();
+        let wanted: u64 = pieces.iter().map(|piece| piece.bytes.len() as u64).sum();
         let excess =
             |copies: &Copies| copies.size().map(|size| (size + wanted).saturating_sub(cap));
         if let excess @ 1.. = excess(&self.copies)? {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use toolgate_protocol::tracking::{Hash, Node};
 
 use super::copies::claim::{self, Claimed};
-use super::copies::{Copies, Snapshot, StoreError};
+use super::copies::{Copies, Snapshot, StoreError, pieces};
 use super::journal::{ChangeLog, DEFAULT_RETENTION};
 use crate::base::state::State;
 
@@ -16,6 +16,9 @@ use crate::base::state::State;
 const GRACE: Duration = Duration::from_secs(600);
 /// The most pieces to delete in one transaction. It is small, because other processes wait meanwhile.
 const BATCH: usize = 2000;
+
+/// A piece's hash, size, `seen_us` and body.
+type Stored = (Hash, u32, i64, i64);
 
 /// The store is over its cap.
 pub(super) struct Pressure {
@@ -58,23 +61,31 @@ pub(super) fn prune(
     let is_idle = !change_log.has_unsettled()?;
     let (mut excess, since_us) =
         pressure.map_or((0, 0), |pressure| (pressure.excess, pressure.since_us));
-    let mut pieces: Vec<(Hash, u32, i64)> = copies
+    let mut all: Vec<Stored> = copies
         .0
-        .prepare("SELECT hash, size, seen_us FROM pieces")?
+        .prepare("SELECT hash, size, seen_us, body FROM pieces")?
         .query_map([], |row| row.try_into())?
         .collect::<Result<_, _>>()?;
-    let last_used = |&(hash, _, seen): &(Hash, u32, i64)| match needed.get(&hash) {
+    let last_used = |&(hash, _, seen, _): &Stored| match needed.get(&hash) {
         None if seen < (now - GRACE).as_microsecond() => 0,
         time => time.map_or(seen, |&time| time.max(seen)),
     };
-    pieces.sort_by_cached_key(last_used);
-    let is_evicted = |piece: &&(Hash, u32, i64)| {
+    all.sort_by_cached_key(last_used);
+    // For each body, its size and the number of pieces that share it. Its room is free once they are gone.
+    let mut bodies = HashMap::<i64, (u32, u32)>::new();
+    for &(_, size, _, body) in &all {
+        let (longest, sharers) = bodies.entry(body).or_default();
+        (*longest, *sharers) = (size.max(*longest), *sharers + 1);
+    }
+    let is_evicted = |piece: &&Stored| {
         let is_evicted =
             (is_idle && last_used(piece) == 0) || (excess > 0 && last_used(piece) < since_us);
-        excess = excess.saturating_sub(piece.1.into());
+        let (size, sharers) = bodies.entry(piece.3).or_default();
+        *sharers -= 1;
+        excess = excess.saturating_sub(if *sharers == 0 { (*size).into() } else { 0 });
         is_evicted
     };
-    let evicted: Vec<_> = pieces.iter().take_while(is_evicted).collect();
+    let evicted: Vec<_> = all.iter().take_while(is_evicted).collect();
 
     // A snapshot that loses pieces is deleted too. Otherwise its files would count as copied, and would
     // never be copied again.
@@ -82,14 +93,7 @@ pub(super) fn prune(
     trees.iter().filter(|tree| tree.used_us <= newest).try_for_each(|tree| forget(copies, tree))?;
     for some in evicted.chunks(BATCH) {
         let batch = copies.begin()?;
-        for (hash, _, seen) in some {
-            // Matching on `seen_us` spares a piece that a worker has sent again in the meantime.
-            let same = "FROM pieces WHERE hash = ? AND seen_us = ?";
-            batch
-                .prepare_cached(&format!("DELETE FROM bodies WHERE id = (SELECT body {same})"))?
-                .execute((hash, seen))?;
-            batch.prepare_cached(&format!("DELETE {same}"))?.execute((hash, seen))?;
-        }
+        some.iter().try_for_each(|(hash, _, seen, _)| pieces::delete(&batch, hash, *seen))?;
         batch.commit()?;
     }
     if !evicted.is_empty() {

@@ -1,27 +1,33 @@
-//! Compares one folder with its listing in the snapshot, and sends the file content that is new.
+//! Compares one folder with its listing in the snapshot.
 //!
-//! An [`Examiner`] takes a [`Visit`], which says what to check, and returns [`Findings`]. The
-//! [`Tree`] applies the findings afterwards, so several folders can be examined in parallel.
+//! An [`Examiner`] takes a [`Visit`], which says what to check, and returns [`Findings`]. It reads
+//! no file's content. The scan applies the findings afterwards, so several folders can be examined in
+//! parallel.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, Read};
+use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{self, Access, AtFlags, Dir, FileType, Mode, OFlags, Stat};
+use rustix::fs::{self, Access, AtFlags, FileType, RawDir, Stat};
 use rustix::io::Errno;
-use serde_bytes::ByteBuf;
+use serde_bytes::{ByteBuf, Bytes};
 use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{
-    Content, Entry, MAX_ENTRIES, Node, Omission, PIECE_SIZE, Report, Stamp,
+    Amendments, Entry, Listing, MAX_ENTRIES, Node, Omission, Question, Stamp,
 };
 
-use super::ignores::{self, Ignores};
-use super::tree::{Tree, size_of};
-use super::{Reporter, beneath};
+use super::copy::Unread;
+use super::ignores::{self, Scope, Verdict};
+use super::links::Link;
+use super::scan::Context;
+use super::tree::Tree;
+use super::{locked, writers};
 
 /// Deeper folders are left out, so that every full path stays within the kernel's limit.
 const MAX_PATH_SIZE: usize = 3000;
@@ -34,31 +40,35 @@ const COARSE_TICK: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Visit {
-    /// The entries that an inotify event has named. They are read even if their stamps are
-    /// unchanged.
+    /// The entries that are checked even if their stamps are unchanged.
     pub(super) names: BTreeSet<ByteBuf>,
     /// Whether to check only `names`, and skip the folder's other entries.
     pub(super) is_partial: bool,
     /// Whether differences only update the snapshot, and are not reported as changes.
     pub(super) is_quiet: bool,
-    /// Whether the ignore rules have changed. Rules that a call itself changes do not count, so a
-    /// call cannot exclude a folder that was already tracked.
+    /// Whether the subfolders that are already in the snapshot are judged by the ignore rules again.
     pub(super) has_new_rules: bool,
+    /// The ignore rules that the folder inherits, if the parent's visit has worked them out.
+    pub(super) scope: Option<Scope>,
 }
 
 #[derive(Default)]
 pub(super) struct Findings {
-    /// The entries that differ from the snapshot, with `None` for an entry that is gone.
-    pub(super) entries: Vec<(ByteBuf, Option<Entry>)>,
+    /// The entries that differ from the snapshot, except for those in `unread`.
+    pub(super) entries: Amendments,
+    pub(super) unread: Vec<Unread>,
     pub(super) subfolders: Vec<(Relative, Visit)>,
-    pub(super) has_hard_links: bool,
+    pub(super) links: Vec<Link>,
+    /// The files that may still be open for writing, each with its modification time.
+    pub(super) recent: Vec<(Duration, Relative)>,
 }
 
 pub(super) struct Examiner<'a, 'b> {
     tree: &'a Tree,
-    reporter: &'a Reporter<'b>,
-    ignores: &'a Ignores,
+    context: Context<'a, 'b>,
     now: Duration,
+    /// How many entries the snapshot will have.
+    count: AtomicUsize,
 }
 
 /// One entry of a folder: its `stat` now, and its entry in the snapshot.
@@ -70,17 +80,15 @@ struct Item<'a> {
 }
 
 impl<'a, 'b> Examiner<'a, 'b> {
-    pub(super) fn new(tree: &'a Tree, reporter: &'a Reporter<'b>, ignores: &'a Ignores) -> Self {
-        Self { tree, reporter, ignores, now: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() }
+    /// `pending` counts the new files that the scan has found, but not yet added to `tree`.
+    pub(super) fn new(tree: &'a Tree, context: Context<'a, 'b>, pending: usize) -> Self {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self { tree, context, now, count: (tree.count + pending).into() }
     }
 
     pub(super) fn visit(&self, folder: &Relative, visit: &Visit) -> io::Result<Findings> {
         let (known, mut found) = (&self.tree.folders[folder], Findings::default());
-        if let Some(watch) = self.tree.watch.as_ref().filter(|_| !visit.is_partial) {
-            // Watch the folder before listing it, so that a change in between is not missed.
-            watch.add(&self.tree.root, folder);
-        }
-        let parent = match beneath::folder(&self.tree.root, folder, |_, _| Ok(())) {
+        let parent = match self.open(folder, visit) {
             Ok(parent) => parent,
             Err(Errno::NOENT) if folder.0.is_empty() => {
                 found.entries.extend(known.keys().map(|name| (name.clone(), None)));
@@ -90,20 +98,17 @@ impl<'a, 'b> Examiner<'a, 'b> {
             // gets an inotify event of its own.
             Err(_) => return Ok(found),
         };
-        let names_rules =
-            visit.is_quiet && visit.names.iter().any(|name| name == ignores::FILE.as_bytes());
-        let mut names: Vec<_> = visit.names.iter().cloned().collect();
-        if !visit.is_partial || names_rules {
-            let Ok(listed) = list(&parent) else { return Ok(found) };
-            names.extend(
-                listed.into_iter().filter(|name| !known.contains_key(name)).take(MAX_CHILDREN),
-            );
-            names.extend(known.keys().cloned());
-            names.sort();
-            names.dedup();
+        let mut names = match visit.is_partial {
+            true => visit.names.iter().cloned().collect(),
+            false => all_names(&parent, known, visit),
+        };
+        let rules_differ = self.refresh_rules(folder, &parent, &names, visit)? && visit.is_quiet;
+        if rules_differ && visit.is_partial {
+            names = all_names(&parent, known, visit);
         }
 
         let (mut folders, mut room) = (Vec::new(), MAX_CHILDREN.saturating_sub(known.len()));
+        let shared = Arc::new(folder.clone());
         for name in names {
             let old = known.get(&name);
             let stat = match fs::statat(&parent, &name[..], AtFlags::SYMLINK_NOFOLLOW) {
@@ -116,85 +121,146 @@ impl<'a, 'b> Examiner<'a, 'b> {
                     continue;
                 }
             };
-            room -= usize::from(old.is_none());
-            let stamp = stamp(&stat, self.now);
-            if stamp.status.is_some()
-                && old.is_some_and(|old| old.stamp == stamp)
-                && !visit.names.contains(&name)
-            {
-                continue;
+            if old.is_none() {
+                room -= 1;
+                self.count.fetch_add(1, Relaxed);
             }
-            let item = Item { parent: &parent, path: folder.join(&name), stat, old };
+            let item = || Item { parent: &parent, path: folder.join(&name), stat, old };
             if FileType::from_raw_mode(stat.st_mode) == FileType::Directory {
-                folders.push(item);
+                folders.push(item());
                 continue;
             }
-            let entry = Entry { node: self.leaf(&item, stamp)?, stamp };
-            found.has_hard_links |=
-                stat.st_nlink > 1 && old.is_none_or(|old| old.node != entry.node);
-            self.note(&item, entry, &mut found);
+            let stamp = stamp(&stat, self.now);
+            let is_changed =
+                visit.names.contains(&name) || old.is_none_or(|old| self.must_read(old, stamp));
+            if is_changed {
+                self.leaf(item(), stamp, visit, &mut found);
+            }
+            let modified = Duration::new(stat.st_mtime as u64, stat.st_mtime_nsec as u32);
+            let is_unwatched = self.context.is_first || (is_changed && self.tree.watch.is_none());
+            if is_unwatched && self.now.abs_diff(modified) < writers::RECENT {
+                found.recent.push((modified, folder.join(&name)));
+            }
+            if self.tree.watch.is_some() {
+                let (inode, is_shared) = (stat.st_ino, stat.st_nlink > 1);
+                found.links.push(Link { inode, name: (shared.clone(), name), is_shared });
+            }
         }
 
-        let rules_differ = found.entries.iter().any(|(name, _)| name == ignores::FILE.as_bytes());
-        let has_new_rules = visit.has_new_rules || (visit.is_quiet && rules_differ);
-        let device = fs::fstat(&parent)?.st_dev;
-        for item in folders {
-            let node = match self.why_not_enter(&item, device, has_new_rules) {
-                Some(why) => Node::LeftOut { why, version: 0 },
-                None => {
-                    let was_left_out = item
-                        .old
-                        .is_some_and(|old| old.node.omission() == Some(Omission::Unreadable));
-                    let is_quiet = visit.is_quiet || was_left_out;
-                    found.subfolders.push((
-                        item.path.clone(),
-                        Visit { is_quiet, has_new_rules, ..Visit::default() },
-                    ));
-                    Node::Folder { mode: item.mode() }
+        if !folders.is_empty() {
+            let device = fs::fstat(&parent)?.st_dev;
+            let has_new_rules = visit.has_new_rules || rules_differ;
+            let scope = LazyCell::new(|| self.tree.ignores.scope(folder, visit.scope.as_ref()));
+            for item in folders {
+                let was = item.old.map(|old| &old.node);
+                let is_settled = was.is_some_and(is_settled_folder) && !has_new_rules;
+                let verdict = (!is_settled).then(|| self.tree.ignores.judge(&scope, &item.path));
+                let why = self.why_not_enter(&item, device, verdict, visit.is_quiet)?;
+                let is_wanted = self.tree.demanded.is_none()
+                    || has_new_rules
+                    || !was.is_some_and(Node::is_folder);
+                if why.is_none() && is_wanted {
+                    let inner = Visit {
+                        is_quiet: visit.is_quiet
+                            || was.and_then(Node::omission) == Some(Omission::Unreadable),
+                        has_new_rules,
+                        scope: verdict.map(|verdict| scope.beneath(verdict)),
+                        ..Visit::default()
+                    };
+                    found.subfolders.push((item.path.clone(), inner));
                 }
-            };
-            self.note(&item, Entry { node, stamp: Stamp::default() }, &mut found);
+                let entered = Node::Folder { mode: item.mode() };
+                let node = why.map_or(entered, |why| Node::LeftOut { why, version: 0 });
+                item.note(Entry { node, stamp: Stamp::default() }, &mut found);
+            }
         }
         Ok(found)
     }
 
-    fn note(&self, item: &Item, entry: Entry, found: &mut Findings) {
-        if item.old != Some(&entry) {
-            self.tree.count.fetch_add(1, Relaxed);
-            self.tree.size.fetch_add(size_of(&entry), Relaxed);
-            found.entries.push((item.name().to_vec().into(), Some(entry)));
+    fn open(&self, folder: &Relative, visit: &Visit) -> rustix::io::Result<OwnedFd> {
+        let Tree { root, locked, watch, .. } = self.tree;
+        let is_news = || visit.is_partial || !locked.is_untouched(root, folder);
+        let opened = match locked::open(root, folder) {
+            // A folder that the user has locked is left alone.
+            Err(Errno::ACCESS) if !visit.is_quiet && is_news() => locked.unlock(root, folder),
+            opened => opened,
+        };
+        if let Some(watch) = watch.as_ref().filter(|_| !visit.is_partial) {
+            // Watch the folder before listing it, so that a change in between is not missed.
+            watch.add(root, folder);
         }
+        opened
     }
 
-    fn why_not_enter(&self, item: &Item, device: u64, has_new_rules: bool) -> Option<Omission> {
+    /// Reads the folder's ignore rules if `names` may include them. Returns whether they have changed.
+    fn refresh_rules(
+        &self,
+        folder: &Relative,
+        parent: &OwnedFd,
+        names: &[ByteBuf],
+        visit: &Visit,
+    ) -> io::Result<bool> {
+        let Tree { ignores, watch, folders, .. } = self.tree;
+        let is_named = |wanted: &[u8]| names.binary_search_by(|name| name[..].cmp(wanted)).is_ok();
+        if !is_named(ignores::FILE)
+            && !is_named(b".git")
+            && (visit.is_partial || !ignores.has_rules_in(folder))
+        {
+            return Ok(false);
+        }
+        let has_changed = ignores.refresh(folder, watch.as_ref(), self.context)?;
+        // The stored rules are already new if another runtime in this workspace saw the change first.
+        let old = folders[folder].get(Bytes::new(ignores::FILE)).map(|old| old.stamp.content);
+        let now = fs::statat(parent, ignores::FILE, AtFlags::SYMLINK_NOFOLLOW);
+        Ok(has_changed || old != now.ok().map(|stat| stamp(&stat, self.now).content))
+    }
+
+    fn must_read(&self, old: &Entry, stamp: Stamp) -> bool {
+        let lacks_copy = || match &old.node {
+            Node::File { content, .. } => {
+                content.pieces.iter().any(|hash| self.tree.damaged.contains(hash))
+            }
+            other => other.omission() == Some(Omission::NoRoom),
+        };
+        stamp.status.is_none() || old.stamp != stamp || (self.context.is_first && lacks_copy())
+    }
+
+    /// `verdict` is `None` for a folder that stays tracked, or stays left out, whatever the rules say.
+    fn why_not_enter(
+        &self,
+        item: &Item,
+        device: u64,
+        verdict: Option<Verdict>,
+        is_quiet: bool,
+    ) -> io::Result<Option<Omission>> {
         let is_foreign = item.stat.st_dev != device;
         if let Some(why) = self.why_not_open(item, is_foreign) {
-            return Some(why);
+            return Ok(Some(why));
         }
-        let is_ignored = || self.ignores.covers(&self.tree.root, &item.path);
-        let can_list = || {
-            fs::accessat(
-                item.parent,
-                item.name(),
-                Access::READ_OK | Access::EXEC_OK,
-                AtFlags::empty(),
-            )
-            .is_ok()
-        };
-        match item.old.map(|old| &old.node) {
-            _ if is_foreign => Some(Omission::Mounted),
-            Some(Node::Folder { .. }) => {
-                (has_new_rules && is_ignored()).then_some(Omission::Ignored)
+        let was = item.old.map(|old| &old.node);
+        let is_ignored = match verdict {
+            _ if is_foreign => return Ok(Some(Omission::Mounted)),
+            None => return Ok(was.and_then(Node::omission)),
+            Some(Verdict::Kept) => false,
+            Some(_) if self.tree.ignores.is_tracked_by_git(&item.path) => false,
+            Some(Verdict::Ignored) => true,
+            // An agent's rule holds only for a folder that a call makes where none was tracked.
+            Some(Verdict::IgnoredByAgent) if is_quiet => {
+                was.and_then(Node::omission) == Some(Omission::Ignored)
             }
-            Some(&Node::LeftOut {
-                why: why @ (Omission::Ignored | Omission::NoRoom),
-                version: 0,
-            }) if !has_new_rules => Some(why),
-            _ if is_ignored() => Some(Omission::Ignored),
-            _ if item.path.0.len() > MAX_PATH_SIZE => Some(Omission::TooDeep),
-            _ if self.tree.count.load(Relaxed) >= MAX_ENTRIES => Some(Omission::NoRoom),
-            _ => (!can_list()).then_some(Omission::Unreadable),
-        }
+            Some(Verdict::IgnoredByAgent) => {
+                !self.context.reporter.ask::<bool>(Question::WasTracked(item.path.clone()))?
+            }
+        };
+        let access = Access::READ_OK | Access::EXEC_OK;
+        let can_list = || fs::accessat(item.parent, item.name(), access, AtFlags::empty()).is_ok();
+        Ok(match () {
+            () if is_ignored => Some(Omission::Ignored),
+            () if was.is_some_and(Node::is_folder) => None,
+            () if item.path.0.len() > MAX_PATH_SIZE => Some(Omission::TooDeep),
+            () if self.count.load(Relaxed) > MAX_ENTRIES => Some(Omission::NoRoom),
+            () => (!can_list()).then_some(Omission::Unreadable),
+        })
     }
 
     /// Checks the mask rules as well as the masks, because the kernel drops a mask when the host
@@ -209,71 +275,38 @@ impl<'a, 'b> Examiner<'a, 'b> {
         self.tree.skipped.contains(&path).then_some(Omission::Mounted)
     }
 
-    fn leaf(&self, item: &Item, stamp: Stamp) -> io::Result<Node> {
+    fn leaf(&self, item: Item, mut stamp: Stamp, visit: &Visit, found: &mut Findings) {
         let kind = FileType::from_raw_mode(item.stat.st_mode);
         let without_copy = |why| Node::LeftOut { why, version: stamp.content };
-        let (size, tree) = (item.stat.st_size as u64, self.tree);
-        let growth = size.saturating_sub(item.old.map_or(0, size_of));
-        Ok(
-            match (
-                kind,
-                self.why_not_open(item, kind != FileType::RegularFile && kind != FileType::Symlink),
-            ) {
-                (_, Some(why)) => Node::LeftOut { why, version: 0 },
-                (FileType::Symlink, _) => fs::readlinkat(item.parent, item.name(), Vec::new())
-                    .map_or(without_copy(Omission::Unreadable), |target| Node::Link {
-                        target: target.into_bytes().into(),
-                    }),
-                (FileType::RegularFile, _) if size > tree.max_file_size => {
-                    without_copy(Omission::TooLarge)
-                }
-                (FileType::RegularFile, _)
-                    if growth > 0 && tree.size.load(Relaxed) + growth > tree.max_total_size =>
-                {
-                    without_copy(Omission::NoRoom)
-                }
-                (FileType::RegularFile, _) => {
-                    // After `chmod 0`, the content is still known.
-                    let same = item.old.filter(|old| old.stamp.content == stamp.content);
-                    let content = self.copy(item)?.or_else(|| same?.node.content().cloned());
-                    content.map_or(without_copy(Omission::Unreadable), |content| Node::File {
-                        mode: item.mode(),
-                        content,
-                    })
-                }
-                _ => Node::LeftOut { why: Omission::Special, version: 0 },
-            },
-        )
-    }
-
-    /// Reads a file, and sends its new pieces to the gateway. Returns `None` if the file cannot be
-    /// read. An error means that sending failed.
-    fn copy(&self, item: &Item) -> io::Result<Option<Content>> {
-        let flags =
-            OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let Ok(file) = fs::openat(item.parent, item.name(), flags, Mode::empty()).map(File::from)
-        else {
-            return Ok(None);
+        let size = item.stat.st_size as u64;
+        let may_be_mask = kind != FileType::RegularFile && kind != FileType::Symlink;
+        let node = match (kind, self.why_not_open(&item, may_be_mask)) {
+            (_, Some(why)) => Node::LeftOut { why, version: 0 },
+            (FileType::Symlink, _) => fs::readlinkat(item.parent, item.name(), Vec::new())
+                .map_or(without_copy(Omission::Unreadable), |target| Node::Link {
+                    target: target.into_bytes().into(),
+                }),
+            (FileType::RegularFile, _) if size > self.tree.max_file_size => {
+                without_copy(Omission::TooLarge)
+            }
+            (FileType::RegularFile, _) => {
+                // Getting a copy at last is no change to the file.
+                let had_no_room =
+                    item.old.is_some_and(|old| old.node == without_copy(Omission::NoRoom));
+                stamp.status.take_if(|_| self.tree.writers.rereads(&item.path));
+                return found.unread.push(Unread {
+                    size,
+                    mode: item.mode(),
+                    stamp,
+                    shared_inode: (item.stat.st_nlink > 1).then_some(item.stat.st_ino),
+                    is_quiet: visit.is_quiet || had_no_room,
+                    has_room: true,
+                    path: item.path,
+                });
+            }
+            _ => Node::LeftOut { why: Omission::Special, version: 0 },
         };
-        let known =
-            item.old.and_then(|old| old.node.content()).map_or(&[][..], |content| &content.pieces);
-        let (mut content, size) = (Content::default(), item.stat.st_size as u64);
-        // If the file grows meanwhile, the next scan finds the rest.
-        while content.size < size {
-            let wanted = (size - content.size).min(PIECE_SIZE as u64);
-            let mut piece = Vec::with_capacity(wanted as usize);
-            let Ok(read) = (&file).take(wanted).read_to_end(&mut piece) else { return Ok(None) };
-            if read == 0 {
-                break;
-            }
-            let hash = blake3::hash(&piece).into();
-            if !known.contains(&hash) {
-                self.reporter.send(&Report::Piece(piece.into()))?;
-            }
-            content.size += read as u64;
-            content.pieces.push(hash);
-        }
-        Ok(Some(content))
+        item.note(Entry { node, stamp }, found);
     }
 }
 
@@ -285,20 +318,43 @@ impl Item<'_> {
     fn mode(&self) -> u32 {
         self.stat.st_mode & 0o7777
     }
+
+    fn note(&self, entry: Entry, found: &mut Findings) {
+        if self.old != Some(&entry) {
+            found.entries.push((self.name().to_vec().into(), Some(entry)));
+        }
+    }
 }
 
-fn list(folder: &OwnedFd) -> rustix::io::Result<Vec<ByteBuf>> {
-    let opened = fs::openat(
-        folder,
-        ".",
-        OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC,
-        Mode::empty(),
-    )?;
-    let names = Dir::new(opened)?
-        .map(|entry| entry.map(|entry| ByteBuf::from(entry.file_name().to_bytes())));
+/// Whether this is a folder that only new ignore rules can bring into the snapshot, or take out.
+fn is_settled_folder(node: &Node) -> bool {
+    matches!(
+        node,
+        Node::Folder { .. }
+            | Node::LeftOut { why: Omission::Ignored | Omission::NoRoom, version: 0 }
+    )
+}
+
+/// The names on disk, in the snapshot and in the visit, sorted.
+fn all_names(folder: &OwnedFd, known: &Listing, visit: &Visit) -> Vec<ByteBuf> {
+    let mut names = list(folder);
+    names.retain(|name| !known.contains_key(name));
+    names.truncate(MAX_CHILDREN);
+    names.extend(known.keys().chain(&visit.names).cloned());
+    names.sort();
+    names.dedup();
     names
-        .filter(|name| !name.as_ref().is_ok_and(|name| matches!(&name[..], b"." | b"..")))
-        .collect()
+}
+
+/// The names in a newly opened folder, as far as they can be read.
+pub(super) fn list(folder: &OwnedFd) -> Vec<ByteBuf> {
+    let (mut buffer, mut names) = ([MaybeUninit::uninit(); 16 << 10], Vec::new());
+    let mut entries = RawDir::new(folder, &mut buffer);
+    while let Some(Ok(entry)) = entries.next() {
+        let name = entry.file_name().to_bytes();
+        names.extend((!matches!(name, b"." | b"..")).then(|| ByteBuf::from(name)));
+    }
+    names
 }
 
 pub(super) fn stamp(stat: &Stat, now: Duration) -> Stamp {

@@ -7,11 +7,17 @@
 //! scan is one system call.
 
 mod beneath;
+mod copy;
 mod examine;
+mod git;
 mod ignores;
+mod links;
+mod locked;
 mod restore;
+mod scan;
 mod tree;
 mod watch;
+mod writers;
 
 use std::io;
 use std::path::PathBuf;
@@ -19,15 +25,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde_bytes::ByteBuf;
+use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use toolgate_jail::process_tree::has_descendants;
 use toolgate_protocol::call::Failure;
-use toolgate_protocol::message;
-use toolgate_protocol::pipe::{Receiver, Sender, Stream};
+use toolgate_protocol::pipe::{Receiver, Stream};
 use toolgate_protocol::plan::MaskRule;
-use toolgate_protocol::tracking::{CallNumber, Inspect, Report, Restore, ScanSummary, Seen, Track};
+use toolgate_protocol::tracking::{
+    CallNumber, Inspect, Question, Report, Restore, ScanSummary, Seen, Track,
+};
 
 use tree::Tree;
 
@@ -58,7 +65,7 @@ pub(crate) struct ChangeSpan(Option<(Tracking, CallNumber)>);
 struct Reporter<'a> {
     runtime: Handle,
     /// The stream, and whether anything has been sent on it.
-    out: Mutex<(&'a mut Sender, bool)>,
+    out: Mutex<(&'a mut Stream, bool)>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -80,10 +87,8 @@ impl Tracking {
     pub(crate) async fn follow(&self, track: Track, mut stream: Stream) -> io::Result<()> {
         let mut state = self.lock().await;
         let mut tree = Tree::new(state.root.clone(), &state.mask_rules, &track);
-        while let Some(Some((folder, listing))) =
-            stream.receiver.receive::<Option<(_, ByteBuf)>>().await?
-        {
-            tree.load_listing(folder, message::read(&listing[..])?);
+        while let Some(Some(stored)) = stream.receiver.receive().await? {
+            tree.load(stored)?;
         }
         state.session = Some((tree, stream));
         let first =
@@ -105,8 +110,11 @@ impl Tracking {
     }
 
     pub(crate) async fn inspect(&self, Inspect { paths }: Inspect) -> Result<Vec<Seen>, Failure> {
-        let state =
-            scan(self.lock().await, ScanOptions::default(), |_| {}).await.map_err(Failure::new)?;
+        let mut state = self.lock().await;
+        if let Some((tree, _)) = &mut state.session {
+            tree.demand(&paths);
+        }
+        let state = scan(state, ScanOptions::default(), |_| {}).await.map_err(Failure::new)?;
         on_thread(move || {
             let tree = state.tree()?;
             Ok(paths.iter().map(|path| tree.inspect(path)).collect())
@@ -197,7 +205,8 @@ async fn scan(
     options: ScanOptions,
     then: impl FnOnce(&mut State) + Send + 'static,
 ) -> Result<OwnedMutexGuard<State>, String> {
-    let is_needless = options.abandoned.is_none() && state.tree().is_ok_and(Tree::is_current);
+    let is_needless = options.abandoned.is_none()
+        && state.session.as_mut().is_some_and(|(tree, _)| tree.is_current());
     let perform = move || {
         // Check before the scan. A process that exits during the scan may have changed a file that
         // the scan had already passed.
@@ -224,19 +233,25 @@ impl State {
     ) -> Result<(), String> {
         self.tree()?;
         let (mut tree, mut stream) = self.session.take().expect("it has a tree");
-        let reporter =
-            Reporter { runtime: Handle::current(), out: (&mut stream.sender, false).into() };
+        let reporter = Reporter { runtime: Handle::current(), out: (&mut stream, false).into() };
         let is_attributed = is_recovering || self.has_background_processes || !self.open.is_empty();
-        let updated = tree.update(&reporter, is_attributed);
+        let updated = scan::update(&mut tree, &reporter, is_attributed, is_first);
         if is_first || abandoned.is_some() || reporter.has_sent() {
-            let summary =
-                ScanSummary { calls: self.open.clone(), abandoned, fallback: tree.fallback() };
+            let summary = ScanSummary {
+                calls: self.open.clone(),
+                abandoned,
+                fallback: tree.fallback.clone(),
+                shortfall: is_first.then(|| tree.shortfall()).flatten(),
+            };
             let sent = updated.and_then(|()| reporter.send(&Report::End(summary)));
             // Read the gateway's answer before checking `sent`, because its error explains more
             // than a closed stream does.
             match Handle::current().block_on(stream.receiver.receive::<Result<(), String>>()) {
                 Ok(Some(stored)) => stored?,
-                _ => return Err(tracking_error("the gateway hung up")),
+                _ => {
+                    sent.map_err(tracking_error)?;
+                    return Err(tracking_error("the gateway hung up"));
+                }
             }
             sent.map_err(tracking_error)?;
         }
@@ -249,7 +264,17 @@ impl Reporter<'_> {
     fn send(&self, report: &Report) -> io::Result<()> {
         let mut out = self.out.lock();
         out.1 = true;
-        self.runtime.block_on(out.0.send(report))
+        self.runtime.block_on(out.0.sender.send(report))
+    }
+
+    fn ask<A: DeserializeOwned>(&self, question: Question) -> io::Result<A> {
+        let (stream, has_sent) = &mut *self.out.lock();
+        *has_sent = true;
+        let answer: Option<Result<A, String>> = self.runtime.block_on(async {
+            stream.sender.send(&Report::Question(question)).await?;
+            stream.receiver.receive().await
+        })?;
+        answer.unwrap_or_else(|| Err("the gateway hung up".into())).map_err(io::Error::other)
     }
 
     fn has_sent(&self) -> bool {

@@ -59,7 +59,7 @@ pub(super) fn restore(tree: &Tree, request: &Restore, input: Receiver) -> Result
         })
     });
     let closed = restorer.final_modes.iter().rev().try_for_each(|(path, &mode)| {
-        let folder = beneath::folder(&tree.root, path, |_, _| Ok(()));
+        let folder = beneath::open(&tree.root, path, beneath::PATH_ONLY);
         folder
             .and_then(|folder| set_mode(&folder, mode))
             .map_err(|cause| failed(path, cause.into()))
@@ -174,6 +174,12 @@ impl Restorer<'_> {
     /// Opens a folder. Each folder on the way gets its owner's full permissions until the undo
     /// ends.
     fn open(&mut self, path: &Relative) -> io::Result<OwnedFd> {
+        // Walking down to each of a deep tree's folders would take quadratic time.
+        if let Ok(folder) = beneath::open(&self.tree.root, path, beneath::PATH_ONLY)
+            && fs::fstat(&folder)?.st_mode & OWNER_RWX == OWNER_RWX
+        {
+            return Ok(folder);
+        }
         Ok(beneath::folder(&self.tree.root, path, |folder, depth| {
             let mode = fs::fstat(folder)?.st_mode & 0o7777;
             if mode & OWNER_RWX != OWNER_RWX && set_mode(folder, mode | OWNER_RWX).is_ok() {
@@ -195,7 +201,7 @@ impl Restorer<'_> {
 }
 
 /// `fchmod` fails on an `O_PATH` descriptor, so this goes through `/proc`.
-fn set_mode(handle: &OwnedFd, mode: u32) -> rustix::io::Result<()> {
+pub(super) fn set_mode(handle: &OwnedFd, mode: u32) -> rustix::io::Result<()> {
     fs::chmod(by_descriptor(handle), Mode::from_raw_mode(mode))
 }
 

@@ -124,6 +124,24 @@ impl ChangeLog {
         })
     }
 
+    /// Whether a call of another tracker may have changed the file at `path` without reporting that yet.
+    /// `path` starts with a tree's place, and only calls that began by `time_us` count.
+    pub(crate) fn has_unsettled_at(&self, path: &[u8], tracker: i64, time_us: i64) -> Result<bool> {
+        let sql = "SELECT 1 FROM calls INDEXED BY unsettled_calls
+            WHERE unsettled IS NOT NULL AND unsettled <> ?2 AND status <> 'waiting' AND time_us <= ?3
+            AND tree IN (SELECT id FROM trees WHERE instr(?1, CAST(place || '/' AS BLOB)) = 1)";
+        self.0.prepare_cached(sql)?.exists((path, tracker, time_us))
+    }
+
+    /// Whether a call has removed a tracked folder at `path`, in any tree with the same place as `tree`.
+    pub(crate) fn has_removed_folder(&self, tree: &Tree, path: &[u8]) -> Result<bool> {
+        let sql = "SELECT before FROM snapshots CROSS JOIN changes ON snapshot = id AND path = ?2
+            WHERE before IS NOT NULL AND tree IN (SELECT id FROM trees WHERE place = ?1)";
+        let mut select = self.0.prepare_cached(sql)?;
+        let mut nodes = select.query_map((&tree.place, path), |row| row.get::<_, Stored>(0))?;
+        nodes.try_fold(false, |found, node| Ok(found || node?.0.is_folder()))
+    }
+
     pub(crate) fn has_unsettled(&self) -> Result<bool> {
         let sql = "SELECT 1 FROM calls INDEXED BY unsettled_calls WHERE unsettled IS NOT NULL AND time_us > ?";
         self.0.prepare(sql)?.exists([(Timestamp::now() - UNSETTLED_GRACE).as_microsecond()])
