@@ -17,6 +17,7 @@ use super::tracker::Tracker;
 use super::{Runtime, binary, cgroup};
 use crate::admission::limiter::CallLimiter;
 use crate::base::error::StartError;
+use crate::base::identity::Identity;
 use crate::base::lease::Lease;
 use crate::base::state::{self, State};
 use crate::model::protections;
@@ -104,7 +105,9 @@ impl RuntimeFactory {
         let is_undo = matches!(settings.tracking, Tracking::Resume(_));
         let is_watched = planned.host.workspace.is_some() && !is_undo;
         let warnings = HostWarnings::new(is_watched.then(|| planned.unfrozen.clone()));
+        let is_bound = !spec.is_attached() && spec != RuntimeSpec::Host;
         Ok(Runtime {
+            workspace: planned.host.workspace.clone().filter(|_| is_bound).map(Identity::of),
             spec,
             sandbox_id: settings.child.sandbox_id.clone(),
             is_fallback: false,
@@ -112,8 +115,7 @@ impl RuntimeFactory {
             planned,
             commands: Arc::default(),
             handler,
-            tracker: tree
-                .map(|tree| Tracker::new(tree, settings.logged_workspace(), warnings).into()),
+            tracker: tree.map(|tree| Tracker::new(tree, settings, warnings).into()),
             backend,
             ready: Default::default(),
             worker: Default::default(),
