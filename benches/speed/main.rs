@@ -2,6 +2,7 @@
 //!
 //! Name tables to measure only those: `cargo bench -- scale journal`.
 
+mod budget;
 mod chart;
 mod client;
 #[allow(dead_code, unused_imports, unused_macros)]
@@ -19,13 +20,14 @@ mod scale;
 mod tree;
 mod undo;
 
-const TABLES: [(&str, fn()); 7] = [
+const TABLES: [(&str, fn()); 8] = [
     ("peers", peers::all),
     ("scale", scale::all),
     ("journal", journal::all),
     ("undo", undo::all),
     ("proxy", proxy::all),
     ("plugins", plugins::all),
+    ("memory", budget::all),
     ("runtimes", runtimes::all),
 ];
 

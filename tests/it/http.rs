@@ -112,6 +112,21 @@ fn a_reply_that_comes_before_the_body_says_that_the_connection_ends() {
 }
 
 #[test]
+fn a_client_that_sends_all_of_a_large_body_first_still_sees_an_early_refusal() {
+    let (server, body) = (Site::new().serve(&["--api-key=k"]), vec![b' '; 30 << 20]);
+    let key = ("x-api-key", "k");
+    for (route, headers, status) in [
+        ("/tools", &[][..], 401),
+        ("/api/undo", &[key], 401),
+        ("/tools", &[key, ("origin", "https://other.example")], 403),
+        ("/mcp", &[key, ("x-agent", "nobody")], 404),
+        ("/health", &[], 405),
+    ] {
+        server.send("POST", route, headers, &body).error(status);
+    }
+}
+
+#[test]
 fn a_request_for_another_place_never_runs_in_this_one() {
     let server = Site::new().serve(&[]);
     let touch = |name: &str, headers| {

@@ -48,7 +48,7 @@ pub use base::call_id::{CallId, IdPrefix};
 pub use base::error::{StartError, ToolError};
 pub use base::paths::without_dots;
 pub use base::secrets::Secret;
-pub use base::{database, keys, printable, process, text, time_arg};
+pub use base::{budget, database, json, keys, printable, process, text, time_arg};
 pub use model::approval_mode::ApprovalMode;
 pub use model::call::{Call, Caller, Place, Principal, Refusal, Reply, Running, Step};
 pub use model::gateway_config::GatewayConfig;

@@ -31,10 +31,23 @@ pub async fn read_within<T: DeserializeOwned>(
     stream: &mut (impl AsyncRead + Unpin),
     limit: usize,
 ) -> io::Result<T> {
+    let size = read_size(stream, limit).await?;
+    read_body(stream, size).await
+}
+
+/// The first half of [`read_within`], for a reader that must find room for the message.
+pub async fn read_size(stream: &mut (impl AsyncRead + Unpin), limit: usize) -> io::Result<usize> {
     let size = stream.read_u32_le().await? as usize;
     if size > limit {
         return Err(invalid(format!("a message of {size} bytes, past the limit of {limit}")));
     }
+    Ok(size)
+}
+
+pub async fn read_body<T: DeserializeOwned>(
+    stream: &mut (impl AsyncRead + Unpin),
+    size: usize,
+) -> io::Result<T> {
     let mut body = vec![0; size];
     stream.read_exact(&mut body).await?;
     decode(&body)

@@ -10,7 +10,6 @@ use std::time::Duration;
 use axum::extract::Request;
 use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
-use axum::serve::ListenerExt;
 use futures_util::future::BoxFuture;
 use tokio::net::TcpListener;
 use toolgate_chat::{Chat, Models};
@@ -18,7 +17,7 @@ use toolgate_gateway::web::FilteredClient;
 use toolgate_gateway::{GatewayConfig, Settings, StartError};
 
 use crate::access::{Keys, Origins};
-use crate::http::{Shutdown, body, listen};
+use crate::http::{Shutdown, body, connection, listen};
 use crate::options::{Asking, Options, Proxy};
 use crate::routing::Routes;
 use crate::{api, mcp, ui};
@@ -131,11 +130,9 @@ impl Server {
         let checks = from_fn(move |request, next| check_request(origins.clone(), request, next));
         let router = routes.finish().merge(ui::pages(&self.prefix, keys)).layer((checks, cors));
 
-        let listener = self.listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-        // Without `into_make_service`, axum would rebuild the router for each connection.
-        let serving = axum::serve(listener, router.into_make_service())
-            .with_graceful_shutdown(shutdown.wait());
-        let serving = tokio::spawn(serving.into_future());
+        // Without `with_state`, axum would build a handler's service again for each request.
+        let serving =
+            tokio::spawn(connection::serve(self.listener, router.with_state(()), shutdown));
 
         Box::pin(async move {
             drop(start_shutdown);

@@ -5,6 +5,7 @@ mod chatting;
 mod clock;
 mod files;
 mod history;
+mod memory;
 mod serving;
 mod starting;
 mod waiting;
@@ -73,6 +74,7 @@ fn the_manuals_page_of_limits_is_current() {
     for (heading, table) in [
         ("Tools", files::TABLE),
         ("The server, runtimes and the network", serving::TABLE),
+        ("Memory, and slow clients", memory::TABLE),
         ("Config, plugins and MCP servers", starting::TABLE),
         ("The log and undo", history::TABLE),
         ("Chat", chatting::TABLE),

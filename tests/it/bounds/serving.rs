@@ -1,8 +1,9 @@
+use rustix::process::Signal;
 use serde_json::json;
 use toolgate_protocol::handshake::GREETING;
 
 use super::{bounds, serve, stand_in};
-use crate::harness::{Website, eventually};
+use crate::harness::{Website, descendants, eventually, kill};
 
 bounds! {
     body: "A request's body, or an MCP message", "32 MiB", "413", |site| {
@@ -30,6 +31,24 @@ bounds! {
         assert_eq!((refused.headers["retry-after"].to_str().unwrap(), server.get("/health", &[]).status), ("1", 200));
         running.pop();
         server.call("get_info", json!({}));
+    };
+    controls: "Calls that kill or list processes, and signals, beside those", "64", "the same", |site| {
+        let server = serve(site, &["--no-undo"]);
+        server.call("process", json!({"action": "start", "command": "exec sleep 600", "timeout": 0}));
+        let _running: Vec<_> = (0..256).map(|n| server.begin(json!({"tool": "exec", "params": {"command": format!("touch {n}; exec sleep 600")}}))).collect();
+        eventually("all run", || std::fs::read_dir(&site.workspace).unwrap().count() == 256);
+        assert_contains!(server.post("process", json!({"action": "read", "id": 1}), &[]).error(429), "256 calls are running");
+        assert_contains!(server.text("process", json!({"action": "list"})), "1: running");
+        assert_contains!(server.text("process", json!({"action": "kill", "id": 1})), "[process 1: exit code");
+
+        // A stopped worker answers no call, so each keeps its slot.
+        let worker = descendants(server.pid())[1];
+        kill(worker, Signal::STOP);
+        let _listing: Vec<_> = (0..64).map(|_| server.begin(json!({"tool": "process", "params": {"action": "list"}}))).collect();
+        eventually("all wait", || server.get("/metrics", &[]).body.contains("toolgate_calls_running 320"));
+        let refused = server.post("process", json!({"action": "list"}), &[]);
+        kill(worker, Signal::CONT);
+        assert_contains!(refused.error(429), "64 calls are running");
     };
     mcp_calls: "Calls at once, of one MCP server", "256", "the same", |site| {
         site.configure(json!({"mcpServers": {"fix": crate::mcp::fixture(site)}}).to_string());

@@ -55,7 +55,7 @@ bounds! {
         assert_eq!(add(31 << 20), "3\n\n[exit code: 0]");
         assert_contains!(add(33 << 20), "[exit code: 2]");
         let zeros = r#"{ echo '{"a": ['; yes 0, | head -9000000; echo '0]}'; } | fix add"#;
-        assert_contains!(server.exec(zeros), "would hold over 128 MiB");
+        assert_contains!(server.exec(zeros), "memory budget of 256 MiB is used up");
     };
     mcp_pages: "Pages in an MCP server's list of tools", "200", "it does not start", |site| {
         let listed = |pages: &str| {
@@ -78,14 +78,14 @@ bounds! {
         site.sh(&format!("kill $(head -1 {running})"));
         eventually("the last one runs", || count() == 257);
     };
-    plugin_memory: "Arguments and input of a runtime's plugin calls at once", "128 MiB, with 64 bytes more for an argument and 256 for a JSON value", "the call is refused", |site| {
+    plugin_memory: "Arguments and input of all plugin calls at once", "128 MiB, with 64 bytes more for an argument and 256 for a JSON value. They count twice against the memory budget", "the call is refused", |site| {
         let site = with_probe(site.clone(), "");
         let (server, running) = (serve(&site, &["--tools=probe", "--no-undo"]), site.put("~/running", ""));
         // A little over 12 MiB each.
         let call = format!("probe 'echo >>{running}; exec sleep 600' $(yes a | head -200000)");
         let _calling = server.begin(json!({"tool": "exec", "params": {"command": format!("for n in $(seq 10); do {call} & done; wait")}}));
         eventually("ten run", || site.get("~/running").lines().count() == 10);
-        assert_contains!(server.sh_fails(&call), "would hold over 128 MiB");
+        assert_contains!(server.sh_fails(&call), "memory budget of 256 MiB is used up");
         server.sh("probe true");
     };
     plugin_arguments: "A plugin call's arguments", "2 MiB", "exit code 126", |site| {

@@ -5,6 +5,7 @@
 //! runtime.
 
 mod keyboard;
+pub(crate) mod load;
 mod mcp;
 mod processes;
 mod server;

@@ -1,5 +1,6 @@
 //! Other MCP servers, behind toolgate.
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{fixture, servers_flag};
@@ -136,9 +137,32 @@ fn a_long_complaint_is_not_cut_inside_a_secret() {
     let server = Site::new().serve(&[&servers_flag(json!({
         "long": {"command": "sh", "args": ["-c", complain], "env": {"TOKEN": "very-secret-value"}},
     }))]);
-    let failure = server.failure("long_add", json!({}));
-    assert_contains!(failure, "no licence");
-    assert_lacks!(failure, "-value");
+    assert_contains!(server.failure("long_add", json!({})), "only the user is shown it");
+    let (_, logged) = server.stop(Signal::TERM);
+    assert_contains!(logged, "no licence");
+    assert_lacks!(logged, "-value");
+}
+
+#[test]
+fn only_the_operator_sees_its_stderr() {
+    let site = Site::new();
+    let server = site.serve(&[&servers_flag(json!({
+        "fix": fixture(&site), "bad": {"command": "sh", "args": ["-c", "echo out of cheese >&2"]},
+    }))]);
+    for said in [
+        server.failure("fix_crash", json!({})),
+        server.failure("bad_add", json!({})),
+        server.sh_fails("fix crash"),
+        server.sh_fails("bad --help"),
+        json!(site.log(&[])).to_string(),
+    ] {
+        assert_contains!(said, "only the user is shown it");
+        assert_lacks!(said, "cheese");
+    }
+    let (_, logged) = server.stop(Signal::TERM);
+    for name in ["fix", "bad"] {
+        assert_contains!(logged, format!("the MCP server {name} printed on stderr: out of cheese"));
+    }
 }
 
 #[test]
@@ -156,17 +180,14 @@ fn one_that_is_missing_slow_or_crashing_fails_only_its_own_calls() {
     );
     assert_contains!(
         server.failure("junk_add", json!({})),
-        "did not speak MCP within 500ms (timeout_ms). It said: no licence"
+        "did not speak MCP within 500ms (timeout_ms)"
     );
     site.sh("cp ~/fixture.sh ~/late; chmod +x ~/late");
     assert_eq!(server.text("late_add", json!({"a": 1, "b": 1})), "2");
 
     let pid = || server.text("fix_pid", json!({})).parse::<u32>().unwrap();
     let first = pid();
-    assert_contains!(
-        server.failure("fix_crash", json!({})),
-        "starts it again. It said: out of cheese"
-    );
+    assert_contains!(server.failure("fix_crash", json!({})), "starts it again");
     let second = pid();
     assert_ne!(first, second);
 

@@ -1,3 +1,4 @@
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use toolgate_protocol::launcher::AS_WORKER;
 
@@ -97,6 +98,25 @@ fn a_handler_gets_a_clean_environment_and_its_agents_config() {
     let output = site.toolgate(&["run", "--as=none", "./probe", "touch ~/ran"]).output().unwrap();
     assert_eq!(output.status.code(), Some(126));
     assert_contains!(crate::harness::stderr(&output), "this agent has no plugins");
+}
+
+#[test]
+fn only_the_operator_sees_the_stderr_of_a_secrets_command() {
+    for jail in [false, true] {
+        let site = Site::new();
+        let script = site.put("~/token.sh", "echo unknown-token");
+        let secret = format!("{{command: ['sh', '{script}'], hosts: ['a.localhost']}}");
+        let site = with_probe(site, &format!("jail: {jail}, secrets: {{TOKEN: {secret}}}"));
+        let server = site.serve(&["--tools=probe"]);
+        server.sh("probe 'test -n \"$TOKEN\"'");
+
+        site.put("~/token.sh", "echo expired: unknown-token >&2; exit 1");
+        for said in [server.sh_fails("probe true"), json!(site.log(&[])).to_string()] {
+            assert_contains!(said, "`sh` gave no secret for probe");
+            assert_lacks!(said, "unknown-token");
+        }
+        assert_contains!(server.stop(Signal::TERM).1, "expired: unknown-token");
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::process::Stdio;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use rustix::process::Signal;
 use serde_json::json;
 
 use super::git::with_remote;
@@ -108,6 +109,41 @@ fn the_hosts_credential_helper_is_the_default() {
     site.put("~/.git-credentials", format!("http://x-access-token:{TOKEN}@{host}\n"));
     site.sh("git config --global credential.helper store");
     server.sh("git push origin main:new");
+}
+
+#[test]
+fn the_agent_sees_what_the_remote_says_and_not_what_the_credential_helper_prints() {
+    let site = with_remote(Site::new());
+    site.sh(&format!(
+        "git remote set-url origin http://127.0.0.1:{}/remote.git",
+        git_host(&site).port
+    ));
+    let helper = |password: &str| {
+        let answer = format!("echo username=x-access-token; echo password={password}");
+        site.put("~/helper.sh", format!("echo using {password} >&2; {answer}"));
+    };
+    helper(TOKEN);
+    site.sh("git config --global credential.helper '!sh ~/helper.sh'");
+    let hook = site
+        .put("~/remote.git/hooks/update", "#!/bin/sh\necho hello $1\ntest $1 = refs/heads/good\n");
+    site.sh(&format!("chmod +x {hook}"));
+    let server = site.serve(&["--tools=git"]);
+
+    let pushed = server.sh("git push origin main:good");
+    assert_contains!(pushed, "hello refs/heads/good");
+    let declined = server.sh_fails("git push origin main:bad");
+    assert_contains!(declined, "(hook declined)");
+    assert_contains!(declined, "the host's git could not push");
+    helper("stale-git-token");
+    let locked_out = server.sh_fails("git fetch");
+    assert_contains!(locked_out, "cannot reach the remote (Authentication failed)");
+
+    for said in [pushed, declined, locked_out, json!(site.log(&[])).to_string()] {
+        assert_lacks!(said, "-git-token");
+    }
+    let (_, logged) = server.stop(Signal::TERM);
+    assert_contains!(logged, format!("using {TOKEN}"));
+    assert_contains!(logged, "using stale-git-token");
 }
 
 #[test]

@@ -2,7 +2,8 @@
 //!
 //! A [`CallLimiter`] has a fixed number of [`CallSlot`]s. A frontend's call reserves one for its whole life,
 //! and is refused if none comes free soon, so overload never builds an endless queue. An operation that
-//! belongs to no such call waits for a slot instead.
+//! belongs to no such call waits for a slot instead. Work that frees slots, such as killing a process, has
+//! slots of its own, because it is needed most when all the others are taken.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,12 +13,17 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use crate::model::call::Refusal;
 
 const MAX_CALLS_AT_ONCE: usize = 256;
+const MAX_CONTROLS_AT_ONCE: usize = 64;
 /// Long enough for a burst of quick calls to pass.
 const RESERVE_WAIT: Duration = Duration::from_secs(2);
 
 /// Clones share the same slots, and compare equal.
 #[derive(Clone)]
-pub(crate) struct CallLimiter(Arc<Semaphore>);
+pub(crate) struct CallLimiter {
+    /// The slots that this clone hands out.
+    slots: Arc<Semaphore>,
+    control_slots: Arc<Semaphore>,
+}
 
 /// Dropping it frees the slot.
 pub(crate) struct CallSlot {
@@ -26,36 +32,45 @@ pub(crate) struct CallSlot {
 
 impl Default for CallLimiter {
     fn default() -> Self {
-        Self(Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE)))
+        Self {
+            slots: Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE)),
+            control_slots: Arc::new(Semaphore::new(MAX_CONTROLS_AT_ONCE)),
+        }
     }
 }
 
 impl PartialEq for CallLimiter {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        Arc::ptr_eq(&self.control_slots, &other.control_slots)
     }
 }
 
 impl CallLimiter {
+    /// The same limiter, for brief work that ends other calls or finds out what to end.
+    pub(crate) fn for_control(&self) -> Self {
+        Self { slots: self.control_slots.clone(), ..self.clone() }
+    }
+
     pub(super) async fn reserve(&self) -> Result<CallSlot, Refusal> {
         tokio::time::timeout(RESERVE_WAIT, self.wait()).await.map_err(|_| {
-            Refusal::TooMany(format!(
-                "{MAX_CALLS_AT_ONCE} calls are running there already; try again"
-            ))
+            let is_control = Arc::ptr_eq(&self.slots, &self.control_slots);
+            let limit = if is_control { MAX_CONTROLS_AT_ONCE } else { MAX_CALLS_AT_ONCE };
+            Refusal::TooMany(format!("{limit} calls are running there already; try again"))
         })
     }
 
     /// Returns at once if the limiter is closed, so that the limiter's owner can report the shutdown.
     pub(crate) async fn wait(&self) -> CallSlot {
-        CallSlot { _permit: self.0.clone().acquire_owned().await.ok() }
+        CallSlot { _permit: self.slots.clone().acquire_owned().await.ok() }
     }
 
     pub(crate) fn close(&self) {
-        self.0.close();
+        self.slots.close();
+        self.control_slots.close();
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        self.0.is_closed()
+        self.slots.is_closed()
     }
 }
 
@@ -75,6 +90,11 @@ mod tests {
         assert!(matches!(limiter.reserve().await, Err(Refusal::TooMany(_))));
         assert_eq!(start.elapsed(), RESERVE_WAIT);
         assert!(tokio::time::timeout(100 * RESERVE_WAIT, limiter.wait()).await.is_err());
+
+        let control = limiter.for_control();
+        let controls = join_all((0..MAX_CONTROLS_AT_ONCE).map(|_| control.reserve())).await;
+        assert!(controls.iter().all(Result::is_ok) && control == limiter);
+        assert!(matches!(control.reserve().await, Err(Refusal::TooMany(_))));
 
         slots.pop();
         let _last = limiter.reserve().await.unwrap();

@@ -10,6 +10,7 @@ use toolgate_protocol::plan::{self, Mask, Mount, Plan, Restriction, Source, WORK
 
 use super::agent::{Agent, Purpose};
 use crate::base::error::StartError;
+use crate::base::json::Allowance;
 use crate::base::state::State;
 use crate::model::call::Refusal;
 use crate::model::mcp::Spec;
@@ -181,14 +182,16 @@ impl Explanation {
         plugin: &ConfiguredTool,
         params: &Value,
     ) -> Result<Self, Refusal> {
-        let params = params
-            .as_str()
-            .and_then(|text| serde_json::from_str(text).ok())
-            .unwrap_or(params.clone());
-        let args = if params.is_object() { params["args"].clone() } else { params };
-        let problem = "expected {\"args\": [\"word\", …]}".into();
-        let args: Option<Vec<String>> = serde_json::from_value(args)
-            .map_err(|_| Refusal::InvalidArguments { tool: "a plugin".into(), problem })?;
+        let invalid = |problem| Refusal::InvalidArguments { tool: "a plugin".into(), problem };
+        let text = params.as_str().unwrap_or_default();
+        Allowance::new(text.len())
+            .spend(text.as_bytes())
+            .map_err(|why| invalid(why.to_string()))?;
+        let parsed: Option<Value> = serde_json::from_str(text).ok();
+        let params = parsed.as_ref().unwrap_or(params);
+        let args = if params.is_object() { &params["args"] } else { params };
+        let args: Option<Vec<String>> = serde::Deserialize::deserialize(args)
+            .map_err(|_| invalid("expected {\"args\": [\"word\", …]}".into()))?;
         let Verdict { decision, reason, .. } =
             plugin.judge(&args.unwrap_or_default(), agent.policy());
         Ok(Self {

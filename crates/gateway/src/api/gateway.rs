@@ -14,6 +14,7 @@ use super::agent::{Agent, Purpose};
 use super::sandboxes::Sandboxes;
 use crate::admission::Admission;
 use crate::admission::approvals::{Approvals, socket};
+use crate::base::budget;
 use crate::base::error::StartError;
 use crate::base::secrets::{Redactor, Secret};
 use crate::base::state::State;
@@ -56,6 +57,7 @@ impl Gateway {
         let shared = admission.clone();
         tasks.spawn(async move { shared.journal.maintain().await });
         tasks.spawn(admission.store.clone().maintain());
+        tasks.spawn(budget::return_freed_memory());
         for agent in
             agents.iter().filter(|agent| agent.tools.iter().any(|tool| tool.access != Access::Read))
         {

@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 use super::approval::Question;
 use super::approval_mode::ApprovalMode;
 use super::runtime::RuntimeSpec;
+use crate::base::budget::Claim;
 use crate::base::call_id::CallId;
 use crate::base::error::{StartError, ToolError};
 
@@ -33,6 +34,8 @@ pub struct Call {
     pub questions: Option<mpsc::UnboundedSender<Question>>,
     /// Takes a command's output as it comes, in which case the reply holds only the rest.
     pub live_output: Option<mpsc::Sender<String>>,
+    /// Grows to cover a large reply. A frontend keeps a clone until it has sent the reply.
+    pub memory: Claim,
 }
 
 impl Call {
@@ -49,6 +52,7 @@ impl Call {
             steps: None,
             questions: None,
             live_output: None,
+            memory: Claim::default(),
         }
     }
 
@@ -137,7 +141,7 @@ pub enum Refusal {
     NoTools(&'static str),
     #[error("unknown agent: {0}")]
     UnknownAgent(String),
-    #[error("unknown tool \"{name}\". The tools here are: {enabled}")]
+    #[error("unknown tool \"{name:.200}\". The tools here are: {enabled}")]
     UnknownTool { name: String, enabled: String },
     #[error("tool \"{0}\" does not support stream = true")]
     CannotStream(String),

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
+use serde_bytes::ByteBuf;
 use toolgate_protocol::call::{
     Call, Control, DryRun, Event, Failure, Glob, Obstacle, Operation, ReadBytes, ReadLines, Request,
 };
@@ -22,6 +23,7 @@ use super::worker::Worker;
 use crate::admission::Admission;
 use crate::admission::call::AdmittedCall;
 use crate::admission::limiter::{CallLimiter, CallSlot};
+use crate::base::budget::{COPIES, Claim};
 use crate::base::error::ToolError;
 use crate::plan::advice;
 use crate::store::journal::ChangeSpan;
@@ -95,6 +97,32 @@ impl Runtime {
         self.exchange(TIME_LIMIT, None, cwd, operation.into())
     }
 
+    /// Reads a whole file, and grows `memory` to cover it. If the budget has no room, the answer is dropped
+    /// unread, so that the worker does not hold it either, and the file is read again after the wait.
+    pub(crate) async fn read_bytes(
+        self: &Arc<Self>,
+        context: &OperationContext,
+        path: &str,
+        memory: &Claim,
+    ) -> Result<ByteBuf, ToolError> {
+        let read = async {
+            let mut claimed = 0;
+            loop {
+                let (sender, mut answers) =
+                    self.begin(context, ReadBytes { path: path.into() }).await?;
+                let size = answers.stream.receiver.next_size().await;
+                let more = (COPIES * size.unwrap_or_default()).saturating_sub(claimed);
+                if memory.try_grow(more).is_ok() {
+                    return self.answer(answers.next().await?);
+                }
+                drop((sender, answers));
+                memory.grow(more).await?;
+                claimed += more;
+            }
+        };
+        tokio::time::timeout(TIME_LIMIT, read).await.map_err(|_| given_up(TIME_LIMIT))?
+    }
+
     /// Begins an operation that has input or output. If it is tracked, this waits until the workspace has
     /// been copied.
     pub(crate) async fn begin<Op: Operation>(
@@ -116,8 +144,8 @@ impl Runtime {
     ) -> Result<A, ToolError> {
         let (_sender, stream) = self.open(context, cwd, request).await?;
         let mut answers = Answers { stream, answer: PhantomData };
-        let given_up = |_| ToolError::new(format!("the call was given up after {limit:?}"));
-        self.answer(tokio::time::timeout(limit, answers.next()).await.map_err(given_up)??)
+        let event = tokio::time::timeout(limit, answers.next()).await;
+        self.answer(event.map_err(|_| given_up(limit))??)
     }
 
     /// Takes the answer out of `event`, which must be the operation's last.
@@ -134,7 +162,10 @@ impl Runtime {
         cwd: Option<String>,
         request: Request,
     ) -> Result<(Sender, OpenStream), ToolError> {
-        let limiter = self.limiter.clone();
+        let limiter = match request {
+            Request::Control(_) => self.limiter.for_control(),
+            _ => self.limiter.clone(),
+        };
         let has_slot = context.is_some_and(|context| context.call.has_slot_in(&limiter));
         let slot = if has_slot { None } else { Some(limiter.wait().await) };
         if limiter.is_closed() {
@@ -267,6 +298,10 @@ impl OpenStream {
         // A shutdown has killed the command, so the answer is not the command's own.
         if self.limiter.is_closed() { Err(shutting_down()) } else { Ok(()) }
     }
+}
+
+fn given_up(limit: Duration) -> ToolError {
+    ToolError::new(format!("the call was given up after {limit:?}"))
 }
 
 fn shutting_down() -> ToolError {

@@ -73,6 +73,16 @@ impl Receiver {
         self.receive_within(usize::MAX).await
     }
 
+    /// The size of the next message, which is left unread. `None` if there is no valid one.
+    pub async fn next_size(&mut self) -> Option<usize> {
+        loop {
+            if let Some(prefix) = self.unread().first_chunk() {
+                return message::body_size(*prefix).ok();
+            }
+            poll_fn(|context| self.poll_more(context)).await.ok().filter(|&size| size > 0)?;
+        }
+    }
+
     /// Like `receive`, but fails once an unfinished message is longer than `limit`. Use this on
     /// streams that the peer opened, because the peer can open many and must not fill our memory.
     pub async fn receive_within<T: DeserializeOwned>(

@@ -66,10 +66,12 @@ async fn forward(
         .map_err(|address| refused(&address))?
         .request(request.parts.method.clone(), url)
         .headers(forwarded.collect());
-    let answer = outgoing.body(request.bytes().await?).send().await.map_err(|error| {
+    let answer = outgoing.body(request.bytes_to_relay().await?).send().await.map_err(|error| {
         let unreachable = || ApiError::new(StatusCode::BAD_GATEWAY, web::causes(&error));
         web::chain(&error).find_map(|cause| cause.downcast_ref()).map_or_else(unreachable, refused)
     })?;
+    // The body has been sent, and the answer may stream for a long time.
+    request.memory().resize(0);
 
     let is_passed =
         |name: &HeaderName| PASSED_BACK.contains(name) || name.as_str().starts_with("mcp-");

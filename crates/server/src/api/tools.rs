@@ -115,7 +115,7 @@ fn describe_call(mut operation: Operation) {
             UNAUTHORIZED,
             FORBIDDEN,
             ("404", "Unknown tool, agent or sandbox, or a tool that cannot stream"),
-            ("413", "Body too large"),
+            ("413", "Body too large, or too many JSON values"),
             ("500", "Malformed x-tool-runtime"),
         ]);
 }
@@ -182,6 +182,7 @@ async fn explain(mut request: ApiRequest) -> Result<Json<Explanation>, ApiError>
 /// Fills in `call` from the request. On an error, `call` keeps what was read so far, for the journal.
 async fn read(call: &mut Call, request: &mut ApiRequest) -> Result<ReplyMode, ApiError> {
     let bytes = request.bytes().await?;
+    call.memory = request.memory();
     let mode;
     (call.tool, call.params, mode) = match format_of(request)? {
         None => {

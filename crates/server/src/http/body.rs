@@ -1,5 +1,5 @@
-//! Reads and parses request bodies. A body's size is bounded, and a body is parsed as JSON whatever
-//! its `Content-Type` says.
+//! Reads and parses request bodies. A body's size, memory and time are bounded, and a body is parsed as
+//! JSON whatever its `Content-Type` says.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -8,42 +8,58 @@ use std::task::Poll;
 
 use axum::body::{Body, HttpBody};
 use axum::extract::Request;
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::Response;
 use futures_util::StreamExt;
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
-use toolgate_gateway::text::decode;
+use tokio::time::timeout_at;
+use toolgate_gateway::budget::{COPIES, Claim};
+use toolgate_gateway::json::{Allowance, TooManyValues};
+use toolgate_gateway::text::{decode, start_of};
 
 use super::ApiError;
+use super::pace::Pace;
 
 pub(crate) const MAX_SIZE: usize = 32 << 20;
-/// A client that is still sending would see a connection reset instead of the 413. So a body that is
-/// too large is first read and discarded, up to this size.
-const MAX_DISCARDED: usize = 256 << 20;
 
-pub(crate) async fn read(body: Body, headers: &HeaderMap) -> Result<Vec<u8>, ApiError> {
+/// Grows `memory` as the bytes arrive, so that a client holds no more of the budget than it has sent.
+pub(crate) async fn read(body: Body, memory: &Claim) -> Result<Vec<u8>, ApiError> {
     let too_large = || {
         let message = format!("the request body is larger than {} MiB", MAX_SIZE >> 20);
         ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message)
     };
-    let expects_continue = headers.contains_key(header::EXPECT);
-    if body.size_hint().lower() > if expects_continue { MAX_SIZE } else { MAX_DISCARDED } as u64 {
+    let too_slow = |_| {
+        ApiError::new(StatusCode::REQUEST_TIMEOUT, "the request body stopped, or came too slowly")
+    };
+    if body.size_hint().lower() > MAX_SIZE as u64 {
         return Err(too_large());
     }
 
-    let (mut chunks, mut bytes, mut size) = (body.into_data_stream(), Vec::new(), 0);
-    while size <= MAX_DISCARDED
-        && let Some(chunk) = chunks.next().await
-    {
+    let (mut chunks, mut bytes, mut pace) = (body.into_data_stream(), Vec::new(), Pace::default());
+    while let Some(chunk) = timeout_at(pace.wait(), chunks.next()).await.map_err(too_slow)? {
         let chunk =
             chunk.map_err(|cause| ApiError::bad_request(format!("broken body: {cause}")))?;
-        size += chunk.len();
-        if size <= MAX_SIZE {
-            bytes.extend_from_slice(&chunk);
+        pace.advance(chunk.len());
+        if bytes.len() + chunk.len() > MAX_SIZE {
+            return Err(too_large());
         }
+        memory.grow(COPIES * chunk.len()).await?;
+        bytes.extend_from_slice(&chunk);
     }
-    if size > MAX_SIZE { Err(too_large()) } else { Ok(bytes) }
+    Ok(bytes)
+}
+
+/// Grows `memory` to cover the values that parsing `json` will make, or refuses a text with too many.
+pub(crate) async fn claim_values(json: &[u8], memory: &Claim) -> Result<(), ApiError> {
+    let mut allowance = Allowance::new(json.len());
+    // A body in UTF-16 is counted as `parse` will see it.
+    let spent = allowance.spend(decode(json).as_deref().map_or(json, str::as_bytes));
+    spent.map_err(|why| match why {
+        TooManyValues::InAll(_) => ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, why.to_string()),
+        TooManyValues::Nested => ApiError::bad_request(why.to_string()),
+    })?;
+    Ok(memory.grow(allowance.parsed_size()).await?)
 }
 
 /// Adds `Connection: close` to the response if `respond` leaves the body unread. The server may then
@@ -71,15 +87,16 @@ pub(crate) async fn close_if_unread(
 
 pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
     let text = decode(bytes).ok_or_else(|| ApiError::bad_request("the body is not UTF-8"))?;
-    let invalid = |problem: String| ApiError::bad_request(format!("{problem:.400}"));
     let mut parser = serde_json::Deserializer::from_str(&text);
     let value = serde_path_to_error::deserialize(&mut parser).map_err(|error| {
-        invalid(match error.inner().is_data() {
-            true => format!("invalid request: {error}"),
+        ApiError::bad_request(match error.inner().is_data() {
+            true => format!("invalid request: {}", start_of(&error, 400)),
             false => format!("the body is not valid JSON: {}", error.inner()),
         })
     })?;
-    parser.end().map_err(|error| invalid(format!("the body is not valid JSON: {error}")))?;
+    parser
+        .end()
+        .map_err(|error| ApiError::bad_request(format!("the body is not valid JSON: {error}")))?;
     Ok(value)
 }
 

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use toolgate_chat::ChatError;
 use toolgate_gateway::Refusal;
+use toolgate_gateway::budget::Exhausted;
 
 /// The body of every reply that is not 200.
 #[derive(Debug, Serialize, JsonSchema)]
@@ -65,6 +66,12 @@ impl From<Refusal> for ApiError {
             Refusal::InvalidArguments { .. } => StatusCode::BAD_REQUEST,
         };
         Self::new(status, refusal.to_string())
+    }
+}
+
+impl From<Exhausted> for ApiError {
+    fn from(full: Exhausted) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, full.to_string())
     }
 }
 

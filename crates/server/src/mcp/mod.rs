@@ -5,6 +5,7 @@
 
 mod call;
 mod handler;
+mod stdio;
 
 use std::io;
 use std::sync::Arc;
@@ -15,7 +16,6 @@ use axum::http::{Method, StatusCode};
 use axum::response::Response;
 use futures_util::future::BoxFuture;
 use rmcp::service::ServerInitializeError;
-use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::json;
@@ -36,9 +36,7 @@ const MAX_SESSIONS: usize = 1024;
 /// which would then need its own copy of rmcp's server.
 pub fn serve_stdio(gateway: Arc<Gateway>, asking: Asking) -> BoxFuture<'static, io::Result<()>> {
     Box::pin(async move {
-        let (input, output) = rmcp::transport::io::stdio_pipes();
-        let transport =
-            AsyncRwTransport::new_server(input, output).with_max_line_length(body::MAX_SIZE);
+        let transport = stdio::transport();
         match rmcp::serve_server(Handler::new(SharedState::new(gateway, asking)), transport).await {
             Ok(service) => service.waiting().await.map(drop).map_err(io::Error::other),
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
@@ -95,8 +93,7 @@ async fn handle(endpoint: Endpoint, mut request: ApiRequest) -> Result<Response,
             format!("{MAX_SESSIONS} MCP sessions are open already"),
         ));
     }
-    // The body is read here because rmcp refuses a large one while the client is still sending, and
-    // the client would then never see the refusal.
+    // The body is read here, and not by rmcp, so that the memory budget and the time limits apply.
     let body = Body::from(request.bytes().await?);
     Ok(endpoint.service.handle(Request::from_parts(request.parts, body)).await.map(Body::new))
 }

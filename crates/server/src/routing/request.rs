@@ -11,6 +11,7 @@ use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 use toolgate_chat::{Chat, Conversation};
 use toolgate_gateway::Caller;
+use toolgate_gateway::budget::Claim;
 
 use crate::http::{ApiError, body};
 
@@ -43,8 +44,20 @@ impl ApiRequest {
         Query::try_from_uri(&self.parts.uri).map(|Query(query)| query)
     }
 
-    /// Reads the whole body, and leaves an empty one in its place.
+    /// The request's claim on the memory budget, which lasts until the reply has been sent.
+    pub(crate) fn memory(&self) -> Claim {
+        self.parts.extensions.get::<Claim>().expect("the connection has added it").clone()
+    }
+
+    /// Reads the whole body to parse it as JSON, and leaves an empty one in its place.
     pub(crate) async fn bytes(&mut self) -> Result<Vec<u8>, ApiError> {
-        body::read(std::mem::take(&mut self.body), &self.parts.headers).await
+        let bytes = self.bytes_to_relay().await?;
+        body::claim_values(&bytes, &self.memory()).await?;
+        Ok(bytes)
+    }
+
+    /// Like [`Self::bytes`], for a body that is not parsed, and so may have any number of values.
+    pub(crate) async fn bytes_to_relay(&mut self) -> Result<Vec<u8>, ApiError> {
+        body::read(std::mem::take(&mut self.body), &self.memory()).await
     }
 }

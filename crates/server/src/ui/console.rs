@@ -97,6 +97,7 @@ pub(super) async fn run(mut request: ApiRequest) -> Fragment {
         ..conversation.caller()
     };
     let mut call = Call::new(CallId::fresh(), caller, tool.unwrap_or_default(), params);
+    call.memory = request.memory();
     call.cwd = conversation.view().options.cwd.clone();
     let (id, began) = (call.id, Instant::now());
     let outcome = match request.chat.gateway.call(call).await {

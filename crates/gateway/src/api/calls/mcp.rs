@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use crate::admission::call::PendingCall;
 use crate::api::gateway::Gateway;
+use crate::base::budget::COPIES;
 use crate::base::error::ToolError;
+use crate::base::json;
 use crate::model::call::{Call, Refusal, Reply, Running};
 use crate::model::mcp::RemoteTool;
 use crate::model::tools::{self, Access};
@@ -32,7 +34,10 @@ impl Gateway {
         };
         let checked = tools::as_object(&mut pending.record.params)
             .map_err(|problem| Refusal::InvalidArguments { tool: tool.full_name.clone(), problem });
-        pending.unless_refused(checked).await?;
+        let parsed_size = pending.unless_refused(checked).await?.parsed_size();
+        // The values are parsed already, so a wait would hold memory that the budget does not cover.
+        let claimed = call.memory.try_grow(parsed_size);
+        pending.unless_refused(claimed.map_err(|full| Refusal::TooMany(full.to_string()))).await?;
         server.place(&mut pending.record);
         let verdict = agent.policy().decide_mcp(server.name(), &tool);
         pending.limit_by(&server.limiter, &verdict).await?;
@@ -52,6 +57,8 @@ impl Gateway {
         };
         Ok(Box::pin(async move {
             let (plain_text_response, result) = pending.execute(verdict, effect).await??;
+            // The result has arrived already, so it can only be counted, and not held back.
+            call.memory.resize(COPIES * json::size_of(&result));
             Ok(Reply::Mcp { plain_text_response, result })
         }))
     }

@@ -48,12 +48,17 @@ impl Gateway {
         let resolved = self.resolve(&call, &mut pending);
         let Resolved { access, arguments, runtime, verdict } =
             pending.unless_refused(resolved).await?;
-        pending.limit_by(runtime.limiter(), &verdict).await?;
+        let limiter = match arguments.is_control() {
+            true => &runtime.limiter().for_control(),
+            false => runtime.limiter(),
+        };
+        pending.limit_by(limiter, &verdict).await?;
 
-        let Call { cwd, wants_bytes, wants_images, live_output, .. } = call;
+        let Call { cwd, wants_bytes, wants_images, live_output, memory, .. } = call;
         let effect = move |admitted| async move {
             let operation = OperationContext::new(&admitted, cwd);
-            let context = Context { runtime, operation, wants_bytes, wants_images, live_output };
+            let context =
+                Context { runtime, operation, wants_bytes, wants_images, live_output, memory };
             let outcome = services::tools::run(arguments, context).await;
             let ending = ending(&outcome, access);
             (outcome, ending)

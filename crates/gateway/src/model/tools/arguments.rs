@@ -5,75 +5,99 @@
 //! the argument.
 
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
+
+use crate::base::json::{Allowance, TooManyValues};
+use crate::base::text;
 
 /// Converts `params` to the types in `schema` where that is safe. Unknown arguments are dropped, so that
 /// the operator and the log show only arguments that take effect.
 pub(super) fn repair(params: &mut Value, schema: &Value) -> Result<(), String> {
-    as_object(params)?;
-    *params = coerce(params.take(), schema);
+    let mut allowance = as_object(params)?;
+    *params = coerce(params.take(), schema, &mut allowance).map_err(|why| why.to_string())?;
     Ok(())
 }
 
-pub(crate) fn as_object(params: &mut Value) -> Result<(), String> {
-    let whole = match &*params {
+/// The result counts the values that were parsed out of a string.
+pub(crate) fn as_object(params: &mut Value) -> Result<Allowance, String> {
+    let mut allowance = Allowance::new(params.as_str().map_or(0, str::len));
+    let mut parse = |text: &str| parse_text(text, &mut allowance).map_err(|why| why.to_string());
+    *params = match &*params {
         Value::Null => json!({}),
         Value::String(text) if text.trim().is_empty() => json!({}),
-        Value::String(text) => {
-            serde_json::from_str(text).map_err(|error| match error.is_eof() {
-                true => format!("the JSON is cut off ({error}). Nothing ran; send the call again"),
-                false => format!("they are not valid JSON ({error})"),
-            })?
-        }
+        Value::String(text) => parse(text)?.map_err(|error| match error.is_eof() {
+            true => format!("the JSON is cut off ({error}). Nothing ran; send the call again"),
+            false => format!("they are not valid JSON ({error})"),
+        })?,
         _ => params.take(),
     };
     // Some models encode the arguments as a JSON string twice.
-    *params = whole.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(whole);
-    if params.is_object() { Ok(()) } else { Err("they must be a JSON object".to_owned()) }
+    if let Value::String(text) = &*params
+        && let Ok(inner) = parse(text)?
+    {
+        *params = inner;
+    }
+    if params.is_object() { Ok(allowance) } else { Err("they must be a JSON object".to_owned()) }
 }
 
 pub(super) fn parse<T: DeserializeOwned>(params: &Value) -> Result<T, String> {
     serde_path_to_error::deserialize(params).map_err(|error| {
-        let problem = error.inner().to_string();
+        // The message quotes the value, which may be a whole file.
+        let problem = text::start_of(error.inner(), 300);
         let problem = problem.replace("expected i64", "expected an integer");
         let problem = problem.replace("expected f64", "expected a number");
-        // The message quotes the value, which may be a whole file.
         match error.path().iter().next() {
-            Some(_) => format!("{}: {problem:.300}", error.path()),
-            None => format!("{problem:.300}"),
+            Some(_) => format!("{}: {problem}", error.path()),
+            None => problem,
         }
     })
 }
 
-fn coerce(value: Value, schema: &Value) -> Value {
-    match (schema["type"].as_str().unwrap_or("string"), value) {
+fn parse_text(
+    text: &str,
+    allowance: &mut Allowance,
+) -> Result<serde_json::Result<Value>, TooManyValues> {
+    allowance.spend(text.as_bytes()).map(|()| serde_json::from_str(text))
+}
+
+fn coerce(value: Value, schema: &Value, allowance: &mut Allowance) -> Result<Value, TooManyValues> {
+    Ok(match (schema["type"].as_str().unwrap_or("string"), value) {
         ("string", value) => value,
         ("boolean", Value::String(text)) => {
             text.trim().to_lowercase().parse().map_or(Value::String(text), Value::Bool)
         }
-        (_, Value::String(text)) => match serde_json::from_str(&text) {
+        (_, Value::String(text)) => match parse_text(&text, allowance)? {
             Ok(Value::String(_)) | Err(_) => Value::String(text),
-            Ok(inner) => coerce(inner, schema),
+            Ok(inner) => {
+                drop(text);
+                coerce(inner, schema, allowance)?
+            }
         },
         ("integer", Value::Number(number)) if number.is_f64() => match number.as_f64() {
             Some(float) if float.fract() == 0.0 => json!(float as i64),
             _ => Value::Number(number),
         },
         ("array", Value::Array(items)) => {
-            items.into_iter().map(|item| coerce(item, &schema["items"])).collect()
+            let items = items.into_iter().map(|item| coerce(item, &schema["items"], allowance));
+            items.collect::<Result<_, _>>()?
         }
-        ("array", item @ Value::Object(_)) => json!([coerce(item, &schema["items"])]),
+        ("array", item @ Value::Object(_)) => {
+            Value::Array(vec![coerce(item, &schema["items"], allowance)?])
+        }
         ("object", Value::Object(fields)) => {
-            let field = |(name, value): (String, Value)| {
-                let schema = schema["properties"].get(&name)?;
+            let mut known = Map::new();
+            for (name, value) in fields {
+                let Some(schema) = schema["properties"].get(&name) else { continue };
                 let is_blank = value == "" && schema["type"] != "string";
-                let value = coerce(value, schema);
-                (!value.is_null() && !is_blank).then_some((name, value))
-            };
-            Value::Object(fields.into_iter().filter_map(field).collect())
+                let value = coerce(value, schema, allowance)?;
+                if !value.is_null() && !is_blank {
+                    known.insert(name, value);
+                }
+            }
+            Value::Object(known)
         }
         (_, value) => value,
-    }
+    })
 }
 
 #[cfg(test)]

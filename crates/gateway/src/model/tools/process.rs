@@ -38,6 +38,13 @@ pub(crate) enum Action {
     List,
 }
 
+impl Arguments {
+    /// Whether the call ends a process, or finds out which process to end.
+    pub(crate) fn is_control(&self) -> bool {
+        matches!(self, Self::Process(Process { action: Action::Kill | Action::List, .. }))
+    }
+}
+
 impl BuiltIn for Process {
     const NAME: &str = "process";
     const DISPLAY_NAME: &str = "Background process";

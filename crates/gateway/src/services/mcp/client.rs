@@ -9,9 +9,9 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::{Mutex, MutexGuard};
 use rmcp::model::{
-    CallToolRequest, CancelledNotificationParam, ClientConfig, ClientRequest, Implementation,
-    ProgressNotificationParam, ProgressToken, ProtocolVersion, RequestId, ServerResult,
-    SubscriptionFilter,
+    CallToolRequest, CallToolRequestParams, CancelledNotificationParam, ClientConfig,
+    ClientRequest, Implementation, ProgressNotificationParam, ProgressToken, ProtocolVersion,
+    RequestId, ServerResult, SubscriptionFilter,
 };
 use rmcp::service::{
     ClientInitializeError, ClientLifecycleMode, NotificationContext, Peer, PeerRequestOptions,
@@ -53,6 +53,20 @@ pub(super) struct Connection {
     _process: Option<HostProcess>,
 }
 
+/// Why a server did not start, or did not answer a call.
+pub(super) struct Failure {
+    /// Completes a sentence that starts with "the MCP server NAME".
+    pub(super) why: String,
+    /// The end of the server's stderr, which is for the operator only.
+    pub(super) stderr: String,
+}
+
+impl From<String> for Failure {
+    fn from(why: String) -> Self {
+        Self { why, stderr: String::new() }
+    }
+}
+
 type Stderr = Shared<BoxFuture<'static, String>>;
 
 #[derive(Default)]
@@ -69,12 +83,11 @@ struct Pending<'a> {
 }
 
 impl Connection {
-    /// The error completes a sentence that starts with "the MCP server NAME".
     pub(super) async fn open(
         spec: &Spec,
         context: &LaunchContext,
         listener: Listener,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Failure> {
         let newest = || ClientLifecycleMode::Auto {
             preferred_versions: vec![ProtocolVersion::LATEST],
             legacy_version: None,
@@ -98,7 +111,7 @@ impl Connection {
         context: &LaunchContext,
         listener: Listener,
         is_rejected: &AtomicBool,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Failure> {
         let (mut process, mut stderr) = (None, None);
         let start = async {
             let handler = Handler::default();
@@ -161,7 +174,10 @@ impl Connection {
             }
             Err(why) => {
                 drop(process);
-                Err(format!("did not start: {why}{}", stderr_suffix(stderr).await))
+                Err(Failure {
+                    why: format!("did not start: {why}"),
+                    stderr: last_lines(stderr).await,
+                })
             }
         }
     }
@@ -175,9 +191,12 @@ impl Connection {
         tool: &str,
         arguments: Value,
         steps: Option<mpsc::Sender<Step>>,
-    ) -> Result<Value, String> {
-        let params = serde_json::from_value(json!({"name": tool, "arguments": arguments}))
-            .map_err(|cause| cause.to_string())?;
+    ) -> Result<Value, Failure> {
+        // The arguments are moved, since `json!` and `from_value` would each copy them.
+        let mut params = CallToolRequestParams::new(tool.to_owned());
+        if let Value::Object(arguments) = arguments {
+            params.arguments = Some(arguments);
+        }
         let ask = async {
             let request = ClientRequest::CallToolRequest(CallToolRequest::new(params));
             let handle = self
@@ -196,28 +215,29 @@ impl Connection {
         };
         match ask.await {
             Ok(ServerResult::CallToolResult(result)) => Ok(json!(result)),
-            Ok(_) => Err("gave no ordinary result. It may want input or a task, which toolgate does not pass on".into()),
-            Err(ServiceError::McpError(error)) => Err(format!("says: {}", error.message)),
+            Ok(_) => Err("gave no ordinary result. It may want input or a task, which toolgate does not pass on".to_owned().into()),
+            Err(ServiceError::McpError(error)) => Err(format!("says: {}", error.message).into()),
             Err(cause @ (ServiceError::TransportClosed | ServiceError::TransportSend(_))) => {
                 self.is_broken.store(true, Ordering::Relaxed);
-                let stderr = stderr_suffix(self.stderr.clone()).await;
+                let stderr = last_lines(self.stderr.clone()).await;
                 let how = match &cause {
                     ServiceError::TransportSend(cause) => transport_failure(cause),
                     closed => closed.to_string(),
                 };
-                Err(format!(
+                let why = format!(
                     "was lost during this call, which may have taken effect ({how}). \
-                     The next call starts it again{stderr}"
-                ))
+                     The next call starts it again"
+                );
+                Err(Failure { why, stderr })
             }
-            Err(cause) => Err(format!("failed: {cause}")),
+            Err(cause) => Err(format!("failed: {cause}").into()),
         }
     }
 
     /// Closes the connection, and waits briefly for the server to exit by itself.
     pub(super) async fn close(&self) {
         self.service.cancellation_token().cancel();
-        stderr_suffix(self.stderr.clone()).await;
+        last_lines(self.stderr.clone()).await;
     }
 
     fn watchers(&self) -> MutexGuard<'_, HashMap<ProgressToken, mpsc::Sender<Step>>> {
@@ -316,15 +336,15 @@ async fn follow_changes(peer: Peer<RoleClient>, changed: Arc<Notify>, listener: 
     }
 }
 
-async fn stderr_suffix(stderr: Option<Stderr>) -> String {
+async fn last_lines(stderr: Option<Stderr>) -> String {
     let Some(stderr) = stderr else { return String::new() };
     let text = timeout(LINGER, stderr).await.unwrap_or_default();
     // Cut at a line break, since a partial secret would escape redaction.
-    let last_lines = match text.len().checked_sub(1000) {
+    let lines = match text.len().checked_sub(1000) {
         Some(cut) => {
             text[text.ceil_char_boundary(cut)..].split_once('\n').map_or("", |(_, rest)| rest)
         }
         None => &text,
     };
-    if last_lines.is_empty() { String::new() } else { format!(". It said: {last_lines}") }
+    lines.to_owned()
 }

@@ -21,11 +21,12 @@ use crate::admission::call::AdmittedCall;
 use crate::admission::limiter::CallLimiter;
 use crate::base::error::{StartError, ToolError};
 use crate::base::secrets::Redactor;
+use crate::base::withheld;
 use crate::model::call::Step;
 use crate::model::mcp::{EnabledServer, RemoteTool, Spec, plain_name};
 use crate::model::record::{CallRecord, Ending};
 use crate::model::tools::{self, Access};
-use client::Connection;
+use client::{Connection, Failure};
 pub(crate) use launch::LaunchContext;
 
 /// Listing tools works without a broken server, so a listing retries that server only this often.
@@ -137,12 +138,12 @@ impl Server {
     ) -> Result<Value, ToolError> {
         let (connection, limit) = (self.connected().await?, self.spec().timeout);
         let mut result = match timeout(limit, connection.call(tool, arguments, steps)).await {
-            Ok(answered) => answered.map_err(|why| self.failure(&why))?,
+            Ok(answered) => answered.map_err(|why| self.failure(why))?,
             Err(_) => {
                 // The server may be stuck, so the next call reconnects. Other calls in flight keep the
                 // old connection alive until they end.
                 self.connection.lock().await.take_if(|current| Arc::ptr_eq(current, &connection));
-                return Err(self.failure(&format!(
+                return Err(self.failure(format!(
                     "gave no answer in {limit:?} (timeout_ms). The call may have taken effect"
                 )));
             }
@@ -172,7 +173,7 @@ impl Server {
         }
         tokio::spawn(self.clone().connect())
             .await
-            .map_err(|cause| self.failure(&cause.to_string()))?
+            .map_err(|cause| self.failure(cause.to_string()))?
     }
 
     async fn connect(self: Arc<Self>) -> Result<Arc<Connection>, ToolError> {
@@ -193,7 +194,7 @@ impl Server {
         let context = self.context.get().expect("its agent has started");
         let opened = Connection::open(self.spec(), context, Arc::new(listed))
             .await
-            .map_err(|why| self.failure(&why));
+            .map_err(|why| self.failure(why));
         let failure = opened.as_ref().err().map(ToString::to_string);
         self.status.send_modify(|status| status.tried = Some((Instant::now(), failure)));
         opened.map(|connection| current.insert(connection.into()).clone())
@@ -221,12 +222,11 @@ impl Server {
         });
     }
 
-    fn failure(&self, why: &str) -> ToolError {
-        ToolError::new(format!(
-            "the MCP server {} {:.2000}",
-            self.name(),
-            self.redactor.redact(why)
-        ))
+    fn failure(&self, failure: impl Into<Failure>) -> ToolError {
+        let (Failure { why, stderr }, server) =
+            (failure.into(), format!("the MCP server {}", self.name()));
+        let note = withheld::show_operator(&server, &self.redactor.redact(&stderr));
+        ToolError::new(format!("{server} {:.2000}{note}", self.redactor.redact(&why)))
     }
 }
 

@@ -24,7 +24,7 @@ impl PluginHost {
         let dispatch = |invocation, mut link| async move {
             self.dispatch(invocation, &commands, runtime, &mut link).await
         };
-        link::serve(tunnel, &self.budget, dispatch).await;
+        link::serve(tunnel, &self.backlog, dispatch).await;
     }
 
     /// Returns the launcher's exit code.

@@ -17,14 +17,14 @@ use tokio::task::JoinSet;
 use toolgate_protocol::launcher::{EXEC_PREFIX, Invocation, SOCKET};
 use toolgate_protocol::sockets::{accept_with_retry, short_address};
 
-use super::budget::MemoryBudget;
-use super::link::{self, Link};
+use super::link::{self, Backlog, Link};
 use super::{PluginCall, PluginHost, as_text, host};
 use crate::admission::call::AdmittedCall;
 use crate::base::call_id::CallId;
 use crate::base::error::{StartError, ToolError};
 use crate::base::lease::Lease;
 use crate::base::scrubber::Scrubber;
+use crate::base::withheld;
 use crate::model::approval_mode::EffectScope;
 use crate::model::plugin::{ConfiguredTool, SecretSource};
 use crate::model::policy::Verdict;
@@ -126,11 +126,10 @@ impl PluginHost {
             self.host_command(tool, &source.command)?.env("PATH", &self.safe_path),
         )
         .await;
-        let failed = |stderr| {
-            ToolError::new(format!(
-                "`{}` gave no secret for {}: {stderr}",
-                source.command[0], tool.name
-            ))
+        let failed = |stderr: String| {
+            let program = &source.command[0];
+            let note = withheld::show_operator(program, &stderr);
+            ToolError::new(format!("`{program}` gave no secret for {}{note}", tool.name))
         };
         Ok(String::from_utf8_lossy(&printed.map_err(failed)?).trim().into())
     }
@@ -179,9 +178,9 @@ impl PluginHost {
 
 impl Handlers {
     async fn serve(self: Arc<Self>, socket: UnixStream, placeholders: Vec<String>) {
-        // A handler runs with the user's rights, so it need not share the agent's budget.
-        let budget = MemoryBudget::default();
-        link::serve(socket, &budget, |invocation, link| self.exec(invocation, placeholders, link))
+        // A handler runs with the user's rights, so it need not share the agent's backlog.
+        let backlog = Backlog::default();
+        link::serve(socket, &backlog, |invocation, link| self.exec(invocation, placeholders, link))
             .await;
     }
 

@@ -23,7 +23,8 @@ pub(super) fn start(_: &AdmittedCall, command: &mut Command) -> io::Result<impl 
     HostProcess::spawn_piped(command, Cleanup::Terminate)
 }
 
-/// Runs a command that takes no input. Returns its stdout, or its stderr if it fails.
+/// Runs a command that takes no input. Returns its stdout, or its stderr if it fails. If the command can
+/// reach a credential, that stderr is for the operator only.
 pub(super) async fn output(_: &AdmittedCall, command: &mut Command) -> Result<Vec<u8>, String> {
     let ran = process::output(command, b"", Cleanup::Terminate)
         .await

@@ -7,20 +7,29 @@ use std::convert::Infallible;
 use std::future::pending;
 use std::time::Duration;
 
+use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::timeout;
 use toolgate_protocol::launcher::{
     FromLauncher, Invocation, MAX_CHUNK_SIZE, MAX_MESSAGE_SIZE, REFUSED, ToLauncher,
 };
 use toolgate_protocol::message;
 
-use super::budget::MemoryBudget;
+use crate::base::budget::{Claim, Exhausted};
 use crate::base::error::ToolError;
 use crate::base::scrubber::Scrubber;
 use crate::runtime::program::{self, Output, Program};
 
-const INVOCATION_LIMIT: Duration = Duration::from_secs(10);
+/// How long a launcher may take to start its first message, and to finish any message.
+const MESSAGE_LIMIT: Duration = Duration::from_secs(10);
+/// A message of up to this size is read without a claim, so that input and signals never wait.
+const SMALL_MESSAGE: usize = 2 * MAX_CHUNK_SIZE;
+/// The memory that each byte of a message may take: in the pipe's buffers, in ours, and once it is decoded.
+const MESSAGE_COPIES: usize = 8;
+const MAX_BACKLOG: usize = 64;
+/// A call keeps its arguments and its input twice: for the plugin, and for the journal and the operator.
+const KEPT_COPIES: usize = 2;
 const COALESCE_WAIT: Duration = Duration::from_millis(2);
 /// How much output is kept for the journal, which clips it further.
 const OUTPUT_KEPT: usize = 32 << 10;
@@ -33,10 +42,19 @@ pub(super) struct Link {
     has_input: bool,
     /// The last signal that the launcher has passed on.
     signal: watch::Receiver<Option<i32>>,
-    budget: MemoryBudget,
-    claimed: OwnedSemaphorePermit,
+    memory: Claim,
     /// The start of the output that has been sent, for the journal.
     pub(super) transcript: Vec<u8>,
+}
+
+/// Bounds how many of one runtime's messages wait for room in the memory budget. The pipe buffers a part of
+/// each, which the budget does not cover.
+pub(super) struct Backlog(Semaphore);
+
+impl Default for Backlog {
+    fn default() -> Self {
+        Self(Semaphore::new(MAX_BACKLOG))
+    }
 }
 
 /// A running program's three parts, so that none waits for another.
@@ -63,16 +81,21 @@ pub(super) trait JobControl: Send + Sync {
 /// error from `work` is reported to the launcher as a refusal.
 pub(super) async fn serve<F: Future<Output = Result<i32, ToolError>>>(
     socket: impl AsyncRead + AsyncWrite,
-    budget: &MemoryBudget,
+    backlog: &Backlog,
     work: impl FnOnce(Invocation, Link) -> F,
 ) {
     let (reader, mut writer) = tokio::io::split(socket);
     let mut reader = BufReader::new(reader);
-    let first = timeout(
-        INVOCATION_LIMIT,
-        message::read_within::<Invocation>(&mut reader, MAX_MESSAGE_SIZE),
-    );
-    let Ok(Ok(invocation)) = first.await else { return };
+    let Ok(Ok(size)) = timeout(MESSAGE_LIMIT, next_size(&mut reader)).await else { return };
+    let invocation: Invocation = match receive(&mut reader, size, backlog).await {
+        Some(Ok((invocation, _))) => invocation,
+        Some(Err(full)) => {
+            let last = [refusal_line(&full.into()), ToLauncher::Exit(REFUSED)];
+            let bytes: Vec<_> = last.iter().flat_map(message::encode).flatten().collect();
+            return drop(writer.write_all(&bytes).await);
+        }
+        None => return,
+    };
     let ((to_inbox, inbox), (outbox, mut outgoing)) = (mpsc::channel(8), mpsc::channel(2));
     let (signals, signal) = watch::channel(None);
     let mut link = Link {
@@ -80,24 +103,21 @@ pub(super) async fn serve<F: Future<Output = Result<i32, ToolError>>>(
         signal,
         outbox: outbox.clone(),
         has_input: invocation.has_input,
-        budget: budget.clone(),
-        claimed: budget.claim(0).expect("it is never closed"),
+        memory: Claim::without_overdraft(),
         transcript: Vec::new(),
     };
 
     let read = async {
         let mut claims = Vec::new();
-        while let Ok(message) = message::read_within(&mut reader, MAX_MESSAGE_SIZE).await {
+        while let Ok(size) = next_size(&mut reader).await
+            && let Some(Ok((message, claim))) = receive(&mut reader, size, backlog).await
+        {
             if let FromLauncher::Signal(number) = message {
                 signals.send_replace(Some(number));
             }
-            let size = match &message {
-                FromLauncher::Input(bytes) => bytes.len(),
-                FromLauncher::Save { path, content } => path.len() + content.len(),
-                FromLauncher::Signal(_) | FromLauncher::Exited(_) => 0,
-            };
-            if size > MAX_CHUNK_SIZE {
-                let Ok(claim) = budget.claim(size) else { break };
+            // A large message may wait in the inbox until the call ends.
+            if let Some(claim) = claim {
+                claim.resize(size);
                 claims.push(claim);
             }
             let _ = to_inbox.try_send(message);
@@ -113,8 +133,7 @@ pub(super) async fn serve<F: Future<Output = Result<i32, ToolError>>>(
         let code = match outcome.await {
             Ok(code) => code,
             Err(refusal) => {
-                let line = format!("toolgate: {refusal}\n").into_bytes();
-                let _ = outbox.send(ToLauncher::Stderr(line.into())).await;
+                let _ = outbox.send(refusal_line(&refusal)).await;
                 REFUSED
             }
         };
@@ -145,6 +164,41 @@ pub(super) async fn serve<F: Future<Output = Result<i32, ToolError>>>(
     }
 }
 
+async fn next_size(reader: &mut (impl AsyncRead + Unpin)) -> std::io::Result<usize> {
+    message::read_size(reader, MAX_MESSAGE_SIZE).await
+}
+
+/// Reads a message of `size` bytes, with a claim that covers it unless it is small. `None` if the launcher has gone, has
+/// stalled, or has sent something invalid.
+async fn receive<T: DeserializeOwned>(
+    reader: &mut (impl AsyncRead + Unpin),
+    size: usize,
+    backlog: &Backlog,
+) -> Option<Result<(T, Option<Claim>), Exhausted>> {
+    let claim = (size > SMALL_MESSAGE).then(Claim::without_overdraft);
+    if let Some(claim) = &claim
+        && let Err(full) = backlog.grow(claim, MESSAGE_COPIES * size).await
+    {
+        return Some(Err(full));
+    }
+    let message = timeout(MESSAGE_LIMIT, message::read_body(reader, size)).await.ok()?.ok()?;
+    Some(Ok((message, claim)))
+}
+
+fn refusal_line(refusal: &ToolError) -> ToLauncher {
+    ToLauncher::Stderr(format!("toolgate: {refusal}\n").into_bytes().into())
+}
+
+impl Backlog {
+    async fn grow(&self, claim: &Claim, size: usize) -> Result<(), Exhausted> {
+        if claim.try_grow(size).is_ok() {
+            return Ok(());
+        }
+        let _place = self.0.try_acquire().map_err(|_| Exhausted)?;
+        claim.grow(size).await
+    }
+}
+
 impl Link {
     pub(super) async fn send(&self, message: ToLauncher) {
         let _ = self.outbox.send(message).await;
@@ -152,7 +206,7 @@ impl Link {
 
     /// Claims memory from the budget until the call ends.
     pub(super) fn claim(&mut self, size: usize) -> Result<(), String> {
-        self.budget.claim(size).map(|claim| self.claimed.merge(claim))
+        self.memory.try_grow(KEPT_COPIES * size).map_err(|full| full.to_string())
     }
 
     /// Completes with an exit code once the launcher has got a signal. Before a program runs, a signal ends

@@ -9,14 +9,13 @@ use super::PluginHost;
 use super::link::Link;
 use crate::admission::call::PendingCall;
 use crate::base::error::ToolError;
+use crate::base::json::parsed_size;
 use crate::base::text;
 use crate::model::mcp::RemoteTool;
 use crate::services::mcp::{Server, command_line, manual, outcome_and_ending};
 
 const FAILED: i32 = 1;
 const MISUSED: i32 = 2;
-/// The memory that one JSON value takes, in all the copies that a call makes.
-const VALUE_SIZE: usize = 256;
 const MAX_INPUT: usize = 32 << 20;
 
 /// An exit code, and what goes with it on stderr.
@@ -109,20 +108,6 @@ async fn parse_command(
 fn from_json(text: &str) -> Result<Value, String> {
     let fields = serde_json::from_str(text);
     fields.map(Value::Object).map_err(|cause| format!("expected a JSON object: {cause}"))
-}
-
-/// Estimates the memory that `json` takes once parsed. For `[0,0,…]` that is a hundred times the text.
-fn parsed_size(json: &str) -> usize {
-    let (mut bytes, mut is_in_string, mut values) = (json.bytes(), false, 0);
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => drop(bytes.next()),
-            b'"' => is_in_string = !is_in_string,
-            b',' | b'[' | b'{' if !is_in_string => values += 1,
-            _ => {}
-        }
-    }
-    values * VALUE_SIZE
 }
 
 async fn finish(link: &Link, (code, mut text): Stop) -> i32 {

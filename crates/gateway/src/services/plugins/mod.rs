@@ -10,7 +10,6 @@
 //! Each runtime has a [`PluginHost`] with only its own agent's tools, so the pipe that a call came on says
 //! whose call it is. A `Link` carries the stdio between the launcher and whatever runs for it.
 
-mod budget;
 mod dispatch;
 mod git;
 mod handler;
@@ -36,7 +35,6 @@ use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::{HostAccess, Role, Settings};
 use crate::plan::Planned;
 use crate::runtime::{Runtime, RuntimeFactory};
-use budget::MemoryBudget;
 
 /// Serves the plugin calls of one runtime.
 pub(crate) struct PluginHost {
@@ -50,7 +48,7 @@ pub(crate) struct PluginHost {
     /// The host's `PATH`, without the folders that the agent can write.
     safe_path: OsString,
     scrubber: Scrubber,
-    budget: MemoryBudget,
+    backlog: link::Backlog,
     callbacks: handler::Callbacks,
     git: git::Shared,
 }
@@ -86,7 +84,7 @@ impl PluginHost {
             workspace_inside: planned.plan.cwd.clone(),
             safe_path: untrusted::safe_path(&planned.host.writable),
             scrubber: Scrubber::new(secrets),
-            budget: MemoryBudget::default(),
+            backlog: link::Backlog::default(),
             callbacks: handler::Callbacks::default(),
             git: git::Shared::new(runtime, settings, planned)?,
         };

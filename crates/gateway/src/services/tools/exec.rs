@@ -6,6 +6,7 @@ use tokio::time::{Instant, timeout_at};
 use toolgate_protocol::call::{Event, Exit, Shell};
 
 use super::Context;
+use crate::base::budget::{COPIES, Exhausted};
 use crate::base::error::ToolError;
 use crate::model::call::Reply;
 use crate::model::tools::exec::ExecShellCommand;
@@ -20,7 +21,7 @@ const MAX_OUTPUT: usize = 8 << 20;
 pub(super) const GRACE: Duration = Duration::from_secs(15);
 
 pub(super) async fn run(arguments: ExecShellCommand, context: Context) -> Result<Reply, ToolError> {
-    let Context { runtime, operation, live_output, .. } = context;
+    let Context { runtime, operation, live_output, memory, .. } = context;
     let (call, running) =
         (operation.call.id().to_string(), runtime.commands().begin(&operation.call));
     let seconds = arguments.timeout.filter(|&seconds| seconds > 0.0).unwrap_or(DEFAULT_SECONDS);
@@ -39,6 +40,10 @@ pub(super) async fn run(arguments: ExecShellCommand, context: Context) -> Result
         match event.map_err(|_| ToolError::new("timed out, and the runtime does not answer"))?? {
             Event::Text(chunk) if chunk.len() <= bytes_left => {
                 bytes_left -= chunk.len();
+                let room = memory.wait_to_grow(COPIES * chunk.len());
+                timeout_at(deadline, room).await.map_err(|_| {
+                    ToolError::new(format!("the command ran, but its output is lost: {Exhausted}"))
+                })?;
                 signs.observe(&chunk);
                 text += &chunk;
                 if let Some(listener) = &live_output {

@@ -1,7 +1,7 @@
 //! Reads, writes and edits a file in the runtime.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use toolgate_protocol::call::{Edit, ReadBytes, ReadLines, Write};
+use toolgate_protocol::call::{Edit, ReadLines, Write};
 
 use super::Context;
 use crate::base::error::ToolError;
@@ -17,8 +17,9 @@ pub(super) async fn read(lines: ReadLines, context: Context) -> Result<Reply, To
     if let Some(last) = lines.last.filter(|&last| last < first) {
         return Err(ToolError::new(format!("end_line {last} is before start_line {first}")));
     }
+    let read_bytes = || context.runtime.read_bytes(&context.operation, &path, &context.memory);
     if context.wants_bytes {
-        let bytes = context.perform(ReadBytes { path }).await?;
+        let bytes = read_bytes().await?;
         return Ok(Reply::Bytes {
             base64: BASE64_STANDARD.encode(&bytes),
             size_bytes: bytes.len(),
@@ -27,7 +28,7 @@ pub(super) async fn read(lines: ReadLines, context: Context) -> Result<Reply, To
     let text = context.perform(lines).await;
     if text.is_err()
         && context.wants_images
-        && let Ok(bytes) = context.perform(ReadBytes { path }).await
+        && let Ok(bytes) = read_bytes().await
         && let Some(mime_type) = image_type(&bytes)
     {
         return match bytes.len() {

@@ -5,6 +5,7 @@
 //! which has the credentials, never reads the agent's repository. [`saving`] applies harmless changes
 //! to the repository's read-only config.
 
+mod failure;
 mod remotes;
 mod saving;
 mod transport;

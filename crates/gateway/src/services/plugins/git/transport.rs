@@ -14,6 +14,7 @@ use toolgate_protocol::launcher::ToLauncher;
 
 use super::super::link::Link;
 use super::super::{PluginCall, PluginHost, as_text};
+use super::failure;
 use crate::admission::call::{AdmittedCall, PendingCall};
 use crate::base::error::{StartError, ToolError};
 use crate::base::paths::in_home;
@@ -174,16 +175,27 @@ impl<'a> Mirror<'a> {
         link: &mut Link,
         reported: &mut String,
     ) -> Result<i32, ToolError> {
-        let file = tempfile::NamedTempFile::new_in(&self.folder)
-            .map_err(StartError::cannot("write to", &self.folder))?;
-        let job =
-            host::start(self.call, self.git(&[service, "."]).env("TOOLGATE_REPORT", file.path()));
+        let new_file = || {
+            tempfile::NamedTempFile::new_in(&self.folder)
+                .map_err(StartError::cannot("write to", &self.folder))
+        };
+        let (file, stderr_file) = (new_file()?, new_file()?);
+        let mut git = self.git(&[service, "."]);
+        git.env("TOOLGATE_REPORT", file.path()).env("TOOLGATE_STDERR", stderr_file.path());
+        let job = host::start(self.call, &mut git);
         let job = job.map_err(StartError::cannot("run", &self.git))?;
         let report = Report { file, call: self.call };
         // An empty line tells git that it is connected.
         link.send(ToLauncher::Stdout(b"\n".to_vec().into())).await;
         let outcome = link.attach(job, [Scrubber::none(), self.plugins.scrubber.clone()]).await;
         *reported = report.read();
+        // The hook leaves something here only if its push has failed.
+        let stderr = self.scrub(&fs::read(stderr_file.path()).unwrap_or_default());
+        if !stderr.is_empty() {
+            let why = failure::describe(&stderr);
+            let line = format!("toolgate: the host's git could not push{why}\n");
+            link.send(ToLauncher::Stderr(line.into_bytes().into())).await;
+        }
         outcome
     }
 
@@ -224,13 +236,15 @@ impl<'a> Mirror<'a> {
 
     async fn run(&self, args: &[&str]) -> Result<String, ToolError> {
         let printed = host::output(self.call, &mut self.git(args)).await.map_err(|stderr| {
-            let stderr = self.plugins.scrubber.clone().pass(stderr.as_bytes(), false);
-            ToolError::new(format!(
-                "the host's git cannot reach the remote: {}",
-                String::from_utf8_lossy(&stderr)
-            ))
+            let stderr = self.scrub(stderr.as_bytes());
+            let (why, said) = (failure::describe(&stderr), failure::remote_lines(&stderr));
+            ToolError::new(format!("the host's git cannot reach the remote{why}{said}"))
         })?;
         Ok(String::from_utf8_lossy(&printed).into_owned())
+    }
+
+    fn scrub(&self, printed: &[u8]) -> String {
+        String::from_utf8_lossy(&self.plugins.scrubber.clone().pass(printed, false)).into_owned()
     }
 
     /// The host's git, with the user's own environment and config, so that their ssh-agent and
