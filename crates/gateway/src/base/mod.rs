@@ -1,10 +1,12 @@
 //! The parts that every other layer builds on: errors, call ids, toolgate's own folders and databases,
-//! secrets, text, and the supervisor of host processes.
+//! secrets, text, the memory budget, and the supervisor of host processes.
 
+pub mod budget;
 pub(crate) mod call_id;
 pub mod database;
 pub(crate) mod error;
 pub(crate) mod identity;
+pub mod json;
 pub mod keys;
 pub(crate) mod lease;
 pub(crate) mod paths;
@@ -16,3 +18,4 @@ pub(crate) mod state;
 pub mod text;
 pub mod time_arg;
 pub(crate) mod variables;
+pub(crate) mod withheld;
