@@ -14,7 +14,7 @@ use crate::flags::model::ModelArgs;
 use crate::flags::runtime::RuntimeFlags;
 use crate::flags::server::HttpFlags;
 use crate::output::{banner, progress, report};
-use crate::process::signals::stop_signal;
+use crate::process::signals::{hangup, stop_signal};
 use crate::process::{Outcome, terminal};
 use crate::repl::{INTERRUPTED, Repl};
 use crate::serving::{self, Started};
@@ -89,13 +89,12 @@ pub(crate) async fn main(args: Args) -> Outcome {
             None => repl.interact().await,
         }
     };
-    let (mut terminate, mut hang_up) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+    let (mut terminate, hang_up) = (signal(SignalKind::terminate())?, hangup()?);
     let _terminal = terminal::RawMode::remember();
     let outcome = tokio::select! {
         outcome = work => outcome,
         _ = terminate.recv() => Ok(ExitCode::from(128 + 15)),
-        _ = hang_up.recv() => Ok(ExitCode::from(128 + 1)),
+        () = hang_up => Ok(ExitCode::from(128 + 1)),
     };
     drop(done);
     if let Some(serving) = serving {

@@ -15,6 +15,7 @@ use toolgate_protocol::call::Action;
 
 use crate::flags::runtime::RuntimeFlags;
 use crate::output::{progress, report};
+use crate::process::signals::ignores_hangup;
 use crate::process::terminal::{self, RawMode};
 use crate::process::{Outcome, command_line};
 
@@ -142,7 +143,7 @@ type Signals = tokio::sync::mpsc::Receiver<Signal>;
 
 fn listen_for_signals() -> io::Result<Signals> {
     let (arrived, signals) = tokio::sync::mpsc::channel(PASSED_ON.len());
-    for kind in PASSED_ON {
+    for kind in PASSED_ON.into_iter().filter(|&kind| kind != Signal::HUP || !ignores_hangup()) {
         let (mut listener, arrived) =
             (signal(SignalKind::from_raw(kind.as_raw()))?, arrived.clone());
         tokio::spawn(async move {

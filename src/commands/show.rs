@@ -43,6 +43,8 @@ pub(crate) fn main(args: &Args) -> Outcome {
         (_, Some(duration)) => format!("{}, after {duration:.1} ms", calls::outcome(&call)),
         _ => calls::outcome(&call),
     };
+    let has_changes = call.changes.as_ref().is_some_and(|changed| !changed.is_empty());
+    let is_worth_saying = |&known: &Attribution| has_changes || known != Attribution::Exact;
     let rows = calls::rows(&[
         ("time", Some(&time_arg::local(&call.time))),
         ("tool", Some(&call.tool)),
@@ -56,10 +58,8 @@ pub(crate) fn main(args: &Args) -> Outcome {
         ("decision", Some(&format!("{}, by {}", call.decision, call.decided_by))),
         ("outcome", Some(&outcome)),
         ("undone by", call.undone_by.map(String::from).as_deref()),
-        (
-            "note",
-            call.attribution.filter(|&known| known != Attribution::Exact).map(Attribution::meaning),
-        ),
+        ("except", Some(&*call.not_undone.join(", ")).filter(|paths| !paths.is_empty())),
+        ("note", call.attribution.filter(is_worth_saying).map(Attribution::meaning)),
     ]);
     write!(out, "call {}\n{rows}{}", call.id, printable::arguments(&call.params))?;
     for (label, text) in [("error", &call.error), ("output", &output)] {

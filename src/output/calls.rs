@@ -20,6 +20,7 @@ fn changed(call: &Record) -> String {
     let count = call.changes.as_ref().map_or(0, Vec::len);
     match (call.undone_by, call.attribution) {
         _ if count == 0 => String::new(),
+        (Some(_), _) if !call.not_undone.is_empty() => format!("[{count} changed, partly undone] "),
         (Some(_), _) => format!("[{count} changed, undone] "),
         (_, Some(Attribution::Exact) | None) => format!("[{count} changed] "),
         (_, Some(attribution)) => format!("[{count} changed, {attribution}] "),

@@ -34,15 +34,38 @@ impl Color {
 
 /// Lists one change on each line, except git's own files, which are only counted.
 pub(crate) fn list(changes: &[Changed]) -> String {
-    let (in_git, others): (Vec<_>, Vec<_>) = changes.iter().partition(|change| change.is_routine());
+    list_with(changes, Changed::is_routine, |kind| format!("{kind:<10}"))
+}
+
+/// Lists changes that are yet to be made. It names git's refs too, since one may hold the user's commit.
+fn list_planned(changes: &[Changed]) -> String {
+    let is_routine = |change: &Changed| change.is_routine() && !change.path.contains(".git/refs/");
+    list_with(changes, is_routine, |kind| {
+        let verb = match kind {
+            Kind::Created => "create",
+            Kind::Modified => "modify",
+            Kind::Deleted => "delete",
+            Kind::Renamed => "rename",
+            Kind::Mode => "chmod",
+        };
+        format!("would {verb:<7}")
+    })
+}
+
+fn list_with(
+    changes: &[Changed],
+    is_only_counted: impl Fn(&Changed) -> bool,
+    label: impl Fn(Kind) -> String,
+) -> String {
+    let (in_git, others): (Vec<_>, Vec<_>) = changes.iter().partition(|it| is_only_counted(it));
     let line = |Changed { path, kind, from, left_out }: &Changed| {
         let from = from.as_ref().map(|from| format!("{from} → ")).unwrap_or_default();
         let why = left_out.as_ref().map(|why| format!(" (no copy: {why})")).unwrap_or_default();
-        format!("  {kind:<10}{}{why}\n", printable::text(&format!("{from}{path}")))
+        format!("  {}{}{why}\n", label(*kind), printable::text(&format!("{from}{path}")))
     };
     let mut lines: String = others.into_iter().map(line).collect();
     if !in_git.is_empty() {
-        let _ = writeln!(lines, "  {:<10}{} of git's own files", Kind::Modified, in_git.len());
+        let _ = writeln!(lines, "  {}{} of git's own files", label(Kind::Modified), in_git.len());
     }
     lines
 }
@@ -65,20 +88,16 @@ pub(crate) fn diff(Diff { path, note, hunks }: &Diff, color: Color) -> String {
     shown
 }
 
-pub(crate) fn undone(
-    Undone { id, calls, changes, conflicts, left, notes }: &Undone,
-    is_dry_run: bool,
-) -> String {
+/// What an undo did. With `is_planned`, what it would do.
+pub(crate) fn undone(undone: &Undone, is_planned: bool) -> String {
+    let Undone { id, calls, changes, conflicts, left, notes, uncertain, previous } = undone;
     let what = match &calls[..] {
         [call] => format!("call {call}"),
         _ => format!("{} calls", calls.len()),
     };
+    let row = |label: &str, text: &str| format!("  {label:<10}{}\n", printable::text(text));
     let obstacles = |label: &str, all: &[Obstacle]| -> String {
-        all.iter()
-            .map(|Obstacle { path, reason }| {
-                format!("  {label:<10}{}: {reason}\n", printable::text(path))
-            })
-            .collect()
+        all.iter().map(|it| row(label, &format!("{}: {}", it.path, it.reason))).collect()
     };
     if !conflicts.is_empty() {
         let hint = "hint: undo the later calls too, or keep to other files with --path";
@@ -87,13 +106,21 @@ pub(crate) fn undone(
             obstacles("conflict", conflicts)
         );
     }
-    let heading = match (changes.is_empty(), is_dry_run) {
-        (true, _) => "nothing to change for",
-        (_, true) => "would undo",
-        (_, false) => "undid",
-    };
-    let notes: String =
-        notes.iter().map(|note| format!("  {:<10}{}\n", "note", printable::text(note))).collect();
+    let mut details = obstacles("left", left);
+    details.extend(notes.iter().map(|note| row("note", note)));
+    if undone.is_impossible() {
+        let hint = previous.map(|id| format!("hint: for the call before it: toolgate undo {id}\n"));
+        let hint = hint.unwrap_or_default();
+        return format!("cannot undo {what}, so nothing was changed\n{details}{hint}");
+    }
+    if changes.is_empty() {
+        return format!("nothing to change for {what}: the files are as they were\n{details}");
+    }
+    if is_planned {
+        let doubt = "a file that you or another program changed during a call is listed too";
+        details.extend(uncertain.then(|| row("note", doubt)));
+        return format!("would undo {what}\n{}{details}", list_planned(changes));
+    }
     let redo = id.map(|id| format!("to take this back: toolgate undo {id}\n")).unwrap_or_default();
-    format!("{heading} {what}\n{}{}{notes}{redo}", list(changes), obstacles("left", left))
+    format!("undid {what}\n{}{details}{redo}", list(changes))
 }

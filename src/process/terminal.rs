@@ -1,12 +1,16 @@
-//! Connects the user's terminal to a program in the runtime.
+//! Reads the user's answers from the terminal, and connects the terminal to a program in the runtime.
 //!
 //! The program gets a terminal of its own, and only bytes cross between the two. The program never
 //! holds the user's terminal, so it cannot type into the user's shell.
 
 use std::io::{self, IsTerminal};
+use std::time::Duration;
 
-use rustix::termios::{self, OptionalActions, Termios};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::termios::{self, OptionalActions, QueueSelector, Termios};
 use toolgate_protocol::call::{Terminal, WindowSize};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 /// The terminal to request from the runtime. `None` in a pipeline or in the background.
 pub(crate) fn wanted() -> Option<Terminal> {
@@ -18,6 +22,32 @@ pub(crate) fn wanted() -> Option<Terminal> {
 /// Whether touching the terminal on stdin would stop this process.
 pub(crate) fn is_background() -> bool {
     termios::tcgetpgrp(io::stdin()).is_ok_and(|foreground| foreground != rustix::process::getpgrp())
+}
+
+/// Whether a user can type an answer on stdin.
+pub(crate) fn can_answer() -> bool {
+    io::stdin().is_terminal() && !is_background()
+}
+
+/// Discards typed-ahead input, so that it is not taken as the answer to the next question.
+pub(crate) fn discard_input() {
+    let _ = termios::tcflush(io::stdin(), QueueSelector::IFlush);
+}
+
+/// Returns an empty line at the end of input, and `None` once `is_wanted` is false. It polls, since a
+/// blocking read could not be cancelled.
+pub(crate) async fn read_line(is_wanted: impl Fn() -> bool) -> Option<String> {
+    let (stdin, mut line) = (io::stdin(), [0; 4096]);
+    while poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&Timespec::default())).unwrap_or(0)
+        == 0
+    {
+        if !is_wanted() {
+            return None;
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+    let size = rustix::io::read(&stdin, &mut line).unwrap_or(0);
+    Some(String::from_utf8_lossy(&line[..size]).into())
 }
 
 pub(crate) fn size() -> WindowSize {

@@ -1,14 +1,10 @@
 //! Asks the user in the terminal to allow or deny a waiting call.
 
-use std::io::{self, IsTerminal};
-
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::termios::{QueueSelector, tcflush};
 use toolgate_chat::Amendment;
 use toolgate_gateway::approvals::{Answer, Question};
 use toolgate_gateway::{ApprovalPreview, printable};
 
-use super::{POLL_INTERVAL, Repl};
+use super::Repl;
 use crate::output::{calls, changes};
 use crate::process::terminal;
 
@@ -31,7 +27,7 @@ impl Repl {
                 && !question.conversation.as_ref().is_some_and(is_running_elsewhere)
         };
         let Some(question) = approvals.waiting().into_iter().find(is_ours) else { return false };
-        if !io::stdin().is_terminal() || terminal::is_background() {
+        if !terminal::can_answer() {
             let fix = if question.stays_inside {
                 "pass --yes"
             } else {
@@ -49,14 +45,13 @@ impl Repl {
         self.describe(&question, chat.gateway.preview(&question).await);
         let offers_inside = question.stays_inside && !self.conversation.is_on_host();
         let inside = if offers_inside { " · [s] all inside the sandbox" } else { "" };
-        // Discard typed-ahead input, so that it is not taken as the answer.
-        let _ = tcflush(io::stdin(), QueueSelector::IFlush);
+        terminal::discard_input();
         let answer = loop {
             self.screen.question(&format!(
                 "Allow? [y] once · [a] always this tool{inside} · [n NOTE] no: "
             ));
             let is_open = || approvals.waiting().iter().any(|other| other.id == question.id);
-            let Some(line) = read_line(is_open).await else {
+            let Some(line) = terminal::read_line(is_open).await else {
                 self.screen.dim_line("It no longer waits.");
                 return true;
             };
@@ -111,20 +106,4 @@ impl Repl {
         rows.extend(reach.iter().map(|(label, value)| (*label, Some(&**value))));
         self.screen.dim_line(calls::rows(&rows).trim_end());
     }
-}
-
-/// Returns an empty line at the end of input, and `None` once `is_wanted` is false. It polls, since a
-/// blocking read could not be cancelled.
-async fn read_line(is_wanted: impl Fn() -> bool) -> Option<String> {
-    let (stdin, mut line) = (io::stdin(), [0; 4096]);
-    while poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&Timespec::default())).unwrap_or(0)
-        == 0
-    {
-        if !is_wanted() {
-            return None;
-        }
-        tokio::time::sleep(POLL_INTERVAL / 4).await;
-    }
-    let size = rustix::io::read(&stdin, &mut line).unwrap_or(0);
-    Some(String::from_utf8_lossy(&line[..size]).into())
 }

@@ -68,7 +68,8 @@ impl Repl {
         loop {
             while self.answer_one().await {}
             let typed;
-            println!();
+            // The terminal may have been closed, and the runtime must still be shut down.
+            let _ = writeln!(io::stdout());
             (typed, editor) =
                 tokio::task::spawn_blocking(move || (editor.readline("> "), editor)).await?;
             let line = match typed {

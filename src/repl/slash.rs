@@ -4,11 +4,12 @@ use std::error::Error;
 
 use toolgate_chat::{Amendment, Conversation};
 use toolgate_gateway::journal::{Filter, Log};
-use toolgate_gateway::undo::Choice;
+use toolgate_gateway::undo::{Choice, Decision};
 use toolgate_gateway::{Caller, printable};
 
 use super::Repl;
 use crate::output::changes;
+use crate::output::confirm::{self, Confirmation};
 
 const CWD: &str = "/cwd [FOLDER]        show the working directory and its folders, or change it\n";
 const HELP: &str = "\
@@ -115,7 +116,13 @@ impl Repl {
             }),
             _ => Filter { id: Some(Log::open()?.get(digits)?.id), ..Filter::default() }.into(),
         };
-        let undone = self.chat.gateway.undo(&Caller::user(), &workspace, choice, false).await?;
+        let (caller, confirmation) = (Caller::user(), Confirmation::default());
+        let review = confirmation.review(false);
+        let undone = self.chat.gateway.undo(&caller, &workspace, choice, review).await?;
+        if confirmation.decision() == Some(Decision::Stop) {
+            self.screen.line(confirm::DECLINED);
+            return Ok(());
+        }
         self.screen.line(
             changes::undone(&undone, false).replace(": toolgate undo ", ": /undo ").trim_end(),
         );

@@ -15,6 +15,7 @@ use serde_bytes::ByteBuf;
 
 use crate::background::{ListProcesses, Listed, ManageProcess, Progress};
 pub use crate::exit::{Exit, Resource};
+use crate::git::{FindMissingObject, LocateRepository, Location, ReadRefs, Refs};
 use crate::launcher::PutPage;
 use crate::network::Dial;
 use crate::tracking::{CallNumber, Inspect, Restore, Seen, Track, Watch};
@@ -87,6 +88,9 @@ operations! {
     Track -> (),
     Inspect -> Vec<Seen>,
     Restore -> (),
+    LocateRepository -> Location,
+    ReadRefs -> Refs,
+    FindMissingObject -> Option<String>,
     Watch -> (),
     PutPage -> (),
 }

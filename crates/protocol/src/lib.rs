@@ -21,6 +21,7 @@ pub mod network;
 
 // The stream multiplexer, the plan, and the wire types of the larger features.
 pub mod background;
+pub mod git;
 pub mod pipe;
 pub mod plan;
 pub mod tracking;

@@ -21,8 +21,11 @@ mod process;
 
 // Features that are built on the file operations and the mask rules.
 mod delivery;
+mod repository;
 mod search;
 mod tools_folder;
+
+// Change tracking and undo.
 mod tracking;
 
 // The request loop, which dispatches each call to a module above.

@@ -21,8 +21,8 @@ use crate::network::{self, Network};
 use crate::paths::{self, Folder};
 use crate::process::Processes;
 use crate::tools_folder::{self, ToolsFolder};
-use crate::tracking::{ChangeSpan, Tracking};
-use crate::{archive, files, search};
+use crate::tracking::{ChangeSpan, Tracking, stop_restoring};
+use crate::{archive, files, repository, search};
 
 pub(crate) struct Worker {
     folder: Folder,
@@ -85,6 +85,7 @@ impl Worker {
         while let Some(stream) = calls.accept().await {
             tokio::spawn(worker.clone().handle_stream(stream));
         }
+        stop_restoring().await;
         Ok(())
     }
 
@@ -173,6 +174,11 @@ impl Worker {
             }
             Request::Inspect(op) => reply.finish(self.tracking.inspect(op).await).await,
             Request::Restore(op) => reply.finish(self.tracking.restore(op, input).await).await,
+            Request::LocateRepository(op) => reply.on_thread(folder, op, repository::locate).await,
+            Request::ReadRefs(op) => reply.on_thread(folder, op, repository::read_refs).await,
+            Request::FindMissingObject(op) => {
+                reply.on_thread(folder, op, repository::find_missing_object).await
+            }
         }
     }
 

@@ -119,6 +119,21 @@ fn the_model_is_told_of_an_undo_once() {
 }
 
 #[test]
+fn the_model_is_told_what_an_undo_did_not_restore() {
+    let calls = ["rm -r data", "rm -r cache; touch new"]
+        .map(|it| vec![call("exec", json!({"command": it}))]);
+    let (site, model) =
+        (Site::new(), Model::with([calls.into(), vec![vec![Say("Over.")]; 2]].concat()));
+    site.sh("mkdir data cache; echo '*/' > .gitignore");
+    task(&site, &model, &["--yes"]);
+    site.says(&["undo"]);
+    site.complains(&["undo"]);
+    task(&site, &model, &["--resume"]);
+    assert_eq!(model.sent(3).matches("has undone").count(), 1);
+    assert_contains!(model.sent(3), r"touch new\nThese could not be restored: cache");
+}
+
+#[test]
 fn bad_requests_name_their_cause_and_no_secret_is_stored() {
     let (site, model) = (Site::new(), Model::with(vec![vec![Say("Over.")]]));
     let server = site.serve(&[&model.flag(), "--model-key=open-sesame-1234"]);

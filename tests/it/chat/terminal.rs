@@ -52,6 +52,26 @@ fn it_asks_shows_the_diff_stops_and_undoes() {
 }
 
 #[test]
+fn undo_asks_about_a_command_and_a_closed_terminal_settles_the_next() {
+    let site = Site::new();
+    let turns = [exec("touch first"), Say("Over."), exec("touch second; sleep 600")];
+    let model = Model::with(turns.map(|part| vec![part]).into());
+    let mut keyboard = Keyboard::open(&site, &format!("chat --yes --tools=exec {}", model.flag()));
+    keyboard.type_until("", "/help");
+    enter(&mut keyboard, "go", "Over.");
+    assert_contains!(enter(&mut keyboard, "/undo", "[y/N]"), "would delete first");
+    keyboard.type_until("y\r", "undid call");
+    enter(&mut keyboard, "more", "sleep 600");
+    crate::harness::eventually("it runs", || site.path("second").exists());
+    let Keyboard { master, mut child } = keyboard;
+    drop(master);
+    child.wait().unwrap();
+    site.put("theirs", "");
+    site.says(&["undo"]);
+    assert_eq!(site.sh("ls"), "theirs\n");
+}
+
+#[test]
 fn a_script_gets_the_answer_on_stdout_and_the_rest_on_stderr() {
     let (site, model) = (
         Site::new(),

@@ -18,15 +18,23 @@ fn stored_bytes(site: &Site) -> i64 {
 }
 
 #[test]
-fn a_call_whose_gateway_was_killed_can_still_be_undone() {
+fn a_call_whose_gateway_was_killed_is_undone_only_by_its_id() {
     let site = Site::new();
     site.put("d/precious", "1");
     let server = site.serve(&[]);
+    server.write("earlier", "");
     let mut running = server.begin(json!({"tool": "exec", "params": {"command": "rm -r d; echo up; sleep 300"}, "stream": true}));
     Server::read_until(&mut running, "up");
     server.stop(Signal::KILL);
     assert_has!(site.last_call(), {"status": "unfinished", "attribution": "pending"});
-    assert_contains!(site.says(&["undo"]), "found only at a later start");
+    let id = last_id(&site);
+    assert_contains!(
+        site.complains(&["undo"]),
+        "nothing was undone, because the last call was cut off"
+    );
+    assert_contains!(site.says(&["undo", "--since=1h"]), "undo them by that id");
+    assert_eq!(site.sh("ls"), "");
+    assert_contains!(site.says(&["undo", &id]), "found only at a later start");
     assert_eq!(site.get("d/precious"), "1");
 }
 
@@ -61,7 +69,8 @@ fn killing_a_first_copy_or_an_undo_loses_nothing() {
     kill_when(&["undo"], &|| site.path("d1").exists());
     // Its worker may outlive it for a moment.
     eventually("the undo is complete", || {
-        site.toolgate(&["undo", &id]).output().unwrap().status.success()
+        let output = site.toolgate(&["undo", &id]).output().unwrap();
+        output.status.success() || stdout(&output).contains("nothing to change")
     });
     let mut after = tree(&site.workspace);
     after.retain(|path, _| !path.to_string_lossy().contains(".toolgate-"));

@@ -12,7 +12,7 @@ fn later_work_is_kept_and_an_undo_can_be_undone() {
     site.says(&["run", "sh", "-c", "sed -i s/1/agent/ text; mkdir new; touch new/agents"]);
     site.sh("sed -i s/5/user/ text; chmod 600 text; touch new/users");
     let before = tree(&site.workspace);
-    assert_contains!(site.says(&["undo", "--dry-run"]), "would undo call");
+    assert_contains!(site.says(&["undo", "--dry-run"]), "would delete new/agents");
     assert_eq!((tree(&site.workspace), site.log(&[]).len()), (before.clone(), 1));
 
     assert_contains!(site.says(&["undo"]), "  deleted   new/agents\n  modified  text\n");
@@ -121,5 +121,5 @@ fn a_branch_is_taken_back_unless_git_has_packed_it() {
 
     site.says(&["run", "git", "branch", "packed"]);
     site.sh("git pack-refs --all");
-    assert_contains!(site.says(&["undo"]), "left      .git/refs/heads/packed: it has gone since");
+    assert_contains!(site.complains(&["undo"]), "git has packed refs/heads/packed since");
 }

@@ -2,8 +2,12 @@
 
 mod diffs;
 mod faults;
+mod git;
 mod merging;
+mod model;
+mod reporting;
 mod restoring;
+mod signals;
 mod tracking;
 
 use std::collections::BTreeMap;

@@ -178,7 +178,7 @@ fn a_file_that_grew_too_large_comes_back_once_it_is_moved_away() {
     site.put("f", "small");
     site.serve(&[]).sh("truncate -s 70000 f");
     let id = last_id(&site);
-    assert_contains!(site.says(&["undo"]), "(too large); move that away, and undo again");
+    assert_contains!(site.complains(&["undo"]), "(too large); move that away, and undo again");
     site.sh("mv f ~/large");
     site.says(&["undo", &id]);
     assert_eq!(site.get("f"), "small");

@@ -236,11 +236,14 @@ impl<'a> Run<'a> {
                 .filter(|call| call.undone_by.is_some())
                 .collect::<Vec<_>>())
         });
-        undone.await?.into_iter().try_for_each(|Record { id, tool, params, .. }| {
-            let text = format!(
+        undone.await?.into_iter().try_for_each(|Record { id, tool, params, not_undone, .. }| {
+            let mut text = format!(
                 "The user has undone the changes of this call: {tool} {:.200}",
                 summary(&params)
             );
+            if !not_undone.is_empty() {
+                text += &format!("\nThese could not be restored: {}", not_undone.join(", "));
+            }
             self.conversation.add(Entry::Undone { call: id, text })
         })
     }

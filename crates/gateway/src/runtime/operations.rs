@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use toolgate_protocol::call::{
     Call, Control, DryRun, Event, Failure, Glob, Obstacle, Operation, ReadBytes, ReadLines, Request,
 };
+use toolgate_protocol::git::{FindMissingObject, LocateRepository, ReadRefs};
 use toolgate_protocol::launcher::PutPage;
 use toolgate_protocol::pipe::{Receiver, Sender, Stream};
 use toolgate_protocol::relative::Relative;
@@ -47,10 +48,13 @@ impl OperationContext {
 pub(crate) trait Query: Operation {}
 
 impl Query for DryRun {}
+impl Query for FindMissingObject {}
 impl Query for Glob {}
 impl Query for Inspect {}
+impl Query for LocateRepository {}
 impl Query for ReadBytes {}
 impl Query for ReadLines {}
+impl Query for ReadRefs {}
 
 /// What comes back from one operation. Dropping it cancels the operation.
 pub(crate) struct Answers<A> {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use toolgate_gateway::changes::Diff;
 use toolgate_gateway::journal::{Filter, Log, Record, summary};
-use toolgate_gateway::undo::Undone;
+use toolgate_gateway::undo::{Decision, Obstacle, Undone};
 use toolgate_gateway::{Caller, Gateway, Principal, ToolError, time_arg, without_dots};
 
 use crate::access::Guard::Operator;
@@ -134,27 +134,28 @@ async fn undo(mut request: ApiRequest) -> Result<Json<Undone>, ApiError> {
     let (is_dry_run, filter) = (selection.dry_run, selection.resolve(&gateway).await?);
     let (caller, workspace) =
         (Caller::new("api", Principal::User), filter.workspace.clone().unwrap_or_default());
+    let decision = if is_dry_run { Decision::Stop } else { Decision::Apply };
     // The undo runs in its own task, so that a client which disconnects cannot leave it half done.
-    let undoing =
-        tokio::spawn(
-            async move { gateway.undo(&caller, &workspace, filter.into(), is_dry_run).await },
-        );
+    let undoing = tokio::spawn(async move {
+        gateway.undo(&caller, &workspace, filter.into(), decision.unasked()).await
+    });
     let conflict = |message: String| ApiError::new(StatusCode::CONFLICT, message);
     let undone = undoing
         .await
         .map_err(|cause| conflict(cause.to_string()))?
         .map_err(|why| conflict(why.to_string()))?;
-    let conflicts: Vec<_> = undone
-        .conflicts
-        .iter()
-        .map(|conflict| format!("{}: {}", conflict.path, conflict.reason))
-        .collect();
-    match is_dry_run || conflicts.is_empty() {
-        true => Ok(Json(undone)),
-        false => Err(conflict(format!(
-            "nothing was changed, because of later work. {}",
-            conflicts.join("; ")
-        ))),
+    let refuse = |why: &str, obstacles: &[Obstacle]| {
+        let each = obstacles.iter().map(|it| format!("{}: {}", it.path, it.reason));
+        Err(conflict(format!("{why}. {}", each.collect::<Vec<_>>().join("; "))))
+    };
+    if is_dry_run {
+        Ok(Json(undone))
+    } else if !undone.conflicts.is_empty() {
+        refuse("nothing was changed, because some files cannot be restored", &undone.conflicts)
+    } else if undone.is_impossible() {
+        refuse("nothing was undone", &undone.left)
+    } else {
+        Ok(Json(undone))
     }
 }
 

@@ -53,7 +53,7 @@ fn row(call: &Record) -> Markup {
                 b { (plain(&format!("{:.40}", call.tool))) }
                 code { (plain(&format!("{:.200}", summary(&call.params)))) }
                 @if call.undone_by.is_some() {
-                    (badge("", "undone"))
+                    (undone_badge(call))
                 } @else if files > 0 {
                     (badge("info", counted(files, "file")))
                 }
@@ -67,6 +67,10 @@ fn row(call: &Record) -> Markup {
             div data-load={"ui/calls/" (call.id) "/details?" (call.status) (call.undone_by.is_some())} {}
         }
     }
+}
+
+fn undone_badge(call: &Record) -> Markup {
+    if call.not_undone.is_empty() { badge("", "undone") } else { badge("warn", "partly undone") }
 }
 
 pub(super) async fn details(mut request: ApiRequest) -> Fragment {
@@ -126,13 +130,14 @@ fn changed(CallDetails { call, diffs, .. }: &CallDetails) -> Markup {
                 }
                 footer {
                     span.muted {
-                        (counted(notable.len(), "file")) " changed"
+                        (counted(notable.len(), "file")) " changed while it ran"
                         @if notable.len() > MAX_FILES { ", of which " (MAX_FILES) " are shown" }
                         @if !routine.is_empty() { ", and " (routine.len()) " of git's own" }
                         @if let Some(uncertainty) = uncertainty { "; " (uncertainty.meaning()) }
+                        @if !call.not_undone.is_empty() { "; not undone: " (plain(&call.not_undone.join(", "))) }
                     }
                     @if let Some(undo) = call.undone_by {
-                        (badge("", "undone"))
+                        (undone_badge(call))
                         button.quiet data-post="undo" data-body=(json!({"id": undo})) {
                             (Icon::Retry) "Redo"
                         }

@@ -12,6 +12,7 @@ mod ignores;
 mod restore;
 mod tree;
 mod watch;
+mod worktree;
 
 use std::io;
 use std::path::PathBuf;
@@ -29,7 +30,9 @@ use toolgate_protocol::pipe::{Receiver, Sender, Stream};
 use toolgate_protocol::plan::MaskRule;
 use toolgate_protocol::tracking::{CallNumber, Inspect, Report, Restore, ScanSummary, Seen, Track};
 
+pub(crate) use restore::stop_restoring;
 use tree::Tree;
+use worktree::Worktree;
 
 /// How long the processes of a cancelled call get to exit, before the call's last scan.
 const EXIT_DELAY: Duration = Duration::from_millis(20);
@@ -44,6 +47,8 @@ struct State {
     mask_rules: Vec<MaskRule>,
     /// `None` until the gateway has sent [`Track`], and after any failure.
     session: Option<(Tree, Stream)>,
+    /// Present if the folder is a linked worktree.
+    worktree: Option<Worktree>,
     open: Vec<CallNumber>,
     /// Whether a process may have been running outside any call since the previous scan.
     has_background_processes: bool,
@@ -70,10 +75,19 @@ struct ScanOptions {
 
 impl Tracking {
     pub(crate) fn new(root: PathBuf, mask_rules: Vec<MaskRule>) -> Self {
-        let (session, open, has_background_processes, has_periodic_scan) = Default::default();
+        let (session, worktree, open, has_background_processes, has_periodic_scan) =
+            Default::default();
         Self(Arc::new(
-            State { root, mask_rules, session, open, has_background_processes, has_periodic_scan }
-                .into(),
+            State {
+                root,
+                mask_rules,
+                session,
+                worktree,
+                open,
+                has_background_processes,
+                has_periodic_scan,
+            }
+            .into(),
         ))
     }
 
@@ -85,6 +99,7 @@ impl Tracking {
         {
             tree.load_listing(folder, message::read(&listing[..])?);
         }
+        state.worktree = Worktree::find(&state.root, track.max_file_size);
         state.session = Some((tree, stream));
         let first =
             ScanOptions { is_first: true, is_recovering: track.is_recovering, abandoned: None };
@@ -109,7 +124,11 @@ impl Tracking {
             scan(self.lock().await, ScanOptions::default(), |_| {}).await.map_err(Failure::new)?;
         on_thread(move || {
             let tree = state.tree()?;
-            Ok(paths.iter().map(|path| tree.inspect(path)).collect())
+            let in_worktree = |path| state.worktree.as_ref()?.inspect(path);
+            Ok(paths
+                .iter()
+                .map(|path| in_worktree(path).unwrap_or_else(|| tree.inspect(path)))
+                .collect())
         })
         .await
         .map_err(Failure::new)
@@ -117,7 +136,7 @@ impl Tracking {
 
     pub(crate) async fn restore(&self, request: Restore, input: Receiver) -> Result<(), Failure> {
         let state = self.lock().await;
-        on_thread(move || restore::restore(state.tree()?, &request, input))
+        on_thread(move || restore::restore(state.tree()?, state.worktree.as_ref(), &request, input))
             .await
             .map_err(Failure::new)
     }
@@ -197,7 +216,9 @@ async fn scan(
     options: ScanOptions,
     then: impl FnOnce(&mut State) + Send + 'static,
 ) -> Result<OwnedMutexGuard<State>, String> {
-    let is_needless = options.abandoned.is_none() && state.tree().is_ok_and(Tree::is_current);
+    let is_needless = options.abandoned.is_none()
+        && state.tree().is_ok_and(Tree::is_current)
+        && state.worktree.iter().all(Worktree::is_current);
     let perform = move || {
         // Check before the scan. A process that exits during the scan may have changed a file that
         // the scan had already passed.
@@ -227,7 +248,9 @@ impl State {
         let reporter =
             Reporter { runtime: Handle::current(), out: (&mut stream.sender, false).into() };
         let is_attributed = is_recovering || self.has_background_processes || !self.open.is_empty();
-        let updated = tree.update(&reporter, is_attributed);
+        let updated = tree.update(&reporter, is_attributed).and_then(|()| {
+            self.worktree.iter_mut().try_for_each(|it| it.update(&reporter, is_attributed))
+        });
         if is_first || abandoned.is_some() || reporter.has_sent() {
             let summary =
                 ScanSummary { calls: self.open.clone(), abandoned, fallback: tree.fallback() };

@@ -16,32 +16,52 @@ use rustix::fs::{self, AtFlags, Mode, OFlags};
 use serde::de::DeserializeOwned;
 use serde_bytes::ByteBuf;
 use tokio::runtime::Handle;
+use tokio::sync::Mutex;
 use toolgate_protocol::pipe::Receiver;
 use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{Change, Content, Node, Restore};
 
 use super::tree::Tree;
+use super::worktree::Worktree;
 use super::{beneath, examine};
 use crate::{files, paths};
 
 /// The permissions that a folder's owner needs to change its contents.
 const OWNER_RWX: u32 = 0o700;
 
+/// Held while one path is restored, during which a temporary file may exist.
+static STEP: Mutex<()> = Mutex::const_new(());
+
 struct Restorer<'a> {
     tree: &'a Tree,
+    worktree: Option<&'a Worktree>,
     input: Receiver,
     /// The final mode of each folder that has been given extra permissions for now.
     final_modes: BTreeMap<Relative, u32>,
 }
 
-pub(super) fn restore(tree: &Tree, request: &Restore, input: Receiver) -> Result<(), String> {
-    let mut restorer = Restorer { tree, input, final_modes: BTreeMap::new() };
+/// Waits for the path that is being restored, and keeps an undo from beginning another. Call this before
+/// exiting, so that no temporary file or lock file stays behind.
+pub(crate) async fn stop_restoring() {
+    std::mem::forget(STEP.lock().await);
+}
+
+pub(super) fn restore(
+    tree: &Tree,
+    worktree: Option<&Worktree>,
+    request: &Restore,
+    input: Receiver,
+) -> Result<(), String> {
+    let mut restorer = Restorer { tree, worktree, input, final_modes: BTreeMap::new() };
     let changes =
         (0..request.count).map(|_| restorer.receive()).collect::<io::Result<Vec<Change>>>();
     let changes = changes.map_err(|cause| cause.to_string())?;
     let is_stale = |change: &&Change| {
-        !change.path.is_plain()
-            || tree.entry(&change.path).map(|entry| &entry.node) != change.before.as_ref()
+        let now = match worktree.and_then(|worktree| worktree.inspect(&change.path)) {
+            Some(seen) => seen.node,
+            None => tree.entry(&change.path).map(|entry| entry.node.clone()),
+        };
+        !change.path.is_plain() || now != change.before
     };
     if let Some(change) = changes.iter().find(is_stale) {
         return Err(format!("{} has just changed again, so nothing was undone", change.path));
@@ -55,6 +75,7 @@ pub(super) fn restore(tree: &Tree, request: &Restore, input: Receiver) -> Result
     }))
     .and_then(|()| {
         changes.iter().try_for_each(|change| {
+            let _step = STEP.blocking_lock();
             restorer.make(change).map_err(|cause| failed(&change.path, cause))
         })
     });
@@ -67,9 +88,17 @@ pub(super) fn restore(tree: &Tree, request: &Restore, input: Receiver) -> Result
     made.and(closed).map_err(|why| format!("{why}. Nothing is lost; the same undo completes it"))
 }
 
-impl Restorer<'_> {
+impl<'a> Restorer<'a> {
+    /// The linked worktree, if the path stands for one of its git files.
+    fn worktree_of(&self, path: &Relative) -> Option<&'a Worktree> {
+        self.worktree.filter(|_| Worktree::has(path))
+    }
+
     /// Removes what is not wanted, or cannot be replaced in one step.
     fn clear(&mut self, Change { path, before, after }: &Change) -> io::Result<()> {
+        if self.worktree_of(path).is_some() {
+            return Ok(());
+        }
         let Some(before) = before.as_ref().filter(|before| {
             after.as_ref().is_none_or(|after| after.is_folder() != before.is_folder())
         }) else {
@@ -87,6 +116,13 @@ impl Restorer<'_> {
 
     fn make(&mut self, change: &Change) -> io::Result<()> {
         let (Change { path, before, after }, (folder, name)) = (change, change.path.split());
+        if let Some(worktree) = self.worktree_of(path) {
+            let mut content = Vec::new();
+            for _ in change.new_content().iter().flat_map(|content| &content.pieces) {
+                content.extend(self.receive::<ByteBuf>()?);
+            }
+            return worktree.put(path, after.as_ref().map(|_| &content[..]));
+        }
         let Some(after) = after else { return Ok(()) };
         let parent = self.open(&folder)?;
         let is_there =

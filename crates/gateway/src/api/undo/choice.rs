@@ -1,7 +1,9 @@
 //! Finds the calls that an undo is about.
 
 use std::path::Path;
+use std::sync::Arc;
 
+use jiff::Timestamp;
 use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::Change;
 
@@ -9,8 +11,9 @@ use super::plan::History;
 use crate::base::call_id::CallId;
 use crate::base::error::ToolError;
 use crate::model::record::{BACKGROUND, UNDO};
+use crate::model::tools::{self, Access};
 use crate::store::changes::{fold, renames};
-use crate::store::journal::{self, Attribution, ChangingCall, Filter, Log, Record};
+use crate::store::journal::{self, Attribution, ChangingCall, Filter, Log, Record, Status};
 
 /// Which calls to undo. If the filter has a path, only the changes under that path are undone.
 pub struct Choice {
@@ -21,7 +24,7 @@ pub struct Choice {
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Call(CallId),
-    /// Those that changed files, and are neither undos nor undone.
+    /// Those that changed files, and are not undos, undone, late or in the background.
     All,
     /// The last of those, for a filter that says nothing.
     Last,
@@ -40,9 +43,17 @@ impl From<Filter> for Choice {
 pub(super) struct Chosen {
     /// Oldest first, and never empty.
     pub(super) calls: Vec<ChangingCall>,
-    pub(super) history: History,
+    /// When the oldest call arrived.
+    pub(super) began: Timestamp,
+    pub(super) history: Arc<History>,
     /// Whether only some of their changes are meant.
     pub(super) is_partial: bool,
+    /// Whether someone else may have made some of the changes.
+    pub(super) is_uncertain: bool,
+    /// Whether any of the calls could have run git.
+    pub(super) has_command: bool,
+    /// If the last call was chosen, the call before it that is not undone.
+    pub(super) previous: Option<CallId>,
     pub(super) notes: Vec<String>,
 }
 
@@ -59,21 +70,30 @@ impl Choice {
         open_trees: &[i64],
     ) -> Result<Chosen, ToolError> {
         let filter = Filter { workspace: Some(workspace.into()), ..self.filter };
-        let (mut calls, mut notes) = (Vec::new(), Vec::new());
+        let (mut calls, mut notes, mut previous) = (Vec::new(), Vec::new(), None);
         for call in log.changing_calls(&filter)?.into_iter().rev() {
             let is_within_reach = call.is_lasting || open_trees.contains(&call.tree);
             match self.kind {
                 Kind::Call(_) => calls.push(call),
                 _ if !is_within_reach || call.tool == UNDO || log.undone_by(call.number)?.is_some() => {}
+                Kind::Last if !calls.is_empty() => {
+                    previous = Some(call.id).filter(|_| call.tool != BACKGROUND);
+                    break;
+                }
                 _ if call.tool == BACKGROUND => notes.push(format!(
                     "{}: changes between calls, by a background process or by you; undo them by that id",
                     call.id
                 )),
-                Kind::Last if History::new(log.changes(&[call.number])?).paths().is_empty() => {}
+                _ if call.is_late => {
+                    notes.push(format!("{}: {}; undo them by that id", call.id, Attribution::Late.meaning()));
+                    // The user means this call, so an earlier one must not be undone in its place.
+                    if self.kind == Kind::Last {
+                        let why = "nothing was undone, because the last call was cut off";
+                        return Err(ToolError::new(format!("{why}\n{}", notes.join("\n"))));
+                    }
+                }
+                Kind::Last if !History::new(log.changes(&[call.number])?).is_worth_undoing() => {}
                 _ => calls.insert(0, call),
-            }
-            if self.kind == Kind::Last && !calls.is_empty() {
-                break;
             }
         }
         let Some(last) = calls.last() else {
@@ -108,11 +128,16 @@ impl Choice {
             only.as_ref().is_none_or(|only| only.iter().any(is_in_line))
         };
         let is_partial = changes.extract_if(.., |change| !is_meant(&change.path)).count() > 0;
+        let (mut is_uncertain, mut has_command) = (false, false);
         for call in &calls {
-            notes.extend(log.find(call.id)?.iter().filter_map(attribution_note));
+            let record = log.find(call.id)?;
+            notes.extend(record.iter().filter_map(attribution_note));
+            is_uncertain |= !record.iter().any(|record| changed_only_its_file(call, record));
+            has_command |= call.tool != UNDO && !is_file_tool(&call.tool);
         }
         notes.extend(log.descendants(&calls)?.iter().filter_map(lasting_effect));
-        Ok(Chosen { calls, history: History::new(changes), is_partial, notes })
+        let (history, began) = (History::new(changes).into(), calls[0].time);
+        Ok(Chosen { calls, began, history, is_partial, is_uncertain, has_command, previous, notes })
     }
 }
 
@@ -128,6 +153,28 @@ fn with_other_names(only: Relative, changes: &[Change]) -> Vec<Relative> {
     }
     all.push(only);
     all
+}
+
+fn is_file_tool(name: &str) -> bool {
+    tools::find(name).is_some_and(|tool| tool.access == Access::Write)
+}
+
+/// Only a write or an edit says beforehand what it will change. Any other change that was found after a
+/// call may have been made by the user while the call ran.
+fn changed_only_its_file(call: &ChangingCall, record: &Record) -> bool {
+    let is_named = |path: &str| {
+        call.named_file
+            .as_ref()
+            .is_some_and(|named| Path::new(&record.workspace).join(path) == Path::new(named))
+    };
+    is_file_tool(&call.tool)
+        && record.status == Status::Done
+        && record.attribution == Some(Attribution::Exact)
+        && record
+            .changes
+            .iter()
+            .flatten()
+            .all(|change| is_named(&change.path) && change.from.is_none())
 }
 
 fn attribution_note(call: &Record) -> Option<String> {

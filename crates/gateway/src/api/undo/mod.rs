@@ -1,12 +1,16 @@
 //! Takes back what calls changed, and keeps what has been done since.
 //!
-//! A [`Choice`] finds the calls and their `History`. The history and the files as they are now give a `Plan`.
-//! A worker then writes the files, in the runtime that the calls had, as a tracked call like any other. So an
-//! undo reaches nothing that those calls could not reach, and the undo can itself be undone.
+//! A [`Choice`] finds the calls and their `History`. The history and the files as they are now give a `Plan`,
+//! and `repository` checks that the plan breaks no git repository. The frontend may [`Review`] the plan. A worker
+//! then writes the files, in the runtime that the calls had, as a tracked call like any other. So an undo reaches
+//! nothing that those calls could not reach, and the undo can itself be undone.
 
 mod choice;
+mod git_file;
+mod marks;
 mod merge;
 mod plan;
+mod repository;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,6 +20,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_bytes::ByteBuf;
 use serde_json::json;
+use toolgate_protocol::git::{LocateRepository, Location};
 use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{Change, Hash, Restore, Seen};
 
@@ -35,7 +40,9 @@ use crate::store::changes::{Changed, summarize};
 use crate::store::journal::Log;
 pub use choice::Choice;
 use choice::Chosen;
+use marks::Marks;
 use plan::Plan;
+use repository::Context;
 
 /// This many paths of the greatest length fit in one message.
 const PATHS_AT_ONCE: usize = 8000;
@@ -56,17 +63,76 @@ pub struct Undone {
     pub left: Vec<Obstacle>,
     /// What else it cannot take back, and doubts about whose the changes were.
     pub notes: Vec<String>,
+    /// Whether the user or another agent may have made some of the changes that it takes back.
+    pub uncertain: bool,
+    /// If the last call was chosen, the call before it that is not undone.
+    #[serde(skip)]
+    pub previous: Option<CallId>,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Obstacle {
     pub path: String,
     pub reason: String,
+    #[serde(skip)]
+    at: Relative,
+}
+
+/// Shows a frontend what an undo would do, just before the undo writes anything.
+pub type Review<'a> = Box<dyn FnOnce(&Undone) -> BoxFuture<'a, Decision> + Send + 'a>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Decision {
+    /// For a dry run, or if the user says no.
+    Stop,
+    Apply,
+    /// For an answer that took time. The undo is planned again, and fails if the plan is different.
+    ApplyIfUnchanged,
+}
+
+impl Decision {
+    /// A review that decides this, whatever the plan is.
+    pub fn unasked<'a>(self) -> Review<'a> {
+        Box::new(move |_| Box::pin(async move { self }))
+    }
+}
+
+impl Undone {
+    fn of(chosen: &Chosen, plan: &Plan, location: Location) -> Self {
+        let git_note = match location {
+            Location::Outside => Some(
+                "the repository is outside the workspace, so any commit, branch or staged change stays",
+            ),
+            Location::Linked if chosen.calls.iter().any(|call| call.is_late) => {
+                Some("a commit that was made in this linked worktree just before the crash stays")
+            }
+            Location::Linked if plan.changes.iter().any(|change| change.path.is_in_git()) => Some(
+                "the branches, tags and stashes that this worktree did not have checked out stay as they are",
+            ),
+            _ => None,
+        };
+        let git_note = git_note.filter(|_| chosen.has_command).map(String::from);
+        Self {
+            id: None,
+            calls: chosen.calls.iter().map(|call| call.id).collect(),
+            changes: summarize(&plan.changes),
+            conflicts: plan.conflicts.clone(),
+            left: plan.left.clone(),
+            notes: chosen.notes.iter().cloned().chain(git_note).collect(),
+            uncertain: chosen.is_uncertain,
+            previous: chosen.previous,
+        }
+    }
+
+    /// Whether there are changes to take back, and none of them can be.
+    pub fn is_impossible(&self) -> bool {
+        self.changes.is_empty() && !self.left.is_empty()
+    }
 }
 
 impl Obstacle {
     fn new(path: &Relative, reason: impl Into<String>) -> Self {
-        Self { path: path.to_string(), reason: reason.into() }
+        Self { path: path.to_string(), reason: reason.into(), at: path.clone() }
     }
 }
 
@@ -77,9 +143,9 @@ impl Gateway {
         caller: &'a Caller,
         workspace: &'a str,
         choice: Choice,
-        is_dry_run: bool,
+        review: Review<'a>,
     ) -> BoxFuture<'a, Result<Undone, ToolError>> {
-        Box::pin(self.choose_and_undo(caller, workspace, choice, is_dry_run))
+        Box::pin(self.choose_and_undo(caller, workspace, choice, review))
     }
 
     async fn choose_and_undo(
@@ -87,7 +153,7 @@ impl Gateway {
         caller: &Caller,
         workspace: &str,
         choice: Choice,
-        is_dry_run: bool,
+        review: Review<'_>,
     ) -> Result<Undone, ToolError> {
         let (own, mut notes) = (workspace.to_owned(), Vec::new());
         for tree in Log::read_off_thread(move |log| Ok(log.unsettled_trees(&own)?)).await? {
@@ -108,7 +174,7 @@ impl Gateway {
         chosen.notes.extend(notes);
         let tree = chosen.calls.last().expect("it is never empty").tree;
         self.within(tree, async |runtime| {
-            self.undo_in(runtime, caller, workspace, chosen, is_dry_run).await
+            self.undo_in(runtime, caller, workspace, chosen, review).await
         })
         .await
     }
@@ -151,45 +217,102 @@ impl Gateway {
         caller: &Caller,
         workspace: &str,
         chosen: Chosen,
-        is_dry_run: bool,
+        review: Review<'_>,
     ) -> Result<Undone, ToolError> {
-        let (Chosen { calls, history, is_partial, notes }, store) =
-            (chosen, self.admission.store.with_own_connections());
+        let store = self.admission.store.with_own_connections();
+        let location = runtime.query(None, LocateRepository).await?;
+        let plan = self.plan(runtime, &store, &chosen, location).await?;
+        let mut undone = Undone::of(&chosen, &plan, location);
+        if !plan.conflicts.is_empty() || undone.is_impossible() {
+            return Ok(undone);
+        }
+        match review(&undone).await {
+            Decision::Stop => return Ok(undone),
+            Decision::Apply => {}
+            Decision::ApplyIfUnchanged => {
+                if self.plan(runtime, &store, &chosen, location).await? != plan {
+                    let why =
+                        "the files have changed since they were listed, so nothing was undone";
+                    return Err(ToolError::new(why));
+                }
+            }
+        }
+
+        let marks = Marks::of(&chosen, &plan).await?;
+        if plan.changes.is_empty() && marks.calls.is_empty() {
+            return Ok(undone);
+        }
+        let mut params = json!({"calls": undone.calls});
+        if !marks.left.is_empty() {
+            params = json!({"left": marks.left, "calls": undone.calls});
+        }
+        let mut pending = self.pending_call(CallId::fresh(), caller, UNDO, params);
+        pending.record.workspace = workspace.into();
+        pending.record.classify(UNDO, UNDO);
+        runtime.place(&mut pending.record, None);
+        pending.span = runtime.change_span();
+        undone.id = Some(pending.record.id).filter(|_| !plan.changes.is_empty());
+
+        let effect = |admitted: AdmittedCall| async move {
+            let mut outcome = restore(runtime, &admitted, plan.changes, &store).await;
+            if outcome.is_ok() {
+                let undo = admitted.number();
+                let noting = store.with(move |connections| {
+                    Ok(connections.change_log.note_undo(&marks.calls, undo)?)
+                });
+                outcome = noting.await.map_err(Into::into);
+            }
+            Ending::paired_with(outcome)
+        };
+        pending.execute(Verdict::by_default(), effect).await?.map(|()| undone)
+    }
+
+    /// Plans the undo from the files as they are now.
+    async fn plan(
+        &self,
+        runtime: &Arc<Runtime>,
+        store: &Store,
+        Chosen { calls, history, began, .. }: &Chosen,
+        location: Location,
+    ) -> Result<Plan, ToolError> {
         let mut seen = BTreeMap::<Relative, Seen>::new();
         for some in Vec::from_iter(history.paths()).chunks(PATHS_AT_ONCE) {
             seen.extend(
                 some.iter().cloned().zip(runtime.inspect(&self.admission, some.into()).await?),
             );
         }
-        let Plan { changes, conflicts, left } =
-            store.with(move |connections| history.plan(&seen, &mut connections.copies)).await?;
-        let ids = calls.iter().map(|call| call.id).collect();
-        let mut undone =
-            Undone { id: None, calls: ids, changes: summarize(&changes), conflicts, left, notes };
-        if is_dry_run || !undone.conflicts.is_empty() {
-            return Ok(undone);
+        let is_linked_worktree = location == Location::Linked;
+        if is_linked_worktree {
+            // The worker reports only files of the shared git folder, and creates their folders itself.
+            seen.retain(|path, _| {
+                !path.0.starts_with(b".git/") || history.first_step(path).is_some()
+            });
         }
-
-        let mut pending =
-            self.pending_call(CallId::fresh(), caller, UNDO, json!({"calls": undone.calls}));
-        pending.record.workspace = workspace.into();
-        pending.record.classify(UNDO, UNDO);
-        runtime.place(&mut pending.record, None);
-        pending.span = runtime.change_span();
-        undone.id = Some(pending.record.id).filter(|_| !changes.is_empty());
-
-        let effect = |admitted: AdmittedCall| async move {
-            let mut outcome = restore(runtime, &admitted, changes, &store).await;
-            if outcome.is_ok() && !is_partial {
-                let (calls, undo): (Vec<_>, _) =
-                    (calls.iter().map(|call| call.number).collect(), admitted.number());
-                let noting = store
-                    .with(move |connections| Ok(connections.change_log.note_undo(&calls, undo)?));
-                outcome = noting.await.map_err(Into::into);
-            }
-            Ending::paired_with(outcome)
+        let seen = Arc::new(seen);
+        let plan_sparing = |spared| {
+            let (history, seen) = (history.clone(), seen.clone());
+            store.with(move |connections| history.plan(&seen, &spared, &mut connections.copies))
         };
-        pending.execute(Verdict::by_default(), effect).await?.map(|()| undone)
+        let mut plan = plan_sparing(BTreeMap::new()).await?;
+        plan = store
+            .with(|connections| plan.verify_copies(&connections.copies).map(|()| plan))
+            .await?;
+        if !plan.conflicts.is_empty() {
+            return Ok(plan);
+        }
+        let is_one_call = calls.len() == 1;
+        let context = Context {
+            runtime,
+            store,
+            history,
+            seen: &seen,
+            is_linked_worktree,
+            is_one_call,
+            began: *began,
+        };
+        let spared = repository::check(&context, &plan).await;
+        // Sparing a repository only takes changes away, so the copies need no second check.
+        if spared.is_empty() { Ok(plan) } else { Ok(plan_sparing(spared).await?) }
     }
 }
 

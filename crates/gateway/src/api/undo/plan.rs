@@ -1,22 +1,30 @@
 //! Works out what an undo comes to, from what the calls did and what is there now.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{Change, Content, Node, Omission, Seen};
 
+use super::git_file::{GitFile, Role};
 use super::{Obstacle, merge};
 use crate::store::copies::{Copies, StoreError};
 
 /// For each path, its changes in order of time. Two changes with nothing between them are folded into one.
 pub(super) struct History(BTreeMap<Relative, Vec<Change>>);
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(super) struct Plan {
     /// From how things are now, in order of path.
     pub(super) changes: Vec<Change>,
     pub(super) conflicts: Vec<Obstacle>,
     pub(super) left: Vec<Obstacle>,
+}
+
+/// A `.git` folder that an undo leaves as it is.
+pub(super) struct Spared {
+    pub(super) reason: String,
+    /// If false, the repository's config and hooks are still restored.
+    pub(super) includes_settings: bool,
 }
 
 /// Why a path cannot be put back.
@@ -28,8 +36,9 @@ enum RevertError {
 impl From<StoreError> for RevertError {
     fn from(error: StoreError) -> Self {
         match error {
-            StoreError::Pruned => Self::Conflict(error.to_string()),
-            other => Self::Store(other),
+            StoreError::Sqlite(_) | StoreError::Io(_) | StoreError::Start(_) => Self::Store(error),
+            // Only this file's copy is unusable.
+            _ => Self::Conflict(error.to_string()),
         }
     }
 }
@@ -45,19 +54,37 @@ impl History {
             steps.extend((before != change.after).then_some(Change { before, ..change }));
         }
         paths.retain(|_, steps| !steps.is_empty());
-        // New git objects stay. A later commit may need them, and git deletes the ones that nothing uses.
         let created =
             |path: &Relative| paths.get(path).is_some_and(|steps| steps[0].before.is_none());
-        let is_new_object = |path: &&Relative| {
-            let repository = path.ancestors().find(|around| around.split().1 == b".git");
-            created(path)
-                && in_git(path).any(|part| part == b"objects")
-                && !is_ref(path)
-                && repository.is_some_and(|git| !created(&git))
+        let is_left_to_git = |path: &&Relative| match GitFile::of(path) {
+            // A later commit may need a new object, and git deletes the ones that nothing uses.
+            Some(GitFile { role: Role::Object, common, .. }) => created(path) && !created(&common),
+            // The git that held the lock has ended, so nothing would remove a restored lock.
+            Some(GitFile { role: Role::Lock, .. }) => !created(path),
+            _ => false,
         };
-        let objects: BTreeSet<_> = paths.keys().filter(is_new_object).cloned().collect();
-        paths.retain(|path, _| !objects.contains(path));
+        let left_to_git: BTreeSet<_> = paths.keys().filter(is_left_to_git).cloned().collect();
+        paths.retain(|path, _| !left_to_git.contains(path));
         Self(paths)
+    }
+
+    pub(super) fn steps(&self) -> impl Iterator<Item = (&Relative, &[Change])> {
+        self.0.iter().map(|(path, steps)| (path, &steps[..]))
+    }
+
+    pub(super) fn first_step(&self, path: &Relative) -> Option<&Change> {
+        self.0.get(path)?.first()
+    }
+
+    pub(super) fn last_step(&self, path: &Relative) -> Option<&Change> {
+        self.0.get(path)?.last()
+    }
+
+    /// Whether the calls did more than create ignored folders, as a build or a test run does.
+    pub(super) fn is_worth_undoing(&self) -> bool {
+        self.0.values().flatten().any(|Change { before, after, .. }| {
+            before.is_some() || after.as_ref().and_then(Node::omission) != Some(Omission::Ignored)
+        })
     }
 
     /// All that [`Self::plan`] needs to have seen.
@@ -76,6 +103,7 @@ impl History {
     pub(super) fn plan(
         &self,
         seen: &BTreeMap<Relative, Seen>,
+        spared: &BTreeMap<Relative, Spared>,
         copies: &mut Copies,
     ) -> Result<Plan, StoreError> {
         let (mut plan, mut wanted) = (Plan::default(), BTreeMap::new());
@@ -83,7 +111,15 @@ impl History {
             let before = steps[0].before.as_ref().and_then(Node::omission);
             before == Some(Omission::Ignored) && seen[*path].node.is_none()
         });
-        for (path, steps) in &self.0 {
+        plan.left.extend(spared.iter().map(|(top, spared)| Obstacle::new(top, &spared.reason)));
+        let is_spared = |path: &Relative| {
+            GitFile::of(path).is_some_and(|GitFile { top, folder, role, .. }| {
+                let is_setting = role == Role::Setting && folder == top;
+                let can_stand_alone = is_setting && self.first_step(&top).is_none();
+                spared.get(&top).is_some_and(|spared| spared.includes_settings || !can_stand_alone)
+            })
+        };
+        for (path, steps) in self.0.iter().filter(|(path, _)| !is_spared(path)) {
             let Seen { node: now, is_frozen, .. } = &seen[path];
             if let Some((ignored, _)) = vanished
                 && let Some(top) = self.outermost_new_folder(path)
@@ -94,15 +130,7 @@ impl History {
             }
             let omission = steps.iter().flat_map(Change::nodes).find_map(Node::omission);
             let has_first_copy = steps[0].before.as_ref().is_some_and(|it| it.omission().is_none());
-            let made_a_file = || steps.iter().flat_map(Change::nodes).any(|node| !node.is_folder());
             let reverted = match omission {
-                _ if now.is_none()
-                    && steps[0].before.is_none()
-                    && is_ref(path)
-                    && made_a_file() =>
-                {
-                    Err("it has gone since; if git has packed it, the ref still stands".into())
-                }
                 _ if *now == steps[0].before => continue,
                 Some(why) if !has_first_copy => Err(format!("no copy is kept ({why})")),
                 _ if *is_frozen => Err("it is read-only in the runtime".into()),
@@ -144,28 +172,47 @@ impl History {
                 {
                     Some("its folder is no longer there")
                 }
-                Some(_) => {
-                    (!change.new_content().map_or(Ok(true), |content| copies.has(content))?)
-                        .then_some("its copy has been pruned")
-                }
+                Some(_) => None,
             };
             plan.conflicts.extend(conflict.map(|reason| Obstacle::new(path, reason)));
             *leaving.entry(folder).or_default() += usize::from(after.is_none());
             changes.push(change);
         }
         plan.changes = changes.into_iter().rev().collect();
-        plan.conflicts.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(plan)
     }
 }
 
-/// The parts of `path` below `.git`.
-fn in_git(path: &Relative) -> impl Iterator<Item = &[u8]> {
-    path.parts().skip_while(|&part| part != b".git").skip(1)
-}
+impl Plan {
+    pub(super) fn change_of(&self, path: &Relative) -> Option<&Change> {
+        let found = self.changes.binary_search_by(|change| change.path.cmp(path));
+        found.ok().map(|index| &self.changes[index])
+    }
 
-fn is_ref(path: &Relative) -> bool {
-    in_git(path).any(|part| part == b"refs")
+    /// Reads every copy that the plan needs, so that a pruned or damaged copy is found before any file
+    /// has been changed.
+    pub(super) fn verify_copies(&mut self, copies: &Copies) -> Result<(), StoreError> {
+        let mut sound = HashSet::new();
+        for change in &self.changes {
+            let mut pieces = change.new_content().into_iter().flat_map(|content| &content.pieces);
+            let read = pieces.try_for_each(|hash| {
+                if !sound.contains(hash) {
+                    copies.piece(hash)?;
+                    sound.insert(hash);
+                }
+                Ok::<_, StoreError>(())
+            });
+            match read.map_err(RevertError::from) {
+                Ok(()) => {}
+                Err(RevertError::Conflict(why)) => {
+                    self.conflicts.push(Obstacle::new(&change.path, why))
+                }
+                Err(RevertError::Store(error)) => return Err(error),
+            }
+        }
+        self.conflicts.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(())
+    }
 }
 
 /// What `now` would be had `step` not happened.
@@ -180,6 +227,11 @@ fn revert(
     match (before, after, &now) {
         _ if now == *after || now == *before || copies.is_index_refresh(&since) => {
             Ok(before.clone())
+        }
+        (Some(Node::File { .. }), Some(Node::File { .. }), Some(Node::File { .. }))
+            if GitFile::of(path).is_some_and(|file| !file.role.can_be_merged()) =>
+        {
+            Err(RevertError::Conflict("it has been changed since".into()))
         }
         (
             Some(Node::File { mode: first, content: original }),

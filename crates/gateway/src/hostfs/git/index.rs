@@ -59,6 +59,22 @@ pub(crate) fn same_staging(one: &[u8], other: &[u8]) -> bool {
     staged(one).is_some_and(|one| Some(one) == staged(other))
 }
 
+#[derive(Default)]
+pub(crate) struct Objects<'a> {
+    /// Of the entries. A submodule's commit is left out, because it is in another repository.
+    pub(crate) hashes: Vec<&'a [u8]>,
+    /// All that follows the entries.
+    pub(crate) extensions: &'a [u8],
+}
+
+pub(crate) fn objects(bytes: &[u8]) -> Option<Objects<'_>> {
+    HASH_SIZES.into_iter().find_map(|size| {
+        let mut reader = Reader(bytes);
+        let own = entries(&mut reader, size)?.into_iter().filter(|entry| entry.mode >> 12 != 0o16);
+        Some(Objects { hashes: own.map(|entry| entry.hash).collect(), extensions: reader.0 })
+    })
+}
+
 #[derive(PartialEq, Eq)]
 struct Staged<'a> {
     name: Vec<u8>,
@@ -68,10 +84,10 @@ struct Staged<'a> {
 }
 
 fn staged(bytes: &[u8]) -> Option<Vec<Staged<'_>>> {
-    HASH_SIZES.into_iter().find_map(|size| entries(Reader(bytes), size))
+    HASH_SIZES.into_iter().find_map(|size| entries(&mut Reader(bytes), size))
 }
 
-fn entries(mut reader: Reader, hash_size: usize) -> Option<Vec<Staged>> {
+fn entries<'a>(reader: &mut Reader<'a>, hash_size: usize) -> Option<Vec<Staged<'a>>> {
     reader.take(4).filter(|magic| magic == b"DIRC")?;
     let version = reader.number(4).filter(|version| (2..=4).contains(version))?;
     let (mut index, mut name, mut room) = (Vec::new(), Vec::new(), MAX_SIZE_OF_NAMES);

@@ -126,11 +126,6 @@ impl Copies {
         Ok(bytes)
     }
 
-    pub(crate) fn has(&self, content: &Content) -> Result<bool, StoreError> {
-        let mut find = self.0.prepare_cached("SELECT 1 FROM pieces WHERE hash = ?")?;
-        content.pieces.iter().try_fold(true, |has_all, hash| Ok(has_all && find.exists([hash])?))
-    }
-
     /// Whether this change only updates the cached `stat` data in git's index, as even `git status`
     /// does.
     pub(crate) fn is_index_refresh(&self, Change { path, before, after }: &Change) -> bool {

@@ -3,8 +3,10 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use rusqlite::{OptionalExtension, Result, params_from_iter};
-use serde_json::json;
+use serde::Deserialize;
+use serde_json::{Value, json};
 use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{CallNumber, Change};
 
@@ -23,10 +25,15 @@ use crate::store::copies::Copies;
 pub(crate) struct ChangingCall {
     pub(crate) number: CallNumber,
     pub(crate) id: CallId,
+    pub(crate) time: Timestamp,
     pub(crate) tool: String,
     pub(crate) tree: i64,
     pub(crate) place: String,
     pub(crate) is_lasting: bool,
+    /// Whether some of its changes were found only at a later start.
+    pub(crate) is_late: bool,
+    /// The absolute path that its arguments name.
+    pub(crate) named_file: Option<String>,
 }
 
 impl Log {
@@ -66,6 +73,9 @@ impl Log {
                 summarize(&fold(self.changes(&[call.seq])?))
             });
             call.undone_by = if all.is_empty() { None } else { self.undone_by(call.seq)? };
+            if call.undone_by.is_some() {
+                call.not_undone = self.not_undone(call)?;
+            }
         }
         Ok(())
     }
@@ -97,18 +107,41 @@ impl Log {
         Ok(chain.first().filter(|_| chain.len() % 2 == 1).map(|undo| undo.1))
     }
 
+    /// The paths of `call` that its last undo left, which that undo has in its arguments.
+    fn not_undone(&self, call: &Record) -> Result<Vec<String>> {
+        let sql = "SELECT params FROM undos JOIN calls ON seq = undo WHERE call = ? ORDER BY undo DESC LIMIT 1";
+        let params: String =
+            self.connection.prepare_cached(sql)?.query_row([call.seq], |row| row.get(0))?;
+        let params: Value = serde_json::from_str(&params).unwrap_or_default();
+        Ok(Vec::deserialize(&params["left"][call.id.to_string()]).unwrap_or_default())
+    }
+
     /// The calls that match `filter` and changed files, oldest first.
     pub(crate) fn changing_calls(&self, filter: &Filter) -> Result<Vec<ChangingCall>> {
         let (conditions, values) = filter.conditions();
         let sql = format!(
-            "SELECT seq, call, tool, tree, place, route IS NOT NULL FROM trees JOIN
-            (SELECT seq, id AS call, tool, tree FROM calls NOT INDEXED WHERE seq IN (SELECT call FROM blame) AND {conditions})
+            "SELECT seq, call, time_us, tool, tree, place, route IS NOT NULL, path,
+            EXISTS (SELECT 1 FROM blame JOIN snapshots ON snapshots.id = snapshot WHERE blame.call = seq AND attribution = 'late')
+            FROM trees JOIN
+            (SELECT seq, id AS call, time_us, tool, tree, path FROM calls NOT INDEXED WHERE seq IN (SELECT call FROM blame) AND {conditions})
             ON id = tree ORDER BY seq"
         );
         let mut select = self.connection.prepare(&sql)?;
         let rows = select.query_map(params_from_iter(values), |row| {
-            let (number, id, tool, tree, place, is_lasting) = row.try_into()?;
-            Ok(ChangingCall { number, id, tool, tree, place, is_lasting })
+            let (number, id, time_us, tool, tree, place, is_lasting, named_file, is_late) =
+                row.try_into()?;
+            let time = Timestamp::from_microsecond(time_us).unwrap_or_default();
+            Ok(ChangingCall {
+                number,
+                id,
+                time,
+                tool,
+                tree,
+                place,
+                is_lasting,
+                is_late,
+                named_file,
+            })
         })?;
         rows.collect()
     }

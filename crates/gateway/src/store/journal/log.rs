@@ -82,6 +82,10 @@ pub struct Record {
     pub changes: Option<Vec<Changed>>,
     pub attribution: Option<Attribution>,
     pub undone_by: Option<CallId>,
+    /// The first few paths that its undo could not restore. Absent if there are none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(default)]
+    pub not_undone: Vec<String>,
     pub status: Status,
     /// The frontend that the call came through, and the key if there was one.
     pub caller: String,
@@ -290,6 +294,7 @@ fn parse(row: &Row) -> rusqlite::Result<(Record, String, bool)> {
         changes: None,
         attribution: None,
         undone_by: None,
+        not_undone: Vec::new(),
         status: row.get_ref(13)?.as_str()?.parse().map_err(FromSqlError::other)?,
         caller: row.get(15)?,
         conversation: row.get(16)?,

@@ -47,7 +47,8 @@ fn open(state: &State) -> Result<Connection, StartError> {
     database::open(&SCHEMA, &path(state)?)
 }
 
-/// How sure it is that a call's changes are its own, from the most to the least.
+/// Which other calls may have made a call's changes. What the user saves while a call runs is among its
+/// changes in every case.
 #[derive(
     Debug,
     Clone,
@@ -73,7 +74,9 @@ pub enum Attribution {
 impl Attribution {
     pub fn meaning(self) -> &'static str {
         match self {
-            Self::Exact => "no other call ran meanwhile",
+            Self::Exact => {
+                "no other call ran meanwhile, but a file that you saved while it ran is listed too"
+            }
             Self::Overlapping => {
                 "another call ran at the same time, and their changes cannot be told apart"
             }

@@ -67,7 +67,8 @@ async function act(source, fields) {
 
 /** @param {{changes: unknown[], left: {path: string, reason: string}[], notes: string[]}} undone */
 function reportUndo({ changes, left, notes }) {
-  const done = changes.length === 1 ? "Put back 1 file." : `Put back ${changes.length} files.`;
+  const few = ["Nothing to put back: the files are already as they were.", "Put back 1 file."];
+  const done = few[changes.length] ?? `Put back ${changes.length} files.`;
   toast([done, ...left.map(({ path, reason }) => `Left ${path}: ${reason}`), ...notes].join("\n"));
   reloadSlots();
 }
