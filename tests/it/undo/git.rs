@@ -55,6 +55,16 @@ fn a_new_repository_with_read_only_parts_is_not_half_removed() {
 }
 
 #[test]
+fn a_path_cannot_take_a_repositorys_objects_or_branch_away() {
+    let site = Site::new();
+    run(&site, "git init -q -b main; git commit -qm first --allow-empty");
+    assert_contains!(site.complains(&["undo", "--path=.git/objects"]), "stays whole");
+    let id = run(&site, "git pack-refs --all");
+    assert_contains!(site.complains(&["undo", &id, "--path=.git/packed-refs"]), "would be gone");
+    assert_whole(&site);
+}
+
+#[test]
 fn a_deleted_branch_comes_back_only_while_its_commit_exists() {
     for format in ["sha1", "sha256"] {
         let site = Site::new();
@@ -130,7 +140,7 @@ fn head_keeps_a_branch_that_exists() {
     let site = Site::with_repository();
     run(&site, "git branch new");
     site.sh("git checkout -q new");
-    assert_refused(&site, "refs/heads/new has been checked out since");
+    assert_refused(&site, "refs/heads/new is checked out, and would be gone");
 
     run(&site, "git checkout -qb newer");
     site.sh("git branch -qD new");

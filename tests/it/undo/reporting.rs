@@ -47,6 +47,9 @@ fn a_call_that_is_only_partly_undone_is_said_to_be() {
     site.says(&["undo"]);
     assert_contains!(site.says(&["log"]), "[2 changed, partly undone]");
     assert_contains!(site.says(&["show", &id]), "  except    data\n");
+    let page = site.serve(&[]).operate("GET", &format!("/api/ui/calls/{id}/changes"), json!(null));
+    assert_contains!(page.body, "partly undone");
+    assert_contains!(page.body, "not undone: data");
 }
 
 #[test]

@@ -80,14 +80,16 @@ pub(super) async fn check(context: &Context<'_>, plan: &Plan) -> BTreeMap<Relati
 
 /// A git folder that the calls created is removed whole or not at all.
 fn partly_removed(plan: &Plan) -> BTreeMap<Relative, Spared> {
-    let removed_heads = plan.changes.iter().filter(|change| change.after.is_none());
-    let heads = removed_heads.filter_map(|change| GitFile::of(&change.path));
+    let removals = plan.changes.iter().filter(|change| change.after.is_none());
+    let removed = removals.filter_map(|change| GitFile::of(&change.path));
     let mut spared = BTreeMap::new();
-    for GitFile { top, folder, .. } in heads.filter(|file| file.role == Role::Head) {
+    for GitFile { top, folder, .. } in
+        removed.filter(|file| matches!(file.role, Role::Head | Role::Object))
+    {
         let is_removed = plan
             .change_of(&folder)
             .is_some_and(|change| !change.after.as_ref().is_some_and(Node::is_folder));
-        if is_removed {
+        if is_removed || spared.contains_key(&top) {
             continue;
         }
         let stuck = plan.left.iter().find(|left| left.at.as_path().starts_with(folder.as_path()));
@@ -164,11 +166,13 @@ impl Repository<'_> {
         let in_use: BTreeSet<_> = (refs.checked_out.iter())
             .filter_map(|(worktree, branch)| is_untouched(worktree).then_some(branch))
             .collect();
+        let exists =
+            |branch| refs.loose_branches.contains(branch) || refs.packed.contains_key(branch);
+        if let Some(branch) = in_use.iter().find(|&&it| exists(it) && !branches.contains(it)) {
+            return Err(Harm(format!("{branch} is checked out, and would be gone")));
+        }
         for (file, change) in &self.changes {
-            if file.role == Role::Ref
-                && in_use.contains(&file.name)
-                && (*is_linked_worktree || !branches.contains(&file.name))
-            {
+            if file.role == Role::Ref && in_use.contains(&file.name) && *is_linked_worktree {
                 return Err(Harm(format!("{} has been checked out since", file.name)));
             }
             if file.role == Role::Head
