@@ -23,10 +23,15 @@ pub struct Staged<'a> {
 
 /// Returns `None` if `bytes` is not an index.
 pub fn staged(bytes: &[u8]) -> Option<Vec<Staged<'_>>> {
+    parse(bytes).map(|(entries, _)| entries)
+}
+
+/// The entries, and all that follows them.
+pub fn parse(bytes: &[u8]) -> Option<(Vec<Staged<'_>>, &[u8])> {
     HASH_SIZES.into_iter().find_map(|size| entries(Reader(bytes), size))
 }
 
-fn entries(mut reader: Reader, hash_size: usize) -> Option<Vec<Staged>> {
+fn entries(mut reader: Reader<'_>, hash_size: usize) -> Option<(Vec<Staged<'_>>, &[u8])> {
     reader.take(4).filter(|magic| magic == b"DIRC")?;
     let version = reader.number(4).filter(|version| (2..=4).contains(version))?;
     let (mut index, mut name, mut room) = (Vec::new(), Vec::new(), MAX_SIZE_OF_NAMES);
@@ -51,7 +56,7 @@ fn entries(mut reader: Reader, hash_size: usize) -> Option<Vec<Staged>> {
         room = room.checked_sub(name.len())?;
         index.push(Staged { name: name.clone(), mode, hash, flags: (flags, more_flags) });
     }
-    Some(index)
+    Some((index, reader.0))
 }
 
 struct Reader<'a>(&'a [u8]);

@@ -3,9 +3,13 @@
 mod copies;
 mod diffs;
 mod faults;
+mod git;
 mod ignoring;
 mod merging;
+mod model;
+mod reporting;
 mod restoring;
+mod signals;
 mod tracking;
 
 use std::collections::BTreeMap;

@@ -17,6 +17,7 @@ mod restore;
 mod scan;
 mod tree;
 mod watch;
+mod worktree;
 mod writers;
 
 use std::io;
@@ -36,7 +37,9 @@ use toolgate_protocol::tracking::{
     CallNumber, Inspect, Question, Report, Restore, ScanSummary, Seen, Track,
 };
 
+pub(crate) use restore::stop_restoring;
 use tree::Tree;
+use worktree::Worktree;
 
 /// How long the processes of a cancelled call get to exit, before the call's last scan.
 const EXIT_DELAY: Duration = Duration::from_millis(20);
@@ -51,6 +54,8 @@ struct State {
     mask_rules: Vec<MaskRule>,
     /// `None` until the gateway has sent [`Track`], and after any failure.
     session: Option<(Tree, Stream)>,
+    /// Present if the folder is a linked worktree.
+    worktree: Option<Worktree>,
     open: Vec<CallNumber>,
     /// Whether a process may have been running outside any call since the previous scan.
     has_background_processes: bool,
@@ -77,10 +82,19 @@ struct ScanOptions {
 
 impl Tracking {
     pub(crate) fn new(root: PathBuf, mask_rules: Vec<MaskRule>) -> Self {
-        let (session, open, has_background_processes, has_periodic_scan) = Default::default();
+        let (session, worktree, open, has_background_processes, has_periodic_scan) =
+            Default::default();
         Self(Arc::new(
-            State { root, mask_rules, session, open, has_background_processes, has_periodic_scan }
-                .into(),
+            State {
+                root,
+                mask_rules,
+                session,
+                worktree,
+                open,
+                has_background_processes,
+                has_periodic_scan,
+            }
+            .into(),
         ))
     }
 
@@ -90,6 +104,7 @@ impl Tracking {
         while let Some(Some(stored)) = stream.receiver.receive().await? {
             tree.load(stored)?;
         }
+        state.worktree = Worktree::find(&state.root, track.max_file_size);
         state.session = Some((tree, stream));
         let first =
             ScanOptions { is_first: true, is_recovering: track.is_recovering, abandoned: None };
@@ -117,7 +132,11 @@ impl Tracking {
         let state = scan(state, ScanOptions::default(), |_| {}).await.map_err(Failure::new)?;
         on_thread(move || {
             let tree = state.tree()?;
-            Ok(paths.iter().map(|path| tree.inspect(path)).collect())
+            let in_worktree = |path| state.worktree.as_ref()?.inspect(path);
+            Ok(paths
+                .iter()
+                .map(|path| in_worktree(path).unwrap_or_else(|| tree.inspect(path)))
+                .collect())
         })
         .await
         .map_err(Failure::new)
@@ -125,7 +144,7 @@ impl Tracking {
 
     pub(crate) async fn restore(&self, request: Restore, input: Receiver) -> Result<(), Failure> {
         let state = self.lock().await;
-        on_thread(move || restore::restore(state.tree()?, &request, input))
+        on_thread(move || restore::restore(state.tree()?, state.worktree.as_ref(), &request, input))
             .await
             .map_err(Failure::new)
     }
@@ -206,7 +225,8 @@ async fn scan(
     then: impl FnOnce(&mut State) + Send + 'static,
 ) -> Result<OwnedMutexGuard<State>, String> {
     let is_needless = options.abandoned.is_none()
-        && state.session.as_mut().is_some_and(|(tree, _)| tree.is_current());
+        && state.session.as_mut().is_some_and(|(tree, _)| tree.is_current())
+        && state.worktree.iter().all(Worktree::is_current);
     let perform = move || {
         // Check before the scan. A process that exits during the scan may have changed a file that
         // the scan had already passed.
@@ -235,7 +255,9 @@ impl State {
         let (mut tree, mut stream) = self.session.take().expect("it has a tree");
         let reporter = Reporter { runtime: Handle::current(), out: (&mut stream, false).into() };
         let is_attributed = is_recovering || self.has_background_processes || !self.open.is_empty();
-        let updated = scan::update(&mut tree, &reporter, is_attributed, is_first);
+        let updated = scan::update(&mut tree, &reporter, is_attributed, is_first).and_then(|()| {
+            self.worktree.iter_mut().try_for_each(|it| it.update(&reporter, is_attributed))
+        });
         if is_first || abandoned.is_some() || reporter.has_sent() {
             let summary = ScanSummary {
                 calls: self.open.clone(),

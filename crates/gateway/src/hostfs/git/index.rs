@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
-use toolgate_protocol::git_index::{Staged, staged};
+use toolgate_protocol::git_index::{Staged, parse, staged};
 
 /// The hash of each tracked file and link. Submodules are left out.
 #[derive(Default)]
@@ -48,6 +48,20 @@ pub(crate) fn blob_hash(content: &[u8]) -> [u8; 20] {
 /// Whether two indexes differ only in their cached `stat` data.
 pub(crate) fn same_staging(one: &[u8], other: &[u8]) -> bool {
     staged(one).is_some_and(|one| Some(one) == staged(other))
+}
+
+#[derive(Default)]
+pub(crate) struct Objects<'a> {
+    /// Of the entries. A submodule's commit is left out, because it is in another repository.
+    pub(crate) hashes: Vec<&'a [u8]>,
+    /// All that follows the entries.
+    pub(crate) extensions: &'a [u8],
+}
+
+pub(crate) fn objects(bytes: &[u8]) -> Option<Objects<'_>> {
+    let (entries, extensions) = parse(bytes)?;
+    let own = entries.into_iter().filter(|entry| entry.mode >> 12 != 0o16);
+    Some(Objects { hashes: own.map(|entry| entry.hash).collect(), extensions })
 }
 
 #[cfg(test)]

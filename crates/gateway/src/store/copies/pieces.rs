@@ -74,11 +74,6 @@ impl Copies {
         Ok(bytes)
     }
 
-    pub(crate) fn has(&self, content: &Content) -> Result<bool, StoreError> {
-        let mut find = self.0.prepare_cached("SELECT 1 FROM pieces WHERE hash = ?")?;
-        content.pieces.iter().try_fold(true, |has_all, hash| Ok(has_all && find.exists([hash])?))
-    }
-
     /// The pieces that have failed their hash, and have not been stored again since.
     pub(crate) fn damaged(&self) -> Result<Vec<Hash>, StoreError> {
         let mut select = self.0.prepare("SELECT hash FROM damaged LIMIT ?")?;
