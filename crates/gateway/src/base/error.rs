@@ -10,7 +10,7 @@ use serde::Serialize;
 use toolgate_protocol::handshake::Facility;
 
 /// Why a runtime did not start: what failed, and what to do about it.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct StartError {
     pub message: String,
     pub hint: Option<String>,

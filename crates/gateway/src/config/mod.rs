@@ -15,6 +15,7 @@ mod resolve;
 mod source;
 mod syntax;
 mod tool_sources;
+mod unavailable;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -64,7 +65,9 @@ impl Config {
         if !source.tree.is_object() {
             return Err(source.error(&Key::default(), "expected an object, in { }"));
         }
-        let file: file::File = source.typed(&Key::default(), &source.tree)?;
+        let mut base = GatewayConfig::default();
+        let tree = unavailable::set_aside(&source, &mut base);
+        let file: file::File = source.typed(&Key::default(), &tree)?;
         for (name, plugin) in &file.plugins {
             let folder = plugin.path.as_ref().map(|path| in_home(&source.resolve_path(path)));
             if !is_name(name) {
@@ -88,8 +91,7 @@ impl Config {
         let root = root(&source, &sources);
 
         let mut shared = root.shared(file.sandbox, file.network, file.permissions)?;
-        let mut base =
-            GatewayConfig { llm: root.field("llm").llm(file.llm)?, ..GatewayConfig::default() };
+        base.llm = root.field("llm").llm(file.llm)?;
         shared.model = root.field("model").model(file.model, &base.llm)?;
         for (name, plugin) in file.plugins {
             let layer =
@@ -137,6 +139,9 @@ impl Config {
     ) -> Result<GatewayConfig, StartError> {
         let (main, others) = self.stack(flags, chosen)?;
         let Self { base: mut config, agents, sources, source, .. } = self;
+        if chosen.is_some() {
+            config.unavailable.clear();
+        }
 
         let mut extensions = sources.extensions(&main, source.as_ref())?;
         sources.add_servers_from_flags(&mut extensions, &main);
@@ -165,8 +170,13 @@ impl Config {
         shared.tracking.get_or_insert(Tracking::On(Bounds::default()));
 
         if let Some(name) = chosen {
+            let unavailable = &self.base.unavailable;
+            if let Some(agent) = unavailable.iter().find(|agent| agent.name == name) {
+                return Err(agent.error.clone());
+            }
             let found = self.agents.iter().find(|agent| agent.name.as_deref() == Some(name));
             let known = self.agents.iter().filter_map(|agent| agent.name.as_deref());
+            let known = known.chain(unavailable.iter().map(|agent| &*agent.name));
             let agent = found.ok_or_else(|| unknown_agent(name, known))?;
             return Ok((shared.under(agent.clone()).under(flags), Vec::new()));
         }

@@ -15,6 +15,8 @@ pub struct GatewayConfig {
     /// The agent that a caller gets by naming none.
     pub main: Arc<Settings>,
     pub others: Vec<Arc<Settings>>,
+    /// The configured agents that would be in `others`, if their variables were set.
+    pub unavailable: Vec<UnavailableAgent>,
     pub max_sandboxes: usize,
     pub approval_limit: Duration,
     /// How long the journal keeps calls. Zero is for ever. With `None`, each workspace keeps its own.
@@ -26,11 +28,20 @@ pub struct GatewayConfig {
     pub(crate) own_port: Option<u16>,
 }
 
+/// A configured agent that uses an unset variable, and so cannot start.
+#[derive(Clone)]
+pub struct UnavailableAgent {
+    pub name: String,
+    pub has_keys: bool,
+    pub error: StartError,
+}
+
 impl Default for GatewayConfig {
     fn default() -> Self {
         Self {
             main: Arc::default(),
             others: Vec::new(),
+            unavailable: Vec::new(),
             max_sandboxes: 0,
             approval_limit: DEFAULT_APPROVAL_LIMIT,
             retention: None,
@@ -47,6 +58,17 @@ impl GatewayConfig {
     pub fn agents(&self) -> impl Iterator<Item = &Settings> {
         let main = Some(&self.main).filter(|main| main.name.is_some() || main.has_tools());
         main.into_iter().chain(&self.others).map(Arc::as_ref)
+    }
+
+    /// A warning for each agent that cannot start. Fails if that leaves no agent to serve.
+    pub fn unavailable_warnings(&self) -> Result<Vec<String>, StartError> {
+        if let (Some(agent), None) = (self.unavailable.first(), self.agents().next()) {
+            return Err(agent.error.clone());
+        }
+        let warning = |UnavailableAgent { name, error, .. }: &UnavailableAgent| {
+            format!("the agent {name} is not served: {}", error.message)
+        };
+        Ok(self.unavailable.iter().map(warning).collect())
     }
 
     /// Names toolgate's own port, which nothing inside a runtime may reach.

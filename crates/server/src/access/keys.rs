@@ -47,6 +47,12 @@ impl Keys {
             let keys = agent.api_keys.iter().enumerate();
             holders.extend(keys.map(|(at, key)| holder(at, key, Principal::KeyOf(name.clone()))));
         }
+        if let Some(agent) = config.unavailable.iter().find(|agent| agent.has_keys)
+            && holders.is_empty()
+        {
+            // Serving the other agents without this one's keys would turn authentication off.
+            return Err(agent.error.clone());
+        }
 
         let named = options.operator_token.as_ref().map(|token| checked("--operator-token", token));
         let operator = named.transpose()?.unwrap_or_else(generate);
