@@ -182,6 +182,19 @@ fn no_runtime_that_starts_later_runs_a_program_of_the_agents() {
 }
 
 #[test]
+fn hiding_a_workspace_folder_that_is_named_like_a_system_folder_allows_sandboxes() {
+    let site = Site::new();
+    site.put("etc/secret", "");
+    let data = site.put("~/data", "");
+    for flags in [&["--hide=/etc"][..], &["--hide=/etc/", "--mount", &data]] {
+        let server = site.serve(flags);
+        assert_contains!(server.cannot_read("etc/secret"), "it is hidden");
+        let id = server.new_sandbox(json!({}));
+        assert_contains!(server.exec_in(("x-sandbox", &id), "cat /etc/shells"), "exit code: 0");
+    }
+}
+
+#[test]
 fn a_hidden_path_of_the_system_stays_hidden() {
     let read = |flags| {
         let server = Site::new().serve(flags);

@@ -12,7 +12,7 @@ use toolgate_protocol::plan::{Limits, WORKSPACE_ALIAS};
 use super::specs::{EnvSpec, MountSpec, WorkspaceSpec};
 use super::{ChildSettings, Settings};
 use crate::base::error::StartError;
-use crate::base::paths::{in_home, is_in_system_folder, may_name_host_path};
+use crate::base::paths::{SYSTEM_FOLDERS, home, in_home, is_in_system_folder, may_name_host_path};
 use crate::model::network::NetworkSpec;
 use crate::model::plugin::ConfiguredTool;
 use crate::model::policy::Policy;
@@ -58,6 +58,7 @@ impl Settings {
             Role::Attached(_) => settings.workspace = WorkspaceSpec::CurrentFolder,
             Role::Sandbox { id, limits, env, .. } => {
                 settings.workspace = WorkspaceSpec::Disposable;
+                settings.hide.retain(|glob| !self.covers_a_mount(glob));
                 settings.child.sandbox_id = Some(id);
                 settings.limits = limits;
                 settings.env.extend(env);
@@ -168,6 +169,16 @@ impl Settings {
             k8s_namespace: None,
             k8s_pod_template: None,
         }
+    }
+
+    /// Whether `glob`, as a path of the host, would cover all of a folder that this runtime shows. The
+    /// planner accepts such a glob, say `/etc`, only as the workspace's own folder of that name.
+    fn covers_a_mount(&self, glob: &str) -> bool {
+        let is_local = self.runtime.as_ref().is_none_or(RuntimeSpec::is_local);
+        let system = SYSTEM_FOLDERS.iter().map(PathBuf::from).chain(home()).filter(|_| is_local);
+        let requested = self.mounts.iter().flat_map(|it| it.destination.iter().chain([&it.source]));
+        let mut shown = system.chain(requested.map(|path| in_home(path)));
+        glob.starts_with('/') && shown.any(|folder| folder.starts_with(glob))
     }
 
     /// Whether `glob` may name something in a system folder or a toolchain.
