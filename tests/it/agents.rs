@@ -119,3 +119,60 @@ fn agents_in_one_workspace_share_no_home() {
     let look = |agent| site.says(&["run", "--as", agent, "sh", "-c", "ls ~"]);
     assert_eq!((look("one"), look("two")), ("trap\n".into(), String::new()));
 }
+
+#[test]
+fn an_unset_variable_stops_only_its_own_agent() {
+    let site = Site::new();
+    site.configure(
+        "{agents: {
+            fine: {},
+            env: {sandbox: {extraEnv: {A: '${UNSET_A}'}}, network: {secrets: {S: {value: 'a-known-secret', hosts: ['a.test']}}}},
+            mount: {sandbox: {extraMounts: {'${UNSET_B}': '/b'}}},
+        }}",
+    );
+    assert_eq!(site.says(&["run", "--as=fine", "echo", "a-known-secret"]), "a-known-secret\n");
+    assert_lacks!(site.last_call().to_string(), "a-known-secret");
+    site.says(&["run", "true"]);
+    assert_contains!(site.complains(&["run", "--as=env", "true"]), "UNSET_A is not set");
+    assert_contains!(site.refusal(&["--as=mount"]), "UNSET_B is not set");
+
+    let server = site.serve(&[]);
+    assert_contains!(server.exec_in(("x-agent", "fine"), "echo ran"), "ran");
+    assert_eq!(server.get("/tools", &[("x-agent", "env")]).status, 404);
+    let warnings = server.stop(rustix::process::Signal::TERM).1;
+    assert_contains!(warnings, "the agent env is not served");
+    assert_contains!(warnings, "UNSET_B is not set");
+
+    site.configure("{agents: {only: {workspaceDir: '${UNSET_A}'}}}");
+    assert_contains!(site.complains(&["serve", "--port=0"]), "UNSET_A is not set");
+}
+
+#[test]
+fn an_unset_variable_of_a_server_or_plugin_stops_only_the_agents_that_use_it() {
+    let site = Site::new();
+    site.configure(
+        "{mcpServers: {docs: {command: 'true', env: {TOKEN: '${UNSET_A}'}}},
+          plugins: {git: {config: {deniedCommands: ['${UNSET_B}']}}},
+          permissions: [{tool: 'docs', action: 'ask'}],
+          agents: {fine: {}, reader: {tools: ['docs']}, pusher: {tools: ['git']}}}",
+    );
+    site.says(&["run", "--as=fine", "true"]);
+    assert_contains!(site.refusal(&["--tools=docs"]), "docs.env.TOKEN: the variable UNSET_A");
+    assert_contains!(site.complains(&["run", "--as=pusher", "true"]), "UNSET_B is not set");
+
+    let server = site.serve(&[]);
+    let status = |agent| server.get("/tools", &[("x-agent", agent)]).status;
+    assert_eq!(["fine", "reader", "pusher"].map(status), [200, 404, 404]);
+    assert_contains!(server.stop(rustix::process::Signal::TERM).1, "agent reader is not served");
+}
+
+#[test]
+fn an_unset_key_never_turns_authentication_off() {
+    let site = Site::new();
+    site.configure("{agents: {open: {}, keyed: {apiKeys: ['${UNSET_KEY}']}}}");
+    let server = site.serve(&["--api-key=plain-key"]);
+    let status = |headers: &[_]| server.get("/tools", headers).status;
+    assert_eq!((status(&[("x-api-key", "plain-key")]), status(&[])), (200, 401));
+    assert_eq!(status(&[("x-api-key", "${UNSET_KEY}")]), 401);
+    assert_contains!(site.refusal(&[]), "UNSET_KEY is not set");
+}

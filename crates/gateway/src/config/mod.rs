@@ -26,7 +26,7 @@ use schemars::generate::SchemaSettings;
 use crate::base::error::{StartError, suggest};
 use crate::base::paths::in_home;
 use crate::base::state;
-use crate::model::gateway_config::GatewayConfig;
+use crate::model::gateway_config::{GatewayConfig, UnavailableAgent};
 use crate::model::plugin::is_name;
 use crate::model::settings::WorkspaceSpec;
 use crate::model::tree::{Bounds, Tracking};
@@ -38,6 +38,7 @@ use resolve::Section;
 use source::Source;
 use syntax::Key;
 use tool_sources::ToolSources;
+use unavailable::Unset;
 
 /// What `toolgate init` writes.
 pub const TEMPLATE: &str = include_str!("template.json5");
@@ -53,6 +54,7 @@ pub struct Config {
     agents: Vec<SettingsLayer>,
     sources: ToolSources,
     source: Option<Source>,
+    unset: Unset,
 }
 
 impl Config {
@@ -66,7 +68,9 @@ impl Config {
             return Err(source.error(&Key::default(), "expected an object, in { }"));
         }
         let mut base = GatewayConfig::default();
-        let tree = unavailable::set_aside(&source, &mut base);
+        let (tree, mut unset) = unavailable::set_aside(&source, &mut base);
+        // A server from the flags replaces the config's server of that name.
+        unset.servers.retain(|name, _| sources.servers.iter().all(|server| server.name != *name));
         let file: file::File = source.typed(&Key::default(), &tree)?;
         for (name, plugin) in &file.plugins {
             let folder = plugin.path.as_ref().map(|path| in_home(&source.resolve_path(path)));
@@ -120,7 +124,7 @@ impl Config {
             }
             agents.push(agent);
         }
-        Ok(Self { base, shared, agents, sources, source: Some(source) })
+        Ok(Self { base, shared, agents, sources, source: Some(source), unset })
     }
 
     pub fn library(&self) -> Result<&Library, StartError> {
@@ -138,17 +142,23 @@ impl Config {
         chosen: Option<&str>,
     ) -> Result<GatewayConfig, StartError> {
         let (main, others) = self.stack(flags, chosen)?;
-        let Self { base: mut config, agents, sources, source, .. } = self;
+        let Self { base: mut config, agents, sources, source, unset, .. } = self;
         if chosen.is_some() {
             config.unavailable.clear();
         }
 
-        let mut extensions = sources.extensions(&main, source.as_ref())?;
+        let mut extensions = sources.extensions(&main, source.as_ref(), &unset)??;
         sources.add_servers_from_flags(&mut extensions, &main);
         config.main = main.resolve(extensions).into();
         for layer in others {
-            let extensions = sources.extensions(&layer, source.as_ref())?;
-            config.others.push(layer.resolve(extensions).into());
+            match sources.extensions(&layer, source.as_ref(), &unset)? {
+                Ok(extensions) => config.others.push(layer.resolve(extensions).into()),
+                Err(error) => config.unavailable.push(UnavailableAgent {
+                    has_keys: !layer.api_keys.is_empty(),
+                    name: layer.name.unwrap_or_default(),
+                    error,
+                }),
+            }
         }
 
         config.llm = config.llm.with_well_known();

@@ -14,6 +14,7 @@ use toolgate_protocol::plan::Restriction;
 use super::layer::{Extensions, PluginConfig, SettingsLayer};
 use super::plugins::{InvalidSetting, Library};
 use super::source::Source;
+use super::unavailable::Unset;
 use crate::base::error::{StartError, suggest};
 use crate::base::paths::in_home;
 use crate::model::mcp::{EnabledServer, Spec};
@@ -62,12 +63,14 @@ impl ToolSources {
         claiming.max_by_key(|server| server.name.len())
     }
 
-    /// The plugins and MCP servers that `layer` turns on.
+    /// The plugins and MCP servers that `layer` turns on. The inner error is that one of them uses an
+    /// unset variable.
     pub(super) fn extensions(
         &self,
         layer: &SettingsLayer,
         source: Option<&Source>,
-    ) -> Result<Extensions, StartError> {
+        unset: &Unset,
+    ) -> Result<Result<Extensions, StartError>, StartError> {
         let is_built_in = |name: &String| name == "all" || tools::find(name).is_some();
         let names: Vec<_> = layer.tools.iter().filter(|name| !is_built_in(name)).cloned().collect();
         let mut extensions = Extensions {
@@ -79,6 +82,9 @@ impl ToolSources {
         for name in &names {
             let found = self.library()?.find(name)?;
             if let Some(spec) = self.server(name).filter(|_| found.is_empty()) {
+                if let Some(error) = unset.servers.get(&spec.name) {
+                    return Ok(Err(error.clone()));
+                }
                 let only = names.iter().filter(|name| spec.claims(name)).cloned().collect();
                 let only = Some(only).filter(|_| !names.contains(&spec.name));
                 enable_server(&mut extensions, layer, EnabledServer { spec: spec.clone(), only });
@@ -90,6 +96,9 @@ impl ToolSources {
             }
             for (manifest, tool) in found {
                 let plugin = &manifest.plugin.name;
+                if let Some(error) = unset.plugins.get(plugin) {
+                    return Ok(Err(error.clone()));
+                }
                 let configs: Vec<_> =
                     layer.plugin_configs.iter().filter(|config| config.plugin == *plugin).collect();
                 let values: Vec<_> = configs.iter().map(|config| &config.value).collect();
@@ -101,7 +110,7 @@ impl ToolSources {
                 extensions.plugins.push(Arc::new(configured));
             }
         }
-        Ok(extensions)
+        Ok(Ok(extensions))
     }
 
     /// Adds the MCP servers that flags describe. The main agent has them without naming them.

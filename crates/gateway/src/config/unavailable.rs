@@ -1,7 +1,12 @@
-//! Sets aside the agents that use an unset variable, so that one agent's missing key does not stop
-//! the others.
+//! Sets aside the parts of the config that use an unset variable, so that one agent's missing key does
+//! not stop the others.
+//!
+//! An agent is unavailable if it uses such a variable itself, or turns on an MCP server or a plugin that
+//! does. [`Unset`] remembers those servers and plugins.
 
-use serde_json::Value;
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
 
 use super::layer::SettingsLayer;
 use super::source::Source;
@@ -11,20 +16,47 @@ use crate::base::secrets::Secret;
 use crate::base::variables::{self, Problem};
 use crate::model::gateway_config::{GatewayConfig, UnavailableAgent};
 
-/// Returns the file's tree without those agents. Adds the agents to `config`, and their secrets too,
-/// which must still stay out of the journal.
-pub(super) fn set_aside(source: &Source, config: &mut GatewayConfig) -> Value {
-    let mut tree = source.tree.clone();
-    let Some(agents) = tree.get_mut("agents").and_then(Value::as_object_mut) else { return tree };
-    agents.retain(|name, agent| {
-        let key = Key::default().field("agents").field(name);
-        let Some(error) = first_unset(source, &key, agent) else { return true };
-        let has_keys = agent.get("apiKeys").is_some_and(|keys| keys.as_array() != Some(&vec![]));
-        config.unavailable.push(UnavailableAgent { name: name.clone(), has_keys, error });
-        config.secrets.extend(secrets(agent));
-        false
-    });
-    tree
+/// The error of each MCP server and plugin that uses an unset variable, by name.
+#[derive(Default)]
+pub(super) struct Unset {
+    pub(super) servers: BTreeMap<String, StartError>,
+    pub(super) plugins: BTreeMap<String, StartError>,
+}
+
+/// Returns the file's tree without those parts. Adds the agents that it removes to `config`, and their
+/// secrets too, which must still stay out of the journal.
+pub(super) fn set_aside(source: &Source, config: &mut GatewayConfig) -> (Value, Unset) {
+    let (mut tree, mut unset) = (source.tree.clone(), Unset::default());
+    let key = |section, name: &str| Key::default().field(section).field(name);
+    if let Some(agents) = section(&mut tree, "agents") {
+        agents.retain(|name, agent| {
+            let Some(error) = first_unset(source, &key("agents", name), agent) else { return true };
+            let has_keys = agent.get("apiKeys").is_some_and(|keys| *keys != json!([]));
+            config.unavailable.push(UnavailableAgent { name: name.clone(), has_keys, error });
+            config.secrets.extend(secrets(agent));
+            false
+        });
+    }
+    for (name, server) in section(&mut tree, "mcpServers").into_iter().flatten() {
+        let error = first_unset(source, &key("mcpServers", name), server);
+        if let Some(error) = error.filter(|_| server["disabled"] != true) {
+            unset.servers.insert(name.clone(), error);
+            // Rules and agents may name the server, so it must stay known. No agent gets to start it.
+            *server = json!({"command": "false"});
+        }
+    }
+    for (name, plugin) in section(&mut tree, "plugins").into_iter().flatten() {
+        let at = key("plugins", name).field("config");
+        if let Some(error) = first_unset(source, &at, &plugin["config"]) {
+            unset.plugins.insert(name.clone(), error);
+            plugin["config"] = json!({});
+        }
+    }
+    (tree, unset)
+}
+
+fn section<'a>(tree: &'a mut Value, name: &str) -> Option<&'a mut Map<String, Value>> {
+    tree.get_mut(name)?.as_object_mut()
 }
 
 fn first_unset(source: &Source, key: &Key, value: &Value) -> Option<StartError> {

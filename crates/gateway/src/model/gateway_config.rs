@@ -28,7 +28,7 @@ pub struct GatewayConfig {
     pub(crate) own_port: Option<u16>,
 }
 
-/// A configured agent that uses an unset variable, and so cannot start.
+/// A configured agent that needs an unset variable, and so cannot start.
 #[derive(Clone)]
 pub struct UnavailableAgent {
     pub name: String,
