@@ -40,6 +40,7 @@ pub(crate) async fn start(
         config.max_sandboxes = http.max_sandboxes.into();
         let options = http.into_options(is_agent);
         server = Some(Server::bind(&options, &models, &mut config).await?);
+        report::warnings(&config.unavailable_warnings()?);
         token = config.operator_token.clone().filter(|_| options.operator_token.is_none());
         allow_many_files();
     } else {
@@ -51,7 +52,7 @@ pub(crate) async fn start(
     let chat = Chat::start(Arc::new(Gateway::start(&config).await?), &config, models)?;
     report::warnings(&chat.models.warnings());
     if let Some(server) = &server {
-        banner::of_server(server, &chat, token);
+        banner::of_server(server, &chat, token).await;
     }
     progress::show(&chat.gateway);
     Ok(Started { chat, server })

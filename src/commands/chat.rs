@@ -73,7 +73,7 @@ pub(crate) async fn main(args: Args) -> Outcome {
     let work = async {
         let conversation = open(&chat, args.resume, args.yes).await?;
         match (&prompt, &serving) {
-            (None, None) => banner::of_chat(&chat),
+            (None, None) => banner::of_chat(&chat).await,
             (Some(_), _) => {
                 chat.gateway.agents().iter().for_each(|agent| report::warnings(&agent.warnings()))
             }

@@ -35,6 +35,9 @@ pub(crate) async fn main(args: Args) -> Outcome {
         // `serve` would start these agents too, so an error in one of them is reported here.
         Explanation::of_settings(other, None).await?;
     }
+    if args.tool.is_none() {
+        report::warnings(&config.unavailable_warnings()?);
+    }
     if args.json {
         report::say(io::stdout(), printable::json(&explanation));
         return Ok(ExitCode::SUCCESS);
@@ -79,6 +82,9 @@ fn describe(explanation: &Explanation, reach: Reach) {
     }
     let reach = explanation.narrow(reach);
     report::reach(&reach);
+    if !explanation.read.is_empty() {
+        report::env_files(&explanation.env_files);
+    }
     for (label, items) in [("secrets", &reach.secrets), ("limits", &reach.limits)] {
         if items.is_empty() {
             report::row(label, "none");

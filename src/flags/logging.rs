@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 
+use toolgate_gateway::printable;
 use tracing::level_filters::LevelFilter;
 
 /// Past this many, lines are dropped: a reader that stalls must not stall the calls.
@@ -44,7 +45,9 @@ impl LogFlags {
         std::thread::spawn(move || {
             for item in items {
                 if let Item::Line(line) = item {
-                    let _ = io::stderr().write_all(&line);
+                    // An event may quote a file name. The escapes are JSON's, so both formats stay valid.
+                    let line = printable::text(String::from_utf8_lossy(&line).trim_end());
+                    let _ = io::stderr().write_all((line + "\n").as_bytes());
                 }
             }
         });

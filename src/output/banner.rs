@@ -11,10 +11,10 @@ use toolgate_server::Server;
 use super::report;
 
 /// `generated` is the operator token, unless the user gave it.
-pub(crate) fn of_server(server: &Server, chat: &Chat, generated: Option<String>) {
+pub(crate) async fn of_server(server: &Server, chat: &Chat, generated: Option<String>) {
     report::warnings(&server.warnings);
     report::say(io::stdout(), format_args!("toolgate is listening on {}", server.url()));
-    of_chat(chat);
+    of_chat(chat).await;
 
     // If stdout is a file, it may lie in the workspace, where the agent could read the token.
     let is_file = rustix::fs::fstat(io::stdout())
@@ -30,17 +30,19 @@ pub(crate) fn of_server(server: &Server, chat: &Chat, generated: Option<String>)
     report::say(io::stdout(), format_args!("operator token: {token}"));
 }
 
-pub(crate) fn of_chat(chat: &Chat) {
+pub(crate) async fn of_chat(chat: &Chat) {
     if let Ok(choice) = chat.models.choice(&Options::default()) {
         report::row("model", chat.models.label(&choice));
     }
-    chat.gateway.agents().iter().for_each(of_agent);
+    for agent in chat.gateway.agents() {
+        of_agent(agent).await;
+    }
     if chat.gateway.agents().is_empty() {
         report::row("tools", "none; turn them on with --tools all");
     }
 }
 
-fn of_agent(agent: &Agent) {
+async fn of_agent(agent: &Agent) {
     if let Some(name) = &agent.name {
         report::say(io::stdout(), format_args!("agent {name}"));
     }
@@ -58,6 +60,7 @@ fn of_agent(agent: &Agent) {
         report::row("mcp", format_args!("{} ({state}), outside the sandbox", server.name()));
     }
     report::reach(&agent.reach());
+    report::env_files(&agent.readable_env_files().await);
     report::undo(&agent.coverage(), false);
     report::warnings(&agent.warnings());
 }

@@ -1,21 +1,25 @@
 //! Prints toolgate's own errors, warnings and labelled rows.
+//!
+//! Any of them may hold a file name that the agent chose, so all text is escaped here, and no caller
+//! has to. A warning and a row are also kept to one line, so that a name cannot fake another.
 
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use toolgate_gateway::Coverage;
-use toolgate_gateway::Reach;
+use toolgate_gateway::{Coverage, Reach, ReadableEnvFiles, printable};
 
 pub(crate) fn error(error: &impl Display) {
     say(io::stderr(), format_args!("error: {error}"));
 }
 
 pub(crate) fn warnings(warnings: &[String]) {
-    warnings.iter().for_each(|warning| say(io::stderr(), format_args!("warning: {warning}")));
+    for warning in warnings {
+        say(io::stderr(), format_args!("warning: {}", printable::text(warning)));
+    }
 }
 
 pub(crate) fn row(label: &str, value: impl Display) {
-    say(io::stdout(), format_args!("  {label:<10}{value}"));
+    say(io::stdout(), format_args!("  {label:<10}{}", printable::text(&value.to_string())));
 }
 
 pub(crate) fn reach(reach: &Reach) {
@@ -29,9 +33,13 @@ pub(crate) fn undo(Coverage { enabled, left_out, .. }: &Coverage, in_full: bool)
     left_out.iter().filter(|_| in_full || !enabled).for_each(|what| row("left out", what));
 }
 
-/// Prints a line. Control characters are replaced, since file names come from the agent and must not
-/// control the terminal. Write errors are ignored, since a closed stream is no reason to stop serving.
+pub(crate) fn env_files(files: &ReadableEnvFiles) {
+    if let Some(description) = files.describe() {
+        row("readable", description);
+    }
+}
+
+/// Prints a line. Write errors are ignored, since a closed stream is no reason to stop serving.
 pub(crate) fn say(mut stream: impl Write, line: impl Display) {
-    let line = line.to_string().replace(|c: char| c.is_control() && c != '\n', "\u{FFFD}");
-    let _ = writeln!(stream, "{line}");
+    let _ = writeln!(stream, "{}", printable::lines(&line.to_string()));
 }

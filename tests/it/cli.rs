@@ -138,6 +138,8 @@ fn doctor_tries_the_sandbox_and_says_how_to_fix_it() {
     let healthy = site.sh("\"$TOOLGATE\" doctor");
     assert_contains!(healthy, "sandbox   works");
     assert_contains!(healthy, "git       works inside: git version");
+    assert!(site.log(&[]).is_empty());
+    assert_has!(site.last_call(), {"caller": "doctor"});
 
     let forbid = "echo 0 > /proc/sys/user/max_user_namespaces";
     let without_namespaces = |args: &[&str]| site.unshared("-r", forbid, args).output().unwrap();

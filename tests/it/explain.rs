@@ -123,3 +123,50 @@ fn explaining_runs_nothing() {
     assert_contains!(site.says(&["explain", "exec"]), "deny: the tool is off");
     assert_contains!(site.complains(&["explain", "exec", "{}x"]), "not valid JSON");
 }
+
+#[test]
+fn readable_env_files_are_named_with_flags_that_hide_them() {
+    let site = Site::with_repository();
+    site.put(".gitignore", ".env*\nnode_modules\n!.env.shared\n");
+    let readable = [".env.production", "apps/[a] $(b)'\u{202E}/.env.local", "apps/web/.env"];
+    let unnamed = [".env", ".env.example", ".env.shared", "node_modules/x/.env", "venv/.env/a"];
+    for file in readable.iter().chain(&unnamed) {
+        site.put(file, "TOKEN=1\n");
+    }
+    let row =
+        |text: &str| text.lines().find(|line| line.starts_with("  readable")).map(String::from);
+    let server = site.serve(&[]);
+    let named = row(&server.banner).unwrap();
+    assert_eq!(row(&site.says(&["explain"])).unwrap(), named);
+    let (names, flags) = named.split_once(", which git ignores; hide with ").unwrap();
+    assert_eq!(
+        names,
+        format!("  readable  {}", readable.join(", ").replace('\u{202E}', "\\u202e"))
+    );
+    readable.iter().for_each(|file| assert_eq!(server.read(file), "TOKEN=1\n"));
+
+    let flags = site.sh(&format!("printf '%s\\n' {flags}"));
+    let server = site.serve(&flags.lines().collect::<Vec<_>>());
+    assert_eq!(row(&server.banner), None);
+    readable.iter().for_each(|file| assert_contains!(server.cannot_read(file), "it is hidden"));
+    assert!(site.log(&[]).iter().all(|call| call["tool"] == "read_file"));
+}
+
+#[test]
+fn a_name_cannot_reorder_or_fake_what_is_printed() {
+    let name = "a\u{202E}b\u{1B}[2J\n  network   open";
+    let site = Site::new().at(&format!("~/{name}"));
+    site.put("f", "");
+    let server = site.serve(&["--log-level=info"]);
+    server.post(name, json!({}), &[]);
+    let banner = server.banner.clone();
+    let logs = server.stop(rustix::process::Signal::TERM).1;
+    assert_contains!(logs, "refused");
+    let error = site.complains(&["explain", "--mount", "gone\u{202E}"]);
+    for text in [&banner, &site.says(&["explain"]), &logs, &error] {
+        assert!(!text.contains(['\u{202E}', '\u{1B}']), "{text:?}");
+        assert_lacks!(text, "\n  network   open");
+    }
+    assert_contains!(banner, r"a\u202eb\u001b[2J\n  network   open");
+    assert_contains!(error, r"gone\u202e");
+}

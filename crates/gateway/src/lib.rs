@@ -39,6 +39,7 @@ mod api;
 
 pub use admission::approvals;
 pub use api::agent::Agent;
+pub use api::env_files::ReadableEnvFiles;
 pub use api::explanation::Explanation;
 pub use api::gateway::Gateway;
 pub use api::preview::{ApprovalPreview, Folder};
@@ -48,6 +49,7 @@ pub use base::call_id::{CallId, IdPrefix};
 pub use base::error::{StartError, ToolError};
 pub use base::paths::without_dots;
 pub use base::secrets::Secret;
+pub use base::state::doctor_folder;
 pub use base::{database, keys, printable, process, text, time_arg};
 pub use model::approval_mode::ApprovalMode;
 pub use model::call::{Call, Caller, Place, Principal, Refusal, Reply, Running, Step};

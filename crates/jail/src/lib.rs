@@ -44,6 +44,7 @@ pub use error::Error;
 pub use masks::{is_applied, is_hidden, is_mount_point};
 pub use monitor::Monitor;
 use seccomp::Namespaces;
+pub use sys::has_writers;
 pub use terminal::Pty;
 
 /// The confinement that the calling process is now under.

@@ -69,6 +69,29 @@ fn set_attributes(mount: impl AsFd, request: libc::mount_attr, recursive: bool) 
     })
 }
 
+/// Whether any process has `file` open for writing. The kernel refuses a read lease in that case,
+/// whatever namespace the process is in. `file` itself must be open for reading only.
+///
+/// `None` if the kernel does not tell, as for another user's file or on a network file system.
+pub fn has_writers(file: BorrowedFd) -> Option<bool> {
+    const F_SETSIG: libc::c_int = 10;
+    // NFS, CIFS and SMB2 also refuse a lease whenever the server has not granted one.
+    const NETWORK_FILE_SYSTEMS: [u32; 3] = [0x6969, 0xFF53_4D42, 0xFE53_4D42];
+    if NETWORK_FILE_SYSTEMS.contains(&(rustix::fs::fstatfs(file).ok()?.f_type as u32)) {
+        return None;
+    }
+    let control = |command, value: libc::c_int| {
+        // SAFETY: each command below takes an integer, and touches no memory.
+        check(unsafe { libc::fcntl(file.as_raw_fd(), command, value) })
+    };
+    // A writer that opens the file during the lease causes a signal, and the default one kills.
+    control(F_SETSIG, libc::SIGURG).ok()?;
+    match control(libc::F_SETLEASE, libc::F_RDLCK) {
+        Ok(()) => control(libc::F_SETLEASE, libc::F_UNLCK).ok().map(|()| false),
+        Err(error) => (error.kind() == io::ErrorKind::WouldBlock).then_some(true),
+    }
+}
+
 pub(crate) fn bring_up_loopback() -> io::Result<()> {
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     let mut request = libc::ifreq {

@@ -17,7 +17,11 @@ use crate::background::{ListProcesses, Listed, ManageProcess, Progress};
 pub use crate::exit::{Exit, Resource};
 use crate::launcher::PutPage;
 use crate::network::Dial;
+use crate::relative::{Relative, abridge};
 use crate::tracking::{CallNumber, Inspect, Restore, Seen, Track, Watch};
+
+/// The most bytes in a [`Failure`]'s message, which may quote what the caller sent.
+const MAX_MESSAGE_SIZE: usize = 8 << 10;
 
 /// The first message on a call's stream. Dropping the stream cancels the call.
 #[derive(Debug, Serialize, Deserialize)]
@@ -69,13 +73,14 @@ macro_rules! operations {
 operations! {
     ReadLines -> String,
     ReadBytes -> ByteBuf,
-    Write -> (),
+    Write -> Written,
     Edit -> (),
     DryRun -> DryRunResult,
     Pack -> (),
     Unpack -> (),
     Glob -> Listing,
     Grep -> Matches,
+    FindEnvFiles -> EnvFiles,
     Shell -> Exit,
     Run -> Exit,
     Control -> (),
@@ -112,6 +117,12 @@ pub struct ReadBytes {
 pub struct Write {
     pub path: String,
     pub content: ByteBuf,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Written {
+    /// What changed besides the text, such as the line ends.
+    pub note: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -177,6 +188,8 @@ pub struct Listing {
     /// The first entries by path, up to the limit.
     pub entries: Vec<Entry>,
     pub total: u64,
+    /// If nothing was found: what was skipped, and what nearly matched.
+    pub notes: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -205,6 +218,20 @@ pub struct Matches {
     pub more: bool,
     /// Some of the files that could not be searched to the end, each with the reason.
     pub unfinished: Vec<String>,
+    /// If nothing was found: what was skipped, and what nearly matched.
+    pub notes: Vec<String>,
+}
+
+/// Looks for the `.env*` files that git ignores and that are not hidden.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FindEnvFiles;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct EnvFiles {
+    /// The shallowest first.
+    pub paths: Vec<Relative>,
+    /// Whether the search stopped at one of its limits, so that there may be more files.
+    pub is_partial: bool,
 }
 
 /// A shell command with no input, and with stdout and stderr merged into [`Event::Text`].
@@ -297,6 +324,6 @@ pub enum Obstacle {
 
 impl Failure {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), obstacle: None }
+        Self { message: abridge(&message.into(), MAX_MESSAGE_SIZE), obstacle: None }
     }
 }

@@ -1,5 +1,5 @@
-//! Paths that need not be UTF-8. [`Relative`] holds a path inside the tracked folder as bytes, and
-//! [`spell`] writes any path as one line of text.
+//! Paths that need not be UTF-8. [`Relative`] holds a path inside the tracked folder as bytes,
+//! [`spell`] writes any path as one line of text, and [`abridge`] shortens that text for an error.
 
 use std::ffi::OsStr;
 use std::fmt::{self, Display, Write};
@@ -81,4 +81,15 @@ pub fn spell(path: &Path) -> String {
         }
     }
     text
+}
+
+/// Shortens text that an error quotes to about `max` bytes. The middle is left out, because a path
+/// ends in the file's name and a message ends in the cause.
+pub fn abridge(text: &str, max: usize) -> String {
+    if text.len() <= max {
+        return text.into();
+    }
+    let (head, tail) =
+        (text.floor_char_boundary(max / 2), text.ceil_char_boundary(text.len() - max / 2));
+    format!("{}[… {} bytes cut …]{}", &text[..head], tail - head, &text[tail..])
 }

@@ -5,11 +5,14 @@
 //! close. When the program is started under the name of a plugin's tool, it acts as that tool's
 //! launcher instead.
 
-// Helpers for cancellation, globs, paths and text encodings.
+// Helpers for cancellation, globs, bounded walks and text encodings.
 mod cancel;
 mod globs;
-mod paths;
+mod survey;
 mod text;
+
+// The paths that callers write, and the errors about them.
+mod paths;
 
 // Basic work on files, masks, connections and processes, and the launcher of plugin calls.
 mod archive;

@@ -137,6 +137,7 @@ impl Worker {
             }
             Request::Glob(op) => reply.on_thread(folder, op, search::glob).await,
             Request::Grep(op) => reply.on_thread(folder, op, search::grep).await,
+            Request::FindEnvFiles(op) => reply.on_thread(folder, op, search::env_files).await,
             Request::Shell(op) => {
                 let exit = self.processes.shell(op, &folder, &mut reply.out).await;
                 reply.finish(exit).await

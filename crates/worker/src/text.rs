@@ -70,6 +70,13 @@ impl Encoding {
         Some(text.into_owned().into_bytes().into())
     }
 
+    /// As [`Self::decode`], for a file that may be damaged or cut short.
+    pub(crate) fn decode_lossy(self, file: &[u8]) -> Cow<'_, [u8]> {
+        let body = &file[self.bom().len()..];
+        let Some(decoder) = self.decoder() else { return body.into() };
+        decoder.decode_without_bom_handling(body).0.into_owned().into_bytes().into()
+    }
+
     /// The file that holds `text`, or the first character that it cannot hold.
     pub(crate) fn encode(self, text: &[u8]) -> Result<Cow<'_, [u8]>, char> {
         let mut file = self.bom().to_vec();

@@ -10,7 +10,7 @@ use std::{fs, io};
 use toolgate_gateway::config::SettingsLayer;
 use toolgate_gateway::{
     Call, CallId, Caller, Gateway, GatewayConfig, Limits, Principal, RuntimeSpec, StartError,
-    WorkspaceSpec,
+    WorkspaceSpec, doctor_folder,
 };
 use toolgate_protocol::handshake::Facility;
 
@@ -48,6 +48,11 @@ pub(crate) async fn main(args: Args) -> Outcome {
         return Ok(ExitCode::SUCCESS);
     }
 
+    // The log lists a call that has no workspace under the current folder, which may be a project.
+    // If the state folder is unusable, the start below reports that.
+    if let Ok(folder) = doctor_folder() {
+        std::env::set_current_dir(folder)?;
+    }
     let sandbox = try_runtime(RuntimeSpec::Sandbox).await;
     let is_healthy = sandbox.is_some();
     let best = match sandbox {

@@ -66,6 +66,63 @@ bounds! {
         grep(&server, params(16 << 10));
         assert_contains!(server.failure("grep_search", params((16 << 10) + 1)), "longer than 16384");
     };
+    glob: "A search's glob", "16 KiB", "an error", |site| {
+        let (server, params) = (serve(site, &[]), |size| json!({"path": ".", "include": "x".repeat(size)}));
+        server.call("file_glob_search", params(16 << 10));
+        assert_contains!(server.failure("file_glob_search", params((16 << 10) + 1)), "longer than 16384");
+    };
+    quoted_path: "A path that an error repeats", "512 bytes", "its middle is cut", |site| {
+        let server = serve(site, &[]);
+        assert_contains!(server.cannot_read(&"x".repeat(512)), "x".repeat(512));
+        assert_contains!(server.cannot_read(&"x".repeat(600)), "x[… 88 bytes cut …]x");
+    };
+    worker_error: "An error of a file or search tool", "8 KiB", "its middle is cut", |site| {
+        let error = serve(site, &[]).failure("grep_search", json!({"path": ".", "pattern": "x".repeat(15_000) + "("}));
+        assert!(error.len() < 9 << 10 && error.contains("bytes cut") && error.contains("unclosed group"), "{error:.300}");
+    };
+    writer: "An edit's wait for a program that has the file open for writing", "1 s", "an error", |site| {
+        let (server, path) = (serve(site, &[]), site.put("f", "a"));
+        let writer = std::fs::File::options().append(true).open(path).unwrap();
+        assert_contains!(server.failure("edit_file", json!({"path": "f", "edits": [{"old_text": "a", "new_text": "b"}]})), "open for writing");
+        drop(writer);
+        server.edit("f", "a", "b");
+    };
+    old_line_ends: "The part of a file whose line ends `write_file` compares", "1 MiB", "not compared", |site| {
+        let server = serve(site, &[]);
+        let note = |size| server.call("write_file", json!({"path": site.put("f", "x".repeat(size) + "\r\n"), "content": "\n"}))["note"].take();
+        assert!(note((1 << 20) - 2).is_string() && note(1 << 20).is_null());
+    };
+    near_miss: "Entries searched for a missing file's name", "5,000, or 0.25 s", "no advice", |site| {
+        let server = serve(site, &["--no-undo"]);
+        site.put("deep/wanted", "");
+        assert_contains!(server.cannot_read("wanted"), "deep/wanted");
+        site.sh("seq 5000 | xargs touch");
+        assert_lacks!(server.cannot_read("wanted"), "deep/wanted");
+    };
+    skipped_entries: "Skipped entries checked after an empty search", "5,000, or 0.25 s", "their folder is named as not searched", |site| {
+        let (server, params) = (serve(site, &["--no-undo"]), json!({"path": ".", "include": "wanted"}));
+        site.put("dist/deep/wanted", "");
+        assert_contains!(server.text("file_glob_search", params.clone()), "dist/deep/wanted");
+        site.sh("cd dist; seq 5000 | xargs touch");
+        assert_contains!(server.text("file_glob_search", params), "[not searched (in a folder of generated files): dist/.");
+    };
+    skipped_bytes: "Skipped content checked after an empty search", "8 MiB", "the file is named as not searched", |site| {
+        let server = serve(site, &["--no-undo"]);
+        let search = |size: usize| {
+            site.put("f", "\0".repeat(size - 1) + "x");
+            grep(&server, json!({"path": ".", "pattern": "x"}))
+        };
+        assert_contains!(search(8 << 20), "[matches, but was skipped (binary): f]");
+        assert_contains!(search((8 << 20) + 1), "[not searched (binary): f]");
+    };
+    env_files: "Entries searched for readable `.env` files", "50,000, or 0.25 s, or 100 found", "the banner says that there may be more", |site| {
+        site.sh("git init -q; echo '.env*' > .gitignore; touch .env.a; mkdir -p big/deep; touch big/deep/.env");
+        assert_contains!(serve(site, &["--no-undo"]).banner, ".env.a, big/deep/.env, which");
+        site.sh("cd big; seq 50000 | xargs touch");
+        assert_contains!(serve(site, &["--no-undo"]).banner, ".env.a and perhaps more, which");
+        site.sh("seq -f .env.%g 100 | xargs touch");
+        assert_contains!(serve(site, &["--no-undo"]).banner, "and at least 92 more, which git ignores; hide with --hide '.env*'");
+    };
     date_format: "A date's `format`, or `wait_for`", "1 KiB", "an error", |site| {
         let server = serve(site, &[]);
         server.call("get_datetime", json!({"format": "x".repeat(1024)}));

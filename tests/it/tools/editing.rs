@@ -1,7 +1,12 @@
+use std::fs::File;
+use std::io::Write;
+use std::thread::sleep;
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::utf16;
-use crate::harness::Server;
+use crate::harness::{Server, Site};
 
 on_every_runtime!(
     write_makes_folders_and_says_what_it_wrote,
@@ -9,6 +14,11 @@ on_every_runtime!(
     an_edit_keeps_line_ends_boms_and_encodings,
     utf16_is_text_to_read_grep_and_edit,
     a_character_that_the_encoding_lacks_is_refused,
+    an_edit_never_mixes_two_encodings,
+    a_write_keeps_a_bom_and_utf16,
+    a_write_says_when_line_ends_or_the_encoding_change,
+    lines_that_a_command_appends_during_edits_all_stay,
+    a_file_that_a_program_keeps_open_for_writing_is_not_edited,
     a_loose_match_leaves_other_lines_alone,
     modes_stay,
     a_read_only_file_is_not_replaced,
@@ -50,7 +60,7 @@ fn an_edit_keeps_line_ends_boms_and_encodings(tools: &Server) {
     check(b"\xEF\xBB\xBFk=1\n", "k=1", "k=2", b"\xEF\xBB\xBFk=2\n");
     check(b"n=1\n#\xFCber\n", "n=1", "n=2", b"n=2\n#\xFCber\n");
     check(b"n=1\n#\xFCber\n", "über", "öde", b"n=1\n#\xF6de\n");
-    check(b"\xC3\xA9 \xFF n=1", "n=1", "n=é", b"\xC3\xA9 \xFF n=\xC3\xA9");
+    check(b"\xC3\xA9 \xFF n=1", "n=1", "n=2", b"\xC3\xA9 \xFF n=2");
 }
 
 fn utf16_is_text_to_read_grep_and_edit(tools: &Server) {
@@ -69,6 +79,109 @@ fn a_character_that_the_encoding_lacks_is_refused(tools: &Server) {
     let error = tools.failure("patch", json!({"path": "f", "oldText": "a", "newText": "値"}));
     assert_contains!(error, "cannot hold '値'");
     assert_eq!(tools.bytes("f"), b"\xFC a\n");
+}
+
+fn an_edit_never_mixes_two_encodings(tools: &Server) {
+    // Each of the first four holds a pair of bytes that is valid UTF-8.
+    for (encoding, text) in [
+        ("Shift-JIS", &b"\x93\xFA\x96\x7B\x8C\xEA \xC3\xBD"[..]),
+        ("GBK", b"\xD6\xD0\xCE\xC4 \xD2\xBB"),
+        ("EUC-KR", b"\xC7\xD1\xB1\xB9 \xC4\xA1"),
+        ("Big5", b"\xA4\xA4\xA4\xE5 \xC5\xAA"),
+        ("Shift-JIS", b"\x83\x65\x83\x58\x83\x67"),
+        ("Windows-1251", b"\xEF\xF0\xE8\xE2\xE5\xF2"),
+    ] {
+        let file = |value: &[u8]| [b"n=", value, b"\n# ", text, b"\n"].concat();
+        tools.put_bytes("f", &file(b"1"));
+        tools.edit("f", "n=1", "n=2");
+        for new in ["n=日本語", "n=é"] {
+            let error =
+                tools.failure("patch", json!({"path": "f", "oldText": "n=2", "newText": new}));
+            assert!(
+                error.contains("is not UTF-8") && error.contains("iconv"),
+                "{encoding}: {error}"
+            );
+        }
+        assert_eq!(tools.bytes("f"), file(b"2"), "{encoding}");
+    }
+}
+
+fn a_write_keeps_a_bom_and_utf16(tools: &Server) {
+    let forms: [fn(&str) -> Vec<u8>; 3] = [
+        |text| format!("\u{FEFF}{text}").into(),
+        |text| utf16(text, u16::to_le_bytes),
+        |text| utf16(text, u16::to_be_bytes),
+    ];
+    for saved in forms {
+        tools.put_bytes("f", &saved("old\r\n"));
+        for content in ["値😀\r\n", "\u{FEFF}値😀\r\n"] {
+            let reply = tools.call("write_file", json!({"path": "f", "content": content}));
+            assert_eq!((tools.bytes("f"), reply.get("note")), (saved("値😀\r\n"), None));
+        }
+    }
+}
+
+fn a_write_says_when_line_ends_or_the_encoding_change(tools: &Server) {
+    let note = |old: &[u8], content: &str| {
+        tools.put_bytes("f", old);
+        let reply = tools.call("write_file", json!({"path": "f", "content": content}));
+        assert_eq!(tools.read("f"), content);
+        reply["note"].as_str().unwrap_or_default().to_owned()
+    };
+    assert_eq!(note(b"a\r\n", "b\n"), "the line ends changed from CRLF to LF");
+    assert_eq!(note(b"a\n", "b\r\n"), "the line ends changed from LF to CRLF");
+    assert_contains!(note(&utf16("a\r\n", u16::to_le_bytes), "b\n"), "from CRLF to LF");
+    assert_contains!(note(b"a\r\n", "b\r\nc\n"), "from CRLF to a mix of LF and CRLF");
+    assert_eq!(note(b"\xFCber\n", "öde\n"), "the file was not UTF-8, and now it is");
+    assert_eq!(note(b"a\r\n", "b\r\n") + &note(b"no line end", "b\n"), "");
+}
+
+fn lines_that_a_command_appends_during_edits_all_stay(tools: &Server) {
+    tools.write("f", "edit 0;\n");
+    tools.sh("(n=0; until test -e stop; do n=$((n+1)); echo $n >> f; sleep 0.002; done; echo $n > count) &");
+    for n in 0..20 {
+        tools.edit("f", &format!("edit {n};"), &format!("edit {};", n + 1));
+    }
+    let count = tools.sh("touch stop; until test -s count; do sleep 0.01; done; cat count");
+    assert_eq!(tools.sh("head -n 1 f"), "edit 20;\n");
+    assert_eq!(tools.sh("tail -n +2 f | sort -n"), tools.sh(&format!("seq {count}")));
+    assert_eq!(tools.sh("ls -A"), "count\nf\nstop\n");
+}
+
+fn a_file_that_a_program_keeps_open_for_writing_is_not_edited(tools: &Server) {
+    let wait_for = |name| format!("until test -e {name}; do sleep 0.01; done");
+    tools.write("f", "a\n");
+    tools
+        .sh(&format!("exec 3>> f; ({}; echo late >&3; exec 3>&-; touch closed) &", wait_for("go")));
+    let error = tools.failure("patch", json!({"path": "f", "oldText": "a\n", "newText": "b\n"}));
+    assert_contains!(error, "another program has it open for writing");
+    tools.sh(&format!("touch go; {}", wait_for("closed")));
+    tools.edit("f", "a\n", "b\n");
+    assert_eq!(tools.read("f"), "b\nlate\n");
+}
+
+/// The user is outside the sandbox's namespaces, and holds the file open across each pause.
+#[test]
+fn lines_that_the_user_appends_during_edits_all_stay() {
+    let site = Site::new();
+    let path = site.put("f", "edit 0;\n");
+    let tools = site.serve(&[]);
+    let count = std::thread::scope(|threads| {
+        let edits = threads.spawn(|| {
+            (0..20)
+                .for_each(|n| tools.edit("f", &format!("edit {n};"), &format!("edit {};", n + 1)));
+        });
+        let append = |n| {
+            let mut file = File::options().append(true).open(&path).unwrap();
+            sleep(Duration::from_millis(2));
+            file.write_all(format!("{n}\n").as_bytes()).unwrap();
+            drop(file);
+            sleep(Duration::from_millis(2));
+        };
+        (1..).take_while(|_| !edits.is_finished()).map(append).count()
+    });
+    assert_eq!(site.sh("head -n 1 f"), "edit 20;\n");
+    assert_eq!(site.sh("tail -n +2 f | sort -n"), site.sh(&format!("seq {count}")));
 }
 
 fn a_loose_match_leaves_other_lines_alone(tools: &Server) {

@@ -5,6 +5,7 @@ use crate::harness::Server;
 on_every_runtime!(
     a_listing_is_sorted_and_counts_all,
     globs_match_at_any_depth_unless_anchored,
+    brackets_and_braces_in_folder_names_match_themselves,
     a_repository_follows_gitignore_and_keeps_git_shut,
     bulk_folders_are_shown_but_not_entered,
     every_path_returned_can_be_read_back,
@@ -49,6 +50,25 @@ fn globs_match_at_any_depth_unless_anchored(tools: &Server) {
     assert_eq!(paths(tools, json!({"include": "src/*"})), ["lib/src/d.c", "src/b.h"]);
     assert_eq!(paths(tools, json!({"include": "/src/**"})), ["src/b.h", "src/deep/c.c"]);
     assert_eq!(paths(tools, json!({"exclude": "src"})), ["a.c", "e.rs"]);
+}
+
+fn brackets_and_braces_in_folder_names_match_themselves(tools: &Server) {
+    let files = [
+        ("app/[lang]/(shop)/**", "app/[lang]/(shop)/cart/page.tsx"),
+        ("app/[id]/*.tsx", "app/[id]/page.tsx"),
+        ("app/[id]/*.[jt]s", "app/[id]/route.ts"),
+        ("[user-id]/*", "app/[user-id]/page.tsx"),
+        ("/app/[[...slug]]/*.{ts,tsx}", "app/[[...slug]]/page.tsx"),
+        ("{{cookiecutter.name}}/*.py", "{{cookiecutter.name}}/setup.py"),
+    ];
+    files.iter().for_each(|(_, file)| tools.write(file, "hit\n"));
+    for (glob, file) in files {
+        assert_eq!(paths(tools, json!({"include": glob})), [file]);
+        assert!(!paths(tools, json!({"exclude": glob})).contains(&file.into()), "{glob}");
+        let found =
+            tools.text("grep_search", json!({"path": ".", "pattern": "hit", "include": glob}));
+        assert_eq!(found, format!("{file}:hit\n\n---\nTotal matches: 1\n"));
+    }
 }
 
 fn a_repository_follows_gitignore_and_keeps_git_shut(tools: &Server) {

@@ -6,6 +6,7 @@ mod editing;
 mod faults;
 mod globbing;
 mod grepping;
+mod misses;
 mod processes;
 mod reading;
 

@@ -9,6 +9,7 @@ use serde_json::Value;
 use toolgate_protocol::plan::{self, Mask, Mount, Plan, Restriction, Source, WORKSPACE_ALIAS};
 
 use super::agent::{Agent, Purpose};
+use super::env_files::ReadableEnvFiles;
 use crate::base::error::StartError;
 use crate::base::state::State;
 use crate::model::call::Refusal;
@@ -57,6 +58,9 @@ pub struct Explanation {
     pub not_enforced: Vec<String>,
     #[serde(skip)]
     pub runs_commands: bool,
+    /// Only [`Self::of_settings`] looks for these.
+    #[serde(skip)]
+    pub env_files: ReadableEnvFiles,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -90,15 +94,15 @@ impl Explanation {
     ) -> Result<(Self, Reach), StartError> {
         let agent =
             Agent::start(settings, &Arc::new(State::open()?), None, Purpose::Explanation).await?;
+        let mut env_files = ReadableEnvFiles::default();
         if agent.runtime.spec().is_local() {
+            env_files = agent.readable_env_files().await;
             agent.shut_down().await;
         }
         let (runtime, cwd) = (&agent.runtime, agent.runtime.folder().map(Into::into));
         let Some((name, params)) = call else {
-            return Ok((
-                Self::new(&agent, runtime, cwd, None, |_, verdict| verdict),
-                agent.reach(),
-            ));
+            let explanation = Self::new(&agent, runtime, cwd, None, |_, verdict| verdict);
+            return Ok((Self { env_files, ..explanation }, agent.reach()));
         };
         // Only the server can say whether its tool writes.
         agent.mcp_tool(name).await.transpose().map_err(|down| StartError::new(down.to_string()))?;
@@ -107,7 +111,8 @@ impl Explanation {
         };
         let explanation =
             Self::of_call(&agent, runtime, cwd, (name, params), find, |_, verdict| verdict);
-        Ok((explanation.map_err(|why| StartError::new(why.to_string()))?, agent.reach()))
+        let explanation = explanation.map_err(|why| StartError::new(why.to_string()))?;
+        Ok((Self { env_files, ..explanation }, agent.reach()))
     }
 
     /// `find` looks a built-in tool up. `amend` has the last word on the verdict for a family of tools.
@@ -270,6 +275,7 @@ impl Explanation {
             undo: runtime.coverage(),
             not_enforced,
             runs_commands,
+            env_files: ReadableEnvFiles::default(),
         }
     }
 }

@@ -93,7 +93,7 @@ impl Agent {
         let reword = |why: ToolError| {
             ToolError::new(why.to_string().replacen("cannot search", "cannot open", 1))
         };
-        let Listing { base, entries, total } =
+        let Listing { base, entries, total, .. } =
             self.runtime.query(cwd, glob).await.map_err(reword)?;
         let unlisted = total.saturating_sub(entries.len() as u64);
         let subfolders = entries.into_iter().map(|entry| entry.path).collect();

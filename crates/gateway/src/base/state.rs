@@ -12,6 +12,7 @@
 //!   mirrors/HASH/              the git plugin's copy of a remote; can be deleted between runs
 //!   mcp/NAME/                  where that MCP server starts
 //!   plugins/NAME/@AGENT/       what a plugin keeps
+//!   doctor/                    empty; the log lists the calls of `toolgate doctor` under it
 //!   workspaces/NAME-HASH/      one for each workspace
 //!     home[@AGENT]/            the sandbox's private home
 //!     landlock-home[@AGENT]/   the same for the Landlock tier
@@ -63,6 +64,11 @@ impl State {
         create_private(&folder).map_err(StartError::cannot("create", &folder))?;
         Ok(folder)
     }
+}
+
+/// A folder that lies above no project, so that the calls logged under it appear in no project's log.
+pub fn doctor_folder() -> Result<PathBuf, StartError> {
+    State::open()?.folder("doctor")
 }
 
 pub(crate) fn config_folder() -> Option<PathBuf> {

@@ -188,7 +188,14 @@ pub enum Reply {
         result: Value,
     },
     /// From the tools that write.
-    Written { result: &'static str, path: String, bytes: usize },
+    Written {
+        result: &'static str,
+        path: String,
+        bytes: usize,
+        /// Present if the file's line ends or its encoding changed.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        note: Option<String>,
+    },
     /// From the tools that edit.
     Edited { result: &'static str, path: String, edits_applied: usize },
     /// From `get_datetime`.

@@ -190,7 +190,7 @@ pub(crate) fn masked(plan: &Plan, mask: Mask) -> Vec<String> {
 }
 
 fn list(items: &[String]) -> Option<String> {
-    let shown = items[..items.len().min(MAX_LISTED)].join(", ").replace('\n', "\u{FFFD}");
+    let shown = items[..items.len().min(MAX_LISTED)].join(", ");
     match items.len() {
         0 => None,
         1..=MAX_LISTED => Some(shown),

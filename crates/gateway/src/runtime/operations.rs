@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use toolgate_protocol::call::{
-    Call, Control, DryRun, Event, Failure, Glob, Obstacle, Operation, ReadBytes, ReadLines, Request,
+    Call, Control, DryRun, Event, Failure, FindEnvFiles, Glob, Obstacle, Operation, ReadBytes,
+    ReadLines, Request,
 };
 use toolgate_protocol::launcher::PutPage;
 use toolgate_protocol::pipe::{Receiver, Sender, Stream};
@@ -47,6 +48,7 @@ impl OperationContext {
 pub(crate) trait Query: Operation {}
 
 impl Query for DryRun {}
+impl Query for FindEnvFiles {}
 impl Query for Glob {}
 impl Query for Inspect {}
 impl Query for ReadBytes {}

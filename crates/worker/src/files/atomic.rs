@@ -1,8 +1,8 @@
 //! Replaces a file's content atomically. A reader sees either the old content or the new, even
 //! after a crash or a full disk.
 //!
-//! [`WriteLock`] keeps the worker's calls from replacing one file at the same time. [`put_whole`]
-//! writes a temporary file and renames it into place.
+//! [`WriteLock`] keeps the worker's calls from replacing one file at the same time. A [`Draft`] is
+//! the complete new file, before it is renamed into place.
 
 use std::fs::{self, File, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -56,6 +56,11 @@ impl WriteLock {
     }
 
     pub(super) fn replace(&self, content: &[u8]) -> io::Result<()> {
+        self.draft(content)?.rename_to(&self.path)
+    }
+
+    /// A file with this content and the original's attributes.
+    pub(super) fn draft(&self, content: &[u8]) -> io::Result<Draft> {
         let old = self.writable_original()?;
         let fill = |mut file: &File| {
             if let Some(old) = &old {
@@ -67,7 +72,7 @@ impl WriteLock {
         };
         // The new file stays private until it gets the original's mode.
         let mode = if old.is_some() { 0o600 } else { 0o666 };
-        put_whole(&self.folder, &self.path, mode, fill)
+        Draft::new(&self.folder, mode, fill)
     }
 
     /// A rename needs permission only on the folder, so this checks the permission on the file
@@ -110,36 +115,50 @@ pub(crate) fn put_whole(
     mode: u32,
     fill: impl FnOnce(&File) -> io::Result<()>,
 ) -> io::Result<()> {
-    let temporary = folder.join(temporary_name());
-    let put =
-        write_temporary(folder, &temporary, mode, fill).and_then(|()| fs::rename(&temporary, path));
-    if put.is_err() {
-        let _ = fs::remove_file(&temporary);
-    }
-    put
+    Draft::new(folder, mode, fill)?.rename_to(path)
 }
 
 pub(crate) fn temporary_name() -> String {
     format!(".toolgate-{:016x}", fastrand::u64(..))
 }
 
-/// Uses `O_TMPFILE` where possible. The file then has no name until it is complete, so a killed
-/// worker leaves nothing behind.
-fn write_temporary(
-    folder: &Path,
-    temporary: &Path,
-    mode: u32,
-    fill: impl FnOnce(&File) -> io::Result<()>,
-) -> io::Result<()> {
-    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-    let nameless = rustix::fs::open(folder, flags, Mode::from_raw_mode(mode)).ok().map(File::from);
-    let handle = |file: &File| PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
-    match nameless.filter(|file| handle(file).exists()) {
-        Some(file) => {
+/// A complete file under a temporary name. Dropping the draft removes whatever has that name.
+pub(super) struct Draft {
+    pub(super) file: File,
+    pub(super) path: PathBuf,
+}
+
+impl Draft {
+    /// Uses `O_TMPFILE` where possible. The file then has no name until it is complete, so a killed
+    /// worker leaves nothing behind.
+    fn new(
+        folder: &Path,
+        mode: u32,
+        fill: impl FnOnce(&File) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        let path = folder.join(temporary_name());
+        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+        let nameless = rustix::fs::open(folder, flags, Mode::from_raw_mode(mode)).ok();
+        let handle = |file: &File| PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+        if let Some(file) = nameless.map(File::from).filter(|file| handle(file).exists()) {
             fill(&file)?;
-            Ok(rustix::fs::linkat(CWD, handle(&file), CWD, temporary, AtFlags::SYMLINK_FOLLOW)?)
+            rustix::fs::linkat(CWD, handle(&file), CWD, &path, AtFlags::SYMLINK_FOLLOW)?;
+            return Ok(Self { file, path });
         }
-        None => fill(&File::options().write(true).create_new(true).mode(mode).open(temporary)?),
+        let file =
+            File::options().read(true).write(true).create_new(true).mode(mode).open(&path)?;
+        let draft = Self { file, path };
+        fill(&draft.file).map(|()| draft)
+    }
+
+    pub(super) fn rename_to(&self, path: &Path) -> io::Result<()> {
+        fs::rename(&self.path, path)
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use toolgate_protocol::call::{DryRun, DryRunResult, Edit, Failure, Write};
 
-use super::{atomic, read, replace};
+use super::{atomic, edit, read};
 use crate::cancel::Cancel;
 use crate::paths::Folder;
 use crate::text::Encoding;
@@ -33,16 +33,15 @@ pub(crate) fn dry_run(
     if file.len() > MAX_SIZE {
         return Err(refused("it is too large"));
     }
-    let text = Encoding::detect(&file, true).and_then(|encoding| encoding.decode(&file));
-    let text = text.ok_or_else(|| refused("it is a binary file"))?;
+    let encoding = Encoding::detect(&file, true).ok_or_else(|| refused("it is a binary file"))?;
     let after = match &request {
         DryRun::Write(write) => as_text(&write.content),
-        DryRun::Edit(edit) => {
-            let edited = replace::apply(&text, &edit.replacements);
-            as_text(&edited.map_err(|why| target.refusal("edit", why))?)
+        DryRun::Edit(Edit { replacements, .. }) => {
+            let edited = edit::apply(&file, replacements);
+            as_text(&encoding.decode_lossy(&edited.map_err(|why| target.refusal("edit", why))?))
         }
     };
-    Ok(DryRunResult { before: Some(as_text(&text)), after, behind_link })
+    Ok(DryRunResult { before: Some(as_text(&encoding.decode_lossy(&file))), after, behind_link })
 }
 
 fn behind_link(path: &Path) -> Option<PathBuf> {

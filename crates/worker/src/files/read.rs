@@ -17,7 +17,7 @@ use crate::text::{self, Text};
 
 const PAGE_SIZE: usize = 16 << 10;
 const QUICK_SIZE: u64 = 64 << 10;
-const MAX_WHOLE_FILE: u64 = 32 << 20;
+pub(super) const MAX_WHOLE_FILE: u64 = 32 << 20;
 
 /// Whether the read cannot block for long: the file is small, and the kernel can resolve its path
 /// from the cache, without asking a file system.
@@ -56,7 +56,11 @@ pub(crate) fn read_bytes(
 }
 
 pub(super) fn whole(path: &Path) -> io::Result<Vec<u8>> {
-    let (file, size) = open(path)?;
+    open(path).and_then(|(file, size)| to_end(&file, size))
+}
+
+/// Reads all of a file that has just been opened, and has this size.
+pub(super) fn to_end(file: &File, size: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if size <= MAX_WHOLE_FILE {
         file.take(MAX_WHOLE_FILE + 1).read_to_end(&mut bytes)?;
@@ -70,7 +74,12 @@ pub(super) fn whole(path: &Path) -> io::Result<Vec<u8>> {
 
 /// Opens a regular file, and gives its size. Opening anything else may block, or have effects.
 pub(crate) fn open(path: &Path) -> io::Result<(File, u64)> {
-    expect_regular(&fs::metadata(path)?)?;
+    let found = fs::metadata(path)?;
+    expect_regular(&found)?;
+    // A mask may be an empty file that opens.
+    if found.len() == 0 && toolgate_jail::is_hidden(path) {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
     // Check again, because a symlink may have replaced the file meanwhile. It could even point to

@@ -9,6 +9,7 @@ use ignore::DirEntry;
 use parking_lot::Mutex;
 use toolgate_protocol::call::{Entry, Failure, Glob, Listing};
 
+use super::skipped::{self, Wanted};
 use super::walk::Walk;
 use crate::cancel::Cancel;
 use crate::paths::{self, Folder};
@@ -39,7 +40,15 @@ pub(crate) fn glob(request: Glob, folder: &Folder, cancel: &Cancel) -> Result<Li
     let entry =
         |(path, is_folder): (OsString, _)| Entry { path: paths::spell(path.as_ref()), is_folder };
     let entries = first.into_sorted_vec().into_iter().map(entry).collect();
-    Ok(Listing { base: paths::spell(&walk.base), entries, total })
+    let wanted = Wanted {
+        unmatched_glob: request.scope.include.as_deref(),
+        files: request.files,
+        folders: request.folders,
+        has_match: None,
+        unread: Vec::new(),
+    };
+    let notes = if total == 0 { skipped::explain(&walk, wanted) } else { Vec::new() };
+    Ok(Listing { base: paths::spell(&walk.base), entries, total, notes })
 }
 
 impl Found {

@@ -7,8 +7,8 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io;
-use std::path::Path;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkMatch};
 use ignore::DirEntry;
@@ -17,17 +17,21 @@ use toolgate_protocol::call::{Failure, Grep, Matches};
 
 use super::page::{MAX_MATCHES, Page};
 use super::pattern::Pattern;
+use super::skipped::{self, Reason, Wanted};
 use super::walk::Walk;
 use crate::cancel::Cancel;
 use crate::files;
 use crate::paths::{self, Folder};
-use crate::text::Text;
+use crate::text::{Encoding, Text};
 
 /// A line, with its context, must fit in this.
 const MAX_BUFFER: usize = 64 << 20;
 /// A file up to this size is searched in one piece.
 const SMALL_FILE: usize = 128 << 10;
 const MAX_UNFINISHED_NAMED: usize = 5;
+/// To explain an empty result, at most this many bytes of skipped files are searched.
+const MAX_SKIPPED_SIZE: u64 = 8 << 20;
+const MAX_UNREAD_KEPT: usize = 1000;
 
 pub(crate) fn grep(request: Grep, folder: &Folder, cancel: &Cancel) -> Result<Matches, Failure> {
     let pattern = Pattern::new(&request)?;
@@ -59,13 +63,46 @@ pub(crate) fn grep(request: Grep, folder: &Folder, cancel: &Cancel) -> Result<Ma
         }
         // A file that has gone since it was counted has no matches now.
         if !page.passes_over(count)
-            && let Some(text) = open_text(&walk.base.join(relative), &mut buffer, cancel)
+            && let Ok(text) = open_text(&walk.base.join(relative), &mut buffer, cancel)
         {
             let name = paths::spell(relative.as_ref());
             let _ = search(&mut searcher, &pattern, text, page.file(&name, count));
         }
     }
-    Ok(Matches { unfinished: tally.unfinished, ..page.finish() })
+    let Tally { counts, unfinished, has_files, unread, .. } = tally;
+    let notes = match counts.is_empty() {
+        true => {
+            let unmatched_glob = request.scope.include.as_deref().filter(|_| !has_files);
+            explain_miss(&walk, &pattern, unmatched_glob, unread)
+        }
+        false => Vec::new(),
+    };
+    Ok(Matches { unfinished, notes, ..page.finish() })
+}
+
+fn explain_miss(
+    walk: &Walk,
+    pattern: &Pattern,
+    unmatched_glob: Option<&str>,
+    mut unread: Vec<(PathBuf, Reason)>,
+) -> Vec<String> {
+    let (mut searcher, mut bytes_left) = (searcher().line_number(false).build(), MAX_SKIPPED_SIZE);
+    let mut has_match = |path: &Path| {
+        let (file, size) = files::open(path).ok()?;
+        bytes_left = bytes_left.checked_sub(size)?;
+        let mut bytes = Vec::with_capacity(size as usize);
+        file.take(size).read_to_end(&mut bytes).ok()?;
+        let text = Encoding::detect(&bytes, true).unwrap_or(Encoding::Utf8).decode_lossy(&bytes);
+        let mut counter = Counter { count: 0, wanted: 1 };
+        search(&mut searcher, pattern, Text::Whole(&text), &mut counter).ok()?;
+        Some(counter.count > 0)
+    };
+    unread.sort_unstable();
+    let has_match = Some(&mut has_match as _);
+    skipped::explain(
+        walk,
+        Wanted { unmatched_glob, files: true, folders: false, has_match, unread },
+    )
 }
 
 /// The first files by path that together hold `wanted` matches.
@@ -75,9 +112,25 @@ struct Tally {
     counts: BTreeMap<OsString, u64>,
     sum: u64,
     unfinished: Vec<String>,
+    /// Whether the walk visited any file.
+    has_files: bool,
+    /// Some of the files that could not be read as text.
+    unread: Vec<(PathBuf, Reason)>,
 }
 
 impl Tally {
+    /// Notes a visit to a file, and returns whether the file still has to be searched.
+    fn visit(&mut self, path: &OsStr) -> bool {
+        self.has_files = true;
+        !self.is_settled_before(path)
+    }
+
+    fn add_unread(&mut self, path: &Path, reason: Reason) {
+        if self.counts.is_empty() && self.unread.len() < MAX_UNREAD_KEPT {
+            self.unread.push((path.into(), reason));
+        }
+    }
+
     fn is_settled_before(&self, path: &OsStr) -> bool {
         self.sum >= self.wanted
             && self.counts.last_key_value().is_some_and(|(last, _)| **last < *path)
@@ -104,10 +157,13 @@ fn count_matches(walk: &Walk, pattern: &Pattern, wanted: u64, cancel: &Cancel) -
         let pattern = pattern.clone();
         move |entry: &DirEntry, relative: &Path| {
             let is_file = entry.file_type().is_some_and(|kind| kind.is_file());
-            if !is_file || shared.lock().is_settled_before(relative.as_os_str()) {
+            if !is_file || !shared.lock().visit(relative.as_os_str()) {
                 return;
             }
-            let Some(text) = open_text(entry.path(), &mut buffer, cancel) else { return };
+            let text = match open_text(entry.path(), &mut buffer, cancel) {
+                Ok(text) => text,
+                Err(reason) => return shared.lock().add_unread(relative, reason),
+            };
             let mut counter = Counter { count: 0, wanted };
             if let Err(cause) = search(&mut searcher, &pattern, text, &mut counter) {
                 let unfinished = &mut shared.lock().unfinished;
@@ -137,9 +193,17 @@ impl Sink for Counter {
     }
 }
 
-/// `None` for a file that is binary, hidden or otherwise unreadable.
-fn open_text<'a>(path: &Path, buffer: &'a mut [u8], cancel: &'a Cancel) -> Option<Text<'a>> {
-    Text::new(cancel.wrap(File::open(path).ok()?), buffer).ok()?
+fn open_text<'a>(
+    path: &Path,
+    buffer: &'a mut [u8],
+    cancel: &'a Cancel,
+) -> Result<Text<'a>, Reason> {
+    match File::open(path).and_then(|file| Text::new(cancel.wrap(file), buffer)) {
+        // A mask may be readable, as an empty file.
+        Ok(Some(Text::Whole([]))) | Err(_) if toolgate_jail::is_hidden(path) => Err(Reason::Hidden),
+        Ok(text) => text.ok_or(Reason::Binary),
+        Err(_) => Err(Reason::Unreadable),
+    }
 }
 
 fn searcher() -> SearcherBuilder {

@@ -1,8 +1,8 @@
 //! [`Walk`] is the parallel directory walk that both searches share. It applies the include and
 //! exclude globs and `.gitignore`.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use ignore::{DirEntry, WalkBuilder, WalkState};
 use toolgate_protocol::call::{Failure, Scope};
@@ -10,46 +10,37 @@ use toolgate_protocol::call::{Failure, Scope};
 use crate::cancel::Cancel;
 use crate::globs::Globs;
 use crate::paths::Target;
+use crate::survey;
 
-/// Folders that usually hold generated files. Where no `.gitignore` applies, these are listed but
-/// not entered.
-const GENERATED_FOLDERS: [&str; 13] = [
-    ".git",
-    ".svn",
-    ".hg",
-    "node_modules",
-    "__pycache__",
-    ".venv",
-    "venv",
-    "dist",
-    "build",
-    "target",
-    ".cache",
-    ".idea",
-    ".vscode",
-];
-
+const MAX_GLOB_SIZE: usize = 16 << 10;
 /// More threads than this only fight over the disk.
 const MAX_THREADS: usize = 12;
 
 pub(super) struct Walk {
     pub(super) base: PathBuf,
-    include: Option<Globs>,
-    exclude: Option<Globs>,
-    follows_gitignore: bool,
-    max_depth: Option<usize>,
+    pub(super) include: Option<Globs>,
+    pub(super) exclude: Option<Globs>,
+    pub(super) follows_gitignore: bool,
+    pub(super) max_depth: Option<usize>,
 }
 
 impl Walk {
     pub(super) fn new(target: &Target, scope: &Scope) -> Result<Self, Failure> {
-        let base = fs::read_dir(&target.path).and_then(|_| target.tidy());
+        let base = match target.is_hidden() {
+            true => Err(io::ErrorKind::PermissionDenied.into()),
+            false => fs::read_dir(&target.path).and_then(|_| target.tidy()),
+        };
         let base = base.map_err(|cause| target.failure("search", &cause))?;
         let compile = |glob: &Option<String>| {
             let glob = glob.as_ref().filter(|glob| !glob.is_empty());
+            if glob.is_some_and(|glob| glob.len() > MAX_GLOB_SIZE) {
+                let why = format!("invalid glob: it is longer than {MAX_GLOB_SIZE} bytes");
+                return Err(Failure::new(why));
+            }
             glob.map(|glob| Globs::new(&[glob])).transpose().map_err(Failure::new)
         };
         Ok(Self {
-            follows_gitignore: base.ancestors().any(|folder| folder.join(".git").exists()),
+            follows_gitignore: survey::is_in_repository(&base),
             base,
             include: compile(&scope.include)?,
             exclude: compile(&scope.exclude)?,
@@ -98,9 +89,7 @@ impl Walk {
         if self.include.as_ref().is_none_or(|include| include.matches(relative)) {
             visit(entry, relative);
         }
-        let unentered =
-            if self.follows_gitignore { &GENERATED_FOLDERS[..1] } else { &GENERATED_FOLDERS };
-        if unentered.iter().any(|&name| entry.file_name() == name) {
+        if survey::is_generated(relative, self.follows_gitignore) {
             return WalkState::Skip;
         }
         WalkState::Continue

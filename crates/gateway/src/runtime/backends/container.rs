@@ -199,7 +199,7 @@ impl Container {
         let mut lines = BufReader::new(pull.stderr.take().expect("it is piped")).lines();
         let mut last = String::new();
         while let Ok(Some(line)) = lines.next_line().await {
-            eprintln!("{line}");
+            eprintln!("{}", crate::base::printable::text(&line));
             last = line;
         }
         if pull.wait().await.is_ok_and(|status| status.success()) {

@@ -1,7 +1,7 @@
 //! Reads, writes and edits a file in the runtime.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use toolgate_protocol::call::{Edit, ReadBytes, ReadLines, Write};
+use toolgate_protocol::call::{Edit, ReadBytes, ReadLines, Write, Written};
 
 use super::Context;
 use crate::base::error::ToolError;
@@ -55,8 +55,8 @@ fn image_type(bytes: &[u8]) -> Option<&'static str> {
 
 pub(super) async fn write(arguments: WriteFile, context: Context) -> Result<Reply, ToolError> {
     let (path, bytes) = (arguments.path.clone(), arguments.content.len());
-    context.perform(Write::from(arguments)).await?;
-    Ok(Reply::Written { result: "file written successfully", path, bytes })
+    let Written { note } = context.perform(Write::from(arguments)).await?;
+    Ok(Reply::Written { result: "file written successfully", path, bytes, note })
 }
 
 pub(super) async fn edit(arguments: EditFile, context: Context) -> Result<Reply, ToolError> {

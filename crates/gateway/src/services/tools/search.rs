@@ -19,17 +19,19 @@ pub(super) async fn glob(arguments: FileGlobSearch, context: Context) -> Result<
         Some("dir") => (false, true),
         Some("all") => (true, true),
         Some(other) => {
-            return Err(ToolError::new(format!("invalid type: {other}. Use file, dir or all")));
+            return Err(ToolError::new(format!(
+                "invalid type: {other:.100}. Use file, dir or all"
+            )));
         }
     };
     let scope =
         Scope { path: arguments.path, include: arguments.include, exclude: arguments.exclude };
     let limit = positive(arguments.limit).unwrap_or(MAX_PATHS).min(MAX_PATHS);
     let glob = Glob { scope, files, folders, max_depth: positive(arguments.max_depth), limit };
-    let Listing { base, entries, total } = context.perform(glob).await?;
+    let Listing { base, entries, total, notes } = context.perform(glob).await?;
 
     let line = |entry: &Entry| entry.path.clone() + if entry.is_folder { "/\n" } else { "\n" };
-    let text = entries.iter().map(line).collect::<String>() + &footer(total);
+    let text = entries.iter().map(line).collect::<String>() + &footer(total, &notes);
     let listed = |Entry { path, is_folder }| ListedPath {
         path,
         r#type: if is_folder { "dir" } else { "file" },
@@ -53,8 +55,8 @@ pub(super) async fn grep(arguments: GrepSearch, context: Context) -> Result<Repl
         context: positive(arguments.context_lines).unwrap_or(0).min(MAX_CONTEXT_LINES),
         offset,
     };
-    let Matches { mut text, count, more, unfinished } = context.perform(grep).await?;
-    text += &footer(count);
+    let Matches { mut text, count, more, unfinished, notes } = context.perform(grep).await?;
+    text += &footer(count, &notes);
     if more {
         let next = offset.saturating_add(count);
         let _ = writeln!(text, "Continue with offset={next} and the same search arguments.");
@@ -65,6 +67,7 @@ pub(super) async fn grep(arguments: GrepSearch, context: Context) -> Result<Repl
     Ok(Reply::text(text))
 }
 
-fn footer(total: u64) -> String {
-    format!("\n---\nTotal matches: {total}\n")
+fn footer(total: u64, notes: &[String]) -> String {
+    let notes: String = notes.iter().map(|note| format!("[{note}]\n")).collect();
+    format!("\n---\nTotal matches: {total}\n{notes}")
 }

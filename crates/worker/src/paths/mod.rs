@@ -1,7 +1,9 @@
 //! Resolves the paths that callers write, and builds the errors about them.
 //!
 //! A [`Folder`] resolves a caller's path to a [`Target`]. The target keeps the caller's spelling,
-//! for use in a [`Failure`].
+//! for use in a [`Failure`]. If the path does not exist, [`near_miss`] looks for the one that was meant.
+
+pub(crate) mod near_miss;
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -9,7 +11,13 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use toolgate_protocol::call::{Failure, Obstacle};
+use toolgate_protocol::relative::abridge;
 pub(crate) use toolgate_protocol::relative::spell;
+
+/// The most bytes of a caller's path that an error repeats.
+const MAX_QUOTED: usize = 512;
+/// The kernel's own limit on a path.
+const PATH_MAX: usize = 4096;
 
 /// A working directory: what relative paths and `~` mean.
 #[derive(Clone)]
@@ -22,6 +30,7 @@ pub(crate) struct Folder {
 pub(crate) struct Target<'a> {
     pub(crate) name: &'a str,
     pub(crate) path: PathBuf,
+    working_directory: &'a Path,
 }
 
 impl Folder {
@@ -42,7 +51,7 @@ impl Folder {
             .map_err(|cause| target.failure("use the working directory", &cause))
     }
 
-    pub(crate) fn resolve<'a>(&self, name: &'a str) -> Target<'a> {
+    pub(crate) fn resolve<'a>(&'a self, name: &'a str) -> Target<'a> {
         let (base, rest) = match (&self.home, name.strip_prefix('~')) {
             (Some(home), Some(rest)) if rest.is_empty() || rest.starts_with('/') => {
                 (home, rest.trim_start_matches('/'))
@@ -53,7 +62,7 @@ impl Folder {
         if rest.contains("\\x") && path.symlink_metadata().is_err() {
             path = base.join(unspell(rest));
         }
-        Target { name, path }
+        Target { name, path, working_directory: &self.path }
     }
 }
 
@@ -68,14 +77,18 @@ impl Target<'_> {
     }
 
     pub(crate) fn refusal(&self, verb: &str, why: impl std::fmt::Display) -> Failure {
-        Failure::new(format!("cannot {verb} {}: {why}", self.name))
+        Failure::new(format!("cannot {verb} {}: {why}", abridge(self.name, MAX_QUOTED)))
     }
 
     pub(crate) fn failure(&self, verb: &str, cause: &io::Error) -> Failure {
         let path = spell(&self.path);
         let (why, obstacle) = match cause.kind() {
             _ if self.is_hidden() => ("it is hidden".to_owned(), Some(Obstacle::Hidden)),
-            io::ErrorKind::NotFound => (plainly(cause), Some(Obstacle::Missing { path })),
+            io::ErrorKind::NotFound => {
+                let advice = near_miss::advice(&self.path, self.working_directory);
+                let advice = advice.map(|advice| format!(". {advice}")).unwrap_or_default();
+                (plainly(cause) + &advice, Some(Obstacle::Missing { path }))
+            }
             io::ErrorKind::ReadOnlyFilesystem => {
                 (plainly(cause), Some(Obstacle::ReadOnly { path }))
             }
@@ -85,8 +98,10 @@ impl Target<'_> {
         Failure { obstacle, ..self.refusal(verb, why) }
     }
 
-    fn is_hidden(&self) -> bool {
-        self.path.ancestors().any(toolgate_jail::is_hidden)
+    pub(crate) fn is_hidden(&self) -> bool {
+        // Asking about each ancestor of a huge path would take quadratic time.
+        self.path.as_os_str().len() < PATH_MAX
+            && self.path.ancestors().any(toolgate_jail::is_hidden)
     }
 }
 
