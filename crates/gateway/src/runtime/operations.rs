@@ -11,7 +11,8 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde_bytes::ByteBuf;
 use toolgate_protocol::call::{
-    Call, Control, DryRun, Event, Failure, Glob, Obstacle, Operation, ReadBytes, ReadLines, Request,
+    Call, Control, DryRun, Event, Failure, FindEnvFiles, Glob, Obstacle, Operation, ReadBytes,
+    ReadLines, Request,
 };
 use toolgate_protocol::git::{FindMissingObject, LocateRepository, ReadRefs};
 use toolgate_protocol::launcher::PutPage;
@@ -51,6 +52,7 @@ pub(crate) trait Query: Operation {}
 
 impl Query for DryRun {}
 impl Query for FindMissingObject {}
+impl Query for FindEnvFiles {}
 impl Query for Glob {}
 impl Query for Inspect {}
 impl Query for LocateRepository {}

@@ -17,7 +17,7 @@ use crate::text::{self, Text};
 
 const PAGE_SIZE: usize = 16 << 10;
 const QUICK_SIZE: u64 = 64 << 10;
-const MAX_WHOLE_FILE: u64 = 32 << 20;
+pub(super) const MAX_WHOLE_FILE: u64 = 32 << 20;
 
 /// Whether the read cannot block for long: the file is small, and the kernel can resolve its path
 /// from the cache, without asking a file system.
@@ -56,7 +56,11 @@ pub(crate) fn read_bytes(
 }
 
 pub(super) fn whole(path: &Path) -> io::Result<Vec<u8>> {
-    let (file, size) = open(path)?;
+    open(path).and_then(|(file, size)| to_end(&file, size))
+}
+
+/// Reads all of a file that has just been opened, and has this size.
+pub(super) fn to_end(file: &File, size: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if size <= MAX_WHOLE_FILE {
         file.take(MAX_WHOLE_FILE + 1).read_to_end(&mut bytes)?;
