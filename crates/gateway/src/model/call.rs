@@ -199,9 +199,19 @@ pub enum Reply {
         /// Present if the file's line ends or its encoding changed.
         #[serde(skip_serializing_if = "Option::is_none")]
         note: Option<String>,
+        /// Present if the call changed a file that a program on the host obeys.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        warning: Option<String>,
     },
     /// From the tools that edit.
-    Edited { result: &'static str, path: String, edits_applied: usize },
+    Edited {
+        result: &'static str,
+        path: String,
+        edits_applied: usize,
+        /// Present if the call changed a file that a program on the host obeys.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        warning: Option<String>,
+    },
     /// From `get_datetime`.
     Time { result: String },
     /// From `get_info`.

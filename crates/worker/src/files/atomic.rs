@@ -56,7 +56,25 @@ impl WriteLock {
     }
 
     pub(super) fn replace(&self, content: &[u8]) -> io::Result<()> {
-        self.draft(content)?.rename_to(&self.path)
+        if !self.is_in_frozen_folder() {
+            return self.draft(content)?.rename_to(&self.path);
+        }
+        let file = File::options()
+            .write(true)
+            .custom_flags(OFlags::NONBLOCK.bits() as i32)
+            .open(&self.path)?;
+        expect_regular(&file.metadata()?)?;
+        (&file).write_all(content).and_then(|()| file.set_len(content.len() as u64))?;
+        file.sync_data()
+    }
+
+    /// Whether the file is writable although its folder is frozen. Such a file is a mount point, which
+    /// cannot be replaced, so it is the one kind of file that is written in place.
+    pub(super) fn is_in_frozen_folder(&self) -> bool {
+        let device = |path: &Path| fs::metadata(path).ok().map(|found| found.dev());
+        toolgate_jail::is_mount_point(&self.path)
+            && device(&self.path) == device(&self.folder)
+            && rustix::fs::access(&self.folder, Access::WRITE_OK) == Err(Errno::ROFS)
     }
 
     /// A file with this content and the original's attributes.

@@ -66,6 +66,12 @@ impl<'a> Update<'a> {
     }
 
     pub(super) fn commit(mut self, edited: Vec<u8>) -> io::Result<Outcome> {
+        if self.lock.is_in_frozen_folder() {
+            let Some(appended) = appended_to(&self.original, &self.content)? else {
+                return Ok(Outcome::Conflict);
+            };
+            return self.lock.replace(&[edited, appended].concat()).map(|()| Outcome::Saved);
+        }
         match self.prepare(edited)? {
             Some(new) => self.install(new),
             None => Ok(Outcome::Conflict),

@@ -57,7 +57,13 @@ fn image_type(bytes: &[u8]) -> Option<&'static str> {
 pub(super) async fn write(arguments: WriteFile, context: Context) -> Result<Reply, ToolError> {
     let (path, bytes) = (arguments.path.clone(), arguments.content.len());
     let Written { note } = context.perform(Write::from(arguments)).await?;
-    Ok(Reply::Written { result: "file written successfully", path, bytes, note })
+    Ok(Reply::Written {
+        result: "file written successfully",
+        path,
+        bytes,
+        note,
+        warning: warning(&context),
+    })
 }
 
 pub(super) async fn edit(arguments: EditFile, context: Context) -> Result<Reply, ToolError> {
@@ -66,5 +72,15 @@ pub(super) async fn edit(arguments: EditFile, context: Context) -> Result<Reply,
         return Err(ToolError::new(format!("edits must hold 1 to {MAX_EDITS} replacements")));
     }
     context.perform(Edit::from(arguments)).await?;
-    Ok(Reply::Edited { result: "file edited successfully", path, edits_applied })
+    Ok(Reply::Edited {
+        result: "file edited successfully",
+        path,
+        edits_applied,
+        warning: warning(&context),
+    })
+}
+
+fn warning(context: &Context) -> Option<String> {
+    let warnings = context.runtime.take_warnings(context.operation.call.number());
+    (!warnings.is_empty()).then(|| warnings.join("\n"))
 }
