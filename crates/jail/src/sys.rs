@@ -102,19 +102,3 @@ pub(crate) fn bring_up_loopback() -> io::Result<()> {
     // SAFETY: SIOCSIFFLAGS reads the name and the flags of an `ifreq`, and both are set.
     check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) })
 }
-
-/// Whether any process has `file` open or mapped for writing. The kernel refuses a read lease on
-/// such a file. `file` must be read-only. The answer is false for a file of another user's.
-pub fn has_writers(file: impl AsFd) -> bool {
-    const F_SETSIG: libc::c_int = 10;
-    // SAFETY: these commands take only integers, and the descriptor is open.
-    let control = |command, value: libc::c_int| {
-        check(unsafe { libc::fcntl(file.as_fd().as_raw_fd(), command, value) })
-    };
-    // A writer that arrives during the lease raises a signal. SIGIO would kill the worker, while
-    // SIGURG is ignored.
-    control(F_SETSIG, libc::SIGURG)
-        .and_then(|()| control(libc::F_SETLEASE, libc::F_RDLCK))
-        .and_then(|()| control(libc::F_SETLEASE, libc::F_UNLCK))
-        .is_err_and(|cause| cause.kind() == io::ErrorKind::WouldBlock)
-}

@@ -6,6 +6,7 @@
 //! been modified when the worker started.
 
 use std::collections::BTreeSet;
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::Duration;
 
@@ -57,8 +58,9 @@ impl Writers {
     ) -> Vec<Relative> {
         let probe = |path: Relative| {
             let known = entry(&path).filter(|entry| entry.node.content().is_some())?;
-            let file =
-                beneath::file(root, &path).ok().filter(|it| toolgate_jail::has_writers(it))?;
+            let file = beneath::file(root, &path)
+                .ok()
+                .filter(|it| toolgate_jail::has_writers(it.as_fd()) == Some(true))?;
             let stat = rustix::fs::fstat(file).ok()?;
             let has_changed = stamp(&stat, Duration::ZERO).content != known.stamp.content;
             Some((stat.st_size as u64, has_changed, path))
