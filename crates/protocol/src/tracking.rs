@@ -123,6 +123,9 @@ pub struct Track {
     /// Whether scans cover only the paths that [`Inspect`] has named. The gateway then sends no
     /// listing until the worker asks for it.
     pub is_on_demand: bool,
+    /// Whether there is no snapshot yet, but the folder has one from a start with other settings. That
+    /// snapshot is the *predecessor*.
+    pub has_predecessor: bool,
     /// Pieces whose stored copies are damaged. The worker sends them again if a file still has them.
     pub damaged: Vec<Hash>,
 }
@@ -172,6 +175,9 @@ pub enum Question {
     Rules(RuleChange),
     /// The answer is a `bool`: whether a call has removed a tracked folder at this path.
     WasTracked(Relative),
+    /// The answer is a `bool`: whether the predecessor tracks this folder, under rules that the user
+    /// has not changed since.
+    IsInPredecessor(Relative),
 }
 
 /// One of the [`RULE_FILES`] no longer has the text that was last seen.

@@ -56,13 +56,37 @@ bounds! {
         server.sh("truncate -s 257M long");
         assert_eq!(left_out(site), "too large");
     };
-    copied_workspace: "A workspace's copy", "2 GiB, or a quarter of `undo.maxStoreSize`", "listed as left out", |site| {
+    copied_workspace: "A workspace's copy", "2 GiB, or a quarter of `undo.maxStoreSize`. The last sixteenth is for [small files and git's](tracking.md#when-room-is-short)", "listed as left out", |site| {
         site.configure("{undo: {maxStoreSize: '32m'}}");
         let server = serve(site, &[]);
         server.sh("truncate -s 7M fits");
         assert_eq!(left_out(site), "");
         server.sh("truncate -s 2M more");
         assert_eq!(left_out(site), "past the workspace's limit");
+        server.sh("truncate -s 512K up-to-the-reserve");
+        assert_eq!(left_out(site), "");
+        server.sh("truncate -s 65K large");
+        assert_eq!(left_out(site), "past the workspace's limit");
+        server.sh("truncate -s 64K small");
+        assert_eq!(left_out(site), "");
+    };
+    mapped_files: "Open files that each scan reads, to find writes through `mmap`", "4 MiB in all", "a file is read only when its times change", |site| {
+        let server = serve(site, &[]);
+        // The second write goes to a page that is already dirty, and so changes no time.
+        let script = "import json, mmap, os, subprocess, sys
+memory = mmap.mmap(os.open('f', os.O_RDWR), 0)
+call = lambda command: subprocess.run(['curl', '-sf', '--noproxy', '*', sys.argv[1], '-d', json.dumps({'tool': 'exec', 'params': {'command': command}})], check=True)
+memory[0] = 49; call('true'); memory[0] = 50; call('rm f')";
+        let first_byte = |size: usize| {
+            site.put("f", "0".repeat(size));
+            server.sh("true");
+            let mut python = site.program("python3");
+            assert!(python.args(["-c", script, &format!("{}/tools", server.url)]).output().unwrap().status.success());
+            site.says(&["undo"]);
+            site.get("f").remove(0)
+        };
+        assert_eq!(first_byte(4 << 20), '2');
+        assert_ne!(first_byte((4 << 20) + 1), '0');
     };
     copied_path: "A tracked folder's path", "3,000 bytes", "listed as left out", |site| {
         let (server, path) = (serve(site, &[]), |depth| format!("{}/", "d".repeat(99)).repeat(depth));

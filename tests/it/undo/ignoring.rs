@@ -111,7 +111,10 @@ fn rules_above_the_workspace_count_only_as_the_user_left_them() {
     let site = project();
     site.sh("cd ~; git init -q; echo '*' > .gitignore");
     run(&site, &["--unsecure"], "rm -rf .git .gitignore");
-    assert!(is_tracked(&site, &["--unsecure", OTHER_FLAGS], "src/a"));
+    site.put("new/a", "1");
+    assert!(
+        is_tracked(&site, &["--unsecure"], "src/a") && is_tracked(&site, &["--unsecure"], "new/a")
+    );
 }
 
 #[test]
@@ -129,6 +132,18 @@ fn what_git_tracks_in_an_ignored_folder_is_kept() {
     assert_eq!(changes(&site.last_call()), ["deleted gen/a", "deleted out/kept/a"]);
     site.says(&["undo"]);
     assert_eq!(site.get("out/kept/a") + &site.get("gen/a"), "11");
+}
+
+#[test]
+fn a_start_with_other_flags_tracks_the_folders_that_the_last_start_did() {
+    let site = project();
+    site.sh("git add -f out/a");
+    run(&site, &[], "git rm -q --cached out/a; chmod 0 src");
+    run(&site, &["--tools-runtime=landlock"], "chmod 755 src; rm src/a out/a");
+    assert_eq!(changes(&site.last_call()), ["deleted out/a", "mode src/", "deleted src/a"]);
+
+    site.sh("echo target >> .gitignore");
+    assert!(!is_tracked(&site, &["--hide=*.third"], "target/a"));
 }
 
 #[test]

@@ -141,6 +141,7 @@ impl Tracker {
                     tracker: self.clone(),
                     admission: admission.clone(),
                     phase: watch::Sender::new(Phase::Starting),
+                    predecessor: Mutex::default(),
                 };
                 (*followed, *phase) = (Arc::downgrade(worker), tracking.phase.subscribe());
                 tokio::spawn(tracking.run(stream));
@@ -161,6 +162,8 @@ struct TrackingStream {
     tracker: Arc<Tracker>,
     admission: Arc<Admission>,
     phase: watch::Sender<Phase>,
+    /// The tree whose folders a first snapshot must track too, unless the user has changed the rules.
+    predecessor: Mutex<Option<i64>>,
 }
 
 #[derive(Default)]
@@ -193,6 +196,8 @@ impl TrackingStream {
             let (Tracker { tree, id, is_for_undo, .. }, copies) = (&*tracker, &connections.copies);
             let claim = claim(tree, &connections.state)?;
             let unsettled = connections.change_log.unsettled(tree, *id, &connections.state)?;
+            let has_snapshot = copies.tracks(tree.id, &Relative::default())?;
+            let predecessor = if has_snapshot { None } else { connections.predecessor(tree)? };
             let track = Track {
                 max_file_size: tree.bounds.file,
                 max_total_size: tree.bounds.workspace(),
@@ -200,9 +205,8 @@ impl TrackingStream {
                 watch_from: if tree.is_lasting { 0 } else { SCANNED_UP_TO },
                 is_recovering: !unsettled.is_empty(),
                 // An unsettled call may have changed any path.
-                is_on_demand: *is_for_undo
-                    && unsettled.is_empty()
-                    && copies.has_snapshot(tree.id)?,
+                is_on_demand: *is_for_undo && unsettled.is_empty() && has_snapshot,
+                has_predecessor: predecessor.is_some(),
                 damaged: copies.damaged()?,
             };
             let rules = copies.rules(tree)?.into_iter();
@@ -211,9 +215,10 @@ impl TrackingStream {
                 let folders = copies.encoded(tree.id, Snapshot::Latest)?.into_iter();
                 stored.extend(folders.map(|(path, listing)| Stored::Folder(path, listing.into())));
             }
-            Ok((claim, unsettled, track, stored))
+            Ok((claim, unsettled, predecessor, track, stored))
         });
-        let (_claim, mut unsettled, track, stored) = loading.await?;
+        let (_claim, mut unsettled, predecessor, track, stored) = loading.await?;
+        *self.predecessor.lock() = predecessor;
         stream.sender.send(&Call { cwd: None, tracked: None, request: track.into() }).await?;
         for item in stored {
             stream.sender.send(&Some(item)).await?;
@@ -249,8 +254,14 @@ impl TrackingStream {
                 });
                 out.send(&Ok::<_, String>(was_tracked.await?)).await
             }
+            Question::IsInPredecessor(folder) => {
+                let tree = *self.predecessor.lock();
+                let is_tracked = store
+                    .with(move |it| tree.map_or(Ok(false), |tree| it.copies.tracks(tree, &folder)));
+                out.send(&Ok::<_, String>(is_tracked.await?)).await
+            }
             Question::Rules(RuleChange { path, text, changed_us, is_attributed }) => {
-                let trusted = store.with(move |connections| {
+                let editing = store.with(move |connections| {
                     let Tracker { tree, id, .. } = &*tracker;
                     let path = RulePath::new(tree, &path)?;
                     // Another machine's clock cannot be compared with the journal's.
@@ -258,9 +269,12 @@ impl TrackingStream {
                         .map_or(i64::MAX, |time| time.saturating_add(FILE_TIME_LAG_US));
                     let is_by_user = !is_attributed
                         && !connections.change_log.has_unsettled_at(&path.key, *id, changed_us)?;
-                    connections.copies.edit_rules(tree, &path, text, is_by_user)
+                    let trusted = connections.copies.edit_rules(tree, &path, text, is_by_user)?;
+                    Ok((trusted, is_by_user && !path.is_outer))
                 });
-                out.send(&Ok::<_, String>(trusted.await?)).await
+                let (trusted, has_new_rules) = editing.await?;
+                self.predecessor.lock().take_if(|_| has_new_rules);
+                out.send(&Ok::<_, String>(trusted)).await
             }
         };
         Ok(sent?)

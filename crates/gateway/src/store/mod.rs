@@ -20,11 +20,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::Piece;
 
 use crate::base::identity::Identity;
 use crate::base::state::State;
-use copies::{Copies, StoreError};
+use crate::model::tree::Tree;
+use copies::{Copies, StoreError, claim};
 use journal::ChangeLog;
 use prune::{Pressure, prune};
 
@@ -110,6 +112,19 @@ impl Store {
 }
 
 impl StoreConnections {
+    /// Of the other trees that show the same files and have a snapshot, the one that was used last.
+    pub(crate) fn predecessor(&self, tree: &Tree) -> Result<Option<i64>, StoreError> {
+        let siblings = self.change_log.siblings(tree)?;
+        let mut claims = if siblings.is_empty() { Vec::new() } else { claim::all(&self.state)? };
+        claims.sort_by_key(|claimed| claimed.used_us);
+        for claimed in claims.iter().rev().filter(|claimed| siblings.contains(&claimed.tree)) {
+            if self.copies.tracks(claimed.tree, &Relative::default())? {
+                return Ok(Some(claimed.tree));
+            }
+        }
+        Ok(None)
+    }
+
     /// Stores `pieces`, and prunes first if they would take the store over `cap`. `since_us` is when
     /// their scan began: nothing that has been used since then is pruned.
     pub(crate) fn put_within(

@@ -34,6 +34,16 @@ pub(super) fn file(root: &Path, path: &Relative) -> Result<File> {
     open(root, path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY).map(File::from)
 }
 
+/// Opens a subfolder, without the kernel walking down from the root again.
+pub(super) fn subfolder(parent: &OwnedFd, name: &[u8]) -> Result<OwnedFd> {
+    openat(parent, name, PATH_ONLY | OFlags::NOFOLLOW, Mode::empty())
+}
+
+/// Opens `folder` again, for listing. Going through `.` checks the permission to search it as well.
+pub(super) fn readable(folder: OwnedFd) -> Result<OwnedFd> {
+    openat(folder, ".", OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
+}
+
 /// Opens a folder one component at a time. `on_the_way` gets each folder beneath the root, with its
 /// depth, before anything in it is opened.
 pub(super) fn folder(
@@ -44,7 +54,7 @@ pub(super) fn folder(
     path.parts().enumerate().try_fold(
         fs::open(root, PATH_ONLY, Mode::empty())?,
         |parent, (index, name)| {
-            let inner = openat(parent, name, PATH_ONLY | OFlags::NOFOLLOW, Mode::empty())?;
+            let inner = subfolder(&parent, name)?;
             on_the_way(&inner, index + 1).map(|()| inner)
         },
     )

@@ -95,7 +95,7 @@ pub(super) fn copy(tree: &Tree, file: &Unread, reporter: &Reporter) -> io::Resul
             let known = known.map_or(&[][..], |content| &content.pieces);
             send(&opened, size, known, &tree.damaged, reporter)?
         }
-        Err(Errno::NOENT) => return Ok(None),
+        Err(Errno::NOENT | Errno::NOTDIR) => return Ok(None),
         Err(_) => None,
     };
     // After `chmod 0`, the content is still known.

@@ -16,6 +16,7 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::{self, Access, AtFlags, FileType, RawDir, Stat};
 use rustix::io::Errno;
+use rustix::process::geteuid;
 use serde_bytes::{ByteBuf, Bytes};
 use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{
@@ -27,7 +28,7 @@ use super::ignores::{self, Scope, Verdict};
 use super::links::Link;
 use super::scan::Context;
 use super::tree::Tree;
-use super::{locked, writers};
+use super::{beneath, writers};
 
 /// Deeper folders are left out, so that every full path stays within the kernel's limit.
 const MAX_PATH_SIZE: usize = 3000;
@@ -50,6 +51,8 @@ pub(super) struct Visit {
     pub(super) has_new_rules: bool,
     /// The ignore rules that the folder inherits, if the parent's visit has worked them out.
     pub(super) scope: Option<Scope>,
+    /// The folder's parent, if that is still open.
+    pub(super) parent: Option<Arc<OwnedFd>>,
 }
 
 #[derive(Default)]
@@ -61,6 +64,8 @@ pub(super) struct Findings {
     pub(super) links: Vec<Link>,
     /// The files that may still be open for writing, each with its modification time.
     pub(super) recent: Vec<(Duration, Relative)>,
+    /// The folder itself, open.
+    pub(super) handle: Option<OwnedFd>,
 }
 
 pub(super) struct Examiner<'a, 'b> {
@@ -174,20 +179,25 @@ impl<'a, 'b> Examiner<'a, 'b> {
                 item.note(Entry { node, stamp: Stamp::default() }, &mut found);
             }
         }
-        Ok(found)
+        Ok(Findings { handle: Some(parent), ..found })
     }
 
     fn open(&self, folder: &Relative, visit: &Visit) -> rustix::io::Result<OwnedFd> {
-        let Tree { root, locked, watch, .. } = self.tree;
+        let Tree { root, locked, watch, has_predecessor, .. } = self.tree;
+        // A folder that the user has locked is left alone.
+        let may_unlock = !visit.is_quiet || *has_predecessor;
         let is_news = || visit.is_partial || !locked.is_untouched(root, folder);
-        let opened = match locked::open(root, folder) {
-            // A folder that the user has locked is left alone.
-            Err(Errno::ACCESS) if !visit.is_quiet && is_news() => locked.unlock(root, folder),
+        let found = match &visit.parent {
+            Some(parent) => beneath::subfolder(parent, folder.split().1),
+            None => beneath::open(root, folder, beneath::PATH_ONLY),
+        };
+        let opened = match found.and_then(beneath::readable) {
+            Err(Errno::ACCESS) if may_unlock && is_news() => locked.unlock(root, folder),
             opened => opened,
         };
         if let Some(watch) = watch.as_ref().filter(|_| !visit.is_partial) {
             // Watch the folder before listing it, so that a change in between is not missed.
-            watch.add(root, folder);
+            watch.add(root, folder, opened.as_ref().ok());
         }
         opened
     }
@@ -238,12 +248,18 @@ impl<'a, 'b> Examiner<'a, 'b> {
             return Ok(Some(why));
         }
         let was = item.old.map(|old| &old.node);
+        // An agent can take a folder's files out of git's index, or lock the folder. Neither may
+        // untrack the folder for a start with other settings.
+        let is_inherited = || match self.tree.has_predecessor {
+            true => self.context.reporter.ask(Question::IsInPredecessor(item.path.clone())),
+            false => Ok(false),
+        };
         let is_ignored = match verdict {
             _ if is_foreign => return Ok(Some(Omission::Mounted)),
             None => return Ok(was.and_then(Node::omission)),
             Some(Verdict::Kept) => false,
             Some(_) if self.tree.ignores.is_tracked_by_git(&item.path) => false,
-            Some(Verdict::Ignored) => true,
+            Some(Verdict::Ignored) => !is_inherited()?,
             // An agent's rule holds only for a folder that a call makes where none was tracked.
             Some(Verdict::IgnoredByAgent) if is_quiet => {
                 was.and_then(Node::omission) == Some(Omission::Ignored)
@@ -259,7 +275,8 @@ impl<'a, 'b> Examiner<'a, 'b> {
             () if was.is_some_and(Node::is_folder) => None,
             () if item.path.0.len() > MAX_PATH_SIZE => Some(Omission::TooDeep),
             () if self.count.load(Relaxed) > MAX_ENTRIES => Some(Omission::NoRoom),
-            () => (!can_list()).then_some(Omission::Unreadable),
+            () if can_list() || (item.stat.st_uid == geteuid().as_raw() && is_inherited()?) => None,
+            () => Some(Omission::Unreadable),
         })
     }
 

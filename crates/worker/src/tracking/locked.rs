@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use parking_lot::Mutex;
-use rustix::fs::{self, Mode, OFlags, Stat};
+use rustix::fs::{self, Stat};
 use rustix::io::{Errno, Result};
 use toolgate_protocol::relative::Relative;
 
@@ -40,7 +40,7 @@ impl Locked {
         };
         unlock(&beneath::open(root, &Relative::default(), PATH_ONLY)?, 0)?;
         beneath::folder(root, folder, unlock)?;
-        open(root, folder)
+        beneath::readable(beneath::open(root, folder, PATH_ONLY)?)
     }
 
     /// Whether nobody has touched `folder` since it was locked again. Locking it raises an inotify
@@ -64,12 +64,6 @@ impl Locked {
             self.relocked.extend(relocked.map(|stat| (folder, changed(&stat))));
         }
     }
-}
-
-/// Opens `folder` for listing. Going through `.` checks the permission to search it as well.
-pub(super) fn open(root: &Path, folder: &Relative) -> Result<OwnedFd> {
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    fs::openat(beneath::open(root, folder, PATH_ONLY)?, ".", flags, Mode::empty())
 }
 
 fn changed(stat: &Stat) -> (i64, u64) {

@@ -205,6 +205,6 @@ pub(super) fn set_mode(handle: &OwnedFd, mode: u32) -> rustix::io::Result<()> {
     fs::chmod(by_descriptor(handle), Mode::from_raw_mode(mode))
 }
 
-fn by_descriptor(handle: &OwnedFd) -> PathBuf {
+pub(super) fn by_descriptor(handle: &OwnedFd) -> PathBuf {
     format!("/proc/self/fd/{}", handle.as_raw_fd()).into()
 }

@@ -7,6 +7,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_bytes::{ByteBuf, Bytes};
@@ -23,6 +24,9 @@ use super::{Reporter, ignores};
 /// Threads are worth starting for this many folders or files.
 const PARALLEL_FROM: usize = 16;
 const MAX_THREADS: usize = 8;
+/// Up to this many folders at one depth stay open for the visits to their subfolders. Otherwise a deep
+/// tree would take quadratic time.
+const MAX_OPEN_PARENTS: usize = 16;
 /// A listing is sent whole, unless it has at least this many entries for each that has changed.
 const AMENDED_FROM: usize = 128;
 
@@ -136,6 +140,7 @@ impl Scan<'_, '_> {
     /// Applies all differences except for the files that must be read, and returns those files.
     fn examine(&mut self, mut queue: Queue) -> io::Result<Vec<Unread>> {
         let (mut all_unread, mut all_recent, mut pending) = (Vec::new(), Vec::new(), 0);
+        let mut parents = BTreeMap::new();
         while let Some((depth, level)) = queue.0.pop_first() {
             let mut visits = Vec::new();
             for (folder, mut visit) in level {
@@ -143,13 +148,20 @@ impl Scan<'_, '_> {
                     if !self.load_listing(&folder)? {
                         (visit.is_quiet, visit.is_partial) = (true, false);
                     }
+                    visit.parent = parents.get(&folder.split().0).cloned();
                     visits.push((folder, visit));
                 }
             }
             let examiner = Examiner::new(self.tree, self.context, pending);
-            let found = in_parallel(&visits, |(folder, visit)| examiner.visit(folder, visit))?;
+            let found = in_parallel(&visits, |(folder, visit)| {
+                let mut findings = examiner.visit(folder, visit)?;
+                findings.handle.take_if(|_| visits.len() > MAX_OPEN_PARENTS);
+                Ok(findings)
+            })?;
+            parents.clear();
             for ((folder, visit), findings) in found {
-                let Findings { entries, unread, subfolders, links, recent } = findings;
+                let Findings { entries, unread, subfolders, links, recent, handle } = findings;
+                parents.extend(handle.map(|handle| (folder.clone(), Arc::new(handle))));
                 for (name, entry) in entries {
                     self.replace(folder, name, entry, visit.is_quiet)?;
                 }
@@ -237,6 +249,7 @@ impl Scan<'_, '_> {
     fn finish(self) -> io::Result<()> {
         let Self { tree, context, touched, .. } = self;
         tree.damaged.clear();
+        tree.has_predecessor = false;
         // Drop a watch that has failed, which frees its inotify watches for the user's other
         // programs.
         if let Some(failed) = tree.watch.take_if(|watch| watch.failure.get().is_some()) {

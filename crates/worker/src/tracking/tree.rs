@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::PathBuf;
 
-use rustix::fs::{Access, access};
+use rustix::fs::{Access, OFlags, access};
 use rustix::io::Errno;
 use serde_bytes::{ByteBuf, Bytes};
 use toolgate_protocol::message;
@@ -12,12 +12,12 @@ use toolgate_protocol::plan::{Mask, MaskRule};
 use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{Entry, Hash, Listing, Node, Omission, Seen, Stored, Track};
 
-use super::examine;
 use super::ignores::Ignores;
 use super::links::Links;
-use super::locked::{self, Locked};
+use super::locked::Locked;
 use super::watch::Watch;
 use super::writers::Writers;
+use super::{beneath, examine};
 use crate::mask_rules::Rule;
 
 pub(super) struct Tree {
@@ -27,6 +27,8 @@ pub(super) struct Tree {
     pub(super) max_file_size: u64,
     pub(super) max_total_size: u64,
     pub(super) watch_from: usize,
+    /// Whether the first scan can ask what a start with other settings has tracked.
+    pub(super) has_predecessor: bool,
     /// The pieces that the first scan sends again.
     pub(super) damaged: HashSet<Hash>,
     /// Present if scans cover only the paths that the gateway has asked about.
@@ -65,6 +67,7 @@ impl Tree {
             max_file_size: track.max_file_size,
             max_total_size: track.max_total_size,
             watch_from: track.watch_from,
+            has_predecessor: track.has_predecessor,
             damaged: track.damaged.iter().copied().collect(),
             demanded: track.is_on_demand.then(Demanded::default),
             folders: HashMap::new(),
@@ -137,7 +140,8 @@ impl Tree {
         let is_frozen = access(nearest, Access::WRITE_OK) == Err(Errno::ROFS);
         // A scan on demand has not looked for new entries in the folder.
         let is_unlisted = self.demanded.is_some() && node.as_ref().is_some_and(Node::is_folder);
-        let children = match is_unlisted.then(|| locked::open(&self.root, path)) {
+        let open = || beneath::open(&self.root, path, OFlags::RDONLY | OFlags::DIRECTORY);
+        let children = match is_unlisted.then(open) {
             Some(Ok(folder)) => examine::list(&folder).len(),
             _ => self.folders.get(path).map_or(0, Listing::len),
         };

@@ -11,8 +11,11 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::{Errno, Result};
 use toolgate_protocol::relative::Relative;
 
+use super::restore::by_descriptor;
 use crate::mask_rules::lacks_inotify_events;
 
+/// Past this many bytes, the kernel finds an open folder sooner through `/proc` than by its path.
+const LONG_PATH: usize = 128;
 const IN_FOLDER: WatchFlags = WatchFlags::ONLYDIR.union(WatchFlags::EXCL_UNLINK);
 const CHANGES: WatchFlags = WatchFlags::ALL_EVENTS
     .difference(WatchFlags::ACCESS.union(WatchFlags::OPEN).union(WatchFlags::CLOSE_NOWRITE))
@@ -46,14 +49,17 @@ impl Watch {
     }
 
     /// Watches `folder`. A folder that has moved keeps its watch descriptor, and this records its
-    /// new path.
-    pub(super) fn add(&self, root: &Path, folder: &Relative) {
-        let mut added = self.changes.add(root, folder, CHANGES).and_then(|()| {
-            self.opens.read().as_ref().map_or(Ok(()), |opens| opens.add(root, folder, OPENS))
+    /// new path. Pass `handle` if the folder is open.
+    pub(super) fn add(&self, root: &Path, folder: &Relative, handle: Option<&OwnedFd>) {
+        let short = handle.filter(|_| folder.0.len() > LONG_PATH).map(by_descriptor);
+        // Not every runtime has `/proc`.
+        let at = &short.filter(|it| it.exists()).unwrap_or_else(|| root.join(folder.as_path()));
+        let mut added = self.changes.add(at, folder, CHANGES).and_then(|()| {
+            self.opens.read().as_ref().map_or(Ok(()), |opens| opens.add(at, folder, OPENS))
         });
         if added == Err(Errno::NOSPC) {
             *self.opens.write() = None;
-            added = self.changes.add(root, folder, CHANGES);
+            added = self.changes.add(at, folder, CHANGES);
         }
         let why = match added {
             Ok(()) => return,
@@ -72,7 +78,7 @@ impl Watch {
 
     /// Watches the file itself, which also reports a write through a hard link that is not tracked.
     pub(super) fn add_file(&self, root: &Path, file: &Relative) {
-        let _ = self.changes.add(root, file, WRITES);
+        let _ = self.changes.add(&root.join(file.as_path()), file, WRITES);
     }
 
     pub(super) fn is_quiet(&self) -> bool {
@@ -115,8 +121,8 @@ impl Instance {
         Ok(Self { inotify, watched: Mutex::default() })
     }
 
-    fn add(&self, root: &Path, path: &Relative, events: WatchFlags) -> Result<()> {
-        let id = inotify::add_watch(&self.inotify, root.join(path.as_path()), events)?;
+    fn add(&self, at: &Path, path: &Relative, events: WatchFlags) -> Result<()> {
+        let id = inotify::add_watch(&self.inotify, at, events)?;
         self.watched.lock().insert(id, path.clone());
         Ok(())
     }

@@ -32,7 +32,7 @@ pub(crate) struct RulePath {
     /// The same for every tree that shows the file.
     pub(crate) key: Vec<u8>,
     /// Whether the file is above the tree's folder, where no scan sees who changes it.
-    is_outer: bool,
+    pub(crate) is_outer: bool,
 }
 
 impl RulePath {

@@ -58,11 +58,10 @@ impl Copies {
         listing(&self.0, tree, folder)
     }
 
-    pub(crate) fn has_snapshot(&self, tree: i64) -> Result<bool, StoreError> {
-        Ok(self
-            .0
-            .prepare("SELECT 1 FROM folders WHERE tree = ? AND is_mark = 0")?
-            .exists([tree])?)
+    /// Whether the tree's latest snapshot has a listing for `folder`.
+    pub(crate) fn tracks(&self, tree: i64, folder: &Relative) -> Result<bool, StoreError> {
+        let sql = "SELECT 1 FROM folders WHERE tree = ? AND is_mark = 0 AND path = ?";
+        Ok(self.0.prepare_cached(sql)?.exists((tree, &folder.0))?)
     }
 
     pub(crate) fn snapshot(

@@ -142,6 +142,12 @@ impl ChangeLog {
         nodes.try_fold(false, |found, node| Ok(found || node?.0.is_folder()))
     }
 
+    /// The other trees that show the same files as `tree`.
+    pub(crate) fn siblings(&self, tree: &Tree) -> Result<Vec<i64>> {
+        let mut select = self.0.prepare("SELECT id FROM trees WHERE place = ? AND id <> ?")?;
+        select.query_map((&tree.place, tree.id), |row| row.get(0))?.collect()
+    }
+
     pub(crate) fn has_unsettled(&self) -> Result<bool> {
         let sql = "SELECT 1 FROM calls INDEXED BY unsettled_calls WHERE unsettled IS NOT NULL AND time_us > ?";
         self.0.prepare(sql)?.exists([(Timestamp::now() - UNSETTLED_GRACE).as_microsecond()])
