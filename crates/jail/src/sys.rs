@@ -84,8 +84,8 @@ pub(crate) fn bring_up_loopback() -> io::Result<()> {
 /// such a file. `file` must be read-only. The answer is false for a file of another user's.
 pub fn has_writers(file: impl AsFd) -> bool {
     const F_SETSIG: libc::c_int = 10;
-    // SAFETY: these commands take only integers, and the descriptor is open.
     let control = |command, value: libc::c_int| {
+        // SAFETY: these commands take only integers, and the descriptor is open.
         check(unsafe { libc::fcntl(file.as_fd().as_raw_fd(), command, value) })
     };
     // A writer that arrives during the lease raises a signal. SIGIO would kill the worker, while

@@ -1,7 +1,7 @@
 //! The store of copies: damage, loss, growth and its earlier format.
 
 use rusqlite::Connection;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{changes, last_id};
 use crate::harness::Site;
@@ -140,7 +140,7 @@ fn a_long_listing_is_amended_and_still_read_whole() {
     server.stop(rustix::process::Signal::KILL);
     let id = last_id(&site);
     site.says(&["run", "true"]);
-    let call = site.log(&[]).into_iter().find(|call| call["id"] == Value::from(&*id)).unwrap();
+    let call = site.log(&[]).into_iter().find(|call| call["id"] == id).unwrap();
     assert_eq!(changes(&call), ["deleted wide/new"]);
 
     site.says(&["run", "rm", "-r", "wide"]);
