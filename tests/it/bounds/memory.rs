@@ -46,15 +46,24 @@ fn assert_peak_under(pid: u32, limit_mb: u64) {
 }
 
 bounds! {
-    values: "Values in a request's JSON, and again in the JSON inside its strings", "131,072, or one for each 128 bytes", "413; inside a string, 400", |site| {
+    values: "Values in a request's JSON, and again in the JSON inside its strings", "131,072", "413; inside a string, 400", |site| {
         let server = serve(site, &[]);
         // The request around the array has three values.
-        let zeros = |count: usize, padding: usize| with_unknown_argument(&format!("[{}0{}]", "0,".repeat(count - 4), " ".repeat(padding)));
-        assert_eq!(server.send("POST", "/tools", &[], zeros(131_072, 0)).status, 200);
-        assert_contains!(server.send("POST", "/tools", &[], zeros(131_073, 0)).error(413), "more than 131072 values");
-        assert_eq!(server.send("POST", "/tools", &[], zeros(200_000, 200_000 * 126)).status, 200);
+        let zeros = |count: usize| with_unknown_argument(&format!("[{}0]", "0,".repeat(count - 4)));
+        assert_eq!(server.send("POST", "/tools", &[], zeros(131_072)).status, 200);
+        assert_contains!(server.send("POST", "/tools", &[], zeros(131_073)).error(413), "more than 131072 values");
         let edits = vec![small_objects(50_000); 2];
         assert_contains!(server.post("edit_file", json!({"path": "a", "edits": edits}), &[]).error(400), "more than 131072 values");
+    };
+    envelope: "An MCP message, apart from white space and the objects `arguments` and `_meta`", "1 MiB", "413, or an error on stdio", |site| {
+        let (server, long) = (serve(site, &[]), format!(r#""{}""#, "\x7F".repeat(4_000_000)));
+        let hello = |rest: String| format!(r#"{{"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {{"protocolVersion": "2025-11-25", "clientInfo": {{"name": "t", "version": "1"}}, {rest}}}}}"#);
+        let send = |message| server.send("POST", "/mcp", &MCP_HEADERS, message);
+        assert_eq!(send(hello(format!(r#""capabilities": {{}}, "_meta": {{"a": {long}}}"#))).status, 200);
+        for message in [hello(format!(r#""capabilities": {long}"#)), mcp_call("get_info", &long), long.clone()] {
+            assert_contains!(send(message).error(413), "larger than 1 MiB");
+        }
+        assert_peak_under(server.pid(), 40);
     };
     budget: "Memory for all bodies, parsed values, replies and plugin calls at once. A text counts four times, and a JSON value as 256 bytes", "256 MiB, and one request more. Requests of up to 4 MiB in all have another 32 MiB, and those of up to 512 KiB never wait", "a request waits 30 s for room; then 429, or an error", |site| {
         let server = serve(site, &["--no-undo"]);

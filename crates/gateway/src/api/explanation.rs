@@ -184,9 +184,7 @@ impl Explanation {
     ) -> Result<Self, Refusal> {
         let invalid = |problem| Refusal::InvalidArguments { tool: "a plugin".into(), problem };
         let text = params.as_str().unwrap_or_default();
-        Allowance::new(text.len())
-            .spend(text.as_bytes())
-            .map_err(|why| invalid(why.to_string()))?;
+        Allowance::default().spend(text.as_bytes()).map_err(|why| invalid(why.to_string()))?;
         let parsed: Option<Value> = serde_json::from_str(text).ok();
         let params = parsed.as_ref().unwrap_or(params);
         let args = if params.is_object() { &params["args"] } else { params };

@@ -163,7 +163,9 @@ impl Share {
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.resize(0);
+        if *self.size.get_mut() > 0 {
+            self.resize(0);
+        }
     }
 }
 

@@ -7,47 +7,41 @@ use serde_json::Value;
 
 /// The memory that one parsed value takes on average, apart from the text of its strings.
 const VALUE_SIZE: usize = 256;
-/// Any request may have this many values.
-const MIN_VALUES: usize = 1 << 17;
-/// A larger request may have one value for each so many bytes. Its values then take twice its size.
-const BYTES_PER_VALUE: usize = VALUE_SIZE / 2;
+/// rmcp holds several copies of each value while it parses a message. With this many values, the largest
+/// message takes about ten times its size.
+const MAX_VALUES: usize = 1 << 17;
 /// serde_json's own limit.
 const MAX_DEPTH: isize = 127;
 
 /// How many values may be parsed for one request. JSON inside the request's strings shares one allowance,
 /// since many strings that each stay within the limit would add up.
+#[derive(Default)]
 pub struct Allowance {
-    limit: usize,
     spent: usize,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum TooManyValues {
-    #[error("the JSON has more than {0} values; send fewer, or put the data in a file")]
-    InAll(usize),
+    #[error("the JSON has more than {MAX_VALUES} values; send fewer, or put the data in a file")]
+    InAll,
     /// The parser would have stopped at this, before it came to the other values.
     #[error("the JSON is past the recursion limit of {MAX_DEPTH} levels")]
     Nested,
 }
 
 impl Allowance {
-    /// For a request of `size` bytes.
-    pub fn new(size: usize) -> Self {
-        Self { limit: MIN_VALUES.max(size / BYTES_PER_VALUE), spent: 0 }
-    }
-
     /// Call this before `json` is parsed.
     pub fn spend(&mut self, json: &[u8]) -> Result<(), TooManyValues> {
-        self.spent += values(json).take((self.limit + 1).saturating_sub(self.spent)).count();
-        if self.spent <= self.limit {
+        self.spent += values(json).take((MAX_VALUES + 1).saturating_sub(self.spent)).count();
+        if self.spent <= MAX_VALUES {
             return Ok(());
         }
         let mut depth = 0;
-        let is_too_deep = punctuation(json).take(self.limit).any(|mark| {
+        let is_too_deep = punctuation(json).take(MAX_VALUES).any(|mark| {
             depth += isize::from(b"[{".contains(&mark)) - isize::from(b"]}".contains(&mark));
             depth > MAX_DEPTH
         });
-        Err(if is_too_deep { TooManyValues::Nested } else { TooManyValues::InAll(self.limit) })
+        Err(if is_too_deep { TooManyValues::Nested } else { TooManyValues::InAll })
     }
 
     /// The memory that the values so far take once they are parsed.

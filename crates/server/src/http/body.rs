@@ -52,11 +52,11 @@ pub(crate) async fn read(body: Body, memory: &Claim) -> Result<Vec<u8>, ApiError
 
 /// Grows `memory` to cover the values that parsing `json` will make, or refuses a text with too many.
 pub(crate) async fn claim_values(json: &[u8], memory: &Claim) -> Result<(), ApiError> {
-    let mut allowance = Allowance::new(json.len());
+    let mut allowance = Allowance::default();
     // A body in UTF-16 is counted as `parse` will see it.
     let spent = allowance.spend(decode(json).as_deref().map_or(json, str::as_bytes));
     spent.map_err(|why| match why {
-        TooManyValues::InAll(_) => ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, why.to_string()),
+        TooManyValues::InAll => ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, why.to_string()),
         TooManyValues::Nested => ApiError::bad_request(why.to_string()),
     })?;
     Ok(memory.grow(allowance.parsed_size()).await?)

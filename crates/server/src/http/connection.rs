@@ -139,10 +139,16 @@ async fn expired(clock: &Mutex<Clock>) {
             (Some(deadline), _) | (None, Phase::Head(deadline) | Phase::Idle(deadline)) => deadline,
             (None, Phase::Serving) => return Poll::Pending,
         };
-        if timer.deadline() != deadline {
-            timer.as_mut().reset(deadline);
+        // Every request moves the deadline. To spare it the cost of a timer, the timer goes off early, and is
+        // only then set again.
+        while timer.deadline() > deadline || timer.as_mut().poll(context).is_ready() {
+            let now = Instant::now();
+            if now >= deadline {
+                return Poll::Ready(());
+            }
+            timer.as_mut().reset(deadline.min(now + STALL_LIMIT));
         }
-        timer.as_mut().poll(context)
+        Poll::Pending
     })
     .await;
 }

@@ -4,6 +4,7 @@
 //! handler turns MCP requests into calls for the gateway, and `call` sees each call through to its result.
 
 mod call;
+mod envelope;
 mod handler;
 mod stdio;
 
@@ -94,6 +95,8 @@ async fn handle(endpoint: Endpoint, mut request: ApiRequest) -> Result<Response,
         ));
     }
     // The body is read here, and not by rmcp, so that the memory budget and the time limits apply.
-    let body = Body::from(request.bytes().await?);
+    let message = request.bytes().await?;
+    envelope::check(&message)?;
+    let body = Body::from(message);
     Ok(endpoint.service.handle(Request::from_parts(request.parts, body)).await.map(Body::new))
 }

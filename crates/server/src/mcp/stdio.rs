@@ -24,6 +24,7 @@ use tokio::sync::mpsc;
 use tokio_util::io::StreamReader;
 use toolgate_gateway::budget::{COPIES, Claim};
 
+use super::envelope;
 use crate::http::ApiError;
 use crate::http::body::{self, MAX_SIZE};
 
@@ -106,6 +107,7 @@ async fn claim_for(line: &[u8]) -> Result<Claim, ApiError> {
     let memory = Claim::default();
     memory.grow(COPIES * line.len()).await?;
     body::claim_values(line, &memory).await?;
+    envelope::check(line)?;
     Ok(memory)
 }
 

@@ -20,7 +20,7 @@ pub(super) fn repair(params: &mut Value, schema: &Value) -> Result<(), String> {
 
 /// The result counts the values that were parsed out of a string.
 pub(crate) fn as_object(params: &mut Value) -> Result<Allowance, String> {
-    let mut allowance = Allowance::new(params.as_str().map_or(0, str::len));
+    let mut allowance = Allowance::default();
     let mut parse = |text: &str| parse_text(text, &mut allowance).map_err(|why| why.to_string());
     *params = match &*params {
         Value::Null => json!({}),
