@@ -54,7 +54,9 @@ pub(crate) async fn main(args: Args) -> Outcome {
         signal = next_fatal(&mut signals) => return Ok(ExitCode::from(128 + signal.as_raw() as u8)),
     };
     let mut reach = gateway.agents()[0].reach();
-    reach.warnings.retain(|warning| reach.is_fallback || warning.starts_with(HELD_BACK));
+    // Only the warnings that the user can act on, since a script may run many commands.
+    let is_urgent = |warning: &str| warning.starts_with(HELD_BACK) || warning.starts_with("--");
+    reach.warnings.retain(|warning| reach.is_fallback || is_urgent(warning));
     report::warnings(&reach.warnings);
     progress::show(&gateway);
     let ended = run_to_exit(&gateway, args.command, signals).await;

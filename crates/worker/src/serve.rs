@@ -103,7 +103,12 @@ impl Worker {
             // A dial runs no command, so it needs no masks. It must not be dropped on a hangup,
             // because it may still have bytes to deliver.
             Some(Call { request: Request::Dial(op), .. }) => network::dial(op, stream).await,
-            // The gateway also asks this between calls, when a failure to mask would reach no caller.
+            // These two run no command, so they need no masks and must not fail for the lack of one.
+            Some(Call { request: Request::KillAll(_), .. }) => {
+                toolgate_jail::process_tree::kill_descendants();
+                self.tracking.flush().await;
+                Reply { out: stream.sender, span: None }.finish(Ok(())).await
+            }
             Some(Call { request: Request::HasProcesses(_), .. }) => {
                 let reply = Reply { out: stream.sender, span: None };
                 reply.finish(Ok(toolgate_jail::process_tree::has_descendants())).await
@@ -169,13 +174,11 @@ impl Worker {
                 reply.finish(self.processes.manage(op, &folder).await).await
             }
             Request::ListProcesses(_) => reply.finish(Ok(self.processes.list())).await,
-            Request::Dial(_) | Request::HasProcesses(_) | Request::Track(_) => {
+            Request::Dial(_)
+            | Request::HasProcesses(_)
+            | Request::KillAll(_)
+            | Request::Track(_) => {
                 unreachable!("it is no call")
-            }
-            Request::KillAll(_) => {
-                toolgate_jail::process_tree::kill_descendants();
-                self.tracking.flush().await;
-                reply.finish(Ok(())).await
             }
             Request::Describe(_) => reply.finish(Ok(describe(&folder))).await,
             Request::PutPage(PutPage { path, text }) => {

@@ -36,7 +36,7 @@ bounds! {
         let server = serve(site, &["--no-undo"]);
         server.call("process", json!({"action": "start", "command": "exec sleep 600", "timeout": 0}));
         let _running: Vec<_> = (0..256).map(|n| server.begin(json!({"tool": "exec", "params": {"command": format!("touch {n}; exec sleep 600")}}))).collect();
-        eventually("all run", || std::fs::read_dir(&site.workspace).unwrap().count() == 256);
+        eventually("all run", || site.sh("ls").lines().count() == 256);
         assert_contains!(server.post("process", json!({"action": "read", "id": 1}), &[]).error(429), "256 calls are running");
         assert_contains!(server.text("process", json!({"action": "list"})), "1: running");
         assert_contains!(server.text("process", json!({"action": "kill", "id": 1})), "[process 1: exit code");

@@ -195,3 +195,42 @@ fn a_change_that_cannot_be_prevented_is_reported_in_the_reply_and_the_log() {
     site.says(&["undo"]);
     assert!(!site.path("opencode.json").exists());
 }
+
+#[test]
+fn a_placeholder_never_gets_in_the_way_of_the_users_own_git() {
+    let site = Site::with_repository();
+    site.sh("echo 1 > .mcp.json; git add .; git commit -qm 1; git checkout -qb two; echo 2 > .mcp.json; git commit -qam 2");
+    let sandbox = site.serve(&[]);
+    sandbox.sh("sleep 600 >/dev/null 2>&1 &");
+    site.sh("rm .mcp.json; sleep 0.2; git checkout -q .mcp.json; git checkout -q main; git config core.pager less");
+    assert_lacks!(sandbox.sh("cat .mcp.json"), "WARNING");
+
+    site.sh("git clone -q --bare . ~/bare/.git; git -C ~/bare worktree add -q tree main");
+    let _running = site.at("~/bare/tree").serve(&[]);
+    assert_eq!(site.sh("git -C ~/bare rev-parse --is-bare-repository"), "true\n");
+}
+
+#[test]
+fn a_file_of_the_users_is_never_taken_for_a_placeholder() {
+    let site = Site::new();
+    site.put(".vscode/settings.json", r#"{"a": 1}"#);
+    site.says(&[
+        "run",
+        "--unfreeze=.vscode/settings.json",
+        "sh",
+        "-c",
+        "echo {} > .vscode/settings.json",
+    ]);
+    assert_eq!(site.get(".vscode/settings.json"), "{}\n");
+}
+
+#[test]
+fn a_path_is_frozen_even_if_its_folder_or_its_links_target_is_missing() {
+    let site = Site::with_repository();
+    site.sh("git config core.hooksPath tools/hooks; git config include.path ../local; ln -s gone .codex");
+    let sandbox = site.serve(&[]);
+    for folder in ["tools/hooks", "gone/rules"] {
+        assert_contains!(sandbox.sh_fails(&format!("mkdir -p {folder}")), READ_ONLY);
+    }
+    assert_eq!(sandbox.sh("git add -A; git status -s"), "A  .codex\n");
+}

@@ -81,6 +81,10 @@ fn git_work_that_would_change_a_frozen_file_is_refused_before_it_begins() {
         "rebase -q claude",
         "pull -q --rebase origin editor",
         "cherry-pick editor",
+        "checkout -q editor -b new",
+        "checkout -q editor --",
+        "diff main editor | git apply",
+        "format-patch --stdout -1 claude | git am -q",
         "revert --no-edit HEAD~",
     ] {
         let site = branches();
@@ -107,4 +111,28 @@ fn other_git_work_goes_on_beside_frozen_files() {
 
     site.sh("git checkout -q .; rm .vscode/untracked.json");
     sandbox.sh("git stash -qu && git stash pop -q && git clean -qfd && git checkout -q plain && git rebase -q main");
+}
+
+#[test]
+fn a_file_that_can_only_be_overwritten_counts_as_frozen_for_git() {
+    let site = branches();
+    let sandbox = site.serve(&["--unfreeze=.vscode/settings.json"]);
+    assert_contains!(sandbox.sh_fails("git checkout -q editor"), "git did not run");
+    sandbox
+        .sh("echo 2 | tee .vscode/settings.json > tracked.txt; git stash -q && git stash pop -q");
+    assert_contains!(sandbox.sh_fails("git add -A; git stash"), "git did not run");
+}
+
+#[test]
+fn the_check_in_front_of_git_lets_harmless_commands_through() {
+    let sandbox = branches().serve(&[]);
+    for command in [
+        "git rebase -q HEAD~2",
+        "git diff main plain | git apply && test -e plain.txt",
+        "git clean -qfdx && git clean -qfdX && test ! -e plain.txt",
+        "git pull -q --dry-run origin editor",
+        "PATH=/sandbox/bin git --version",
+    ] {
+        sandbox.sh(command);
+    }
 }

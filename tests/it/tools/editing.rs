@@ -145,7 +145,7 @@ fn lines_that_a_command_appends_during_edits_all_stay(tools: &Server) {
     let count = tools.sh("touch stop; until test -s count; do sleep 0.01; done; cat count");
     assert_eq!(tools.sh("head -n 1 f"), "edit 20;\n");
     assert_eq!(tools.sh("tail -n +2 f | sort -n"), tools.sh(&format!("seq {count}")));
-    assert_eq!(tools.sh("ls -A"), "count\nf\nstop\n");
+    assert_eq!(tools.sh("find . -type f | sort"), "./count\n./f\n./stop\n");
 }
 
 fn a_file_that_a_program_keeps_open_for_writing_is_not_edited(tools: &Server) {

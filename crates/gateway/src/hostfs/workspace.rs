@@ -13,6 +13,10 @@ pub(crate) fn has(path: &Path) -> bool {
     path.exists()
 }
 
+pub(crate) fn is_folder(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|found| found.is_dir())
+}
+
 /// The names at the top of `folder`.
 pub(crate) fn names(folder: &Path) -> impl Iterator<Item = OsString> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name())

@@ -17,6 +17,7 @@ enum Cause {
     Frozen,
     GitConfig,
     GitHooks,
+    OtherWorktrees,
     ObeyedByHost,
     GitFilter,
     Hidden,
@@ -31,6 +32,8 @@ enum Cause {
     CargoOffline,
     NoSockets,
 }
+
+const MAX_LINE_SIZE: usize = 1024;
 
 /// What programs print, in lower case.
 const MESSAGES: [(&str, Cause); 18] = [
@@ -69,6 +72,9 @@ impl Cause {
             Self::ObeyedByHost | Self::Busy => {
                 "the sandbox keeps files that editors and agents on the host obey read-only, such as \
                  .claude and .vscode. The user can allow one with --unfreeze PATH"
+            }
+            Self::OtherWorktrees => {
+                "the sandbox does not show the user's other worktrees, and protects git's records of them"
             }
             Self::GitFilter => {
                 "git stopped, since without this filter it would commit the wrong bytes. If the \
@@ -109,6 +115,7 @@ impl Cause {
         match self {
             Self::ReadOnly if in_git("hooks") => Self::GitHooks,
             Self::ReadOnly if in_git("config") => Self::GitConfig,
+            Self::ReadOnly | Self::Busy if in_git("worktrees") => Self::OtherWorktrees,
             Self::ReadOnly | Self::Busy
                 if PROJECT.iter().any(|entry| line.contains(entry.path)) =>
             {
@@ -157,11 +164,15 @@ pub(crate) struct FailureSigns {
     mentioned: BTreeSet<Cause>,
     /// The causes whose message had the form of `perror`, and so is unlikely to be ordinary text.
     reported: BTreeSet<Cause>,
+    /// The start of a line that the next output will continue.
+    unfinished: String,
 }
 
 impl FailureSigns {
     pub(crate) fn observe(&mut self, output: &str) {
-        let output = output.to_ascii_lowercase();
+        let output = std::mem::take(&mut self.unfinished) + &output.to_ascii_lowercase();
+        let last_line = output.rsplit('\n').next().filter(|line| line.len() <= MAX_LINE_SIZE);
+        self.unfinished = last_line.unwrap_or_default().into();
         for (message, cause) in MESSAGES.into_iter().filter(|(text, _)| output.contains(text)) {
             for line in output.lines().filter(|line| line.contains(message)) {
                 self.mentioned.insert(cause.refine(line));

@@ -237,6 +237,9 @@ impl<'a> PlanBuilder<'a> {
             |mount: &&Mount| mount.access == Access::Write && mount.purpose != Purpose::Private;
         let written = mounts.iter().filter(is_users).filter_map(Mount::host_path).map(Into::into);
         let written = written.chain(exposed_config).collect();
+        let relative =
+            |path: &PathBuf| Some(path.strip_prefix(workspace.as_ref()?).ok()?.to_owned());
+        let frozen = freeze.paths.iter().filter_map(relative).collect();
         let (unmasked, placeholders) = (freeze.exceptions.clone(), freeze.placeholders.clone());
         let isolation =
             isolation(View { mounts, aliased: None, mask_rules, unmasked, placeholders });
@@ -248,6 +251,7 @@ impl<'a> PlanBuilder<'a> {
             preparations,
             remotes,
             written,
+            frozen,
             placeholders: freeze.placeholders,
             ..Planned::default()
         }

@@ -9,6 +9,7 @@ use toolgate_protocol::plan::{Mask, MaskRule, Placeholder, Restriction, Select, 
 
 use super::builder::PlanBuilder;
 use crate::base::paths::without_dots;
+use crate::hostfs::untrusted::Route;
 use crate::hostfs::{placeholder, workspace};
 use crate::model::frozen::{IfMissing, PROJECT};
 use crate::model::settings::Settings;
@@ -25,15 +26,22 @@ pub(crate) struct Freeze {
 }
 
 impl Freeze {
-    /// The frozen folders that will be mere placeholders, with nothing in them.
-    pub(super) fn empty_folders(&self) -> impl Iterator<Item = &Path> {
-        let is_empty = |folder: &&Placeholder| {
-            self.placeholders.iter().all(|other| other.path.parent() != Some(&folder.path))
-                && self.paths.contains(&folder.path)
-                && (!workspace::has(&folder.path) || placeholder::is_in_place(folder))
-        };
-        let folders = self.placeholders.iter().filter(|placeholder| placeholder.content.is_none());
-        folders.filter(is_empty).map(|folder| folder.path.as_path())
+    /// The frozen paths that will be mere placeholders, with nothing in them.
+    pub(super) fn empty(&self) -> impl Iterator<Item = &Placeholder> {
+        self.placeholders.iter().filter(|one| {
+            self.paths.contains(&one.path)
+                && self.placeholders.iter().all(|other| other.path.parent() != Some(&one.path))
+                && (!workspace::has(&one.path) || placeholder::is_in_place(one))
+        })
+    }
+
+    /// The exceptions in which git can create and delete files. A single file can only be overwritten.
+    pub(super) fn open_folders(&self) -> impl Iterator<Item = &PathBuf> {
+        self.exceptions.iter().filter(|&path| {
+            let will_be_folder = |one: &Placeholder| one.path == *path && one.content.is_none();
+            workspace::is_folder(path)
+                || (!workspace::has(path) && self.placeholders.iter().any(will_be_folder))
+        })
     }
 }
 
@@ -54,13 +62,19 @@ pub(super) fn add(
     let (mut frozen, mut freeze) = (of_git, Freeze::default());
     for entry in PROJECT.iter().filter(|_| !is_undo) {
         let path = root.join(entry.path);
-        freeze.exceptions.extend(entry.instructions.iter().map(|part| path.join(part)));
+        let instructions = entry.instructions.iter().map(|part| path.join(part));
+        freeze.exceptions.extend(instructions.filter(|part| workspace::has(part)));
         let links = workspace::links(&path)
             .filter(|(name, _)| entry.instructions.iter().all(|part| name != part));
         let targets = links
             .map(|(_, target)| target)
             .filter(|target| target.starts_with(&root) && *target != root);
         frozen.extend(targets.map(|target| (target, IfMissing::Unprotected)));
+        let target = Route::once_created(&path).map(|route| route.end);
+        let target = target
+            .ok()
+            .filter(|target| *target != path && target.starts_with(&root) && *target != root);
+        frozen.extend(target.map(|target| (target, entry.if_missing)));
         frozen.push((path, entry.if_missing));
     }
 

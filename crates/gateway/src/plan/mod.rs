@@ -68,6 +68,8 @@ pub(crate) struct Planned {
     pub(crate) placeholders: Vec<Placeholder>,
     /// The frozen paths that the user lets the agent write, relative to the workspace.
     pub(crate) unfrozen: Vec<PathBuf>,
+    /// The paths that stay frozen, also relative to the workspace.
+    pub(crate) frozen: Vec<PathBuf>,
     /// Present if the runtime reaches the network only through the gateway's proxy.
     pub(crate) network: Option<NetworkPlan>,
 }

@@ -133,7 +133,10 @@ impl Reach {
             read,
             write,
             hidden: masked(plan, Mask::Hidden).iter().map(short).collect(),
-            frozen: masked(plan, Mask::ReadOnly).iter().map(short).collect(),
+            frozen: masked(plan, Mask::ReadOnly)
+                .iter()
+                .map(|path| short(path) + &exceptions(view, path))
+                .collect(),
             limits: limits.into_iter().flatten().collect(),
             gaps: if lists_gaps { protections::not_enforced(runtime) } else { Vec::new() },
             hosts: proxy.map(NetworkPlan::hosts).unwrap_or_default(),
@@ -145,6 +148,13 @@ impl Reach {
             warnings: Vec::new(),
         }
     }
+}
+
+/// Names the paths that stay writable in the frozen folder `path`.
+fn exceptions(view: &View, path: &str) -> String {
+    let inside = view.unmasked.iter().filter_map(|inner| inner.strip_prefix(path).ok()?.to_str());
+    let names = inside.collect::<Vec<_>>().join(" and ");
+    if names.is_empty() { names } else { format!(" (but not {names})") }
 }
 
 fn mounts(view: &View, access: Access) -> Vec<String> {

@@ -104,7 +104,8 @@ impl RuntimeFactory {
         let tree = plan::tracked_tree(&spec, settings, &planned, &machine);
         let is_undo = matches!(settings.tracking, Tracking::Resume(_));
         let is_watched = planned.host.workspace.is_some() && !is_undo;
-        let warnings = HostWarnings::new(is_watched.then(|| planned.unfrozen.clone()));
+        let warnings =
+            HostWarnings::new(is_watched.then(|| planned.unfrozen.clone()), planned.frozen.clone());
         let is_bound = !spec.is_attached() && spec != RuntimeSpec::Host;
         Ok(Runtime {
             workspace: planned.host.workspace.clone().filter(|_| is_bound).map(Identity::of),

@@ -29,21 +29,28 @@ const MAX_READ_SIZE: u64 = 64 << 10;
 pub(crate) struct HostWarnings {
     /// The paths that the user has allowed. `None` if the workspace is not on this machine.
     unfrozen: Option<Vec<PathBuf>>,
+    /// The paths that are read-only inside from the time that they exist.
+    frozen: Vec<PathBuf>,
     /// Each with the calls that may have made the change. With none, a background process did.
     waiting: Mutex<VecDeque<(Vec<CallNumber>, String)>>,
 }
 
 impl HostWarnings {
-    pub(super) fn new(unfrozen: Option<Vec<PathBuf>>) -> Self {
-        Self { unfrozen, waiting: Mutex::default() }
+    pub(super) fn new(unfrozen: Option<Vec<PathBuf>>, frozen: Vec<PathBuf>) -> Self {
+        Self { unfrozen, frozen, waiting: Mutex::default() }
     }
 
     pub(super) fn find(&self, changes: &[Change], copies: &Copies) -> Option<String> {
-        let unfrozen = self.unfrozen.as_ref()?;
+        // Only the user can have changed what was frozen all along.
+        let is_new = |path: &PathBuf| {
+            changes.iter().any(|it| it.before.is_none() && it.path.as_path() == path)
+        };
+        let mut exempt = self.unfrozen.clone()?;
+        exempt.extend(self.frozen.iter().filter(|path| !is_new(path)).cloned());
         let mut found = changes.iter().filter_map(|Change { path, after, .. }| {
             let node = after
                 .as_ref()
-                .filter(|node| !node.is_folder() && !is_within(path.as_path(), unfrozen))?;
+                .filter(|node| !node.is_folder() && !is_within(path.as_path(), &exempt))?;
             let read = || {
                 let content =
                     Node::content(node).filter(|content| content.size <= MAX_READ_SIZE)?;

@@ -16,7 +16,7 @@ use toolgate_protocol::plan::Placeholder;
 
 use crate::base::error::StartError;
 use crate::base::state::{self, State};
-use crate::hostfs::placeholder;
+use crate::hostfs::{placeholder, workspace};
 use crate::plan::Planned;
 
 const FOLDER: &str = "placeholders";
@@ -76,11 +76,14 @@ fn join(path: &Path, placeholders: &[Placeholder]) -> io::Result<File> {
             break list;
         }
     };
-    // An empty folder that is there already, and that no runtime has listed, is the user's own. One with
-    // files in it is listed, because the worker puts a placeholder in its place if it goes.
+    // A file or an empty folder that is there already, and that no runtime has listed, is the user's own. A
+    // folder with files in it is listed, because the worker puts a placeholder in its place if it goes.
     let listed = read(&list);
-    let new =
-        placeholders.iter().filter(|one| !listed.contains(one) && !placeholder::is_in_place(one));
+    let is_users = |one: &Placeholder| match one.content {
+        None => placeholder::is_in_place(one),
+        Some(_) => workspace::has(&one.path),
+    };
+    let new = placeholders.iter().filter(|one| !listed.contains(one) && !is_users(one));
     let lines =
         new.filter_map(|one| serde_json::to_string(&(FORMAT, one)).ok()).map(|line| line + "\n");
     list.write_all(lines.collect::<String>().as_bytes()).map(|()| list)

@@ -88,7 +88,12 @@ impl ActivityLog {
             if file.try_lock().is_ok() {
                 compact(&file)?;
             }
-            file.lock_shared().map(|()| file)
+            file.lock_shared()?;
+            // A reader's lock may have kept this runtime from compacting a new file.
+            if file.metadata()?.len() == 0 {
+                (&file).write_all(HEADER.as_bytes())?;
+            }
+            io::Result::Ok(file)
         };
         Ok(Self {
             id: fastrand::u64(..),
@@ -139,7 +144,8 @@ fn compact(mut file: &File) -> io::Result<()> {
 fn parse(text: &str) -> Vec<Period> {
     let periods = || {
         let (mut periods, mut open) = (Vec::new(), HashMap::new());
-        for line in text.strip_prefix(HEADER)?.lines() {
+        // Two runtimes may both have written the header.
+        for line in text.strip_prefix(HEADER)?.lines().filter(|line| *line != HEADER.trim()) {
             let [sign, id, time] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
             let time = time.parse().ok()?;
             match sign {
@@ -161,7 +167,7 @@ mod tests {
     fn format_1_reads_as_periods_and_anything_else_as_all_time() {
         for (text, periods) in [
             ("1\n+ a 10\n+ b 15\n- a 20\n", vec![(10, 20), (15, OPEN)]),
-            ("1\n", vec![]),
+            ("1\n1\n", vec![]),
             ("1\n+ a", vec![(0, OPEN)]),
             ("2\n", vec![(0, OPEN)]),
         ] {

@@ -119,7 +119,18 @@ impl MaskEnforcer {
     pub(crate) fn enforce(&mut self) -> Result<(), MaskError> {
         let changes = self.watch.as_mut().and_then(Watch::changes);
         let both = self.unchecked.replace(BTreeSet::new()).zip(changes);
-        self.check(both.map(|(earlier, later)| earlier.into_iter().chain(later).collect()))
+        let changes: Option<BTreeSet<_>> =
+            both.map(|(earlier, later)| earlier.into_iter().chain(later).collect());
+        // Placeholders come back only here, before a call. An editor or git that replaces a file deletes it
+        // first, and a placeholder that appeared at once would be in the way.
+        for placeholder in &self.placeholders {
+            let mut changed = changes.iter().flatten().map(|(_, path)| path);
+            if changes.is_none() || changed.any(|path| placeholder.path.starts_with(path)) {
+                // It fails if the path exists, or if the agent cannot write its folder either.
+                let _ = create(placeholder);
+            }
+        }
+        self.check(changes)
     }
 
     /// Checks the changes that cannot wait for the next call.
@@ -136,15 +147,17 @@ impl MaskEnforcer {
                 .map(|(rule, path)| (rule, path.clone()))
                 .collect()
         });
-        // With no process, nothing can use a file before the next call. Waiting also keeps a
-        // placeholder out of the way of a user who is deleting its folder.
+        // With no process, nothing can use a file before the next call.
         let has_processes = process_tree::has_descendants();
-        let (urgent, later): (BTreeSet<_>, _) = changes.into_iter().partition(|(rule, path)| {
+        let is_urgent = |(rule, path): &&(usize, PathBuf)| {
             let mut from_here = self.masked.range::<PathBuf, _>(path..);
             let had_mask = from_here.next().is_some_and(|masked| masked.starts_with(path));
             has_processes && (had_mask || (is_idle && self.rules[*rule].mask == Mask::Hidden))
-        });
-        self.unchecked.iter_mut().for_each(|unchecked| unchecked.extend(later.iter().cloned()));
+        };
+        let urgent = changes.iter().filter(is_urgent).cloned().collect();
+        if let Some(unchecked) = &mut self.unchecked {
+            unchecked.extend(changes);
+        }
         self.unchecked.take_if(|unchecked| unchecked.len() > MAX_UNCHECKED);
         self.check(Some(urgent))
     }
@@ -221,10 +234,6 @@ impl MaskEnforcer {
     }
 
     fn examine(&mut self, rule: usize, path: &Path, entry: Option<&DirEntry>) -> io::Result<()> {
-        if let Some(placeholder) = self.placeholders.iter().find(|known| known.path == path) {
-            // It fails if the path exists, or if the folder cannot be written, by the agent either.
-            let _ = create(placeholder);
-        }
         match self.rules[rule].judge(path, entry) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => return Err(error),

@@ -155,7 +155,7 @@ impl Findings<'_, '_> {
         } else if kind.is_symlink() {
             Some(Reason::Symlink)
         } else if survey::is_generated(folder, walk.follows_gitignore) {
-            Some(Reason::Generated)
+            (!toolgate_jail::is_placeholder(&full)).then_some(Reason::Generated)
         } else {
             walk.max_depth.filter(|&max| folder.iter().count() >= max).map(|_| Reason::TooDeep)
         }

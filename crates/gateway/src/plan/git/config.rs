@@ -105,8 +105,11 @@ fn repository_config(
         attributes += &format!("{} filter=toolgate-hidden\n", quote(&pattern));
     }
     // `git clean` and `git stash -u` would fail on a placeholder, which they cannot remove.
-    for path in builder.freeze.empty_folders().filter_map(|path| path.strip_prefix(root).ok()) {
-        ignored += &format!("{prefix}/{}/\n", escape(path));
+    for empty in builder.freeze.empty() {
+        if let Ok(path) = empty.path.strip_prefix(root) {
+            let only_folder = if empty.content.is_none() { "/" } else { "" };
+            ignored += &format!("{prefix}/{}{only_folder}\n", escape(path));
+        }
     }
 
     required_filter("toolgate-hidden")

@@ -1,8 +1,16 @@
 #!/bin/sh
 # Runs git, unless git would have to write one of the project's frozen files. Git would notice that only
 # halfway, and would leave a checkout, stash or rebase half done. This script enforces nothing.
+#
+# Every shell that can be /bin/sh has `-ef`, and guard.rs replaces the words in capitals.
+# shellcheck disable=SC3013,SC2043
 
-git=$(PATH=${PATH##*"${0%/*}":} && command -v git) || exit 127
+# The real git is the next one on PATH.
+git='' rest=${PATH##*"${0%/*}":}:/usr/local/bin:/usr/bin:/bin:
+until [ -f "$git" ] && [ -x "$git" ] && ! [ "$git" -ef "$0" ]; do
+  [ -n "$rest" ] || { echo 'git: not found' >&2 && exit 127; }
+  git=${rest%%:*}/git rest=${rest#*:}
+done
 
 # Runs a git command that lists paths, limited to the frozen ones.
 frozen() {
@@ -17,35 +25,57 @@ commit() {
 
 # Prints the frozen files that `git checkout`, `switch` or `reset` would write.
 moving() {
-  from=HEAD to=
+  from=HEAD to='' previous=''
   for word; do
-    case $word in
-      -- | -p | --patch) return ;;
-      -f | --force | --discard-changes | --hard) from= ;;
-      -*?) ;;
+    case $previous,$word in
+      --,* | *,-p | *,--patch) return ;;
+      -[bBcC],* | -[qf][bBcC],*) ;;
+      *,-f | *,--force | *,--discard-changes | *,--hard) from= ;;
+      *,-?*) ;;
       *) to=$(commit "$word" || "$git" for-each-ref --count=1 --format='%(objectname)' "refs/remotes/*/$word") ;;
     esac
+    previous=$word
   done
   frozen diff --name-only ${from:+"$from"} "${to:-HEAD}"
 }
 
-# Prints the frozen files that `git merge`, `rebase` or `pull` would write.
+# Prints the frozen files that `git merge` or `rebase` would write.
 joining() {
-  verb=$1 others=
+  how=$1 others='' is_forced=''
   shift
   for word; do
     case $word in
       --abort | --continue | --skip | --quit) return ;;
       --autostash) frozen diff --name-only HEAD ;;
-      --rebase* | -r) verb=rebase ;;
+      -i | -f | -x | --interactive | --force-rebase | --exec* | --onto* | --autosquash) is_forced=1 ;;
       *) others="$others $(commit "$word")" ;;
     esac
   done
   case $others in *[!\ ]*) ;; *) others=$(commit '@{upstream}') ;; esac
   for other in $others; do
-    frozen diff --name-only "HEAD...$other"
-    [ "$verb" != rebase ] || frozen log --format= --name-only "$other..HEAD"
+    [ -z "$is_forced" ] && "$git" merge-base --is-ancestor "$other" HEAD && continue
+    [ -z "$(frozen diff --name-only HEAD "$other")" ] || frozen diff --name-only "HEAD...$other"
+    [ "$how" != rebase ] || frozen log --format= --name-only "$other..HEAD"
   done
+}
+
+# Fetches what `git pull` would, and prints the frozen files that it would then write.
+pulling() {
+  rebase=$("$git" config "branch.$("$git" branch --show-current).rebase" || "$git" config pull.rebase)
+  for word; do
+    shift
+    case $word in
+      # The fetch would do more than the pull is meant to.
+      --dry-run | --depth* | --deepen* | --shallow-* | -[sX] | --strategy*) return ;;
+      -r | --rebase) rebase=true ;;
+      --rebase=*) rebase=${word#*=} ;;
+      --no-rebase) rebase= ;;
+      -*) ;;
+      *) set -- "$@" "$word" ;;
+    esac
+  done
+  case $rebase in '' | false | no) how=merge ;; *) how=rebase ;; esac
+  "$git" fetch --quiet --no-tags "$@" >/dev/null 2>&1 </dev/null && joining "$how" FETCH_HEAD
 }
 
 # Prints the frozen files that `git stash` would write. A line that starts with + can be left out of it.
@@ -58,6 +88,8 @@ stashing() {
       frozen diff --name-only "$stash^" "$stash"
       ;;
     '' | push | -*)
+      # A stash holds all that is staged, so it could not be popped.
+      frozen diff --cached --name-only | grep . && return
       # A stash of chosen paths or hunks is left alone.
       previous=
       for word; do
@@ -78,48 +110,75 @@ stashing() {
   esac
 }
 
+# Prints the frozen files that the patches of `git apply` or `am` change.
+patching() {
+  for word in "$@" "$stdin_copy"; do
+    case $word in --cached | --check | --stat | --numstat) return ;; esac
+    [ ! -f "$word" ] || "$git" -C "$top" apply --numstat FROZEN_INCLUDES <"$word" 2>/dev/null | cut -f 3
+  done
+}
+
 # Prints the frozen files that git would write if it ran with these arguments.
 would_write() {
-  while :; do
+  while [ "$1" != "$verb" ]; do
     case $1 in
       -C) cd "$2" 2>/dev/null || return ;;
-      -c) ;;
       --git-dir* | --work-tree*) return ;;
-      -*) shift && continue ;;
-      *) break ;;
     esac
-    shift 2 || return
+    shift
   done
-  # Every shell that can be /bin/sh has -ef.
-  # shellcheck disable=SC3013
-  [ "$("$git" rev-parse --show-toplevel 2>/dev/null)" -ef WORK_TREE ] || return
-  verb=$1
   shift
+  top=$("$git" rev-parse --show-toplevel 2>/dev/null)
+  [ "$top" -ef WORK_TREE ] || return
   case $verb in
     checkout | switch) moving "$@" ;;
     reset) case " $* " in *' --hard '* | *' --merge '* | *' --keep '*) moving "$@" ;; esac ;;
     merge | rebase) joining "$verb" "$@" ;;
-    pull)
-      for word; do
-        shift
-        case $word in --rebase* | -r) verb=rebase ;; -*) ;; *) set -- "$@" "$word" ;; esac
-      done
-      "$git" fetch --quiet "$@" >/dev/null 2>&1 </dev/null && joining "$verb" FETCH_HEAD
-      ;;
+    pull) pulling "$@" ;;
     cherry-pick | revert)
       for word; do
         case $word in -*) ;; *) frozen log --no-walk --format= --name-only "$word" ;; esac
       done
       ;;
     stash) stashing "$@" ;;
+    apply | am) patching "$@" ;;
   esac
 }
 
-case " $* " in
-  *' checkout '* | *' switch '* | *' reset '* | *' merge '* | *' rebase '* | *' pull '* | *' cherry-pick '* | *' revert '* | *' stash '*)
-    files=$(would_write "$@" | sort -u)
+verb='' previous='' reads_stdin='' ignored='' stdin_copy='' files=''
+for word; do
+  case $verb,$previous,$word in
+    ,-[Cc],* | ,*,-*) ;;
+    ,*) verb=$word reads_stdin=1 ;;
+    clean,*,--) ignored= && break ;;
+    clean,*,--*) ;;
+    clean,*,-*X*) ignored='!' ;;
+    clean,*,-*x*) ignored=/ ;;
+    *,--abort | *,--continue | *,--skip | *,--quit | *,--resolved | *,--show-current-patch* | *,-h | *,--help) reads_stdin= ;;
+    *,-*) ;;
+    *) reads_stdin= ;;
+  esac
+  previous=$word
+done
+
+case $verb in
+  clean)
+    # A placeholder cannot be removed, and `-x` and `-X` would try.
+    for path in PLACEHOLDERS; do
+      [ -z "$ignored" ] || set -- "$@" -e "${ignored#/}$path"
+    done
     ;;
-  *) files= ;;
+  apply | am)
+    if [ -n "$reads_stdin" ] && ! [ -t 0 ] && stdin_copy=$(mktemp); then
+      cat >"$stdin_copy"
+      exec <"$stdin_copy"
+    fi
+    files=$(would_write "$@" </dev/null | sort -u)
+    rm -f "$stdin_copy"
+    ;;
+  checkout | switch | reset | merge | rebase | pull | cherry-pick | revert | stash)
+    files=$(would_write "$@" </dev/null | sort -u)
+    ;;
 esac
 
 case $files in
@@ -134,9 +193,9 @@ $files
 END
     ;;
   *)
-    echo "toolgate: git did not run, because it would change files that programs on the host obey:" >&2
+    echo "toolgate: git did not run, because it would replace these files, which are read-only here:" >&2
     echo "$files" | sed 's/^/  /' >&2
-    echo "These are read-only here. The user can run this command outside, or allow it with --unfreeze PATH." >&2
+    echo "The user can run this command outside, or pass --unfreeze with the top folder of those files." >&2
     exit 1
     ;;
 esac

@@ -143,15 +143,21 @@ impl Git {
         settings: &Settings,
     ) -> Vec<(PathBuf, IfMissing)> {
         let allows_config = settings.allow_git_config == Some(true);
+        // Where `commondir` exists, git ignores `core.bare` and `core.worktree`. A linked worktree does
+        // not see those settings if they are in the main worktree's `config.worktree`.
+        let value =
+            |key| host.0.iter().rfind(|setting| setting.key == key).map(|setting| &*setting.value);
+        let is_ordinary = common_dir.ends_with(".git")
+            && value("core.worktree").is_none()
+            && value("core.bare")
+                .map_or(!workspace::has(&common_dir.join("config")), |bare| bare == "false");
         let mut paths = Vec::new();
         for folder in BTreeSet::from_iter(self.folders.found.iter().chain([git_dir])) {
             for entry in
                 GIT.iter().filter(|entry| !(allows_config && entry.path.starts_with("config")))
             {
                 let has_placeholder = match entry.path {
-                    // With that file, git ignores `core.bare` and `core.worktree`, which only a
-                    // folder named `.git` does not need.
-                    "commondir" => folder.ends_with(".git"),
+                    "commondir" => folder == common_dir && is_ordinary,
                     "config.worktree" => folder == common_dir || folder == git_dir,
                     _ => self.folders.found.contains(folder),
                 };
@@ -181,6 +187,13 @@ impl Git {
                 _ => continue,
             };
             let Ok(Route { end, links }) = Route::once_created(&path) else { continue };
+            // A placeholder needs a folder to be in, so the outermost missing folder takes its place.
+            let missing =
+                end.ancestors().skip(1).take_while(|folder| !workspace::has(folder)).last();
+            let (end, if_missing) = match missing.filter(|folder| folder != common_dir) {
+                Some(folder) => (folder.to_owned(), IfMissing::Folder),
+                None => (end, if_missing),
+            };
             let all = links
                 .into_iter()
                 .map(|(link, _)| (link, IfMissing::Unprotected))
