@@ -125,7 +125,9 @@ impl MaskEnforcer {
         // first, and a placeholder that appeared at once would be in the way.
         for placeholder in &self.placeholders {
             let mut changed = changes.iter().flatten().map(|(_, path)| path);
-            if changes.is_none() || changed.any(|path| placeholder.path.starts_with(path)) {
+            if changes.is_none()
+                || changed.any(|path| placeholder.path.starts_with(path) || path.ends_with("config"))
+            {
                 // It fails if the path exists, or if the agent cannot write its folder either.
                 let _ = create(placeholder);
             }
@@ -272,6 +274,11 @@ impl MaskEnforcer {
 }
 
 fn create(Placeholder { path, content }: &Placeholder) -> io::Result<()> {
+    // A new mask costs a container a restart, so these wait for the config, which needs one anyway.
+    if path.parent().is_some_and(|folder| folder.ends_with(".git") && !folder.join("config").exists())
+    {
+        return Ok(());
+    }
     match content {
         Some(text) => fs::File::create_new(path)?.write_all(text.as_bytes()),
         None => fs::create_dir(path),
