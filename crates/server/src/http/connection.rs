@@ -24,6 +24,7 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -38,6 +39,9 @@ use super::{ApiError, Shutdown};
 const IDLE_LIMIT: Duration = Duration::from_secs(3600);
 /// The size of a connection's buffers, which are outside the budget. A request's head must fit.
 const BUFFER_SIZE: usize = 128 << 10;
+/// How much of a reply the kernel may hold unsent. By default a socket is writable again only once a third of
+/// its send buffer has drained. That can be over a megabyte, so [`Pace`] would take a slow reader for a stalled one.
+const MAX_UNSENT: u32 = 128 << 10;
 /// How much is read and discarded after the last reply.
 const MAX_DRAINED: u64 = 256 << 20;
 
@@ -60,6 +64,7 @@ pub(crate) async fn serve(mut listener: TcpListener, router: Router, shutdown: S
 
 async fn serve_one(mut stream: TcpStream, router: Router, shutdown: Shutdown) {
     let _ = stream.set_nodelay(true);
+    let _ = SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT);
     let clock =
         Clock { phase: Phase::Head(Instant::now() + STALL_LIMIT), writing: Pace::default() };
     let (clock, router) = (Arc::new(Mutex::new(clock)), TowerToHyperService::new(router));
