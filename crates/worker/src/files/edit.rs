@@ -65,8 +65,14 @@ mod tests {
 
     #[test]
     fn western_text_takes_western_characters() {
-        for text in ["größe", "ação, não", "« déjà vu »", "it’s 5 €, “net”", "© ñandú ¿qué?"]
-        {
+        for text in [
+            "größe für",
+            "%d°C, 5 °",
+            "ação, não",
+            "« déjà vu »",
+            "it’s 5 €, “net”",
+            "© ñandú ¿qué?",
+        ] {
             let save = |value| WINDOWS_1252.encode(&format!("{text}\nn={value}\n")).0.into_owned();
             assert_eq!(replace(&save("1"), "n=1", "n=é–"), Ok(save("é–")), "{text}");
         }
@@ -81,6 +87,23 @@ mod tests {
         assert_eq!(SHIFT_JIS.decode(&edited).0, "日本語 n=2\n");
     }
 
+    #[test]
+    fn single_characters_in_a_format_string_are_not_western() {
+        for (encoding, text) in [
+            (GBK, r#"printf("%d年%d月%d日");"#),
+            (GBK, "yyyy年MM月dd"),
+            (EUC_KR, r#""%d년 %d월""#),
+            (BIG5, r#""%02d點""#),
+            (SHIFT_JIS, r#""%d本""#),
+        ] {
+            let file = [&*encoding.encode(text).0, b"\nn=1\n"].concat();
+            assert!(replace(&file, "n=1", "n=2").is_ok(), "{text}");
+            for new in ["n=°", "n=ñ"] {
+                assert!(replace(&file, "n=1", new).unwrap_err().contains("not UTF-8"), "{text}");
+            }
+        }
+    }
+
     fn foreign_text() -> impl Strategy<Value = (&'static encoding_rs::Encoding, String)> {
         let japanese = "[ぁ-んァ-ン日本語設定表示能力ﾃｽ]{4,24}";
         prop_oneof![
@@ -90,6 +113,11 @@ mod tests {
             (Just(GBK), "[一-龥]{4,24}"),
             (Just(BIG5), "[中文設定你好世界功能許可檔案]{4,24}"),
             (Just(EUC_KR), "[한국어설정파일치킨책]{4,24}"),
+            (Just(SHIFT_JIS), "(%(d|s|02d)[年月日時分秒本名円個] ?){1,4}"),
+            (Just(EUC_JP), "(%(d|s|02d)[年月日時分秒本名円個] ?){1,4}"),
+            (Just(GBK), "(%(d|s|02d)[一-龥] ?){1,4}"),
+            (Just(BIG5), "(%(d|s|02d)[年月日點分秒個頁] ?){1,4}"),
+            (Just(EUC_KR), "(%(d|s|02d)[년월일시분초개] ?){1,4}"),
             (Just(WINDOWS_1251), "[А-я]{4,24}"),
             (Just(KOI8_R), "[А-я]{4,24}"),
         ]

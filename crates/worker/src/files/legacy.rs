@@ -50,46 +50,62 @@ fn adds_non_ascii(file: &[u8], edited: &[u8]) -> bool {
 }
 
 /// Western text has its accented letters and its signs one or two at a time, among ASCII letters.
-/// Text in other scripts has whole words of non-ASCII bytes.
+/// Text in other scripts has whole words of non-ASCII bytes. A pair can also be one Chinese, Japanese
+/// or Korean character, so pairs alone are not enough.
 fn is_western(file: &[u8]) -> bool {
     let (mut western, mut all) = (0, 0);
     for run in runs(file) {
         all += run.bytes.len();
         western += if run.is_western() { run.bytes.len() } else { 0 };
     }
-    4 * western > 3 * all
+    4 * western > 3 * all && runs(file).any(|run| run.is_one_byte_character())
 }
 
-/// Consecutive non-ASCII bytes, and the ASCII bytes next to them.
+/// Consecutive non-ASCII bytes, and the rest of the file on each side.
 struct Run<'a> {
-    before: Option<u8>,
+    before: &'a [u8],
     bytes: &'a [u8],
-    after: Option<u8>,
+    after: &'a [u8],
 }
 
 fn runs(file: &[u8]) -> impl Iterator<Item = Run<'_>> {
     let mut end = 0;
     file.chunk_by(|a, b| a.is_ascii() == b.is_ascii()).filter_map(move |bytes| {
-        let before = file[..end].last().copied();
+        let before = &file[..end];
         end += bytes.len();
-        (!bytes[0].is_ascii()).then(|| Run { before, bytes, after: file.get(end).copied() })
+        (!bytes[0].is_ascii()).then(|| Run { before, bytes, after: &file[end..] })
     })
 }
 
 impl Run<'_> {
     /// The next byte, if Shift-JIS, GBK or Big5 could use it as the second byte of a character.
     fn second_byte(&self) -> Option<u8> {
-        self.after.filter(|byte| (0x40..=0x7E).contains(byte))
+        self.after.first().copied().filter(|byte| (0x40..=0x7E).contains(byte))
+    }
+
+    /// How many letters of a word stand before the run, and how many after it. The letter of `%d`, `%02d` or
+    /// `\n` is no word.
+    fn letters_around(&self) -> (usize, usize) {
+        let is_letter = |byte: &&u8| byte.is_ascii_alphabetic();
+        let before = self.before.iter().rev().take_while(is_letter).count();
+        let is_code =
+            matches!(self.before.iter().rev().nth(before), Some(b'%' | b'\\' | b'0'..=b'9'));
+        (if is_code { 0 } else { before }, self.after.iter().take_while(is_letter).count())
+    }
+
+    /// A byte that could begin a two-byte character counts only as a part of a longer word.
+    fn is_one_byte_character(&self) -> bool {
+        let (before, after) = self.letters_around();
+        self.bytes.len() == 1 && (self.second_byte().is_none() || before + after > 1)
     }
 
     fn is_western(&self) -> bool {
         // In Windows-1252: „ ‘ ’ “ – — ¡ « ° µ ¿ and the no-break space.
         const BEFORE_LETTERS: &[u8] = b"\x84\x91\x92\x93\x96\x97\xA1\xAB\xB0\xB5\xBF\xA0";
-        let is_letter = |byte: Option<u8>| byte.is_some_and(|byte| byte.is_ascii_alphabetic());
         match self.bytes {
             [0xC0..=0xFF] => true,
             [sign] => self.second_byte().is_none() || BEFORE_LETTERS.contains(sign),
-            [_, _] => is_letter(self.before) || is_letter(self.after),
+            [_, _] => matches!(self.letters_around(), (1.., 1..)),
             _ => false,
         }
     }
