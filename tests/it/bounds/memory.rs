@@ -2,6 +2,8 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::thread::sleep;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -226,4 +228,53 @@ fn unread_replies_stay_within_the_budget_and_hold_up_no_small_read() {
     drop(unread);
     assert_eq!(server.bytes("large").len(), 32_000_000);
     assert_peak_under(server.pid(), 400);
+}
+
+/// The kernel's buffers decide when the server sees progress, so this needs a real socket and real time.
+#[test]
+fn a_slow_reader_that_never_pauses_gets_the_whole_reply() {
+    let server = serve(&Site::new(), &["--no-undo"]);
+    let params =
+        json!({"command": "head -c 8000000 /dev/zero | tr '\\0' a", "max_output_size": 8 << 20});
+    let body = json!({"tool": "exec_shell_command", "params": params}).to_string();
+    let head = format!("POST /tools HTTP/1.0\r\nContent-Length: {}\r\n\r\n", body.len());
+    let mut connection = connect(&server, &(head + &body));
+    for _ in 0..250 {
+        connection.read_exact(&mut [0; 3200]).unwrap();
+        sleep(Duration::from_millis(100));
+    }
+    let rest = rest_of(connection);
+    assert!(rest.contains("[exit code: 0]"), "the reply ends after {} more bytes", rest.len());
+}
+
+#[test]
+fn idle_commands_with_much_output_do_not_pause_the_others() {
+    let server = serve(&Site::new(), &["--no-undo"]);
+    // Four copies of what these have sent would not fit in the budget.
+    let command = "head -c 5000000 /dev/zero | tr '\\0' a; echo >> printed; sleep 600";
+    let params = json!({"command": command, "max_output_size": 8 << 20, "timeout": 600});
+    let _idle =
+        at_once(20, || server.begin(json!({"tool": "exec_shell_command", "params": params})));
+    server.sh("touch printed; until test $(wc -l < printed) = 20; do sleep 0.2; done");
+}
+
+#[test]
+fn a_command_that_times_out_after_waiting_for_memory_names_the_budget() {
+    let server = serve(&Site::new(), &["--no-undo"]);
+    let run = |command: &str| {
+        let params = json!({"command": command, "max_output_size": 8 << 20, "timeout": 2});
+        server.text("exec_shell_command", params).replace('\u{FFFD}', "")
+    };
+    assert_eq!(run("sleep 60"), "\n[exit code: 137] [exit due to timed out]");
+
+    let stalled = half_sent_bodies(&server, 20);
+    std::thread::scope(|threads| {
+        // Each of these bytes becomes three bytes of text.
+        let reply = threads.spawn(|| run("head -c 8000000 /dev/zero | tr '\\0' '\\377'"));
+        sleep(Duration::from_secs(5));
+        drop(stalled);
+        let reply = reply.join().unwrap();
+        assert_contains!(reply, "paused while toolgate's memory budget was used up");
+        assert_contains!(reply, "[exit due to timed out]");
+    });
 }

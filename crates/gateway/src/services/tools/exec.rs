@@ -35,15 +35,21 @@ pub(super) async fn run(arguments: ExecShellCommand, context: Context) -> Result
     let deadline = Instant::now() + timeout + GRACE;
     let mut bytes_left = 3 * max_output + 1024;
     let (mut text, mut signs) = (String::new(), FailureSigns::default());
+    let mut was_paused = false;
+    let claim = async |size| {
+        timeout_at(deadline, memory.wait_to_grow(size)).await.map_err(|_| {
+            ToolError::new(format!("the command ran, but its output is lost: {Exhausted}"))
+        })
+    };
     let exit = loop {
         let event = timeout_at(deadline, answers.next()).await;
         match event.map_err(|_| ToolError::new("timed out, and the runtime does not answer"))?? {
             Event::Text(chunk) if chunk.len() <= bytes_left => {
                 bytes_left -= chunk.len();
-                let room = memory.wait_to_grow(COPIES * chunk.len());
-                timeout_at(deadline, room).await.map_err(|_| {
-                    ToolError::new(format!("the command ran, but its output is lost: {Exhausted}"))
-                })?;
+                if memory.try_grow(chunk.len()).is_err() {
+                    was_paused = true;
+                    claim(chunk.len()).await?;
+                }
                 signs.observe(&chunk);
                 text += &chunk;
                 if let Some(listener) = &live_output {
@@ -54,12 +60,19 @@ pub(super) async fn run(arguments: ExecShellCommand, context: Context) -> Result
         }
     };
 
+    // A command can sit idle for an hour, so the copies that only the reply needs are claimed last.
+    claim((COPIES - 1) * text.len()).await?;
+
     let streamed = live_output.map(|_| std::mem::take(&mut text)).unwrap_or_default();
     let Exit { code, timed_out, .. } = exit;
 
     let notes = signs.notes(Some(&exit), running.take_notes(), runtime.plan());
     for note in notes.into_iter().chain(runtime.take_warnings(operation.call.number())) {
         text += &format!("\n[{note}]");
+    }
+    if timed_out && was_paused {
+        text += "\n[note: the command was paused while toolgate's memory budget was used up; \
+                 try again, or with a smaller max_output_size]";
     }
     text += &format!("\n[exit code: {code}]");
     if timed_out {
