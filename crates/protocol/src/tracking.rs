@@ -178,6 +178,8 @@ pub enum Question {
     /// The answer is a `bool`: whether the predecessor tracks this folder, under rules that the user
     /// has not changed since.
     IsInPredecessor(Relative),
+    /// The folder of this file of rules is gone. The answer is `true`, once the gateway has taken note.
+    RulesGone(Relative),
 }
 
 /// One of the [`RULE_FILES`] no longer has the text that was last seen.

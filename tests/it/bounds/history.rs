@@ -38,6 +38,16 @@ fn crowd(site: &Site, folder: &str, count: usize) {
 }
 
 bounds! {
+    ignore_files: "The recorded ignore files of one workspace", "4,000 files, and 64 MiB or 1/16 of `undo.maxStoreSize`. An agent's edits may fill half", "Further rules count as an agent's, so they untrack nothing", |site| {
+        site.put("last/src/a", "1");
+        site.says(&["run", "sh", "-c", "mkdir $(seq 3010); for n in $(seq 3010); do echo x > $n/.gitignore; done"]);
+        site.says(&["run", "sh", "-c", "echo src > last/.gitignore"]);
+        let copies = rusqlite::Connection::open(site.path("~/.local/state/toolgate/copies/copies.db")).unwrap();
+        let rows = copies.query_row("SELECT count(*) FROM ignore_rules", [], |row| row.get::<_, i64>(0));
+        assert_eq!(rows, Ok(3001));
+        site.says(&["run", "rm", "last/src/a"]);
+        assert_eq!(site.last_call()["changes"][0]["path"], "last/src/a");
+    };
     logged_text: "A string in the log; all of a call's arguments there", "16 KiB; about 64 KiB", "the middle is left out", |site| {
         let server = serve(site, &[]);
         let logged = |size: usize| {

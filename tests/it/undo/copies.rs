@@ -143,8 +143,29 @@ fn a_long_listing_is_amended_and_still_read_whole() {
     let call = site.log(&[]).into_iter().find(|call| call["id"] == id).unwrap();
     assert_eq!(changes(&call), ["deleted wide/new"]);
 
+    // The other listings are those of the workspace and of the sandbox's placeholders.
+    let listings = || number(&site, "SELECT count(*) FROM folders");
+    let others = number(&site, "SELECT count(*) FROM folders WHERE CAST(path AS TEXT) != 'wide'");
+    assert_eq!(listings(), others + 1);
     site.says(&["run", "rm", "-r", "wide"]);
-    assert_eq!((amendments(), number(&site, "SELECT count(*) FROM folders")), (0, 1));
+    assert_eq!((amendments(), listings()), (0, others));
+}
+
+#[test]
+fn an_agents_ignore_rules_go_with_their_folder_and_never_fill_the_store() {
+    let site = Site::new();
+    site.configure("{undo: {maxStoreSize: '32MB'}}");
+    site.put("users/.gitignore", "out/\n");
+    let rows = || number(&site, "SELECT count(*) FROM ignore_rules");
+    let server = site.serve(&[]);
+    let create = "for n in $(seq 6); do mkdir d$n; yes '# a comment' | head -c 900000 > d$n/.gitignore; done";
+    for _ in 0..2 {
+        server.sh(create);
+        assert_eq!(rows(), 7);
+        assert!(number(&site, "SELECT sum(length(seen)) FROM ignore_rules") < 1 << 20);
+        server.sh("rm -rf d? users");
+        assert_eq!(rows(), 1);
+    }
 }
 
 #[test]

@@ -181,3 +181,15 @@ fn after_any_script_the_next_start_tracks_nothing_less() {
         );
     }
 }
+
+#[test]
+fn a_rule_that_there_is_no_room_to_record_is_not_the_users() {
+    let site = project();
+    site.configure("{undo: {maxStoreSize: '16m'}}");
+    let rules = "{ echo deep; echo target; yes '#' | head -c 600000; }";
+    run(&site, &[], &format!("{rules} | tee -a .gitignore > src/.gitignore"));
+    for flags in [&[OTHER_FLAGS][..], &[]] {
+        assert!(is_tracked(&site, flags, "src/deep/a") && is_tracked(&site, flags, "target/a"));
+        assert!(!is_tracked(&site, flags, "out/a"));
+    }
+}

@@ -262,6 +262,11 @@ impl TrackingStream {
                     .with(move |it| tree.map_or(Ok(false), |tree| it.copies.tracks(tree, &folder)));
                 out.send(&Ok::<_, String>(is_tracked.await?)).await
             }
+            Question::RulesGone(path) => {
+                let forgetting = store
+                    .with(move |it| it.copies.forget_rules(&RulePath::new(&tracker.tree, &path)?));
+                out.send(&Ok::<_, String>(forgetting.await.map(|()| true)?)).await
+            }
             Question::Rules(RuleChange { path, text, changed_us, is_attributed }) => {
                 let editing = store.with(move |connections| {
                     let Tracker { tree, id, .. } = &*tracker;
@@ -271,7 +276,8 @@ impl TrackingStream {
                         .map_or(i64::MAX, |time| time.saturating_add(FILE_TIME_LAG_US));
                     let is_by_user = !is_attributed
                         && !connections.change_log.has_unsettled_at(&path.key, *id, changed_us)?;
-                    let trusted = connections.copies.edit_rules(tree, &path, text, is_by_user)?;
+                    let (trusted, is_by_user) =
+                        connections.copies.edit_rules(tree, &path, text, is_by_user)?;
                     Ok((trusted, is_by_user && !path.is_outer))
                 });
                 let (trusted, has_new_rules) = editing.await?;

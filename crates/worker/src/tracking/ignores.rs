@@ -18,10 +18,10 @@ use parking_lot::Mutex;
 use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{Question, RULE_FILES, RuleChange, RuleFile};
 
-use super::beneath;
 use super::git::Indexes;
 use super::scan::Context;
 use super::watch::Watch;
+use super::{Reporter, beneath};
 
 pub(super) const FILE: &[u8] = RULE_FILES[1].as_bytes();
 const ALWAYS_GENERATED: [&[u8]; 3] = [b"node_modules", b"__pycache__", b".venv"];
@@ -121,6 +121,34 @@ impl Ignores {
             has_changed |= old.is_some();
         }
         Ok(has_changed)
+    }
+
+    /// Forgets the rules of each folder that is gone, unless the user wrote some of them. `is_listed` says
+    /// whether the snapshot has a folder's listing.
+    pub(super) fn forget_gone(
+        &self,
+        is_listed: impl Fn(&Relative) -> bool,
+        reporter: &Reporter,
+    ) -> io::Result<()> {
+        // What lies in a hidden or unreadable folder only seems to be gone.
+        let is_gone = |folder: &Relative| {
+            let mut around = folder.as_path().ancestors();
+            let nearest = around.find(|path| self.root.join(path).is_dir());
+            nearest.is_some_and(|path| path != folder.as_path() && is_listed(&path.into()))
+        };
+        let gone: Vec<_> = (self.rules.lock())
+            .extract_if(|folder, rules| {
+                rules.files.iter().flatten().all(|file| file.trusted.is_empty())
+                    && !is_listed(folder)
+                    && is_gone(folder)
+            })
+            .collect();
+        for (folder, rules) in gone {
+            for (name, _) in RULE_FILES.iter().zip(&rules.files).filter(|(_, it)| it.is_some()) {
+                reporter.ask::<bool>(Question::RulesGone(folder.join(name.as_bytes())))?;
+            }
+        }
+        Ok(())
     }
 
     /// Reads the rules above the root again, if the root is a subfolder of a repository.

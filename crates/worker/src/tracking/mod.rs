@@ -256,6 +256,7 @@ impl State {
         let reporter = Reporter { runtime: Handle::current(), out: (&mut stream, false).into() };
         let is_attributed = is_recovering || self.has_background_processes || !self.open.is_empty();
         let updated = scan::update(&mut tree, &reporter, is_attributed, is_first).and_then(|()| {
+            tree.ignores.forget_gone(|folder| tree.folders.contains_key(folder), &reporter)?;
             self.worktree.iter_mut().try_for_each(|it| it.update(&reporter, is_attributed))
         });
         if is_first || abandoned.is_some() || reporter.has_sent() {

@@ -19,5 +19,6 @@ CREATE TABLE ignore_rules (
   tree    INTEGER,           -- set only if the file ends with that tree's runtime
   seen    TEXT NOT NULL,
   trusted TEXT NOT NULL,
-  edited  BLOB NOT NULL      -- an 8-byte hash of each line that an agent may have added or removed
+  edited  BLOB NOT NULL,     -- an 8-byte hash of each line that an agent may have added or removed
+  is_stale INTEGER NOT NULL  -- whether an edit went unrecorded, for lack of room
 ) STRICT;
