@@ -2,7 +2,8 @@
 //! restarts.
 //!
 //! Each line and commit of the user's has a unique mark. An undo must keep every mark that is newer than
-//! the calls it takes back, and must leave the repository whole. `UNDO_SEEDS=100..200` runs other seeds.
+//! the calls it takes back, and every mark that was there just before them. It must also leave the
+//! repository whole. `UNDO_SEEDS=100..200` runs other seeds.
 
 use std::collections::BTreeSet;
 
@@ -26,6 +27,8 @@ struct Model {
     random: Rng,
     /// When the user made each mark. A mark's number is its place in this list.
     marks: Vec<Timestamp>,
+    /// The marks that were there just before each call, and when that was.
+    before_calls: Vec<(Timestamp, BTreeSet<usize>)>,
     /// What has happened, for the message of a failure.
     story: String,
     restoring_undos: usize,
@@ -50,7 +53,8 @@ impl Model {
         let (main, linked) = with_linked_worktree();
         let site = if seed.is_multiple_of(2) { main.clone() } else { linked };
         let (random, story) = (Rng::with_seed(seed), format!("seed {seed}\n"));
-        Self { site, main, server: None, random, marks: Vec::new(), story, restoring_undos: 0 }
+        let (marks, before_calls) = Default::default();
+        Self { site, main, server: None, random, marks, before_calls, story, restoring_undos: 0 }
     }
 
     fn step(&mut self) {
@@ -58,6 +62,7 @@ impl Model {
             0..7 => {
                 let command = self.agents_command();
                 self.story += &format!("agent: {command}\n");
+                self.note_marks();
                 self.server().exec(&command);
             }
             7..13 => self.act_as_user(),
@@ -119,6 +124,7 @@ impl Model {
         let signal = self.pick(&[Signal::HUP, Signal::INT, Signal::TERM, Signal::KILL]);
         self.story += &format!("agent, until {signal:?}: {command}\n");
         let call = json!({"tool": "exec", "params": {"command": command}, "stream": true});
+        self.note_marks();
         let mut running = self.server().begin(call);
         Server::read_until(&mut running, "cut-2");
         self.server.take().unwrap().stop(signal);
@@ -137,7 +143,7 @@ impl Model {
             1 => Some(format!("--since={}", self.pick(&recent)["time"].as_str().unwrap())),
             _ => Some(self.pick(&recent)["id"].as_str().unwrap().into()),
         };
-        let before = self.surviving_marks();
+        let before = self.note_marks();
         let output = self.site.toolgate(&["undo", "--json"]).args(&selection).output().unwrap();
         self.story += &format!("undo {selection:?}: {}{}", stdout(&output), stderr(&output));
         self.restoring_undos += usize::from(output.status.success());
@@ -148,8 +154,11 @@ impl Model {
         let since =
             oldest.map_or(Timestamp::MIN, |call| call["time"].as_str().unwrap().parse().unwrap());
         let after = self.surviving_marks();
-        let lost: Vec<_> =
-            before.difference(&after).filter(|&&mark| self.marks[mark] > since).collect();
+        let earlier = self.before_calls.iter().rfind(|(time, _)| *time <= since);
+        let must_survive = |mark: &&usize| {
+            self.marks[**mark] > since || earlier.is_some_and(|(_, marks)| marks.contains(mark))
+        };
+        let lost: Vec<_> = before.difference(&after).filter(must_survive).collect();
         assert!(lost.is_empty(), "{}lost {lost:?}", self.story);
 
         let script = "git fsck --no-dangling && git status && git rev-parse --verify HEAD";
@@ -157,6 +166,13 @@ impl Model {
             let check = site.program("sh").args(["-c", script]).output().unwrap();
             assert!(check.status.success(), "{}{}{}", self.story, stdout(&check), stderr(&check));
         }
+    }
+
+    /// Call this just before each call. Returns the marks that are there now.
+    fn note_marks(&mut self) -> BTreeSet<usize> {
+        let (time, marks) = (Timestamp::now(), self.surviving_marks());
+        self.before_calls.push((time, marks.clone()));
+        marks
     }
 
     /// The marks in the files, and the marks in the messages of commits that a ref leads to.

@@ -235,7 +235,10 @@ fn changes_in_a_folder_that_the_call_then_locks_are_found() {
         let site = Site::new();
         site.put("src/a", "1");
         site.put("src/deep/b", "2");
-        let (before, server) = (tree(&site.workspace), site.serve(&[]));
+        let server = site.serve(&[]);
+        // The sandbox's placeholders are in the workspace for as long as the server runs.
+        server.sh("true");
+        let before = tree(&site.workspace);
         let mode = server.sh(&format!("rm src/a; echo 3 > src/deep/b; {lock}; stat -c %a src"));
         let found = changes(&site.last_call());
         assert!(found.contains(&"deleted src/a".into()), "{lock}: {found:?}");
