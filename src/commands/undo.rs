@@ -71,7 +71,8 @@ pub(crate) async fn main(args: Args) -> Outcome {
     }
 
     let is_refused = !undone.conflicts.is_empty() || undone.is_impossible();
-    let text = changes::undone(&undone, args.dry_run);
+    let stage = if args.dry_run { changes::Stage::Planned } else { confirmation.stage() };
+    let text = changes::undone(&undone, stage);
     match (args.json, is_refused) {
         (true, _) => writeln!(io::stdout(), "{}", printable::json(&undone))?,
         (false, true) => write!(io::stderr(), "error: {text}")?,

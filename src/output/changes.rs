@@ -88,8 +88,18 @@ pub(crate) fn diff(Diff { path, note, hunks }: &Diff, color: Color) -> String {
     shown
 }
 
-/// What an undo did. With `is_planned`, what it would do.
-pub(crate) fn undone(undone: &Undone, is_planned: bool) -> String {
+/// How far an undo has come when it is shown.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Stage {
+    Planned,
+    /// Done, after the user saw the plan and agreed.
+    Confirmed,
+    /// Done, and nobody was asked.
+    Unasked,
+}
+
+/// What an undo did, or would do.
+pub(crate) fn undone(undone: &Undone, stage: Stage) -> String {
     let Undone { id, calls, changes, conflicts, left, notes, uncertain, previous } = undone;
     let what = match &calls[..] {
         [call] => format!("call {call}"),
@@ -116,9 +126,11 @@ pub(crate) fn undone(undone: &Undone, is_planned: bool) -> String {
     if changes.is_empty() {
         return format!("nothing to change for {what}: the files are as they were\n{details}");
     }
-    if is_planned {
+    if stage != Stage::Confirmed {
         let doubt = "a file that you or another program changed during a call is listed too";
         details.extend(uncertain.then(|| row("note", doubt)));
+    }
+    if stage == Stage::Planned {
         return format!("would undo {what}\n{}{details}", list_planned(changes));
     }
     let redo = id.map(|id| format!("to take this back: toolgate undo {id}\n")).unwrap_or_default();

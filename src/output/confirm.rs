@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use tokio::signal::unix::{SignalKind, signal};
 use toolgate_gateway::undo::{Decision, Review};
 
-use super::changes;
+use super::changes::{self, Stage};
 use crate::process::terminal;
 
 pub(crate) const DECLINED: &str = "nothing was undone";
@@ -21,7 +21,7 @@ impl Confirmation {
         let can_ask = !is_confirmed && terminal::can_answer() && io::stderr().is_terminal();
         Box::new(move |planned| {
             let should_ask = can_ask && planned.uncertain && !planned.changes.is_empty();
-            let listing = should_ask.then(|| changes::undone(planned, true));
+            let listing = should_ask.then(|| changes::undone(planned, Stage::Planned));
             Box::pin(async move {
                 let decision = match listing {
                     Some(listing) => ask(&listing).await,
@@ -30,6 +30,14 @@ impl Confirmation {
                 *self.0.get_or_init(|| decision)
             })
         })
+    }
+
+    /// The stage of an undo that was not declined.
+    pub(crate) fn stage(&self) -> Stage {
+        match self.decision() {
+            Some(Decision::ApplyIfUnchanged) => Stage::Confirmed,
+            _ => Stage::Unasked,
+        }
     }
 
     /// `None` until the review has ended.

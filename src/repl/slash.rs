@@ -124,7 +124,9 @@ impl Repl {
             return Ok(());
         }
         self.screen.line(
-            changes::undone(&undone, false).replace(": toolgate undo ", ": /undo ").trim_end(),
+            changes::undone(&undone, confirmation.stage())
+                .replace(": toolgate undo ", ": /undo ")
+                .trim_end(),
         );
         Ok(())
     }

@@ -50,6 +50,8 @@ pub struct Refs {
     /// The branch of each worktree, by the worktree's git folder. If the tracked folder is a linked
     /// worktree, that worktree is left out.
     pub checked_out: BTreeMap<Relative, Relative>,
+    /// Whether the tracked folder is a linked worktree with an unfinished rebase, whose state is not tracked.
+    pub has_untracked_rebase: bool,
 }
 
 /// The object id of each ref, by its full name.

@@ -73,7 +73,11 @@ pub(crate) fn read_refs(request: ReadRefs, root: &Folder, _: &Cancel) -> Result<
         let packed = packed_refs(&folder)?;
         let written = folder.join("packed-refs").metadata().and_then(|found| found.modified());
         let packed_age = written.ok().and_then(|time| time.elapsed().ok());
-        Ok(Refs { packed, packed_age, loose_branches, checked_out })
+        let has_untracked_rebase = own.as_ref().is_some_and(|own| {
+            let own = folder.join(own.as_path());
+            ["rebase-merge", "rebase-apply"].iter().any(|name| own.join(name).exists())
+        });
+        Ok(Refs { packed, packed_age, loose_branches, checked_out, has_untracked_rebase })
     };
     read_all().map_err(|cause| Failure::new(paths::plainly(&cause)))
 }

@@ -232,3 +232,34 @@ fn in_a_subfolder_undo_says_that_the_commit_stays() {
     assert_contains!(site.says(&["undo"]), "so any commit, branch or staged change stays");
     assert_eq!(site.sh("ls; git log --format=%s"), "a\nagents\nfirst\n");
 }
+
+#[test]
+fn a_linked_worktrees_unfinished_rebase_is_left_for_git_to_abort() {
+    for backend in ["--merge", "--apply"] {
+        let (main, site) = with_linked_worktree();
+        main.sh("echo theirs > tracked.txt; git commit -qam theirs");
+        site.sh("echo mine > tracked.txt; git commit -qam mine");
+        run(&site, &format!("! git rebase {backend} main"));
+        let state = || site.sh("git rev-parse HEAD work; git ls-files --stage");
+        let before = state();
+        assert_contains!(site.says(&["undo"]), "a rebase is in progress; run `git rebase --abort`");
+        assert_eq!((state(), site.get("tracked.txt")), (before, "mine\n".into()));
+        site.sh("git rebase --abort");
+        assert_eq!(site.sh("git status -sb; git log --format=%s"), "## work\nmine\nfirst\n");
+    }
+}
+
+#[test]
+fn in_a_linked_worktree_undo_says_what_stays_after_any_command() {
+    let (_main, site) = with_linked_worktree();
+    site.sh("git branch x");
+    run(&site, "touch new; git tag v1");
+    run(&site, "git branch -D x");
+    let said = site.says(&["undo"]);
+    assert_contains!(said, "tags, stashes and the branches that this worktree did not have");
+    assert_contains!(said, "a commit stays if an earlier release");
+    assert_contains!(said, "1 later command was passed over");
+
+    site.serve(&[]).write("written", "");
+    assert_lacks!(site.says(&["undo"]), "stay");
+}

@@ -125,3 +125,33 @@ fn it_does_not_ask_with_yes_or_about_the_one_file_of_a_write() {
         assert!(keyboard.child.wait().unwrap().success());
     }
 }
+
+#[test]
+fn it_counts_the_later_commands_that_it_passes_over() {
+    let site = with_ignored_data();
+    let server = site.serve(&[]);
+    server.sh("true");
+    server.sh("touch good");
+    assert_lacks!(site.says(&["undo", "--dry-run"]), "passed over");
+    server.sh("rm data/db");
+    server.read("good");
+    server.sh("mkdir build");
+    site.says(&["run", "true"]);
+    assert_contains!(
+        site.says(&["undo"]),
+        "3 later commands were passed over, because they have no tracked changes"
+    );
+}
+
+#[test]
+fn when_nobody_is_asked_it_says_that_the_users_changes_may_be_among_them() {
+    const NOTE: &str = "a file that you or another program changed during a call is listed too";
+    let site = Site::new();
+    let server = site.serve(&[]);
+    server.write("written", "");
+    for args in [&["undo"][..], &["undo", "--yes"]] {
+        server.sh("touch made");
+        assert_contains!(site.says(args), NOTE);
+    }
+    assert_lacks!(site.says(&["undo"]), NOTE);
+}

@@ -71,6 +71,7 @@ impl Choice {
     ) -> Result<Chosen, ToolError> {
         let filter = Filter { workspace: Some(workspace.into()), ..self.filter };
         let (mut calls, mut notes, mut previous) = (Vec::new(), Vec::new(), None);
+        let mut passed_over = 0;
         for call in log.changing_calls(&filter)?.into_iter().rev() {
             let is_within_reach = call.is_lasting || open_trees.contains(&call.tree);
             match self.kind {
@@ -92,7 +93,7 @@ impl Choice {
                         return Err(ToolError::new(format!("{why}\n{}", notes.join("\n"))));
                     }
                 }
-                Kind::Last if !History::new(log.changes(&[call.number])?).is_worth_undoing() => {}
+                Kind::Last if !History::new(log.changes(&[call.number])?).is_worth_undoing() => passed_over += 1,
                 _ => calls.insert(0, call),
             }
         }
@@ -108,6 +109,10 @@ impl Choice {
                 [vec![format!("nothing to undo: {why}")], notes].concat().join("\n"),
             ));
         };
+        if self.kind == Kind::Last {
+            passed_over += log.unchanging_commands_after(last.number, &filter)?;
+            notes.extend(passed_over_note(passed_over));
+        }
         if let Some(other) = calls.iter().find(|call| call.place != last.place) {
             let (one, other) = (&last.place, &other.place);
             return Err(ToolError::new(format!(
@@ -175,6 +180,16 @@ fn changed_only_its_file(call: &ChangingCall, record: &Record) -> bool {
             .iter()
             .flatten()
             .all(|change| is_named(&change.path) && change.from.is_none())
+}
+
+/// The user may have meant one of those commands, such as one that deleted a file in an ignored folder.
+fn passed_over_note(count: usize) -> Option<String> {
+    let what = match count {
+        0 => return None,
+        1 => "1 later command was passed over, because it has".into(),
+        _ => format!("{count} later commands were passed over, because they have"),
+    };
+    Some(format!("{what} no tracked changes"))
 }
 
 fn attribution_note(call: &Record) -> Option<String> {

@@ -99,26 +99,35 @@ impl Decision {
 
 impl Undone {
     fn of(chosen: &Chosen, plan: &Plan, location: Location) -> Self {
-        let git_note = match location {
-            Location::Outside => Some(
+        let mut git_notes = Vec::new();
+        match location {
+            Location::Outside if chosen.has_command => git_notes.push(
                 "the repository is outside the workspace, so any commit, branch or staged change stays",
             ),
-            Location::Linked if chosen.calls.iter().any(|call| call.is_late) => {
-                Some("a commit that was made in this linked worktree just before the crash stays")
+            Location::Linked if chosen.has_command => {
+                git_notes.push(
+                    "tags, stashes and the branches that this worktree did not have checked out stay as they are",
+                );
+                // The log does not say which release recorded a call.
+                git_notes.push("a commit stays if an earlier release of toolgate recorded its call");
+                git_notes.extend(chosen.calls.iter().any(|call| call.is_late).then_some(
+                    "a commit that was made in this linked worktree just before the crash stays",
+                ));
             }
-            Location::Linked if plan.changes.iter().any(|change| change.path.is_in_git()) => Some(
-                "the branches, tags and stashes that this worktree did not have checked out stay as they are",
-            ),
-            _ => None,
-        };
-        let git_note = git_note.filter(|_| chosen.has_command).map(String::from);
+            _ => {}
+        }
         Self {
             id: None,
             calls: chosen.calls.iter().map(|call| call.id).collect(),
             changes: summarize(&plan.changes),
             conflicts: plan.conflicts.clone(),
             left: plan.left.clone(),
-            notes: chosen.notes.iter().cloned().chain(git_note).collect(),
+            notes: chosen
+                .notes
+                .iter()
+                .cloned()
+                .chain(git_notes.into_iter().map(Into::into))
+                .collect(),
             uncertain: chosen.is_uncertain,
             previous: chosen.previous,
         }

@@ -115,6 +115,10 @@ impl Repository<'_> {
         if !self.changes.iter().any(|(file, _)| file.role.is_pointer()) {
             return Ok(());
         }
+        // The rebase would stay active, and ending it would then move the restored branch.
+        if refs.has_untracked_rebase {
+            return Err(Harm("a rebase is in progress; run `git rebase --abort`".into()));
+        }
         let lost = plan.left.iter().find(|left| {
             GitFile::of(&left.at).is_some_and(|file| {
                 file.common == self.common && (file.role.is_pointer() || file.role == Role::Object)

@@ -15,6 +15,7 @@ use super::node::Stored;
 use super::{Attribution, Filter, Log, Record, Status, change_log};
 use crate::base::call_id::CallId;
 use crate::base::error::StartError;
+use crate::model::record::{BACKGROUND, UNDO};
 use crate::model::tools::{self, Access};
 use crate::model::tree::Tree;
 use crate::store::changes::{Diff, fold, summarize};
@@ -144,6 +145,29 @@ impl Log {
             })
         })?;
         rows.collect()
+    }
+
+    /// How many commands that match `filter` ran after `call`, and have no tracked changes.
+    pub(crate) fn unchanging_commands_after(
+        &self,
+        call: CallNumber,
+        filter: &Filter,
+    ) -> Result<usize> {
+        let (conditions, values) = filter.conditions();
+        let sql = format!(
+            "SELECT tool, tree IS NOT NULL FROM calls NOT INDEXED WHERE seq > {call} AND parent IS NULL
+            AND status NOT IN ('denied', 'refused', 'waiting')
+            AND NOT EXISTS (SELECT 1 FROM blame WHERE call = seq) AND {conditions}"
+        );
+        let mut select = self.connection.prepare(&sql)?;
+        let mut rows = select.query_map(params_from_iter(values), |row| {
+            let (name, is_tracked): (String, bool) = row.try_into()?;
+            Ok(match tools::find(&name) {
+                Some(tool) => tool.access == Access::Execute,
+                None => name == "run" || (is_tracked && name != UNDO && name != BACKGROUND),
+            })
+        })?;
+        rows.try_fold(0, |count, is_command| Ok(count + usize::from(is_command?)))
     }
 
     /// The children of these calls, their children, and so on.
