@@ -126,7 +126,8 @@ impl MaskEnforcer {
         for placeholder in &self.placeholders {
             let mut changed = changes.iter().flatten().map(|(_, path)| path);
             if changes.is_none()
-                || changed.any(|path| placeholder.path.starts_with(path) || path.ends_with("config"))
+                || changed
+                    .any(|path| placeholder.path.starts_with(path) || path.ends_with("config"))
             {
                 // It fails if the path exists, or if the agent cannot write its folder either.
                 let _ = create(placeholder);
@@ -275,7 +276,9 @@ impl MaskEnforcer {
 
 fn create(Placeholder { path, content }: &Placeholder) -> io::Result<()> {
     // A new mask costs a container a restart, so these wait for the config, which needs one anyway.
-    if path.parent().is_some_and(|folder| folder.ends_with(".git") && !folder.join("config").exists())
+    if path
+        .parent()
+        .is_some_and(|folder| folder.ends_with(".git") && !folder.join("config").exists())
     {
         return Ok(());
     }
