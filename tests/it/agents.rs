@@ -167,6 +167,20 @@ fn an_unset_variable_of_a_server_or_plugin_stops_only_the_agents_that_use_it() {
 }
 
 #[test]
+fn an_unset_variable_of_a_provider_stops_only_the_chats_that_use_it() {
+    let site = Site::new();
+    site.configure(
+        "{llm: {providers: {paid: {baseUrl: 'http://127.0.0.1:1/v1', apiKey: '${UNSET_A}'}}},
+          agents: {fine: {}, talker: {model: {provider: 'paid', model: 'm'}}}}",
+    );
+    site.says(&["run", "--as=fine", "true"]);
+    for flag in ["--as=talker", "--model=paid/m"] {
+        let error = site.complains(&["chat", flag, "-p", "hello"]);
+        assert_contains!(error, "llm.providers.paid.apiKey: the variable UNSET_A");
+    }
+}
+
+#[test]
 fn an_unset_key_never_turns_authentication_off() {
     let site = Site::new();
     site.configure("{agents: {open: {}, keyed: {apiKeys: ['${UNSET_KEY}']}}}");

@@ -136,12 +136,15 @@ impl Models {
         let listing = providers.iter().find(|(_, it)| it.models.iter().any(|model| model == name));
         let provider = match (prefix, listing) {
             (Some(prefix), _) if providers.contains_key(prefix) => return Ok(name.into()),
+            (Some(prefix), _) if self.llm.names(prefix) => prefix,
             (_, Some((provider, _))) => provider,
             _ if providers.contains_key(URL) => URL,
             (Some(prefix), _) => return Err(self.llm.lacks(prefix)),
             _ if name.starts_with("claude") => "anthropic",
             _ if name.starts_with("gpt") && !name.contains("oss") => "openai",
-            _ if providers.len() == 1 => providers.keys().next().expect("there is one"),
+            _ if providers.len() == 1 && self.llm.unavailable.is_empty() => {
+                providers.keys().next().expect("there is one")
+            }
             _ => {
                 let error = StartError::new(format!("whose model is {name:.100}?"));
                 return Err(error.hint("write PROVIDER/MODEL, or pass --model-url"));

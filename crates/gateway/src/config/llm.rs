@@ -1,12 +1,18 @@
 //! Checks the config's `llm` and `model` sections, and turns the providers into an [`Llm`].
 
+use std::collections::BTreeMap;
+
 use super::file;
 use super::resolve::Section;
 use crate::base::error::StartError;
 use crate::model::llm::{Llm, Provider};
 
 impl Section<'_> {
-    pub(super) fn llm(&self, llm: file::Llm) -> Result<Llm, StartError> {
+    pub(super) fn llm(
+        &self,
+        llm: file::Llm,
+        unavailable: BTreeMap<String, StartError>,
+    ) -> Result<Llm, StartError> {
         let provider = |(name, provider): (String, _)| {
             let at = self.field("providers").field(&name);
             match name.is_empty() || name.contains('/') {
@@ -15,7 +21,7 @@ impl Section<'_> {
             }
         };
         let providers = llm.providers.into_iter().map(provider).collect::<Result<_, _>>()?;
-        Ok(Llm { providers, max_turns: llm.max_turns.map(Into::into) })
+        Ok(Llm { providers, unavailable, max_turns: llm.max_turns.map(Into::into) })
     }
 
     fn provider(&self, name: &str, written: file::Provider) -> Result<Provider, StartError> {
@@ -49,7 +55,7 @@ impl Section<'_> {
         llm: &Llm,
     ) -> Result<Option<String>, StartError> {
         let Some(file::Model { provider, model }) = model else { return Ok(None) };
-        if !llm.providers.contains_key(&provider) && !Provider::is_well_known(&provider) {
+        if !llm.names(&provider) && !Provider::is_well_known(&provider) {
             let StartError { message, hint, .. } = llm.lacks(&provider);
             return Err(StartError { hint, ..self.field("provider").error(message) });
         }

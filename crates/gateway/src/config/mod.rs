@@ -95,7 +95,7 @@ impl Config {
         let root = root(&source, &sources);
 
         let mut shared = root.shared(file.sandbox, file.network, file.permissions)?;
-        base.llm = root.field("llm").llm(file.llm)?;
+        base.llm = root.field("llm").llm(file.llm, std::mem::take(&mut unset.providers))?;
         shared.model = root.field("model").model(file.model, &base.llm)?;
         for (name, plugin) in file.plugins {
             let layer =

@@ -2,7 +2,8 @@
 //! not stop the others.
 //!
 //! An agent is unavailable if it uses such a variable itself, or turns on an MCP server or a plugin that
-//! does. [`Unset`] remembers those servers and plugins.
+//! does. A model provider that uses one fails only the conversations that choose it. [`Unset`] remembers those
+//! servers, plugins and providers.
 
 use std::collections::BTreeMap;
 
@@ -16,11 +17,12 @@ use crate::base::secrets::Secret;
 use crate::base::variables::{self, Problem};
 use crate::model::gateway_config::{GatewayConfig, UnavailableAgent};
 
-/// The error of each MCP server and plugin that uses an unset variable, by name.
+/// The error of each MCP server, plugin and model provider that uses an unset variable, by name.
 #[derive(Default)]
 pub(super) struct Unset {
     pub(super) servers: BTreeMap<String, StartError>,
     pub(super) plugins: BTreeMap<String, StartError>,
+    pub(super) providers: BTreeMap<String, StartError>,
 }
 
 /// Returns the file's tree without those parts. Adds the agents that it removes to `config`, and their
@@ -52,6 +54,17 @@ pub(super) fn set_aside(source: &Source, config: &mut GatewayConfig) -> (Value, 
             plugin["config"] = json!({});
         }
     }
+    if let Some(providers) = tree.get_mut("llm").and_then(|llm| section(llm, "providers")) {
+        providers.retain(|name, provider| {
+            let at = key("llm", "providers").field(name);
+            let Some(error) = first_unset(source, &at, provider) else { return true };
+            let secret =
+                expanded(&provider["apiKey"]).map(|key| Secret::new("model key", key.trim()));
+            config.secrets.extend(secret.filter(Secret::is_distinctive));
+            unset.providers.insert(name.clone(), error);
+            false
+        });
+    }
     (tree, unset)
 }
 
@@ -79,7 +92,6 @@ fn first_unset(source: &Source, key: &Key, value: &Value) -> Option<StartError> 
 
 /// Those of the agent's secrets whose variables are set.
 fn secrets(agent: &Value) -> Vec<Secret> {
-    let expanded = |value: &Value| expand(value.as_str()?).ok().filter(|text| !text.is_empty());
     let values = |object| Value::as_object(object).into_iter().flat_map(|fields| fields.values());
     let variables = values(&agent["sandbox"]["extraEnv"]).filter_map(Value::as_str);
     let layer = SettingsLayer {
@@ -91,6 +103,10 @@ fn secrets(agent: &Value) -> Vec<Secret> {
     let network =
         network.filter_map(|(name, secret)| Some(Secret::new(name, expanded(&secret["value"])?)));
     layer.secrets().chain(network).collect()
+}
+
+fn expanded(value: &Value) -> Option<String> {
+    expand(value.as_str()?).ok().filter(|text| !text.is_empty())
 }
 
 fn expand(text: &str) -> Result<String, Problem> {

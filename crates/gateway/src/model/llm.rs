@@ -41,6 +41,8 @@ pub enum Api {
 #[derive(Debug, Clone, Default)]
 pub struct Llm {
     pub providers: BTreeMap<String, Provider>,
+    /// The configured providers that need an unset variable, each with the error that says so.
+    pub unavailable: BTreeMap<String, StartError>,
     pub max_turns: Option<u32>,
 }
 
@@ -64,6 +66,9 @@ impl Llm {
     /// Adds the well-known providers whose keys are set.
     pub(crate) fn with_well_known(mut self) -> Self {
         for (name, ..) in WELL_KNOWN {
+            if self.unavailable.contains_key(name) {
+                continue;
+            }
             // A variable that is meant for another program must not stop this one.
             if let Some(Ok(provider @ Provider { key: Some(_), .. })) = Provider::well_known(name) {
                 self.providers.entry(name.into()).or_insert(provider);
@@ -77,8 +82,16 @@ impl Llm {
         keys.map(|key| Secret::new("model key", key)).filter(Secret::is_distinctive)
     }
 
+    /// Whether the config has a provider of this name, whether or not it can be used.
+    pub fn names(&self, name: &str) -> bool {
+        self.providers.contains_key(name) || self.unavailable.contains_key(name)
+    }
+
     /// The error that explains why there is no provider of this name.
     pub fn lacks(&self, name: &str) -> StartError {
+        if let Some(error) = self.unavailable.get(name) {
+            return error.clone();
+        }
         match Provider::well_known(name) {
             Some(Err(why)) => StartError::new(format!("{}: {why}", variable(name, "BASE_URL"))),
             Some(Ok(_)) => StartError::new(format!("the provider {name} has no key"))
