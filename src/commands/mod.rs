@@ -82,7 +82,7 @@ impl Cli {
             Command::Log(args) => (log::main(&args), ExitCode::FAILURE),
             Command::Show(args) => (show::main(&args), ExitCode::FAILURE),
             Command::Undo(args) => (block_on(undo::main(args)), ExitCode::FAILURE),
-            Command::Trust(args) => (trust::main(args), ExitCode::FAILURE),
+            Command::Trust(args) => (block_on(trust::main(args)), ExitCode::FAILURE),
             Command::Plugins(args) => (plugins::main(args), ExitCode::FAILURE),
             Command::Init(args) => (init::main(args), ExitCode::FAILURE),
             Command::Doctor(args) => (block_on(doctor::main(args)), ExitCode::FAILURE),

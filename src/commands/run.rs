@@ -10,7 +10,7 @@ use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
-use toolgate_gateway::{Controller, Gateway, HELD_BACK, Input, Output, Outputs};
+use toolgate_gateway::{Controller, Gateway, Input, Output, Outputs};
 use toolgate_protocol::call::Action;
 
 use crate::flags::runtime::RuntimeFlags;
@@ -53,11 +53,7 @@ pub(crate) async fn main(args: Args) -> Outcome {
         gateway = Gateway::start(&config) => gateway?,
         signal = next_fatal(&mut signals) => return Ok(ExitCode::from(128 + signal.as_raw() as u8)),
     };
-    let mut reach = gateway.agents()[0].reach();
-    // Only the warnings that the user can act on, since a script may run many commands.
-    let is_urgent = |warning: &str| warning.starts_with(HELD_BACK) || warning.starts_with("--");
-    reach.warnings.retain(|warning| reach.is_fallback || is_urgent(warning));
-    report::warnings(&reach.warnings);
+    report::warnings(&gateway.agents()[0].urgent_warnings());
     progress::show(&gateway);
     let ended = run_to_exit(&gateway, args.command, signals).await;
     gateway.abandon().await;

@@ -1,12 +1,12 @@
 //! `toolgate trust`: shows what the last start held back, and accepts it.
 
-use std::io::{self, IsTerminal, Write};
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use toolgate_gateway::{TrustRecord, WorkspaceSpec, printable};
 
-use crate::output::report;
+use crate::output::{confirm, report};
 use crate::process::Outcome;
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub(crate) struct Args {
     workspace: Option<PathBuf>,
 }
 
-pub(crate) fn main(args: Args) -> Outcome {
+pub(crate) async fn main(args: Args) -> Outcome {
     let say = |line: &str| report::say(io::stdout(), printable::text(line));
     let workspace = args.workspace.map(WorkspaceSpec::Folder).unwrap_or_default().folder();
     let record = TrustRecord::of(&workspace)?;
@@ -33,22 +33,15 @@ pub(crate) fn main(args: Args) -> Outcome {
         workspace.display()
     ));
     record.held.iter().for_each(|claim| say(&format!("  {claim}")));
-    if !args.yes && !io::stdin().is_terminal() {
+    if !args.yes && !confirm::can_ask() {
         say("To allow them, run `toolgate trust --yes`.");
         return Ok(ExitCode::FAILURE);
     }
-    if !args.yes && !confirm()? {
+    if !args.yes && !confirm::ask("Allow them?").await {
         say("Nothing has changed.");
         return Ok(ExitCode::FAILURE);
     }
     record.accept_held()?;
     say("They are allowed from the next start on.");
     Ok(ExitCode::SUCCESS)
-}
-
-fn confirm() -> io::Result<bool> {
-    write!(io::stdout(), "Allow them? [y/N] ")?;
-    io::stdout().flush()?;
-    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-    Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))
 }

@@ -62,7 +62,7 @@ pub use model::tools::{Access, Hints, Offer, Tool, catalog};
 pub use model::tree::{Coverage, Tracking};
 pub use model::trust::Claim;
 pub use model::{frozen, limits, llm, network, protections};
-pub use plan::HELD_BACK;
+
 pub use plan::reach::{Isolation, Reach};
 pub use runtime::WORKER;
 pub use runtime::program::{Controller, Input, Output, Outputs};

@@ -75,7 +75,7 @@ operations! {
     ReadLines -> String,
     ReadBytes -> ByteBuf,
     Write -> Written,
-    Edit -> (),
+    Edit -> Written,
     DryRun -> DryRunResult,
     Pack -> (),
     Unpack -> (),

@@ -170,10 +170,10 @@ pub enum Select {
         /// [`MaskMount::Blank`].
         tracked: Option<BTreeSet<OsString>>,
     },
-    /// The entries of git's `worktrees` folder whose work tree is not visible, apart from the entry `own`.
+    /// The entries of git's `worktrees` folder whose work tree is not visible, apart from those in `except`.
     UnseenWorktrees {
         folder: OsString,
-        own: Option<OsString>,
+        except: BTreeSet<OsString>,
     },
     AllBut(BTreeSet<OsString>),
     /// Every file or folder whose mode does not let other users read it.

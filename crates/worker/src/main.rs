@@ -85,8 +85,9 @@ fn main() -> io::Result<()> {
 fn set_up(plan: &Plan) -> Result<(Worker, GatewayListeners, Ready), Unready> {
     let mut jail = toolgate_jail::enter(plan)?;
     // With no git, nothing here prunes worktrees, and a container need not restart for each new one.
+    let has_git = has_git(plan);
     jail.mask_rules
-        .retain(|rule| !matches!(rule.select, Select::UnseenWorktrees { .. }) || has_git(plan));
+        .retain(|rule| has_git || !matches!(rule.select, Select::UnseenWorktrees { .. }));
     let unready = |message, unmet| Unready { lacks: None, message, unmet };
 
     let placeholders = plan.view().map(|view| view.placeholders.clone()).unwrap_or_default();
@@ -97,7 +98,7 @@ fn set_up(plan: &Plan) -> Result<(Worker, GatewayListeners, Ready), Unready> {
                 MaskError::Failed(_) => unready(error.to_string(), Vec::new()),
             }
         })?;
-    let mut variables = variables(plan);
+    let mut variables = variables(plan, has_git);
     let network = Network::listen(plan.listeners.as_ref(), &mut variables)
         .map_err(|why| unready(why, Vec::new()))?;
     let tools_folder = plan.tools_folder.as_ref().map(ToolsFolder::fill).transpose();
@@ -124,7 +125,7 @@ fn set_up(plan: &Plan) -> Result<(Worker, GatewayListeners, Ready), Unready> {
     ))
 }
 
-fn variables(plan: &Plan) -> BTreeMap<String, OsString> {
+fn variables(plan: &Plan, has_git: bool) -> BTreeMap<String, OsString> {
     let mut variables = plan.env.clone();
     let is_writable = |home: OsString| rustix::fs::access(home, Access::WRITE_OK).is_ok();
     if let Some(spare) = &plan.spare_home
@@ -132,7 +133,7 @@ fn variables(plan: &Plan) -> BTreeMap<String, OsString> {
     {
         variables.entry("HOME".into()).or_insert_with(|| spare.into());
     }
-    if let Some(guard) = plan.git_guard.as_ref().filter(|_| has_git(plan)) {
+    if let Some(guard) = plan.git_guard.as_ref().filter(|_| has_git) {
         variables.insert("PATH".into(), [guard.as_os_str(), &search_path(plan)].join(":".as_ref()));
     }
     variables

@@ -80,11 +80,11 @@ bounds! {
         let error = serve(site, &[]).failure("grep_search", json!({"path": ".", "pattern": "x".repeat(15_000) + "("}));
         assert!(error.len() < 9 << 10 && error.contains("bytes cut") && error.contains("unclosed group"), "{error:.300}");
     };
-    writer: "An edit's wait for a program that has the file open for writing", "1 s", "an error", |site| {
-        let (server, path) = (serve(site, &[]), site.put("f", "a"));
-        let writer = std::fs::File::options().append(true).open(path).unwrap();
-        assert_contains!(server.failure("edit_file", json!({"path": "f", "edits": [{"old_text": "a", "new_text": "b"}]})), "open for writing");
-        drop(writer);
+    writer: "An edit's wait for a program that has the file open for writing", "1 s", "an edit in place, or an error if the program is writing", |site| {
+        let server = serve(site, &[]);
+        server.sh("echo a > f; (until test -e stop; do echo more; sleep 0.02; done; exec >&-; touch closed) >> f 2>&1 &");
+        assert_contains!(server.failure("edit_file", json!({"path": "f", "edits": [{"old_text": "a", "new_text": "b"}]})), "is writing to it");
+        server.sh("touch stop; until test -e closed; do sleep 0.01; done");
         server.edit("f", "a", "b");
     };
     old_line_ends: "The part of a file whose line ends `write_file` compares", "1 MiB", "not compared", |site| {

@@ -93,10 +93,10 @@ bounds! {
         drop(stalled);
         assert_peak_under(server.pid(), 128);
     };
-    head_size: "A request's head", "128 KiB", "431", |site| {
+    head_size: "A request's head", "408 KiB", "431", |site| {
         let server = serve(site, &[]);
         let answer = |size: usize| rest_of(connect(&server, &format!("GET /health HTTP/1.0\r\nA: {}\r\n\r\n", "x".repeat(size))));
-        assert_contains!(answer(127 << 10), " 200 OK");
+        assert_contains!(answer(407 << 10), " 200 OK");
         assert_contains!(answer(1 << 20), " 431 ");
     };
     drained: "A body that is read and discarded after an early refusal", "256 MiB, within 20 s", "the connection is reset", |site| {

@@ -229,8 +229,48 @@ fn a_path_is_frozen_even_if_its_folder_or_its_links_target_is_missing() {
     let site = Site::with_repository();
     site.sh("git config core.hooksPath tools/hooks; git config include.path ../local; ln -s gone .codex");
     let sandbox = site.serve(&[]);
-    for folder in ["tools/hooks", "gone/rules"] {
+    sandbox.sh("mkdir tools/other");
+    for folder in ["tools/hooks/a", "gone/rules"] {
         assert_contains!(sandbox.sh_fails(&format!("mkdir -p {folder}")), READ_ONLY);
     }
     assert_eq!(sandbox.sh("git add -A; git status -s"), "A  .codex\n");
+}
+
+#[test]
+fn git_clones_into_a_workspace_that_holds_only_placeholders() {
+    let site = Site::new();
+    site.sh("git init -q ~/origin && cd ~/origin && echo one > 'a b' && git add . && git commit -qm 1
+        git checkout -qb tasks && mkdir .vscode && touch .vscode/tasks.json && git add . && git commit -qm 2");
+    let origin = site.path("~/origin").display().to_string();
+    let clone = |branch| ["run", "--mount", &origin, "git", "clone", "-b", branch, &origin, "."];
+    assert_contains!(site.complains(&clone("tasks")), "read-only here:\n  .vscode\n");
+    assert_eq!(site.sh("ls -A"), "");
+
+    site.says(&clone("master"));
+    assert_eq!(site.sh("ls -A && git status -s && git log --format=%s"), ".git\na b\n1\n");
+    assert_contains!(site.complains(&clone("master")), "not an empty directory");
+}
+
+#[test]
+fn git_commits_on_both_sides_in_a_reftable_repository() {
+    let (before, during) = (Site::new(), Site::new());
+    before.sh("git init -q --ref-format=reftable");
+    for site in [before, during] {
+        let sandbox = site.serve(&[]);
+        sandbox.sh("test -e .git || git init -q --ref-format=reftable");
+        sandbox.sh("git commit -q --allow-empty -m inside");
+        site.sh("git commit -q --allow-empty -m outside");
+        assert_contains!(sandbox.sh("echo /tmp > .git/commondir"), "WARNING: .git/commondir");
+    }
+}
+
+#[test]
+fn an_unfrozen_files_placeholder_stays_once_git_has_it() {
+    let site = Site::with_repository();
+    let flags =
+        ["run", "--unfreeze=.vscode/settings.json", "--unfreeze=.git/hooks/pre-push", "sh", "-ec"];
+    site.says(&[&flags[..], &["echo true > .git/hooks/pre-push"]].concat());
+    assert_eq!(site.sh("ls -A; cat .git/hooks/pre-push"), ".git\ntracked.txt\ntrue\n");
+    site.says(&[&flags[..], &["git add -A; git commit -qm all"]].concat());
+    assert_eq!(site.sh("git status -s; ls .vscode"), "settings.json\n");
 }

@@ -86,6 +86,8 @@ fn git_work_that_would_change_a_frozen_file_is_refused_before_it_begins() {
         "diff main editor | git apply",
         "format-patch --stdout -1 claude | git am -q",
         "revert --no-edit HEAD~",
+        "switch -q --orphan empty",
+        "bisect start editor HEAD~",
     ] {
         let site = branches();
         let before = site.sh(state);
@@ -135,4 +137,39 @@ fn the_check_in_front_of_git_lets_harmless_commands_through() {
     ] {
         sandbox.sh(command);
     }
+}
+
+#[test]
+fn the_worktrees_of_submodules_and_nested_repositories_outlast_prune() {
+    let site = Site::with_repository();
+    site.sh("git clone -q . ../lib; git -c protocol.file.allow=always submodule add -q ../lib sub; git clone -q ../lib nested
+        for name in sub nested; do git -C $name worktree add -q ../../$name-tree; done");
+    let sandbox = site.serve(&[]);
+    sandbox.exec("/usr/bin/git -C sub worktree prune");
+    assert_contains!(sandbox.sh_fails("git -C nested worktree prune"), "nested-tree\n");
+    site.sh("git -C ../sub-tree status; git -C ../nested-tree status; git -C nested worktree remove ../../nested-tree");
+    sandbox.sh("git -C nested worktree add -q ../own; rm -r own; git -C nested worktree prune");
+}
+
+#[test]
+fn the_agent_can_prune_its_own_worktree_of_an_earlier_run() {
+    let site = Site::with_repository();
+    let temporary = format!("/tmp/gone-{}", fastrand::u64(..));
+    site.says(&["run", "git", "worktree", "add", "-q", &temporary, "-b", "own"]);
+    site.says(&["run", "sh", "-c", "git worktree prune && git branch -qD own"]);
+}
+
+#[test]
+fn a_stash_or_a_first_pull_is_never_half_done() {
+    let site = branches();
+    site.sh("echo new | tee new.txt > .vscode/new.json; git stash -qu; echo mine > .vscode/settings.json");
+    let sandbox = site.serve(&[]);
+    assert_contains!(sandbox.sh_fails("git stash"), "nothing was stashed");
+    assert_contains!(sandbox.sh_fails("git stash pop"), "  .vscode/new.json\n");
+
+    let empty = site.at("~/empty");
+    site.sh("git init -q ../empty");
+    let pull = ["run", "--mount=../origin", "git", "pull", "-q", "../origin", "main"];
+    assert_contains!(empty.complains(&pull), "  .vscode/settings.json\n");
+    assert_eq!(empty.sh("ls -A"), ".git\n");
 }

@@ -18,7 +18,7 @@ on_every_runtime!(
     a_write_keeps_a_bom_and_utf16,
     a_write_says_when_line_ends_or_the_encoding_change,
     lines_that_a_command_appends_during_edits_all_stay,
-    a_file_that_a_program_keeps_open_for_writing_is_not_edited,
+    an_idle_program_that_keeps_a_file_open_loses_no_later_write,
     a_loose_match_leaves_other_lines_alone,
     modes_stay,
     a_read_only_file_is_not_replaced,
@@ -148,15 +148,13 @@ fn lines_that_a_command_appends_during_edits_all_stay(tools: &Server) {
     assert_eq!(tools.sh("find . -type f | sort"), "./count\n./f\n./stop\n");
 }
 
-fn a_file_that_a_program_keeps_open_for_writing_is_not_edited(tools: &Server) {
+fn an_idle_program_that_keeps_a_file_open_loses_no_later_write(tools: &Server) {
     let wait_for = |name| format!("until test -e {name}; do sleep 0.01; done");
     tools.write("f", "a\n");
     tools
         .sh(&format!("exec 3>> f; ({}; echo late >&3; exec 3>&-; touch closed) &", wait_for("go")));
-    let error = tools.failure("patch", json!({"path": "f", "oldText": "a\n", "newText": "b\n"}));
-    assert_contains!(error, "another program has it open for writing");
-    tools.sh(&format!("touch go; {}", wait_for("closed")));
     tools.edit("f", "a\n", "b\n");
+    tools.sh(&format!("touch go; {}", wait_for("closed")));
     assert_eq!(tools.read("f"), "b\nlate\n");
 }
 

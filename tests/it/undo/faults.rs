@@ -35,7 +35,7 @@ fn a_call_whose_gateway_was_killed_is_undone_only_by_its_id() {
     assert_contains!(site.says(&["undo", "--since=1h"]), "undo them by that id");
     assert_eq!(site.sh("ls"), "");
     assert_contains!(site.says(&["undo", &id]), "found only at a later start");
-    assert_eq!(site.get("d/precious"), "1");
+    assert_eq!(site.sh("ls -A; cat d/precious"), "d\n1");
 }
 
 #[test]

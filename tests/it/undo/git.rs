@@ -263,3 +263,29 @@ fn in_a_linked_worktree_undo_says_what_stays_after_any_command() {
     site.serve(&[]).write("written", "");
     assert_lacks!(site.says(&["undo"]), "stay");
 }
+
+#[test]
+fn a_shallow_fetchs_boundary_stays_with_its_objects() {
+    let site = Site::with_repository();
+    site.sh("git init -q ../far -b main; cd ../far; for n in 1 2; do git commit -q --allow-empty -m $n; done");
+    let fetch = format!(
+        "echo new > a; git fetch -q --depth 1 file://{} main",
+        site.path("~/far").display()
+    );
+    site.says(&["run", "--mount=../far", "sh", "-ec", &fetch]);
+    site.sh("git branch mine FETCH_HEAD");
+    site.says(&["undo"]);
+    assert_eq!(site.sh("ls; git log --format=%s mine"), "tracked.txt\n2\n");
+    assert_whole(&site);
+}
+
+#[test]
+#[ignore = "needs git-lfs"]
+fn the_lfs_content_that_a_call_stored_for_the_users_edit_stays() {
+    let site = Site::with_repository();
+    site.sh("git lfs install >/dev/null; git lfs track '*.bin'; echo 1 > u.bin; git add .; git commit -qm lfs; echo 2 > u.bin");
+    run(&site, "git diff >/dev/null; echo x >> tracked.txt");
+    site.sh("git stash -q -- u.bin");
+    site.says(&["undo"]);
+    assert_eq!(site.sh("git stash pop -q; cat u.bin tracked.txt"), "2\none\n");
+}

@@ -163,14 +163,12 @@ impl Agent {
         let unmatched_rules =
             up.flat_map(|server| self.policy().unmatched_rules(&server.enabled, &server.tools()));
         let exposed = self.mcp.iter().filter_map(|server| server.writable_folder_warning());
-        self.runtime
-            .warnings()
-            .iter()
-            .cloned()
-            .chain(down)
-            .chain(unmatched_rules)
-            .chain(exposed)
-            .collect()
+        self.runtime.warnings().chain(down).chain(unmatched_rules).chain(exposed).collect()
+    }
+
+    /// The few warnings that are worth repeating for every command of a script.
+    pub fn urgent_warnings(&self) -> Vec<String> {
+        self.runtime.urgent_warnings().collect()
     }
 
     pub async fn offers(&self) -> Vec<Offer> {

@@ -250,7 +250,7 @@ impl Explanation {
         not_enforced.extend(servers.map(|server| {
             format!("the runtime, for {} ({})", server.name(), server.spec().reach())
         }));
-        not_enforced.extend(runtime.warnings().iter().filter(|_| plan.view().is_some()).cloned());
+        not_enforced.extend(runtime.warnings().filter(|_| plan.view().is_some()));
         Self {
             agent: agent.name.clone(),
             tool: tool.map(|tool| tool.name.into()),

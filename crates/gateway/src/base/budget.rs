@@ -1,10 +1,10 @@
 //! The process's one memory budget, which covers request bodies, parsed values, replies and plugin messages.
 //!
-//! Each request has a [`Claim`], which it grows before it allocates. If the budget is full, the request
+//! Each request has a [`Reservation`], which it grows before it allocates. If the budget is full, the request
 //! waits, and is refused after [`WAIT_LIMIT`]. Three rules keep some clients from blocking the others:
 //!
-//! - A small claim is always granted, so ordinary calls never wait.
-//! - A medium claim may use a reserve that large claims cannot touch.
+//! - A small reservation is always granted, so ordinary calls never wait.
+//! - A medium reservation may use some headroom that large reservations cannot touch.
 //! - One request at a time may overdraw the budget. That request never waits, so requests that each hold a
 //!   part of what they need cannot deadlock.
 
@@ -21,7 +21,7 @@ use super::error::ToolError;
 pub const COPIES: usize = 4;
 
 const CAPACITY: usize = 256 << 20;
-const RESERVE: usize = 32 << 20;
+const HEADROOM: usize = 32 << 20;
 const SMALL: usize = 512 << 10;
 const MEDIUM: usize = 4 << 20;
 const WAIT_LIMIT: Duration = Duration::from_secs(30);
@@ -38,14 +38,14 @@ struct Budget {
 }
 
 struct Usage {
-    claimed: usize,
+    reserved: usize,
     /// The address of the [`Share`] that last overdrew the budget, for as long as that share lives.
     overdrawn_by: Option<usize>,
 }
 
 /// One request's part of the budget. Clones refer to the same part, which is freed when the last is dropped.
 #[derive(Clone)]
-pub struct Claim(Arc<Share>);
+pub struct Reservation(Arc<Share>);
 
 struct Share {
     budget: &'static Budget,
@@ -60,34 +60,34 @@ pub struct Exhausted;
 
 impl Budget {
     const fn new() -> Self {
-        let usage = Mutex::new(Usage { claimed: 0, overdrawn_by: None });
+        let usage = Mutex::new(Usage { reserved: 0, overdrawn_by: None });
         Self { usage, freed: Notify::const_new(), needs_trim: Notify::const_new() }
     }
 
-    fn claim(&'static self, may_overdraw: bool) -> Claim {
-        Claim(Arc::new(Share { budget: self, size: AtomicUsize::new(0), may_overdraw }))
+    fn reservation(&'static self, may_overdraw: bool) -> Reservation {
+        Reservation(Arc::new(Share { budget: self, size: AtomicUsize::new(0), may_overdraw }))
     }
 }
 
-/// An empty claim, for a frontend's request.
-impl Default for Claim {
+/// An empty reservation, for a frontend's request.
+impl Default for Reservation {
     fn default() -> Self {
-        BUDGET.claim(true)
+        BUDGET.reservation(true)
     }
 }
 
-impl Claim {
-    /// An empty claim, for a plugin call. It cannot overdraw the budget, so a command that fills the
+impl Reservation {
+    /// An empty reservation, for a plugin call. It cannot overdraw the budget, so a command that fills the
     /// budget with plugin calls still leaves room for one request of any size.
     pub(crate) fn without_overdraft() -> Self {
-        BUDGET.claim(false)
+        BUDGET.reservation(false)
     }
 
     pub fn size(&self) -> usize {
         self.0.size.load(Ordering::Relaxed)
     }
 
-    /// Whether the claim is so small that it would be granted by a full budget.
+    /// Whether the reservation is so small that it would be granted by a full budget.
     pub fn is_small(&self) -> bool {
         self.size() <= SMALL
     }
@@ -97,18 +97,18 @@ impl Claim {
         let mut usage = self.0.budget.usage.lock();
         let limit = match self.size() + more {
             ..=SMALL => usize::MAX,
-            size if size <= MEDIUM => CAPACITY + RESERVE,
+            size if size <= MEDIUM => CAPACITY + HEADROOM,
             _ => CAPACITY,
         };
-        if more > 0 && usage.claimed + more > limit {
-            let is_taken = usage.claimed > CAPACITY
+        if more > 0 && usage.reserved + more > limit {
+            let is_taken = usage.reserved > CAPACITY
                 && usage.overdrawn_by.is_some_and(|other| other != self.0.address());
             if is_taken || !self.0.may_overdraw {
                 return Err(Exhausted);
             }
             usage.overdrawn_by = Some(self.0.address());
         }
-        usage.claimed += more;
+        usage.reserved += more;
         self.0.size.fetch_add(more, Ordering::Relaxed);
         Ok(())
     }
@@ -147,7 +147,7 @@ impl Share {
     fn resize(&self, size: usize) {
         let mut usage = self.budget.usage.lock();
         let old = self.size.swap(size, Ordering::Relaxed);
-        usage.claimed = usage.claimed - old + size;
+        usage.reserved = usage.reserved - old + size;
         if size == 0 && usage.overdrawn_by == Some(self.address()) {
             usage.overdrawn_by = None;
         }
@@ -205,41 +205,41 @@ mod tests {
 
     use super::*;
 
-    fn holding(budget: &'static Budget, size: usize) -> Claim {
-        let claim = budget.claim(true);
-        claim.try_grow(size).unwrap();
-        claim
+    fn holding(budget: &'static Budget, size: usize) -> Reservation {
+        let reservation = budget.reservation(true);
+        reservation.try_grow(size).unwrap();
+        reservation
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_full_budget_refuses_a_large_claim_after_a_wait_and_grants_smaller_ones() {
+    async fn a_full_budget_refuses_a_large_reservation_after_a_wait_and_grants_smaller_ones() {
         static BUDGET: Budget = Budget::new();
         let (_most, overdraft) = (holding(&BUDGET, CAPACITY), holding(&BUDGET, 2 * MEDIUM));
         let start = Instant::now();
-        assert!(BUDGET.claim(true).grow(MEDIUM + 1).await.is_err());
+        assert!(BUDGET.reservation(true).grow(MEDIUM + 1).await.is_err());
         assert_eq!(start.elapsed(), WAIT_LIMIT);
 
-        let _reserve: Vec<_> = (2..RESERVE / MEDIUM).map(|_| holding(&BUDGET, MEDIUM)).collect();
-        assert!(BUDGET.claim(true).try_grow(SMALL + 1).is_err());
-        assert!(BUDGET.claim(true).try_grow(SMALL).is_ok());
+        let _headroom: Vec<_> = (2..HEADROOM / MEDIUM).map(|_| holding(&BUDGET, MEDIUM)).collect();
+        assert!(BUDGET.reservation(true).try_grow(SMALL + 1).is_err());
+        assert!(BUDGET.reservation(true).try_grow(SMALL).is_ok());
 
         drop(overdraft);
-        assert!(BUDGET.claim(false).try_grow(CAPACITY).is_err());
-        assert!(BUDGET.claim(true).try_grow(CAPACITY).is_ok());
+        assert!(BUDGET.reservation(false).try_grow(CAPACITY).is_err());
+        assert!(BUDGET.reservation(true).try_grow(CAPACITY).is_ok());
     }
 
     #[tokio::test(start_paused = true)]
-    async fn claims_that_grow_side_by_side_all_finish_within_the_budget_and_one_overdraft() {
+    async fn reservations_that_grow_side_by_side_all_finish_within_the_budget_and_one_overdraft() {
         static BUDGET: Budget = Budget::new();
         let request = async || {
-            let claim = BUDGET.claim(true);
+            let reservation = BUDGET.reservation(true);
             for _ in 0..128 {
-                claim.grow(1 << 20).await.unwrap();
-                assert!(BUDGET.usage.lock().claimed <= CAPACITY + RESERVE + (128 << 20));
+                reservation.grow(1 << 20).await.unwrap();
+                assert!(BUDGET.usage.lock().reserved <= CAPACITY + HEADROOM + (128 << 20));
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
         };
         join_all((0..100).map(|_| request())).await;
-        assert_eq!(BUDGET.usage.lock().claimed, 0);
+        assert_eq!(BUDGET.usage.lock().reserved, 0);
     }
 }

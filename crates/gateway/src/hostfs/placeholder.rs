@@ -9,7 +9,7 @@ use std::path::Path;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, mkdirat, openat, openat2, unlinkat};
 use toolgate_protocol::plan::Placeholder;
 
-use super::{untrusted, workspace};
+use super::{git, untrusted, workspace};
 
 pub(crate) fn create(Placeholder { path, content }: &Placeholder) -> io::Result<()> {
     let (folder, name) = open_parent(path)?;
@@ -28,12 +28,14 @@ pub(crate) fn is_in_place(Placeholder { path, content }: &Placeholder) -> bool {
     }
 }
 
-/// Leaves a placeholder in which the user has since put something.
+/// Leaves a placeholder in which the user has since put something, or that has been added to git.
 pub(crate) fn remove(placeholder: &Placeholder) -> io::Result<()> {
     let (folder, name) = open_parent(&placeholder.path)?;
     match placeholder.content {
         None => Ok(unlinkat(folder, name, AtFlags::REMOVEDIR)?),
-        Some(_) if is_in_place(placeholder) => Ok(unlinkat(folder, name, AtFlags::empty())?),
+        Some(_) if is_in_place(placeholder) && !git::is_in_index(&placeholder.path) => {
+            Ok(unlinkat(folder, name, AtFlags::empty())?)
+        }
         Some(_) => Ok(()),
     }
 }

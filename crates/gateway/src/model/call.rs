@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use super::approval::Question;
 use super::approval_mode::ApprovalMode;
 use super::runtime::RuntimeSpec;
-use crate::base::budget::Claim;
+use crate::base::budget::Reservation;
 use crate::base::call_id::CallId;
 use crate::base::error::{StartError, ToolError};
 
@@ -35,7 +35,7 @@ pub struct Call {
     /// Takes a command's output as it comes, in which case the reply holds only the rest.
     pub live_output: Option<mpsc::Sender<String>>,
     /// Grows to cover a large reply. A frontend keeps a clone until it has sent the reply.
-    pub memory: Claim,
+    pub memory: Reservation,
 }
 
 impl Call {
@@ -52,7 +52,7 @@ impl Call {
             steps: None,
             questions: None,
             live_output: None,
-            memory: Claim::default(),
+            memory: Reservation::default(),
         }
     }
 
@@ -208,6 +208,9 @@ pub enum Reply {
         result: &'static str,
         path: String,
         edits_applied: usize,
+        /// Present if the file's encoding had to be assumed.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        note: Option<String>,
         /// Present if the call changed a file that a program on the host obeys.
         #[serde(skip_serializing_if = "Option::is_none")]
         warning: Option<String>,

@@ -46,9 +46,15 @@ pub static PROJECT: [Frozen; 10] = [
         )
     },
     Frozen { if_missing: IfMissing::Folder, ..file(".mcp.json", "Claude Code", "MCP servers") },
-    folder(".codex", "Codex", "hooks, MCP servers and command rules"),
+    Frozen {
+        instructions: &["AGENTS.md"],
+        ..folder(".codex", "Codex", "hooks, MCP servers and command rules")
+    },
     Frozen { instructions: &["rules"], ..folder(".cursor", "Cursor", "hooks and MCP servers") },
-    folder(".gemini", "Gemini CLI", "hooks, MCP servers and variables"),
+    Frozen {
+        instructions: &["GEMINI.md"],
+        ..folder(".gemini", "Gemini CLI", "hooks, MCP servers and variables")
+    },
     folder(".opencode", "opencode", "plugins and tools"),
     file("opencode.json", "opencode", "plugins, MCP servers and formatters"),
     file("opencode.jsonc", "opencode", "plugins, MCP servers and formatters"),
@@ -76,6 +82,13 @@ const PLAIN_GIT_KEYS: &str = "active bare email fetch filemode ignorecase logall
     objectformat precomposeunicode rebase remote repositoryformatversion symlinks tagopt url worktree";
 const PLAIN_GIT_SECTIONS: [&str; 6] =
     ["branch", "core", "extensions", "remote", "submodule", "user"];
+
+/// The placeholder that the tables have for `path`, which is relative to the workspace.
+pub(crate) fn placeholder_at(path: &Path) -> IfMissing {
+    let (table, path) = path.strip_prefix(".git").map_or((&PROJECT[..], path), |rest| (&GIT, rest));
+    let entry = table.iter().find(|entry| path == Path::new(entry.path));
+    entry.map_or(IfMissing::Unprotected, |entry| entry.if_missing)
+}
 
 /// The programs that would obey the file at `path`, which is relative to the workspace. A program may be
 /// started in a subfolder, so the file counts at any depth.

@@ -15,7 +15,7 @@ use super::frozen::Freeze;
 use super::git::Git;
 use super::machine::Machine;
 use super::trust::Trust;
-use super::{Planned, Preparation, requested};
+use super::{Planned, Preparation, Warning, requested};
 use crate::base::error::StartError;
 use crate::base::state;
 use crate::hostfs::untrusted::Route;
@@ -26,8 +26,6 @@ use crate::model::trust::Claim;
 /// that a workspace or toolchain under that home needs no mount point in a folder that the agent can
 /// write.
 const OWN_FOLDER: &str = "/sandbox";
-/// Starts the warning about a claim that is held back.
-pub const HELD_BACK: &str = "held back:";
 
 pub(super) struct PlanBuilder<'a> {
     pub(super) machine: &'a Machine,
@@ -44,7 +42,7 @@ pub(super) struct PlanBuilder<'a> {
     pub(super) mounts: Vec<Mount>,
     pub(super) mask_rules: Vec<MaskRule>,
     pub(super) env: BTreeMap<String, OsString>,
-    pub(super) warnings: Vec<String>,
+    pub(super) warnings: Vec<Warning>,
     pub(super) preparations: Vec<Preparation>,
     pub(super) protecting_mounts: Vec<MountSpec>,
     pub(super) trust: Trust,
@@ -228,9 +226,9 @@ impl<'a> PlanBuilder<'a> {
         let has_git_plugin = settings.plugins.iter().any(|plugin| plugin.is_git());
         held.retain(|claim| has_git_plugin || !matches!(claim, Claim::Remote { .. }));
         warnings.extend(held.iter().map(|claim| {
-            format!(
-                "{HELD_BACK} {claim}. An agent could have set that up; `toolgate trust` allows it"
-            )
+            Warning::urgent(format!(
+                "held back: {claim}. An agent could have set that up; `toolgate trust` allows it"
+            ))
         }));
 
         let is_users =

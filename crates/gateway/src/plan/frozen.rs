@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 
 use toolgate_protocol::plan::{Mask, MaskRule, Placeholder, Restriction, Select, WORKSPACE_ALIAS};
 
+use super::Warning;
 use super::builder::PlanBuilder;
 use crate::base::paths::without_dots;
 use crate::hostfs::untrusted::Route;
 use crate::hostfs::{placeholder, workspace};
 use crate::model::frozen::{IfMissing, PROJECT};
 use crate::model::settings::Settings;
-use crate::model::tree::Tracking;
 
 /// What a plan freezes, by the paths of the host.
 #[derive(Default)]
@@ -57,8 +57,11 @@ pub(super) fn add(
     else {
         return;
     };
+    let is_inside = |path: &PathBuf| path.starts_with(&root) && *path != root;
     // An undo runs no command, and must be able to take back a change to any project file.
-    let is_undo = matches!(settings.tracking, Tracking::Resume(_));
+    let is_undo = settings.is_for_undo();
+    let mut outer_folders: Vec<_> =
+        of_git.iter().flat_map(|(path, _)| missing_folders_around(path, git_folder)).collect();
     let (mut frozen, mut freeze) = (of_git, Freeze::default());
     for entry in PROJECT.iter().filter(|_| !is_undo) {
         let path = root.join(entry.path);
@@ -66,14 +69,10 @@ pub(super) fn add(
         freeze.exceptions.extend(instructions.filter(|part| workspace::has(part)));
         let links = workspace::links(&path)
             .filter(|(name, _)| entry.instructions.iter().all(|part| name != part));
-        let targets = links
-            .map(|(_, target)| target)
-            .filter(|target| target.starts_with(&root) && *target != root);
+        let targets = links.map(|(_, target)| target).filter(is_inside);
         frozen.extend(targets.map(|target| (target, IfMissing::Unprotected)));
         let target = Route::once_created(&path).map(|route| route.end);
-        let target = target
-            .ok()
-            .filter(|target| *target != path && target.starts_with(&root) && *target != root);
+        let target = target.ok().filter(|target| *target != path && is_inside(target));
         frozen.extend(target.map(|target| (target, entry.if_missing)));
         frozen.push((path, entry.if_missing));
     }
@@ -90,9 +89,10 @@ pub(super) fn add(
                 within_frozen.extend(placeholders_down_to(&path, folder));
                 freeze.exceptions.push(path);
             }
-            None => builder
-                .warnings
-                .push(format!("--unfreeze {}: nothing there is frozen", named.display())),
+            None => builder.warnings.push(Warning::urgent(format!(
+                "--unfreeze {}: nothing there is frozen",
+                named.display()
+            ))),
         }
     }
 
@@ -104,7 +104,10 @@ pub(super) fn add(
             }
             IfMissing::Unprotected => None,
         };
-        freeze.placeholders = frozen.iter().filter_map(placeholder).chain(within_frozen).collect();
+        outer_folders
+            .retain(|folder| frozen.iter().any(|(path, _)| path.starts_with(&folder.path)));
+        let own = frozen.iter().filter_map(placeholder);
+        freeze.placeholders = outer_folders.into_iter().chain(own).chain(within_frozen).collect();
     }
     freeze.paths = frozen.into_iter().map(|(path, _)| path).collect();
 
@@ -136,10 +139,26 @@ pub(super) fn unfrozen(
     settings.unfreeze.iter().map(resolve).collect()
 }
 
+/// A placeholder needs a folder to be in. `git_folder` is never made for one, since git would then take the
+/// workspace for a broken repository.
+fn missing_folders_around(path: &Path, git_folder: Option<&Path>) -> Vec<Placeholder> {
+    let missing = path.ancestors().skip(1).take_while(|folder| !workspace::has(folder));
+    let mut missing: Vec<_> = missing.collect();
+    missing.reverse();
+    if missing.iter().any(|&folder| Some(folder) == git_folder || folder.ends_with(".git")) {
+        return Vec::new();
+    }
+    missing.into_iter().map(|path| Placeholder { path: path.into(), content: None }).collect()
+}
+
 /// Nothing can be created in a frozen `folder`, so a writable `path` in it must exist beforehand. A name
-/// with an extension is taken for a file.
+/// with an extension is taken for a file, and so is a hook.
 fn placeholders_down_to(path: &Path, folder: &Path) -> Vec<Placeholder> {
-    let content = path.extension().map(|kind| if kind == "json" { "{}\n" } else { "" }.to_owned());
+    let content = match path.extension() {
+        Some(kind) if kind == "json" => Some("{}\n".into()),
+        Some(_) => Some(String::new()),
+        None => path.parent().is_some_and(|folder| folder.ends_with("hooks")).then(String::new),
+    };
     let folders = path.ancestors().skip(1).take_while(|&ancestor| ancestor != folder);
     let mut all = vec![Placeholder { path: path.into(), content }];
     all.extend(folders.map(|path| Placeholder { path: path.into(), content: None }));

@@ -37,8 +37,7 @@ use crate::base::error::StartError;
 use crate::model::protections;
 use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::{EnvSpec, HostAccess, Settings, WorkspaceSpec};
-use crate::model::tree::Tracking;
-pub use builder::HELD_BACK;
+
 use builder::PlanBuilder;
 pub(crate) use container::CONTAINER_WORKER;
 pub(crate) use machine::Machine;
@@ -56,7 +55,7 @@ const CONTAINER_CGROUPS: [&str; 4] =
 pub(crate) struct Planned {
     pub(crate) plan: Plan,
     pub(crate) preparations: Vec<Preparation>,
-    pub(crate) warnings: Vec<String>,
+    pub(crate) warnings: Vec<Warning>,
     pub(crate) host: HostAccess,
     /// The git folders of the workspace's repository and submodules, if those are on this machine.
     pub(crate) git_folders: Vec<PathBuf>,
@@ -72,6 +71,23 @@ pub(crate) struct Planned {
     pub(crate) frozen: Vec<PathBuf>,
     /// Present if the runtime reaches the network only through the gateway's proxy.
     pub(crate) network: Option<NetworkPlan>,
+}
+
+/// Something that the user might expect, and does not get.
+pub(crate) struct Warning {
+    pub(crate) text: String,
+    /// Whether the user did not choose this, and can put it right.
+    pub(crate) is_urgent: bool,
+}
+
+impl Warning {
+    fn new(text: impl Into<String>) -> Self {
+        Self { text: text.into(), is_urgent: false }
+    }
+
+    pub(crate) fn urgent(text: String) -> Self {
+        Self { text, is_urgent: true }
+    }
 }
 
 /// Something that must exist on the host before the worker gets its plan.
@@ -136,7 +152,7 @@ pub(crate) fn make(
 
     let plan = &mut planned.plan;
     (plan.restriction, plan.limits) = (settings.restriction, settings.limits);
-    plan.makes_cwd = runtime.is_attached() && matches!(settings.tracking, Tracking::Resume(_));
+    plan.makes_cwd = runtime.is_attached() && settings.is_for_undo();
     // A local runtime's cgroups are known only once they have been created.
     if lease.is_some() && !runtime.is_local() {
         plan.cgroups = CONTAINER_CGROUPS.map(PathBuf::from).into();
@@ -173,9 +189,9 @@ fn as_found(
             return refuse("cannot be without its files");
         }
         (RuntimeSpec::Host, _) => {
-            planned
-                .warnings
-                .push("tools run on this machine with all your rights, files and keys".into());
+            planned.warnings.push(Warning::new(
+                "tools run on this machine with all your rights, files and keys",
+            ));
             planned.host.workspace = workspace(spec, machine)?;
             planned
                 .git_folders

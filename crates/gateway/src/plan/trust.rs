@@ -2,7 +2,7 @@
 //!
 //! One property holds: after anything that an agent does, the next plan grants nothing more. So a step of
 //! the planner that would widen the plan on the workspace's word first asks [`Trust::allows`]. A claim that
-//! was in effect at the last start stays so. A new claim takes effect if the [`History`] shows that no
+//! was in effect at the last start stays so. A new claim takes effect if the [`PastActivity`] shows that no
 //! agent can have made it. Any other claim is held back until the user runs `toolgate trust`.
 
 use std::collections::HashSet;
@@ -15,11 +15,11 @@ use crate::base::error::StartError;
 use crate::hostfs::untrusted::Route;
 use crate::hostfs::workspace;
 use crate::model::trust::Claim;
-use crate::store::activity::History;
+use crate::store::activity::PastActivity;
 use crate::store::trust::TrustRecord;
 
 pub(super) struct Trust {
-    pub(super) history: History,
+    pub(super) activity: PastActivity,
     /// `None` before the first start in this workspace.
     earlier: Option<TrustRecord>,
     /// The claims that this plan has found.
@@ -33,7 +33,7 @@ impl Trust {
         let (earlier, mut found) = (TrustRecord::read(own_state)?, TrustRecord::empty(own_state));
         found.checked_at = earlier.as_ref().map_or(0, |record| record.checked_at);
         Ok(Self {
-            history: History::new(&machine.state_root),
+            activity: PastActivity::new(&machine.state_root),
             earlier,
             found,
             examined: HashSet::new(),
@@ -72,7 +72,7 @@ impl Trust {
 
     /// Whether an agent could have left `path` as it is now.
     pub(super) fn is_agents(&self, path: &Path) -> bool {
-        workspace::changed_at(path).is_some_and(|time| self.history.could_write(path, time, time))
+        workspace::changed_at(path).is_some_and(|time| self.activity.could_write(path, time, time))
     }
 
     /// The first link on `route` that an agent could have made.
@@ -108,7 +108,7 @@ impl Trust {
         for Route { end, links } in
             std::env::split_paths(&path).filter_map(|entry| Route::outside(&entry, writable))
         {
-            let was_writable = self.history.could_write(&end, 0, i64::MAX);
+            let was_writable = self.activity.could_write(&end, 0, i64::MAX);
             let entries = was_writable.then(|| workspace::names(&end).map(|name| end.join(name)));
             let parts =
                 entries.into_iter().flatten().chain(links.iter().map(|(link, _)| link.clone()));

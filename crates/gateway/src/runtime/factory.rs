@@ -23,8 +23,8 @@ use crate::base::state::{self, State};
 use crate::model::protections;
 use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::Settings;
-use crate::model::tree::Tracking;
-use crate::plan::{self, Machine, Planned, Preparation};
+
+use crate::plan::{self, Machine, Planned, Preparation, Warning};
 
 /// Makes a runtime's handler. It may fill in the parts of the plan that were left blank for the live
 /// proxy.
@@ -63,10 +63,10 @@ impl RuntimeFactory {
         let why = format!("this machine forbids the sandbox ({})", cause.message);
         let fallback = self.create(RuntimeSpec::Landlock, &settings).map(|mut runtime| {
             let lacks = protections::not_enforced(&runtime.spec).join("; ");
-            runtime.planned.warnings.push(format!(
+            runtime.planned.warnings.push(Warning::urgent(format!(
                 "{why}, so the weaker landlock runtime is used. Not enforced in full: {lacks}. \
                  `toolgate doctor` has the fix"
-            ));
+            )));
             runtime.is_fallback = true;
             runtime
         });
@@ -102,7 +102,7 @@ impl RuntimeFactory {
             }
         };
         let tree = plan::tracked_tree(&spec, settings, &planned, &machine);
-        let is_undo = matches!(settings.tracking, Tracking::Resume(_));
+        let is_undo = settings.is_for_undo();
         let is_watched = planned.host.workspace.is_some() && !is_undo;
         let warnings =
             HostWarnings::new(is_watched.then(|| planned.unfrozen.clone()), planned.frozen.clone());

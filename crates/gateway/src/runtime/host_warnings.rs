@@ -43,7 +43,9 @@ impl HostWarnings {
     pub(super) fn find(&self, changes: &[Change], copies: &Copies) -> Option<String> {
         // Only the user can have changed what was frozen all along.
         let is_new = |path: &PathBuf| {
-            changes.iter().any(|it| it.before.is_none() && it.path.as_path() == path)
+            changes
+                .iter()
+                .any(|it| it.before.is_none() && it.path.0 == path.as_os_str().as_encoded_bytes())
         };
         let mut exempt = self.unfrozen.clone()?;
         exempt.extend(self.frozen.iter().filter(|path| !is_new(path)).cloned());

@@ -105,8 +105,13 @@ impl Runtime {
         self.ready.get().map(|ready| &*ready.cwd).or_else(|| self.plan().cwd.as_ref()?.to_str())
     }
 
-    pub(crate) fn warnings(&self) -> &[String] {
-        &self.planned.warnings
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
+        self.planned.warnings.iter().map(|warning| warning.text.clone())
+    }
+
+    pub(crate) fn urgent_warnings(&self) -> impl Iterator<Item = String> {
+        let urgent = self.planned.warnings.iter().filter(|warning| warning.is_urgent);
+        urgent.map(|warning| warning.text.clone())
     }
 
     pub(crate) fn plan(&self) -> &Plan {
@@ -170,7 +175,7 @@ impl Runtime {
         let ready = self.ready.get();
         Reach {
             landlock_abi: ready.and_then(|ready| ready.landlock_abi),
-            warnings: self.planned.warnings.clone(),
+            warnings: self.warnings().collect(),
             is_fallback: self.is_fallback,
             ..Reach::of(&self.spec, self.plan(), self.network(), self.folder().unwrap_or("its own"))
         }

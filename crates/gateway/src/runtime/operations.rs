@@ -25,7 +25,7 @@ use super::worker::Worker;
 use crate::admission::Admission;
 use crate::admission::call::AdmittedCall;
 use crate::admission::limiter::{CallLimiter, CallSlot};
-use crate::base::budget::{COPIES, Claim};
+use crate::base::budget::{COPIES, Reservation};
 use crate::base::error::ToolError;
 use crate::plan::advice;
 use crate::store::journal::ChangeSpan;
@@ -111,21 +111,21 @@ impl Runtime {
         self: &Arc<Self>,
         context: &OperationContext,
         path: &str,
-        memory: &Claim,
+        memory: &Reservation,
     ) -> Result<ByteBuf, ToolError> {
         let read = async {
-            let mut claimed = 0;
+            let mut reserved = 0;
             loop {
                 let (sender, mut answers) =
                     self.begin(context, ReadBytes { path: path.into() }).await?;
                 let size = answers.stream.receiver.next_size().await;
-                let more = (COPIES * size.unwrap_or_default()).saturating_sub(claimed);
+                let more = (COPIES * size.unwrap_or_default()).saturating_sub(reserved);
                 if memory.try_grow(more).is_ok() {
                     return self.answer(answers.next().await?);
                 }
                 drop((sender, answers));
                 memory.grow(more).await?;
-                claimed += more;
+                reserved += more;
             }
         };
         tokio::time::timeout(TIME_LIMIT, read).await.map_err(|_| given_up(TIME_LIMIT))?

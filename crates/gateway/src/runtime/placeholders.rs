@@ -13,10 +13,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Once;
 
 use toolgate_protocol::plan::Placeholder;
+use toolgate_protocol::relative::Relative;
+use toolgate_protocol::tracking::{Change, Content};
 
 use crate::base::error::StartError;
 use crate::base::state::{self, State};
 use crate::hostfs::{placeholder, workspace};
+use crate::model::frozen::{self, IfMissing};
 use crate::plan::Planned;
 
 const FOLDER: &str = "placeholders";
@@ -65,6 +68,34 @@ impl Placeholders {
             }
         }
     }
+}
+
+/// Takes the placeholders that have come or gone out of `changes`. Another toolgate's start or end, or the
+/// clean-up after a crash, is no call's change, and an undo must not bring such a placeholder back.
+pub(super) fn leave_out(changes: &mut Vec<Change>) {
+    let is_placeholder = |change: &&Change| {
+        let ((None, Some(node)) | (Some(node), None)) = (&change.before, &change.after) else {
+            return false;
+        };
+        match frozen::placeholder_at(change.path.as_path()) {
+            IfMissing::Folder => node.is_folder(),
+            IfMissing::File(text) => node.content().is_some_and(|Content { size, pieces }| {
+                *size == text.len() as u64
+                    && pieces.iter().all(|piece| blake3::hash(text.as_bytes()) == *piece)
+            }),
+            IfMissing::Unprotected => false,
+        }
+    };
+    // A folder with files is no placeholder, and nor is a part of a folder that came or went whole.
+    let stands_alone = |path: &Relative| {
+        let others = changes.iter().filter(|other| other.path != *path);
+        !others
+            .map(|other| other.path.as_path())
+            .any(|other| other.starts_with(path.as_path()) || path.as_path().starts_with(other))
+    };
+    let found = changes.iter().filter(is_placeholder).map(|change| change.path.clone());
+    let found: Vec<_> = found.filter(stands_alone).collect();
+    changes.retain(|change| !found.contains(&change.path));
 }
 
 /// Locks the list at `path`, and adds `placeholders` to it.

@@ -23,6 +23,7 @@ use toolgate_protocol::tracking::{
 };
 
 use super::host_warnings::{self, HostWarnings};
+use super::placeholders;
 use super::worker::Worker;
 use crate::admission::Admission;
 use crate::admission::call::PendingCall;
@@ -33,7 +34,7 @@ use crate::model::call::{Caller, Principal};
 use crate::model::policy::Verdict;
 use crate::model::record::{BACKGROUND, CallRecord, Status};
 use crate::model::settings::Settings;
-use crate::model::tree::{Coverage, Tracking, Tree};
+use crate::model::tree::{Coverage, Tree};
 use crate::store::copies::claim::claim;
 use crate::store::copies::rules::RulePath;
 use crate::store::copies::{Copies, Snapshot, StoreError, Update};
@@ -89,7 +90,7 @@ impl Tracker {
         let following = (Weak::new(), watch::channel(Phase::Starting).1).into();
         let progress = Default::default();
         let workspace = settings.logged_workspace();
-        let is_for_undo = matches!(settings.tracking, Tracking::Resume(_));
+        let is_for_undo = settings.is_for_undo();
         Self { id: fastrand::i64(1..), tree, workspace, is_for_undo, following, progress, warnings }
     }
 
@@ -356,6 +357,7 @@ impl TrackingStream {
         late: Vec<CallNumber>,
     ) -> Result<(), StoreError> {
         let ScanSummary { mut calls, abandoned, .. } = summary;
+        placeholders::leave_out(&mut changes);
         if changes.is_empty() && folders.is_empty() && late.is_empty() && abandoned.is_none() {
             return Ok(());
         }

@@ -1,7 +1,7 @@
 //! Records when an agent could write each folder of the host.
 //!
 //! A file's change time cannot be forged. So if that time lies in none of these periods, no agent made the
-//! file as it is now. A runtime marks its periods through an [`ActivityLog`], and planning asks a [`History`].
+//! file as it is now. A runtime marks its periods through an [`ActivityLog`], and planning asks a [`PastActivity`].
 //!
 //! Each folder has one text file in `activity/`. The first line is the format's number. Each later line is
 //! `+ ID TIME`, where a period begins, or `- ID TIME`, where it ends, with times in nanoseconds since 1970.
@@ -37,12 +37,12 @@ fn nanoseconds(clock: ClockId) -> i64 {
 }
 
 /// The past periods of all folders. Each file is read when a question first needs it.
-pub(crate) struct History {
+pub(crate) struct PastActivity {
     folder: PathBuf,
     periods: RefCell<HashMap<PathBuf, Vec<Period>>>,
 }
 
-impl History {
+impl PastActivity {
     pub(crate) fn new(state_root: &Path) -> Self {
         Self { folder: state_root.join(FOLDER), periods: RefCell::default() }
     }
@@ -179,8 +179,9 @@ mod tests {
     fn a_period_ends_with_its_runtime_and_no_period_is_forgotten() {
         let (state, project) = (tempfile::tempdir().unwrap(), [PathBuf::from("/project")]);
         let open = || ActivityLog::open(state.path(), &project).unwrap();
-        let could_write =
-            |path: &str, time| History::new(state.path()).could_write(path.as_ref(), time, time);
+        let could_write = |path: &str, time| {
+            PastActivity::new(state.path()).could_write(path.as_ref(), time, time)
+        };
         let (crashing, far_future) = (open(), OPEN - 1);
         crashing.begin().unwrap();
         let during = nanoseconds(ClockId::Realtime);

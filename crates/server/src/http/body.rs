@@ -14,7 +14,7 @@ use futures_util::StreamExt;
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout_at;
-use toolgate_gateway::budget::{COPIES, Claim};
+use toolgate_gateway::budget::{COPIES, Reservation};
 use toolgate_gateway::json::{Allowance, TooManyValues};
 use toolgate_gateway::text::{decode, start_of};
 
@@ -24,7 +24,7 @@ use super::pace::Pace;
 pub(crate) const MAX_SIZE: usize = 32 << 20;
 
 /// Grows `memory` as the bytes arrive, so that a client holds no more of the budget than it has sent.
-pub(crate) async fn read(body: Body, memory: &Claim) -> Result<Vec<u8>, ApiError> {
+pub(crate) async fn read(body: Body, memory: &Reservation) -> Result<Vec<u8>, ApiError> {
     let too_large = || {
         let message = format!("the request body is larger than {} MiB", MAX_SIZE >> 20);
         ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message)
@@ -51,7 +51,7 @@ pub(crate) async fn read(body: Body, memory: &Claim) -> Result<Vec<u8>, ApiError
 }
 
 /// Grows `memory` to cover the values that parsing `json` will make, or refuses a text with too many.
-pub(crate) async fn claim_values(json: &[u8], memory: &Claim) -> Result<(), ApiError> {
+pub(crate) async fn reserve_values(json: &[u8], memory: &Reservation) -> Result<(), ApiError> {
     let mut allowance = Allowance::default();
     // A body in UTF-16 is counted as `parse` will see it.
     let spent = allowance.spend(decode(json).as_deref().map_or(json, str::as_bytes));

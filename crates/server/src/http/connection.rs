@@ -1,8 +1,8 @@
 //! Accepts connections, and bounds the time and the memory that each can take.
 //!
 //! hyper speaks HTTP over a [`Socket`], which notes on a [`Clock`] what the server is waiting for. The
-//! connection is dropped when that wait passes its deadline. Each request gets a [`Claim`] on the memory
-//! budget, and its [`ReplyBody`] keeps the claim until the reply has been written.
+//! connection is dropped when that wait passes its deadline. Each request gets a [`Reservation`] on the memory
+//! budget, and its [`ReplyBody`] keeps the reservation until the reply has been written.
 
 use std::convert::Infallible;
 use std::future::poll_fn;
@@ -29,7 +29,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
-use toolgate_gateway::budget::Claim;
+use toolgate_gateway::budget::Reservation;
 
 use super::pace::{Pace, STALL_LIMIT};
 use super::{ApiError, Shutdown};
@@ -37,8 +37,8 @@ use super::{ApiError, Shutdown};
 /// An agent may think for minutes between two calls, and many clients do not retry a POST on a connection
 /// that has closed meanwhile. hyper's own time limit cannot tell that pause from an unfinished head.
 const IDLE_LIMIT: Duration = Duration::from_secs(3600);
-/// The size of a connection's buffers, which are outside the budget. A request's head must fit.
-const BUFFER_SIZE: usize = 128 << 10;
+/// The most that a connection's buffers grow to. They are outside the budget, and a request's head must fit.
+const BUFFER_SIZE: usize = 408 << 10;
 /// How much of a reply the kernel may hold unsent. By default a socket is writable again only once a third of
 /// its send buffer has drained. That can be over a megabyte, so [`Pace`] would take a slow reader for a stalled one.
 const MAX_UNSENT: u32 = 128 << 10;
@@ -103,7 +103,7 @@ async fn respond(
     clock: Arc<Mutex<Clock>>,
 ) -> Result<Response<ReplyBody>, Infallible> {
     clock.lock().phase = Phase::Serving;
-    let (memory, is_repeatable) = (Claim::default(), request.method() == Method::GET);
+    let (memory, is_repeatable) = (Reservation::default(), request.method() == Method::GET);
     request.extensions_mut().insert(memory.clone());
     let mut response = router.call(request).await?;
 
@@ -200,7 +200,7 @@ impl AsyncWrite for Socket<'_> {
         written.map(Ok)
     }
 
-    /// Otherwise hyper would copy a reply into a buffer of its own, and drop the reply's claim early.
+    /// Otherwise hyper would copy a reply into a buffer of its own, and drop the reply's reservation early.
     fn is_write_vectored(&self) -> bool {
         true
     }
@@ -216,14 +216,14 @@ impl AsyncWrite for Socket<'_> {
 
 struct ReplyBody {
     body: Body,
-    memory: Claim,
+    memory: Reservation,
     clock: Arc<Mutex<Clock>>,
 }
 
-/// hyper drops a body as soon as it has queued the last chunk, so each chunk keeps the claim too.
+/// hyper drops a body as soon as it has queued the last chunk, so each chunk keeps the reservation too.
 struct Chunk {
     bytes: Bytes,
-    _memory: Claim,
+    _memory: Reservation,
 }
 
 impl AsRef<[u8]> for Chunk {
@@ -244,8 +244,9 @@ impl HttpBody for ReplyBody {
         if self.memory.is_small() {
             return frame;
         }
-        let with_claim = |bytes| Bytes::from_owner(Chunk { bytes, _memory: self.memory.clone() });
-        frame.map_ok(|frame| frame.map_data(with_claim))
+        let with_reservation =
+            |bytes| Bytes::from_owner(Chunk { bytes, _memory: self.memory.clone() });
+        frame.map_ok(|frame| frame.map_data(with_reservation))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -14,7 +14,7 @@ use rmcp::model::{
 use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use tokio::task::JoinSet;
-use toolgate_gateway::budget::Claim;
+use toolgate_gateway::budget::Reservation;
 use toolgate_gateway::{Access, Call, CallId, Caller, Gateway, Offer, Principal, Refusal};
 
 use super::Asking;
@@ -83,8 +83,9 @@ impl ServerHandler for Handler {
             request.name.into(),
             request.arguments.unwrap_or_default().into(),
         );
-        let claim = http.map_or(context.extensions.get(), |http| http.extensions.get::<Claim>());
-        call.memory = claim.cloned().unwrap_or_default();
+        let reservation =
+            http.map_or(context.extensions.get(), |http| http.extensions.get::<Reservation>());
+        call.memory = reservation.cloned().unwrap_or_default();
         if let Some(handle) = request.request_state {
             return shared
                 .suspended

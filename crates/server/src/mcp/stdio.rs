@@ -1,7 +1,7 @@
 //! The stdio transport, which puts each message under the memory budget before rmcp parses the message.
 //!
 //! [`Lines`] reads stdin and hands rmcp only the lines that fit. [`Stdio`] answers the other lines with an
-//! error, and attaches each line's [`Claim`] to the message that rmcp makes of the line.
+//! error, and attaches each line's [`Reservation`] to the message that rmcp makes of the line.
 
 use std::collections::HashMap;
 use std::io;
@@ -22,7 +22,7 @@ use serde_json::value::RawValue;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::sync::mpsc;
 use tokio_util::io::StreamReader;
-use toolgate_gateway::budget::{COPIES, Claim};
+use toolgate_gateway::budget::{COPIES, Reservation};
 
 use super::envelope;
 use crate::http::ApiError;
@@ -34,9 +34,9 @@ const MAX_ID_SIZE: usize = 1 << 10;
 
 struct Stdio<T> {
     inner: T,
-    latest: LatestClaim,
-    /// A claim is kept until its reply is written, so that unread replies count against the budget.
-    unanswered: HashMap<RequestId, Claim>,
+    latest: LatestReservation,
+    /// A reservation is kept until its reply is written, so that unread replies count against the budget.
+    unanswered: HashMap<RequestId, Reservation>,
     refusals: mpsc::Receiver<ServerJsonRpcMessage>,
 }
 
@@ -44,17 +44,17 @@ struct Lines<R> {
     input: R,
     /// Whether the next bytes belong to a line that is too long.
     is_oversized: bool,
-    latest: LatestClaim,
+    latest: LatestReservation,
     refusals: mpsc::Sender<ServerJsonRpcMessage>,
 }
 
-/// The claim of the line that rmcp is reading. rmcp asks for another line only after it has made a message
+/// The reservation of the line that rmcp is reading. rmcp asks for another line only after it has made a message
 /// of this one, or has skipped it.
-type LatestClaim = Arc<Mutex<Option<Claim>>>;
+type LatestReservation = Arc<Mutex<Option<Reservation>>>;
 
 pub(super) fn transport() -> impl Transport<RoleServer, Error = io::Error> + 'static {
     let (input, output) = rmcp::transport::io::stdio_pipes();
-    let (latest, (to_refusals, refusals)) = (LatestClaim::default(), mpsc::channel(1));
+    let (latest, (to_refusals, refusals)) = (LatestReservation::default(), mpsc::channel(1));
     let input = BufReader::with_capacity(BUFFER_SIZE, input);
     let lines = Lines { input, is_oversized: false, latest: latest.clone(), refusals: to_refusals };
     let lines = stream::unfold(lines, |mut lines| async move {
@@ -84,9 +84,9 @@ impl<R: AsyncBufRead + Unpin> Lines<R> {
                 self.is_oversized = !line.ends_with(b"\n");
                 return Ok(Some(line.into()));
             }
-            match claim_for(&line).await {
-                Ok(claim) => {
-                    *self.latest.lock() = Some(claim);
+            match reserve_for(&line).await {
+                Ok(reservation) => {
+                    *self.latest.lock() = Some(reservation);
                     return Ok(Some(line.into()));
                 }
                 Err(refusal) => self.refuse(&line, refusal.message()).await,
@@ -103,10 +103,10 @@ impl<R: AsyncBufRead + Unpin> Lines<R> {
     }
 }
 
-async fn claim_for(line: &[u8]) -> Result<Claim, ApiError> {
-    let memory = Claim::default();
+async fn reserve_for(line: &[u8]) -> Result<Reservation, ApiError> {
+    let memory = Reservation::default();
     memory.grow(COPIES * line.len()).await?;
-    body::claim_values(line, &memory).await?;
+    body::reserve_values(line, &memory).await?;
     envelope::check(line)?;
     Ok(memory)
 }
@@ -125,7 +125,7 @@ fn request_id(line: &[u8]) -> Option<RequestId> {
 }
 
 impl<T> Stdio<T> {
-    fn with_claim(&mut self, mut message: ClientJsonRpcMessage) -> ClientJsonRpcMessage {
+    fn with_reservation(&mut self, mut message: ClientJsonRpcMessage) -> ClientJsonRpcMessage {
         let memory = self.latest.lock().take().unwrap_or_default();
         match &message {
             JsonRpcMessage::Request(request) => {
@@ -167,7 +167,7 @@ impl<T: Transport<RoleServer>> Transport<RoleServer> for Stdio<T> {
             tokio::select! {
                 biased;
                 Some(refusal) = self.refusals.recv() => drop(tokio::spawn(self.inner.send(refusal))),
-                message = self.inner.receive() => return message.map(|message| self.with_claim(message)),
+                message = self.inner.receive() => return message.map(|message| self.with_reservation(message)),
             }
         }
     }

@@ -11,7 +11,7 @@ use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 use toolgate_chat::{Chat, Conversation};
 use toolgate_gateway::Caller;
-use toolgate_gateway::budget::Claim;
+use toolgate_gateway::budget::Reservation;
 
 use crate::http::{ApiError, body};
 
@@ -44,15 +44,15 @@ impl ApiRequest {
         Query::try_from_uri(&self.parts.uri).map(|Query(query)| query)
     }
 
-    /// The request's claim on the memory budget, which lasts until the reply has been sent.
-    pub(crate) fn memory(&self) -> Claim {
-        self.parts.extensions.get::<Claim>().expect("the connection has added it").clone()
+    /// The request's reservation on the memory budget, which lasts until the reply has been sent.
+    pub(crate) fn memory(&self) -> Reservation {
+        self.parts.extensions.get::<Reservation>().expect("the connection has added it").clone()
     }
 
     /// Reads the whole body to parse it as JSON, and leaves an empty one in its place.
     pub(crate) async fn bytes(&mut self) -> Result<Vec<u8>, ApiError> {
         let bytes = self.bytes_to_relay().await?;
-        body::claim_values(&bytes, &self.memory()).await?;
+        body::reserve_values(&bytes, &self.memory()).await?;
         Ok(bytes)
     }
 

@@ -12,7 +12,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use parking_lot::{Mutex, MutexGuard};
-use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, XattrFlags};
+use rustix::fs::{Access, AtFlags, CWD, FallocateFlags, Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
 
 use super::read::expect_regular;
@@ -56,20 +56,30 @@ impl WriteLock {
     }
 
     pub(super) fn replace(&self, content: &[u8]) -> io::Result<()> {
-        if !self.is_in_frozen_folder() {
-            return self.draft(content)?.rename_to(&self.path);
+        match self.is_in_frozen_folder() {
+            true => self.overwrite(content),
+            false => self.draft(content)?.rename_to(&self.path),
         }
+    }
+
+    /// Writes in place, which a crash can leave half done.
+    pub(super) fn overwrite(&self, content: &[u8]) -> io::Result<()> {
         let file = File::options()
             .write(true)
             .custom_flags(OFlags::NONBLOCK.bits() as i32)
             .open(&self.path)?;
         expect_regular(&file.metadata()?)?;
+        // A full disk must show before the first byte is replaced.
+        match rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, content.len() as u64) {
+            Err(cause @ (Errno::NOSPC | Errno::DQUOT)) => return Err(cause.into()),
+            _ => {}
+        }
         (&file).write_all(content).and_then(|()| file.set_len(content.len() as u64))?;
         file.sync_data()
     }
 
     /// Whether the file is writable although its folder is frozen. Such a file is a mount point, which
-    /// cannot be replaced, so it is the one kind of file that is written in place.
+    /// cannot be replaced.
     pub(super) fn is_in_frozen_folder(&self) -> bool {
         let device = |path: &Path| fs::metadata(path).ok().map(|found| found.dev());
         toolgate_jail::is_mount_point(&self.path)

@@ -1,7 +1,7 @@
 //! Performs an [`Edit`]: decodes the file, applies the replacements, and saves the result in the
 //! file's original encoding.
 
-use toolgate_protocol::call::{Edit, Failure, Replacement};
+use toolgate_protocol::call::{Edit, Failure, Replacement, Written};
 
 use super::atomic::{Parents, WriteLock};
 use super::update::{Outcome, Update};
@@ -13,7 +13,7 @@ use crate::text::Encoding;
 /// How often an edit is tried on a file that another program keeps rewriting.
 const MAX_ATTEMPTS: usize = 5;
 
-pub(crate) fn edit(request: Edit, folder: &Folder, cancel: &Cancel) -> Result<(), Failure> {
+pub(crate) fn edit(request: Edit, folder: &Folder, cancel: &Cancel) -> Result<Written, Failure> {
     let target = folder.resolve(&request.path);
     let failed = |cause| target.failure("edit", &cause);
     let refused = |why: &str| target.refusal("edit", why);
@@ -26,8 +26,9 @@ pub(crate) fn edit(request: Edit, folder: &Folder, cancel: &Cancel) -> Result<()
         if cancel.is_set() {
             return Err(refused("the call was cancelled"));
         }
+        let note = legacy::note(update.content(), &edited);
         if update.commit(edited).map_err(failed)? == Outcome::Saved {
-            return Ok(());
+            return Ok(Written { note });
         }
     }
     Err(refused("another program keeps changing it, so it was not edited. Read it again"))

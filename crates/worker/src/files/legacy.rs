@@ -8,8 +8,7 @@ use std::collections::HashMap;
 
 use crate::text::Encoding;
 
-pub(super) const ADVICE: &str =
-    "Keep the change to ASCII, or convert the file to UTF-8 first, with `iconv -f ENCODING`";
+pub(super) const ADVICE: &str = "Change only ASCII text that stands apart from the rest, or convert the file to UTF-8 first, with `iconv -f ENCODING`";
 
 /// Fails if `edited` may not be in the encoding of `file`.
 pub(super) fn check(encoding: Encoding, file: &[u8], edited: &[u8]) -> Result<(), String> {
@@ -26,6 +25,12 @@ pub(super) fn check(encoding: Encoding, file: &[u8], edited: &[u8]) -> Result<()
         )),
         _ => Ok(()),
     }
+}
+
+/// Latin-2 and its relatives look like Latin-1, so the caller is told what was assumed.
+pub(super) fn note(file: &[u8], edited: &[u8]) -> Option<String> {
+    (Encoding::detect(file, true) == Some(Encoding::Legacy) && adds_non_ascii(file, edited))
+        .then(|| "the file is not UTF-8, so the new characters were written as Latin-1".into())
 }
 
 fn first_foreign_byte(file: &[u8]) -> Option<usize> {

@@ -5,6 +5,9 @@
 //! every change. It checks again after the rename, once the last writer has closed the original.
 //! Bytes that were appended to the original are appended to the new file. After any other change the
 //! original stays or comes back, and the caller starts again.
+//!
+//! A program that keeps the file open would go on writing to the original. If that program is idle, the file
+//! is edited in place. If it is writing, the edit is refused.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -33,6 +36,7 @@ pub(super) struct Update<'a> {
     original: File,
     /// The bytes of the original that the new file accounts for.
     content: Vec<u8>,
+    is_in_place: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -51,14 +55,21 @@ struct NewFile {
 impl<'a> Update<'a> {
     pub(super) fn begin(lock: &'a WriteLock) -> io::Result<Self> {
         let (original, _) = read::open(&lock.path)?;
-        if wait_for_writers(&original) == Some(true) {
+        let version = || original.metadata().map(|it| (it.len(), it.mtime(), it.mtime_nsec()));
+        let (first, is_held_open) = (version()?, wait_for_writers(&original) == Some(true));
+        if is_held_open && version()? != first {
             return Err(io::Error::other(
-                "another program has it open for writing, and what that program writes after the \
-                 edit would be lost. Wait for the program, or stop it",
+                "another program keeps it open and is writing to it, and what that program writes \
+                 during the edit could be lost. Wait for the program, or stop it",
             ));
         }
         let content = read::to_end(&original, original.metadata()?.len())?;
-        Ok(Self { lock, original, content })
+        Ok(Self {
+            lock,
+            original,
+            content,
+            is_in_place: is_held_open || lock.is_in_frozen_folder(),
+        })
     }
 
     pub(super) fn content(&self) -> &[u8] {
@@ -66,11 +77,12 @@ impl<'a> Update<'a> {
     }
 
     pub(super) fn commit(mut self, edited: Vec<u8>) -> io::Result<Outcome> {
-        if self.lock.is_in_frozen_folder() {
-            let Some(appended) = appended_to(&self.original, &self.content)? else {
+        if self.is_in_place {
+            let appended = appended_to(&self.original, &self.content)?;
+            let Some(appended) = appended.filter(|_| is_at(&self.original, &self.lock.path)) else {
                 return Ok(Outcome::Conflict);
             };
-            return self.lock.replace(&[edited, appended].concat()).map(|()| Outcome::Saved);
+            return self.lock.overwrite(&[edited, appended].concat()).map(|()| Outcome::Saved);
         }
         match self.prepare(edited)? {
             Some(new) => self.install(new),

@@ -275,12 +275,14 @@ impl MaskEnforcer {
 }
 
 fn create(Placeholder { path, content }: &Placeholder) -> io::Result<()> {
-    // A new mask costs a container a restart, so these wait for the config, which needs one anyway.
-    if path
-        .parent()
-        .is_some_and(|folder| folder.ends_with(".git") && !folder.join("config").exists())
-    {
-        return Ok(());
+    if let Some(git_folder) = path.parent().filter(|folder| folder.ends_with(".git")) {
+        // A new mask costs a container a restart, so these wait for the config, which needs one anyway.
+        let is_early = !git_folder.join("config").exists();
+        // The planner leaves this one out too, but could not see a repository that is newer than the plan.
+        let would_lock_refs = path.ends_with("commondir") && git_folder.join("reftable").exists();
+        if is_early || would_lock_refs {
+            return Ok(());
+        }
     }
     match content {
         Some(text) => fs::File::create_new(path)?.write_all(text.as_bytes()),

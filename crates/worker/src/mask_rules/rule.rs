@@ -32,7 +32,7 @@ enum Test {
     },
     UnseenWorktrees {
         folder: PathBuf,
-        own: Option<OsString>,
+        except: BTreeSet<OsString>,
     },
     NotWorldReadable,
 }
@@ -77,8 +77,8 @@ impl Rule {
                 let (globs, by_path) = (Globs::new(patterns)?, Globs::new(&by_path)?.into());
                 Test::Globs { globs, by_path, except: except.clone(), tracked: tracked.clone() }
             }
-            Select::UnseenWorktrees { folder, own } => {
-                Test::UnseenWorktrees { folder: folder.into(), own: own.clone() }
+            Select::UnseenWorktrees { folder, except } => {
+                Test::UnseenWorktrees { folder: folder.into(), except: except.clone() }
             }
             Select::NotWorldReadable => Test::NotWorldReadable,
         };
@@ -164,8 +164,10 @@ impl Rule {
                 (!is_spared && !is_on_the_way, !is_spared)
             }
             Test::Globs { globs, .. } => (self.names(path), globs.may_match_within(relative)),
-            Test::UnseenWorktrees { folder, own } if relative.parent() == Some(folder) => (
-                path.file_name() != own.as_deref() && kind()?.is_dir() && !has_work_tree(path),
+            Test::UnseenWorktrees { folder, except } if relative.parent() == Some(folder) => (
+                path.file_name().is_some_and(|name| !except.contains(name))
+                    && kind()?.is_dir()
+                    && !has_work_tree(path),
                 false,
             ),
             Test::UnseenWorktrees { folder, .. } => (false, folder.starts_with(relative)),

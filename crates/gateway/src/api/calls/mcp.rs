@@ -36,8 +36,8 @@ impl Gateway {
             .map_err(|problem| Refusal::InvalidArguments { tool: tool.full_name.clone(), problem });
         let parsed_size = pending.unless_refused(checked).await?.parsed_size();
         // The values are parsed already, so a wait would hold memory that the budget does not cover.
-        let claimed = call.memory.try_grow(parsed_size);
-        pending.unless_refused(claimed.map_err(|full| Refusal::TooMany(full.to_string()))).await?;
+        let reserved = call.memory.try_grow(parsed_size);
+        pending.unless_refused(reserved.map_err(|full| Refusal::TooMany(full.to_string()))).await?;
         server.place(&mut pending.record);
         let verdict = agent.policy().decide_mcp(server.name(), &tool);
         pending.limit_by(&server.limiter, &verdict).await?;

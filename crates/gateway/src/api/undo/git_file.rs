@@ -8,8 +8,17 @@ use toolgate_protocol::relative::Relative;
 use crate::hostfs::git::index::{self, Objects};
 
 /// A submodule's name may have slashes, so its git folder ends where one of these begins.
-const SUBFOLDERS: [&[u8]; 8] =
-    [b"hooks", b"info", b"logs", b"modules", b"objects", b"refs", b"reftable", b"worktrees"];
+const SUBFOLDERS: [&[u8]; 9] = [
+    b"hooks",
+    b"info",
+    b"lfs",
+    b"logs",
+    b"modules",
+    b"objects",
+    b"refs",
+    b"reftable",
+    b"worktrees",
+];
 
 pub(super) struct GitFile {
     /// The `.git` folder.
@@ -31,7 +40,10 @@ pub(super) enum Role {
     PackedRefs,
     Reftable,
     Reflog,
+    /// One of git's objects, or the content of a file that LFS or git-annex keeps.
     Object,
+    /// The list of the commits whose parents were never fetched.
+    Shallow,
     /// Config or a hook, which depends on no other file.
     Setting,
     Lock,
@@ -61,7 +73,8 @@ impl GitFile {
             [b"refs", ..] => Role::Ref,
             [b"reftable", ..] => Role::Reftable,
             [b"logs", ..] => Role::Reflog,
-            [b"objects", ..] => Role::Object,
+            [b"objects", ..] | [b"lfs" | b"annex", b"objects", ..] => Role::Object,
+            [b"shallow"] => Role::Shallow,
             _ => Role::Other,
         };
         let [top, common, folder, name] =
@@ -74,7 +87,7 @@ impl GitFile {
 impl Role {
     /// Whether such a file names objects.
     pub(super) fn is_pointer(self) -> bool {
-        !matches!(self, Self::Object | Self::Setting | Self::Lock | Self::Other)
+        !matches!(self, Self::Object | Self::Shallow | Self::Setting | Self::Lock | Self::Other)
     }
 
     /// Whether a merge of lines gives a valid file. A merged list of reftables could name a deleted table.

@@ -29,7 +29,10 @@ pub(super) struct Spared {
 
 /// Why a path cannot be put back.
 enum RevertError {
+    /// Stops the whole undo.
     Conflict(String),
+    /// Leaves only this path as it is.
+    Left(String),
     Store(StoreError),
 }
 
@@ -100,6 +103,14 @@ impl History {
         path.ancestors().chain([path.clone()]).filter(is_new).min()
     }
 
+    /// Whether `path` is the `shallow` file of a repository that outlasts the undo. New objects stay, so the
+    /// lines that say where their history ends must stay too.
+    fn is_lasting_shallow_list(&self, path: &Relative) -> bool {
+        GitFile::of(path).is_some_and(|GitFile { role, common, .. }| {
+            role == Role::Shallow && self.first_step(&common).is_none()
+        })
+    }
+
     pub(super) fn plan(
         &self,
         seen: &BTreeMap<Relative, Seen>,
@@ -130,27 +141,28 @@ impl History {
             }
             let omission = steps.iter().flat_map(Change::nodes).find_map(Node::omission);
             let has_first_copy = steps[0].before.as_ref().is_some_and(|it| it.omission().is_none());
+            let left = |reason: String| Err(RevertError::Left(reason));
             let reverted = match omission {
                 _ if *now == steps[0].before => continue,
-                Some(why) if !has_first_copy => Err(format!("no copy is kept ({why})")),
-                _ if *is_frozen => Err("it is read-only in the runtime".into()),
-                Some(_) if now.is_none() => Ok(Ok(steps[0].before.clone())),
-                Some(why) => Err(format!(
+                Some(why) if !has_first_copy => left(format!("no copy is kept ({why})")),
+                _ if *is_frozen => left("it is read-only in the runtime".into()),
+                Some(_) if now.is_none() => Ok(steps[0].before.clone()),
+                Some(why) => left(format!(
                     "no copy is kept of what replaced it ({why}); move that away, and undo again"
                 )),
-                None => Ok(steps
-                    .iter()
-                    .rev()
-                    .try_fold(now.clone(), |now, step| revert(step, now, copies))),
+                None if self.is_lasting_shallow_list(path) => {
+                    with_all_lines(&steps[0].before, now, copies).map_err(Into::into)
+                }
+                None => {
+                    steps.iter().rev().try_fold(now.clone(), |now, step| revert(step, now, copies))
+                }
             };
             match reverted {
-                Ok(Ok(node)) if node == *now => {}
-                Ok(Ok(node)) => drop(wanted.insert(path, node)),
-                Ok(Err(RevertError::Conflict(reason))) => {
-                    plan.conflicts.push(Obstacle::new(path, reason))
-                }
-                Ok(Err(RevertError::Store(error))) => return Err(error),
-                Err(reason) => plan.left.push(Obstacle::new(path, reason)),
+                Ok(node) if node == *now => {}
+                Ok(node) => drop(wanted.insert(path, node)),
+                Err(RevertError::Conflict(why)) => plan.conflicts.push(Obstacle::new(path, why)),
+                Err(RevertError::Left(why)) => plan.left.push(Obstacle::new(path, why)),
+                Err(RevertError::Store(error)) => return Err(error),
             }
         }
 
@@ -204,7 +216,7 @@ impl Plan {
             });
             match read.map_err(RevertError::from) {
                 Ok(()) => {}
-                Err(RevertError::Conflict(why)) => {
+                Err(RevertError::Conflict(why) | RevertError::Left(why)) => {
                     self.conflicts.push(Obstacle::new(&change.path, why))
                 }
                 Err(RevertError::Store(error)) => return Err(error),
@@ -213,6 +225,22 @@ impl Plan {
         self.conflicts.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(())
     }
+}
+
+/// The file `now`, with the lines of `before` that it lacks.
+fn with_all_lines(
+    before: &Option<Node>,
+    now: &Option<Node>,
+    copies: &mut Copies,
+) -> Result<Option<Node>, StoreError> {
+    let (Some(Node::File { content: old, .. }), Some(Node::File { mode, content })) = (before, now)
+    else {
+        return Ok(before.clone().or(now.clone()));
+    };
+    let both = [copies.read(old)?, copies.read(content)?];
+    let lines = both.iter().flat_map(|text| text.split_inclusive(|&byte| byte == b'\n'));
+    let merged = Vec::from_iter(BTreeSet::from_iter(lines)).concat();
+    Ok(Some(Node::File { mode: *mode, content: copies.put_whole(&merged)? }))
 }
 
 /// What `now` would be had `step` not happened.

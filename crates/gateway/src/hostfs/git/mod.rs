@@ -10,5 +10,5 @@ mod repository;
 mod tracked;
 
 pub(crate) use folders::Folders;
-pub(crate) use repository::Repository;
-pub(crate) use tracked::TrackedFiles;
+pub(crate) use repository::{Repository, worktree_was_temporary};
+pub(crate) use tracked::{TrackedFiles, is_in_index};

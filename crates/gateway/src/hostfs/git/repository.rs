@@ -57,6 +57,14 @@ impl Repository {
     }
 }
 
+/// Whether this entry of a `worktrees` folder is for a work tree in `/tmp` that the host does not have. An
+/// earlier sandbox has then made the work tree in its own `/tmp`.
+pub(crate) fn worktree_was_temporary(entry: &Path) -> bool {
+    let dot_git = untrusted::read_text(&entry.join("gitdir")).unwrap_or_default();
+    let dot_git = Path::new(dot_git.trim_end());
+    dot_git.starts_with("/tmp") && dot_git.try_exists().is_ok_and(|exists| !exists)
+}
+
 /// Follows a `.git` file, and returns the git folder and the common folder. The file could name any of
 /// the user's repositories, so that repository must also point back to this work tree.
 fn follow_pointer(

@@ -99,3 +99,11 @@ impl TrackedFiles {
         untrusted::read(&self.index, MAX_INDEX_SIZE).unwrap_or_default()
     }
 }
+
+/// Whether the index of the repository around `path` lists it. An agent can have added it.
+pub(crate) fn is_in_index(path: &Path) -> bool {
+    let folder = path.parent().filter(|folder| folder.iter().all(|name| name != ".git"));
+    let repository = folder.and_then(|folder| Repository::around(folder, None, &[]));
+    repository
+        .is_some_and(|repository| TrackedFiles::new(&repository, PathBuf::new()).is_listed(path))
+}

@@ -84,6 +84,11 @@ pub(crate) struct ChildSettings {
 }
 
 impl Settings {
+    /// Whether the runtime is started only to undo calls, and so runs no command.
+    pub(crate) fn is_for_undo(&self) -> bool {
+        matches!(self.tracking, Tracking::Resume(_))
+    }
+
     pub fn has_tools(&self) -> bool {
         !self.tools.is_empty() || !self.mcp.is_empty()
     }

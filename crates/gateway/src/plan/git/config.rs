@@ -7,6 +7,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use toolgate_protocol::plan::WORKSPACE_ALIAS;
+
 use super::query::HostConfig;
 use crate::hostfs::git::Repository;
 use crate::hostfs::untrusted;
@@ -47,7 +49,7 @@ pub(super) fn add(
         let own = repository_config(builder, host, repository, &workspace, settings, attributes);
         let path = builder.own_folder.join("gitconfig-repository");
         builder.add_text(&path, own);
-        for git_dir in [&escape(&repository.git_dir), "/workspace/.git"] {
+        for git_dir in [&escape(&repository.git_dir), &format!("{WORKSPACE_ALIAS}/.git")] {
             config += &entry(&format!("includeIf.gitdir:{git_dir}.path"), &path.to_string_lossy());
         }
     }
@@ -125,7 +127,7 @@ fn repository_config(
 
 /// A `--hide` glob as a git pattern that starts at the workspace.
 fn anchored(glob: &str, root: &Path) -> String {
-    let in_workspace = [root, Path::new("/workspace")]
+    let in_workspace = [root, Path::new(WORKSPACE_ALIAS)]
         .iter()
         .find_map(|root| Path::new(glob).strip_prefix(root).ok()?.to_str());
     in_workspace

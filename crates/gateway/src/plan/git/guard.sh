@@ -23,13 +23,18 @@ commit() {
   "$git" rev-parse --quiet --verify "$1^{commit}" 2>/dev/null
 }
 
+empty_tree() {
+  "$git" hash-object -t tree /dev/null
+}
+
 # Prints the frozen files that `git checkout`, `switch` or `reset` would write.
 moving() {
-  from=HEAD to='' previous=''
+  from=$(commit HEAD || empty_tree) to='' previous=''
   for word; do
     case $previous,$word in
       --,* | *,-p | *,--patch) return ;;
       -[bBcC],* | -[qf][bBcC],*) ;;
+      --orphan,*) [ "$verb" != switch ] || to=$(empty_tree) ;;
       *,-f | *,--force | *,--discard-changes | *,--hard) from= ;;
       *,-?*) ;;
       *) to=$(commit "$word" || "$git" for-each-ref --count=1 --format='%(objectname)' "refs/remotes/*/$word") ;;
@@ -53,6 +58,7 @@ joining() {
   done
   case $others in *[!\ ]*) ;; *) others=$(commit '@{upstream}') ;; esac
   for other in $others; do
+    commit HEAD >/dev/null || { frozen diff --name-only "$(empty_tree)" "$other" && continue; }
     [ -z "$is_forced" ] && "$git" merge-base --is-ancestor "$other" HEAD && continue
     [ -z "$(frozen diff --name-only HEAD "$other")" ] || frozen diff --name-only "HEAD...$other"
     [ "$how" != rebase ] || frozen log --format= --name-only "$other..HEAD"
@@ -86,6 +92,7 @@ stashing() {
         case $word in [0-9]*) stash="stash@{$word}" ;; stash*) stash=$word ;; esac
       done
       frozen diff --name-only "$stash^" "$stash"
+      frozen diff --name-only "$(empty_tree)" "$stash^3"
       ;;
     '' | push | -*)
       # A stash holds all that is staged, so it could not be popped.
@@ -110,6 +117,25 @@ stashing() {
   esac
 }
 
+# Prints the frozen files that differ among the commits that `git bisect` may check out.
+bisecting() {
+  case $1 in reset | log | terms | view | visualize | help) return ;; esac
+  for word in "$@" $("$git" for-each-ref --format='%(objectname)' refs/bisect); do
+    [ "$word" != -- ] || return
+    other=$(commit "$word") && frozen log --format= --name-only "HEAD...$other"
+  done
+}
+
+# Prints the work trees that `git worktree prune` would forget only because they are not shown here. The
+# entries of the workspace's own repository are read-only instead.
+unseen_worktrees() {
+  for entry in "$("$git" rev-parse --git-common-dir 2>/dev/null)"/worktrees/*; do
+    dot_git=$(cat "$entry/gitdir" 2>/dev/null) || continue
+    case $dot_git in "$work_tree"/* | /workspace/* | [!/]*) continue ;; esac
+    [ -e "$dot_git" ] || [ -e "$entry/locked" ] || ! [ -w "$entry" ] || echo "${dot_git%/.git}"
+  done
+}
+
 # Prints the frozen files that the patches of `git apply` or `am` change.
 patching() {
   for word in "$@" "$stdin_copy"; do
@@ -117,6 +143,8 @@ patching() {
     [ ! -f "$word" ] || "$git" -C "$top" apply --numstat FROZEN_INCLUDES <"$word" 2>/dev/null | cut -f 3
   done
 }
+
+work_tree=WORK_TREE
 
 # Prints the frozen files that git would write if it ran with these arguments.
 would_write() {
@@ -129,7 +157,10 @@ would_write() {
   done
   shift
   top=$("$git" rev-parse --show-toplevel 2>/dev/null)
-  [ "$top" -ef WORK_TREE ] || return
+  if ! [ "$top" -ef "$work_tree" ]; then
+    [ "$verb,$1" != worktree,prune ] || unseen_worktrees
+    return
+  fi
   case $verb in
     checkout | switch) moving "$@" ;;
     reset) case " $* " in *' --hard '* | *' --merge '* | *' --keep '*) moving "$@" ;; esac ;;
@@ -141,8 +172,43 @@ would_write() {
       done
       ;;
     stash) stashing "$@" ;;
+    bisect) bisecting "$@" ;;
     apply | am) patching "$@" ;;
   esac
+}
+
+placeholders() {
+  for path in PLACEHOLDERS; do echo "$path"; done
+}
+
+refuse() {
+  echo "toolgate: git did not run, because it would replace these files, which are read-only here:" >&2
+  echo "$1" | sed 's/^/  /' >&2
+  echo "The user can run this command outside, or pass --unfreeze with the top folder of those files." >&2
+  exit 1
+}
+
+# Prints the names in a folder, each after a slash.
+entries() {
+  (cd "$1" && find . ! -name . -prune | cut -c 2-)
+}
+
+# Git clones only into an empty folder, and the workspace holds placeholders. So this clones into a subfolder
+# in place of the last argument, and then moves the clone up.
+clone_beside_placeholders() {
+  aside=$(mktemp -d "$work_tree/.toolgate-XXXXXXXX") || exit
+  trap 'rm -rf "$aside"' EXIT
+  count=$#
+  for word; do
+    shift
+    count=$((count - 1))
+    [ "$count" = 0 ] || set -- "$@" "$word"
+  done
+  "$git" "$@" "$aside" || exit
+  files=$(entries "$aside" | grep -xF "$(placeholders)" | cut -c 2-)
+  [ -z "$files" ] || refuse "$files"
+  find "$aside" -mindepth 1 -maxdepth 1 -exec mv {} "$work_tree" ';'
+  exit
 }
 
 verb='' previous='' reads_stdin='' ignored='' stdin_copy='' files=''
@@ -164,9 +230,16 @@ done
 case $verb in
   clean)
     # A placeholder cannot be removed, and `-x` and `-X` would try.
-    for path in PLACEHOLDERS; do
-      [ -z "$ignored" ] || set -- "$@" -e "${ignored#/}$path"
-    done
+    while IFS= read -r path; do
+      [ -z "$ignored" ] || [ -z "$path" ] || set -- "$@" -e "${ignored#/}$path"
+    done <<END
+$(placeholders)
+END
+    ;;
+  clone)
+    if [ "$1" = clone ] && [ "$word" -ef "$work_tree" ] && ! entries "$word" | grep -qvxF "$(placeholders)"; then
+      clone_beside_placeholders "$@"
+    fi
     ;;
   apply | am)
     if [ -n "$reads_stdin" ] && ! [ -t 0 ] && stdin_copy=$(mktemp); then
@@ -176,8 +249,16 @@ case $verb in
     files=$(would_write "$@" </dev/null | sort -u)
     rm -f "$stdin_copy"
     ;;
-  checkout | switch | reset | merge | rebase | pull | cherry-pick | revert | stash)
+  checkout | switch | reset | merge | rebase | pull | cherry-pick | revert | stash | bisect)
     files=$(would_write "$@" </dev/null | sort -u)
+    ;;
+  worktree)
+    unseen=$(would_write "$@" </dev/null)
+    if [ -n "$unseen" ]; then
+      echo "toolgate: git did not run, because it would forget these work trees, which are not shown here:" >&2
+      echo "$unseen" | sed 's/^/  /' >&2
+      exit 1
+    fi
     ;;
 esac
 
@@ -191,12 +272,13 @@ case $files in
     done <<END
 $files
 END
-    ;;
-  *)
-    echo "toolgate: git did not run, because it would replace these files, which are read-only here:" >&2
-    echo "$files" | sed 's/^/  /' >&2
-    echo "The user can run this command outside, or pass --unfreeze with the top folder of those files." >&2
+    # Git would succeed with nothing to stash, and a later `git stash pop` would take the user's own stash.
+    newest=$(commit refs/stash)
+    "$git" "$@" || exit
+    [ "$(commit refs/stash)" = "$newest" ] || exit 0
+    echo "toolgate: nothing was stashed, because only read-only files have changed" >&2
     exit 1
     ;;
+  *) refuse "$files" ;;
 esac
 exec "$git" "$@"

@@ -16,8 +16,8 @@ use std::path::{Path, PathBuf};
 use toolgate_protocol::plan::{Access, Mask, MaskRule, Mount, Purpose, Restriction, Select};
 
 use super::builder::PlanBuilder;
-use super::{Preparation, frozen};
-use crate::hostfs::git::{Folders, Repository, TrackedFiles};
+use super::{Preparation, Warning, frozen};
+use crate::hostfs::git::{Folders, Repository, TrackedFiles, worktree_was_temporary};
 use crate::hostfs::untrusted::Route;
 use crate::hostfs::workspace;
 use crate::model::frozen::{GIT, IfMissing};
@@ -128,7 +128,7 @@ impl Git {
                 builder.exposed_config = Some(config);
             }
             if layout != Layout::Unmounted {
-                freeze_other_worktrees(builder, repository);
+                freeze_other_worktrees(builder, repository, &self.folders.found);
                 guard::add(builder, repository, layout == Layout::Relocated);
             }
         }
@@ -144,10 +144,12 @@ impl Git {
     ) -> Vec<(PathBuf, IfMissing)> {
         let allows_config = settings.allow_git_config == Some(true);
         // Where `commondir` exists, git ignores `core.bare` and `core.worktree`. A linked worktree does
-        // not see those settings if they are in the main worktree's `config.worktree`.
+        // not see those settings if they are in the main worktree's `config.worktree`. Git also opens a
+        // reftable twice then, and waits for its own lock.
         let value =
             |key| host.0.iter().rfind(|setting| setting.key == key).map(|setting| &*setting.value);
         let is_ordinary = common_dir.ends_with(".git")
+            && !workspace::has(&common_dir.join("reftable"))
             && value("core.worktree").is_none()
             && value("core.bare")
                 .map_or(!workspace::has(&common_dir.join("config")), |bare| bare == "false");
@@ -187,13 +189,7 @@ impl Git {
                 _ => continue,
             };
             let Ok(Route { end, links }) = Route::once_created(&path) else { continue };
-            // A placeholder needs a folder to be in, so the outermost missing folder takes its place.
-            let missing =
-                end.ancestors().skip(1).take_while(|folder| !workspace::has(folder)).last();
-            let (end, if_missing) = match missing.filter(|folder| folder != common_dir) {
-                Some(folder) => (folder.to_owned(), IfMissing::Folder),
-                None => (end, if_missing),
-            };
+
             let all = links
                 .into_iter()
                 .map(|(link, _)| (link, IfMissing::Unprotected))
@@ -216,10 +212,9 @@ impl Git {
             return;
         };
         let workspace = &builder.cwd.clone();
-        builder.warnings.push(format!(
+        builder.warnings.push(Warning::new(format!(
             "only this folder of {} is writable, so switching branches inside would leave the rest behind",
-            work_tree.display()
-        ));
+            work_tree.display() )));
         let tracked = self.tracked.iter().flat_map(|tracked| tracked.outside(workspace));
         let own = [Path::new(".git")].into_iter().chain(workspace.strip_prefix(work_tree));
         let select = Select::AllBut(tracked.chain(own).map(OsString::from).collect());
@@ -239,7 +234,7 @@ fn is_trusted(found: &Repository, workspace: &Path, builder: &mut PlanBuilder) -
     // By removing the workspace's own `.git`, an agent would make it part of the repository around it.
     let was_uncovered = found.work_tree != workspace
         && trust.earlier_repository().is_some()
-        && trust.history.could_write(workspace, trust.checked_at(), i64::MAX);
+        && trust.activity.could_write(workspace, trust.checked_at(), i64::MAX);
     let is_suspect = was_uncovered || found.pointers().iter().any(|file| trust.is_agents(file));
     trust.allows(claim, is_suspect)
 }
@@ -257,9 +252,9 @@ fn trusted_remotes(
     let since = trust.checked_at().max(workspace::created_at(folder).unwrap_or(0));
     // An agent in the work tree itself has the config frozen, unless it was given the config by name.
     let around = folder.parent().and_then(Path::parent);
-    let is_suspect = trust.history.was_given(&folder.join("config"), since, i64::MAX)
-        || around.is_some_and(|around| trust.history.could_write(around, since, i64::MAX));
-    if is_suspect && !host.0.is_empty() {
+    let is_suspect = trust.activity.was_given(&folder.join("config"), since, i64::MAX)
+        || around.is_some_and(|around| trust.activity.could_write(around, since, i64::MAX));
+    if is_suspect && !host.0.is_empty() && workspace::has(folder) {
         trust.set_checked_at(builder.machine.now);
     }
     if !host.0.is_empty() {
@@ -282,15 +277,22 @@ fn without_credentials(url: &str) -> String {
 }
 
 /// The user's other worktrees are not shown, so `git worktree prune` would delete their index and HEAD.
+/// `git_folders` has those of the repository and of its submodules.
 fn freeze_other_worktrees(
     builder: &mut PlanBuilder,
     Repository { git_dir, common_dir, .. }: &Repository,
+    git_folders: &[PathBuf],
 ) {
     let top = if common_dir.starts_with(&builder.cwd) { &builder.cwd } else { common_dir };
-    let list = common_dir.join("worktrees");
-    let select = Select::UnseenWorktrees {
-        folder: list.strip_prefix(top).unwrap_or(&list).into(),
-        own: git_dir.file_name().filter(|_| git_dir != common_dir).map(Into::into),
-    };
-    builder.mask_rules.push(MaskRule { folder: top.clone(), select, mask: Mask::ReadOnly });
+    for list in git_folders.iter().map(|folder| folder.join("worktrees")) {
+        let is_agents = |name: &OsString| {
+            let entry = list.join(name);
+            entry == *git_dir || worktree_was_temporary(&entry)
+        };
+        let select = Select::UnseenWorktrees {
+            folder: list.strip_prefix(top).unwrap_or(&list).into(),
+            except: workspace::names(&list).filter(is_agents).collect(),
+        };
+        builder.mask_rules.push(MaskRule { folder: top.clone(), select, mask: Mask::ReadOnly });
+    }
 }

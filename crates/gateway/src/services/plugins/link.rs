@@ -16,14 +16,14 @@ use toolgate_protocol::launcher::{
 };
 use toolgate_protocol::message;
 
-use crate::base::budget::{Claim, Exhausted};
+use crate::base::budget::{Exhausted, Reservation};
 use crate::base::error::ToolError;
 use crate::base::scrubber::Scrubber;
 use crate::runtime::program::{self, Output, Program};
 
 /// How long a launcher may take to start its first message, and to finish any message.
 const MESSAGE_LIMIT: Duration = Duration::from_secs(10);
-/// A message of up to this size is read without a claim, so that input and signals never wait.
+/// A message of up to this size is read without a reservation, so that input and signals never wait.
 const SMALL_MESSAGE: usize = 2 * MAX_CHUNK_SIZE;
 /// The memory that each byte of a message may take: in the pipe's buffers, in ours, and once it is decoded.
 const MESSAGE_COPIES: usize = 8;
@@ -42,7 +42,7 @@ pub(super) struct Link {
     has_input: bool,
     /// The last signal that the launcher has passed on.
     signal: watch::Receiver<Option<i32>>,
-    memory: Claim,
+    memory: Reservation,
     /// The start of the output that has been sent, for the journal.
     pub(super) transcript: Vec<u8>,
 }
@@ -103,22 +103,22 @@ pub(super) async fn serve<F: Future<Output = Result<i32, ToolError>>>(
         signal,
         outbox: outbox.clone(),
         has_input: invocation.has_input,
-        memory: Claim::without_overdraft(),
+        memory: Reservation::without_overdraft(),
         transcript: Vec::new(),
     };
 
     let read = async {
-        let mut claims = Vec::new();
+        let mut reservations = Vec::new();
         while let Ok(size) = next_size(&mut reader).await
-            && let Some(Ok((message, claim))) = receive(&mut reader, size, backlog).await
+            && let Some(Ok((message, reservation))) = receive(&mut reader, size, backlog).await
         {
             if let FromLauncher::Signal(number) = message {
                 signals.send_replace(Some(number));
             }
             // A large message may wait in the inbox until the call ends.
-            if let Some(claim) = claim {
-                claim.resize(size);
-                claims.push(claim);
+            if let Some(reservation) = reservation {
+                reservation.resize(size);
+                reservations.push(reservation);
             }
             let _ = to_inbox.try_send(message);
         }
@@ -126,7 +126,7 @@ pub(super) async fn serve<F: Future<Output = Result<i32, ToolError>>>(
     let outcome = async move {
         let Invocation { name, args, cwd, .. } = &invocation;
         let size = args.iter().map(|arg| arg.len() + ARGUMENT_OVERHEAD).sum::<usize>();
-        link.claim(size + name.len() + cwd.len()).map_err(ToolError::new)?;
+        link.reserve(size + name.len() + cwd.len()).map_err(ToolError::new)?;
         work(invocation, link).await
     };
     let perform = async move {
@@ -168,21 +168,21 @@ async fn next_size(reader: &mut (impl AsyncRead + Unpin)) -> std::io::Result<usi
     message::read_size(reader, MAX_MESSAGE_SIZE).await
 }
 
-/// Reads a message of `size` bytes, with a claim that covers it unless it is small. `None` if the launcher has gone, has
+/// Reads a message of `size` bytes, with a reservation that covers it unless it is small. `None` if the launcher has gone, has
 /// stalled, or has sent something invalid.
 async fn receive<T: DeserializeOwned>(
     reader: &mut (impl AsyncRead + Unpin),
     size: usize,
     backlog: &Backlog,
-) -> Option<Result<(T, Option<Claim>), Exhausted>> {
-    let claim = (size > SMALL_MESSAGE).then(Claim::without_overdraft);
-    if let Some(claim) = &claim
-        && let Err(full) = backlog.grow(claim, MESSAGE_COPIES * size).await
+) -> Option<Result<(T, Option<Reservation>), Exhausted>> {
+    let reservation = (size > SMALL_MESSAGE).then(Reservation::without_overdraft);
+    if let Some(reservation) = &reservation
+        && let Err(full) = backlog.grow(reservation, MESSAGE_COPIES * size).await
     {
         return Some(Err(full));
     }
     let message = timeout(MESSAGE_LIMIT, message::read_body(reader, size)).await.ok()?.ok()?;
-    Some(Ok((message, claim)))
+    Some(Ok((message, reservation)))
 }
 
 fn refusal_line(refusal: &ToolError) -> ToLauncher {
@@ -190,12 +190,12 @@ fn refusal_line(refusal: &ToolError) -> ToLauncher {
 }
 
 impl Backlog {
-    async fn grow(&self, claim: &Claim, size: usize) -> Result<(), Exhausted> {
-        if claim.try_grow(size).is_ok() {
+    async fn grow(&self, reservation: &Reservation, size: usize) -> Result<(), Exhausted> {
+        if reservation.try_grow(size).is_ok() {
             return Ok(());
         }
         let _place = self.0.try_acquire().map_err(|_| Exhausted)?;
-        claim.grow(size).await
+        reservation.grow(size).await
     }
 }
 
@@ -204,8 +204,8 @@ impl Link {
         let _ = self.outbox.send(message).await;
     }
 
-    /// Claims memory from the budget until the call ends.
-    pub(super) fn claim(&mut self, size: usize) -> Result<(), String> {
+    /// Reserves memory from the budget until the call ends.
+    pub(super) fn reserve(&mut self, size: usize) -> Result<(), String> {
         self.memory.try_grow(KEPT_COPIES * size).map_err(|full| full.to_string())
     }
 
@@ -244,7 +244,7 @@ impl Link {
             self.send(ToLauncher::WantInput).await;
             match self.inbox.recv().await {
                 Some(FromLauncher::Input(bytes)) if !bytes.is_empty() => {
-                    if let Err(why) = self.claim(bytes.len()) {
+                    if let Err(why) = self.reserve(bytes.len()) {
                         return Ok(Err(why));
                     }
                     all.extend(bytes);

@@ -80,7 +80,7 @@ async fn parse_command(
     let tool = tools.iter().find(|tool| tool.name == *name).ok_or_else(unknown)?;
     let misused =
         |why: String| (MISUSED, format!("{command} {name}: {why}; see `{command} {name} --help`"));
-    options.iter().try_for_each(|option| link.claim(parsed_size(option))).map_err(misused)?;
+    options.iter().try_for_each(|option| link.reserve(parsed_size(option))).map_err(misused)?;
     let takes_any = tool.input_schema["properties"].as_object().is_some_and(|all| !all.is_empty());
     let arguments = match options {
         [.., last] if *last == "--help" || options.len() == 1 && is_help(last) => {
@@ -93,7 +93,7 @@ async fn parse_command(
             let bytes = input.map_err(misused)?;
             match text::decode(&bytes).unwrap_or_default().trim() {
                 "" if bytes.len() < 4 => Ok(json!({})),
-                text => link.claim(parsed_size(text)).and_then(|()| from_json(text)),
+                text => link.reserve(parsed_size(text)).and_then(|()| from_json(text)),
             }
         }
         _ => command_line::parse(options, &tool.input_schema),

@@ -36,7 +36,7 @@ pub(super) async fn run(arguments: ExecShellCommand, context: Context) -> Result
     let mut bytes_left = 3 * max_output + 1024;
     let (mut text, mut signs) = (String::new(), FailureSigns::default());
     let mut was_paused = false;
-    let claim = async |size| {
+    let reserve = async |size| {
         timeout_at(deadline, memory.wait_to_grow(size)).await.map_err(|_| {
             ToolError::new(format!("the command ran, but its output is lost: {Exhausted}"))
         })
@@ -48,7 +48,7 @@ pub(super) async fn run(arguments: ExecShellCommand, context: Context) -> Result
                 bytes_left -= chunk.len();
                 if memory.try_grow(chunk.len()).is_err() {
                     was_paused = true;
-                    claim(chunk.len()).await?;
+                    reserve(chunk.len()).await?;
                 }
                 signs.observe(&chunk);
                 text += &chunk;
@@ -60,8 +60,8 @@ pub(super) async fn run(arguments: ExecShellCommand, context: Context) -> Result
         }
     };
 
-    // A command can sit idle for an hour, so the copies that only the reply needs are claimed last.
-    claim((COPIES - 1) * text.len()).await?;
+    // A command can sit idle for an hour, so the copies that only the reply needs are reserved last.
+    reserve((COPIES - 1) * text.len()).await?;
 
     let streamed = live_output.map(|_| std::mem::take(&mut text)).unwrap_or_default();
     let Exit { code, timed_out, .. } = exit;

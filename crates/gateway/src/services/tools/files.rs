@@ -71,11 +71,12 @@ pub(super) async fn edit(arguments: EditFile, context: Context) -> Result<Reply,
     if !(1..=MAX_EDITS).contains(&edits_applied) {
         return Err(ToolError::new(format!("edits must hold 1 to {MAX_EDITS} replacements")));
     }
-    context.perform(Edit::from(arguments)).await?;
+    let Written { note } = context.perform(Edit::from(arguments)).await?;
     Ok(Reply::Edited {
         result: "file edited successfully",
         path,
         edits_applied,
+        note,
         warning: warning(&context),
     })
 }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 use toolgate_protocol::call::Operation;
 
-use crate::base::budget::Claim;
+use crate::base::budget::Reservation;
 use crate::base::error::ToolError;
 use crate::model::call::Reply;
 use crate::model::tools::Arguments;
@@ -27,7 +27,7 @@ pub(crate) struct Context {
     pub(crate) wants_bytes: bool,
     pub(crate) wants_images: bool,
     pub(crate) live_output: Option<mpsc::Sender<String>>,
-    pub(crate) memory: Claim,
+    pub(crate) memory: Reservation,
 }
 
 pub(crate) async fn run(arguments: Arguments, context: Context) -> Result<Reply, ToolError> {
