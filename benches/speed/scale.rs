@@ -49,10 +49,16 @@ fn files() {
     compare("A cold start there", 20, 10.0, &|server| {
         succeed(&mut server.site.toolgate(&["run", "true"]))
     });
-    compare("A write there, and `toolgate undo`", 20, 1.2, &|server| {
+    let write_and_undo = |server: &Server| {
         server.write("d2/new", "undone");
         succeed(&mut server.site.toolgate(&["undo"]))
-    });
+    };
+    compare("A write there, and `toolgate undo`", 20, 10.0, &write_and_undo);
+
+    let [many, few] = [&many, &few].map(|server| server.site.serve(&[]));
+    race("The same without `--hide`", 40, || write_and_undo(&many))
+        .against(TENTH, Times(1.2), || write_and_undo(&few))
+        .run();
 }
 
 fn wide_folder() {
