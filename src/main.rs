@@ -8,10 +8,12 @@ mod process;
 // What several commands print.
 mod output;
 
-// The flags that several commands share.
+// The flags that several commands share, and the gateway for those that start no agent.
 mod flags;
+mod workspace;
 
-// The start of `serve` and `chat`, and the chat in the terminal.
+// The start of `serve` and `chat`, the end of a run in a draft, and the chat in the terminal.
+mod drafting;
 mod repl;
 mod serving;
 

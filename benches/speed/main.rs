@@ -5,6 +5,7 @@
 mod budget;
 mod chart;
 mod client;
+mod drafts;
 #[allow(dead_code, unused_imports, unused_macros)]
 #[path = "../../tests/it/harness/mod.rs"]
 mod harness;
@@ -20,11 +21,12 @@ mod scale;
 mod tree;
 mod undo;
 
-const TABLES: [(&str, fn()); 8] = [
+const TABLES: [(&str, fn()); 9] = [
     ("peers", peers::all),
     ("scale", scale::all),
     ("journal", journal::all),
     ("undo", undo::all),
+    ("drafts", drafts::all),
     ("proxy", proxy::all),
     ("plugins", plugins::all),
     ("memory", budget::all),

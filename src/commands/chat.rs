@@ -9,6 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use toolgate_chat::{Amendment, Chat, Conversation};
 
+use crate::drafting;
 use crate::flags::logging::LogFlags;
 use crate::flags::model::ModelArgs;
 use crate::flags::runtime::RuntimeFlags;
@@ -66,6 +67,7 @@ pub(crate) async fn main(args: Args) -> Outcome {
         started = serving::start(args.serve.then_some(args.http), args.model, args.runtime) => started?,
         () = stop_signal()? => return Ok(INTERRUPTED.into()),
     };
+    let drafts = drafting::announce(&chat.gateway);
     let (done, is_done) = oneshot::channel::<()>();
     let serving = server
         .map(|server| tokio::spawn(server.serve(chat.clone(), async { drop(is_done.await) })));
@@ -90,11 +92,11 @@ pub(crate) async fn main(args: Args) -> Outcome {
         }
     };
     let (mut terminate, hang_up) = (signal(SignalKind::terminate())?, hangup()?);
-    let _terminal = terminal::RawMode::remember();
-    let outcome = tokio::select! {
-        outcome = work => outcome,
-        _ = terminate.recv() => Ok(ExitCode::from(128 + 15)),
-        () = hang_up => Ok(ExitCode::from(128 + 1)),
+    let settings = terminal::RawMode::remember();
+    let (outcome, is_attended) = tokio::select! {
+        outcome = work => (outcome, true),
+        _ = terminate.recv() => (Ok(ExitCode::from(128 + 15)), false),
+        () = hang_up => (Ok(ExitCode::from(128 + 1)), false),
     };
     drop(done);
     if let Some(serving) = serving {
@@ -103,6 +105,8 @@ pub(crate) async fn main(args: Args) -> Outcome {
         chat.shut_down().await;
         chat.gateway.shut_down().await;
     }
+    drop(settings);
+    drafting::finish(drafts, prompt.is_none() && is_attended).await;
     outcome
 }
 

@@ -10,6 +10,7 @@ use serde_json::json;
 use toolgate_gateway::{Caller, Gateway};
 use toolgate_server::mcp;
 
+use crate::drafting;
 use crate::flags::logging::LogFlags;
 use crate::flags::runtime::RuntimeFlags;
 use crate::flags::server::AskingFlag;
@@ -61,12 +62,14 @@ pub(crate) async fn main(args: Args) -> Outcome {
         () = &mut stop => return Ok(ExitCode::SUCCESS),
     };
     report::warnings(&gateway.agent(&Caller::user())?.warnings());
+    let drafts = drafting::announce(&gateway);
     progress::show(&gateway);
     let served = tokio::select! {
         served = mcp::serve_stdio(gateway.clone(), args.asking.into()) => served,
         () = stop => Ok(()),
     };
     gateway.shut_down().await;
+    drafting::finish(drafts, false).await;
     Ok(served.map(|()| ExitCode::SUCCESS)?)
 }
 

@@ -1,9 +1,13 @@
 //! The commands, one file each. A command has its `Args` and a `main`, which [`Cli::run`] calls.
 
+mod apply;
 mod approvals;
 mod chat;
 mod completions;
+mod diff;
+mod discard;
 mod doctor;
+mod drafts;
 mod explain;
 mod init;
 mod log;
@@ -51,8 +55,16 @@ enum Command {
     Log(log::Args),
     /// Print one call from the log, with what it changed
     Show(show::Args),
+    /// Print the net change of a session, some calls or a draft, as one patch
+    Diff(diff::Args),
     /// Take back what calls changed, and keep later work
     Undo(undo::Args),
+    /// List the drafts, which are the private copies that --draft makes
+    Drafts(drafts::Args),
+    /// Merge a draft's changes and commits into the workspace
+    Apply(apply::Args),
+    /// Delete a draft
+    Discard(discard::Args),
     /// Show what a start held back because an agent could have set it up, and allow it
     Trust(trust::Args),
     /// List, install or remove plugins
@@ -81,7 +93,11 @@ impl Cli {
             Command::Approvals(args) => (block_on(approvals::main(args)), ExitCode::FAILURE),
             Command::Log(args) => (log::main(&args), ExitCode::FAILURE),
             Command::Show(args) => (show::main(&args), ExitCode::FAILURE),
+            Command::Diff(args) => (block_on(diff::main(args)), ExitCode::FAILURE),
             Command::Undo(args) => (block_on(undo::main(args)), ExitCode::FAILURE),
+            Command::Drafts(args) => (block_on(drafts::main(args)), ExitCode::FAILURE),
+            Command::Apply(args) => (block_on(apply::main(args)), ExitCode::FAILURE),
+            Command::Discard(args) => (block_on(discard::main(args)), ExitCode::FAILURE),
             Command::Trust(args) => (block_on(trust::main(args)), ExitCode::FAILURE),
             Command::Plugins(args) => (plugins::main(args), ExitCode::FAILURE),
             Command::Init(args) => (init::main(args), ExitCode::FAILURE),

@@ -1,5 +1,6 @@
 //! `toolgate run`: runs one command in a fresh runtime, and relays its stdio, signals and exit code.
 
+use std::convert::Infallible;
 use std::error::Error;
 use std::ffi::OsString;
 use std::future::pending;
@@ -13,6 +14,7 @@ use tokio::sync::oneshot;
 use toolgate_gateway::{Controller, Gateway, Input, Output, Outputs};
 use toolgate_protocol::call::Action;
 
+use crate::drafting;
 use crate::flags::runtime::RuntimeFlags;
 use crate::output::{progress, report};
 use crate::process::signals::ignores_hangup;
@@ -54,11 +56,13 @@ pub(crate) async fn main(args: Args) -> Outcome {
         signal = next_fatal(&mut signals) => return Ok(ExitCode::from(128 + signal.as_raw() as u8)),
     };
     report::warnings(&gateway.agents()[0].urgent_warnings());
+    let drafts = drafting::announce(&gateway);
     progress::show(&gateway);
     let ended = run_to_exit(&gateway, args.command, signals).await;
     gateway.abandon().await;
     let (code, notes) = ended?;
     notes.iter().for_each(|note| report::say(io::stderr(), format_args!("toolgate: {note}")));
+    drafting::finish(drafts, true).await;
     Ok(ExitCode::from(code as u8))
 }
 
@@ -70,13 +74,12 @@ async fn run_to_exit(gateway: &Gateway, command: Vec<OsString>, mut signals: Sig
     let (started, has_started) = oneshot::channel();
     let run = gateway.run(command, terminal, async |input, output, controller| {
         let _raw_mode = terminal.map(|_| RawMode::enter()).transpose()?;
-        if terminal::is_background() {
-            drop(input);
-        } else {
-            tokio::spawn(feed(input));
-        }
+        let input = (!terminal::is_background()).then_some(input);
         let _ = started.send(controller);
-        relay(output).await
+        tokio::select! {
+            ended = relay(output) => ended,
+            never = feed(input) => match never {},
+        }
     });
     // Signals go to the program once it runs. Until then, one that is fatal ends the wait for approval.
     let handle_signals = async {
@@ -106,11 +109,18 @@ fn announce_wait(gateway: &Gateway) -> bool {
     waits
 }
 
-async fn feed(mut input: Input) {
-    let (mut stdin, mut chunk) = (tokio::io::stdin(), vec![0; 64 << 10]);
-    while let Ok(size @ 1..) = stdin.read(&mut chunk).await
-        && input.write(&chunk[..size]).await
-    {}
+async fn feed(input: Option<Input>) -> Infallible {
+    if let Some(mut input) = input {
+        // What is typed after the command has ended answers the question about its draft.
+        let (is_typed, mut stdin, mut chunk) =
+            (terminal::can_answer(), tokio::io::stdin(), vec![0; 64 << 10]);
+        while let Ok(size @ 1..) = match is_typed {
+            true => terminal::read_keys(&mut chunk).await,
+            false => stdin.read(&mut chunk).await,
+        } && input.write(&chunk[..size]).await
+        {}
+    }
+    pending().await
 }
 
 async fn relay(output: &mut Outputs) -> Ending {

@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use crate::drafting;
 use crate::flags::logging::LogFlags;
 use crate::flags::model::ModelArgs;
 use crate::flags::runtime::RuntimeFlags;
@@ -34,7 +35,7 @@ pub(crate) async fn main(args: Args) -> Outcome {
         started = serving::start(Some(args.http), args.model, args.runtime) => started?,
         () = &mut stop => return Ok(ExitCode::SUCCESS),
     };
-    let mut failure = None;
+    let (drafts, mut failure) = (drafting::announce(&chat.gateway), None);
     let until = async {
         tokio::select! {
             () = stop => {}
@@ -42,5 +43,6 @@ pub(crate) async fn main(args: Args) -> Outcome {
         }
     };
     server.expect("it was asked for").serve(chat.clone(), until).await;
+    drafting::finish(drafts, false).await;
     failure.map_or(Ok(ExitCode::SUCCESS), |why| Err(why.into()))
 }

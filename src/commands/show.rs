@@ -50,6 +50,7 @@ pub(crate) fn main(args: &Args) -> Outcome {
         ("tool", Some(&call.tool)),
         ("agent", call.agent.as_deref()),
         ("caller", Some(&call.caller)),
+        ("session", Some(&format!("{} ({})", call.session, call.client))),
         ("tag", call.conversation.as_deref()),
         ("parent", call.parent.map(String::from).as_deref()),
         ("workspace", Some(&call.workspace)),

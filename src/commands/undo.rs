@@ -2,25 +2,38 @@
 
 use std::error::Error;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use toolgate_gateway::config::SettingsLayer;
 use toolgate_gateway::journal::Log;
 use toolgate_gateway::undo::{Choice, Decision};
-use toolgate_gateway::{Caller, Gateway, GatewayConfig, WorkspaceSpec, printable};
+use toolgate_gateway::{Caller, printable};
 
-use crate::flags::filters::FilterFlags;
+use crate::flags::filters::{self, CHOOSING, FilterFlags};
 use crate::output::confirm::{self, Confirmation};
-use crate::output::{changes, report};
+use crate::output::{changes, picking, report};
 use crate::process::Outcome;
 use crate::process::signals::stop_signal;
+use crate::workspace;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A call's id, or its first digits [default: all that match the filters; with none, the last
+    /// Calls' ids, or their first digits [default: all that match the filters; with none, the last
     /// that changed files and is not undone]
-    #[arg(conflicts_with_all = ["since", "until", "conversation", "tool"])]
-    id: Option<String>,
+    #[arg(value_name = "ID", conflicts_with_all = CHOOSING)]
+    ids: Vec<String>,
+
+    /// Only the files that match, or that are in a folder that does; repeatable
+    #[arg(long, value_name = "GLOB")]
+    path: Vec<PathBuf>,
+
+    /// Leave the files that match as they are; repeatable
+    #[arg(long, value_name = "GLOB")]
+    keep: Vec<PathBuf>,
+
+    /// Ask hunk by hunk
+    #[arg(long, short)]
+    patch: bool,
 
     /// Say what would change, and change nothing
     #[arg(long)]
@@ -40,22 +53,20 @@ pub(crate) struct Args {
 
 pub(crate) async fn main(args: Args) -> Outcome {
     let log = Log::open()?;
-    let mut filter = args.filters.resolve(&log, false)?;
-    if let Some(call) = args.id.map(|digits| log.get(&digits)).transpose()? {
-        (filter.id, filter.workspace) = (Some(call.id), Some(call.workspace));
+    let filter = args.filters.resolve_changes(&log, &args.ids)?;
+    let workspace = filter.workspace.clone().unwrap_or_default();
+    let mut choice = Choice::new(filter, filters::path_filter(&workspace, &args.path, &args.keep)?);
+    if args.patch {
+        choice = choice
+            .pick(&log, &mut |part| picking::ask("To undo, make", part))?
+            .ok_or(confirm::DECLINED)?;
     }
-    let (choice, workspace) = (Choice::from(filter.clone()), filter.workspace.unwrap_or_default());
-    // This gateway has no tools, so starting it starts no runtime.
-    let folder = WorkspaceSpec::Folder(workspace.clone().into());
-    let mut config =
-        GatewayConfig::from(SettingsLayer { workspace: folder, ..SettingsLayer::default() });
-    config.retention = log.retention(&workspace)?;
     if !log.knows(workspace.as_ref())? {
         return Err(format!("nothing to undo: no call has run in {workspace}").into());
     }
     let confirmation = Confirmation::default();
     let undoing = async {
-        let (gateway, caller) = (Gateway::start(&config).await?, Caller::user());
+        let (gateway, caller) = (workspace::gateway(&workspace).await?, Caller::user());
         let review = match args.dry_run {
             true => Decision::Stop.unasked(),
             false => confirmation.review(args.yes),

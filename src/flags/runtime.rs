@@ -1,5 +1,6 @@
 //! The flags of every command that starts a runtime.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -9,7 +10,8 @@ use clap::builder::{
 use toolgate_gateway::config::{Config, McpFlags, SettingsLayer, read_template};
 use toolgate_gateway::network::{HostPattern, NetworkSpec, SecretSpec};
 use toolgate_gateway::{
-    EnvSpec, GatewayConfig, Limits, RuntimeSpec, StartError, Tracking, WorkspaceSpec, limits,
+    DraftName, EnvSpec, GatewayConfig, Limits, RuntimeSpec, StartError, Tracking, WorkspaceSpec,
+    limits, printable,
 };
 use toolgate_protocol::plan::Restriction;
 
@@ -43,6 +45,11 @@ pub(crate) struct RuntimeFlags {
     #[arg(long, env = "TOOLGATE_WORKSPACE", value_name = "DIR|none")]
     #[arg(value_parser = OsStringValueParser::new().map(WorkspaceSpec::from))]
     workspace: Option<WorkspaceSpec>,
+
+    /// Work in a private copy of the workspace, for `toolgate apply`. A known NAME resumes that draft
+    #[arg(long, env = "TOOLGATE_DRAFT", value_name = "NAME", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", value_parser = parse_draft)]
+    draft: Option<Switch>,
 
     /// Where tools run: sandbox, landlock, host, docker:IMAGE, podman:IMAGE, k8s:IMAGE,
     /// docker-container:ID, podman-container:ID, k8s-pod:[NAMESPACE/]NAME or ssh:TARGET
@@ -156,7 +163,10 @@ impl RuntimeFlags {
             (Config::load(self.agent.config.as_deref(), &mcp)?, self.agent.name.take());
         let mut flags = self.into_layer()?;
         amend(&mut flags);
-        config.apply(flags, agent.as_deref())
+        let mut config = config.apply(flags, agent.as_deref())?;
+        config.report_progress =
+            |line| drop(writeln!(io::stderr(), "toolgate: {}", printable::text(line)));
+        Ok(config)
     }
 
     fn into_layer(self) -> Result<SettingsLayer, StartError> {
@@ -167,6 +177,7 @@ impl RuntimeFlags {
             tools: names.map(Into::into).collect(),
             runtime: choose_runtime(self.tools_runtime, self.unsecure)?,
             workspace: self.workspace.unwrap_or_default(),
+            draft: self.draft.flatten(),
             restriction: Restriction::of(self.read_only, self.confine_reads),
             mounts: parse_each("--mount", &self.mount)?,
             hide: lines(&self.hide).map(Into::into).collect(),
@@ -196,6 +207,17 @@ impl RuntimeFlags {
             k8s_pod_template: self.k8s_pod_template.as_deref().map(read_template).transpose()?,
             ..SettingsLayer::default()
         })
+    }
+}
+
+/// `None` if the flag's variable says no.
+type Switch = Option<DraftName>;
+
+fn parse_draft(text: &str) -> Result<Switch, String> {
+    match text {
+        "true" | "1" => Ok(Some(DraftName::Generated)),
+        "false" | "0" => Ok(None),
+        name => name.parse().map(Some),
     }
 }
 

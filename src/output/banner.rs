@@ -37,6 +37,9 @@ pub(crate) async fn of_chat(chat: &Chat) {
     for agent in chat.gateway.agents() {
         of_agent(agent).await;
     }
+    for draft in chat.gateway.open_drafts() {
+        report::row("draft", format_args!("{}, a private copy of {}", draft.name, draft.workspace));
+    }
     if chat.gateway.agents().is_empty() {
         report::row("tools", "none; turn them on with --tools all");
     }

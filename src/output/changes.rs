@@ -38,7 +38,7 @@ pub(crate) fn list(changes: &[Changed]) -> String {
 }
 
 /// Lists changes that are yet to be made. It names git's refs too, since one may hold the user's commit.
-fn list_planned(changes: &[Changed]) -> String {
+pub(super) fn list_planned(changes: &[Changed]) -> String {
     let is_routine = |change: &Changed| change.is_routine() && !change.path.contains(".git/refs/");
     list_with(changes, is_routine, |kind| {
         let verb = match kind {
@@ -105,10 +105,7 @@ pub(crate) fn undone(undone: &Undone, stage: Stage) -> String {
         [call] => format!("call {call}"),
         _ => format!("{} calls", calls.len()),
     };
-    let row = |label: &str, text: &str| format!("  {label:<10}{}\n", printable::text(text));
-    let obstacles = |label: &str, all: &[Obstacle]| -> String {
-        all.iter().map(|it| row(label, &format!("{}: {}", it.path, it.reason))).collect()
-    };
+
     if !conflicts.is_empty() {
         let hint = "hint: undo the later calls too, or keep to other files with --path";
         return format!(
@@ -135,4 +132,12 @@ pub(crate) fn undone(undone: &Undone, stage: Stage) -> String {
     }
     let redo = id.map(|id| format!("to take this back: toolgate undo {id}\n")).unwrap_or_default();
     format!("undid {what}\n{}{details}{redo}", list(changes))
+}
+
+pub(super) fn row(label: &str, text: &str) -> String {
+    format!("  {label:<10}{}\n", printable::text(text))
+}
+
+pub(super) fn obstacles(label: &str, all: &[Obstacle]) -> String {
+    all.iter().map(|it| row(label, &format!("{}: {}", it.path, it.reason))).collect()
 }

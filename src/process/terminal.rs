@@ -37,17 +37,25 @@ pub(crate) fn discard_input() {
 /// Returns an empty line at the end of input, and `None` once `is_wanted` is false. It polls, since a
 /// blocking read could not be cancelled.
 pub(crate) async fn read_line(is_wanted: impl Fn() -> bool) -> Option<String> {
-    let (stdin, mut line) = (io::stdin(), [0; 4096]);
-    while poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&Timespec::default())).unwrap_or(0)
-        == 0
-    {
+    let mut line = [0; 4096];
+    while !has_input(Some(&Timespec::default())) {
         if !is_wanted() {
             return None;
         }
         tokio::time::sleep(POLL_INTERVAL).await;
     }
-    let size = rustix::io::read(&stdin, &mut line).unwrap_or(0);
+    let size = rustix::io::read(io::stdin(), &mut line).unwrap_or(0);
     Some(String::from_utf8_lossy(&line[..size]).into())
+}
+
+/// Reads what the user types. Unlike a read of tokio's stdin, one that is cancelled takes no later keys.
+pub(crate) async fn read_keys(keys: &mut [u8]) -> io::Result<usize> {
+    while !tokio::task::spawn_blocking(|| has_input(None)).await? {}
+    Ok(rustix::io::read(io::stdin(), &mut *keys)?)
+}
+
+fn has_input(within: Option<&Timespec>) -> bool {
+    poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], within).is_ok_and(|ready| ready > 0)
 }
 
 pub(crate) fn size() -> WindowSize {

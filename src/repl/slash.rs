@@ -114,7 +114,7 @@ impl Repl {
                 conversation: Some(self.conversation.id.clone()),
                 ..Filter::default()
             }),
-            _ => Filter { id: Some(Log::open()?.get(digits)?.id), ..Filter::default() }.into(),
+            _ => Filter { ids: vec![Log::open()?.get(digits)?.id], ..Filter::default() }.into(),
         };
         let (caller, confirmation) = (Caller::user(), Confirmation::default());
         let review = confirmation.review(false);

@@ -4,7 +4,7 @@
 //! that is not yet visible at any path. [`attach_to`] then puts the mount in place.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
@@ -27,6 +27,23 @@ pub(crate) fn new_mount(
     for &(key, value) in options {
         mount::fsconfig_set_string(&context, key, value)?;
     }
+    mount::fsconfig_create(&context)?;
+    Ok(mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)?)
+}
+
+/// The folders are the lower, the upper and the work folder. Each is passed by its descriptor, so that no
+/// link in its path is followed.
+pub(crate) fn overlay(folders: [&Path; 3], attributes: MountAttrFlags) -> io::Result<OwnedFd> {
+    let context = mount::fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let open = |folder| openat2(CWD, folder, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+    // Older kernels look the paths up only at the end, so the descriptors stay open until then.
+    let handles = folders.into_iter().map(open).collect::<Result<Vec<_>, _>>()?;
+    for (key, handle) in ["lowerdir", "upperdir", "workdir"].into_iter().zip(&handles) {
+        mount::fsconfig_set_string(&context, key, format!("/proc/self/fd/{}", handle.as_raw_fd()))?;
+    }
+    // Only the real root may use the `trusted.` attributes, which are the default.
+    mount::fsconfig_set_flag(&context, "userxattr")?;
     mount::fsconfig_create(&context)?;
     Ok(mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)?)
 }

@@ -21,7 +21,7 @@ use toolgate_protocol::plan::{
 use crate::devices::{DEVICE_LINKS, DEVICES};
 use crate::error::{Doing, Error};
 use crate::mount_api::{
-    NOSUID_NODEV, READ_ONLY, attach_to, bind, copy_of, new_mount, open_exactly,
+    NOSUID_NODEV, READ_ONLY, attach_to, bind, copy_of, new_mount, open_exactly, overlay,
 };
 use crate::{masks, sys};
 
@@ -129,6 +129,11 @@ fn open_source(mount: &Mount, memory: Option<u64>) -> Result<Option<OwnedFd>, Er
         Source::Host(path) => {
             bind(path, attributes).map(Some).doing(format_args!("open {}", path.display()))
         }
+        Source::Overlay { lower, upper, work } => {
+            overlay([lower, upper, work].map(PathBuf::as_path), attributes)
+                .map(Some)
+                .doing(format_args!("overlay {}", lower.display()))
+        }
         Source::Scratch => new_mount("tmpfs", &[("mode", "1777"), ("size", &size)], attributes)
             .map(Some)
             .doing(format_args!("create {}", mount.at.display())),
@@ -159,7 +164,7 @@ impl Tree {
 
     fn place(&mut self, mount: &Mount, detached: Option<&OwnedFd>) -> io::Result<()> {
         self.reject_agent_symlinks(&mount.at)?;
-        let is_written = mount.host_path().is_some()
+        let is_written = matches!(mount.source, Source::Host(_) | Source::Overlay { .. })
             && (mount.access == Access::Write || mount.purpose == Purpose::Private);
         self.placed.push((mount.at.clone(), is_written.then_some(mount.purpose)));
         match (&mount.source, detached) {
@@ -182,7 +187,7 @@ impl Tree {
                 self.attach(&bind(temporary, READ_ONLY)?, &mount.at)?;
                 fs::remove_file(temporary)
             }
-            (Source::Host(_) | Source::Scratch, None) => {
+            (Source::Host(_) | Source::Overlay { .. } | Source::Scratch, None) => {
                 unreachable!("opened before the pivot")
             }
         }

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::background::{ListProcesses, Listed, ManageProcess, Progress};
+use crate::draft::{Export, Exported, RemoveFolder};
 pub use crate::exit::{Exit, Resource};
 use crate::git::{FindMissingObject, LocateRepository, Location, ReadRefs, Refs};
 use crate::launcher::PutPage;
@@ -94,6 +95,8 @@ operations! {
     Track -> (),
     Inspect -> Vec<Seen>,
     Restore -> (),
+    Export -> Exported,
+    RemoveFolder -> (),
     LocateRepository -> Location,
     ReadRefs -> Refs,
     FindMissingObject -> Option<String>,

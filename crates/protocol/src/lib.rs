@@ -22,6 +22,7 @@ pub mod network;
 
 // The stream multiplexer, the plan, and the wire types of the larger features.
 pub mod background;
+pub mod draft;
 pub mod git;
 pub mod pipe;
 pub mod plan;

@@ -35,6 +35,8 @@ pub struct Plan {
     pub cwd: Option<PathBuf>,
     /// Whether to create the working directory if it is missing.
     pub makes_cwd: bool,
+    /// Whether the working directory exists only for this worker, which may then be asked to delete it.
+    pub is_cwd_temporary: bool,
     /// Set for every command, on top of the worker's own environment.
     pub env: BTreeMap<String, OsString>,
     /// A folder with a `git` script, to put first on `PATH` if the runtime has git.
@@ -121,6 +123,8 @@ pub struct Mount {
 pub enum Source {
     /// A file or folder of the host, by a path with no link in it.
     Host(PathBuf),
+    /// The host's folder `lower`, with all changes kept in `upper`. `work` is an empty folder beside `upper`.
+    Overlay { lower: PathBuf, upper: PathBuf, work: PathBuf },
     /// An empty folder in memory.
     Scratch,
     /// A file with this content. It is executable if the content starts with `#!`.

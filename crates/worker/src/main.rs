@@ -119,7 +119,7 @@ fn set_up(plan: &Plan) -> Result<(Worker, GatewayListeners, Ready), Unready> {
     let ready = Ready { cwd: paths::spell(&cwd), holds_home, landlock_abi: jail.landlock_abi };
     let folder = Folder::new(cwd, processes.variable("HOME").map(Into::into));
     Ok((
-        Worker::new(folder, processes, mask_rules, tracking),
+        Worker::new(folder, plan.is_cwd_temporary, processes, mask_rules, tracking),
         GatewayListeners { network, tools_folder },
         ready,
     ))

@@ -34,15 +34,21 @@ pub(crate) struct Link {
 impl Link {
     /// `None` unless `root` is a linked worktree whose refs are plain files.
     pub(crate) fn of(root: &Path) -> Option<Self> {
-        let follow = |base: &Path, text: &[u8]| {
-            base.join(OsStr::from_bytes(text.trim_ascii())).canonicalize().ok()
-        };
-        let own = follow(root, read(&root.join(".git")).ok()??.strip_prefix(b"gitdir:")?)?;
-        let common = follow(&own, &read(&own.join("commondir")).ok()??)?;
+        let (own, common) = outer_git_folders(root)?;
         let own = own.strip_prefix(&common).ok().filter(|own| own.starts_with("worktrees"))?.into();
         (!common.starts_with(root) && !common.join("reftable").exists())
             .then_some(Self { common, own })
     }
+}
+
+/// If `.git` in `root` is a file: the folder with HEAD and the index, and the folder with the objects.
+pub(crate) fn outer_git_folders(root: &Path) -> Option<(PathBuf, PathBuf)> {
+    let follow = |base: &Path, text: &[u8]| {
+        base.join(OsStr::from_bytes(text.trim_ascii())).canonicalize().ok()
+    };
+    let own = follow(root, read(&root.join(".git")).ok()??.strip_prefix(b"gitdir:")?)?;
+    let common = follow(&own, &read(&own.join("commondir")).ok()?.unwrap_or_default())?;
+    Some((own, common))
 }
 
 pub(crate) fn locate(_: LocateRepository, root: &Folder, _: &Cancel) -> Result<Location, Failure> {

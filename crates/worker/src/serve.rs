@@ -26,6 +26,7 @@ use crate::{archive, files, repository, search};
 
 pub(crate) struct Worker {
     folder: Folder,
+    is_folder_temporary: bool,
     processes: Processes,
     mask_rules: Mutex<MaskEnforcer>,
     tracking: Tracking,
@@ -51,12 +52,14 @@ pub(crate) struct GatewayListeners {
 impl Worker {
     pub(crate) fn new(
         folder: Folder,
+        is_folder_temporary: bool,
         processes: Processes,
         mask_rules: MaskEnforcer,
         tracking: Tracking,
     ) -> Self {
         Self {
             folder,
+            is_folder_temporary,
             processes,
             mask_rules: Mutex::new(mask_rules),
             tracking,
@@ -197,6 +200,16 @@ impl Worker {
             }
             Request::Inspect(op) => reply.finish(self.tracking.inspect(op).await).await,
             Request::Restore(op) => reply.finish(self.tracking.restore(op, input).await).await,
+            Request::Export(op) => {
+                let exported = self.tracking.export(op, &mut reply.out).await;
+                reply.finish(exported).await
+            }
+            Request::RemoveFolder(_) if self.is_folder_temporary => {
+                reply.finish(self.tracking.remove_root().await).await
+            }
+            Request::RemoveFolder(_) => {
+                reply.finish::<()>(Err(Failure::new("it is not temporary"))).await
+            }
             Request::LocateRepository(op) => reply.on_thread(folder, op, repository::locate).await,
             Request::ReadRefs(op) => reply.on_thread(folder, op, repository::read_refs).await,
             Request::FindMissingObject(op) => {

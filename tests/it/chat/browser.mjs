@@ -95,6 +95,38 @@ const scenes = {
     await inspect("activity");
   },
 
+  async review() {
+    await say("Work");
+    await button("Allow once").click();
+    await see("Done.");
+    await page.getByRole("link", { name: "Review" }).click();
+    await see("a build script", ".flags");
+    await see("+two", "#review");
+    await see("<b>bold", "#review");
+    await inspect("review");
+    await page.setViewportSize({ width: 390, height: 800 });
+    await inspect("review-phone");
+    await page.setViewportSize({ width: 1280, height: 860 });
+    assert.equal(file("tracked.txt"), "one\n");
+
+    const gone = (path) => page.locator(`[data-file="${path}"]`).waitFor({ state: "detached" });
+    await button("Discard scratch").dblclick();
+    await gone("scratch");
+    await button("Apply tracked.txt").click();
+    await gone("tracked.txt");
+    assert.equal(file("tracked.txt"), "two\n");
+    assert(!existsSync("Makefile"));
+    await button("Apply 2 files").click();
+    await gone("Makefile");
+    await see("applied only by its own button", '[data-file=".mcp.json"]');
+
+    await page.getByRole("button", { name: "old", exact: true }).click();
+    await see("forgotten", "#review");
+    page.removeAllListeners("dialog").on("dialog", (dialog) => dialog.accept());
+    await button("Discard the draft").click();
+    await gone("forgotten");
+  },
+
   async reload() {
     await say("Speak");
     await see("Before the reload,");

@@ -113,3 +113,15 @@ fn with_no_model_the_console_activity_and_other_clients_approvals_work() {
     play(&site, "modelless", Vec::new(), &["--tools=all", "--unsecure"]);
     assert_eq!(site.get("from-client"), "hello\n");
 }
+
+#[test]
+#[ignore = "needs Chromium and playwright-core"]
+fn a_draft_is_reviewed_and_applied_or_discarded_by_file() {
+    let site = Site::with_repository();
+    site.says(&["run", "--draft=old", "touch", "forgotten"]);
+    let work = "echo two > tracked.txt; echo all: > Makefile; echo x | tee scratch '<b>bold'; echo '{}' > .mcp.json";
+    let script = vec![vec![exec(work)], vec![Say("Done.")]];
+    play(&site, "review", script, &["--tools=exec", "MODEL", "--draft=new"]);
+    assert_eq!(site.sh("ls -A"), ".git\n<b>bold\nMakefile\ntracked.txt\n");
+    assert_lacks!(site.says(&["drafts"]), "old");
+}

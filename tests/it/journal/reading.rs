@@ -97,3 +97,16 @@ fn a_journal_of_format_1_opens_whole() {
     assert_has!(log[2], {"tool": "run"});
     assert_contains!(site.says(&["show", "ef7000a9"]), "| listing");
 }
+
+#[test]
+fn a_journal_of_format_2_opens_whole_and_its_calls_have_sessions() {
+    let site = Site::new();
+    site.put(FILE, "");
+    database(&site).execute_batch(include_str!("format-2.sql")).unwrap();
+    site.says(&["run", "true"]);
+    assert_has!(site.log(&["--all"])[0], {
+        "tool": "run", "params": {"argv": ["sh", "-c", "echo new > file"]}, "exit_code": 0,
+        "changes": [{"path": "file", "kind": "modified"}], "session": "9e490a256a15e83f", "client": "cli",
+    });
+    assert_has!(site.log(&["--all", "--sessions"])[0], {"calls": 1, "files_changed": 1});
+}

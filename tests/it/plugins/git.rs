@@ -35,7 +35,7 @@ fn everyday_git_works(site: Site, runtime: &str) {
         server.sh_fails("git push -f origin renamed:topic"),
         "would rewrite the history"
     );
-    assert_contains!(site.says(&["log"]), "git  push -qu origin topic\n");
+    assert_contains!(site.says(&["log", "--tool=git"]), "git  push -qu origin topic\n");
 }
 
 #[test]

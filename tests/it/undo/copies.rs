@@ -186,5 +186,5 @@ fn a_store_of_format_1_opens_whole() {
 
     site.says(&["undo"]);
     assert_eq!(site.get("old"), "stored by format 1\n");
-    assert_eq!((number(&site, "PRAGMA user_version"), rows()), (2, before));
+    assert_eq!((number(&site, "PRAGMA user_version"), rows()), (3, before));
 }

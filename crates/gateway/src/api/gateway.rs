@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::{BoxFuture, join_all, try_join_all};
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::task::JoinSet;
 
 use super::agent::{Agent, Purpose};
+use super::drafts::{DraftInUse, Drafts, OpenDraft};
 use super::sandboxes::Sandboxes;
 use crate::admission::Admission;
 use crate::admission::approvals::{Approvals, socket};
@@ -35,6 +37,8 @@ pub struct Gateway {
     pub(crate) own_port: Option<u16>,
     secrets: Vec<Secret>,
     redactor: OnceLock<Redactor>,
+    /// Held until every runtime has ended.
+    open_drafts: Mutex<Vec<OpenDraft>>,
     _tasks: JoinSet<()>,
 }
 
@@ -48,9 +52,14 @@ impl Gateway {
         config.check()?;
         let state = Arc::new(State::open()?);
         let start = |settings| Agent::start(settings, &state, config.own_port, Purpose::Work);
-        let starting = try_join_all(config.agents().map(start));
-        let (admission, agents) = tokio::join!(Admission::open(config, &state), starting);
-        let (admission, agents) = (Arc::new(admission?), agents?);
+        let (admission, agents, open_drafts) =
+            if config.agents().any(|agent| agent.draft_name.is_some()) {
+                Box::pin(start_in_drafts(config, &state)).await?
+            } else {
+                let starting = try_join_all(config.agents().map(start));
+                let (admission, agents) = tokio::join!(Admission::open(config, &state), starting);
+                (Arc::new(admission?), agents?, Vec::new())
+            };
 
         let mut tasks = JoinSet::new();
         tasks.spawn(socket::listen(&admission.lease.path, admission.approvals.clone())?);
@@ -75,6 +84,7 @@ impl Gateway {
             own_port: config.own_port,
             secrets: config.all_secrets().filter(Secret::is_distinctive).collect(),
             redactor: OnceLock::new(),
+            open_drafts: open_drafts.into(),
             _tasks: tasks,
         })
     }
@@ -153,6 +163,7 @@ impl Gateway {
                 join_all(self.agents.iter().map(Agent::shut_down)),
                 self.sandboxes.delete_all()
             );
+            self.close_drafts();
             self.admission.journal.checkpoint();
         })
     }
@@ -160,5 +171,33 @@ impl Gateway {
     /// For a process that is about to exit: ends every command, and leaves the worker to follow.
     pub async fn abandon(self) {
         join_all(self.agents.iter().map(|agent| agent.runtime.abandon())).await;
+        self.close_drafts();
     }
+
+    /// The drafts that the agents work in.
+    pub fn open_drafts(&self) -> Vec<DraftInUse> {
+        self.open_drafts.lock().iter().map(OpenDraft::in_use).collect()
+    }
+
+    fn close_drafts(&self) {
+        self.open_drafts.lock().drain(..).for_each(|draft| draft.close(&self.agents));
+    }
+}
+
+/// Making a draft is a call in the journal, so here the journal opens before the runtimes start.
+async fn start_in_drafts(
+    config: &GatewayConfig,
+    state: &Arc<State>,
+) -> Result<(Arc<Admission>, Vec<Agent>, Vec<OpenDraft>), StartError> {
+    let admission = Arc::new(Admission::open(config, state).await?);
+    let drafts = Drafts::new(&admission, state, Caller::user());
+    let (settings, opened) = drafts.open_all(config).await?;
+    let start = |settings| Agent::start(settings, state, config.own_port, Purpose::Work);
+    let agents = try_join_all(settings.iter().map(start)).await?;
+    for agent in &agents {
+        if let Some(open) = opened.iter().find(|open| open.is_used_by(&agent.runtime)) {
+            drafts.enter(open, &agent.runtime).await?;
+        }
+    }
+    Ok((admission, agents, opened))
 }

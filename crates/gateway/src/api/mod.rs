@@ -7,10 +7,13 @@
 
 pub(crate) mod agent;
 mod calls;
+pub mod drafts;
 pub(crate) mod env_files;
 pub(crate) mod explanation;
 pub(crate) mod gateway;
 mod grants;
+mod merge;
 pub(crate) mod preview;
+pub mod review;
 pub(crate) mod sandboxes;
 pub mod undo;

@@ -81,10 +81,15 @@ pub(crate) fn remove(folder: &Path) {
     for cgroup in fs::read_to_string(folder.join(CGROUPS)).unwrap_or_default().lines() {
         let _ = fs::remove_dir(cgroup);
     }
+    remove_tree(folder);
+}
+
+/// Removes a file, or a folder with all that is in it. Files that belong to another user may remain.
+pub(crate) fn remove_tree(path: &Path) {
     // Some tools, such as Go, leave folders that their owner may not write.
-    if fs::remove_dir_all(folder).is_err() {
-        let _ = make_writable(folder);
-        let _ = fs::remove_dir_all(folder);
+    if fs::remove_file(path).is_err() && fs::remove_dir_all(path).is_err() && !path.is_symlink() {
+        let _ = make_writable(path);
+        let _ = fs::remove_dir_all(path);
     }
 }
 

@@ -19,7 +19,8 @@
 //!     home[@AGENT]/            the sandbox's private home
 //!     landlock-home[@AGENT]/   the same for the Landlock tier
 //!     container-home[@AGENT]/  and for containers whose user has none
-//!     trust.json               what the workspace may claim; see `store::trust`
+//!     drafts/NAME/             a private copy of the workspace; see `store::drafts`
+//!     trust.json                what the workspace may claim; see `store::trust`
 //!     first-index              git's index as it was before any agent ran there
 //! ```
 

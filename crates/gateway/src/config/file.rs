@@ -71,6 +71,8 @@ pub(super) struct Sandbox {
     pub(super) runtime: Option<String>,
     /// Short for runtime: "docker:IMAGE".
     pub(super) image: Option<String>,
+    /// As --draft: true for a new draft at each start, or a draft's name.
+    pub(super) draft: Option<Draft>,
     /// As --read-only: no writes and no new processes.
     pub(super) read_only: bool,
     /// As --confine-reads: read-only, and reads reach only the workspace and mounts.
@@ -113,6 +115,13 @@ pub(super) struct Network {
     pub(super) publish: Vec<Amount>,
     /// Ports of the host's loopback to put inside.
     pub(super) host_ports: Vec<Amount>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "true, false or a name in quotes")]
+pub(super) enum Draft {
+    IsOn(bool),
+    Name(String),
 }
 
 /// For the schema alone: each form is read by itself, so that an error can say what is wrong in it.

@@ -12,6 +12,7 @@ use toolgate_protocol::plan::{Limits, Restriction};
 
 use super::syntax::Key;
 use crate::base::secrets::Secret;
+use crate::model::draft::DraftName;
 use crate::model::gateway_config::GatewayConfig;
 use crate::model::mcp::EnabledServer;
 use crate::model::network::NetworkSpec;
@@ -39,6 +40,7 @@ pub struct SettingsLayer {
     pub plugin_configs: Vec<PluginConfig>,
     pub runtime: Option<RuntimeSpec>,
     pub workspace: WorkspaceSpec,
+    pub draft: Option<DraftName>,
     pub restriction: Restriction,
     pub mounts: Vec<MountSpec>,
     pub hide: Vec<String>,
@@ -92,6 +94,7 @@ impl SettingsLayer {
                 WorkspaceSpec::CurrentFolder => self.workspace,
                 chosen => chosen,
             },
+            draft: top.draft.or(self.draft),
             restriction: top.restriction.max(self.restriction),
             mounts: [self.mounts, top.mounts].concat(),
             hide: [self.hide, top.hide].concat(),
@@ -151,6 +154,8 @@ impl SettingsLayer {
             allow_runtime: self.allow_runtime,
             runtime: self.runtime,
             workspace: self.workspace,
+            draft_name: self.draft,
+            draft: None,
             restriction: self.restriction,
             mounts: self.mounts,
             hide: self.hide,

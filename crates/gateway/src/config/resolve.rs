@@ -18,6 +18,7 @@ use super::tool_sources::ToolSources;
 use crate::base::error::{StartError, suggest};
 use crate::base::paths::in_home;
 use crate::base::{keys, variables};
+use crate::model::draft::DraftName;
 use crate::model::limits::{self, Amount};
 use crate::model::mcp::plain_name;
 use crate::model::policy::{Rule, Subject};
@@ -199,6 +200,13 @@ impl Section<'_> {
         let (mounts, env) = (self.field("extraMounts"), self.field("extraEnv"));
         Ok(SettingsLayer {
             runtime,
+            draft: match sandbox.draft {
+                Some(file::Draft::Name(name)) => {
+                    Some(name.parse().map_err(|why| self.field("draft").error(why))?)
+                }
+                Some(file::Draft::IsOn(true)) => Some(DraftName::Generated),
+                _ => None,
+            },
             restriction: Restriction::of(sandbox.read_only, sandbox.confine_reads),
             mounts: (sandbox.extra_mounts.iter())
                 .map(|(source, place)| mounts.field(source).mount(source, place))

@@ -1,5 +1,6 @@
 //! The questions that planning asks about a workspace's files, apart from those about git.
 
+use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -38,6 +39,30 @@ pub(crate) fn python_home(venv: &Path) -> Option<PathBuf> {
 pub(crate) fn changed_at(path: &Path) -> Option<i64> {
     let found = path.symlink_metadata().ok()?;
     Some(found.ctime() * 1_000_000_000 + found.ctime_nsec())
+}
+
+/// What is in `folder`, nearest first, without following a link.
+pub(crate) fn walk(folder: &Path) -> impl Iterator<Item = (PathBuf, fs::Metadata)> + use<> {
+    let mut folders = VecDeque::from_iter(is_plain_folder(folder).then(|| folder.to_owned()));
+    let mut entries = Vec::<fs::DirEntry>::new().into_iter();
+    std::iter::from_fn(move || {
+        loop {
+            let Some(entry) = entries.next() else {
+                let listed = fs::read_dir(folders.pop_front()?).into_iter().flatten().flatten();
+                entries = Vec::from_iter(listed).into_iter();
+                continue;
+            };
+            if let Ok(found) = entry.metadata() {
+                folders.extend(found.is_dir().then(|| entry.path()));
+                return Some((entry.path(), found));
+            }
+        }
+    })
+}
+
+/// Whether `path` is a folder, with no link on the way to it.
+pub(crate) fn is_plain_folder(path: &Path) -> bool {
+    is_folder(path) && Route::of(path).is_ok_and(|route| route.links.is_empty())
 }
 
 /// When the inode at `path` was created, in the same unit, if the file system knows.

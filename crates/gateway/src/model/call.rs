@@ -3,6 +3,8 @@
 //! A [`Call`] names its [`Caller`], a tool, and the [`Place`] to run in. The gateway answers with a
 //! [`Refusal`], or with a [`Running`] call that ends in a [`Reply`] or an error.
 
+use std::sync::Arc;
+
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -79,7 +81,15 @@ pub struct Caller {
     pub agent: Option<String>,
     /// A tag that the caller chooses, by which its calls can be found in the log.
     pub conversation: Option<String>,
+    /// Present if the caller has a session of its own within this process, as an MCP client does.
+    pub client: Option<Arc<Client>>,
     pub approval_mode: ApprovalMode,
+}
+
+pub struct Client {
+    pub session: u64,
+    /// As the client gave it.
+    pub name: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -104,6 +114,7 @@ impl Caller {
             principal,
             agent: None,
             conversation: None,
+            client: None,
             approval_mode: ApprovalMode::Rules,
         }
     }

@@ -25,6 +25,8 @@ pub struct GatewayConfig {
     pub secrets: Vec<Secret>,
     pub operator_token: Option<String>,
     pub llm: Llm,
+    /// Takes a line about the progress of a slow start.
+    pub report_progress: fn(&str),
     pub(crate) own_port: Option<u16>,
 }
 
@@ -48,6 +50,7 @@ impl Default for GatewayConfig {
             secrets: Vec::new(),
             operator_token: None,
             llm: Llm::default(),
+            report_progress: |_| {},
             own_port: None,
         }
     }

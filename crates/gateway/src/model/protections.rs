@@ -32,7 +32,7 @@ pub struct Protection {
 const PLUGIN: Level = Level::DependsOn("the network plugin");
 const TARGET: Level = Level::DependsOn("the target");
 
-pub static PROTECTIONS: [Protection; 20] = [
+pub static PROTECTIONS: [Protection; 21] = [
     by_default(
         "no other files of yours",
         [YES, Level::Except("their modes and times can be changed"), YES, YES, TARGET, NO],
@@ -59,6 +59,11 @@ pub static PROTECTIONS: [Protection; 20] = [
         "a rule that denies write, for commands",
         |s| s.commands_cannot_write,
         [YES, YES, YES, NO, NO, NO],
+    ),
+    flag(
+        "--draft",
+        |s| s.draft_name.is_some(),
+        [YES, YES, YES, YES, Level::Except("only over ssh"), NO],
     ),
     flag("--hide", |s| !s.hide.is_empty(), [YES, NO, YES, NO, NO, NO]),
     flag(
@@ -110,6 +115,9 @@ pub(crate) fn takes_flag(runtime: &RuntimeSpec, flag: &str) -> bool {
     let listed = PROTECTIONS.iter().find(|protection| protection.name == flag);
     listed.is_some_and(|protection| protection.level(runtime) != NO)
         && !(flag == "--user" && is_remote)
+        && !(flag == "--draft"
+            && runtime.is_attached()
+            && !matches!(runtime, RuntimeSpec::Ssh { .. }))
 }
 
 /// Fails if `settings` use a flag that `runtime` cannot enforce, so that no flag is silently ignored.

@@ -3,17 +3,22 @@
 //! A [`CallRecord`] says who wants what, and where. It is written before the call runs. An [`Ending`]
 //! says how the call went, and is written afterwards.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::approval_mode::{ApprovalMode, EffectScope};
-use super::call::Caller;
+use super::call::{Caller, Client};
 use crate::base::call_id::CallId;
 
-/// The names of two kinds of journal entry that are not tools.
+/// The names of the kinds of journal entry that are not tools.
 pub(crate) const UNDO: &str = "undo";
 pub(crate) const BACKGROUND: &str = "background";
+pub(crate) const DRAFT: &str = "draft";
+pub(crate) const APPLY: &str = "apply";
+pub(crate) const DISCARD: &str = "discard";
 
 /// A record is filled in step by step, so that of a refused call holds only what was known by then.
 #[derive(Clone)]
@@ -22,6 +27,7 @@ pub(crate) struct CallRecord {
     pub(crate) parent: Option<CallId>,
     pub(crate) caller: String,
     pub(crate) conversation: Option<String>,
+    pub(crate) client: Option<Arc<Client>>,
     pub(crate) agent: Option<String>,
     pub(crate) workspace: String,
     pub(crate) tool: String,
@@ -99,6 +105,7 @@ impl CallRecord {
             parent: None,
             caller: caller.name(),
             conversation: caller.conversation.clone(),
+            client: caller.client.clone(),
             agent: caller.own_agent().map(Into::into),
             workspace,
             tool: tool.into(),

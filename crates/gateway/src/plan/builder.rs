@@ -15,7 +15,7 @@ use super::frozen::Freeze;
 use super::git::Git;
 use super::machine::Machine;
 use super::trust::Trust;
-use super::{Planned, Preparation, Warning, requested};
+use super::{Planned, Preparation, Warning, draft, requested};
 use crate::base::error::StartError;
 use crate::base::state;
 use crate::hostfs::untrusted::Route;
@@ -188,10 +188,17 @@ impl<'a> PlanBuilder<'a> {
     }
 
     pub(super) fn finish(
-        self,
+        mut self,
         settings: &Settings,
         isolation: impl FnOnce(View) -> Isolation,
     ) -> Planned {
+        if let Some(draft) = &settings.draft {
+            draft::replace_workspace(&mut self, draft);
+            self.git_folders.clear();
+        }
+        if let Some(folder) = &settings.child.export_to {
+            self.add_private(folder.clone(), Source::Host(folder.clone()));
+        }
         let Self {
             mut mounts,
             mask_rules,

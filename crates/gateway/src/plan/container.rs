@@ -54,7 +54,10 @@ pub(super) fn plan(
     builder.mask_rules.iter_mut().for_each(|rule| relocate(&mut rule.folder));
     builder.freeze.exceptions.iter_mut().for_each(relocate);
     // Git prunes a linked worktree whose `.git` is not at the path that the repository has for it.
-    if git.is_linked_worktree(&workspace) && !workspace.starts_with(WORKSPACE_ALIAS) {
+    if settings.draft.is_none()
+        && git.is_linked_worktree(&workspace)
+        && !workspace.starts_with(WORKSPACE_ALIAS)
+    {
         builder.add_text(workspace.join(".git"), String::new());
     }
     builder.write_texts(lease);

@@ -35,6 +35,10 @@ pub(super) fn plan(
         builder.cwd = builder.leased_folder(lease, "workspace");
     }
 
+    if let Some(draft) = &settings.draft {
+        builder.cwd = draft.files.clone();
+    }
+
     let git = builder.find_writable(settings)?;
     builder.set("HOME", builder.private_home.clone());
     if settings.restriction < Restriction::ConfinedReads {
@@ -46,7 +50,7 @@ pub(super) fn plan(
         builder.set("TMPDIR", temporary);
         toolchains::add(&mut builder, &settings.network);
         git.add(&mut builder, query, settings, Layout::Unmounted);
-        git.add_rest_of_work_tree(&mut builder);
+        git.add_rest_of_work_tree(&mut builder, settings);
     }
     builder.add_workspace_and_mounts(Source::Host(builder.cwd.clone()));
     builder.write_texts(lease);

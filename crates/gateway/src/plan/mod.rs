@@ -10,6 +10,7 @@
 pub(crate) mod advice;
 mod builder;
 mod container;
+mod draft;
 mod frozen;
 mod git;
 mod hide_flag;
@@ -34,6 +35,7 @@ use std::path::{Path, PathBuf};
 use toolgate_protocol::plan::{Limits, Placeholder, Plan, Restriction, WORKSPACE_ALIAS};
 
 use crate::base::error::StartError;
+use crate::model::draft::DraftView;
 use crate::model::protections;
 use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::{EnvSpec, HostAccess, Settings, WorkspaceSpec};
@@ -57,6 +59,8 @@ pub(crate) struct Planned {
     pub(crate) preparations: Vec<Preparation>,
     pub(crate) warnings: Vec<Warning>,
     pub(crate) host: HostAccess,
+    /// Present if the runtime shows a draft, or is sent one, in the place of the workspace.
+    pub(crate) draft: Option<DraftView>,
     /// The git folders of the workspace's repository and submodules, if those are on this machine.
     pub(crate) git_folders: Vec<PathBuf>,
     /// The repository's remotes that no agent added.
@@ -136,8 +140,20 @@ pub(crate) fn make(
         (RuntimeSpec::Container { .. }, Some(lease)) => {
             container::plan(builder()?, settings, lease)?
         }
+        _ if settings.draft_name.is_some() => {
+            let there = Settings { workspace: WorkspaceSpec::CurrentFolder, ..settings.clone() };
+            let mut planned = as_found(runtime, &there, machine)?;
+            planned.host.writable.push(settings.workspace.folder());
+            draft::add_remote(&mut planned, runtime, machine, &settings.workspace.folder());
+            planned
+        }
         _ => as_found(runtime, settings, machine)?,
     };
+    planned.draft = settings.draft.clone();
+    if settings.draft_name.is_some() && settings.draft.is_none() {
+        let why = "no draft is opened to explain a run. With --draft, the workspace here is a private copy";
+        planned.warnings.push(Warning::new(why));
+    }
     tools_folder::add(&mut planned, runtime, settings, machine, lease)?;
 
     if let Some(root) = &planned.host.workspace {
@@ -152,7 +168,7 @@ pub(crate) fn make(
 
     let plan = &mut planned.plan;
     (plan.restriction, plan.limits) = (settings.restriction, settings.limits);
-    plan.makes_cwd = runtime.is_attached() && settings.is_for_undo();
+    plan.makes_cwd |= runtime.is_attached() && settings.is_for_undo();
     // A local runtime's cgroups are known only once they have been created.
     if lease.is_some() && !runtime.is_local() {
         plan.cgroups = CONTAINER_CGROUPS.map(PathBuf::from).into();
@@ -212,7 +228,10 @@ fn as_found(
     Ok(planned)
 }
 
-fn workspace(spec: &WorkspaceSpec, machine: &Machine) -> Result<Option<PathBuf>, StartError> {
+pub(crate) fn workspace(
+    spec: &WorkspaceSpec,
+    machine: &Machine,
+) -> Result<Option<PathBuf>, StartError> {
     let named = match spec {
         WorkspaceSpec::None | WorkspaceSpec::Disposable => return Ok(None),
         WorkspaceSpec::CurrentFolder => Path::new("."),

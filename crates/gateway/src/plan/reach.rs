@@ -168,6 +168,7 @@ fn mounts(view: &View, access: Access) -> Vec<String> {
             (Purpose::Toolchain, _) => "the toolchains on PATH".to_owned(),
             (Purpose::Private, _) => "private home and temporary folders".to_owned(),
             (_, Source::Host(path)) => path.display().to_string(),
+            (_, Source::Overlay { .. }) => continue,
             _ => format!("an empty {}", mount.at.display()),
         };
         if !names.contains(&name) {

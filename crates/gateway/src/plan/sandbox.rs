@@ -36,7 +36,7 @@ pub(super) fn plan(
         toolchains::add(&mut builder, &settings.network);
         system::pass_trust(&mut builder, &settings.network);
         git.add(&mut builder, query, settings, Layout::Mounted);
-        git.add_rest_of_work_tree(&mut builder);
+        git.add_rest_of_work_tree(&mut builder, settings);
     }
     for folder in &settings.child.plugin_files {
         if !builder.shows(folder) {

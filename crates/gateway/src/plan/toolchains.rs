@@ -31,12 +31,13 @@ pub(super) fn add(builder: &mut PlanBuilder, network: &NetworkSpec) {
         add_rust(builder, network);
     }
 
-    let has_workspace = builder.workspace.is_some();
     // The venvs go on PATH even before they exist, since the agent may create them later.
     let venvs = VENVS.map(|name| builder.cwd.join(name));
     builder.trust.examine(&Claim::Python { prefix: PathBuf::new() });
-    for venv in venvs.iter().filter(|_| has_workspace) {
-        add_python_of(builder, venv);
+    for venv in
+        builder.workspace.clone().into_iter().flat_map(|root| VENVS.map(|name| root.join(name)))
+    {
+        add_python_of(builder, &venv);
     }
     let with_venvs = venvs.iter().map(|venv| venv.join("bin")).chain(folders);
     builder.set("PATH", std::env::join_paths(with_venvs).unwrap_or(path));

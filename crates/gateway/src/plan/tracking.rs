@@ -17,16 +17,21 @@ pub(crate) fn tracked_tree(
 ) -> Result<Tree, &'static str> {
     let bounds = match &settings.tracking {
         Tracking::Resume(tree) => return Ok(*tree.clone()),
+        Tracking::On(bounds) if settings.child.export_to.is_some() => *bounds,
         _ if settings.restriction != Restriction::None || settings.commands_cannot_write => {
             return Err("nothing can be written");
         }
         Tracking::On(bounds) => *bounds,
         Tracking::Off => return Err("--no-undo keeps no copies"),
     };
-    let folder = if spec.is_attached() { &planned.plan.cwd } else { &planned.host.workspace };
+    // The folder of a draft that is sent elsewhere ends with its runtime.
+    let is_attached = spec.is_attached() && settings.draft.is_none();
+    let folder = if is_attached { &planned.plan.cwd } else { &planned.host.workspace };
     let place = match folder {
-        Some(folder) if !spec.is_attached() => folder.display().to_string(),
-        _ if spec.is_attached() => {
+        Some(folder) if !is_attached => {
+            settings.draft.as_ref().map_or(folder, |draft| &draft.files).display().to_string()
+        }
+        _ if is_attached => {
             format!("{spec} {}", folder.clone().unwrap_or_default().display())
         }
         _ => format!("{spec} {:016x}", machine.nonce),
@@ -39,7 +44,7 @@ pub(crate) fn tracked_tree(
     let tree = Tree {
         id: 0,
         place: place.trim_end().into(),
-        is_lasting: spec.is_attached() || folder.is_some(),
+        is_lasting: is_attached || folder.is_some(),
         runtime: spec.to_string(),
         folder: folder.clone(),
         bounds,

@@ -76,6 +76,10 @@ impl RuntimeFactory {
         })
     }
 
+    pub(crate) fn machine(&self) -> Machine {
+        Machine::current(self.state.root.clone(), binary::path(&self.state))
+    }
+
     /// Plans the runtime and prepares this machine for it. The worker gets its plan at the first call.
     pub(crate) fn create(
         &self,
@@ -86,7 +90,7 @@ impl RuntimeFactory {
         // A local worker loads while its plan is made.
         let local = spec.is_local().then(|| Local::new(&spec, state)).transpose()?;
         let lease = plan::needs_lease(&spec, settings).then(|| Lease::new(state)).transpose()?;
-        let machine = Machine::current(state.root.clone(), binary::path(state));
+        let machine = self.machine();
         let mut planned =
             plan::make(&spec, settings, &machine, lease.as_ref().map(|lease| &*lease.path))?;
 
@@ -103,12 +107,14 @@ impl RuntimeFactory {
         };
         let tree = plan::tracked_tree(&spec, settings, &planned, &machine);
         let is_undo = settings.is_for_undo();
-        let is_watched = planned.host.workspace.is_some() && !is_undo;
+        let is_watched = planned.host.workspace.is_some() && !is_undo && planned.draft.is_none();
         let warnings =
             HostWarnings::new(is_watched.then(|| planned.unfrozen.clone()), planned.frozen.clone());
         let is_bound = !spec.is_attached() && spec != RuntimeSpec::Host;
+        let shown = (planned.host.workspace.clone())
+            .map(|own| planned.draft.as_ref().map_or(own, |draft| draft.files.clone()));
         Ok(Runtime {
-            workspace: planned.host.workspace.clone().filter(|_| is_bound).map(Identity::of),
+            workspace: shown.filter(|_| is_bound).map(Identity::of),
             spec,
             sandbox_id: settings.child.sandbox_id.clone(),
             is_fallback: false,
@@ -122,6 +128,7 @@ impl RuntimeFactory {
             worker: Default::default(),
             processes: Default::default(),
             activity: Default::default(),
+            is_flushed: Default::default(),
             placeholders: Default::default(),
             limiter: CallLimiter::default(),
             lease,

@@ -13,6 +13,7 @@ mod binary;
 mod cgroup;
 mod dialer;
 mod factory;
+pub(crate) mod git;
 mod host_warnings;
 mod inbound;
 mod operations;
@@ -23,13 +24,14 @@ pub(crate) mod transfer;
 mod worker;
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use activity::Activity;
 use placeholders::Placeholders;
 use tokio::sync::Mutex;
 use toolgate_protocol::call::KillAll;
+use toolgate_protocol::draft::RemoveFolder;
 use toolgate_protocol::handshake::Ready;
 use toolgate_protocol::plan::{Plan, WORKSPACE_ALIAS};
 use toolgate_protocol::tracking::CallNumber;
@@ -42,6 +44,7 @@ use crate::base::lease::Lease;
 use crate::base::paths::without_dots;
 use crate::base::state::State;
 use crate::model::approval_mode::EffectScope;
+use crate::model::draft::DraftView;
 use crate::model::record::CallRecord;
 use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::HostAccess;
@@ -80,6 +83,7 @@ pub(crate) struct Runtime {
     /// Background processes are numbered here, so that no number comes again after a worker has died.
     processes: AtomicU32,
     activity: Activity,
+    is_flushed: AtomicBool,
     /// Present from the start of the first worker.
     placeholders: parking_lot::Mutex<Option<Placeholders>>,
     /// Closed at shutdown.
@@ -95,8 +99,9 @@ impl Runtime {
 
     /// A name that is unique among the runtimes of one agent.
     pub(crate) fn name(&self) -> String {
-        let sandbox = self.sandbox_id.as_ref().map(|id| format!(" ({id})")).unwrap_or_default();
-        format!("{}{sandbox}", self.spec)
+        let draft = || self.planned.draft.as_ref().map(|draft| format!("draft {}", draft.name()));
+        let detail = self.sandbox_id.clone().or_else(draft).map(|detail| format!(" ({detail})"));
+        format!("{}{}", self.spec, detail.unwrap_or_default())
     }
 
     /// The folder where relative paths start. For an attached runtime, it may be unknown until the
@@ -197,6 +202,28 @@ impl Runtime {
         }
     }
 
+    pub(crate) fn draft(&self) -> Option<&DraftView> {
+        self.planned.draft.as_ref()
+    }
+
+    /// Whether the runtime was sent a draft, and does not show the draft's own folder.
+    pub(crate) fn has_remote_draft(&self) -> bool {
+        self.planned.draft.is_some() && self.planned.host.workspace.is_none()
+    }
+
+    /// Whether the runtime has ended, and its stored snapshot holds all that it changed.
+    pub(crate) fn is_flushed(&self) -> bool {
+        self.is_flushed.load(Ordering::Relaxed)
+    }
+
+    /// Returns whether every command is known to be dead.
+    async fn kill_commands(&self, worker: &Worker) -> bool {
+        let is_done = worker.maintain(KillAll).await;
+        let is_flushed = is_done && self.tracker().is_some_and(|tracker| tracker.is_following());
+        self.is_flushed.fetch_or(is_flushed, Ordering::Relaxed);
+        is_done
+    }
+
     pub(crate) async fn shut_down(&self) {
         self.limiter.close();
         let worker = self.worker.lock().await.clone();
@@ -205,7 +232,10 @@ impl Runtime {
         {
             // Kill the commands while tracking still runs. Otherwise the user's next edits would be
             // attributed to the calls that the shutdown interrupts.
-            worker.maintain(KillAll).await;
+            self.kill_commands(&worker).await;
+            if self.is_flushed() && self.plan().is_cwd_temporary {
+                worker.maintain(RemoveFolder).await;
+            }
         }
         if let Some(worker) = self.worker.lock().await.take() {
             worker.stop().await;
@@ -222,7 +252,7 @@ impl Runtime {
         self.limiter.close();
         let worker = self.worker.lock().await.clone();
         match worker.filter(|_| self.spec.is_local() && self.lease.is_none()) {
-            Some(worker) if worker.maintain(KillAll).await => self.release_host(),
+            Some(worker) if self.kill_commands(&worker).await => self.release_host(),
             _ => self.shut_down().await,
         }
     }
@@ -244,6 +274,11 @@ impl Runtime {
         match &*current {
             _ if self.limiter.is_closed() => return Err(StartError::new("it has been shut down")),
             Some(worker) if worker.pipe.is_open() => return Ok(worker.clone()),
+            // A new worker there would find an empty folder, which would count as deleting every file.
+            Some(_) if self.has_remote_draft() => {
+                let hint = "start toolgate again with this draft, which has the work of each call that ended";
+                return Err(StartError::new("its copy of the draft is lost").hint(hint));
+            }
             Some(dead) => dead.stop().await,
             None => {}
         }

@@ -11,8 +11,8 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde_bytes::ByteBuf;
 use toolgate_protocol::call::{
-    Call, Control, DryRun, Event, Failure, FindEnvFiles, Glob, Obstacle, Operation, ReadBytes,
-    ReadLines, Request,
+    Call, Control, DryRun, Event, Exit, Failure, FindEnvFiles, Glob, Obstacle, Operation,
+    ReadBytes, ReadLines, Request, Run,
 };
 use toolgate_protocol::git::{FindMissingObject, LocateRepository, ReadRefs};
 use toolgate_protocol::launcher::PutPage;
@@ -259,6 +259,17 @@ impl Runtime {
         }
         let (count, seen) = (paths.len(), self.query(None, Inspect { paths }).await?);
         if seen.len() == count { Ok(seen) } else { Err(ToolError::unexpected_reply()) }
+    }
+
+    /// Begins a program for the gateway's own purposes. No call is needed, because the runtime can write
+    /// none of the user's files, and reaches no network.
+    pub(super) async fn begin_reading(
+        self: &Arc<Self>,
+        run: Run,
+    ) -> Result<(Sender, Answers<Exit>), ToolError> {
+        assert!(self.planned.written.is_empty(), "the runtime can write");
+        let (sender, stream) = self.open(None, None, run.into()).await?;
+        Ok((sender, Answers { stream, answer: PhantomData }))
     }
 
     /// Signals or resizes a program that [`Self::begin`] has started.

@@ -90,7 +90,7 @@ impl Tracker {
         let following = (Weak::new(), watch::channel(Phase::Starting).1).into();
         let progress = Default::default();
         let workspace = settings.logged_workspace();
-        let is_for_undo = settings.is_for_undo();
+        let is_for_undo = settings.is_for_undo() && !settings.child.scans_everything;
         Self { id: fastrand::i64(1..), tree, workspace, is_for_undo, following, progress, warnings }
     }
 
@@ -115,6 +115,11 @@ impl Tracker {
     /// Whether a worker has been asked to track anything.
     pub(crate) fn is_in_use(&self) -> bool {
         self.following.lock().0.strong_count() > 0
+    }
+
+    /// Whether every scan so far has been stored.
+    pub(super) fn is_following(&self) -> bool {
+        matches!(*self.following.lock().1.borrow(), Phase::Following)
     }
 
     fn declines(&self, holds_home: bool) -> bool {

@@ -1,16 +1,21 @@
 //! Moves files into and out of a runtime, as tar streams or as a patch.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::{Stream, StreamExt, TryFutureExt, stream};
 use serde_bytes::Bytes;
 use toolgate_protocol::call::{Event, Pack, Unpack};
+use toolgate_protocol::draft::{Export, Exported};
+use toolgate_protocol::message;
+use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{Node, Omission};
 
 use crate::admission::call::AdmittedCall;
 use crate::base::error::ToolError;
 use crate::runtime::{OperationContext, Runtime};
 use crate::store::changes;
+use crate::store::copies::Update;
 
 /// Unpacks `archive` into `path`. What is there afterwards becomes the baseline for [`diff`].
 pub(crate) async fn put<E: ToString>(
@@ -48,6 +53,29 @@ pub(crate) async fn get(
             last => runtime.answer(last).map(|()| None),
         }
     }))
+}
+
+/// Has `runtime` copy its workspace for a draft. Also returns the snapshot of the copy. `bytes_copied` follows
+/// the progress.
+pub(crate) async fn export(
+    runtime: &Arc<Runtime>,
+    call: &AdmittedCall,
+    request: Export,
+    bytes_copied: &AtomicU64,
+) -> Result<(Exported, Vec<(Relative, Update)>), ToolError> {
+    let (_, mut answers) = runtime.begin(&OperationContext::new(call, None), request).await?;
+    let mut listings = Vec::new();
+    loop {
+        match answers.next().await? {
+            Event::Text(count) => bytes_copied.store(count.parse().unwrap_or(0), Ordering::Relaxed),
+            Event::Stdout(encoded) => {
+                let (folder, listing) =
+                    message::read(&encoded[..]).map_err(|_| ToolError::unexpected_reply())?;
+                listings.push((folder, Update::Replaced(listing)));
+            }
+            last => return runtime.answer(last).map(|exported| (exported, listings)),
+        }
+    }
 }
 
 /// Streams a patch of the changes since the baseline. If a changed file has no stored copy, this fails

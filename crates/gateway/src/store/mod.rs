@@ -14,6 +14,7 @@
 pub(crate) mod activity;
 pub mod changes;
 pub(crate) mod copies;
+pub(crate) mod drafts;
 pub mod journal;
 mod prune;
 pub(crate) mod trust;

@@ -41,13 +41,16 @@ pub(super) fn prune(
             needed.entry(*hash).and_modify(|known| *known = time.max(*known)).or_insert(time);
         }
     };
-    let mut trees = claim::all(state)?;
+    let (mut trees, pinned) = (claim::all(state)?, copies.pinned()?);
+    trees.retain(|claimed| pinned.iter().all(|&(tree, _)| tree != claimed.tree));
     for stale in
         trees.extract_if(.., |tree| tree.used_us < (now - DEFAULT_RETENTION).as_microsecond())
     {
         forget(copies, &stale)?;
     }
-    for &Claimed { tree, used_us: used, .. } in &trees {
+    copies.each_draft_node(|node| need(node, i64::MAX))?;
+    let claimed = trees.iter().map(|claimed| (claimed.tree, claimed.used_us));
+    for (tree, used) in claimed.chain(pinned.into_iter().map(|(tree, _)| (tree, i64::MAX))) {
         for (_, listing) in
             copies.snapshot(tree, Snapshot::Latest)?.chain(copies.snapshot(tree, Snapshot::Marked)?)
         {

@@ -31,6 +31,10 @@ struct Selection {
     until: Option<String>,
     r#as: Option<String>,
     conversation: Option<String>,
+    /// A session's whole id.
+    session: Option<String>,
+    changed: bool,
+    denied: bool,
     path: Option<String>,
     tool: Option<String>,
     workspace: Option<String>,
@@ -185,7 +189,10 @@ impl Selection {
             .transpose()
         };
         Ok(Filter {
-            id: call.map(|call| call.id),
+            ids: call.iter().map(|call| call.id).collect(),
+            session: self.session,
+            has_changes: self.changed,
+            is_denied: self.denied,
             since: time("since", self.since)?,
             until: time("until", self.until)?,
             path: self
@@ -195,7 +202,7 @@ impl Selection {
             agent: self.r#as,
             conversation: self.conversation,
             tool: self.tool,
-            parent: None,
+            ..Filter::default()
         })
     }
 }

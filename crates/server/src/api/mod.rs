@@ -5,6 +5,7 @@
 mod approvals;
 mod conversations;
 mod cors_proxy;
+pub(crate) mod drafts;
 mod formats;
 pub(crate) mod journal;
 mod monitoring;
@@ -24,6 +25,7 @@ pub(crate) fn add_routes(routes: &mut Routes, proxy: Option<FilteredClient>) {
     passthrough::add_routes(routes);
     conversations::add_routes(routes);
     journal::add_routes(routes);
+    drafts::add_routes(routes);
     approvals::add_routes(routes);
     monitoring::add_routes(routes);
 }

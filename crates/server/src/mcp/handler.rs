@@ -2,20 +2,21 @@
 //!
 //! rmcp holds one [`Handler`] for each session, and all handlers use one [`SharedState`].
 
-use std::sync::Arc;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, OnceLock};
 
 use axum::http::request::Parts;
 use parking_lot::Mutex;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig, SubscriptionFilter, Tool,
-    ToolAnnotations,
+    CallToolRequestParams, CallToolResponse, Implementation, InitializeRequestParams,
+    InitializeResult, ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
+    SubscriptionFilter, Tool, ToolAnnotations,
 };
 use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use tokio::task::JoinSet;
 use toolgate_gateway::budget::Reservation;
-use toolgate_gateway::{Access, Call, CallId, Caller, Gateway, Offer, Principal, Refusal};
+use toolgate_gateway::{Access, Call, CallId, Caller, Client, Gateway, Offer, Principal, Refusal};
 
 use super::Asking;
 use super::call::{ActiveCall, SuspendedCalls, failure};
@@ -26,6 +27,8 @@ pub(super) struct SharedState {
     pub(super) gateway: Arc<Gateway>,
     pub(super) asking: Asking,
     pub(super) suspended: Arc<SuspendedCalls>,
+    /// Makes the ids of sessions. It has a random key, so no two processes make the same id.
+    session_ids: RandomState,
 }
 
 /// Serves one session, or one request from a client that has no session.
@@ -33,17 +36,32 @@ pub(super) struct Handler {
     shared: Arc<SharedState>,
     /// Background tasks, which end with the session.
     tasks: Mutex<JoinSet<()>>,
+    /// Set by the handshake, so a client that has no session never has one.
+    connection: OnceLock<CallId>,
 }
 
 impl SharedState {
     pub(super) fn new(gateway: Arc<Gateway>, asking: Asking) -> Arc<Self> {
-        Arc::new(Self { gateway, asking, suspended: Arc::default() })
+        Arc::new(Self {
+            gateway,
+            asking,
+            suspended: Arc::default(),
+            session_ids: RandomState::new(),
+        })
     }
 }
 
 impl Handler {
     pub(super) fn new(shared: Arc<SharedState>) -> Self {
-        Self { shared, tasks: Mutex::default() }
+        Self { shared, tasks: Mutex::default(), connection: OnceLock::new() }
+    }
+
+    /// The calls of a client that makes no handshake are one session for each name and key.
+    fn client(&self, context: &RequestContext<RoleServer>) -> Arc<Client> {
+        let name = context.client_info().map(|info| format!("{:.100}", info.name));
+        let caller = caller(context.extensions.get());
+        let identity = (self.connection.get(), &name, caller.key, caller.own_agent());
+        Arc::new(Client { session: self.shared.session_ids.hash_one(identity), name })
     }
 }
 
@@ -53,6 +71,16 @@ impl ServerHandler for Handler {
             ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build();
         ServerConfig::new(capabilities)
             .with_server_info(Implementation::new("toolgate", env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn initialize(
+        &self,
+        request: InitializeRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<InitializeResult, ErrorData> {
+        self.connection.get_or_init(CallId::fresh);
+        context.peer.set_peer_info(request.clone());
+        self.negotiate_initialize(&request)
     }
 
     async fn list_tools(
@@ -79,7 +107,7 @@ impl ServerHandler for Handler {
         let (http, shared) = (context.extensions.get::<Parts>(), &self.shared);
         let mut call = Call::new(
             CallId::fresh(),
-            caller(http),
+            Caller { client: Some(self.client(&context)), ..caller(http) },
             request.name.into(),
             request.arguments.unwrap_or_default().into(),
         );

@@ -12,6 +12,7 @@ mod markdown;
 mod panels;
 mod parts;
 mod prompts;
+mod review;
 mod shell;
 mod status;
 mod transcript;
@@ -48,8 +49,9 @@ macro_rules! assets {
     ($($name:literal $kind:expr),*) => { [$(($name, $kind, include_str!(concat!("assets/", $name)))),*] };
 }
 
-const ASSETS: [(&str, &str, &str); 8] = assets! {
+const ASSETS: [(&str, &str, &str); 9] = assets! {
     "main.js" SCRIPT, "actions.js" SCRIPT, "api.js" SCRIPT, "dom.js" SCRIPT, "composer.js" SCRIPT,
+    "review.js" SCRIPT,
     "layout.css" STYLE, "content.css" STYLE, "icon.svg" "image/svg+xml"
 };
 
@@ -80,6 +82,7 @@ pub(crate) fn add_routes(routes: &mut Routes, shutdown: Shutdown) {
         ("GET /api/ui/{id}/tools", Handler::new(panels::tools)),
         ("GET /api/ui/{id}/models", Handler::new(panels::models)),
         ("GET /api/ui/{id}/manage", Handler::new(panels::manage)),
+        ("GET /api/ui/{id}/review", Handler::new(review::page)),
         ("GET /api/ui/{id}/console", Handler::new(console::form)),
         ("POST /api/ui/{id}/console", Handler::new(console::run)),
         ("GET /api/ui/calls/{id}/changes", Handler::new(activity::changes)),

@@ -83,6 +83,7 @@ fn sidebar(brand: &Markup) -> Markup {
             button.new data-do="new" { (Icon::Plus) "New chat" }
             a data-view="chat" { (Icon::Chat) "Chat" }
             a data-view="activity" { (Icon::Clock) "Activity" }
+            a data-view="review" { (Icon::Folder) "Review" }
             a data-view="console" { (Icon::Terminal) "Console" }
             h2 { "Conversations" }
             ul #conversations {}
@@ -108,6 +109,11 @@ fn main_area() -> Markup {
                     h1 { "Activity" }
                     p.lead { "Every call in this workspace, by any client, the latest first." }
                     #activity {}
+                }
+                section #view-review .column.wide hidden {
+                    h1 { "Review" }
+                    p.lead { "What a draft has that your workspace does not. Apply takes what is on this page." }
+                    #review {}
                 }
                 section #view-console .column hidden {
                     h1 { "Console" }

@@ -205,6 +205,14 @@ impl Ignores {
         }
     }
 
+    pub(super) fn ignores_file(&self, file: &Relative) -> bool {
+        let (scope, path) = (self.scope(&file.split().0, None), self.root.join(file.as_path()));
+        let mut matches =
+            scope.rules.iter().rev().map(|rules| rules.compiled(Text::Seen).matched(&path, false));
+        scope.is_ignored
+            || matches.find(|found| !found.is_none()).is_some_and(|found| found.is_ignore())
+    }
+
     fn ignores(&self, scope: &Scope, text: Text, path: &Path, name: &[u8]) -> bool {
         let mut has_rules = false;
         for rules in scope.rules.iter().rev() {

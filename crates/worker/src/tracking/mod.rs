@@ -9,6 +9,7 @@
 mod beneath;
 mod copy;
 mod examine;
+mod export;
 mod git;
 mod ignores;
 mod links;
@@ -22,21 +23,28 @@ mod writers;
 
 use std::io;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
+use tokio::time::timeout;
 use toolgate_jail::process_tree::has_descendants;
-use toolgate_protocol::call::Failure;
-use toolgate_protocol::pipe::{Receiver, Stream};
+use toolgate_protocol::call::{Event, Failure};
+use toolgate_protocol::draft::{Export, Exported};
+use toolgate_protocol::message;
+use toolgate_protocol::pipe::{Receiver, Sender, Stream};
 use toolgate_protocol::plan::MaskRule;
 use toolgate_protocol::tracking::{
     CallNumber, Inspect, Question, Report, Restore, ScanSummary, Seen, Track,
 };
 
+use crate::{cancel, paths};
+use export::Exporter;
 pub(crate) use restore::stop_restoring;
 use tree::Tree;
 use worktree::Worktree;
@@ -45,6 +53,7 @@ use worktree::Worktree;
 const EXIT_DELAY: Duration = Duration::from_millis(20);
 /// The time between scans while a background process runs.
 const BACKGROUND_SCAN_INTERVAL: Duration = Duration::from_secs(1);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub(crate) struct Tracking(Arc<AsyncMutex<State>>);
@@ -147,6 +156,54 @@ impl Tracking {
         on_thread(move || restore::restore(state.tree()?, state.worktree.as_ref(), &request, input))
             .await
             .map_err(Failure::new)
+    }
+
+    /// Dropping the future stops the copying.
+    pub(crate) async fn export(
+        &self,
+        request: Export,
+        out: &mut Sender,
+    ) -> Result<Exported, Failure> {
+        let state =
+            scan(self.lock().await, ScanOptions::default(), |_| {}).await.map_err(Failure::new)?;
+        let (bytes_copied, (cancel, _on_drop)) = (Arc::<AtomicU64>::default(), cancel::pair());
+        let counter = bytes_copied.clone();
+        let mut copying = pin!(on_thread(move || {
+            let (tree, result) = (state.tree()?, Mutex::default());
+            let exporter = Exporter {
+                tree,
+                request: &request,
+                bytes_copied: &counter,
+                cancel: &cancel,
+                result,
+            };
+            exporter.run().map_err(|cause| paths::plainly(&cause))
+        }));
+        let lost = |cause: io::Error| Failure::new(cause.to_string());
+        let (exported, listings) = loop {
+            match timeout(PROGRESS_INTERVAL, &mut copying).await {
+                Ok(copied) => break copied.map_err(Failure::new)?,
+                Err(_) => {
+                    let count = bytes_copied.load(Ordering::Relaxed).to_string();
+                    out.send(&Event::<()>::Text(count)).await.map_err(lost)?;
+                }
+            }
+        };
+        for listing in &listings {
+            let encoded = message::encode(listing).map_err(lost)?;
+            out.send(&Event::<()>::Stdout(encoded.into())).await.map_err(lost)?;
+        }
+        Ok(exported)
+    }
+
+    /// Ends the tracking first, so that the deletion is not reported as a change.
+    pub(crate) async fn remove_root(&self) -> Result<(), Failure> {
+        let mut state = self.lock().await;
+        state.session = None;
+        let removing = on_thread(move || {
+            std::fs::remove_dir_all(&state.root).map_err(|cause| cause.to_string())
+        });
+        removing.await.map_err(Failure::new)
     }
 
     /// Call this after killing every process. Returns once all that those processes changed is

@@ -64,7 +64,7 @@ pub(super) fn restore(
         !change.path.is_plain() || now != change.before
     };
     if let Some(change) = changes.iter().find(is_stale) {
-        return Err(format!("{} has just changed again, so nothing was undone", change.path));
+        return Err(format!("{} has just changed again, so nothing was written", change.path));
     }
 
     let _ = std::fs::create_dir_all(&tree.root);
@@ -85,7 +85,7 @@ pub(super) fn restore(
             .and_then(|folder| set_mode(&folder, mode))
             .map_err(|cause| failed(path, cause.into()))
     });
-    made.and(closed).map_err(|why| format!("{why}. Nothing is lost; the same undo completes it"))
+    made.and(closed).map_err(|why| format!("{why}. Nothing is lost; running it again completes it"))
 }
 
 impl<'a> Restorer<'a> {
@@ -232,7 +232,7 @@ impl<'a> Restorer<'a> {
     fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         Handle::current()
             .block_on(self.input.receive())?
-            .ok_or_else(|| io::Error::other("the undo was given up"))
+            .ok_or_else(|| io::Error::other("it was given up"))
     }
 }
 

@@ -308,7 +308,7 @@ impl Queue {
 
 /// Returns each item with its result, in no particular order. If a process limit prevents new
 /// threads, this thread does all the work.
-fn in_parallel<T: Sync, U: Send>(
+pub(super) fn in_parallel<T: Sync, U: Send>(
     items: &[T],
     work: impl Fn(&T) -> io::Result<U> + Sync,
 ) -> io::Result<Vec<(&T, U)>> {

@@ -1,42 +1,46 @@
 //! Finds the calls that an undo is about.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::Change;
 
-use super::plan::History;
+use crate::api::merge::{Ask, History, pick, reversed};
 use crate::base::call_id::CallId;
 use crate::base::error::ToolError;
+use crate::model::path_filter::PathFilter;
 use crate::model::record::{BACKGROUND, UNDO};
 use crate::model::tools::{self, Access};
-use crate::store::changes::{fold, renames};
+use crate::store::changes::select;
 use crate::store::journal::{self, Attribution, ChangingCall, Filter, Log, Record, Status};
 
-/// Which calls to undo. If the filter has a path, only the changes under that path are undone.
+/// Which calls to undo, and which of their changes.
+#[derive(Clone)]
 pub struct Choice {
     filter: Filter,
     kind: Kind,
+    paths: PathFilter,
+    /// If present, only these parts of the calls' changes are meant.
+    picked: Option<Vec<Change>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
-    Call(CallId),
+    /// Those that the filter has the ids of.
+    Named,
     /// Those that changed files, and are not undos, undone, late or in the background.
     All,
     /// The last of those, for a filter that says nothing.
     Last,
 }
 
+/// The filter's own path chooses the files.
 impl From<Filter> for Choice {
-    fn from(filter: Filter) -> Self {
-        let is_blank = Filter { workspace: None, ..filter.clone() } == Filter::default();
-        Self {
-            kind: filter.id.map_or(if is_blank { Kind::Last } else { Kind::All }, Kind::Call),
-            filter,
-        }
+    fn from(mut filter: Filter) -> Self {
+        let workspace = filter.workspace.clone().unwrap_or_default();
+        let only = Vec::from_iter(filter.path.take().map(PathBuf::from));
+        Self::new(filter, PathFilter::new(workspace.as_ref(), &only, &[]))
     }
 }
 
@@ -58,8 +62,33 @@ pub(super) struct Chosen {
 }
 
 impl Choice {
+    pub fn new(filter: Filter, paths: PathFilter) -> Self {
+        let kind = match () {
+            () if !filter.ids.is_empty() => Kind::Named,
+            () if filter.is_blank() && !paths.is_narrowed() => Kind::Last,
+            () => Kind::All,
+        };
+        Self { filter, kind, paths, picked: None }
+    }
+
     pub fn last_of(filter: Filter) -> Self {
-        Self { filter, kind: Kind::Last }
+        Self { kind: Kind::Last, ..filter.into() }
+    }
+
+    /// Lets `ask` choose hunk by hunk among what this undo would take back. `None` if it chooses nothing.
+    pub fn pick(self, log: &Log, ask: &mut Ask) -> Result<Option<Self>, ToolError> {
+        let workspace = self.filter.workspace.clone().unwrap_or_default();
+        let Chosen { calls, history, .. } = self.clone().resolve(log, &workspace, &[])?;
+        let mut copies = log.copies()?;
+        let (net, _) = history.net(&mut copies)?;
+        let undoing = net.into_iter().filter(|change| !change.path.is_in_git()).map(reversed);
+        let picked = pick(undoing.collect(), &mut copies, ask)?;
+        let filter =
+            Filter { ids: calls.iter().map(|call| call.id).collect(), ..Filter::default() };
+        Ok((!picked.is_empty()).then(|| Self {
+            picked: Some(picked.into_iter().map(reversed).collect()),
+            ..Self::new(filter, PathFilter::default())
+        }))
     }
 
     /// `open_trees` holds the trees of the agents' own runtimes.
@@ -72,10 +101,14 @@ impl Choice {
         let filter = Filter { workspace: Some(workspace.into()), ..self.filter };
         let (mut calls, mut notes, mut previous) = (Vec::new(), Vec::new(), None);
         let mut passed_over = 0;
+        let has_chosen_change = |call: &ChangingCall| {
+            log.changes(&[call.number]).map(|changes| !select(changes, &self.paths).is_empty())
+        };
         for call in log.changing_calls(&filter)?.into_iter().rev() {
             let is_within_reach = call.is_lasting || open_trees.contains(&call.tree);
             match self.kind {
-                Kind::Call(_) => calls.push(call),
+                Kind::Named => calls.insert(0, call),
+                Kind::All if self.paths.is_narrowed() && !has_chosen_change(&call)? => {}
                 _ if !is_within_reach || call.tool == UNDO || log.undone_by(call.number)?.is_some() => {}
                 Kind::Last if !calls.is_empty() => {
                     previous = Some(call.id).filter(|_| call.tool != BACKGROUND);
@@ -97,18 +130,23 @@ impl Choice {
                 _ => calls.insert(0, call),
             }
         }
+        let mut unchanged = Vec::new();
+        for &id in filter.ids.iter().filter(|&&id| calls.iter().all(|call| call.id != id)) {
+            unchanged.push(match log.find(id)?.iter().all(|call| call.changes.is_none()) {
+                true => format!("no changes were tracked for {id}"),
+                false => format!("{id} changed no files"),
+            });
+        }
         let Some(last) = calls.last() else {
             let why = match self.kind {
-                Kind::Call(id) if log.find(id)?.iter().all(|call| call.changes.is_none()) => {
-                    format!("no changes were tracked for {id}")
-                }
-                Kind::Call(id) => format!("{id} changed no files"),
+                Kind::Named => unchanged.join("; "),
                 _ => format!("no such call in {workspace} has changes that are not undone"),
             };
             return Err(ToolError::new(
                 [vec![format!("nothing to undo: {why}")], notes].concat().join("\n"),
             ));
         };
+        notes.extend(unchanged);
         if self.kind == Kind::Last {
             passed_over += log.unchanging_commands_after(last.number, &filter)?;
             notes.extend(passed_over_note(passed_over));
@@ -120,19 +158,10 @@ impl Choice {
             )));
         }
 
-        let mut changes = log.changes(&calls.iter().map(|call| call.number).collect::<Vec<_>>())?;
-        let only = filter.path.as_ref().map(|path| {
-            let path = Path::new(path).strip_prefix(workspace).map(Relative::from);
-            with_other_names(path.unwrap_or_default(), &changes)
-        });
-        let is_meant = |path: &Relative| {
-            let is_in_line = |only: &Relative| {
-                path.as_path().starts_with(only.as_path())
-                    || only.as_path().starts_with(path.as_path())
-            };
-            only.as_ref().is_none_or(|only| only.iter().any(is_in_line))
-        };
-        let is_partial = changes.extract_if(.., |change| !is_meant(&change.path)).count() > 0;
+        let all = log.changes(&calls.iter().map(|call| call.number).collect::<Vec<_>>())?;
+        let (count, is_picked) = (all.len(), self.picked.is_some());
+        let changes = self.picked.unwrap_or_else(|| select(all, &self.paths));
+        let is_partial = is_picked || changes.len() < count;
         let (mut is_uncertain, mut has_command) = (false, false);
         for call in &calls {
             let record = log.find(call.id)?;
@@ -140,24 +169,12 @@ impl Choice {
             is_uncertain |= !record.iter().any(|record| changed_only_its_file(call, record));
             has_command |= call.tool != UNDO && !is_file_tool(&call.tool);
         }
+        // The user has seen each hunk.
+        is_uncertain &= !is_picked;
         notes.extend(log.descendants(&calls)?.iter().filter_map(lasting_effect));
         let (history, began) = (History::new(changes).into(), calls[0].time);
         Ok(Chosen { calls, began, history, is_partial, is_uncertain, has_command, previous, notes })
     }
-}
-
-/// Adds the other name of each renamed file. Undoing half of a rename would lose the file or double it.
-fn with_other_names(only: Relative, changes: &[Change]) -> Vec<Relative> {
-    let (net, mut all) = (fold(changes.iter().cloned()), Vec::new());
-    for (to, from) in renames(&net) {
-        let names = [Relative(to.to_vec()), from.path.clone()];
-        let inside = names.iter().filter(|name| name.as_path().starts_with(only.as_path()));
-        if inside.count() == 1 {
-            all.extend(names);
-        }
-    }
-    all.push(only);
-    all
 }
 
 fn is_file_tool(name: &str) -> bool {

@@ -6,7 +6,7 @@ use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::CallNumber;
 
 use super::choice::Chosen;
-use super::plan::Plan;
+use crate::api::merge::Plan;
 use crate::base::error::ToolError;
 use crate::store::journal::Log;
 

@@ -6,10 +6,7 @@
 //! nothing that those calls could not reach, and the undo can itself be undone.
 
 mod choice;
-mod git_file;
 mod marks;
-mod merge;
-mod plan;
 mod repository;
 
 use std::collections::BTreeMap;
@@ -18,35 +15,31 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_bytes::ByteBuf;
 use serde_json::json;
 use toolgate_protocol::git::{LocateRepository, Location};
-use toolgate_protocol::relative::Relative;
-use toolgate_protocol::tracking::{Change, Hash, Restore, Seen};
 
 use super::gateway::Gateway;
+pub use super::merge::Obstacle;
+use super::merge::{self, Plan};
 use crate::admission::call::AdmittedCall;
 use crate::base::call_id::CallId;
 use crate::base::error::{StartError, ToolError};
 use crate::model::call::Caller;
+use crate::model::draft::DraftView;
 use crate::model::policy::Verdict;
 use crate::model::record::{Ending, UNDO};
 use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::Settings;
-use crate::runtime::{OperationContext, Runtime};
+use crate::runtime::Runtime;
 use crate::services::inbound::runtime_factory;
 use crate::store::Store;
 use crate::store::changes::{Changed, summarize};
+use crate::store::drafts::Marker;
 use crate::store::journal::Log;
 pub use choice::Choice;
 use choice::Chosen;
 use marks::Marks;
-use plan::Plan;
 use repository::Context;
-
-/// This many paths of the greatest length fit in one message.
-const PATHS_AT_ONCE: usize = 8000;
-const PIECES_AT_ONCE: usize = 32;
 
 /// What an undo did, or would do.
 #[derive(Serialize, JsonSchema)]
@@ -68,14 +61,6 @@ pub struct Undone {
     /// If the last call was chosen, the call before it that is not undone.
     #[serde(skip)]
     pub previous: Option<CallId>,
-}
-
-#[derive(Clone, PartialEq, Serialize, JsonSchema)]
-pub struct Obstacle {
-    pub path: String,
-    pub reason: String,
-    #[serde(skip)]
-    at: Relative,
 }
 
 /// Shows a frontend what an undo would do, just before the undo writes anything.
@@ -139,12 +124,6 @@ impl Undone {
     }
 }
 
-impl Obstacle {
-    fn new(path: &Relative, reason: impl Into<String>) -> Self {
-        Self { path: path.to_string(), reason: reason.into(), at: path.clone() }
-    }
-}
-
 impl Gateway {
     /// For the operator: no rule applies.
     pub fn undo<'a>(
@@ -203,8 +182,11 @@ impl Gateway {
             return work(&runtime).await;
         }
         let stored = Log::read_off_thread(move |log| Ok(log.tree(tree)?)).await?.ok_or_else(|| {
-            ToolError::new("that workspace lasts only as long as its runtime; while it does, use that server's /api/undo")
+            ToolError::new("that workspace lasts only as long as its runtime or its draft; while a runtime does, use that server's /api/undo")
         })?;
+        if let Some(draft) = DraftView::of(&stored) {
+            Marker::Scanned.clear(&draft)?;
+        }
         let folder = stored.folder.clone();
         let settings = Settings::for_undo(stored)?;
         // A call may have deleted the workspace itself.
@@ -263,7 +245,7 @@ impl Gateway {
         undone.id = Some(pending.record.id).filter(|_| !plan.changes.is_empty());
 
         let effect = |admitted: AdmittedCall| async move {
-            let mut outcome = restore(runtime, &admitted, plan.changes, &store).await;
+            let mut outcome = merge::write(runtime, &admitted, plan.changes, &store).await;
             if outcome.is_ok() {
                 let undo = admitted.number();
                 let noting = store.with(move |connections| {
@@ -284,12 +266,7 @@ impl Gateway {
         Chosen { calls, history, began, .. }: &Chosen,
         location: Location,
     ) -> Result<Plan, ToolError> {
-        let mut seen = BTreeMap::<Relative, Seen>::new();
-        for some in Vec::from_iter(history.paths()).chunks(PATHS_AT_ONCE) {
-            seen.extend(
-                some.iter().cloned().zip(runtime.inspect(&self.admission, some.into()).await?),
-            );
-        }
+        let mut seen = merge::inspect(runtime, &self.admission, history).await?;
         let is_linked_worktree = location == Location::Linked;
         if is_linked_worktree {
             // The worker reports only files of the shared git folder, and creates their folders itself.
@@ -323,36 +300,4 @@ impl Gateway {
         // Sparing a repository only takes changes away, so the copies need no second check.
         if spared.is_empty() { Ok(plan) } else { Ok(plan_sparing(spared).await?) }
     }
-}
-
-async fn restore(
-    runtime: &Arc<Runtime>,
-    call: &AdmittedCall,
-    changes: Vec<Change>,
-    store: &Store,
-) -> Result<(), ToolError> {
-    let (mut sender, mut answers) =
-        runtime.begin(&OperationContext::new(call, None), Restore { count: changes.len() }).await?;
-    let hashes: Vec<Hash> = changes
-        .iter()
-        .filter_map(Change::new_content)
-        .flat_map(|content| content.pieces.clone())
-        .collect();
-    // A worker that has failed reads no more, and its answer says why.
-    'sending: {
-        for change in &changes {
-            let Ok(()) = sender.send(change).await else { break 'sending };
-        }
-        for some in hashes.chunks(PIECES_AT_ONCE).map(Vec::from) {
-            let pieces = store.with(move |connections| {
-                some.iter()
-                    .map(|hash| connections.copies.piece(hash))
-                    .collect::<Result<Vec<_>, _>>()
-            });
-            for piece in pieces.await? {
-                let Ok(()) = sender.send(&ByteBuf::from(piece)).await else { break 'sending };
-            }
-        }
-    }
-    runtime.answer(answers.next().await?)
 }

@@ -16,8 +16,7 @@ use toolgate_protocol::git::{
 use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{Change, Node, Seen};
 
-use super::git_file::{GitFile, Role};
-use super::plan::{History, Plan, Spared};
+use crate::api::merge::{GitFile, History, Plan, Role, Spared};
 use crate::base::error::ToolError;
 use crate::runtime::Runtime;
 use crate::store::Store;

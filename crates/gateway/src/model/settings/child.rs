@@ -7,12 +7,13 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use toolgate_protocol::plan::{Limits, WORKSPACE_ALIAS};
+use toolgate_protocol::plan::{Limits, Restriction, WORKSPACE_ALIAS};
 
 use super::specs::{EnvSpec, MountSpec, WorkspaceSpec};
 use super::{ChildSettings, Settings};
 use crate::base::error::StartError;
 use crate::base::paths::{SYSTEM_FOLDERS, home, in_home, is_in_system_folder, may_name_host_path};
+use crate::model::draft::DraftView;
 use crate::model::network::NetworkSpec;
 use crate::model::plugin::ConfiguredTool;
 use crate::model::policy::Policy;
@@ -43,13 +44,15 @@ pub(crate) enum Role {
     Git { tool: Arc<ConfiguredTool>, remotes: Vec<String> },
     /// A runtime that shows a tracked folder again, to undo calls there.
     Undo { runtime: RuntimeSpec, tree: Box<Tree> },
+    /// A sandbox that can only read the workspace, and copies it into a new draft's folder.
+    Export { to: PathBuf },
 }
 
 impl Settings {
     pub(crate) fn child(&self, parent: &HostAccess, role: Role) -> Self {
         let mut settings = match &role {
             Role::Attached(runtime) | Role::Sandbox { runtime, .. } => self.moved_to(runtime),
-            Role::Wrapper { .. } | Role::Git { .. } | Role::Undo { .. } => {
+            Role::Wrapper { .. } | Role::Git { .. } | Role::Undo { .. } | Role::Export { .. } => {
                 self.restrictions_only(parent)
             }
         };
@@ -78,10 +81,19 @@ impl Settings {
                 settings.runtime = Some(runtime);
                 settings.workspace =
                     tree.folder.clone().map_or(WorkspaceSpec::CurrentFolder, WorkspaceSpec::Folder);
+                settings.draft = DraftView::of(&tree);
                 settings.tracking = Tracking::Resume(tree);
                 settings.user = self.user.clone();
                 settings.worker_path = self.worker_path.clone();
                 settings.k8s_namespace = self.k8s_namespace.clone();
+            }
+            Role::Export { to } => {
+                // With no runtime named, a machine that forbids the sandbox gets the Landlock tier.
+                settings.runtime = self.runtime.clone().filter(|own| *own == RuntimeSpec::Landlock);
+                (settings.restriction, settings.limits) = (Restriction::None, Limits::default());
+                settings.commands_cannot_write = true;
+                settings.tracking = self.tracking.clone();
+                settings.child.export_to = Some(to);
             }
         }
         settings
@@ -117,7 +129,8 @@ impl Settings {
     /// The same agent in another runtime. Restrictions and limits stay, so a runtime that cannot enforce
     /// one fails to start. Settings that only add access are dropped where that runtime cannot use them.
     fn moved_to(&self, runtime: &RuntimeSpec) -> Self {
-        let mut settings = Self { runtime: Some(runtime.clone()), ..self.clone() };
+        let mut settings =
+            Self { runtime: Some(runtime.clone()), draft_name: None, draft: None, ..self.clone() };
         if !takes_flag(runtime, "--mount") {
             settings.mounts.clear();
         }
@@ -142,6 +155,8 @@ impl Settings {
             name: self.name.clone(),
             runtime: Some(RuntimeSpec::Sandbox),
             workspace: parent.workspace.clone().map_or(WorkspaceSpec::None, WorkspaceSpec::Folder),
+            draft_name: None,
+            draft: self.draft.clone(),
             child: ChildSettings { has_fresh_home: true, ..ChildSettings::default() },
 
             mounts: parent.protecting_mounts.clone(),

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use toolgate_protocol::plan::{Limits, Restriction};
 
+use super::draft::{DraftName, DraftView};
 use super::mcp::EnabledServer;
 use super::network::NetworkSpec;
 use super::plugin::ConfiguredTool;
@@ -48,6 +49,10 @@ pub struct Settings {
     /// `None` is the sandbox, or the Landlock tier on a machine that forbids the sandbox.
     pub(crate) runtime: Option<RuntimeSpec>,
     pub(crate) workspace: WorkspaceSpec,
+    /// The draft that the user has asked for.
+    pub(crate) draft_name: Option<DraftName>,
+    /// That draft, once it has been opened.
+    pub(crate) draft: Option<DraftView>,
     pub(crate) restriction: Restriction,
     pub(crate) mounts: Vec<MountSpec>,
     pub(crate) hide: Vec<String>,
@@ -81,6 +86,10 @@ pub(crate) struct ChildSettings {
     pub(crate) plugin_files: Vec<PathBuf>,
     /// The parent's `allowedRemotes`, as they were before the agent could change the repository.
     pub(crate) git_remotes: Option<Vec<String>>,
+    /// The folder of a new draft, which the worker is to fill.
+    pub(crate) export_to: Option<PathBuf>,
+    /// Whether a runtime for undo scans the whole folder, and not only the paths that it is asked about.
+    pub(crate) scans_everything: bool,
 }
 
 impl Settings {
@@ -96,7 +105,8 @@ impl Settings {
     /// The folder under which the log lists its calls. For work on another machine, that is the folder
     /// that toolgate was started in.
     pub(crate) fn logged_workspace(&self) -> String {
-        let is_elsewhere = self.runtime.as_ref().is_some_and(RuntimeSpec::is_attached);
+        let is_elsewhere = self.runtime.as_ref().is_some_and(RuntimeSpec::is_attached)
+            && self.draft_name.is_none();
         let workspace = if is_elsewhere { &WorkspaceSpec::CurrentFolder } else { &self.workspace };
         workspace.folder().display().to_string()
     }

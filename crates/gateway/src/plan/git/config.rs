@@ -4,7 +4,8 @@
 //! The generated file stands in for the system's config, which is the lowest layer. So the repository's
 //! own settings still win.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use toolgate_protocol::plan::WORKSPACE_ALIAS;
@@ -25,6 +26,9 @@ const CARRIED: [&str; 5] =
 const NO_EXPIRY: [&str; 3] =
     ["gc.worktreePruneExpire", "gc.reflogExpire", "gc.reflogExpireUnreachable"];
 
+/// A draft's files have new inodes and change times, for which git would read every file again.
+const IN_A_COPY: [(&str, &str); 2] = [("core.checkStat", "minimal"), ("core.trustctime", "false")];
+
 /// A blank mask is an empty file with the sticky bit. If git comes to track a hidden file while toolgate
 /// runs, this filter gives git the content that it has already, so that the file is never committed empty.
 const KEEP_HIDDEN: &str = "if [ -k ./%f ] && [ ! -s ./%f ]; then git cat-file blob :0:%f 2>/dev/null \
@@ -41,6 +45,9 @@ pub(super) fn add(
         host.0.iter().filter(|setting| setting.is_users && CARRIED.contains(&&*setting.key));
     config.extend(carried.map(|setting| entry(&setting.key, &setting.value)));
     config.extend(NO_EXPIRY.map(|key| entry(key, "never")));
+    config.extend(
+        IN_A_COPY.iter().filter(|_| settings.draft.is_some()).map(|(key, value)| entry(key, value)),
+    );
     config += &filters(host);
 
     let attributes = users_file(builder, host, "core.attributesfile", "git/attributes");
@@ -56,6 +63,23 @@ pub(super) fn add(
     let path = builder.own_folder.join("gitconfig");
     builder.add_text(&path, config);
     builder.set("GIT_CONFIG_SYSTEM", path);
+}
+
+/// The same settings as variables, for a place where toolgate can put no file.
+pub(in crate::plan) fn variables_for_remote_draft(host: &HostConfig) -> BTreeMap<String, OsString> {
+    let carried = host.0.iter().filter(|setting| CARRIED.contains(&&*setting.key));
+    // A pod's workspace belongs to root, whoever works in it.
+    let all: Vec<_> = (carried.map(|setting| (&*setting.key, &*setting.value)))
+        .chain(IN_A_COPY)
+        .chain([("safe.directory", WORKSPACE_ALIAS)])
+        .collect();
+    let numbered = all.iter().enumerate().flat_map(|(index, (key, value))| {
+        [
+            (format!("GIT_CONFIG_KEY_{index}"), key.into()),
+            (format!("GIT_CONFIG_VALUE_{index}"), value.into()),
+        ]
+    });
+    numbered.chain([("GIT_CONFIG_COUNT".into(), all.len().to_string().into())]).collect()
 }
 
 /// Carries the user's filters in, such as that of LFS, and makes every filter required. Git skips a filter

@@ -23,6 +23,7 @@ use crate::hostfs::workspace;
 use crate::model::frozen::{GIT, IfMissing};
 use crate::model::settings::Settings;
 use crate::model::trust::Claim;
+pub(super) use config::variables_for_remote_draft;
 use query::HostConfig;
 pub(super) use query::Query;
 
@@ -98,6 +99,12 @@ impl Git {
         layout: Layout,
     ) {
         let host = query.finish();
+        if let (Some(repository), Some(_)) = (&self.repository, &settings.draft) {
+            // No program on the host obeys a draft's files, so nothing there is frozen.
+            builder.remotes = trusted_remotes(builder, &host, repository);
+            let own = Repository::not_yet_created(&builder.cwd);
+            return config::add(builder, &host, Some(&own), settings);
+        }
         let is_left_out = layout == Layout::Relocated && self.is_above(builder);
         let shown = self.repository.as_ref().filter(|_| !is_left_out);
         if let Some(repository) = &self.repository {
@@ -122,7 +129,7 @@ impl Git {
                 Purpose::Repository,
             ));
         }
-        if settings.restriction == Restriction::None {
+        if settings.restriction == Restriction::None && !settings.commands_cannot_write {
             let config = repository.common_dir.join("config");
             if !(builder.freeze.paths.contains(&config) && workspace::has(&config)) {
                 builder.exposed_config = Some(config);
@@ -205,9 +212,9 @@ impl Git {
     /// If the workspace is a subfolder, shows the rest of the work tree read-only. Otherwise
     /// `git commit -a` would record those files as deleted. Only tracked files are shown, which the
     /// repository holds anyway.
-    pub(super) fn add_rest_of_work_tree(&self, builder: &mut PlanBuilder) {
+    pub(super) fn add_rest_of_work_tree(&self, builder: &mut PlanBuilder, settings: &Settings) {
         let Some(Repository { work_tree, .. }) =
-            self.repository.as_ref().filter(|_| self.is_above(builder))
+            self.repository.as_ref().filter(|_| settings.draft.is_none() && self.is_above(builder))
         else {
             return;
         };

@@ -3,24 +3,20 @@
 use std::collections::HashSet;
 use std::fmt::Write as _;
 use std::io::Write;
-use std::time::{Duration, Instant};
 
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use schemars::JsonSchema;
 use serde::Serialize;
-use similar::{Algorithm, ChangeTag};
 use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{Change, Node};
 
+use super::hunks::Hunks;
 use super::summary::{fold, renames};
 use crate::base::text;
 use crate::hostfs::git::index::blob_hash;
 use crate::store::copies::{Copies, Snapshot, StoreError};
 
-const CONTEXT: usize = 3;
-/// The time limit for one file's diff. After it, the diff is still correct but may not be the shortest.
-const DIFF_LIMIT: Duration = Duration::from_secs(1);
 const MAX_SHOWN_FILE: u64 = 4 << 20;
 const MAX_SHOWN: usize = 16 << 20;
 const BASE85: &[u8; 85] =
@@ -56,11 +52,12 @@ impl Diff {
         Self {
             path,
             note: None,
-            hunks: String::from_utf8_lossy(&hunks(before.as_bytes(), after.as_bytes())).into(),
+            hunks: String::from_utf8_lossy(&Hunks::new(before.as_bytes(), after.as_bytes()).text())
+                .into(),
         }
     }
 
-    fn of(
+    pub(crate) fn of(
         change @ Change { path, before, after }: &Change,
         copies: &Copies,
         room: &mut usize,
@@ -180,35 +177,8 @@ fn section(
     let name =
         |side: &Option<_>, name: String| if side.is_some() { name } else { "/dev/null".into() };
     writeln!(out, "--- {}\n+++ {}", name(&old, a), name(&new, b))?;
-    out.extend(hunks(before, after));
+    out.extend(Hunks::new(before, after).text());
     Ok(out)
-}
-
-fn hunks(before: &[u8], after: &[u8]) -> Vec<u8> {
-    let [old, new] =
-        [before, after].map(|text| text.split_inclusive(|&byte| byte == b'\n').collect::<Vec<_>>());
-    let steps = similar::capture_diff_slices_deadline(
-        Algorithm::Myers,
-        &old,
-        &new,
-        Some(Instant::now() + DIFF_LIMIT),
-    );
-    let mut out = Vec::new();
-    for hunk in similar::group_diff_ops(steps, CONTEXT) {
-        out.extend(format!("{}\n", similar::udiff::UnifiedHunkHeader::new(&hunk)).bytes());
-        for line in hunk.iter().flat_map(|step| step.iter_changes(&old, &new)) {
-            out.push(match line.tag() {
-                ChangeTag::Equal => b' ',
-                ChangeTag::Delete => b'-',
-                ChangeTag::Insert => b'+',
-            });
-            out.extend(line.value());
-            if !out.ends_with(b"\n") {
-                out.extend(b"\n\\ No newline at end of file\n");
-            }
-        }
-    }
-    out
 }
 
 /// Deflated, then in base 85: each line has a letter for its size, and up to 52 bytes.

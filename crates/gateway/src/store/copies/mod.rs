@@ -7,6 +7,7 @@
 //! that decide what those snapshots leave out.
 
 pub(crate) mod claim;
+mod drafts;
 pub(super) mod pieces;
 pub(crate) mod rules;
 mod snapshots;
@@ -21,11 +22,16 @@ use crate::base::database::{self, Schema};
 use crate::base::error::{StartError, ToolError};
 use crate::base::state::State;
 use crate::hostfs::git::index::same_staging;
+pub(crate) use drafts::Version;
 pub(crate) use snapshots::{Snapshot, Update};
 
 static SCHEMA: Schema = Schema {
     name: "store of copies",
-    migrations: &[include_str!("format-1.sql"), include_str!("format-2.sql")],
+    migrations: &[
+        include_str!("format-1.sql"),
+        include_str!("format-2.sql"),
+        include_str!("format-3.sql"),
+    ],
     if_damaged: "if it is damaged, move its folder away, or pass --no-undo",
 };
 const BUSY_LIMIT: Duration = Duration::from_secs(60);
@@ -43,7 +49,7 @@ pub(crate) enum StoreError {
     Io(#[from] std::io::Error),
     #[error("{0}")]
     Start(#[from] StartError),
-    #[error("the store is full of what is in use; raise undo.maxStoreSize")]
+    #[error("the store is full of what is in use; raise undo.maxStoreSize, or discard a draft")]
     Full,
     #[error("its copy has been pruned")]
     Pruned,

@@ -3,10 +3,12 @@
 //! Rewriting a long listing for one changed file would cost as much as the folder. So such a change is stored
 //! as an *amendment*, in a row of its own, and is merged into the listing when the listing is read.
 
+use std::collections::BTreeMap;
+
 use rusqlite::{Connection, OptionalExtension};
 use toolgate_protocol::message;
 use toolgate_protocol::relative::Relative;
-use toolgate_protocol::tracking::{Amendments, Entry, Listing};
+use toolgate_protocol::tracking::{Amendments, Change, Entry, Listing, Node, Omission};
 
 use super::{Copies, StoreError, range_beneath};
 
@@ -92,17 +94,74 @@ impl Copies {
 
     pub(crate) fn mark(&mut self, tree: i64) -> Result<(), StoreError> {
         let batch = self.begin()?;
-        let amended: Vec<Vec<u8>> = (batch
-            .prepare("SELECT DISTINCT path FROM amendments WHERE tree = ?")?)
-        .query_map([tree], |row| row.get(0))?
-        .collect::<Result<_, _>>()?;
-        amended.into_iter().try_for_each(|folder| compact(&batch, tree, &Relative(folder)))?;
+        compact_all(&batch, tree)?;
         batch.execute("DELETE FROM folders WHERE tree = ? AND is_mark", [tree])?;
         batch.execute(
             "INSERT INTO folders SELECT tree, 1, path, NULL, listing FROM folders WHERE tree = ?",
             [tree],
         )?;
         Ok(batch.commit()?)
+    }
+
+    /// Gives `tree` the latest snapshot of `from`, unless `tree` has one. Its first scan then reads only the
+    /// files that differ.
+    pub(crate) fn seed(&mut self, tree: i64, from: i64) -> Result<(), StoreError> {
+        if self.tracks(tree, &Relative::default())? {
+            return Ok(());
+        }
+        let batch = self.begin()?;
+        compact_all(&batch, from)?;
+        let sql = "INSERT OR IGNORE INTO folders SELECT ?1, 0, path, left_out, listing FROM folders
+            WHERE tree = ?2 AND is_mark = 0";
+        batch.execute(sql, [tree, from])?;
+        Ok(batch.commit()?)
+    }
+
+    /// The changes from the latest snapshot of `old` to that of `new`, in order of path. Only the listings that
+    /// differ are decoded.
+    pub(crate) fn differences(&self, old: i64, new: i64) -> Result<Vec<Change>, StoreError> {
+        let sql =
+            "SELECT path FROM folders AS one WHERE tree IN (?1, ?2) AND is_mark = 0 AND NOT EXISTS
+                (SELECT 1 FROM folders WHERE tree = iif(one.tree = ?1, ?2, ?1) AND is_mark = 0
+                    AND path = one.path AND listing = one.listing)
+            UNION SELECT path FROM amendments WHERE tree IN (?1, ?2)";
+        // One transaction, so that a scan which is stored meanwhile is seen whole or not at all.
+        let _reading = self.0.unchecked_transaction()?;
+        let (mut select, mut changes) = (self.0.prepare(sql)?, Vec::new());
+        for folder in select.query_map([old, new], |row| row.get(0).map(Relative))? {
+            let folder = folder?;
+            let (old, mut new) = (self.entries(old, &folder)?, self.entries(new, &folder)?);
+            for (name, before) in old {
+                let after = new.remove(&name).map(|entry| entry.node);
+                changes.push(Change { path: folder.join(&name), before: Some(before.node), after });
+            }
+            changes.extend(new.into_iter().map(|(name, after)| Change {
+                path: folder.join(&name),
+                before: None,
+                after: Some(after.node),
+            }));
+        }
+        changes.retain(|change| change.before != change.after);
+        changes.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(changes)
+    }
+
+    /// What the tree's latest snapshot has at each of `paths`.
+    pub(crate) fn nodes_at<'a>(
+        &self,
+        tree: i64,
+        paths: impl IntoIterator<Item = &'a Relative>,
+    ) -> Result<BTreeMap<Relative, Option<Node>>, StoreError> {
+        let (mut listings, mut nodes) = (BTreeMap::new(), BTreeMap::new());
+        for path in paths {
+            let (folder, name) = path.split();
+            if !listings.contains_key(&folder) {
+                listings.insert(folder.clone(), self.entries(tree, &folder)?);
+            }
+            let entry = listings[&folder].get(serde_bytes::Bytes::new(name));
+            nodes.insert(path.clone(), entry.map(|entry| entry.node.clone()));
+        }
+        Ok(nodes)
     }
 
     /// The first few paths that the last scan took no copy of, and then a count of the rest.
@@ -117,6 +176,26 @@ impl Copies {
             .checked_sub(MAX_LEFT_OUT + 1)
             .map(|more| format!("{} more", more + 1));
         Ok(all.lines().take(MAX_LEFT_OUT).map(Into::into).chain(rest).collect())
+    }
+
+    /// The folders that the tree's latest snapshot leaves out as ignored.
+    pub(crate) fn ignored_folders(&self, tree: i64) -> Result<Vec<Relative>, StoreError> {
+        let sql =
+            "SELECT path FROM folders WHERE tree = ? AND is_mark = 0 AND left_out IS NOT NULL";
+        let (mut select, mut ignored) = (self.0.prepare(sql)?, Vec::new());
+        for folder in select.query_map([tree], |row| row.get(0).map(Relative))? {
+            let folder = folder?;
+            let entries = self.entries(tree, &folder)?.into_iter();
+            let own = entries.filter(|(_, entry)| entry.node.omission() == Some(Omission::Ignored));
+            ignored.extend(own.map(|(name, _)| folder.join(&name)));
+        }
+        Ok(ignored)
+    }
+
+    /// One folder's latest listing, which is empty if the snapshot has no such folder.
+    pub(crate) fn entries(&self, tree: i64, folder: &Relative) -> Result<Listing, StoreError> {
+        let listing = self.listing(tree, folder)?.map(|listing| message::read(&listing[..]));
+        Ok(listing.transpose()?.unwrap_or_default())
     }
 
     pub(crate) fn forget(&self, tree: i64) -> Result<(), StoreError> {
@@ -171,6 +250,14 @@ fn add_amendments(
         .prepare_cached("SELECT count(*) FROM amendments WHERE tree = ? AND path = ?")?)
     .query_row((tree, &folder.0), |row| row.get(0))?;
     if count < MAX_AMENDMENTS { Ok(()) } else { compact(batch, tree, folder) }
+}
+
+fn compact_all(batch: &Connection, tree: i64) -> Result<(), StoreError> {
+    let amended: Vec<Vec<u8>> = (batch
+        .prepare("SELECT DISTINCT path FROM amendments WHERE tree = ?")?)
+    .query_map([tree], |row| row.get(0))?
+    .collect::<Result<_, _>>()?;
+    amended.into_iter().try_for_each(|folder| compact(batch, tree, &Relative(folder)))
 }
 
 /// Merges the folder's amendments into its stored listing.

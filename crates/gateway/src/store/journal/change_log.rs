@@ -148,6 +148,16 @@ impl ChangeLog {
         select.query_map((&tree.place, tree.id), |row| row.get(0))?.collect()
     }
 
+    /// Notes that the files at `place` are gone for good, so that no undo tries to open them. Returns their trees.
+    pub(crate) fn end_trees_at(&self, place: &str) -> Result<Vec<i64>> {
+        let sql = "UPDATE calls SET unsettled = NULL WHERE unsettled IS NOT NULL
+            AND tree IN (SELECT id FROM trees WHERE place = ?)";
+        self.0.execute(sql, [place])?;
+        let mut update =
+            self.0.prepare("UPDATE trees SET route = NULL WHERE place = ? RETURNING id")?;
+        update.query_map([place], |row| row.get(0))?.collect()
+    }
+
     pub(crate) fn has_unsettled(&self) -> Result<bool> {
         let sql = "SELECT 1 FROM calls INDEXED BY unsettled_calls WHERE unsettled IS NOT NULL AND time_us > ?";
         self.0.prepare(sql)?.exists([(Timestamp::now() - UNSETTLED_GRACE).as_microsecond()])

@@ -21,6 +21,9 @@ use crate::model::tree::Tree;
 use crate::store::changes::{Diff, fold, summarize};
 use crate::store::copies::Copies;
 
+/// In microseconds since 1970.
+pub(crate) type Period = std::ops::RangeInclusive<i64>;
+
 /// A call that changed files.
 #[derive(Clone)]
 pub(crate) struct ChangingCall {
@@ -108,6 +111,10 @@ impl Log {
         Ok(chain.first().filter(|_| chain.len() % 2 == 1).map(|undo| undo.1))
     }
 
+    pub(crate) fn is_undone(&self, call: CallId) -> Result<bool, StartError> {
+        Ok(self.find(call)?.iter().any(|call| call.undone_by.is_some()))
+    }
+
     /// The paths of `call` that its last undo left, which that undo has in its arguments.
     fn not_undone(&self, call: &Record) -> Result<Vec<String>> {
         let sql = "SELECT params FROM undos JOIN calls ON seq = undo WHERE call = ? ORDER BY undo DESC LIMIT 1";
@@ -143,6 +150,20 @@ impl Log {
                 is_late,
                 named_file,
             })
+        })?;
+        rows.collect()
+    }
+
+    /// The tree of each tracked call that matches `filter`, and the times at which the call began and ended.
+    pub(crate) fn tracked_periods(&self, filter: &Filter) -> Result<Vec<(i64, Period)>> {
+        let (conditions, values) = filter.conditions();
+        let sql = format!(
+            "SELECT tree, time_us, time_us + duration_us FROM calls NOT INDEXED WHERE tree IS NOT NULL AND {conditions}"
+        );
+        let mut select = self.connection.prepare(&sql)?;
+        let rows = select.query_map(params_from_iter(values), |row| {
+            let (tree, start, end): (_, i64, Option<i64>) = row.try_into()?;
+            Ok((tree, start..=end.unwrap_or(i64::MAX)))
         })?;
         rows.collect()
     }
@@ -203,7 +224,7 @@ impl Log {
             .collect())
     }
 
-    fn copies(&self) -> Result<Copies, StartError> {
+    pub(crate) fn copies(&self) -> Result<Copies, StartError> {
         Copies::open(&self.state).map_err(|cause| StartError::new(cause.to_string()))
     }
 }

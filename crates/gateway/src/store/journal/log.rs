@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::sessions::{CLIENT, SESSION};
 use super::{Attribution, Status};
 use crate::base::call_id::{CallId, IdPrefix, RANDOM_BITS};
 use crate::base::error::{StartError, ToolError};
@@ -46,8 +47,14 @@ pub struct Filter {
     pub agent: Option<String>,
     pub conversation: Option<String>,
     pub tool: Option<String>,
-    pub id: Option<CallId>,
+    /// A session's whole id.
+    pub session: Option<String>,
+    /// If there are any, only these calls match.
+    pub ids: Vec<CallId>,
     pub parent: Option<CallId>,
+    pub has_no_parent: bool,
+    pub has_changes: bool,
+    pub is_denied: bool,
     /// A file or folder that the call names or has changed, as an absolute path.
     pub path: Option<String>,
 }
@@ -90,6 +97,9 @@ pub struct Record {
     /// The frontend that the call came through, and the key if there was one.
     pub caller: String,
     pub conversation: Option<String>,
+    pub session: String,
+    /// The name that an MCP client gave, or else the frontend's.
+    pub client: String,
     pub workspace: String,
     pub error: Option<String>,
 }
@@ -201,8 +211,9 @@ impl Log {
 
     pub(super) fn select(&self, rest: &str, values: Vec<Sql>) -> Result<Vec<Record>, StartError> {
         let query = || {
-            let mut select =
-                self.connection.prepare(&format!("SELECT {COLUMNS} FROM calls {rest}"))?;
+            let mut select = self
+                .connection
+                .prepare(&format!("SELECT {COLUMNS}, {SESSION}, {CLIENT} FROM calls {rest}"))?;
             select.query_map(params_from_iter(&values), parse)?.collect::<Result<Vec<_>, _>>()
         };
         let mut rows = query().map_err(unreadable)?;
@@ -233,6 +244,11 @@ impl Log {
 }
 
 impl Filter {
+    /// Whether it chooses nothing but a workspace.
+    pub(crate) fn is_blank(&self) -> bool {
+        Self { workspace: None, ..self.clone() } == Self::default()
+    }
+
     /// The conditions that the index can answer.
     fn span(&self) -> (String, Vec<Sql>) {
         let bound = |time: Option<Timestamp>, none| time.map_or(none, Timestamp::as_microsecond);
@@ -246,7 +262,7 @@ impl Filter {
         let (mut sql, mut values) = self.span();
         let text = |value: &Option<String>| value.clone().map(Sql::from);
         let folder = self.path.as_ref().map(|path| format!("{}/", path.trim_end_matches('/')));
-        let tests = [
+        let tests: [(&str, _); 6] = [
             ("agent = ?", text(&self.agent)),
             ("conversation = ?", text(&self.conversation)),
             (
@@ -254,12 +270,21 @@ impl Filter {
                 text(&self.tool.as_deref().map(family_names)),
             ),
             ("parent = ?", self.parent.map(Sql::from)),
-            ("id = ?", self.id.map(Sql::from)),
+            (&format!("{SESSION} = ?"), text(&self.session)),
             (TOUCHES, text(&folder)),
         ];
         for (test, value) in tests.into_iter().filter_map(|(test, value)| Some((test, value?))) {
             sql += &format!(" AND {test}");
             values.push(value);
+        }
+        let ids: Vec<_> = self.ids.iter().map(|id| id.0.cast_signed().to_string()).collect();
+        for (is_wanted, test) in [
+            (!ids.is_empty(), &*format!("id IN ({})", ids.join(","))),
+            (self.has_no_parent, "parent IS NULL"),
+            (self.has_changes, "EXISTS (SELECT 1 FROM blame WHERE call = seq)"),
+            (self.is_denied, "status = 'denied'"),
+        ] {
+            sql.extend(is_wanted.then(|| format!(" AND {test}")));
         }
         (sql, values)
     }
@@ -300,6 +325,8 @@ fn parse(row: &Row) -> rusqlite::Result<(Record, String, bool)> {
         conversation: row.get(16)?,
         error: row.get(17)?,
         workspace: row.get(18)?,
+        session: row.get(21)?,
+        client: row.get(22)?,
     };
     Ok((record, row.get(14)?, row.get(20)?))
 }

@@ -9,7 +9,8 @@ mod clip;
 mod history;
 mod log;
 mod maintenance;
-mod node;
+pub(super) mod node;
+mod sessions;
 mod span;
 mod summary;
 mod writer;
@@ -24,9 +25,10 @@ use crate::base::database::{self, Schema};
 use crate::base::error::StartError;
 use crate::base::state::State;
 pub(crate) use change_log::{ChangeLog, Scan};
-pub(crate) use history::ChangingCall;
+pub(crate) use history::{ChangingCall, Period};
 pub use log::{Cursor, Filter, Log, Record};
 pub(crate) use maintenance::DEFAULT_RETENTION;
+pub use sessions::Session;
 pub(crate) use span::ChangeSpan;
 pub use summary::summary;
 pub(crate) use writer::{Journal, Row};
@@ -35,7 +37,11 @@ pub use crate::model::record::Status;
 
 static SCHEMA: Schema = Schema {
     name: "journal",
-    migrations: &[include_str!("format-1.sql"), include_str!("format-2.sql")],
+    migrations: &[
+        include_str!("format-1.sql"),
+        include_str!("format-2.sql"),
+        include_str!("format-3.sql"),
+    ],
     if_damaged: "no call runs without it. If it is damaged, move its folder away",
 };
 

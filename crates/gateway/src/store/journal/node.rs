@@ -11,9 +11,12 @@
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
 use toolgate_protocol::tracking::{Content, Node};
 
-pub(super) struct Stored(pub(super) Node);
+/// The SQL for whether a row of `changes` is only about a folder.
+pub(super) const IS_FOLDER_CHANGE: &str = "substr(coalesce(before, after), 1, 1) = x'64' AND substr(coalesce(after, before), 1, 1) = x'64'";
 
-pub(super) fn encode(node: &Node) -> Vec<u8> {
+pub(in crate::store) struct Stored(pub(in crate::store) Node);
+
+pub(in crate::store) fn encode(node: &Node) -> Vec<u8> {
     match node {
         Node::Folder { mode } => [&b"d"[..], &mode.to_le_bytes()].concat(),
         Node::File { mode, content: Content { size, pieces } } => {

@@ -6,7 +6,7 @@ use serde_json::Value;
 pub fn summary(params: &Value) -> String {
     let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
     let main_arguments =
-        ["action", "id", "command", "input", "pattern", "path", "transport", "url"]
+        ["action", "draft", "id", "command", "input", "pattern", "path", "transport", "url"]
             .iter()
             .filter_map(|name| params.get(name));
     let words: Vec<_> = main_arguments

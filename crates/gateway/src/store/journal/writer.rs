@@ -26,7 +26,7 @@ use crate::model::record::{CallRecord, Ending};
 const ENTER: &str =
     "INSERT INTO calls (id, time_us, workspace, writer, agent, caller, conversation,
     parent, tool, runtime, cwd, path, decision, decided_by, status, duration_us, error, params,
-    tree, unsettled) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
+    tree, unsettled, session, client) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
 const UPDATE: &str = "UPDATE calls SET decision = ?, decided_by = ?, status = ?, exit_code = ?,
     duration_us = ?, error = ?, output = ?, tree = ?, unsettled = iif(?, NULL, unsettled)
     WHERE seq = ? AND id = ?";
@@ -114,6 +114,8 @@ impl Journal {
         let CallRecord { agent, conversation, runtime, cwd, path, .. } = record;
         let [agent, conversation, runtime, cwd, path] =
             [agent, conversation, runtime, cwd, path].map(|text| name(text.as_deref()));
+        let session = record.client.as_ref().map(|client| format!("{:016x}", client.session));
+        let client = name(record.client.as_ref().and_then(|client| client.name.as_deref()));
         let (id, parent, caller) = (record.id, record.parent, record.caller.clone());
         let (tool, arguments) =
             (name(Some(&record.tool)), clip::params(&record.params, &self.redactor));
@@ -143,6 +145,8 @@ impl Journal {
                 arguments,
                 tree,
                 tracker.filter(|_| stored.ending.status.is_open()),
+                session,
+                client,
             ])
         };
         let place = row.place.clone();

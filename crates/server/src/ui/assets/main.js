@@ -4,8 +4,9 @@ import { showingErrors, commands, showConsole } from "./actions.js";
 import { ApiError, address, createConversation, current, request } from "./api.js";
 import { moveDraft, restoreDraft } from "./composer.js";
 import { byId, fill } from "./dom.js";
+import { showReview } from "./review.js";
 
-const VIEWS = ["chat", "activity", "console"];
+const VIEWS = ["chat", "activity", "review", "console"];
 const CALLS_AT_ONCE = 100;
 const RETRY_TIME = 1500;
 const HIDDEN_POLL_TIME = 3000;
@@ -74,6 +75,7 @@ function show(view, id) {
   follows = view === "chat";
   scroller.scrollTop = follows ? scroller.scrollHeight : 0;
   restoreDraft();
+  if (view === "review") void showingErrors(showReview);
   if (view === "console") void showingErrors(showConsole);
   if (view === "chat" && matchMedia("(pointer: fine)").matches) byId("message").focus();
 }

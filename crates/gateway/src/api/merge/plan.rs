@@ -1,4 +1,4 @@
-//! Works out what an undo comes to, from what the calls did and what is there now.
+//! Works out what taking some changes back comes to, from those changes and from what is there now.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -6,25 +6,25 @@ use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{Change, Content, Node, Omission, Seen};
 
 use super::git_file::{GitFile, Role};
-use super::{Obstacle, merge};
+use super::{Obstacle, text};
 use crate::store::copies::{Copies, StoreError};
 
 /// For each path, its changes in order of time. Two changes with nothing between them are folded into one.
-pub(super) struct History(BTreeMap<Relative, Vec<Change>>);
+pub(crate) struct History(BTreeMap<Relative, Vec<Change>>);
 
 #[derive(Default, PartialEq)]
-pub(super) struct Plan {
+pub(crate) struct Plan {
     /// From how things are now, in order of path.
-    pub(super) changes: Vec<Change>,
-    pub(super) conflicts: Vec<Obstacle>,
-    pub(super) left: Vec<Obstacle>,
+    pub(crate) changes: Vec<Change>,
+    pub(crate) conflicts: Vec<Obstacle>,
+    pub(crate) left: Vec<Obstacle>,
 }
 
 /// A `.git` folder that an undo leaves as it is.
-pub(super) struct Spared {
-    pub(super) reason: String,
+pub(crate) struct Spared {
+    pub(crate) reason: String,
     /// If false, the repository's config and hooks are still restored.
-    pub(super) includes_settings: bool,
+    pub(crate) includes_settings: bool,
 }
 
 /// Why a path cannot be put back.
@@ -47,7 +47,7 @@ impl From<StoreError> for RevertError {
 }
 
 impl History {
-    pub(super) fn new(changes: impl IntoIterator<Item = Change>) -> Self {
+    pub(crate) fn new(changes: impl IntoIterator<Item = Change>) -> Self {
         let mut paths = BTreeMap::<_, Vec<Change>>::new();
         for change in changes {
             let steps = paths.entry(change.path.clone()).or_default();
@@ -71,27 +71,55 @@ impl History {
         Self(paths)
     }
 
-    pub(super) fn steps(&self) -> impl Iterator<Item = (&Relative, &[Change])> {
+    pub(crate) fn steps(&self) -> impl Iterator<Item = (&Relative, &[Change])> {
         self.0.iter().map(|(path, steps)| (path, &steps[..]))
     }
 
-    pub(super) fn first_step(&self, path: &Relative) -> Option<&Change> {
+    pub(crate) fn first_step(&self, path: &Relative) -> Option<&Change> {
         self.0.get(path)?.first()
     }
 
-    pub(super) fn last_step(&self, path: &Relative) -> Option<&Change> {
+    pub(crate) fn last_step(&self, path: &Relative) -> Option<&Change> {
         self.0.get(path)?.last()
     }
 
     /// Whether the calls did more than create ignored folders, as a build or a test run does.
-    pub(super) fn is_worth_undoing(&self) -> bool {
+    pub(crate) fn is_worth_undoing(&self) -> bool {
         self.0.values().flatten().any(|Change { before, after, .. }| {
             before.is_some() || after.as_ref().and_then(Node::omission) != Some(Omission::Ignored)
         })
     }
 
+    /// One change for each path, from the file without any of the steps to the file after the last. An edit
+    /// that someone else made between two steps is on both sides, and so is no part of the change.
+    ///
+    /// Also returns the paths for which such an edit could not be told apart, and is a part of the change.
+    pub(crate) fn net(
+        &self,
+        copies: &mut Copies,
+    ) -> Result<(Vec<Change>, Vec<Relative>), StoreError> {
+        let (mut net, mut mixed) = (Vec::new(), Vec::new());
+        for (path, steps) in &self.0 {
+            let after = steps.last().and_then(|step| step.after.clone());
+            let before = match steps
+                .iter()
+                .rev()
+                .try_fold(after.clone(), |now, step| revert(step, now, copies))
+            {
+                Ok(before) => before,
+                Err(RevertError::Store(error)) => return Err(error),
+                Err(_) => {
+                    mixed.push(path.clone());
+                    steps[0].before.clone()
+                }
+            };
+            net.extend((before != after).then(|| Change { path: path.clone(), before, after }));
+        }
+        Ok((net, mixed))
+    }
+
     /// All that [`Self::plan`] needs to have seen.
-    pub(super) fn paths(&self) -> BTreeSet<Relative> {
+    pub(crate) fn paths(&self) -> BTreeSet<Relative> {
         self.0.keys().flat_map(|path| path.ancestors().take(1).chain([path.clone()])).collect()
     }
 
@@ -111,7 +139,7 @@ impl History {
         })
     }
 
-    pub(super) fn plan(
+    pub(crate) fn plan(
         &self,
         seen: &BTreeMap<Relative, Seen>,
         spared: &BTreeMap<Relative, Spared>,
@@ -196,14 +224,14 @@ impl History {
 }
 
 impl Plan {
-    pub(super) fn change_of(&self, path: &Relative) -> Option<&Change> {
+    pub(crate) fn change_of(&self, path: &Relative) -> Option<&Change> {
         let found = self.changes.binary_search_by(|change| change.path.cmp(path));
         found.ok().map(|index| &self.changes[index])
     }
 
     /// Reads every copy that the plan needs, so that a pruned or damaged copy is found before any file
     /// has been changed.
-    pub(super) fn verify_copies(&mut self, copies: &Copies) -> Result<(), StoreError> {
+    pub(crate) fn verify_copies(&mut self, copies: &Copies) -> Result<(), StoreError> {
         let mut sound = HashSet::new();
         for change in &self.changes {
             let mut pieces = change.new_content().into_iter().flat_map(|content| &content.pieces);
@@ -296,12 +324,12 @@ fn revert_content(
     if before == after || now == before {
         return Ok(now.clone());
     }
-    if [before, after, now].iter().any(|content| content.size > merge::MAX_SIZE) {
+    if [before, after, now].iter().any(|content| content.size > text::MAX_SIZE) {
         return Err(RevertError::Conflict(
             "it has been changed since, and is too large to merge".into(),
         ));
     }
-    let merged = merge::unapply(&copies.read(before)?, &copies.read(after)?, &copies.read(now)?);
+    let merged = text::unapply(&copies.read(before)?, &copies.read(after)?, &copies.read(now)?);
     let merged = merged.ok_or_else(|| {
         RevertError::Conflict("it has been changed since, in a way that cannot be merged".into())
     })?;

@@ -20,20 +20,20 @@ const SUBFOLDERS: [&[u8]; 9] = [
     b"worktrees",
 ];
 
-pub(super) struct GitFile {
+pub(crate) struct GitFile {
     /// The `.git` folder.
-    pub(super) top: Relative,
+    pub(crate) top: Relative,
     /// The git folder with the objects and refs: `top`, or a submodule's folder in it.
-    pub(super) common: Relative,
+    pub(crate) common: Relative,
     /// The git folder with HEAD and the index: `common`, or a linked worktree's folder in it.
-    pub(super) folder: Relative,
+    pub(crate) folder: Relative,
     /// The path in `folder`.
-    pub(super) name: Relative,
-    pub(super) role: Role,
+    pub(crate) name: Relative,
+    pub(crate) role: Role,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
+pub(crate) enum Role {
     Head,
     Index,
     Ref,
@@ -52,7 +52,7 @@ pub(super) enum Role {
 
 impl GitFile {
     /// `None` unless `path` is a `.git` folder or lies in one.
-    pub(super) fn of(path: &Relative) -> Option<Self> {
+    pub(crate) fn of(path: &Relative) -> Option<Self> {
         let parts: Vec<_> = path.parts().collect();
         let top = parts.iter().position(|&part| part == b".git")? + 1;
         let mut common = top;
@@ -86,16 +86,16 @@ impl GitFile {
 
 impl Role {
     /// Whether such a file names objects.
-    pub(super) fn is_pointer(self) -> bool {
+    pub(crate) fn is_pointer(self) -> bool {
         !matches!(self, Self::Object | Self::Shallow | Self::Setting | Self::Lock | Self::Other)
     }
 
     /// Whether a merge of lines gives a valid file. A merged list of reftables could name a deleted table.
-    pub(super) fn can_be_merged(self) -> bool {
+    pub(crate) fn can_be_merged(self) -> bool {
         !matches!(self, Self::Head | Self::Index | Self::Ref | Self::Reftable)
     }
 
-    pub(super) fn objects_in(self, content: &[u8]) -> BTreeSet<String> {
+    pub(crate) fn objects_in(self, content: &[u8]) -> BTreeSet<String> {
         let ids_per_line = match self {
             Self::Index => return objects_in_index(content),
             Self::Head | Self::Ref | Self::PackedRefs => 1,
