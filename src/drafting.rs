@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::io::{self, Write};
 
-use toolgate_gateway::drafts::{ApplyRequest, DraftInUse, Drafts};
+use toolgate_gateway::drafts::{ApplyRequest, DraftChanges, DraftInUse, Drafts};
 use toolgate_gateway::{Gateway, PathFilter};
 
 use crate::output::changes::Color;
@@ -33,11 +33,12 @@ async fn finish_one(draft: &DraftInUse, can_ask: bool) -> Result<(), Box<dyn Err
         return Ok(());
     }
     let drafts = workspace::drafts(workspace).await?;
-    let set = drafts.changes(workspace, Some(name), &all, can_ask).await?.set;
-    if set.is_empty() {
+    let DraftChanges { set, is_untouched, .. } =
+        drafts.changes(workspace, Some(name), &all, can_ask).await?;
+    if is_untouched {
         return Ok(if *is_named { () } else { drafts.discard(workspace, name).await? });
     }
-    if can_ask {
+    if can_ask && !set.is_empty() {
         report::say(io::stderr(), format_args!("draft {name}"));
         review::stat(&set, Color::for_stream(true), &mut io::stderr())?;
         loop {

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use toolgate_gateway::drafts::ApplyRequest;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use toolgate_gateway::drafts::{ApplyRequest, OnConflict};
 use toolgate_gateway::journal::Log;
 use toolgate_gateway::printable;
 
@@ -37,6 +38,13 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME")]
     branch: Option<String>,
 
+    /// For a file that cannot be merged: `stop` and change nothing, `mark` the lines as git does, keep
+    /// `mine`, or take the `draft`'s
+    #[arg(long, value_name = "HOW", default_value = "stop")]
+    #[arg(value_parser = PossibleValuesParser::new(["stop", "mark", "mine", "draft"]).try_map(|how| how.parse::<OnConflict>()))]
+    #[arg(hide_possible_values = true)]
+    conflicts: OnConflict,
+
     /// As POST /api/drafts/NAME/apply answers
     #[arg(long)]
     json: bool,
@@ -51,13 +59,21 @@ pub(crate) async fn main(args: Args) -> Outcome {
         (workspace::drafts(&workspace).await?, filters::path_filter(&workspace, &args.path, &[])?);
     let mut picked = None;
     if args.patch {
-        let set = drafts.changes(&workspace, args.draft.as_deref(), &paths, false).await?.set;
+        let set = drafts.changes(&workspace, args.draft.as_deref(), &paths, true).await?.set;
         write!(io::stderr(), "{}", review::heading(&set, Color::Never))?;
         picked =
             Some(set.pick(&mut |part| picking::ask("Apply", part))?.ok_or("nothing was applied")?);
     }
     let (name, branch, is_dry_run) = (args.draft, args.branch, args.dry_run);
-    let request = ApplyRequest { name, paths, picked, branch, version: None, is_dry_run };
+    let request = ApplyRequest {
+        name,
+        paths,
+        picked,
+        branch,
+        on_conflict: args.conflicts,
+        version: None,
+        is_dry_run,
+    };
     let result = tokio::select! {
         result = drafts.apply(&workspace, request) => result?,
         () = stop_signal()? => return Err("interrupted; run the same apply again to complete it".into()),

@@ -62,7 +62,8 @@ pub(crate) async fn main(args: Args) -> Outcome {
 
     if set.paths().next().is_none() {
         write!(io::stderr(), "{}", review::heading(&set, Color::Never))?;
-        report::say(io::stderr(), format_args!("no such changes in {workspace}"));
+        let place = if args.draft.is_some() { "the draft" } else { &workspace };
+        report::say(io::stderr(), format_args!("no changes to show in {place}"));
         return Ok(ExitCode::SUCCESS);
     }
     let mut out = BufWriter::new(Pager::start(workspace.as_ref()));

@@ -24,6 +24,9 @@ use crate::process::{Outcome, command_line};
 /// The exit code if toolgate itself fails. `env` and `timeout` use it too, since commands seldom do.
 pub(crate) const OWN_FAILURE: u8 = 125;
 
+/// The exit code if there is no such program.
+const NOT_FOUND: i32 = 127;
+
 const PASSED_ON: [Signal; 7] = [
     Signal::HUP,
     Signal::INT,
@@ -62,6 +65,9 @@ pub(crate) async fn main(args: Args) -> Outcome {
     gateway.abandon().await;
     let (code, notes) = ended?;
     notes.iter().for_each(|note| report::say(io::stderr(), format_args!("toolgate: {note}")));
+    if code == NOT_FOUND && drafts.iter().any(|draft| !draft.is_named) {
+        report::say(io::stderr(), "hint: a draft's name needs an equals sign, as in --draft=NAME");
+    }
     drafting::finish(drafts, true).await;
     Ok(ExitCode::from(code as u8))
 }

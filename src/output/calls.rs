@@ -18,8 +18,9 @@ pub(super) fn line_with(call: &Record, counts: &str) -> String {
     let what = printable::text(&format!("{tool:.40}  {}", summary(&call.params)));
     let cut = if what.chars().count() > MAX_SUMMARY { "…" } else { "" };
     let (outcome, agent) = (outcome(call), agent.unwrap_or("-"));
+    let draft = call.draft.as_ref().map(|name| format!("[draft {name}] ")).unwrap_or_default();
     format!(
-        "{id}  {time}  {agent:<8}  {outcome:<10}  {}{counts}{what:.MAX_SUMMARY$}{cut}",
+        "{id}  {time}  {agent:<8}  {outcome:<10}  {draft}{}{counts}{what:.MAX_SUMMARY$}{cut}",
         changed(call)
     )
 }

@@ -6,6 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::relative::Relative;
 
+/// The ignored folders that may be overlaid. Any other could hold the user's data, which must not change
+/// under the agent.
+pub const DEPENDENCIES: [&str; 4] = ["node_modules", ".venv", "venv", "target"];
+
 /// Scans, and then copies the tracked folder into the empty folder `to`.
 ///
 /// Each `Event::Text` holds the number of bytes copied so far. Then comes an `Event::Stdout` for each folder

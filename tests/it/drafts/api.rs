@@ -57,3 +57,16 @@ fn only_the_operator_reaches_drafts_and_only_those_of_the_served_workspace() {
     assert_eq!(server.operate("DELETE", "/api/drafts/one", Value::Null).status, 204);
     assert_eq!(server.operate("GET", "/api/drafts", Value::Null).json(), json!([]));
 }
+
+#[test]
+fn a_discarded_file_stays_discarded_after_the_server_stops() {
+    let site = Site::new();
+    let server = site.serve(&["--draft=one"]);
+    server.sh("touch wanted unwanted");
+    assert_eq!(
+        server.operate("POST", "/api/drafts/one/discard", json!({"paths": ["unwanted"]})).status,
+        204
+    );
+    server.stop(rustix::process::Signal::TERM);
+    assert_eq!(pending(&site, "one"), "wanted\n");
+}

@@ -123,7 +123,8 @@ fn an_apply_that_was_cut_off_is_completed_by_running_it_again() {
         "$TOOLGATE" run --draft=one -- sh -c 'for name in a b c; do head -c 700000 /dev/urandom > $name; done; cksum a b c' > ~/sums
         head -c 1500000 /dev/zero > filler
         ! "$TOOLGATE" apply
-        rm filler; "$TOOLGATE" apply > /dev/null; cksum a b c | cmp - ~/sums; ls -A"#;
+        rm filler; "$TOOLGATE" apply > ~/told; cksum a b c | cmp - ~/sums; ls -A
+        "$TOOLGATE" $(sed -n 's/.*back: toolgate //p' ~/told) > /dev/null; ls -A"#;
     let output = site.program("unshare").args(["-rm", "sh", "-ec", script]).output().unwrap();
     assert_eq!(stdout(&output), "a\nb\nc\n", "{}", stderr(&output));
     assert_contains!(stderr(&output), "the apply is not complete; run it again");
@@ -145,4 +146,76 @@ fn an_apply_that_is_killed_at_any_point_is_completed_by_running_it_again() {
     site.says(&["apply"]);
     assert_eq!(site.sh("git status --short; git log --format=%s"), "second\nfirst\n");
     assert_has!(drafts(&site)[0], {"files_changed": 0, "commits": 0});
+}
+
+#[test]
+fn conflicts_are_settled_as_the_user_asks() {
+    let marked = "<<<<<<< mine\nmine\n=======\ntheirs\n>>>>>>> draft\n";
+    for (how, text) in [("mine", "mine\n"), ("draft", "theirs\n"), ("mark", marked)] {
+        let site = Site::new();
+        site.put("both", "base\n");
+        work(&site, "one", "echo theirs | tee both created free");
+        site.sh("echo mine | tee both created");
+        assert_contains!(site.says(&["apply", "--conflicts", how]), "conflict  both");
+        assert_eq!(site.sh("cat both created free"), format!("{text}{text}theirs\n"));
+        assert_has!(drafts(&site)[0], {"files_changed": 0});
+        site.says(&["undo"]);
+        assert_eq!(
+            (&*site.sh("cat *"), &*pending(&site, "one")),
+            ("mine\nmine\n", "both\ncreated\nfree\n")
+        );
+    }
+    let site = Site::new();
+    site.put("file", "base\n");
+    work(&site, "one", "rm file");
+    site.put("file", "mine\n");
+    assert_contains!(site.complains(&["apply", "--conflicts=mark"]), "conflict  file");
+    site.says(&["apply", "--conflicts=mine"]);
+    assert_eq!((&*site.get("file"), &*pending(&site, "one")), ("mine\n", ""));
+}
+
+#[test]
+fn what_is_undone_of_an_apply_is_pending_again_even_once_the_log_is_gone() {
+    let site = Site::new();
+    work(&site, "one", "touch a b");
+    site.says(&["apply"]);
+    let undo_last = || site.says(&["undo", site.last_call()["id"].as_str().unwrap()]);
+    site.says(&["undo", "--path=a"]);
+    assert_eq!(pending(&site, "one"), "a\n");
+    undo_last();
+    assert_eq!(pending(&site, "one"), "");
+    undo_last();
+    assert_eq!(pending(&site, "one"), "a\n");
+    site.says(&["undo"]);
+    site.sh("rm ~/.local/state/toolgate/journal/journal.db*");
+    assert_eq!(pending(&site, "one"), "a\nb\n");
+}
+
+#[test]
+fn a_file_counts_as_shown_until_that_file_is_shown_again() {
+    let site = Site::new();
+    work(&site, "one", "echo shown | tee a b c");
+    site.says(&["diff", "--draft"]);
+    work(&site, "one", "echo later | tee a b c");
+    site.says(&["diff", "--draft", "--path=c"]);
+    site.says(&["apply", "--path=a"]);
+    site.says(&["apply"]);
+    assert_eq!(site.sh("cat a b c"), "shown\nshown\nlater\n");
+    assert_contains!(site.complains(&["apply", "--path=d"]), "none of the changes");
+}
+
+#[test]
+fn one_apply_runs_at_a_time() {
+    let site = Site::new();
+    work(&site, "one", "touch file");
+    let record =
+        std::fs::File::open(site.sh("find ~/.local/state -name draft.json").trim()).unwrap();
+    record.lock().unwrap();
+    assert_contains!(site.complains(&["apply"]), "the draft one is being applied");
+    assert_contains!(
+        site.complains(&["discard", "one", "--yes"]),
+        "the draft one is being applied"
+    );
+    record.unlock().unwrap();
+    assert_contains!(site.says(&["apply"]), "created");
 }

@@ -92,7 +92,10 @@ fn undo_takes_back_a_call_in_the_draft_and_never_in_the_workspace() {
     work(&site, "one", "echo first > file");
     work(&site, "one", "echo second > file");
     let id = site.log(&["--changed", "-n1"])[0]["id"].as_str().unwrap().to_owned();
-    site.says(&["undo", &id]);
+    site.says(&["diff", "--draft"]);
+    assert_contains!(site.says(&["undo", &id]), "these files are in the draft one");
+    assert_contains!(site.says(&["apply", "--dry-run"]), "would modify file");
+    assert_lacks!(site.says(&["apply", "--dry-run"]), "since it was shown");
     assert_contains!(site.says(&["diff", "--draft"]), "-mine\n+first\n");
     assert_eq!((&*work(&site, "one", "cat file"), &*site.get("file")), ("first\n", "mine\n"));
 }
@@ -114,4 +117,68 @@ fn a_record_in_format_1_opens_and_a_later_format_is_refused() {
     site.put(&path, stored);
     site.says(&["apply"]);
     assert_eq!(site.sh("ls"), "file\n");
+}
+
+#[test]
+fn a_plain_undo_or_diff_is_about_the_users_own_folder() {
+    let site = Site::new();
+    site.says(&["run", "touch", "live"]);
+    work(&site, "one", "touch drafted");
+    assert_contains!(site.says(&["log", "-n1"]), "[draft one] [1 changed] run");
+    assert_lacks!(site.says(&["log", "--sessions"]), "create");
+    let patch = site.says(&["diff"]);
+    assert_contains!(patch, "b/live");
+    assert_contains!(patch, "the calls in the draft one are left out");
+    assert_contains!(site.says(&["diff", "--session=last"]), "b/drafted");
+    assert_contains!(site.says(&["undo"]), "passed over, like every call in the draft one");
+    assert_eq!((&*site.sh("ls"), &*pending(&site, "one")), ("", "drafted\n"));
+}
+
+#[test]
+fn work_that_no_diff_shows_is_not_deleted_unasked() {
+    let site = Site::with_repository();
+    site.sh("printf 'out\\n__pycache__\\n' > .gitignore; mkdir -p out/z/deep; seq -f out/%g 2100 | xargs touch out/z/deep/old");
+    work(&site, "cache", "mkdir __pycache__; touch __pycache__/a.pyc");
+    site.says(&["discard", "cache"]);
+
+    work(&site, "one", "echo result > out/z/deep/old");
+    assert_contains!(site.complains(&["discard", "one"]), "out/: changed, but not tracked");
+    assert_contains!(site.says(&["apply"]), "left      out");
+    site.sh("$TOOLGATE run --draft=one -- tar c out/z | tar x");
+    assert_eq!(site.get("out/z/deep/old"), "result\n");
+
+    site.says(&[
+        "run",
+        "--draft",
+        "sh",
+        "-ec",
+        "git switch -qd; git commit -q --allow-empty -m lost; git switch -q main",
+    ]);
+    assert_eq!(drafts(&site).len(), 2);
+}
+
+#[test]
+fn likely_mistakes_get_a_warning() {
+    let site = Site::new();
+    site.sh("mkdir sub");
+    assert_contains!(
+        site.sh("$TOOLGATE run --draft=one --mount sub:/data:rw true 2>&1"),
+        "can change your real files"
+    );
+    assert_contains!(site.sh("cd sub; $TOOLGATE run --draft=one true 2>&1"), "this is a new draft");
+    assert_contains!(
+        site.complains(&["run", "--draft", "one", "--", "true"]),
+        "as in --draft=NAME"
+    );
+}
+
+#[test]
+fn the_draft_of_a_workspace_that_has_moved_still_gives_its_patch() {
+    let site = Site::new();
+    site.sh("mkdir ~/old");
+    work(&site.at("~/old"), "one", "echo line > file");
+    site.sh("mv ~/old ~/new; cd ~/new; $TOOLGATE diff --draft one --workspace ~/old | git apply");
+    assert_eq!(site.get("~/new/file"), "line\n");
+    site.sh("$TOOLGATE discard one --workspace ~/old --yes");
+    assert!(drafts(&site).is_empty());
 }

@@ -27,6 +27,8 @@ fn globs_choose_the_files_to_undo_and_to_keep() {
     let files = || site.sh("find . -type f | sort | tr '\\n' ' '");
     site.says(&["undo", "--path=src/**/*.rs", "--keep=src/a.rs"]);
     assert_eq!(files(), "./docs/d.md ./e.md ./src/a.rs ./src/c.txt ");
+    assert_eq!(site.says(&["diff", "--name-only"]), "docs/d.md\ne.md\nsrc/a.rs\nsrc/c.txt\n");
+    assert_contains!(site.complains(&["undo", "--keep=doc"]), "--keep doc matches none");
     site.says(&["undo", "--keep=docs"]);
     assert_eq!(files(), "./docs/d.md ");
     assert_contains!(site.complains(&["undo", "--path=*.py"]), "nothing to undo");
@@ -44,4 +46,12 @@ fn hunks_are_undone_one_by_one() {
     assert_eq!(words(), "two last ");
     site.says(&["undo"]);
     assert_eq!(site.get("list"), site.sh("seq 40"));
+}
+
+#[test]
+fn a_path_that_names_a_changed_file_is_no_glob() {
+    let site = Site::new();
+    site.says(&["run", "touch", "[id]", "i"]);
+    site.says(&["undo", "--path=[id]"]);
+    assert_eq!(site.sh("ls"), "i\n");
 }

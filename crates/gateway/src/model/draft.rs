@@ -53,6 +53,16 @@ impl DraftView {
         is_draft.then(|| Self { files: tree.place.clone().into(), overlays: Vec::new() })
     }
 
+    /// The name of the draft whose files are at `place`, if there are a draft's. It works after a discard too.
+    pub(crate) fn name_at(place: &str) -> Option<String> {
+        match place.rsplit('/').collect::<Vec<_>>()[..] {
+            [files, name, "drafts", _, "workspaces", ..] if files.starts_with("files-") => {
+                Some(name.into())
+            }
+            _ => None,
+        }
+    }
+
     pub(crate) fn folder(&self) -> &Path {
         self.files.parent().expect("it lies in the state folder")
     }

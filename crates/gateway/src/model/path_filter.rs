@@ -1,7 +1,7 @@
 //! Chooses changed files by the globs of `--path` and `--keep`.
 //!
 //! The globs work as git's pathspecs do. A folder's name covers all that is in the folder, and `*` matches `/`
-//! too. A name such as `app/[id]` also matches itself.
+//! too. A name such as `app/[id]` also matches itself, and then `--path` does not take it for a glob.
 
 use std::path::{Path, PathBuf};
 
@@ -48,6 +48,27 @@ impl PathFilter {
     /// Whether there is a `--path`.
     pub(crate) fn is_narrowed(&self) -> bool {
         !self.only.is_empty()
+    }
+
+    /// Takes each `--path` that is the name of one of `paths`, or of a folder around one, for no glob.
+    pub(crate) fn preferring_names<'a>(
+        &self,
+        paths: impl Iterator<Item = &'a Path> + Clone,
+    ) -> Self {
+        let mut filter = self.clone();
+        for Pattern { literal, glob } in &mut filter.only {
+            glob.take_if(|_| paths.clone().any(|path| path.starts_with(&*literal)));
+        }
+        filter
+    }
+
+    /// The first `--keep` that matches none of `paths`.
+    pub(crate) fn idle_exception<'a>(
+        &self,
+        paths: impl Iterator<Item = &'a Path> + Clone,
+    ) -> Option<&Path> {
+        let is_idle = |pattern: &&Pattern| !paths.clone().any(|path| pattern.matches(path));
+        self.except.iter().find(is_idle).map(|pattern| &*pattern.literal)
     }
 
     pub(crate) fn includes(&self, path: &Path) -> bool {

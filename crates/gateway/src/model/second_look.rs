@@ -5,6 +5,8 @@
 
 use std::path::Path;
 
+use toolgate_protocol::draft::DEPENDENCIES;
+
 /// Each kind of file, and its names. A name counts at any depth, a folder covers all that is in it, and `*.`
 /// starts an extension.
 pub static RUN_BY_THE_USER: [(&str, &str); 5] = [
@@ -43,4 +45,11 @@ pub(crate) fn kind_of(path: &Path) -> Option<&'static str> {
         None => path.ancestors().any(|part| part.ends_with(name)),
     };
     RUN_BY_THE_USER.iter().find(|(_, names)| names.split(' ').any(is_named)).map(|(kind, _)| *kind)
+}
+
+/// Whether `folder` has the name of one that an install or a build fills, and that holds nobody's work.
+pub(crate) fn is_rebuilt(folder: &Path) -> bool {
+    const CACHES: [&str; 7] =
+        ["__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".tox", ".gradle", ".next"];
+    DEPENDENCIES.iter().chain(&CACHES).any(|name| folder.ends_with(name))
 }

@@ -2,17 +2,19 @@
 //!
 //! ```text
 //! workspaces/NAME-HASH/drafts/NAME/   locked while a toolgate works in the draft
-//!   draft.json    the `DraftRecord`. It is written last and never changes, so a folder without it is no draft
+//!   draft.json    the `DraftRecord`. It is written last and never changes, so a folder without it is no draft.
+//!                 An apply keeps it locked
 //!   files-ID/     the copy
 //!   upper/, work/ for the overlays; see `DraftView`
-//!   scanned       a tree whose stored snapshot is known to match the copy
+//!   scanned       a tree whose stored snapshot is known to match the copy; see `Marker::reserve`
 //!   remote        the tree of a pod or an ssh account, whose snapshot is newer than the copy
 //! ```
 //!
 //! The store of copies has the snapshot that each draft started as.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -50,6 +52,8 @@ pub(crate) struct DraftRecord {
     pub(crate) has_repository: bool,
     /// The workspace's HEAD, if it had one.
     pub(crate) commit: Option<String>,
+    /// The workspace's branches, tags and stash, each with its object.
+    pub(crate) refs: BTreeMap<String, String>,
 }
 
 #[derive(Clone)]
@@ -74,8 +78,18 @@ pub(crate) enum Marker {
 impl DraftRecord {
     pub(crate) fn new(id: i64, is_named: bool, source: Tree) -> Self {
         let created_at = format!("{:.3}", jiff::Timestamp::now());
-        let (overlays, has_repository, commit) = Default::default();
-        Self { format: FORMAT, id, created_at, is_named, source, overlays, has_repository, commit }
+        let (overlays, has_repository, commit, refs) = Default::default();
+        Self {
+            format: FORMAT,
+            id,
+            created_at,
+            is_named,
+            source,
+            overlays,
+            has_repository,
+            commit,
+            refs,
+        }
     }
 }
 
@@ -134,6 +148,14 @@ impl Draft {
         File::open(self.view.folder()).is_ok_and(|folder| folder.try_lock_shared().is_err())
     }
 
+    /// Keeps other applies, and a discard, out for as long as the file is open.
+    pub(crate) fn lock_for_apply(&self) -> Result<File, StartError> {
+        let path = self.view.folder().join(RECORD);
+        let file = File::open(&path).map_err(StartError::cannot("read", &path))?;
+        let busy = |_| StartError::new(format!("the draft {} is being applied", self.name()));
+        file.try_lock().map_err(busy).map(|()| file)
+    }
+
     /// The disk space that its folder takes. Blocks that a file shares with the user's count too.
     pub(crate) fn size(&self) -> u64 {
         workspace::walk(self.view.folder()).map(|(_, found)| found.blocks() * 512).sum()
@@ -171,6 +193,17 @@ impl Marker {
             Self::Scanned => fs::write(&path, text).map_err(StartError::cannot("write", &path)),
             Self::Remote => state::put(&path, text.as_bytes(), 0o600),
         }
+    }
+
+    /// Empties the marker before an agent starts. Whoever else writes to the draft meanwhile clears the marker,
+    /// and then [`Self::fill`] does nothing, because the agent's snapshot can lack that write.
+    pub(crate) fn reserve(self, draft: &DraftView) -> Result<(), StartError> {
+        fs::write(self.path(draft), "").map_err(StartError::cannot("write", &self.path(draft)))
+    }
+
+    pub(crate) fn fill(self, draft: &DraftView, tree: i64) {
+        let reserved = File::options().write(true).open(self.path(draft));
+        let _ = reserved.and_then(|mut file| file.write_all(tree.to_string().as_bytes()));
     }
 
     pub(crate) fn clear(self, draft: &DraftView) -> Result<(), StartError> {

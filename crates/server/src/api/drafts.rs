@@ -9,7 +9,9 @@ use axum::http::StatusCode;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolgate_gateway::changes::{Changed, Diff};
-use toolgate_gateway::drafts::{Applied, ApplyRequest, DraftChanges, DraftInfo, Drafts};
+use toolgate_gateway::drafts::{
+    Applied, ApplyRequest, DraftChanges, DraftInfo, Drafts, OnConflict,
+};
 use toolgate_gateway::review::Flag;
 use toolgate_gateway::{Caller, Gateway, PathFilter, Principal, ToolError};
 
@@ -32,6 +34,7 @@ struct ApplyBody {
     /// Only these files and folders, by their exact paths. By default, everything.
     paths: Option<Vec<PathBuf>>,
     branch: Option<String>,
+    conflicts: OnConflict,
     dry_run: bool,
 }
 
@@ -103,7 +106,7 @@ async fn show(mut request: ApiRequest) -> Result<Json<DraftReview>, ApiError> {
 }
 
 async fn apply(mut request: ApiRequest) -> Result<Json<Applied>, ApiError> {
-    let ApplyBody { version, paths, branch, dry_run } =
+    let ApplyBody { version, paths, branch, conflicts, dry_run } =
         body::parse_or_default(&request.bytes().await?)?;
     let Target { drafts, workspace, name } = Target::of(&mut request).await?;
     let paths = paths.map(exactly).transpose()?.unwrap_or_default();
@@ -112,6 +115,7 @@ async fn apply(mut request: ApiRequest) -> Result<Json<Applied>, ApiError> {
         paths,
         picked: None,
         branch,
+        on_conflict: conflicts,
         version,
         is_dry_run: dry_run,
     };
@@ -149,7 +153,7 @@ impl DraftReview {
         name: &str,
     ) -> Result<Self, ApiError> {
         let all = PathFilter::default();
-        let DraftChanges { name, version, set, held } =
+        let DraftChanges { name, version, set, held, .. } =
             drafts.changes(&workspace, Some(name), &all, true).await.map_err(conflict)?;
         let render = move || {
             let (files, diffs) = (set.files(), set.diffs());

@@ -16,7 +16,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat, Timespec, Timestamps};
 use rustix::io::Errno;
-use toolgate_protocol::draft::{Export, Exported, Overlaid};
+use toolgate_protocol::draft::{DEPENDENCIES, Export, Exported, Overlaid};
 use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{Entry, Listing, Node, Omission, Stamp};
 
@@ -27,9 +27,6 @@ use super::tree::Tree;
 use crate::cancel::Cancel;
 use crate::{paths, repository};
 
-/// The ignored folders that may be overlaid. Any other could hold the user's data, which must not change
-/// under the agent.
-const DEPENDENCIES: [&[u8]; 4] = [b"node_modules", b".venv", b"venv", b"target"];
 /// A folder with fewer entries is copied, since a copy has none of an overlay's quirks.
 const OVERLAID_FROM: usize = 1000;
 const MAX_OVERLAYS: usize = 64;
@@ -269,7 +266,8 @@ impl Exporter<'_> {
     fn overlay(&self, item: &Item, folder: &Path) -> bool {
         let has_room = self.result.lock().overlaid.len() < MAX_OVERLAYS;
         let is_text = str::from_utf8(&item.path.0).is_ok();
-        if !(self.request.may_overlay && DEPENDENCIES.contains(&item.name) && has_room && is_text) {
+        let is_dependency = DEPENDENCIES.iter().any(|name| folder.ends_with(name));
+        if !(self.request.may_overlay && is_dependency && has_room && is_text) {
             return false;
         }
         let Ok((OVERLAID_FROM.., env_files)) = survey(folder) else { return false };

@@ -1,16 +1,21 @@
 //! Drafts: an agent works in a private copy of the workspace, and the user applies the change or discards it.
 //!
 //! `opening` makes or finds a draft before an agent's runtime starts. `pending` works out what the draft has
-//! that the workspace has not been given. `apply` merges that into the workspace, with `commits` for git's
-//! part. `remote` carries a draft to a pod or an ssh account, and back.
+//! that the workspace has not been given. `commits` reads git's part of that, and `summary` describes it.
+//! `apply` merges it into the workspace, with `held`, `conflicts` and `delivery`. `remote` carries a draft to a pod or
+//! an ssh account, and back.
 //!
 //! The host never reads the copy's files. All such work is done by a worker, in a short-lived runtime.
 
 mod apply;
 mod commits;
+mod conflicts;
+mod delivery;
+mod held;
 mod opening;
 mod pending;
 mod remote;
+mod summary;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -38,6 +43,7 @@ use crate::services::inbound::runtime_factory;
 use crate::store::changes::select;
 use crate::store::drafts::{Draft, DraftLock, Marker};
 pub use apply::{Applied, ApplyRequest};
+pub use conflicts::OnConflict;
 pub use opening::DraftInUse;
 pub(crate) use opening::OpenDraft;
 
@@ -67,6 +73,8 @@ pub struct DraftChanges {
     pub set: ChangeSet,
     /// The paths that an apply leaves out unless they are named.
     pub held: Vec<String>,
+    /// Whether the draft has nothing new at all, not even a commit that only git's reflog knows.
+    pub is_untouched: bool,
 }
 
 /// The work on the drafts of one toolgate's workspaces. It is for the operator: no rule applies.
@@ -142,13 +150,13 @@ impl Drafts {
             let draft = self.find(workspace, name)?;
             let pending = self.pending(&draft).await?;
             if is_shown {
-                let (id, version) = (draft.record.id, pending.version());
+                let (id, version) = (draft.record.id, pending.version_after_showing(paths));
                 self.admission
                     .store
-                    .with(move |stores| stores.copies.add_version(id, &version))
+                    .with(move |stores| stores.copies.put_version(id, &version))
                     .await?;
             }
-            self.describe(&draft, pending, paths)
+            self.describe(&draft, pending, paths).await
         })
     }
 
@@ -158,7 +166,7 @@ impl Drafts {
         name: &'a str,
     ) -> BoxFuture<'a, Result<(), ToolError>> {
         Box::pin(async move {
-            self.find(workspace, Some(name))?;
+            let _no_apply = self.find(workspace, Some(name))?.lock_for_apply()?;
             let lock = DraftLock::take(&self.state, workspace.as_ref(), name).await?;
             let lock = lock.ok_or_else(|| in_use(name))?;
             let effect = |_| async {
@@ -204,28 +212,34 @@ impl Drafts {
         is_tracked: bool,
     ) -> Result<(), ToolError> {
         Marker::Scanned.clear(&draft.view)?;
-        self.within(pending::own_settings(draft)?, async |runtime| {
-            let (store, tree, id) =
-                (&self.admission.store, runtime.tree_id().unwrap_or_default(), draft.record.id);
-            store.with(move |stores| stores.copies.seed(tree, id)).await?;
-            let seen = merge::inspect(runtime, &self.admission, &history).await?;
-            let plan = store
-                .with(move |stores| history.plan(&seen, &Default::default(), &mut stores.copies))
-                .await?;
-            if let Some(first) = plan.conflicts.first() {
-                return Err(ToolError::new(format!(
-                    "nothing was changed: {}: {}",
-                    first.path, first.reason
-                )));
-            }
-            runtime.place(&mut call.record, None);
-            call.span = runtime.change_span().filter(|_| is_tracked);
-            let effect = |admitted: AdmittedCall| async move {
-                Ending::paired_with(merge::write(runtime, &admitted, plan.changes, store).await)
-            };
-            call.execute(Verdict::by_default(), effect).await?
-        })
-        .await
+        let outcome = self
+            .within(pending::own_settings(draft)?, async |runtime| {
+                let (store, tree, id) =
+                    (&self.admission.store, runtime.tree_id().unwrap_or_default(), draft.record.id);
+                store.with(move |stores| stores.copies.seed(tree, id)).await?;
+                let seen = merge::inspect(runtime, &self.admission, &history).await?;
+                let plan = store
+                    .with(move |stores| {
+                        history.plan(&seen, &Default::default(), &mut stores.copies)
+                    })
+                    .await?;
+                if let Some(first) = plan.conflicts.first() {
+                    return Err(ToolError::new(format!(
+                        "nothing was changed: {}: {}",
+                        first.path, first.reason
+                    )));
+                }
+                runtime.place(&mut call.record, None);
+                call.span = runtime.change_span().filter(|_| is_tracked);
+                let effect = |admitted: AdmittedCall| async move {
+                    Ending::paired_with(merge::write(runtime, &admitted, plan.changes, store).await)
+                };
+                call.execute(Verdict::by_default(), effect).await?
+            })
+            .await;
+        // Another toolgate may have scanned the draft meanwhile.
+        Marker::Scanned.clear(&draft.view)?;
+        outcome
     }
 
     /// With no name, the workspace must have just one draft.

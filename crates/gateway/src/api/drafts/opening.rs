@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use serde_json::json;
 use toolgate_protocol::draft::{Export, Exported};
+use toolgate_protocol::plan::Access;
 
-use super::{Drafts, in_use, pending};
+use super::{Drafts, commits, in_use, pending};
 use crate::admission::call::AdmittedCall;
 use crate::api::agent::Agent;
 use crate::base::error::{StartError, ToolError};
@@ -135,7 +136,7 @@ impl Drafts {
         let lock = DraftLock::take(&self.state, source.workspace, name)
             .await?
             .ok_or_else(|| in_use(name))?;
-        let (draft, warnings, lock) = match lock.draft()? {
+        let (draft, mut warnings, lock) = match lock.draft()? {
             Some(_) if source.settings.draft_name == Some(DraftName::Generated) => {
                 return Err(in_use(name));
             }
@@ -146,7 +147,8 @@ impl Drafts {
             }
             None => self.create(source, name, lock).await.map_err(failure("make", name))?,
         };
-        Marker::Scanned.clear(&draft.view)?;
+        warnings.extend(live_mount_warning(source));
+        Marker::Scanned.reserve(&draft.view)?;
         Ok(OpenDraft { draft, warnings, _lock: lock })
     }
 
@@ -224,7 +226,13 @@ impl Drafts {
             let reader = pending::reader_settings(&draft, id)?;
             self.within(reader, async |runtime| runtime.track(&self.admission).await).await?;
         }
-        let warnings = warnings(&exported, &draft.view, source.workspace);
+        let mut warnings = warnings(&exported, &draft.view, source.workspace);
+        let name = draft.name();
+        for around in source.workspace.ancestors().skip(1).map(Path::to_string_lossy) {
+            if self.names(&around).is_ok_and(|names| names.contains(&name)) {
+                warnings.push(format!("this is a new draft. To resume the draft {name} of {around}, start in that folder"));
+            }
+        }
         Ok(Some((lock.complete(draft.record, draft.view)?, warnings)))
     }
 
@@ -242,8 +250,11 @@ impl Drafts {
             (DraftRecord::new(id, is_named, tracker.tree.clone()), AtomicU64::default());
         // HEAD is read before the copy is made, so the copy is sure to have that commit.
         let head = async {
-            let Some(git) = Git::new(runtime, None) else { return Ok(None) };
-            git.ask(&["rev-parse", "--quiet", "--verify", "HEAD"]).await
+            let Some(git) = Git::new(runtime, None) else { return Ok(Default::default()) };
+            tokio::try_join!(
+                git.ask(&["rev-parse", "--quiet", "--verify", "HEAD"]),
+                commits::refs(&git, &[])
+            )
         };
         let mut copying = pin!(async {
             let (head, _) = tokio::try_join!(head, runtime.track(&self.admission))?;
@@ -263,8 +274,9 @@ impl Drafts {
             let (workspace, size) = (source.workspace.display(), size / 1_000_000);
             (source.report_progress)(&format!("{verb} {workspace} for a draft: {size} MB so far"));
         };
-        (record.has_repository, record.commit) =
-            (exported.has_repository, head.filter(|_| exported.has_repository));
+        if exported.has_repository {
+            (record.has_repository, (record.commit, record.refs)) = (true, head);
+        }
         // The runtime still holds the workspace's own snapshot, so no content has been pruned since the scan.
         let storing = self.admission.store.with(move |stores| {
             stores.copies.pin(id, id)?;
@@ -306,7 +318,7 @@ impl OpenDraft {
             && let Some(tree) =
                 only.tree_id().filter(|_| only.is_flushed() && !only.has_remote_draft())
         {
-            let _ = Marker::Scanned.set(&self.draft.view, tree);
+            Marker::Scanned.fill(&self.draft.view, tree);
         }
     }
 }
@@ -333,6 +345,17 @@ fn warnings(exported: &Exported, view: &DraftView, workspace: &Path) -> Vec<Stri
         ));
     }
     warnings
+}
+
+fn live_mount_warning(Source { settings, workspace, .. }: &Source<'_>) -> Option<String> {
+    let writable = settings.mounts.iter().filter(|mount| mount.access == Access::Write);
+    let mut folders = writable.filter_map(|mount| mount.source.canonicalize().ok());
+    let folder =
+        folders.find(|folder| folder.starts_with(workspace) || workspace.starts_with(folder))?;
+    Some(format!(
+        "the mount of {} is writable, so the agent can change your real files there",
+        folder.display()
+    ))
 }
 
 fn failure(verb: &str, name: &str) -> impl FnOnce(ToolError) -> StartError + use<> {

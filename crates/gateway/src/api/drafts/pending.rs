@@ -4,33 +4,36 @@
 //! undone. What is [`Pending`] is the difference from that base to the draft's latest snapshot.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
 
 use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{Change, Node, Omission};
 
+use super::Drafts;
 use super::commits::{self, Commits};
-use super::{DraftChanges, Drafts};
-use crate::api::review::{ChangeSet, Flag};
 use crate::base::error::{StartError, ToolError};
-use crate::base::paths::is_within;
-use crate::model::frozen::{self, PROJECT};
 use crate::model::path_filter::PathFilter;
-use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::Settings;
-use crate::model::tree::{Tracking, Tree};
-use crate::plan;
-use crate::store::changes::{select, summarize};
+use crate::model::tree::Tree;
+use crate::store::changes::{has_copies, is_of_folder, select, summarize};
 use crate::store::copies::{Copies, StoreError, Version};
 use crate::store::drafts::{Draft, DraftLock, Marker};
-use crate::store::journal::Log;
 
 pub(super) struct Base {
     tree: i64,
     applied: BTreeMap<Relative, Option<Node>>,
     /// The last commit that the workspace is known to have.
     pub(super) commit: Option<String>,
+    /// The last commit of each apply.
+    pub(super) tips: Vec<String>,
     pub(super) shown: Option<Version>,
+}
+
+/// All of a draft's files at one time.
+pub(super) struct Files {
+    /// The tree that the draft started as.
+    pub(super) first: i64,
+    /// What a diff has shown to be different from that tree.
+    pub(super) changed: BTreeMap<Relative, Option<Node>>,
 }
 
 pub(super) struct Pending {
@@ -38,36 +41,41 @@ pub(super) struct Pending {
     /// The tree with the draft's latest snapshot.
     pub(super) latest: i64,
     /// In order of path, with git's own files.
-    changes: Vec<Change>,
+    pub(super) changes: Vec<Change>,
     pub(super) commits: Commits,
 }
-
-/// The paths that are frozen in the workspace, and so are applied only when they are named.
-pub(super) struct Held(Vec<PathBuf>);
 
 impl Drafts {
     pub(super) async fn pending(&self, draft: &Draft) -> Result<Pending, ToolError> {
         self.fetch(draft, false).await?;
         let (latest, record) = (self.latest(draft).await?, draft.record.clone());
-        let (base, changes) = Log::read_off_thread(move |log| {
-            let copies = log.copies()?;
-            let base = Base::of(record.id, record.commit, &copies, log)?;
-            let mut nodes = copies.nodes_at(latest, base.applied.keys())?;
-            nodes.extend(
-                copies.differences(base.tree, latest)?.into_iter().map(|it| (it.path, it.after)),
-            );
-            let changes = base.changes_to(nodes, &copies)?;
-            Ok((base, changes))
-        })
-        .await?;
+        let (base, changes) = self
+            .admission
+            .store
+            .with_own_connections()
+            .with(move |stores| {
+                let copies = &stores.copies;
+                let base = Base::of(record.id, record.commit, copies)?;
+                let mut nodes = copies.nodes_at(latest, base.applied.keys())?;
+                nodes.extend(
+                    copies
+                        .differences(base.tree, latest)?
+                        .into_iter()
+                        .map(|it| (it.path, it.after)),
+                );
+                let changes = base.changes_to(nodes, copies)?;
+                Ok((base, changes))
+            })
+            .await?;
         let mut pending = Pending { base, latest, changes, commits: Commits::default() };
         if draft.record.has_repository
             && pending.changes.iter().any(|it| commits::moves_a_ref(&it.path))
         {
             let reader = reader_settings(draft, latest)?;
-            let copies = Copies::open(&self.state)?;
-            let reading =
-                self.within(reader, async |runtime| commits::read(runtime, &pending, copies).await);
+            let store = self.admission.store.with_own_connections();
+            let reading = self.within(reader, async |runtime| {
+                commits::read(runtime, &draft.record, &pending, &store).await
+            });
             pending.commits = reading.await?;
         }
         Ok(pending)
@@ -101,103 +109,27 @@ impl Drafts {
         }
         Ok(own)
     }
-
-    pub(super) fn held(&self, draft: &Draft) -> Result<Held, StartError> {
-        let undoing = Settings::for_undo(draft.record.source.clone())?;
-        let working = Settings { tracking: Tracking::Off, ..undoing };
-        let mut frozen =
-            plan::make(&RuntimeSpec::Sandbox, &working, &self.factory.machine(), None)?.frozen;
-        // `obeyed_by` knows these, and which instructions in them are not frozen.
-        frozen.retain(|path| PROJECT.iter().all(|entry| path != Path::new(entry.path)));
-        Ok(Held(frozen))
-    }
-
-    pub(super) fn describe(
-        &self,
-        draft: &Draft,
-        pending: Pending,
-        paths: &PathFilter,
-    ) -> Result<DraftChanges, ToolError> {
-        let (version, frozen) = (token(&pending.version()), self.held(draft)?);
-        let Pending { mut changes, commits, latest, .. } = pending;
-        let copies = Copies::open(&self.state)?;
-        let untracked = self.changed_ignored_folders(draft, latest, &copies)?;
-        let has_new_repository = changes
-            .iter()
-            .any(|it| it.path.is_in_git() && it.before.is_none() && it.path.split().1 == b".git");
-        let has_submodule_commit = changes.iter().any(|it| {
-            it.path.0.starts_with(b".git/modules/") && it.path.0.ends_with(b"/logs/HEAD")
-        });
-        changes.retain(|change| !is_gits(&change.path));
-        let changes = select(changes, paths);
-        let held = Vec::from_iter(
-            changes
-                .iter()
-                .filter(|it| frozen.holds(it) && !is_of_folder(it))
-                .map(|it| it.path.to_string()),
-        );
-
-        let mut set = ChangeSet::new(changes, copies);
-        set.add_untracked(untracked, paths);
-        let reason = "the commits hold another version of it than this diff shows";
-        set.flags.extend(commits.differing.iter().map(|path| Flag::new(path, reason)));
-        set.commits = commits.subjects;
-        set.notes
-            .extend(held.iter().map(|path| format!("{path} is applied only if --path names it")));
-        set.notes.extend(
-            commits
-                .other_refs
-                .iter()
-                .map(|name| format!("the commits of {name} stay in the draft")),
-        );
-        set.notes.extend(
-            has_new_repository.then(|| "a new repository's .git stays in the draft".into()),
-        );
-        set.notes.extend(
-            has_submodule_commit.then(|| "the commits of submodules stay in the draft".into()),
-        );
-        Ok(DraftChanges { name: draft.name(), version, set, held })
-    }
-
-    fn changed_ignored_folders(
-        &self,
-        draft: &Draft,
-        latest: i64,
-        copies: &Copies,
-    ) -> Result<Vec<Relative>, StoreError> {
-        let made = draft.made_at();
-        let mut changed = crate::api::review::changed_ignored_folders(
-            copies,
-            latest,
-            &draft.view.files,
-            |time| time > made,
-        )?;
-        changed
-            .retain(|folder| draft.view.overlays.iter().all(|overlay| overlay != folder.as_path()));
-        changed.extend(draft.changed_overlays().map(|path| Relative::from(path.as_path())));
-        Ok(changed)
-    }
 }
 
 impl Base {
-    fn of(
-        tree: i64,
-        commit: Option<String>,
-        copies: &Copies,
-        log: &Log,
-    ) -> Result<Self, ToolError> {
-        let mut base = Self { tree, applied: BTreeMap::new(), commit, shown: None };
+    fn of(tree: i64, commit: Option<String>, copies: &Copies) -> Result<Self, StoreError> {
+        let mut base =
+            Self { tree, applied: BTreeMap::new(), commit, tips: Vec::new(), shown: None };
         for version in copies.versions(tree)? {
             match version.call {
                 None => base.shown = Some(version),
-                Some(call) if log.is_undone(call)? => {}
                 Some(_) => {
                     base.applied.extend(version.nodes);
+                    base.tips.extend(version.tip.clone());
                     base.commit = version.tip.or(base.commit);
                 }
             }
         }
         Ok(base)
+    }
+
+    pub(super) fn with(&self, nodes: BTreeMap<Relative, Option<Node>>) -> Files {
+        Files { first: self.tree, changed: self.applied.clone().into_iter().chain(nodes).collect() }
     }
 
     /// The changes that lead from the base to `nodes`, in order of path.
@@ -216,10 +148,6 @@ impl Base {
 }
 
 impl Pending {
-    pub(super) fn changes(&self) -> &[Change] {
-        &self.changes
-    }
-
     pub(super) fn files_changed(&self) -> usize {
         let files = self
             .changes
@@ -241,21 +169,20 @@ impl Pending {
         let nodes = files.map(|change| (change.path.clone(), change.after.clone())).collect();
         Version { call: None, nodes, tip: self.commits.tip.clone() }
     }
-}
 
-impl Held {
-    pub(super) fn has(&self, path: &Path) -> bool {
-        frozen::obeyed_by(path, || None).is_some() || is_within(path, &self.0)
-    }
-
-    /// A link in the place of a folder would decide what is at each path in that folder.
-    pub(super) fn holds(&self, change: &Change) -> bool {
-        let path = change.path.as_path();
-        let mut frozen =
-            self.0.iter().map(PathBuf::as_path).chain(PROJECT.iter().map(|it| it.path.as_ref()));
-        self.has(path)
-            || (matches!(change.after, Some(Node::Link { .. }))
-                && frozen.any(|other| other.starts_with(path)))
+    /// What the user has seen of the draft once the changes to `paths` are shown. The other paths stay as they
+    /// were last shown, and so do the commits, which can change any path.
+    pub(super) fn version_after_showing(&self, paths: &PathFilter) -> Version {
+        let mut now = self.version();
+        let Some(mut shown) = self.base.shown.clone().filter(|_| !paths.is_everything()) else {
+            return now;
+        };
+        let chosen = BTreeSet::from_iter(
+            select(self.changes.clone(), paths).into_iter().map(|change| change.path),
+        );
+        shown.nodes.retain(|path, _| !paths.includes(path.as_path()));
+        shown.nodes.extend(now.nodes.extract_if(.., |path, _| chosen.contains(path)));
+        shown
     }
 }
 
@@ -277,20 +204,12 @@ pub(super) fn without_unscanned(mut changes: Vec<Change>) -> Vec<Change> {
     changes
 }
 
-pub(super) fn has_copies(change: &Change) -> bool {
-    change.nodes().all(|node| node.omission().is_none())
-}
-
-pub(super) fn is_of_folder(change: &Change) -> bool {
-    change.nodes().all(Node::is_folder)
-}
-
 /// On a file system that ignores case, `.GIT` is git's folder too.
-fn is_gits(path: &Relative) -> bool {
+pub(super) fn is_gits(path: &Relative) -> bool {
     path.parts().any(|part| part.eq_ignore_ascii_case(b".git"))
 }
 
-fn token(version: &Version) -> String {
+pub(super) fn token(version: &Version) -> String {
     let encoded = toolgate_protocol::message::encode(&version.tip).into_iter();
     let nodes = version.nodes.iter().flat_map(|node| toolgate_protocol::message::encode(&node));
     let mut hasher = blake3::Hasher::new();
@@ -312,6 +231,7 @@ pub(super) fn expect_version(actual: &Version, seen: Option<&str>) -> Result<(),
 /// would not know of the scans that these runtimes store while a call is running.
 fn own_tree(draft: &Draft) -> Tree {
     let place = draft.view.files.display().to_string();
+    // The draft's id is random, so the id that differs from it in one bit is free too.
     Tree { id: draft.record.id ^ 1, place, ..draft.record.source.clone() }
 }
 

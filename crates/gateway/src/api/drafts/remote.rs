@@ -9,13 +9,14 @@ use futures_util::StreamExt;
 use serde_json::json;
 
 use super::Drafts;
-use super::pending::{self, has_copies, without_unscanned};
+use super::pending::{self, without_unscanned};
 use crate::admission::call::AdmittedCall;
 use crate::api::merge::{History, reversed};
 use crate::base::error::ToolError;
 use crate::model::policy::Verdict;
 use crate::model::record::{DRAFT, Ending};
 use crate::runtime::{Runtime, transfer};
+use crate::store::changes::has_copies;
 use crate::store::drafts::{Draft, DraftLock, Marker};
 
 impl Drafts {

@@ -7,7 +7,7 @@
 mod git_file;
 mod picking;
 mod plan;
-mod text;
+pub(crate) mod text;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -9,7 +9,7 @@ use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{Change, Node};
 
 use super::text::MAX_SIZE;
-use crate::store::changes::{Diff, Hunks, summarize, with_their_folders};
+use crate::store::changes::{Diff, Hunks, is_of_folder, summarize, with_their_folders};
 use crate::store::copies::{Copies, StoreError};
 
 /// Shows the user one part of a change, and returns the answer.
@@ -42,7 +42,7 @@ pub(crate) fn pick(
     let (mut questions, mut chosen) = (Questions { ask, standing: None }, HashSet::new());
     for change in &mut changes {
         questions.standing.take_if(|answer| *answer != Answer::Quit);
-        if change.nodes().all(Node::is_folder) && holders.contains(&change.path) {
+        if is_of_folder(change) && holders.contains(&change.path) {
             continue;
         }
         let after = match pick_in_text(change, copies, &mut questions)? {

@@ -1,19 +1,32 @@
-//! Takes one edit out of a text file that has been edited again since.
+//! The three-way merge of one text file.
 
 use similar::TextMerge;
 
 use crate::base::text;
 
-pub(super) const MAX_SIZE: u64 = 4 << 20;
+pub(crate) const MAX_SIZE: u64 = 4 << 20;
 
 /// `now`, less what turned `before` into `after`. `None` if the edits touch, or it is not text.
 pub(super) fn unapply(before: &[u8], after: &[u8], now: &[u8]) -> Option<Vec<u8>> {
-    let form = Form::of(now);
-    let [before, after, now] =
-        [before, after, now].map(|bytes| form.decode(bytes).filter(|_| Form::of(bytes) == form));
-    let (before, after, now) = (before?, after?, now?);
-    let merged = TextMerge::from_lines(&after[..], &now[..], &before[..]);
-    (!merged.is_conflicted()).then(|| form.encode(&merged.to_string()))
+    merge([after, now, before], None)
+}
+
+/// Merges two edits of `base`. Where the edits touch, both go between git's conflict markers, with these
+/// `labels`. `None` if they touch and there are no labels, or if it is not text.
+pub(crate) fn merge(
+    [base, ours, theirs]: [&[u8]; 3],
+    labels: Option<[&str; 2]>,
+) -> Option<Vec<u8>> {
+    let form = Form::of(ours);
+    let [base, ours, theirs] =
+        [base, ours, theirs].map(|bytes| form.decode(bytes).filter(|_| Form::of(bytes) == form));
+    let (base, ours, theirs) = (base?, ours?, theirs?);
+    let mut merged = TextMerge::from_lines(&base[..], &ours[..], &theirs[..]);
+    if merged.is_conflicted() {
+        let [ours, theirs] = labels?;
+        merged.labels("base", ours, theirs);
+    }
+    Some(form.encode(&merged.to_string()))
 }
 
 /// Only line ends matter, so any encoding that has ASCII's is taken a byte at a time.

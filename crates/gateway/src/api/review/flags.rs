@@ -10,6 +10,7 @@ use toolgate_protocol::tracking::{Change, Node, Omission};
 
 use crate::hostfs::workspace;
 use crate::model::{frozen, second_look};
+use crate::store::changes::is_of_folder;
 use crate::store::copies::{Copies, StoreError};
 
 /// A larger file is not read, and so is never taken for one of the plain files that git writes.
@@ -21,17 +22,21 @@ const MAX_CHECKED: usize = 2000;
 pub struct Flag {
     pub path: String,
     pub reason: String,
+    /// Whether it is about a folder that an install or a build can make again.
+    #[serde(skip)]
+    pub(super) is_rebuilt: bool,
 }
 
 impl Flag {
     pub(crate) fn new(path: &Relative, reason: impl Into<String>) -> Self {
-        Self { path: path.to_string(), reason: reason.into() }
+        Self { path: path.to_string(), reason: reason.into(), is_rebuilt: false }
     }
 
     pub(crate) fn untracked(folder: &Relative) -> Self {
         Self {
             path: format!("{folder}/"),
             reason: "changed, but not tracked (ignored folder)".into(),
+            is_rebuilt: second_look::is_rebuilt(folder.as_path()),
         }
     }
 }
@@ -55,7 +60,7 @@ pub(super) fn of(
     let obeyed = node.and_then(|_| frozen::obeyed_by(path.as_path(), read));
     let mut reasons =
         Vec::from_iter(obeyed.map(|programs| format!("obeyed unasked by {programs}")));
-    if !path.is_in_git() && !change.nodes().all(Node::is_folder) {
+    if !path.is_in_git() && !is_of_folder(change) {
         reasons.extend(second_look::kind_of(path.as_path()).map(Into::into));
         reasons.extend(
             (is_executable(after) && !is_executable(before)).then(|| "a new executable".into()),
@@ -72,16 +77,20 @@ pub(super) fn of(
 
 /// The ignored folders of `tree`, which is at `root`, that hold a change for whose time `is_meant` is true. No
 /// scan looks inside such a folder, so this goes by the change times, in nanoseconds since 1970.
+///
+/// With `is_thorough`, a folder that may hold someone's work is checked whole.
 pub(crate) fn changed_ignored_folders(
     copies: &Copies,
     tree: i64,
     root: &Path,
+    is_thorough: bool,
     is_meant: impl Fn(i64) -> bool,
 ) -> Result<Vec<Relative>, StoreError> {
     let mut folders = copies.ignored_folders(tree)?;
     folders.retain(|folder| {
         let folder = root.join(folder.as_path());
-        let inside = workspace::walk(&folder).take(MAX_CHECKED);
+        let is_whole = is_thorough && !second_look::is_rebuilt(&folder);
+        let inside = workspace::walk(&folder).take(if is_whole { usize::MAX } else { MAX_CHECKED });
         let times = inside.map(|(_, found)| found.ctime() * 1_000_000_000 + found.ctime_nsec());
         workspace::changed_at(&folder).into_iter().chain(times).any(&is_meant)
     });

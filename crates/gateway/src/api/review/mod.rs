@@ -7,7 +7,7 @@ mod calls;
 mod flags;
 
 use toolgate_protocol::relative::Relative;
-use toolgate_protocol::tracking::{Change, Node};
+use toolgate_protocol::tracking::Change;
 
 use super::merge::pick;
 pub use super::merge::{Answer, Ask};
@@ -43,9 +43,7 @@ impl ChangeSet {
     /// `changes` has at most one change for each path, and is in order of path.
     pub(crate) fn new(mut changes: Vec<Change>, copies: Copies) -> Self {
         let flags = changes.iter().filter_map(|change| flags::of(change, &copies)).collect();
-        changes.retain(|change| {
-            !change.path.is_in_git() && change.nodes().all(|node| node.omission().is_none())
-        });
+        changes.retain(|change| !change.path.is_in_git() && changes::has_copies(change));
         Self { flags, commits: Vec::new(), notes: Vec::new(), changes, copies }
     }
 
@@ -63,10 +61,10 @@ impl ChangeSet {
         !self.has_work() && self.flags.is_empty()
     }
 
-    /// Whether there is more than changes in ignored folders, which a build or an install can make again.
+    /// Whether there is more than an install or a build can make again.
     pub fn has_work(&self) -> bool {
         !(self.changes.is_empty() && self.commits.is_empty() && self.notes.is_empty())
-            || self.flags.iter().any(|flag| !flag.path.ends_with('/'))
+            || self.flags.iter().any(|flag| !flag.is_rebuilt)
     }
 
     /// Lets `ask` choose among the hunks. `None` if it chooses nothing.
@@ -100,6 +98,6 @@ impl ChangeSet {
     }
 
     fn of_files(&self) -> impl Iterator<Item = &Change> {
-        self.changes.iter().filter(|change| !change.nodes().all(Node::is_folder))
+        self.changes.iter().filter(|change| !changes::is_of_folder(change))
     }
 }

@@ -1,5 +1,6 @@
 //! Finds the calls that an undo is about.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -100,7 +101,7 @@ impl Choice {
     ) -> Result<Chosen, ToolError> {
         let filter = Filter { workspace: Some(workspace.into()), ..self.filter };
         let (mut calls, mut notes, mut previous) = (Vec::new(), Vec::new(), None);
-        let mut passed_over = 0;
+        let (mut passed_over, mut drafts_passed_over) = (0, BTreeSet::new());
         let has_chosen_change = |call: &ChangingCall| {
             log.changes(&[call.number]).map(|changes| !select(changes, &self.paths).is_empty())
         };
@@ -110,6 +111,13 @@ impl Choice {
                 Kind::Named => calls.insert(0, call),
                 Kind::All if self.paths.is_narrowed() && !has_chosen_change(&call)? => {}
                 _ if !is_within_reach || call.tool == UNDO || log.undone_by(call.number)?.is_some() => {}
+                _ if call.draft.is_some() && !filter.names_calls() && !open_trees.contains(&call.tree) => {
+                    let is_relevant = self.kind == Kind::All || calls.is_empty();
+                    let name = call.draft.filter(|name| is_relevant && drafts_passed_over.insert(name.clone()));
+                    notes.extend(name.map(|name| {
+                        format!("{}: passed over, like every call in the draft {name}; undo it by that id", call.id)
+                    }));
+                }
                 Kind::Last if !calls.is_empty() => {
                     previous = Some(call.id).filter(|_| call.tool != BACKGROUND);
                     break;
@@ -159,6 +167,15 @@ impl Choice {
         }
 
         let all = log.changes(&calls.iter().map(|call| call.number).collect::<Vec<_>>())?;
+        // A mistyped --keep would take back the very files that the user wants.
+        if let Some(glob) =
+            self.paths.idle_exception(all.iter().map(|change| change.path.as_path()))
+        {
+            let why = format!("--keep {} matches none of the changed files", glob.display());
+            return Err(ToolError::new(format!("nothing was undone: {why}")));
+        }
+        notes
+            .extend(last.draft.as_ref().map(|name| format!("these files are in the draft {name}")));
         let (count, is_picked) = (all.len(), self.picked.is_some());
         let changes = self.picked.unwrap_or_else(|| select(all, &self.paths));
         let is_partial = is_picked || changes.len() < count;

@@ -6,6 +6,7 @@
 //! nothing that those calls could not reach, and the undo can itself be undone.
 
 mod choice;
+mod drafts;
 mod marks;
 mod repository;
 
@@ -38,6 +39,7 @@ use crate::store::drafts::Marker;
 use crate::store::journal::Log;
 pub use choice::Choice;
 use choice::Chosen;
+use drafts::DraftEffect;
 use marks::Marks;
 use repository::Context;
 
@@ -184,9 +186,9 @@ impl Gateway {
         let stored = Log::read_off_thread(move |log| Ok(log.tree(tree)?)).await?.ok_or_else(|| {
             ToolError::new("that workspace lasts only as long as its runtime or its draft; while a runtime does, use that server's /api/undo")
         })?;
-        if let Some(draft) = DraftView::of(&stored) {
-            Marker::Scanned.clear(&draft)?;
-        }
+        let draft = DraftView::of(&stored);
+        let forget_scan = || draft.iter().try_for_each(|draft| Marker::Scanned.clear(draft));
+        forget_scan()?;
         let folder = stored.folder.clone();
         let settings = Settings::for_undo(stored)?;
         // A call may have deleted the workspace itself.
@@ -199,6 +201,7 @@ impl Gateway {
         let runtime = factory.start(settings.into()).await?;
         let outcome = work(&runtime).await;
         runtime.shut_down().await;
+        forget_scan()?;
         outcome
     }
 
@@ -244,11 +247,13 @@ impl Gateway {
         pending.span = runtime.change_span();
         undone.id = Some(pending.record.id).filter(|_| !plan.changes.is_empty());
 
+        let effect_on_drafts = DraftEffect::of(&chosen, &plan, &self.state, workspace)?;
         let effect = |admitted: AdmittedCall| async move {
             let mut outcome = merge::write(runtime, &admitted, plan.changes, &store).await;
             if outcome.is_ok() {
-                let undo = admitted.number();
+                let (undo, id) = (admitted.number(), admitted.id());
                 let noting = store.with(move |connections| {
+                    effect_on_drafts.store(id, &mut connections.copies)?;
                     Ok(connections.change_log.note_undo(&marks.calls, undo)?)
                 });
                 outcome = noting.await.map_err(Into::into);

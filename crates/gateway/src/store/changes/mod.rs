@@ -9,6 +9,6 @@ mod summary;
 pub(crate) use hunks::Hunks;
 pub use patch::Diff;
 pub(crate) use patch::{between, for_git_apply};
-pub(crate) use selection::{select, with_their_folders};
+pub(crate) use selection::{has_copies, is_of_folder, select, with_their_folders};
 pub use summary::{Changed, Kind};
 pub(crate) use summary::{fold, summarize};

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use toolgate_protocol::relative::Relative;
-use toolgate_protocol::tracking::Change;
+use toolgate_protocol::tracking::{Change, Node};
 
 use super::summary::{fold, renames};
 use crate::model::path_filter::PathFilter;
@@ -13,6 +13,7 @@ pub(crate) fn select(changes: Vec<Change>, paths: &PathFilter) -> Vec<Change> {
         return changes;
     }
     let all = changes.iter().map(|change| &change.path);
+    let paths = paths.preferring_names(all.clone().map(Relative::as_path));
     let mut chosen: HashSet<_> =
         all.filter(|path| paths.includes(path.as_path())).cloned().collect();
     // Half of a rename would lose the file or double it.
@@ -34,4 +35,12 @@ pub(crate) fn with_their_folders(
     let folders: HashSet<_> = chosen.iter().flat_map(Relative::ancestors).collect();
     changes.retain(|change| chosen.contains(&change.path) || folders.contains(&change.path));
     changes
+}
+
+pub(crate) fn has_copies(change: &Change) -> bool {
+    change.nodes().all(|node| node.omission().is_none())
+}
+
+pub(crate) fn is_of_folder(change: &Change) -> bool {
+    change.nodes().all(Node::is_folder)
 }

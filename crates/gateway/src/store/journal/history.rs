@@ -15,6 +15,7 @@ use super::node::Stored;
 use super::{Attribution, Filter, Log, Record, Status, change_log};
 use crate::base::call_id::CallId;
 use crate::base::error::StartError;
+use crate::model::draft::DraftView;
 use crate::model::record::{BACKGROUND, UNDO};
 use crate::model::tools::{self, Access};
 use crate::model::tree::Tree;
@@ -33,6 +34,8 @@ pub(crate) struct ChangingCall {
     pub(crate) tool: String,
     pub(crate) tree: i64,
     pub(crate) place: String,
+    /// The draft on this machine that it ran in.
+    pub(crate) draft: Option<String>,
     pub(crate) is_lasting: bool,
     /// Whether some of its changes were found only at a later start.
     pub(crate) is_late: bool,
@@ -111,10 +114,6 @@ impl Log {
         Ok(chain.first().filter(|_| chain.len() % 2 == 1).map(|undo| undo.1))
     }
 
-    pub(crate) fn is_undone(&self, call: CallId) -> Result<bool, StartError> {
-        Ok(self.find(call)?.iter().any(|call| call.undone_by.is_some()))
-    }
-
     /// The paths of `call` that its last undo left, which that undo has in its arguments.
     fn not_undone(&self, call: &Record) -> Result<Vec<String>> {
         let sql = "SELECT params FROM undos JOIN calls ON seq = undo WHERE call = ? ORDER BY undo DESC LIMIT 1";
@@ -145,6 +144,7 @@ impl Log {
                 time,
                 tool,
                 tree,
+                draft: DraftView::name_at(row.get_ref("place")?.as_str()?),
                 place,
                 is_lasting,
                 is_late,

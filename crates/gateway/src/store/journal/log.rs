@@ -17,6 +17,7 @@ use crate::base::call_id::{CallId, IdPrefix, RANDOM_BITS};
 use crate::base::error::{StartError, ToolError};
 use crate::base::lease::Lease;
 use crate::base::state::State;
+use crate::model::draft::DraftView;
 use crate::model::tools;
 use crate::store::changes::Changed;
 
@@ -25,7 +26,8 @@ const PAGE: usize = 500;
 
 const COLUMNS: &str = "seq, id, time_us, agent, tool, params, runtime, cwd, parent, decision,
     decided_by, exit_code, duration_us, status, writer, caller, conversation, error,
-    (SELECT path FROM workspaces WHERE id = workspace), tree, unsettled IS NOT NULL";
+    (SELECT path FROM workspaces WHERE id = workspace), tree, unsettled IS NOT NULL,
+    (SELECT place FROM trees WHERE id = tree)";
 
 const TOUCHES: &str =
     "EXISTS (SELECT 1 FROM (SELECT ? AS folder) WHERE instr(calls.path || '/', folder) = 1
@@ -101,6 +103,9 @@ pub struct Record {
     /// The name that an MCP client gave, or else the frontend's.
     pub client: String,
     pub workspace: String,
+    /// The draft in which it could change files. Absent if there is none, or if the draft was sent elsewhere.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub draft: Option<String>,
     pub error: Option<String>,
 }
 
@@ -249,6 +254,11 @@ impl Filter {
         Self { workspace: None, ..self.clone() } == Self::default()
     }
 
+    /// Whether it chooses calls by who made them. Only then can it mean the calls in a draft.
+    pub(crate) fn names_calls(&self) -> bool {
+        !self.ids.is_empty() || self.session.is_some() || self.conversation.is_some()
+    }
+
     /// The conditions that the index can answer.
     fn span(&self) -> (String, Vec<Sql>) {
         let bound = |time: Option<Timestamp>, none| time.map_or(none, Timestamp::as_microsecond);
@@ -325,8 +335,9 @@ fn parse(row: &Row) -> rusqlite::Result<(Record, String, bool)> {
         conversation: row.get(16)?,
         error: row.get(17)?,
         workspace: row.get(18)?,
-        session: row.get(21)?,
-        client: row.get(22)?,
+        draft: row.get_ref(21)?.as_str_or_null()?.and_then(DraftView::name_at),
+        session: row.get(22)?,
+        client: row.get(23)?,
     };
     Ok((record, row.get(14)?, row.get(20)?))
 }

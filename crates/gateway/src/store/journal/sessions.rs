@@ -9,6 +9,7 @@ use rusqlite::types::Value as Sql;
 use rusqlite::{Row, params_from_iter};
 use schemars::JsonSchema;
 use serde::Serialize;
+use toolgate_protocol::tracking::CallNumber;
 
 use super::log::unreadable;
 use super::{Filter, Log};
@@ -42,9 +43,10 @@ impl Log {
     pub fn sessions(&self, filter: &Filter) -> Result<Vec<Session>, StartError> {
         let (conditions, values) = filter.conditions();
         let sql = format!(
-            "WITH chosen AS MATERIALIZED (SELECT {SESSION} AS own, seq, time_us, status = 'denied' AS is_denied
+            "WITH chosen AS MATERIALIZED (SELECT {SESSION} AS own, seq, time_us, tool, status = 'denied' AS is_denied
                 FROM calls NOT INDEXED WHERE {conditions}),
-            totals AS (SELECT own, min(seq) AS first, max(seq) AS last, max(time_us) AS last_us,
+            totals AS (SELECT own, coalesce(min(seq) FILTER (WHERE tool != 'draft'), min(seq)) AS first,
+                max(seq) AS last, max(time_us) AS last_us,
                 count(*) AS calls, sum(is_denied) AS denied FROM chosen GROUP BY own),
             changed AS (SELECT own, count(DISTINCT path) AS files
                 FROM chosen JOIN blame ON call = seq JOIN changes USING (snapshot)
@@ -83,13 +85,17 @@ impl Log {
         }
     }
 
-    pub(crate) fn last_session(&self, among: &Filter) -> Result<Option<String>, StartError> {
+    fn last_session(&self, among: &Filter) -> Result<Option<String>, StartError> {
         let (conditions, values) = among.conditions();
         let last = format!(
             "SELECT seq FROM calls NOT INDEXED WHERE {conditions} AND tool NOT IN ('undo', 'background', 'draft')
             ORDER BY seq DESC LIMIT 1"
         );
         Ok(self.session_ids(&format!("WHERE seq = ({last})"), values)?.pop())
+    }
+
+    pub(crate) fn session_of(&self, call: CallNumber) -> Result<Option<String>, StartError> {
+        Ok(self.session_ids(&format!("WHERE seq = {call}"), Vec::new())?.pop())
     }
 
     fn session_ids(&self, rest: &str, values: Vec<Sql>) -> Result<Vec<String>, StartError> {
