@@ -4,7 +4,8 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use toolgate_gateway::approvals::{Answer, Question, socket};
+use toolgate_gateway::approvals::{Answer, Question};
+use toolgate_gateway::operator::socket;
 use toolgate_gateway::{IdPrefix, printable, time_arg};
 
 use crate::output::calls;
@@ -37,6 +38,10 @@ enum Reply {
         /// Also this agent's later calls of this tool in this runtime, until toolgate exits
         #[arg(long)]
         always: bool,
+
+        /// As --always, and in later runs too: add it to this workspace's `projects` entry in the config
+        #[arg(long)]
+        save: bool,
     },
     /// Refuse a waiting call
     Deny {
@@ -52,7 +57,11 @@ enum Reply {
 pub(crate) async fn main(args: Args) -> Outcome {
     let (waiting, mut out) = (socket::waiting().await?, io::stdout());
     let (id, answer, verb) = match args.reply {
-        Some(Reply::Allow { id, always }) => (id, Answer::allow(always), "allowed"),
+        Some(Reply::Allow { id, always, save }) => (
+            id,
+            Answer { save, ..Answer::allow(always || save) },
+            if save { "allowed and saved" } else { "allowed" },
+        ),
         Some(Reply::Deny { id, note }) => (id, Answer::deny(note), "denied"),
         None if args.follow => return follow(args.json).await,
         None => {
@@ -107,6 +116,8 @@ fn describe(waiting: &[Question]) -> String {
     };
     match waiting.iter().map(one).collect::<String>() {
         list if list.is_empty() => "no call is waiting".into(),
-        list => list + "Answer with `toolgate approvals allow ID [--always]`, or `deny ID`.",
+        list => {
+            list + "Answer with `toolgate approvals allow ID [--always | --save]`, or `deny ID`."
+        }
     }
 }

@@ -9,6 +9,7 @@ mod discard;
 mod doctor;
 mod drafts;
 mod explain;
+mod grant;
 mod init;
 mod log;
 mod man;
@@ -51,6 +52,8 @@ enum Command {
     Explain(explain::Args),
     /// List or answer the calls that wait, in every running toolgate of yours
     Approvals(approvals::Args),
+    /// Add a host, a port or a mount to a running toolgate
+    Grant(grant::Args),
     /// List this workspace's calls, oldest first
     Log(log::Args),
     /// Print one call from the log, with what it changed
@@ -91,6 +94,7 @@ impl Cli {
             Command::Mcp(args) => (block_on(mcp::main(args)), ExitCode::FAILURE),
             Command::Explain(args) => (block_on(explain::main(args)), ExitCode::FAILURE),
             Command::Approvals(args) => (block_on(approvals::main(args)), ExitCode::FAILURE),
+            Command::Grant(args) => (block_on(grant::main(args)), ExitCode::FAILURE),
             Command::Log(args) => (log::main(&args), ExitCode::FAILURE),
             Command::Show(args) => (show::main(&args), ExitCode::FAILURE),
             Command::Diff(args) => (block_on(diff::main(args)), ExitCode::FAILURE),

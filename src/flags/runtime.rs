@@ -8,7 +8,7 @@ use clap::builder::{
     BoolishValueParser, NonEmptyStringValueParser, OsStringValueParser, TypedValueParser,
 };
 use toolgate_gateway::config::{Config, McpFlags, SettingsLayer, read_template};
-use toolgate_gateway::network::{HostPattern, NetworkSpec, SecretSpec};
+use toolgate_gateway::network::{NetworkSpec, SecretSpec};
 use toolgate_gateway::{
     DraftName, EnvSpec, GatewayConfig, Limits, RuntimeSpec, StartError, Tracking, WorkspaceSpec,
     limits, printable,
@@ -89,7 +89,7 @@ pub(crate) struct RuntimeFlags {
     #[arg(long, env = "TOOLGATE_UNFREEZE", value_name = "PATH")]
     unfreeze: Vec<String>,
 
-    /// Let commands reach a host, *.DOMAIN or `all`, through the proxy; repeatable
+    /// Let commands reach a host, *.DOMAIN, `all`, or a preset such as @pypi or @packages; repeatable
     #[arg(long, env = "TOOLGATE_ALLOW_NET", value_name = "HOST[:PORT]", value_delimiter = ',')]
     allow_net: Vec<String>,
 
@@ -173,6 +173,17 @@ impl RuntimeFlags {
         let names = self.tools.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
         // Inside a runtime, the same variable names the plugins' folder.
         let names = names.filter(|name| !name.starts_with('/'));
+        let mut network = NetworkSpec {
+            secrets: lines(&self.secret).map(parse_secret).collect::<Result<_, _>>()?,
+            publish: parse_each("--publish", &self.publish)?,
+            host_ports: parse_each("--host-port", &self.host_port)?,
+            ..NetworkSpec::default()
+        };
+        for text in lines(&self.allow_net) {
+            network
+                .add_allowed(text)
+                .map_err(|why| StartError::new(format!("--allow-net {text}: {why}")))?;
+        }
         Ok(SettingsLayer {
             tools: names.map(Into::into).collect(),
             runtime: choose_runtime(self.tools_runtime, self.unsecure)?,
@@ -190,15 +201,7 @@ impl RuntimeFlags {
                 .map(Into::into)
                 .chain(self.k8s_pod_template.clone())
                 .collect(),
-            network: NetworkSpec {
-                allow: parse_each::<HostPattern>("--allow-net", &self.allow_net)?
-                    .into_iter()
-                    .map(Into::into)
-                    .collect(),
-                secrets: lines(&self.secret).map(parse_secret).collect::<Result<_, _>>()?,
-                publish: parse_each("--publish", &self.publish)?,
-                host_ports: parse_each("--host-port", &self.host_port)?,
-            },
+            network,
             limits: Limits { memory: self.memory, cpus: self.cpus, pids: self.pids },
             tracking: self.no_undo.then_some(Tracking::Off),
             user: self.user,

@@ -44,7 +44,7 @@ pub use api::explanation::Explanation;
 pub use api::gateway::Gateway;
 pub use api::preview::{ApprovalPreview, Folder};
 pub use api::sandboxes::{SandboxInfo, SandboxRequest};
-pub use api::{drafts, review, undo};
+pub use api::{drafts, operator, review, undo};
 pub use base::call_id::{CallId, IdPrefix};
 pub use base::error::{StartError, ToolError};
 pub use base::paths::without_dots;

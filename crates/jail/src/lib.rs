@@ -14,6 +14,7 @@ mod sys;
 
 // Wrappers around kernel interfaces. None of them reads the plan.
 mod mount_api;
+mod netlink;
 pub mod process_tree;
 pub mod renames;
 pub mod spawn;
@@ -26,16 +27,19 @@ mod landlock;
 mod masks;
 mod namespaces;
 mod privileges;
+mod redirect;
 mod seccomp;
 
 // The sandbox's file system: building it at start-up, and adding masks to it later.
 mod monitor;
 mod mounts;
 
+use std::net::UdpSocket;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use rustix::process::{self, DumpableBehavior, Signal};
+use toolgate_protocol::network::NAME_SERVER;
 use toolgate_protocol::plan::{Isolation, MaskRule, Plan, Purpose, Restriction, View};
 
 pub use cgroup::Cgroup;
@@ -59,6 +63,8 @@ pub struct Jail {
     pub cgroup: Option<Cgroup>,
     /// A terminal that was opened before confinement, on a runtime that cannot open one afterwards.
     pub terminal: Option<Pty>,
+    /// The DNS port, if it was bound while the process still had the capability.
+    pub name_server: Option<UdpSocket>,
     pub landlock_abi: Option<u32>,
 }
 
@@ -103,6 +109,7 @@ fn enter_sandbox(plan: &Plan, view: &View) -> Result<Jail, Error> {
 
     let cgroup = Cgroup::open(plan)?;
     let mask_rules = mounts::build(view, idmapped, plan.limits.memory)?;
+    let name_server = plan.listeners.as_ref().and_then(|_| UdpSocket::bind(NAME_SERVER).ok());
     privileges::drop_all()?;
     let landlock_abi = Some(landlock::restrict(&landlock::behind_mounts(view, plan.restriction))?);
     seccomp::restrict(Namespaces::Own, plan.restriction)?;
@@ -111,6 +118,7 @@ fn enter_sandbox(plan: &Plan, view: &View) -> Result<Jail, Error> {
         mask_rules,
         cgroup,
         terminal: None,
+        name_server,
         landlock_abi,
     })
 }

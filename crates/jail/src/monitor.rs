@@ -2,42 +2,73 @@
 //!
 //! The kernel drops a mask when the host replaces the file under it, and a process under Landlock
 //! cannot mount. So in a sandbox the monitor stays outside Landlock, and mounts masks when the
-//! worker asks ([`serve`]). The monitor also stays outside the PID namespace, so no command can see
+//! worker asks ([`serve`]). It redirects connections too, which also takes a capability. The monitor also stays outside the PID namespace, so no command can see
 //! it. [`Monitor`] is the worker's end of their connection.
 //!
 //! Without namespaces, the monitor's only job is to kill what the worker leaves running
 //! ([`clean_up_after`]).
 
+use std::cell::LazyCell;
 use std::io;
+use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::process::{self, Pid, WaitOptions};
+use serde::{Deserialize, Serialize};
 use toolgate_protocol::message;
 use toolgate_protocol::plan::{MaskMount, View};
 
+use crate::redirect::Redirector;
 use crate::{masks, process_tree};
 
 /// The worker's connection to its monitor.
-pub struct Monitor(UnixStream);
+#[derive(Clone)]
+pub struct Monitor(Arc<Mutex<UnixStream>>);
+
+#[derive(Serialize, Deserialize)]
+enum Request {
+    MountMasks(Vec<MaskMount>),
+    Redirect(SocketAddr),
+}
 
 impl Monitor {
     pub(crate) fn new(socket: UnixStream) -> Self {
-        Self(socket)
+        Self(Arc::new(socket.into()))
     }
 
     /// Returns once every mask mount is in place.
-    pub fn mount_masks(&mut self, mounts: &[MaskMount]) -> io::Result<()> {
-        message::write(&self.0, &mounts)?;
-        message::read::<Result<(), String>>(&self.0)?.map_err(io::Error::other)
+    pub fn mount_masks(&self, mounts: &[MaskMount]) -> io::Result<()> {
+        self.ask(Request::MountMasks(mounts.into()))
+    }
+
+    /// Has the connections to all addresses of one family, apart from the loopback's, arrive at `to`. Fails on a
+    /// kernel without nftables.
+    pub fn redirect(&self, to: SocketAddr) -> io::Result<()> {
+        self.ask(Request::Redirect(to))
+    }
+
+    fn ask(&self, request: Request) -> io::Result<()> {
+        let socket = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        message::write(&*socket, &request)?;
+        message::read::<Result<(), String>>(&*socket)?.map_err(io::Error::other)
     }
 }
 
-/// Mounts the masks that the worker asks for until the worker is gone. Then exits with the worker's
-/// exit code.
+/// Does what the worker asks for until the worker is gone. Then exits with the worker's exit code.
 pub(crate) fn serve(worker: Pid, socket: UnixStream, view: &View) -> ! {
     close_gateway_pipe();
-    while let Ok(mounts) = message::read::<Vec<MaskMount>>(&socket) {
-        let outcome = mounts.iter().try_for_each(|mount| masks::apply(mount, view));
+    let redirector = LazyCell::new(Redirector::new);
+    while let Ok(request) = message::read(&socket) {
+        let outcome = match request {
+            Request::MountMasks(mounts) => {
+                mounts.iter().try_for_each(|mount| masks::apply(mount, view))
+            }
+            Request::Redirect(to) => match &*redirector {
+                Ok(redirector) => redirector.redirect(to).map_err(|cause| cause.to_string()),
+                Err(cause) => Err(cause.to_string()),
+            },
+        };
         if message::write(&socket, &outcome).is_err() {
             break;
         }

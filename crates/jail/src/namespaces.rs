@@ -33,5 +33,7 @@ fn unshare_all() -> Result<(), Error> {
     fs::write("/proc/self/setgroups", "deny").doing("give up setgroups")?;
     fs::write("/proc/self/uid_map", format!("{user} {user} 1")).doing("map the user")?;
     fs::write("/proc/self/gid_map", format!("{group} {group} 1")).doing("map the group")?;
+    // As in a container, any port may be bound. This fails where `/proc/sys` is read-only, and only low ports suffer.
+    let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
     sys::bring_up_loopback().doing("bring up the private loopback")
 }

@@ -18,7 +18,7 @@ use crate::draft::{Export, Exported, RemoveFolder};
 pub use crate::exit::{Exit, Resource};
 use crate::git::{FindMissingObject, LocateRepository, Location, ReadRefs, Refs};
 use crate::launcher::PutPage;
-use crate::network::Dial;
+use crate::network::{Dial, Listen};
 use crate::relative::{Relative, abridge};
 use crate::tracking::{CallNumber, Inspect, Restore, Seen, Track, Watch};
 
@@ -91,6 +91,7 @@ operations! {
     KillAll -> (),
     HasProcesses -> bool,
     Dial -> (),
+    Listen -> (),
     Describe -> Description,
     Track -> (),
     Inspect -> Vec<Seen>,

@@ -10,10 +10,11 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::message;
+use crate::network::Direct;
 use crate::plan::{MaskMount, Plan};
 
 /// The worker's first bytes. The number changes whenever a wire type does.
-pub const GREETING: &[u8] = b"\0toolgate-worker 7\n";
+pub const GREETING: &[u8] = b"\0toolgate-worker 8\n";
 
 /// How many bytes may come before the greeting. A login script can print there.
 const MAX_NOISE: usize = 64 << 10;
@@ -30,6 +31,8 @@ pub struct Ready {
     pub holds_home: bool,
     /// The version of Landlock that confines the worker, if Landlock is in use.
     pub landlock_abi: Option<u32>,
+    /// Present if the plan allows a host.
+    pub direct: Option<Direct>,
 }
 
 /// Why a worker could not carry out its plan. It has run nothing.

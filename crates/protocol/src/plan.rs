@@ -39,6 +39,8 @@ pub struct Plan {
     pub is_cwd_temporary: bool,
     /// Set for every command, on top of the worker's own environment.
     pub env: BTreeMap<String, OsString>,
+    /// Also set, for as long as no host is allowed. They tell package managers to work from their caches.
+    pub offline_env: BTreeMap<String, OsString>,
     /// A folder with a `git` script, to put first on `PATH` if the runtime has git.
     pub git_guard: Option<PathBuf>,
     /// The home to use if the runtime's user has none that it can write.

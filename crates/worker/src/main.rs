@@ -91,16 +91,18 @@ fn set_up(plan: &Plan) -> Result<(Worker, GatewayListeners, Ready), Unready> {
     let unready = |message, unmet| Unready { lacks: None, message, unmet };
 
     let placeholders = plan.view().map(|view| view.placeholders.clone()).unwrap_or_default();
-    let mask_rules =
-        MaskEnforcer::new(&jail.mask_rules, placeholders, jail.monitor).map_err(|error| {
-            match &error {
-                MaskError::Unmet(mounts) => unready(error.to_string(), mounts.clone()),
-                MaskError::Failed(_) => unready(error.to_string(), Vec::new()),
-            }
+    let mask_rules = MaskEnforcer::new(&jail.mask_rules, placeholders, jail.monitor.clone())
+        .map_err(|error| match &error {
+            MaskError::Unmet(mounts) => unready(error.to_string(), mounts.clone()),
+            MaskError::Failed(_) => unready(error.to_string(), Vec::new()),
         })?;
     let mut variables = variables(plan, has_git);
-    let network = Network::listen(plan.listeners.as_ref(), &mut variables)
-        .map_err(|why| unready(why, Vec::new()))?;
+    let listen =
+        |listeners| Network::listen(listeners, jail.name_server, jail.monitor, &mut variables);
+    let mut network =
+        plan.listeners.as_ref().map(listen).transpose().map_err(|why| unready(why, Vec::new()))?;
+    let is_open = plan.listeners.as_ref().is_some_and(|listeners| listeners.is_open);
+    let direct = network.as_mut().filter(|_| is_open).map(Network::open);
     let tools_folder = plan.tools_folder.as_ref().map(ToolsFolder::fill).transpose();
     let tools_folder = tools_folder
         .map_err(|cause| unready(format!("cannot set the plugins up: {cause}"), Vec::new()))?;
@@ -109,6 +111,9 @@ fn set_up(plan: &Plan) -> Result<(Worker, GatewayListeners, Ready), Unready> {
         .map(|tools_folder| tools_folder.variables(&variables))
         .unwrap_or_default();
     let processes = Processes::new(&variables, for_tools, jail.cgroup, jail.terminal);
+    if !is_open {
+        processes.offline_env.lock().clone_from(&plan.offline_env);
+    }
     let cwd = std::env::current_dir().map_err(|cause| unready(cause.to_string(), Vec::new()))?;
     let holds_home =
         cwd.parent().is_none() || std::env::home_dir().is_some_and(|home| home.starts_with(&cwd));
@@ -116,7 +121,8 @@ fn set_up(plan: &Plan) -> Result<(Worker, GatewayListeners, Ready), Unready> {
         cwd.clone(),
         plan.view().map(|view| view.mask_rules.clone()).unwrap_or_default(),
     );
-    let ready = Ready { cwd: paths::spell(&cwd), holds_home, landlock_abi: jail.landlock_abi };
+    let ready =
+        Ready { cwd: paths::spell(&cwd), holds_home, landlock_abi: jail.landlock_abi, direct };
     let folder = Folder::new(cwd, processes.variable("HOME").map(Into::into));
     Ok((
         Worker::new(folder, plan.is_cwd_temporary, processes, mask_rules, tracking),

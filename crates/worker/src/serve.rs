@@ -30,6 +30,7 @@ pub(crate) struct Worker {
     processes: Processes,
     mask_rules: Mutex<MaskEnforcer>,
     tracking: Tracking,
+    network: Option<network::Serving>,
     /// Each running call holds a clone.
     running: Arc<()>,
     /// Tracked writes and edits run one at a time, so that each change is attributed to the right
@@ -45,7 +46,7 @@ struct Reply {
 
 /// The listeners through which commands reach the gateway.
 pub(crate) struct GatewayListeners {
-    pub(crate) network: Network,
+    pub(crate) network: Option<Network>,
     pub(crate) tools_folder: Option<ToolsFolder>,
 }
 
@@ -63,6 +64,7 @@ impl Worker {
             processes,
             mask_rules: Mutex::new(mask_rules),
             tracking,
+            network: None,
             running: Arc::default(),
             edit_lock: Default::default(),
         }
@@ -70,7 +72,7 @@ impl Worker {
 
     /// Returns when the pipe closes.
     pub(crate) async fn serve(
-        self,
+        mut self,
         listeners: GatewayListeners,
         input: OwnedFd,
         output: OwnedFd,
@@ -83,7 +85,7 @@ impl Worker {
         let (pipe, mut calls) = Pipe::start(Side::Worker, input, output);
         let pipe = Arc::new(pipe);
         let GatewayListeners { network, mut tools_folder } = listeners;
-        network.start(&pipe)?;
+        self.network = network.map(|network| network.start(&pipe)).transpose()?;
         tools_folder.iter_mut().try_for_each(|tools_folder| tools_folder.start(&pipe))?;
 
         self.processes.start_watching()?;
@@ -182,6 +184,13 @@ impl Worker {
             | Request::KillAll(_)
             | Request::Track(_) => {
                 unreachable!("it is no call")
+            }
+            Request::Listen(op) => {
+                self.processes.offline_env.lock().clear();
+                let closed = || Err(Failure::new("this runtime has no way out to the network"));
+                reply
+                    .finish(self.network.as_ref().map_or_else(closed, |network| network.listen(op)))
+                    .await
             }
             Request::Describe(_) => reply.finish(Ok(describe(&folder))).await,
             Request::PutPage(PutPage { path, text }) => {

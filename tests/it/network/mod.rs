@@ -31,11 +31,15 @@ macro_rules! behind_every_proxy {
 
 mod allowing;
 mod asking;
+mod direct;
+mod granting;
 mod ports;
+mod presets;
+mod protocols;
 mod registries;
 mod secrets;
 
-use crate::harness::Server;
+use crate::harness::{Server, Site};
 
 const PROXY: &str = "${http_proxy##*:}";
 
@@ -60,4 +64,13 @@ fn fetch(server: &Server, line: &str) -> String {
 /// A command that gets a page through a tunnel.
 fn tunnel(target: &str) -> String {
     send(PROXY, &format!("CONNECT {target} HTTP/1.1\r\n\r\n{}", request("GET /", "")))
+}
+
+/// Starts toolgate where only the test's own hosts file knows names, and gives each of `names` the loopback.
+fn with_names(site: &Site, names: &str, flags: &[&str]) -> std::process::Command {
+    let set_up = format!(
+        "echo 127.0.0.1 localhost {names} > ~/hosts && mount --bind ~/hosts /etc/hosts
+        echo 'nameserver 127.0.0.9' > ~/resolv && mount --bind ~/resolv /etc/resolv.conf"
+    );
+    site.unshared("-Urm", &set_up, &[&["serve", "--port=0", "--tools=all"], flags].concat())
 }

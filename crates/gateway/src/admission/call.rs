@@ -207,6 +207,7 @@ impl PendingCall {
             workspace,
             conversation,
             scope,
+            family,
             ..
         } = self.record.clone();
         if !is_listening(&self.questions) {
@@ -223,6 +224,7 @@ impl PendingCall {
             cwd,
             workspace,
             conversation,
+            family,
             stays_inside: scope == EffectScope::Inside,
             reason: verdict.reason,
             expires_at: format!("{:.3}", Timestamp::now() + approvals.limit()),

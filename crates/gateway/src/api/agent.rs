@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::grants::Grants;
+use super::other_runtimes::OtherRuntimes;
 use crate::base::error::{StartError, ToolError};
 use crate::base::state::State;
 use crate::model::call::Refusal;
@@ -47,10 +47,13 @@ pub struct Agent {
     pub has_keys: bool,
     pub(crate) workspace: String,
     pub(crate) settings: Arc<Settings>,
-    pub(crate) runtime: Arc<Runtime>,
-    pub(crate) grants: Grants,
-
-    _listeners: JoinSet<()>,
+    /// The grant of a mount replaces it.
+    pub(super) runtime: watch::Sender<Arc<Runtime>>,
+    pub(crate) other_runtimes: OtherRuntimes,
+    /// What its own runtime has now: `settings`, with all that has been granted since.
+    pub(super) granted: Mutex<Arc<Settings>>,
+    /// The tasks of the published ports. A grant holds the lock for as long as it takes.
+    pub(super) ports: tokio::sync::Mutex<JoinSet<()>>,
     pub(crate) factory: RuntimeFactory,
     attached: Mutex<HashMap<RuntimeSpec, Arc<Runtime>>>,
 }
@@ -97,20 +100,21 @@ impl Agent {
             _ => factory.start(settings.clone()).await?,
         };
 
-        for server in &servers {
-            let own_folder = state.folder(format!("mcp/{}", server.name()))?;
-            let writable = runtime.host_access().writable.clone();
-            server.set_context(mcp::LaunchContext { writable, own_folder })?;
-        }
+        protect_servers(&servers, &runtime, state)?;
         let started = Instant::now();
         if purpose == Purpose::Work {
             mcp::connect_all(&servers, started + START_WAIT).await;
         }
 
         let ports = if purpose == Purpose::Work { &settings.network.publish[..] } else { &[] };
+        let (bound, runtime) = (publish::bind(ports).await?, watch::Sender::new(runtime));
+        let serving = bound
+            .into_iter()
+            .map(|(listener, port)| publish::serve(listener, port, runtime.subscribe()));
         Ok(Self {
-            _listeners: publish::open(ports, &runtime).await?,
-            grants: Grants::new(settings.clone(), &runtime)?,
+            ports: JoinSet::from_iter(serving).into(),
+            granted: settings.clone().into(),
+            other_runtimes: OtherRuntimes::new(settings.clone(), runtime.subscribe())?,
             name: settings.name.clone(),
             tools: settings.tools.clone(),
             plugins: settings.plugins.clone(),
@@ -125,6 +129,10 @@ impl Agent {
         })
     }
 
+    pub(crate) fn runtime(&self) -> Arc<Runtime> {
+        self.runtime.borrow().clone()
+    }
+
     pub(crate) fn policy(&self) -> &Policy {
         &self.settings.policy
     }
@@ -133,18 +141,18 @@ impl Agent {
         let line =
             |port: &Publication| format!("port {} at 127.0.0.1:{}", port.inside, port.outside);
         Reach {
-            published: self.settings.network.publish.iter().map(line).collect(),
-            ..self.runtime.reach()
+            published: self.granted.lock().network.publish.iter().map(line).collect(),
+            ..self.runtime().reach()
         }
     }
 
     /// How far the copying of its workspace has got. `None` if none is kept.
     pub fn progress(&self) -> Option<watch::Receiver<Progress>> {
-        self.runtime.tracker().map(|tracker| tracker.progress())
+        self.runtime().tracker().map(|tracker| tracker.progress())
     }
 
     pub fn coverage(&self) -> Coverage {
-        self.runtime.coverage()
+        self.runtime().coverage()
     }
 
     /// The folder under which the log lists its calls.
@@ -163,12 +171,12 @@ impl Agent {
         let unmatched_rules =
             up.flat_map(|server| self.policy().unmatched_rules(&server.enabled, &server.tools()));
         let exposed = self.mcp.iter().filter_map(|server| server.writable_folder_warning());
-        self.runtime.warnings().chain(down).chain(unmatched_rules).chain(exposed).collect()
+        self.runtime().warnings().chain(down).chain(unmatched_rules).chain(exposed).collect()
     }
 
     /// The few warnings that are worth repeating for every command of a script.
     pub fn urgent_warnings(&self) -> Vec<String> {
-        self.runtime.urgent_warnings().collect()
+        self.runtime().urgent_warnings().collect()
     }
 
     pub async fn offers(&self) -> Vec<Offer> {
@@ -209,7 +217,7 @@ impl Agent {
         let heading = if lines.is_empty() { "" } else { " These are on PATH too:" };
         let reaches_out = !self.plugins.is_empty()
             || !self.mcp.is_empty()
-            || self.runtime.network().is_none_or(|network| !network.entries.is_empty());
+            || self.runtime().network().is_none_or(|network| !network.entries.is_empty());
         Offer {
             name: tool.name.into(),
             display_name: tool.display_name.into(),
@@ -276,16 +284,16 @@ impl Agent {
 
     /// Its own runtime, and those that requests have attached to.
     pub(crate) fn runtimes(&self) -> Vec<Arc<Runtime>> {
-        self.attached.lock().values().chain([&self.runtime]).cloned().collect()
+        self.attached.lock().values().cloned().chain([self.runtime()]).collect()
     }
 
     pub(crate) fn attach(&self, spec: &RuntimeSpec) -> Result<Arc<Runtime>, Refusal> {
         let mut attached = self.attached.lock();
-        let own = Some(&self.runtime).filter(|own| own.spec() == spec);
-        if let Some(runtime) = own.or(attached.get(spec)) {
-            return Ok(runtime.clone());
+        let own = Some(self.runtime()).filter(|own| own.spec() == spec);
+        if let Some(runtime) = own.or(attached.get(spec).cloned()) {
+            return Ok(runtime);
         }
-        let settings = self.grants.attach(spec)?;
+        let settings = self.other_runtimes.attach(spec)?;
         if attached.len() == MAX_ATTACHED {
             let idle = attached.iter().find(|(_, runtime)| Arc::strong_count(runtime) == 1);
             let busy = || Refusal::TooMany(format!("{MAX_ATTACHED} other runtimes are in use"));
@@ -299,10 +307,26 @@ impl Agent {
 
     pub(crate) async fn shut_down(&self) {
         let attached = std::mem::take(&mut *self.attached.lock());
-        let runtimes = attached.values().chain([&self.runtime]);
+        let own = self.runtime();
+        let runtimes = attached.values().chain([&own]);
         tokio::join!(
             join_all(runtimes.map(|runtime| runtime.shut_down())),
             join_all(self.mcp.iter().map(|server| server.stop()))
         );
     }
+}
+
+/// Tells the MCP servers which folders the agent can write. Fails if a server's program is in one.
+pub(super) fn protect_servers(
+    servers: &[Arc<mcp::Server>],
+    runtime: &Runtime,
+    state: &State,
+) -> Result<(), StartError> {
+    servers.iter().try_for_each(|server| {
+        let (writable, own_folder) = (
+            runtime.host_access().writable.clone(),
+            state.folder(format!("mcp/{}", server.name()))?,
+        );
+        server.set_context(mcp::LaunchContext { writable, own_folder })
+    })
 }

@@ -21,12 +21,13 @@ pub struct ReadableEnvFiles(EnvFiles);
 impl Agent {
     /// Finds none in a runtime that cannot hide files, because everything is readable there.
     pub async fn readable_env_files(&self) -> ReadableEnvFiles {
-        if !takes_flag(self.runtime.spec(), "--hide")
-            || self.runtime.host_access().workspace.is_none()
+        if !takes_flag(self.runtime().spec(), "--hide")
+            || self.runtime().host_access().workspace.is_none()
         {
             return ReadableEnvFiles::default();
         }
-        let found = tokio::time::timeout(TIME_LIMIT, self.runtime.query(None, FindEnvFiles)).await;
+        let found =
+            tokio::time::timeout(TIME_LIMIT, self.runtime().query(None, FindEnvFiles)).await;
         ReadableEnvFiles(found.ok().and_then(Result::ok).unwrap_or_default())
     }
 }

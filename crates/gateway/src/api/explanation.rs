@@ -96,11 +96,12 @@ impl Explanation {
         let agent =
             Agent::start(settings, &Arc::new(State::open()?), None, Purpose::Explanation).await?;
         let mut env_files = ReadableEnvFiles::default();
-        if agent.runtime.spec().is_local() {
+        if agent.runtime().spec().is_local() {
             env_files = agent.readable_env_files().await;
             agent.shut_down().await;
         }
-        let (runtime, cwd) = (&agent.runtime, agent.runtime.folder().map(Into::into));
+        let runtime = &agent.runtime();
+        let cwd = runtime.folder().map(Into::into);
         let Some((name, params)) = call else {
             let explanation = Self::new(&agent, runtime, cwd, None, |_, verdict| verdict);
             return Ok((Self { env_files, ..explanation }, agent.reach()));
@@ -284,7 +285,8 @@ impl Explanation {
 impl Agent {
     /// [`Self::reach`], with every gap named.
     pub fn whole_reach(&self) -> Reach {
-        Explanation::new(self, &self.runtime, None, None, |_, verdict| verdict).narrow(self.reach())
+        Explanation::new(self, &self.runtime(), None, None, |_, verdict| verdict)
+            .narrow(self.reach())
     }
 }
 

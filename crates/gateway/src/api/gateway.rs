@@ -13,9 +13,10 @@ use tokio::task::JoinSet;
 
 use super::agent::{Agent, Purpose};
 use super::drafts::{DraftInUse, Drafts, OpenDraft};
+use super::operator::{Operator, socket};
 use super::sandboxes::Sandboxes;
 use crate::admission::Admission;
-use crate::admission::approvals::{Approvals, socket};
+use crate::admission::approvals::Approvals;
 use crate::base::budget;
 use crate::base::error::StartError;
 use crate::base::secrets::{Redactor, Secret};
@@ -27,8 +28,9 @@ use crate::model::tools::Access;
 
 pub struct Gateway {
     /// The agent that a caller gets by naming none comes first, if it has any tools.
-    agents: Vec<Agent>,
+    agents: Arc<[Agent]>,
     main_name: Option<String>,
+    operator: Operator,
     /// Where the log lists a call that reached no agent.
     pub(crate) workspace: String,
     pub(crate) state: Arc<State>,
@@ -61,8 +63,16 @@ impl Gateway {
                 (Arc::new(admission?), agents?, Vec::new())
             };
 
-        let mut tasks = JoinSet::new();
-        tasks.spawn(socket::listen(&admission.lease.path, admission.approvals.clone())?);
+        let (agents, main_name, mut tasks) =
+            (Arc::<[_]>::from(agents), config.main.name.clone(), JoinSet::new());
+        let operator = Operator {
+            agents: agents.clone(),
+            main_name: main_name.clone(),
+            admission: admission.clone(),
+            config_file: config.file.clone(),
+        };
+        operator.restore_answers();
+        tasks.spawn(socket::listen(operator.clone())?);
         let shared = admission.clone();
         tasks.spawn(async move { shared.journal.maintain().await });
         tasks.spawn(admission.store.clone().maintain());
@@ -70,13 +80,14 @@ impl Gateway {
         for agent in
             agents.iter().filter(|agent| agent.tools.iter().any(|tool| tool.access != Access::Read))
         {
-            let (runtime, admission) = (agent.runtime.clone(), admission.clone());
+            let (runtime, admission) = (agent.runtime(), admission.clone());
             // A failure is met again, and reported, by the first call that needs the copies.
             tasks.spawn(async move { drop(runtime.track(&admission).await) });
         }
         Ok(Self {
             agents,
-            main_name: config.main.name.clone(),
+            main_name,
+            operator,
             workspace: config.main.logged_workspace(),
             state,
             admission,
@@ -140,7 +151,11 @@ impl Gateway {
     pub fn exposes(&self, path: &Path) -> bool {
         self.agents
             .iter()
-            .any(|agent| Route::outside(path, &agent.runtime.host_access().writable).is_none())
+            .any(|agent| Route::outside(path, &agent.runtime().host_access().writable).is_none())
+    }
+
+    pub fn operator(&self) -> &Operator {
+        &self.operator
     }
 
     pub fn approvals(&self) -> &Approvals {
@@ -170,7 +185,7 @@ impl Gateway {
 
     /// For a process that is about to exit: ends every command, and leaves the worker to follow.
     pub async fn abandon(self) {
-        join_all(self.agents.iter().map(|agent| agent.runtime.abandon())).await;
+        join_all(self.agents.iter().map(async |agent| agent.runtime().abandon().await)).await;
         self.close_drafts();
     }
 
@@ -195,8 +210,8 @@ async fn start_in_drafts(
     let start = |settings| Agent::start(settings, state, config.own_port, Purpose::Work);
     let agents = try_join_all(settings.iter().map(start)).await?;
     for agent in &agents {
-        if let Some(open) = opened.iter().find(|open| open.is_used_by(&agent.runtime)) {
-            drafts.enter(open, &agent.runtime).await?;
+        if let Some(open) = opened.iter().find(|open| open.is_used_by(&agent.runtime())) {
+            drafts.enter(open, &agent.runtime()).await?;
         }
     }
     Ok((admission, agents, opened))

@@ -94,7 +94,7 @@ impl Agent {
             ToolError::new(why.to_string().replacen("cannot search", "cannot open", 1))
         };
         let Listing { base, entries, total, .. } =
-            self.runtime.query(cwd, glob).await.map_err(reword)?;
+            self.runtime().query(cwd, glob).await.map_err(reword)?;
         let unlisted = total.saturating_sub(entries.len() as u64);
         let subfolders = entries.into_iter().map(|entry| entry.path).collect();
         Ok(Folder { path: base, subfolders, unlisted })
@@ -107,7 +107,7 @@ impl Agent {
         }
         let (path, resume_with) = (path.into(), "start_line".into());
         let lines = ReadLines { path, first: 1, last: None, numbered: false, resume_with };
-        self.runtime.query(None, lines).await.ok()
+        self.runtime().query(None, lines).await.ok()
     }
 
     /// Where a plugin's or an MCP server's tool runs.

@@ -47,6 +47,19 @@ impl Scrubber {
         if more.is_empty() { self.clone() } else { Self::of(self.spellings.pairs.clone(), more) }
     }
 
+    /// A scrubber that writes as many asterisks as a secret has bytes.
+    pub(crate) fn keeping_sizes(&self) -> Self {
+        let pairs =
+            self.spellings.pairs.iter().map(|(text, _)| (text.clone(), "*".repeat(text.len())));
+        let Spellings { finder, separators, .. } = &*self.spellings;
+        let spellings = Spellings {
+            finder: finder.clone(),
+            pairs: pairs.collect(),
+            separators: separators.clone(),
+        };
+        Self { spellings: spellings.into(), held: Vec::new() }
+    }
+
     fn of(
         mut pairs: Vec<(String, String)>,
         secrets: impl IntoIterator<Item = (String, String)>,

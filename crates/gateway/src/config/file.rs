@@ -23,6 +23,9 @@ pub(super) struct File {
     _schema: Option<String>,
     /// Named agents, for --as, x-agent and their own keys.
     pub(super) agents: BTreeMap<String, Agent>,
+    /// By folder, such as "~/code/app": settings for the workspaces at or beneath it.
+    #[serde(rename = "projects")]
+    _projects: BTreeMap<String, Project>,
     pub(super) llm: Llm,
     /// For chat, unless an agent or a flag names another.
     pub(super) model: Option<Model>,
@@ -62,6 +65,19 @@ pub(super) struct Agent {
     pub(super) network: Network,
     /// On top of the top-level rules.
     pub(super) permissions: Vec<Rule>,
+}
+
+/// On top of the top level, and under an agent's own settings.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct Project {
+    pub(super) sandbox: Sandbox,
+    pub(super) network: Network,
+    pub(super) permissions: Vec<Rule>,
+    /// By plugin, on top of its config.
+    pub(super) plugin_configs: BTreeMap<String, Map<String, Value>>,
+    /// What is never asked about, as if the operator had answered "always". It lifts no denial.
+    pub(super) always_allow: Vec<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -129,7 +145,7 @@ pub(super) enum Draft {
 #[schemars(untagged)]
 #[expect(dead_code)]
 enum Allowed {
-    /// HOST[:PORT], *.DOMAIN[:PORT] or all.
+    /// HOST[:PORT], *.DOMAIN[:PORT], all, or a preset such as @pypi.
     Host(String),
     Limited(Limited),
 }

@@ -33,6 +33,7 @@ pub struct SettingsLayer {
     pub model: Option<String>,
     pub api_keys: Vec<String>,
     pub rules: Vec<Rule>,
+    pub always_allow: Vec<String>,
     /// Names of tools, plugins and MCP servers, or `all`. They replace those of a lower layer.
     pub tools: Vec<String>,
     /// Built-in tools that the command itself needs. They are added to `tools`.
@@ -86,6 +87,7 @@ impl SettingsLayer {
             model: top.model.or(self.model),
             api_keys: [self.api_keys, top.api_keys].concat(),
             rules: [self.rules, top.rules].concat(),
+            always_allow: [self.always_allow, top.always_allow].concat(),
             tools: if top.tools.is_empty() { self.tools } else { top.tools },
             required_tools: [self.required_tools, top.required_tools].concat(),
             plugin_configs: [self.plugin_configs, top.plugin_configs].concat(),
@@ -151,6 +153,7 @@ impl SettingsLayer {
             mcp,
             plugin_folders,
             policy,
+            always_allow: self.always_allow,
             allow_runtime: self.allow_runtime,
             runtime: self.runtime,
             workspace: self.workspace,

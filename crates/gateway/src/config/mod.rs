@@ -8,9 +8,11 @@ mod file;
 mod layer;
 mod llm;
 mod mcp;
+mod mirrors;
 mod network;
 pub mod plugins;
 pub(crate) mod pod_template;
+pub(crate) mod projects;
 mod resolve;
 mod source;
 mod syntax;
@@ -34,6 +36,7 @@ pub use layer::{PluginConfig, SettingsLayer};
 pub use mcp::McpFlags;
 use plugins::Library;
 pub use pod_template::read_template;
+use projects::Projects;
 use resolve::Section;
 use source::Source;
 use syntax::Key;
@@ -51,6 +54,7 @@ pub struct Config {
     base: GatewayConfig,
     /// The top level of the file, which lies under every agent.
     shared: SettingsLayer,
+    projects: Projects,
     agents: Vec<SettingsLayer>,
     sources: ToolSources,
     source: Option<Source>,
@@ -63,12 +67,19 @@ impl Config {
         let mut sources = ToolSources::default();
         (sources.servers, sources.flag_file) = (mcp.read()?, mcp.file.clone());
         sources.from_flags = sources.servers.len();
-        let Some(source) = open(named)? else { return Ok(Self { sources, ..Self::default() }) };
+        let mut base = GatewayConfig {
+            file: path(named).and_then(|file| std::path::absolute(file).ok()),
+            ..GatewayConfig::default()
+        };
+        let Some(source) = open(named)? else {
+            return Ok(Self { base, sources, ..Self::default() });
+        };
         if !source.tree.is_object() {
             return Err(source.error(&Key::default(), "expected an object, in { }"));
         }
-        let mut base = GatewayConfig::default();
-        let (tree, mut unset) = unavailable::set_aside(&source, &mut base);
+        let (mut tree, mut unset) = unavailable::set_aside(&source, &mut base);
+        // Each project is read apart.
+        tree["projects"] = serde_json::json!({});
         // A server from the flags replaces the config's server of that name.
         unset.servers.retain(|name, _| sources.servers.iter().all(|server| server.name != *name));
         let file: file::File = source.typed(&Key::default(), &tree)?;
@@ -124,7 +135,8 @@ impl Config {
             }
             agents.push(agent);
         }
-        Ok(Self { base, shared, agents, sources, source: Some(source), unset })
+        let projects = Projects::read(&root.field("projects"))?;
+        Ok(Self { base, shared, projects, agents, sources, source: Some(source), unset })
     }
 
     pub fn library(&self) -> Result<&Library, StartError> {
@@ -141,7 +153,8 @@ impl Config {
         flags: SettingsLayer,
         chosen: Option<&str>,
     ) -> Result<GatewayConfig, StartError> {
-        let (main, others) = self.stack(flags, chosen)?;
+        let (mut main, mut others) = self.stack(flags, chosen)?;
+        others.iter_mut().chain([&mut main]).try_for_each(mirrors::follow)?;
         let Self { base: mut config, agents, sources, source, unset, .. } = self;
         if chosen.is_some() {
             config.unavailable.clear();
@@ -178,6 +191,9 @@ impl Config {
         flags.key_files.extend(default_path());
         let mut shared = self.shared.clone();
         shared.tracking.get_or_insert(Tracking::On(Bounds::default()));
+        let on_shared = |top: SettingsLayer| {
+            self.projects.stack_on(shared.clone(), &top.workspace).map(|base| base.under(top))
+        };
 
         if let Some(name) = chosen {
             let unavailable = &self.base.unavailable;
@@ -188,7 +204,7 @@ impl Config {
             let known = self.agents.iter().filter_map(|agent| agent.name.as_deref());
             let known = known.chain(unavailable.iter().map(|agent| &*agent.name));
             let agent = found.ok_or_else(|| unknown_agent(name, known))?;
-            return Ok((shared.under(agent.clone()).under(flags), Vec::new()));
+            return Ok((on_shared(agent.clone().under(flags))?, Vec::new()));
         }
         let other = |agent: &SettingsLayer| {
             let mut flags =
@@ -196,13 +212,13 @@ impl Config {
             if agent.workspace != WorkspaceSpec::CurrentFolder {
                 flags.workspace = agent.workspace.clone();
             }
-            let mut stacked = shared.clone().under(agent.clone()).under(flags);
+            let mut stacked = on_shared(agent.clone().under(flags))?;
             // Only one agent can publish a given port of the host.
             stacked.network.publish = agent.network.publish.clone();
-            stacked
+            Ok::<_, StartError>(stacked)
         };
-        let others = self.agents.iter().map(other).collect();
-        Ok((shared.under(flags), others))
+        let others = self.agents.iter().map(other).collect::<Result<_, _>>()?;
+        Ok((on_shared(flags)?, others))
     }
 
     /// The workspace of a configured agent. Only that one value is expanded, so the variables that hold

@@ -15,19 +15,24 @@ impl Section<'_> {
             let hosts = at.field("hosts").each(secret.hosts, Self::parse)?;
             SecretSpec::new(&name, &secret.value, hosts).map_err(|why| at.error(why))
         };
-        Ok(NetworkSpec {
-            allow: self.field("allow").each(network.allow, |at, _| at.entry())?,
+        let mut spec = NetworkSpec {
             secrets: network.secrets.into_iter().map(secret).collect::<Result<_, _>>()?,
             publish: self.field("publish").each(network.publish, Self::parse)?,
             host_ports: self.field("hostPorts").each(network.host_ports, Self::parse)?,
-        })
+            ..NetworkSpec::default()
+        };
+        for at in self.field("allow").each(network.allow, |at, _| Ok(at))? {
+            match at.written.is_string() {
+                true => spec
+                    .add_allowed(&at.source.typed::<String>(&at.key, at.written)?)
+                    .map_err(|why| at.error(why))?,
+                false => spec.allow.push(at.limited_entry()?),
+            }
+        }
+        Ok(spec)
     }
 
-    fn entry(self) -> Result<Entry, StartError> {
-        if self.written.is_string() {
-            let host: String = self.source.typed(&self.key, self.written)?;
-            return self.parse::<HostPattern>(host).map(Entry::from);
-        }
+    fn limited_entry(self) -> Result<Entry, StartError> {
         let file::Limited { host, methods, paths } = self.source.typed(&self.key, self.written)?;
         let mut entry = Entry::from(self.field("host").parse::<HostPattern>(host)?);
         self.field("methods").limit_by(methods, |method| entry.add_method(method))?;

@@ -4,9 +4,10 @@
 //! error names the right key and line. The modules `llm`, `mcp` and `network` add methods for their
 //! sections.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 use toolgate_protocol::plan::{Limits, Restriction};
 
 use super::file;
@@ -80,15 +81,22 @@ impl Section<'_> {
         Ok(SettingsLayer {
             name: Some(name.into()),
             tools,
-            plugin_configs: (agent.plugin_configs.into_iter())
-                .map(|(name, config)| {
-                    self.field("pluginConfigs").field(&name).plugin_config(name, config.into())
-                })
-                .collect::<Result<_, _>>()?,
+            plugin_configs: self.plugin_configs(agent.plugin_configs)?,
             api_keys: self.field("apiKeys").each(agent.api_keys, key)?,
             workspace: self.field("workspaceDir").workspace(agent.workspace_dir)?,
             ..self.shared(agent.sandbox, agent.network, agent.permissions)?
         })
+    }
+
+    pub(super) fn plugin_configs(
+        &self,
+        configs: BTreeMap<String, Map<String, Value>>,
+    ) -> Result<Vec<PluginConfig>, StartError> {
+        let at = self.field("pluginConfigs");
+        configs
+            .into_iter()
+            .map(|(name, config)| at.field(&name).plugin_config(name, config.into()))
+            .collect()
     }
 
     pub(super) fn workspace(&self, folder: Option<String>) -> Result<WorkspaceSpec, StartError> {

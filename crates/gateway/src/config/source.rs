@@ -50,6 +50,10 @@ impl Source {
         Ok(Self { text: text.into(), path, tree })
     }
 
+    pub(super) fn text(&self) -> &str {
+        &self.text
+    }
+
     pub(super) fn error(&self, key: &Key, problem: impl std::fmt::Display) -> StartError {
         let (file, line) = (self.path.display(), syntax::line_of(&self.text, key).unwrap_or(1));
         let colon = if *key == Key::default() { "" } else { ": " };

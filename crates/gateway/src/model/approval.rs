@@ -13,6 +13,9 @@ pub struct Question {
     /// For a connection, the call whose command makes it.
     pub parent: Option<CallId>,
     pub tool: String,
+    /// What an "always" answer would cover, such as `exec`, or `connect HOST:PORT`.
+    #[serde(default)]
+    pub family: String,
     pub params: Value,
     pub agent: Option<String>,
     pub caller: String,
@@ -36,6 +39,9 @@ pub struct Answer {
     /// exits.
     #[serde(default)]
     pub always: bool,
+    /// With `always`: also in later runs in this workspace. It is added to `projects` in the config.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub save: bool,
     /// With `deny`: words for the model.
     pub note: Option<String>,
 }
@@ -49,10 +55,10 @@ pub enum Choice {
 
 impl Answer {
     pub fn allow(always: bool) -> Self {
-        Self { decision: Choice::Allow, always, note: None }
+        Self { decision: Choice::Allow, always, save: false, note: None }
     }
 
     pub fn deny(note: Option<String>) -> Self {
-        Self { decision: Choice::Deny, always: false, note }
+        Self { decision: Choice::Deny, always: false, save: false, note }
     }
 }

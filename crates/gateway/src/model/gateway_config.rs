@@ -1,5 +1,6 @@
 //! All that one toolgate process serves: the [`Settings`] of each agent, and the options that they share.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +18,8 @@ pub struct GatewayConfig {
     pub others: Vec<Arc<Settings>>,
     /// The configured agents that would be in `others`, if their variables were set.
     pub unavailable: Vec<UnavailableAgent>,
+    /// The config file, even if there is none yet.
+    pub(crate) file: Option<PathBuf>,
     pub max_sandboxes: usize,
     pub approval_limit: Duration,
     /// How long the journal keeps calls. Zero is for ever. With `None`, each workspace keeps its own.
@@ -44,6 +47,7 @@ impl Default for GatewayConfig {
             main: Arc::default(),
             others: Vec::new(),
             unavailable: Vec::new(),
+            file: None,
             max_sandboxes: 0,
             approval_limit: DEFAULT_APPROVAL_LIMIT,
             retention: None,

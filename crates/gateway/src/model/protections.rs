@@ -30,9 +30,11 @@ pub struct Protection {
 }
 
 const PLUGIN: Level = Level::DependsOn("the network plugin");
+const KNOWN_PORTS: Level =
+    Level::Except("only by name, on a port that is listed, or else on 22, 80 and 443");
 const TARGET: Level = Level::DependsOn("the target");
 
-pub static PROTECTIONS: [Protection; 21] = [
+pub static PROTECTIONS: [Protection; 22] = [
     by_default(
         "no other files of yours",
         [YES, Level::Except("their modes and times can be changed"), YES, YES, TARGET, NO],
@@ -71,7 +73,23 @@ pub static PROTECTIONS: [Protection; 21] = [
         |s| !s.mounts.is_empty(),
         [YES, Level::Except("with no DEST"), YES, NO, NO, NO],
     ),
-    flag("--allow-net", |s| !s.network.allow.is_empty(), [YES, NO, YES, PLUGIN, NO, NO]),
+    flag(
+        "--allow-net",
+        |s| !s.network.allow.is_empty() || !s.network.presets.is_empty(),
+        [YES, NO, YES, PLUGIN, NO, NO],
+    ),
+    flag(
+        "allowed hosts, for programs that use no proxy",
+        |_| false,
+        [
+            Level::Except("on a kernel without nftables, as in a container"),
+            NO,
+            KNOWN_PORTS,
+            Level::Except("as in a container, and only without a template"),
+            NO,
+            NO,
+        ],
+    ),
     flag("--secret", |s| !s.network.secrets.is_empty(), [YES, NO, YES, YES, NO, NO]),
     flag("--host-port", |s| !s.network.host_ports.is_empty(), [YES, NO, YES, YES, NO, NO]),
     flag("--publish", |s| !s.network.publish.is_empty(), [YES, NO, YES, YES, YES, NO]),

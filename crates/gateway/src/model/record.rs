@@ -19,6 +19,7 @@ pub(crate) const BACKGROUND: &str = "background";
 pub(crate) const DRAFT: &str = "draft";
 pub(crate) const APPLY: &str = "apply";
 pub(crate) const DISCARD: &str = "discard";
+pub(crate) const GRANT: &str = "grant";
 
 /// A record is filled in step by step, so that of a refused call holds only what was known by then.
 #[derive(Clone)]

@@ -19,6 +19,7 @@ use super::{Planned, Preparation, Warning, draft, requested};
 use crate::base::error::StartError;
 use crate::base::state;
 use crate::hostfs::untrusted::Route;
+use crate::model::network::NetworkSpec;
 use crate::model::settings::{HostAccess, MountSpec, Settings, WorkspaceSpec};
 use crate::model::trust::Claim;
 
@@ -161,6 +162,13 @@ impl<'a> PlanBuilder<'a> {
     pub(super) fn add_text(&mut self, at: impl Into<PathBuf>, text: String) {
         let (at, source) = (at.into(), Source::Text(text));
         self.mounts.push(Mount { at, source, access: Access::Read, purpose: Purpose::System });
+    }
+
+    /// Adds the files that lead programs to the user's mirrors. A relative path is in the private home.
+    pub(super) fn add_mirror_files(&mut self, network: &NetworkSpec) {
+        for (path, text) in &network.mirrors.files {
+            self.add_text(self.private_home.join(path), text.clone());
+        }
     }
 
     /// Turns each generated file into a file in the lease, for a runtime whose worker cannot create one.

@@ -7,7 +7,7 @@ use toolgate_protocol::plan::{Isolation, Purpose, Source, WORKSPACE_ALIAS};
 
 use super::builder::PlanBuilder;
 use super::git::Layout;
-use super::{Planned, hiding};
+use super::{Planned, hiding, names};
 use crate::base::error::StartError;
 use crate::hostfs;
 use crate::model::settings::{Settings, WorkspaceSpec};
@@ -31,6 +31,8 @@ pub(super) fn plan(
     builder
         .env
         .extend(builder.machine.variable("TERM").map(|terminal| ("TERM".to_owned(), terminal)));
+    names::add_to_container(&mut builder);
+    builder.add_mirror_files(&settings.network);
     let query = git.query(&builder);
     git.add(&mut builder, query, settings, Layout::Relocated);
     let empty = builder.leased_folder(lease, "workspace");

@@ -17,6 +17,7 @@ mod hide_flag;
 mod hiding;
 mod landlock;
 mod machine;
+pub(crate) mod names;
 pub(crate) mod network;
 pub(crate) mod reach;
 mod requested;
@@ -43,7 +44,7 @@ use crate::model::settings::{EnvSpec, HostAccess, Settings, WorkspaceSpec};
 use builder::PlanBuilder;
 pub(crate) use container::CONTAINER_WORKER;
 pub(crate) use machine::Machine;
-use network::NetworkPlan;
+use network::{LiveNetwork, NetworkPlan};
 pub(crate) use tracking::tracked_tree;
 
 /// A writable folder for the worker, in every pod that toolgate creates.
@@ -74,7 +75,7 @@ pub(crate) struct Planned {
     /// The paths that stay frozen, also relative to the workspace.
     pub(crate) frozen: Vec<PathBuf>,
     /// Present if the runtime reaches the network only through the gateway's proxy.
-    pub(crate) network: Option<NetworkPlan>,
+    pub(crate) network: Option<LiveNetwork>,
 }
 
 /// Something that the user might expect, and does not get.
@@ -178,7 +179,7 @@ pub(crate) fn make(
     }
     if protections::takes_flag(runtime, "--allow-net") && settings.restriction == Restriction::None
     {
-        planned.network = Some(NetworkPlan::add(plan, &settings.network)?);
+        planned.network = Some(LiveNetwork::new(NetworkPlan::add(plan, &settings.network)?));
     }
     Ok(planned)
 }

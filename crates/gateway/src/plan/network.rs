@@ -5,18 +5,37 @@
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
+use parking_lot::RwLock;
 use toolgate_protocol::network::Listeners;
 use toolgate_protocol::plan::Plan;
 
 use crate::base::error::StartError;
 use crate::model::network::target::Target;
-use crate::model::network::{Entry, NetworkSpec, SecretSpec, rules};
+use crate::model::network::{Entry, NetworkSpec, SecretSpec, harmless, rules};
 
 /// The names that bypass the proxy, because they mean the runtime's own servers.
 const OWN_NAMES: [&str; 4] = ["localhost", "127.0.0.1", "::1", "0.0.0.0"];
 
+/// A runtime's [`NetworkPlan`], which a grant can replace. The proxy and every description read this one value.
 #[derive(Clone)]
+pub(crate) struct LiveNetwork(Arc<RwLock<Arc<NetworkPlan>>>);
+
+impl LiveNetwork {
+    pub(super) fn new(plan: NetworkPlan) -> Self {
+        Self(Arc::new(RwLock::new(plan.into())))
+    }
+
+    pub(crate) fn now(&self) -> Arc<NetworkPlan> {
+        self.0.read().clone()
+    }
+
+    pub(crate) fn replace(&self, plan: NetworkPlan) {
+        *self.0.write() = plan.into();
+    }
+}
+
 pub(crate) struct NetworkPlan {
     pub(crate) entries: Vec<Entry>,
     /// One entry for each secret's name.
@@ -30,6 +49,32 @@ impl NetworkPlan {
     /// left blank for the live proxy to fill in: each secret's placeholder, and the certificates to
     /// trust.
     pub(super) fn add(plan: &mut Plan, spec: &NetworkSpec) -> Result<Self, StartError> {
+        let network = Self::of(spec)?;
+        let direct = direct_names(&network.entries);
+        for name in ["no_proxy", "NO_PROXY"] {
+            plan.env.entry(name.into()).or_insert(direct.clone().into());
+        }
+        for SecretSpec { name, .. } in
+            network.secrets.iter().filter(|secret| secret.login.is_none())
+        {
+            if plan.env.insert(name.clone(), OsString::new()).is_some() {
+                let message =
+                    format!("the secret {name} has the name of a variable that is set inside");
+                return Err(StartError::new(message).hint("give it another"));
+            }
+        }
+        if !network.entries.is_empty() {
+            plan.env.entry("NODE_USE_ENV_PROXY".into()).or_insert("1".into());
+        }
+        let of_mirrors = spec.mirrors.variables.iter().map(|(name, value)| (*name, &**value));
+        for (name, value) in of_mirrors.chain(harmless::OFF_SWITCHES) {
+            plan.env.entry(name.into()).or_insert(value.into());
+        }
+        plan.listeners = Some(network.listeners());
+        Ok(network)
+    }
+
+    pub(crate) fn of(spec: &NetworkSpec) -> Result<Self, StartError> {
         let (entries, secrets) = (spec.entries(), merged(&spec.secrets));
         let forwards = forwards(&entries, &secrets);
         let is_published = |at: &SocketAddr| {
@@ -39,24 +84,16 @@ impl NetworkPlan {
             let port = at.port();
             return Err(StartError::new(format!("port {port} is both published and the host's")));
         }
-
-        let direct = direct_names(&entries);
-        for name in ["no_proxy", "NO_PROXY"] {
-            plan.env.entry(name.into()).or_insert(direct.clone().into());
-        }
-        for SecretSpec { name, .. } in &secrets {
-            if plan.env.insert(name.clone(), OsString::new()).is_some() {
-                let message =
-                    format!("the secret {name} has the name of a variable that is set inside");
-                return Err(StartError::new(message).hint("give it another"));
-            }
-        }
-        if !entries.is_empty() {
-            plan.env.entry("NODE_USE_ENV_PROXY".into()).or_insert("1".into());
-        }
-        plan.listeners =
-            Some(Listeners { forwards: forwards.iter().map(|(at, _)| *at).collect(), trust: None });
         Ok(Self { entries, secrets, forwards })
+    }
+
+    pub(crate) fn listeners(&self) -> Listeners {
+        let forwards = self.forwards.iter().map(|(at, _)| *at).collect();
+        Listeners { forwards, is_open: !self.entries.is_empty(), ..Listeners::default() }
+    }
+
+    pub(crate) fn forwarded_from(&self, inside: SocketAddr) -> Option<Target> {
+        self.forwards.iter().find(|(at, _)| *at == inside).map(|(_, to)| to.clone())
     }
 
     pub(crate) fn hosts(&self) -> Vec<String> {
@@ -88,13 +125,13 @@ impl NetworkPlan {
 /// later secret replaces the earlier one.
 fn merged(specs: &[SecretSpec]) -> Vec<SecretSpec> {
     let mut all = Vec::<SecretSpec>::new();
-    for SecretSpec { name, value, mut hosts } in specs.iter().cloned() {
+    for SecretSpec { name, value, mut hosts, login } in specs.iter().cloned() {
         let earlier = all.extract_if(.., |known| known.name == name);
         hosts.splice(
             ..0,
             earlier.filter(|known| known.value == value).flat_map(|known| known.hosts),
         );
-        all.push(SecretSpec { name, value, hosts });
+        all.push(SecretSpec { name, value, hosts, login });
     }
     all
 }

@@ -3,6 +3,7 @@
 //! A [`Reach`] is derived from the plan that built the runtime, so the description cannot disagree with
 //! it.
 
+use toolgate_protocol::network::Direct;
 use toolgate_protocol::plan::{
     Access, Limits, Mask, MaskRule, Mount, Plan, Purpose, Restriction, Select, Source, View,
 };
@@ -31,6 +32,8 @@ pub struct Reach {
     pub hosts: Vec<String>,
     /// The network access that there is besides `hosts`.
     pub network: String,
+    /// Which connections to `hosts` work without the proxy. `None` if that is not known yet.
+    pub direct: Option<Direct>,
     pub secrets: Vec<String>,
     pub published: Vec<String>,
     /// Whether this is a weaker runtime than the default that was wanted.
@@ -70,6 +73,14 @@ impl Reach {
                 (None, rest) => rest.into(),
             },
         ));
+        let connects = self.direct.map(|direct| match direct {
+            Direct::All => "to those by any TCP client, or through the HTTP proxy",
+            Direct::KnownPorts => {
+                "to those through the HTTP proxy, or by name on a listed port (else 22, 80 and 443)"
+            }
+            Direct::None => "to those only through the HTTP proxy",
+        });
+        rows.extend(connects.map(|how| ("connects", how.into())));
         let configured = [("secrets", &self.secrets), ("publishes", &self.published)];
         rows.extend(configured.into_iter().filter_map(listed));
         rows
@@ -141,6 +152,7 @@ impl Reach {
             gaps: if lists_gaps { protections::not_enforced(runtime) } else { Vec::new() },
             hosts: proxy.map(NetworkPlan::hosts).unwrap_or_default(),
             network: network.into(),
+            direct: None,
             secrets: proxy.map(NetworkPlan::secret_uses).unwrap_or_default(),
             published: Vec::new(),
             landlock_abi: None,

@@ -8,7 +8,7 @@ use toolgate_protocol::plan::{
 
 use super::builder::PlanBuilder;
 use super::git::Layout;
-use super::{Planned, hiding, system, toolchains};
+use super::{Planned, hiding, names, system, toolchains};
 use crate::base::error::StartError;
 use crate::model::settings::Settings;
 
@@ -33,6 +33,8 @@ pub(super) fn plan(
         let query = git.query(&builder);
         system::add_shared(&mut builder);
         system::add_private(&mut builder, home);
+        names::add_to_sandbox(&mut builder);
+        builder.add_mirror_files(&settings.network);
         toolchains::add(&mut builder, &settings.network);
         system::pass_trust(&mut builder, &settings.network);
         git.add(&mut builder, query, settings, Layout::Mounted);

@@ -23,6 +23,7 @@ pub(crate) mod tracker;
 pub(crate) mod transfer;
 mod worker;
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -30,15 +31,17 @@ use std::sync::{Arc, OnceLock};
 use activity::Activity;
 use placeholders::Placeholders;
 use tokio::sync::Mutex;
-use toolgate_protocol::call::KillAll;
+use toolgate_protocol::call::{HasProcesses, KillAll};
 use toolgate_protocol::draft::RemoveFolder;
 use toolgate_protocol::handshake::Ready;
+use toolgate_protocol::network::{Listen, Listeners};
 use toolgate_protocol::plan::{Plan, WORKSPACE_ALIAS};
 use toolgate_protocol::tracking::CallNumber;
 
+use crate::admission::call::AdmittedCall;
 use crate::admission::commands::Commands;
 use crate::admission::limiter::CallLimiter;
-use crate::base::error::StartError;
+use crate::base::error::{StartError, ToolError};
 use crate::base::identity::Identity;
 use crate::base::lease::Lease;
 use crate::base::paths::without_dots;
@@ -50,7 +53,7 @@ use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::HostAccess;
 use crate::model::tree::Coverage;
 use crate::plan::Planned;
-use crate::plan::network::NetworkPlan;
+use crate::plan::network::{LiveNetwork, NetworkPlan};
 use crate::plan::reach::Reach;
 use crate::store::journal::ChangeSpan;
 use backends::Backend;
@@ -123,8 +126,35 @@ impl Runtime {
         &self.planned.plan
     }
 
-    pub(crate) fn network(&self) -> Option<&NetworkPlan> {
-        self.planned.network.as_ref()
+    pub(crate) fn network(&self) -> Option<Arc<NetworkPlan>> {
+        self.planned.network.as_ref().map(LiveNetwork::now)
+    }
+
+    /// Has the running worker listen for `wider`, and then lets the proxy allow it.
+    pub(crate) async fn widen_network(
+        self: &Arc<Self>,
+        call: &AdmittedCall,
+        wider: NetworkPlan,
+    ) -> Result<(), ToolError> {
+        let live =
+            self.planned.network.as_ref().ok_or_else(|| {
+                ToolError::new("this runtime runs no commands that could connect")
+            })?;
+        self.perform(
+            &OperationContext::new(call, None),
+            Listen { forwards: wider.listeners().forwards },
+        )
+        .await?;
+        live.replace(wider);
+        Ok(())
+    }
+
+    /// Whether no command is running, in the foreground or in the background.
+    pub(crate) async fn is_idle(&self) -> bool {
+        match self.worker.lock().await.clone().filter(|worker| worker.pipe.is_open()) {
+            Some(worker) => worker.ask(HasProcesses).await == Some(false),
+            None => true,
+        }
     }
 
     pub(crate) fn host_access(&self) -> &HostAccess {
@@ -180,9 +210,15 @@ impl Runtime {
         let ready = self.ready.get();
         Reach {
             landlock_abi: ready.and_then(|ready| ready.landlock_abi),
+            direct: ready.and_then(|ready| ready.direct),
             warnings: self.warnings().collect(),
             is_fallback: self.is_fallback,
-            ..Reach::of(&self.spec, self.plan(), self.network(), self.folder().unwrap_or("its own"))
+            ..Reach::of(
+                &self.spec,
+                self.plan(),
+                self.network().as_deref(),
+                self.folder().unwrap_or("its own"),
+            )
         }
     }
 
@@ -285,7 +321,15 @@ impl Runtime {
         // The earlier hold is kept until the new one is taken, so that the placeholders stay in between.
         let placeholders = Placeholders::create(&self.planned, &self.state)?;
         *self.placeholders.lock() = Some(placeholders);
-        let mut fresh = self.backend.launch(self.plan(), &self.state, self.lease.as_ref()).await?;
+        let mut plan = Cow::Borrowed(self.plan());
+        // A grant may have widened the network since the last worker started.
+        if let Some(Listeners { forwards, is_open, .. }) =
+            self.network().filter(|_| current.is_some()).map(|it| it.listeners())
+            && let Some(listeners) = &mut plan.to_mut().listeners
+        {
+            (listeners.forwards, listeners.is_open) = (forwards, is_open);
+        }
+        let mut fresh = self.backend.launch(&plan, &self.state, self.lease.as_ref()).await?;
         self.ready.get_or_init(|| fresh.ready.clone());
         let (incoming, fresh) = (fresh.incoming.take(), Arc::new(fresh));
         if let Some(incoming) = incoming {

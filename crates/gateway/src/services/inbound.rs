@@ -45,11 +45,9 @@ pub(crate) fn runtime_factory(
 impl InboundHandler for Services {
     fn serve(self: Arc<Self>, inbound: Inbound) -> BoxFuture<'static, ()> {
         Box::pin(async move {
-            match (inbound.listener, &self.plugins, &self.network) {
+            match (&inbound.listener, &self.plugins, &self.network) {
                 (Listener::Tools, Some(plugins), _) => plugins.serve(inbound).await,
-                (Listener::Network { forward }, _, Some(network)) => {
-                    drop(network.clone().serve(inbound, forward).await)
-                }
+                (_, _, Some(network)) => drop(network.clone().serve(inbound).await),
                 _ => {}
             }
         })

@@ -28,7 +28,14 @@ async fn answer(mut request: ApiRequest) -> Result<Json<Value>, ApiError> {
     let id = request.id().await?;
     let answer: Answer = body::parse(&request.bytes().await?)?;
     let gateway = &request.chat.gateway;
-    match id.parse().ok().filter(|&id| gateway.approvals().answer(id, &answer, "api")) {
+    let answer_to = |id| {
+        gateway.operator().answer(id, &answer, "api").map(|was_waiting| was_waiting.then_some(id))
+    };
+    match id
+        .parse()
+        .map_or(Ok(None), answer_to)
+        .map_err(|why| ApiError::bad_request(why.to_string()))?
+    {
         Some(id) => Ok(Json(json!({"id": id, "decision": answer.decision}))),
         None => Err(ApiError::new(
             StatusCode::NOT_FOUND,

@@ -7,6 +7,7 @@ mod conversations;
 mod cors_proxy;
 pub(crate) mod drafts;
 mod formats;
+mod grants;
 pub(crate) mod journal;
 mod monitoring;
 mod passthrough;
@@ -27,5 +28,6 @@ pub(crate) fn add_routes(routes: &mut Routes, proxy: Option<FilteredClient>) {
     journal::add_routes(routes);
     drafts::add_routes(routes);
     approvals::add_routes(routes);
+    grants::add_routes(routes);
     monitoring::add_routes(routes);
 }

@@ -231,7 +231,7 @@ fn elicitation(Question { tool, params, runtime, cwd, reason, .. }: &Question) -
 
 fn answer(shared: &SharedState, question: CallId, reply: &Value) {
     let decision = if reply["action"] == "accept" { Choice::Allow } else { Choice::Deny };
-    let answer = Answer { decision, always: reply["content"]["always"] == true, note: None };
+    let answer = Answer { decision, ..Answer::allow(reply["content"]["always"] == true) };
     shared.gateway.approvals().answer(question, &answer, "mcp");
 }
 

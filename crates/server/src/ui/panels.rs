@@ -109,6 +109,13 @@ pub(super) async fn permissions(mut request: ApiRequest) -> Fragment {
     )
 }
 
+/// The fields of a grant, each with its label and an example.
+const GRANTS: [(&str, &str, &str); 3] = [
+    ("allow_net", "Allow a host", "db.example.com:5432, or @pypi"),
+    ("publish", "Publish a port", "3000"),
+    ("mount", "Mount a folder. This empties /tmp", "~/data, or ~/data:rw"),
+];
+
 pub(super) async fn runtime(mut request: ApiRequest) -> Fragment {
     let (conversation, chat) = (request.conversation().await?, &request.chat);
     let agent = agent(chat, &conversation)?;
@@ -128,6 +135,17 @@ pub(super) async fn runtime(mut request: ApiRequest) -> Fragment {
                 p.lead { "Where the effects land. It is chosen when toolgate starts." }
             }
             (parts::rows([vec![("runtime", reach.runtime.clone())], reach.rows(), undo].concat()))
+            @if reach.isolation == Isolation::Ours {
+                form #grant data-post="grants" data-body=(json!({"agent": agent.name})) {
+                    @for (name, label, example) in GRANTS {
+                        label.field { (label) input name=(name) placeholder=(example) autocomplete="off" data-optional data-list; }
+                    }
+                    footer {
+                        label { input type="checkbox" name="save"; " Save for this project" }
+                        button { "Grant" }
+                    }
+                }
+            }
         },
     )
 }

@@ -95,6 +95,9 @@ fn prompt(conversation: &Conversation, question: &Question, preview: &ApprovalPr
                 button data-post=(route) data-body=(json!({"decision": "allow", "always": true})) title="Until toolgate exits" {
                     "Always allow this tool"
                 }
+                button data-post=(route) data-body=(json!({"decision": "allow", "always": true, "save": true})) title="Adds it to the config" {
+                    "Save for this project"
+                }
                 @if is_ours && question.stays_inside && !conversation.is_on_host() {
                     button data-post={"conversations/" (conversation.id)} data-body=(json!({"allow_inside": true})) title="For this conversation" {
                         "Allow all inside the sandbox"

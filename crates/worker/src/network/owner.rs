@@ -6,15 +6,33 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use toolgate_protocol::network::CALL_VARIABLE;
 
 const MAX_ANCESTORS: usize = 64;
 
-/// `ports` holds the client's port and then the listener's.
-pub(super) fn call_behind(ports: (u16, u16)) -> Option<String> {
-    let inode = ["tcp", "tcp6"].into_iter().find_map(|table| inode_in(table, ports))?;
+/// Identifies a client's socket among those that `/proc/net` lists.
+#[derive(Clone, Copy)]
+pub(super) struct ClientSocket {
+    tables: [&'static str; 2],
+    port: u16,
+    peer_port: Option<u16>,
+}
+
+impl ClientSocket {
+    pub(super) fn tcp(from: SocketAddr, to: SocketAddr) -> Self {
+        Self { tables: ["tcp", "tcp6"], port: from.port(), peer_port: Some(to.port()) }
+    }
+
+    pub(super) fn udp(from: SocketAddr) -> Self {
+        Self { tables: ["udp", "udp6"], port: from.port(), peer_port: None }
+    }
+}
+
+pub(super) fn call_behind(client: ClientSocket) -> Option<String> {
+    let inode = client.tables.into_iter().find_map(|table| inode_in(table, client))?;
     let socket = PathBuf::from(format!("socket:[{inode}]"));
     let entries = fs::read_dir("/proc").ok()?.flatten();
     let mut processes: Vec<u32> =
@@ -28,8 +46,9 @@ pub(super) fn call_behind(ports: (u16, u16)) -> Option<String> {
         .find_map(call_of)
 }
 
-fn inode_in(table: &str, (from, to): (u16, u16)) -> Option<String> {
-    let (from, to) = (format!(":{from:04X}"), format!(":{to:04X}"));
+fn inode_in(table: &str, client: ClientSocket) -> Option<String> {
+    let ending = |port: u16| format!(":{port:04X}");
+    let (from, to) = (ending(client.port), client.peer_port.map(ending).unwrap_or_default());
     let rows = BufReader::new(File::open(format!("/proc/net/{table}")).ok()?).lines();
     rows.map_while(Result::ok).find_map(
         |row| match row.split_whitespace().collect::<Vec<_>>()[..] {

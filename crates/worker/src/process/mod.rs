@@ -42,6 +42,7 @@ pub(crate) struct Processes {
     bare_env: BTreeMap<OsString, OsString>,
     /// The part of `env` that the plan set.
     planned: Vec<String>,
+    pub(crate) offline_env: Mutex<BTreeMap<String, OsString>>,
     reaper: Reaper,
     limits: Limits,
     spare_terminal: Mutex<Option<Pty>>,
@@ -75,6 +76,7 @@ impl Processes {
             env: bare_env.clone().into_iter().chain(for_tools).collect(),
             bare_env,
             planned: planned.keys().cloned().collect(),
+            offline_env: Mutex::default(),
             reaper: Reaper::default(),
             limits: Limits::new(cgroup),
             spare_terminal: Mutex::new(terminal),
@@ -107,8 +109,10 @@ impl Processes {
     fn launch(&self, launch: Launch) -> io::Result<Child> {
         let Launch { program, argv, folder, call, bare, defaults, stdio } = launch;
         let base = if bare.is_some() { &self.bare_env } else { &self.env };
+        let offline = self.offline_env.lock().clone();
         let mut env: BTreeMap<&OsStr, &OsStr> =
-            base.iter().map(|(name, value)| (name.as_ref(), value.as_ref())).collect();
+            offline.iter().map(|(name, value)| (name.as_ref(), value.as_ref())).collect();
+        env.extend(base.iter().map(|(name, value)| (&**name, &**value)));
         env.retain(|name, _| !bare.unwrap_or_default().iter().any(|unset| **unset == **name));
         let unplanned = defaults.iter().filter(|(name, _)| !self.planned.iter().any(|n| n == name));
         env.extend(unplanned.map(|(name, value)| (OsStr::new(name), OsStr::new(value))));

@@ -4,7 +4,6 @@
 //! resolves it. The call's arguments and runtime are fixed before the question is asked. So an answer
 //! cannot be applied to another call, and there is no token for a caller to replay.
 
-pub mod socket;
 #[cfg(test)]
 mod tests;
 
@@ -103,6 +102,21 @@ impl Approvals {
         let state = self.lock();
         let own = state.standing.iter().filter(|scope| scope.agent.as_deref() == agent);
         own.map(|scope| scope.family.clone()).collect()
+    }
+
+    /// Acts as if the operator had answered "always". `runtime` is `None` for calls that run outside any.
+    pub(crate) fn allow_always(
+        &self,
+        agent: Option<String>,
+        family: &str,
+        runtime: Option<String>,
+    ) {
+        self.lock().standing.insert(GrantScope {
+            agent,
+            family: family.into(),
+            runtime,
+            lifts_rules: true,
+        });
     }
 
     /// Revokes the "always" answers for `agent`, so that its calls are asked about again.

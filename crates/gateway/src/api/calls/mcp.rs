@@ -43,7 +43,7 @@ impl Gateway {
         pending.limit_by(&server.limiter, &verdict).await?;
 
         // A server on this machine may well write the workspace, though not from inside the runtime.
-        let runtime = agent.runtime.clone();
+        let runtime = agent.runtime();
         if server.spec().is_local()
             && tool.access() != Access::Read
             && runtime.host_access().workspace.is_some()

@@ -49,7 +49,7 @@ impl Gateway {
         place: &Place,
     ) -> Result<Arc<Runtime>, Refusal> {
         match place {
-            Place::Default => Ok(agent.runtime.clone()),
+            Place::Default => Ok(agent.runtime()),
             Place::Attached(spec) => agent.attach(spec),
             Place::Sandbox(id) => self.sandboxes.get(&Owner::new(caller, agent.name.as_ref()), id),
         }

@@ -44,7 +44,8 @@ impl Gateway {
             self.pending_sandbox_call(caller, "create_sandbox", request.logged()),
         );
         let agent = self.assign_agent(caller, &mut pending.record);
-        let granted = agent.and_then(|agent| Ok((agent, agent.grants.sandbox(&id, request)?)));
+        let granted =
+            agent.and_then(|agent| Ok((agent, agent.other_runtimes.sandbox(&id, request)?)));
         let (agent, settings) = pending.unless_refused(granted).await?;
 
         let effect = |admitted| async move {

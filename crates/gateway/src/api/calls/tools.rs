@@ -136,13 +136,13 @@ impl Gateway {
         let agent = self.assign_agent(&caller, &mut pending.record);
         let agent = agent.map_err(|refusal| ToolError::new(refusal.to_string()))?;
         pending.record.classify("run", "exec");
-        agent.runtime.place(&mut pending.record, None);
-        pending.span = agent.runtime.change_span();
+        agent.runtime().place(&mut pending.record, None);
+        pending.span = agent.runtime().change_span();
 
         let effect = |admitted| async move {
             let (context, launch) =
                 (OperationContext::new(&admitted, None), Launch { argv, terminal, bare: None });
-            match Program::start(agent.runtime.clone(), &context, launch).await {
+            match Program::start(agent.runtime(), &context, launch).await {
                 Ok(Program { input, mut output, controller }) => {
                     let relayed = relay(input, &mut output, controller).await;
                     (Ok(relayed), output.into_ending())

@@ -310,11 +310,10 @@ impl OpenDraft {
 
     /// Call this once every runtime has ended. It spares the next diff a scan of the whole draft.
     pub(crate) fn close(self, agents: &[Agent]) {
-        let users = Vec::from_iter(
-            agents.iter().map(|agent| &agent.runtime).filter(|it| self.is_used_by(it)),
-        );
+        let users =
+            Vec::from_iter(agents.iter().map(Agent::runtime).filter(|it| self.is_used_by(it)));
         // One runtime's snapshot can lack what another wrote last.
-        if let [only] = users[..]
+        if let [only] = &users[..]
             && let Some(tree) =
                 only.tree_id().filter(|_| only.is_flushed() && !only.has_remote_draft())
         {

@@ -157,7 +157,7 @@ impl Gateway {
             );
         }
         let open_trees: Vec<_> =
-            self.agents().iter().filter_map(|agent| agent.runtime.tree_id()).collect();
+            self.agents().iter().filter_map(|agent| agent.runtime().tree_id()).collect();
         let own = workspace.to_owned();
         let mut chosen =
             Log::read_off_thread(move |log| choice.resolve(log, &own, &open_trees)).await?;
@@ -175,11 +175,8 @@ impl Gateway {
         tree: i64,
         work: impl AsyncFnOnce(&Arc<Runtime>) -> Result<T, ToolError>,
     ) -> Result<T, ToolError> {
-        let mut running = self
-            .agents()
-            .iter()
-            .map(|agent| agent.runtime.clone())
-            .chain(self.sandboxes.runtimes());
+        let mut running =
+            self.agents().iter().map(|agent| agent.runtime()).chain(self.sandboxes.runtimes());
         if let Some(runtime) = running.find(|runtime| runtime.tree_id() == Some(tree)) {
             return work(&runtime).await;
         }

@@ -5,13 +5,18 @@
 //! exactly the user must have named an address for the proxy to connect to it.
 
 pub(crate) mod address;
+pub(crate) mod harmless;
+pub mod presets;
 pub(crate) mod rules;
 pub(crate) mod target;
 
+use std::collections::HashSet;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use reqwest::Url;
 
+use presets::Preset;
 pub use rules::{Entry, HostPattern};
 use target::Target;
 
@@ -24,15 +29,37 @@ pub struct NetworkSpec {
     pub secrets: Vec<SecretSpec>,
     pub publish: Vec<Publication>,
     pub host_ports: Vec<HostPort>,
+    pub presets: Vec<&'static Preset>,
+    pub mirrors: Mirrors,
+}
+
+/// What follows from the user's own mirrors of the presets' services.
+#[derive(Debug, Clone, Default)]
+pub struct Mirrors {
+    pub(crate) hosts: Vec<HostPattern>,
+    /// The variables and the files that lead programs inside to those hosts. None of them holds a password.
+    pub(crate) variables: Vec<(&'static str, String)>,
+    pub(crate) files: Vec<(PathBuf, String)>,
 }
 
 impl NetworkSpec {
+    /// Adds `HOST[:PORT]` or a `@preset` to the allow list.
+    pub fn add_allowed(&mut self, text: &str) -> Result<(), String> {
+        match text.trim().strip_prefix('@') {
+            Some(name) => self.presets.extend(Preset::named(name)?),
+            None => self.allow.push(text.parse::<HostPattern>()?.into()),
+        }
+        Ok(())
+    }
     pub(crate) fn under(self, top: Self) -> Self {
         Self {
             allow: [self.allow, top.allow].concat(),
             secrets: [self.secrets, top.secrets].concat(),
             publish: [self.publish, top.publish].concat(),
             host_ports: [self.host_ports, top.host_ports].concat(),
+            presets: [self.presets, top.presets].concat(),
+            // They are looked up only once all layers are stacked.
+            mirrors: self.mirrors,
         }
     }
 
@@ -43,25 +70,35 @@ impl NetworkSpec {
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        self.allow.is_empty() && self.secrets.is_empty() && self.host_ports.is_empty()
+        self.allow.is_empty()
+            && self.presets.is_empty()
+            && self.secrets.is_empty()
+            && self.host_ports.is_empty()
     }
 
-    /// The allow list, with the entries that secrets and host ports imply. A secret allows its hosts,
-    /// but never widens an entry that the user wrote for those hosts.
+    /// The allow list, with the entries that presets, secrets and host ports imply. A preset or a secret allows
+    /// its hosts, but never widens an entry that the user wrote for those hosts.
     pub(crate) fn entries(&self) -> Vec<Entry> {
-        let is_listed = |hosts: &&HostPattern| {
+        let is_listed = |hosts: &HostPattern| {
             self.allow.iter().any(|entry| {
                 let is_limited_here = entry.is_limited() && entry.pattern.includes_hosts_of(hosts);
                 (entry.pattern.has_hosts_of(hosts) || is_limited_here)
                     && entry.pattern.shares_a_port_with(hosts)
             })
         };
-        let of_secrets = self.secrets.iter().flat_map(|secret| &secret.hosts);
+        let of_presets = self
+            .presets
+            .iter()
+            .flat_map(|preset| preset.patterns())
+            .chain(self.mirrors.hosts.clone());
+        let of_secrets = self.secrets.iter().flat_map(|secret| secret.hosts.clone());
         let of_ports =
             self.host_ports.iter().flat_map(|port| format!("localhost:{}", port.0).parse());
-        let mut implied: Vec<_> = of_secrets.filter(|hosts| !is_listed(hosts)).cloned().collect();
+        let mut implied: Vec<_> =
+            of_presets.chain(of_secrets).filter(|hosts| !is_listed(hosts)).collect();
         implied.extend(of_ports.filter(|port| !self.allow.iter().any(|e| e.pattern == *port)));
-        implied.dedup();
+        let mut seen = HashSet::new();
+        implied.retain(|hosts| seen.insert(hosts.to_string()));
         self.allow.iter().cloned().chain(implied.into_iter().map(Entry::from)).collect()
     }
 }
@@ -71,6 +108,9 @@ pub struct SecretSpec {
     pub(crate) name: String,
     pub(crate) value: String,
     pub(crate) hosts: Vec<HostPattern>,
+    /// For a mirror's login: the `Authorization` that the proxy adds to each download. Such a secret has no
+    /// placeholder inside, so the agent cannot publish with it.
+    pub(crate) login: Option<String>,
 }
 
 impl SecretSpec {
@@ -95,7 +135,7 @@ impl SecretSpec {
         if hosts.is_empty() || hosts.iter().any(HostPattern::is_all) {
             return Err("name the hosts that may have it".into());
         }
-        Ok(Self { name: name.into(), value: value.into(), hosts })
+        Ok(Self { name: name.into(), value: value.into(), hosts, login: None })
     }
 }
 

@@ -176,6 +176,7 @@ impl Settings {
             mcp: Vec::new(),
             plugin_folders: Vec::new(),
             policy: Policy::default(),
+            always_allow: Vec::new(),
             allow_runtime: Vec::new(),
             env: Vec::new(),
             network: NetworkSpec::default(),

@@ -41,6 +41,8 @@ pub struct Settings {
     /// name that a rule uses.
     pub(crate) plugin_folders: Vec<(String, PathBuf)>,
     pub(crate) policy: Policy,
+    /// The families of calls that start out as allowed "always".
+    pub(crate) always_allow: Vec<String>,
     /// Whether a rule that denies writes must also hold for commands.
     pub(crate) commands_cannot_write: bool,
     /// Globs for the runtimes that a request may choose.

@@ -34,10 +34,12 @@ use crate::runtime::worker::{LaunchFailure, Starting, Worker};
 /// only if those files keep changing.
 const MAX_STARTS: usize = 4;
 
-const CONFINEMENT: [&str; 9] = [
+const CONFINEMENT: [&str; 10] = [
     "--rm",
     "--interactive",
     "--network=none",
+    // The worker answers DNS, and listens on the ports of allowed hosts.
+    "--sysctl=net.ipv4.ip_unprivileged_port_start=0",
     "--cap-drop=ALL",
     "--security-opt=no-new-privileges",
     // SELinux would need the user's files relabelled.

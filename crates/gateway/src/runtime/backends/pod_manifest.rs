@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use toolgate_protocol::launcher::{AS_WORKER, TOOLS_FOLDER};
+use toolgate_protocol::network::NAME_SERVER;
 use toolgate_protocol::plan::{Limits, WORKSPACE_ALIAS};
 
 use crate::base::error::StartError;
@@ -48,6 +49,18 @@ pub(super) fn objects(template: Option<&Value>, params: &PodParams) -> Result<Va
             "volumes": volumes,
         }}),
     );
+    // The worker answers DNS. A template may be for a pod that needs the cluster's own answers.
+    if template.is_none() {
+        let low_ports = json!({"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"});
+        overlay(
+            &mut pod["spec"],
+            json!({
+                "dnsPolicy": "None",
+                "dnsConfig": {"nameservers": [NAME_SERVER.ip().to_string()]},
+                "securityContext": {"sysctls": [low_ports]},
+            }),
+        );
+    }
     let policy = json!({
         "apiVersion": "networking.k8s.io/v1",
         "kind": "NetworkPolicy",

@@ -8,7 +8,7 @@ pub(crate) mod command_line;
 mod launch;
 pub(crate) mod manual;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -34,7 +34,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Server {
     pub(crate) enabled: EnabledServer,
-    context: OnceLock<LaunchContext>,
+    context: parking_lot::Mutex<Option<Arc<LaunchContext>>>,
     /// Removes the server's secrets from its answers.
     redactor: Redactor,
     /// Locked while a connection is being made.
@@ -92,12 +92,12 @@ impl Server {
     pub(crate) fn set_context(&self, context: LaunchContext) -> Result<(), StartError> {
         launch::check_not_writable(self.spec(), &context)
             .map_err(|why| StartError::new(why).hint("keep it outside the workspace"))?;
-        let _ = self.context.set(context);
+        *self.context.lock() = Some(context.into());
         Ok(())
     }
 
     pub(crate) fn writable_folder_warning(&self) -> Option<String> {
-        launch::writable_folder_warning(self.spec(), self.context.get()?)
+        launch::writable_folder_warning(self.spec(), self.context.lock().as_ref()?)
     }
 
     pub(crate) fn tools(&self) -> Arc<[RemoteTool]> {
@@ -191,8 +191,8 @@ impl Server {
         let listed = move |tools| {
             server.upgrade().into_iter().for_each(|server: Arc<Self>| server.list(&tools))
         };
-        let context = self.context.get().expect("its agent has started");
-        let opened = Connection::open(self.spec(), context, Arc::new(listed))
+        let context = self.context.lock().clone().expect("its agent has started");
+        let opened = Connection::open(self.spec(), &context, Arc::new(listed))
             .await
             .map_err(|why| self.failure(why));
         let failure = opened.as_ref().err().map(ToString::to_string);

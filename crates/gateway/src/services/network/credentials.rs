@@ -1,7 +1,7 @@
-//! Replaces placeholders with secrets in requests, and secrets with placeholders in replies.
+//! Replaces placeholders with secrets in requests, and knows what to take out of replies.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hyper::header::{HeaderMap, HeaderValue};
+use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 
 use crate::base::keys;
 use crate::base::scrubber::Scrubber;
@@ -36,11 +36,23 @@ impl Credentials {
     }
 
     /// Returns the names of the secrets that were inserted.
-    pub(super) fn insert(&self, target: &Target, headers: &mut HeaderMap) -> Vec<&str> {
+    pub(super) fn insert(
+        &self,
+        target: &Target,
+        is_download: bool,
+        headers: &mut HeaderMap,
+    ) -> Vec<&str> {
         let mut used = Vec::new();
         for credential in self.towards(target) {
-            let mut is_used = false;
-            for header in headers.values_mut() {
+            let login = credential
+                .secret
+                .login
+                .as_ref()
+                .filter(|_| is_download)
+                .and_then(|it| it.parse().ok());
+            let mut is_used = login.is_some();
+            headers.extend(login.map(|login| (AUTHORIZATION, login)));
+            for header in headers.values_mut().filter(|_| credential.secret.login.is_none()) {
                 if let Some(real) = header.to_str().ok().and_then(|text| credential.put_into(text))
                 {
                     (*header, is_used) = (real, true);
@@ -53,13 +65,6 @@ impl Credentials {
 
     pub(super) fn scrubber(&self) -> Scrubber {
         self.scrubber.clone()
-    }
-
-    pub(super) fn scrub(&self, headers: &mut HeaderMap) {
-        for header in headers.values_mut() {
-            let clean = self.scrubber().pass(header.as_bytes(), false);
-            *header = HeaderValue::from_bytes(&clean).expect("a placeholder is plain ASCII");
-        }
     }
 }
 

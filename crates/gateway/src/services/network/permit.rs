@@ -17,13 +17,14 @@ use crate::admission::commands::Command;
 use crate::base::call_id::CallId;
 use crate::base::error::ToolError;
 use crate::model::network::address::AddressClass;
-use crate::model::network::rules;
+use crate::model::network::presets::Preset;
 use crate::model::network::target::{Host, Target};
+use crate::model::network::{harmless, rules};
 use crate::model::policy::{Decision, Verdict};
 use crate::model::record::{CallRecord, Ending, Status};
 use crate::runtime::Dialer;
 
-const TOOL: &str = "connect";
+pub(super) const TOOL: &str = "connect";
 /// The journal's `decided_by` for the allow list's decisions.
 const ALLOW_LIST: &str = "allow list";
 
@@ -62,19 +63,26 @@ struct OpenQuestion {
 pub(super) struct Problem {
     pub(super) status: StatusCode,
     pub(super) message: String,
+    /// Whether the command's work goes on without the connection, so that a note would only mislead.
+    is_harmless: bool,
 }
 
 impl Problem {
     pub(super) fn malformed(why: impl std::fmt::Display) -> Self {
-        Self { status: StatusCode::BAD_REQUEST, message: format!("malformed proxy request: {why}") }
+        Self::new(StatusCode::BAD_REQUEST, format!("malformed proxy request: {why}"))
     }
 
     pub(super) fn blocked(target: &Target, why: impl std::fmt::Display) -> Self {
-        Self { status: StatusCode::FORBIDDEN, message: format!("blocked {target}: {why}") }
+        let is_harmless = harmless::is_telemetry(&target.host);
+        Self { is_harmless, ..Self::new(StatusCode::FORBIDDEN, format!("blocked {target}: {why}")) }
     }
 
     pub(super) fn unreachable(target: &Target, why: impl std::fmt::Display) -> Self {
-        Self { status: StatusCode::BAD_GATEWAY, message: format!("cannot reach {target}: {why}") }
+        Self::new(StatusCode::BAD_GATEWAY, format!("cannot reach {target}: {why}"))
+    }
+
+    fn new(status: StatusCode, message: String) -> Self {
+        Self { status, message, is_harmless: false }
     }
 }
 
@@ -123,7 +131,8 @@ impl Client {
         target: &Target,
         request: Option<(&str, &str)>,
     ) -> Judgement {
-        let deciding = rules::most_specific(&self.network.plan.entries, target);
+        let plan = self.network.plan.now();
+        let deciding = rules::most_specific(&plan.entries, target);
         if deciding.is_empty() {
             return self.judge_unlisted(call, target).await;
         }
@@ -153,8 +162,8 @@ impl Client {
 
     /// The operator is asked once for each command and target.
     async fn judge_unlisted(&self, call: &PendingCall, target: &Target) -> Judgement {
-        if self.command.call.record().label == "plugin" {
-            return Judgement::deny("the plugin may reach only its own hosts".into());
+        if self.is_plugin() {
+            return Judgement::deny(self.advice(&target.to_string()));
         }
         // The agent chose this name and may control its DNS, so approving a name does not allow local
         // addresses.
@@ -163,8 +172,7 @@ impl Client {
             host if host.loopback().is_some() => (target.to_string(), AddressClass::Local),
             host => (host.to_string(), AddressClass::Private),
         };
-        let advice =
-            format!("the sandbox may not reach it. The user can allow it with --allow-net {flag}");
+        let advice = self.advice(&flag);
         let shared_answer = self.parent.and_then(|_| self.command.answer(&target.to_string()));
         let can_remember = shared_answer.is_some();
         let answer = shared_answer.unwrap_or_default().lock_owned().await;
@@ -183,7 +191,7 @@ impl Client {
                 let verdict = Verdict::new(Decision::Allow, "operator (earlier)", "");
                 Judgement { verdict, reach, question: None }
             }
-            None if is_running && can_remember && self.command.call.can_ask() => {
+            None if can_remember && self.can_ask() && !harmless::is_telemetry(&target.host) => {
                 let unanswered = format_args!("{advice} (the operator has been asked)");
                 let note = Problem::blocked(target, unanswered).message;
                 self.command.note(&note);
@@ -191,6 +199,42 @@ impl Client {
             }
             _ => Judgement::deny(advice),
         }
+    }
+
+    /// Logs a lookup of a name that no connection could be allowed to, and leaves a note.
+    pub(super) async fn refuse_name(&self, host: &Host) {
+        let (mut call, name) = (self.command.call.child(self.parent, TOOL, TOOL), host.to_string());
+        (call.record.params, call.record.cwd) = (json!({"host": name}), None);
+        let advice = self.advice(&name);
+        let _ = call
+            .execute(Judgement::deny(advice.clone()).verdict, async |_| ((), Status::Done.into()))
+            .await;
+        let problem = Problem::new(StatusCode::FORBIDDEN, format!("blocked {host}: {advice}"));
+        self.report(&Problem { is_harmless: harmless::is_telemetry(host), ..problem });
+    }
+
+    pub(super) fn can_ask(&self) -> bool {
+        self.parent.is_some()
+            && !self.is_plugin()
+            && !*self.command.has_ended.borrow()
+            && self.command.call.can_ask()
+    }
+
+    fn is_plugin(&self) -> bool {
+        self.command.call.record().label == "plugin"
+    }
+
+    fn advice(&self, entry: &str) -> String {
+        if self.is_plugin() {
+            return "the plugin may reach only its own hosts".into();
+        }
+        let preset = Host::parse(entry).and_then(|host| Preset::with_host(&host));
+        let whole = preset
+            .map(|it| format!(", or every host of that service with --allow-net @{}", it.name));
+        format!(
+            "the sandbox may not reach it. The user can allow it with --allow-net {entry}{}",
+            whole.unwrap_or_default()
+        )
     }
 
     /// Remembers the operator's answer for the rest of the command, and returns the question's advice.
@@ -202,7 +246,7 @@ impl Client {
 
     /// Adds the problem to the command's reply, since programs seldom print a proxy's error.
     pub(super) fn report(&self, problem: &Problem) {
-        if self.parent.is_some() {
+        if self.parent.is_some() && !problem.is_harmless {
             self.command.note(&problem.message);
         }
     }
@@ -233,7 +277,7 @@ fn ending(outcome: Result<&String, &Problem>) -> Ending {
     match outcome {
         Ok(summary) => Ending { output: Some(summary.clone()), ..Status::Done.into() },
         // The name was allowed, but its address or the request turned out not to be.
-        Err(Problem { status: StatusCode::FORBIDDEN, message }) => {
+        Err(Problem { status: StatusCode::FORBIDDEN, message, .. }) => {
             Ending::denied(ALLOW_LIST, message)
         }
         Err(problem) => Ending::with_error(Status::Failed, &problem.message),

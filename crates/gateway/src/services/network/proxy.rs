@@ -6,11 +6,14 @@ use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
+use toolgate_protocol::message;
+use toolgate_protocol::network::Listener;
 use toolgate_protocol::pipe::Tunnel;
 
 use super::head::{self, Head};
 use super::permit::{Client, Problem};
-use super::relay::{self, Destination};
+use super::relay;
+use super::session::Destination;
 use super::upstream::{Link, Route, Wire};
 use super::{Network, tls};
 use crate::model::network::rules;
@@ -22,22 +25,25 @@ const HEAD_LIMIT: Duration = Duration::from_secs(60);
 /// `nc` does, but has most likely gone.
 const HALF_CLOSE_GRACE: Duration = Duration::from_secs(5);
 const TLS_HANDSHAKE: u8 = 0x16;
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2";
 
 impl Network {
-    /// `forward` is the index of the forwarded port that the connection came to, if not to the proxy's port.
-    pub(crate) async fn serve(
-        self: Arc<Self>,
-        inbound: Inbound,
-        forward: Option<usize>,
-    ) -> io::Result<()> {
-        let Inbound { tunnel, call, commands, dialer: inside, .. } = inbound;
+    pub(crate) async fn serve(self: Arc<Self>, inbound: Inbound) -> io::Result<()> {
+        let Inbound { mut tunnel, listener, call, commands, dialer: inside, .. } = inbound;
         let Some((command, parent)) = commands.find(call) else { return Ok(()) };
-        let target =
-            forward.and_then(|index| self.plan.forwards.get(index)).map(|(_, to)| to.clone());
         let client = Client { network: self, inside, command, parent };
+        let target = match listener {
+            Listener::Proxy => return client.serve_proxy_port(tunnel).await,
+            Listener::Lookup(name) => {
+                return tunnel.write_all(&message::encode(&client.look_up(&name).await)?).await;
+            }
+            Listener::Forward(at) => client.network.plan.now().forwarded_from(at),
+            Listener::Direct(target) => Target::parse(&target, None),
+            Listener::Tools => None,
+        };
         match target {
             Some(target) => client.carry(tunnel, target, false).await,
-            None => client.serve_proxy_port(tunnel).await,
+            None => Ok(()),
         }
     }
 }
@@ -53,12 +59,12 @@ impl Client {
         }
     }
 
-    /// `by_connect` is true if the client sent CONNECT and waits for a reply, and false on a forwarded
-    /// port.
+    /// `by_connect` is true if the client sent CONNECT and waits for a reply, and false if it believes that
+    /// it has reached the target itself.
     async fn carry(self, mut tunnel: Tunnel, target: Target, by_connect: bool) -> io::Result<()> {
         let inside = if by_connect { self.link_inside(&target).await } else { None };
         let link = match inside {
-            None if self.network.plan.inspects(&target) => None,
+            None if self.network.plan.now().inspects(&target) => None,
             None => Some(self.link(&target).await),
             Some(link) => Some(Ok(link)),
         };
@@ -87,31 +93,48 @@ impl Client {
     /// Connects to a server inside the runtime, since some programs send even `localhost` to a proxy.
     /// `None` if there is no such server, or if the allow list names this port of the host's loopback.
     pub(super) async fn link_inside(&self, target: &Target) -> Option<Link> {
-        let deciding = rules::most_specific(&self.network.plan.entries, target);
+        let plan = self.network.plan.now();
+        let deciding = rules::most_specific(&plan.entries, target);
         let is_the_hosts = deciding.iter().any(|e| e.pattern.exact().and(e.pattern.port).is_some());
         target.host.loopback().filter(|_| !is_the_hosts)?;
         let socket = Box::new(self.inside.dial(target.port).await.ok()?);
-        Some(Link { socket, route: Route::Inside })
+        Some(Link::new(socket, Route::Inside))
     }
 
     async fn inspect(self, mut tunnel: Tunnel, target: Target) -> io::Result<()> {
         if tunnel.unread().is_empty() {
             timeout(HEAD_LIMIT, tunnel.await_more()).await??;
         }
-        if tunnel.unread().first() != Some(&TLS_HANDSHAKE) {
-            return relay::serve(self, tunnel, Some(Destination { target, wire: Wire::Http }))
-                .await;
+        let needs = "toolgate inspects the requests there, for a secret or a limit, so the program must speak HTTP";
+        let plain = match tunnel.unread() {
+            [TLS_HANDSHAKE, ..] => None,
+            [] => return Ok(()),
+            start if start.starts_with(HTTP2_PREFACE) => Some(Wire::Http2),
+            start if head::parse(start).is_ok() => Some(Wire::Http),
+            _ => {
+                self.report(&Problem::unreachable(
+                    &target,
+                    format_args!("{needs}. The user can name only the HTTP port for that"),
+                ));
+                return Ok(());
+            }
+        };
+        if let Some(wire) = plain {
+            return relay::serve(self, tunnel, Some(Destination { target, wire })).await;
         }
         let acceptor = tls::acceptor(&target.host).map_err(io::Error::other)?;
         match timeout(HEAD_LIMIT, acceptor.accept(tunnel)).await? {
             Ok(secured) => {
-                relay::serve(self, secured, Some(Destination { target, wire: Wire::Https })).await
+                let wire = if secured.get_ref().1.alpn_protocol() == Some(tls::HTTP2) {
+                    Wire::Https2
+                } else {
+                    Wire::Https
+                };
+                relay::serve(self, secured, Some(Destination { target, wire })).await
             }
             Err(cause) => {
-                let why = format_args!(
-                    "toolgate inspects requests there, so the program must speak HTTP/1.1 and trust \
-                     the certificates in $SSL_CERT_FILE ({cause})"
-                );
+                let why =
+                    format_args!("{needs} and trust the certificates in $SSL_CERT_FILE ({cause})");
                 self.report(&Problem::unreachable(&target, why));
                 Ok(())
             }

@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use toolgate_protocol::network::MAX_CONNECTIONS;
 use toolgate_protocol::sockets::accept_with_retry;
@@ -12,12 +13,9 @@ use crate::base::error::StartError;
 use crate::model::network::Publication;
 use crate::runtime::Runtime;
 
-/// Dropping the result closes the ports.
-pub(crate) async fn open(
-    ports: &[Publication],
-    runtime: &Arc<Runtime>,
-) -> Result<JoinSet<()>, StartError> {
-    let mut listeners = JoinSet::new();
+/// Binds the host's side of each port, or of none.
+pub(crate) async fn bind(ports: &[Publication]) -> Result<Vec<(TcpListener, u16)>, StartError> {
+    let mut bound = Vec::new();
     for (index, &Publication { outside, inside }) in ports.iter().enumerate() {
         if ports[..index].contains(&ports[index]) {
             continue;
@@ -27,23 +25,25 @@ pub(crate) async fn open(
                 StartError::new(format!("cannot publish on 127.0.0.1:{outside}: {cause}"))
                     .hint(format!("choose another port on the host: --publish PORT:{inside}"))
             })?;
-        listeners.spawn(accept(listener, inside, runtime.clone()));
+        bound.push((listener, inside));
     }
-    Ok(listeners)
+    Ok(bound)
 }
 
-async fn accept(listener: TcpListener, port: u16, runtime: Arc<Runtime>) {
+/// Carries each connection to `port` of the current `runtime`. Dropping the future closes the port.
+pub(crate) async fn serve(
+    listener: TcpListener,
+    port: u16,
+    runtime: watch::Receiver<Arc<Runtime>>,
+) {
     let mut connections = JoinSet::new();
     loop {
         while connections.try_join_next().is_some() {}
         if connections.len() >= MAX_CONNECTIONS {
             connections.join_next().await;
         }
-        connections.spawn(carry_in(
-            accept_with_retry(|| listener.accept()).await,
-            port,
-            runtime.clone(),
-        ));
+        let socket = accept_with_retry(|| listener.accept()).await;
+        connections.spawn(carry_in(socket, port, runtime.borrow().clone()));
     }
 }
 

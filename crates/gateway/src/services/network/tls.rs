@@ -24,6 +24,10 @@ use toolgate_protocol::network::TRUST_VARIABLES;
 
 use crate::model::network::target::Host;
 
+/// The names that TLS negotiates.
+pub(super) const HTTP2: &[u8] = b"h2";
+const HTTP1: &[u8] = b"http/1.1";
+
 /// The system's roots, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`, plus the files that
 /// `TRUST_VARIABLES` name.
 static ROOTS: LazyLock<Vec<CertificateDer>> = LazyLock::new(|| {
@@ -81,6 +85,29 @@ pub(super) fn bundle(with_authority: bool) -> Option<String> {
     Some(pem).filter(|pem| !pem.is_empty())
 }
 
+/// The same certificates, with the authority, in Java's JKS format. The JVM reads no PEM file.
+pub(super) fn java_key_store() -> Vec<u8> {
+    const MAGIC_AND_VERSION: [u8; 8] = [0xFE, 0xED, 0xFE, 0xED, 0, 0, 0, 2];
+    const TRUSTED_CERTIFICATE: [u8; 4] = [0, 0, 0, 2];
+    let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
+    let mut store = [&MAGIC_AND_VERSION[..], &(ROOTS.len() as u32 + 1).to_be_bytes()].concat();
+    for (index, certificate) in ROOTS.iter().chain([AUTHORITY.der()]).enumerate() {
+        let (alias, time, size) =
+            (text(&index.to_string()), [0; 8], (certificate.len() as u32).to_be_bytes());
+        store.extend(
+            [&TRUSTED_CERTIFICATE[..], &alias, &time, &text("X.509"), &size, certificate].concat(),
+        );
+    }
+    // The format's checksum covers a password, which is the JVM's usual one, and a fixed phrase.
+    let password = Vec::from_iter("changeit".encode_utf16().flat_map(u16::to_be_bytes));
+    store.extend(
+        sha1_smol::Sha1::from([&password[..], b"Mighty Aphrodite", &store].concat())
+            .digest()
+            .bytes(),
+    );
+    store
+}
+
 /// On a machine with no certificates, the config trusts no server, so that plain HTTP still works.
 pub(crate) fn client_config() -> ClientConfig {
     CLIENT.as_deref().cloned().unwrap_or_else(|| {
@@ -93,8 +120,12 @@ pub(crate) fn client_config() -> ClientConfig {
     })
 }
 
-pub(super) fn connector() -> Option<TlsConnector> {
-    CLIENT.clone().map(Into::into)
+pub(super) fn connector(offers_http2: bool) -> Option<TlsConnector> {
+    let mut config = CLIENT.clone()?;
+    if offers_http2 {
+        Arc::make_mut(&mut config).alpn_protocols = vec![HTTP2.into(), HTTP1.into()];
+    }
+    Some(config.into())
 }
 
 pub(super) fn acceptor(
@@ -115,7 +146,7 @@ pub(super) fn acceptor(
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key)?;
-    config.alpn_protocols = vec![b"http/1.1".into()];
+    config.alpn_protocols = vec![HTTP2.into(), HTTP1.into()];
     Ok(Arc::new(config).into())
 }
 

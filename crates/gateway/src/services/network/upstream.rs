@@ -33,11 +33,32 @@ pub(super) enum Wire {
     Opaque,
     Http,
     Https,
+    /// HTTP/2 without TLS, which the server is known to speak.
+    Http2,
+    /// HTTP/2 over TLS if the server agrees to it, and otherwise the same as `Https`.
+    Https2,
+}
+
+impl Wire {
+    pub(super) fn is_secure(self) -> bool {
+        matches!(self, Self::Https | Self::Https2)
+    }
+
+    pub(super) fn is_http2(self) -> bool {
+        matches!(self, Self::Http2 | Self::Https2)
+    }
 }
 
 pub(super) struct Link {
     pub(super) socket: Box<dyn Socket>,
     pub(super) route: Route,
+    pub(super) is_http2: bool,
+}
+
+impl Link {
+    pub(super) fn new(socket: Box<dyn Socket>, route: Route) -> Self {
+        Self { socket, route, is_http2: false }
+    }
 }
 
 #[derive(Clone)]
@@ -70,17 +91,16 @@ impl Network {
                 .await
                 .or_else(|cause| proxy.as_ref().map(|_| Vec::new()).ok_or(cause));
             let addresses = self.check(target, found.map_err(unreachable)?, permit.reach)?;
-            let Link { socket, route } = match proxy {
+            let link = match proxy {
                 Some(proxy) => by_proxy(&proxy, target, wire).await.map_err(|cause| {
                     Problem::unreachable(target, format_args!("the host's proxy: {cause}"))
                 })?,
                 None => directly(addresses).await.map_err(unreachable)?,
             };
-            let socket = match wire {
-                Wire::Https => secure(socket, &target.host).await.map_err(unreachable)?,
-                Wire::Opaque | Wire::Http => socket,
-            };
-            Ok(Link { socket, route })
+            match wire.is_secure() {
+                true => secure(link, &target.host, wire.is_http2()).await.map_err(unreachable),
+                false => Ok(Link { is_http2: wire.is_http2(), ..link }),
+            }
         };
         let slow =
             |_| Err(Problem::unreachable(target, format_args!("no answer in {CONNECT_LIMIT:?}")));
@@ -135,10 +155,7 @@ async fn directly(addresses: Vec<SocketAddr>) -> io::Result<Link> {
     };
     let ((socket, address), _) = select_ok((0..8).zip(addresses).map(attempt)).await?;
     socket.set_nodelay(true)?;
-    Ok(Link {
-        socket: Box::new(socket),
-        route: Route::Direct(address, AddressClass::of(address.ip())),
-    })
+    Ok(Link::new(Box::new(socket), Route::Direct(address, AddressClass::of(address.ip()))))
 }
 
 async fn by_proxy(proxy: &Intercept, target: &Target, wire: Wire) -> io::Result<Link> {
@@ -150,12 +167,13 @@ async fn by_proxy(proxy: &Intercept, target: &Target, wire: Wire) -> io::Result<
     let place =
         proxy.uri().authority().and_then(|at| Target::parse(at.as_str(), Some(default_port)));
     let place = place.ok_or_else(|| io::Error::other("its address is invalid"))?;
-    let mut socket = directly(resolve(&place).await?).await?.socket;
+    let mut link = directly(resolve(&place).await?).await?;
     if default_port == 443 {
-        socket = secure(socket, &place.host).await?;
+        link = secure(link, &place.host, false).await?;
     }
+    let mut socket = link.socket;
     if wire == Wire::Http {
-        return Ok(Link { socket, route: Route::Proxied(proxy.basic_auth().cloned()) });
+        return Ok(Link::new(socket, Route::Proxied(proxy.basic_auth().cloned())));
     }
 
     let login = proxy.basic_auth().and_then(|login| login.to_str().ok());
@@ -169,18 +187,20 @@ async fn by_proxy(proxy: &Intercept, target: &Target, wire: Wire) -> io::Result<
         head.push(socket.read_u8().await?);
     }
     match String::from_utf8_lossy(&head).split_whitespace().nth(1).unwrap_or_default() {
-        "200" => Ok(Link { socket, route: Route::Tunnelled }),
+        "200" => Ok(Link::new(socket, Route::Tunnelled)),
         status => Err(io::Error::other(format!("it answered {status:.3}"))),
     }
 }
 
-async fn secure(socket: Box<dyn Socket>, host: &Host) -> io::Result<Box<dyn Socket>> {
+async fn secure(link: Link, host: &Host, offers_http2: bool) -> io::Result<Link> {
     let hint = "the host's trusted certificates are those of SSL_CERT_FILE, or the system's";
-    let connector =
-        tls::connector().ok_or_else(|| io::Error::other(format!("none is trusted; {hint}")))?;
+    let connector = tls::connector(offers_http2)
+        .ok_or_else(|| io::Error::other(format!("none is trusted; {hint}")))?;
     let name = host.bare().try_into().map_err(io::Error::other)?;
-    let secured = connector.connect(name, socket).await;
-    Ok(Box::new(secured.map_err(|cause| io::Error::other(format!("TLS: {cause}; {hint}")))?))
+    let secured = connector.connect(name, link.socket).await;
+    let secured = secured.map_err(|cause| io::Error::other(format!("TLS: {cause}; {hint}")))?;
+    let is_http2 = secured.get_ref().1.alpn_protocol() == Some(tls::HTTP2);
+    Ok(Link { socket: Box::new(secured), route: link.route, is_http2 })
 }
 
 impl std::fmt::Display for Route {

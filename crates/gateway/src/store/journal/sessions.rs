@@ -94,6 +94,14 @@ impl Log {
         Ok(self.session_ids(&format!("WHERE seq = ({last})"), values)?.pop())
     }
 
+    /// The id of the toolgate that made the session's last call, and that call's agent.
+    pub fn origin_of(&self, session: &str) -> Result<(String, Option<String>), StartError> {
+        let sql = format!(
+            "SELECT writer, agent FROM calls WHERE {SESSION} = ? AND tool != 'grant' ORDER BY seq DESC LIMIT 1"
+        );
+        self.connection.query_row(&sql, [session], |row| row.try_into()).map_err(unreadable)
+    }
+
     pub(crate) fn session_of(&self, call: CallNumber) -> Result<Option<String>, StartError> {
         Ok(self.session_ids(&format!("WHERE seq = {call}"), Vec::new())?.pop())
     }

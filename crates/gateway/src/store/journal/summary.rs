@@ -22,6 +22,9 @@ pub fn summary(params: &Value) -> String {
                 format!("{} {}:{}{}", part("method"), part("host"), params["port"], part("path"));
             request.trim_start().into()
         }
+        Value::Object(fields) if fields.len() == 1 && params["host"].is_string() => {
+            word(&params["host"])
+        }
         _ if !words.is_empty() => words.join(" "),
         Value::Null => String::new(),
         Value::Object(fields) if fields.is_empty() => String::new(),

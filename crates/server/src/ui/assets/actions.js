@@ -51,15 +51,16 @@ export const commands = {
   },
 };
 
-/** @param {HTMLElement} source @param {Record<string, string>} fields */
+/** @param {HTMLElement} source @param {Record<string, string | string[] | boolean>} fields */
 async function act(source, fields) {
   const { post, body, panel, path, do: command } = source.dataset;
   if (command) return commands[command](source);
-  if (panel) return openPanel(panel, fields.path ?? path);
+  if (panel) return openPanel(panel, fields.path?.toString() ?? path);
   if (!post) return;
   const isAnswer = source.closest(".prompt");
   const reply = await request("POST", post, { ...JSON.parse(body ?? "{}"), ...fields });
   if (post === "undo") reportUndo(await reply.json());
+  if (post === "grants" && source instanceof HTMLFormElement) source.reset();
   if (isAnswer && matchMedia("(pointer: fine)").matches) byId("message").focus();
   if ("closes" in source.dataset) dialog.close();
   else if (dialog.open) setContent(byId("panel-content"), await fragment(openRoute));
@@ -111,13 +112,19 @@ document.addEventListener("click", (event) => {
   void showingErrors(() => act(button, {}));
 });
 
+/** @param {HTMLInputElement} input @returns {string | string[] | boolean} */
+function valueOf(input) {
+  if (input.type === "checkbox") return input.checked;
+  return "list" in input.dataset ? [input.value.trim()] : input.value;
+}
+
 document.addEventListener("submit", (event) => {
   const form = /** @type {HTMLFormElement} */ (event.target);
   if (form.id === "sign-in") return;
   event.preventDefault();
   if (form.id === "composer") return;
   const filled = [...form.querySelectorAll("input")].filter((input) => input.value || !("optional" in input.dataset));
-  const fields = Object.fromEntries(filled.map((input) => [input.name, input.value]));
+  const fields = Object.fromEntries(filled.map((input) => [input.name, valueOf(input)]));
   void showingErrors(() => (form.id === "trial" ? runConsoleCall(form) : act(form, fields)));
 });
 

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use globset::{Glob, GlobSet, GlobSetBuilder};
+use tokio::sync::watch;
 use toolgate_protocol::plan::Limits;
 
 use super::sandboxes::SandboxRequest;
@@ -11,30 +12,27 @@ use crate::base::error::StartError;
 use crate::config::pod_template::template_limit;
 use crate::model::call::Refusal;
 use crate::model::runtime::RuntimeSpec;
-use crate::model::settings::{EnvSpec, HostAccess, Role, Settings};
+use crate::model::settings::{EnvSpec, Role, Settings};
 use crate::runtime::Runtime;
 
-pub(crate) struct Grants {
+pub(crate) struct OtherRuntimes {
     settings: Arc<Settings>,
-    /// The runtime that the agent itself ended up with, and what it can touch.
-    own: RuntimeSpec,
-    access: HostAccess,
+    /// The runtime that the agent itself ended up with.
+    own: watch::Receiver<Arc<Runtime>>,
     allowed: GlobSet,
 }
 
-impl Grants {
-    pub(crate) fn new(settings: Arc<Settings>, own: &Runtime) -> Result<Self, StartError> {
+impl OtherRuntimes {
+    pub(crate) fn new(
+        settings: Arc<Settings>,
+        own: watch::Receiver<Arc<Runtime>>,
+    ) -> Result<Self, StartError> {
         let invalid = |cause| StartError::new(format!("--allow-runtime: {cause}"));
         let mut allowed = GlobSetBuilder::new();
         for glob in &settings.allow_runtime {
             allowed.add(Glob::new(glob).map_err(invalid)?);
         }
-        Ok(Self {
-            settings,
-            own: own.spec().clone(),
-            access: own.host_access().clone(),
-            allowed: allowed.build().map_err(invalid)?,
-        })
+        Ok(Self { settings, own, allowed: allowed.build().map_err(invalid)? })
     }
 
     /// The settings for joining a running container, pod or ssh target.
@@ -44,16 +42,19 @@ impl Grants {
                 "a request can attach only to a running container, a running pod or an ssh target";
             return Err(Refusal::NotGranted(format!("{spec} is not allowed: {why}")));
         }
+        let own = self.own.borrow();
         // An agent that can run commands on the host can run `ssh` there too.
         let has_the_host =
-            self.own == RuntimeSpec::Host && self.settings.policy.allows_everything();
+            *own.spec() == RuntimeSpec::Host && self.settings.policy.allows_everything();
         self.check(spec, has_the_host)?;
-        Ok(self.settings.child(&self.access, Role::Attached(spec.clone())))
+        Ok(self.settings.child(own.host_access(), Role::Attached(spec.clone())))
     }
 
     /// The settings for the separate sandbox `id`.
     pub(crate) fn sandbox(&self, id: &str, request: &SandboxRequest) -> Result<Settings, Refusal> {
-        let default = if self.own == RuntimeSpec::Host { &RuntimeSpec::Sandbox } else { &self.own };
+        let own = self.own.borrow();
+        let default =
+            if *own.spec() == RuntimeSpec::Host { &RuntimeSpec::Sandbox } else { own.spec() };
         let spec = request.runtime.as_ref().unwrap_or(default);
         if spec.is_attached() || *spec == RuntimeSpec::Host {
             let why = "it cannot give a sandbox a workspace of its own. Name another runtime";
@@ -88,7 +89,7 @@ impl Grants {
         };
         let env = request.env.iter().map(variable).collect();
         Ok(settings.child(
-            &self.access,
+            own.host_access(),
             Role::Sandbox { id: id.into(), runtime: spec.clone(), limits, env },
         ))
     }

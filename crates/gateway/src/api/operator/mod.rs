@@ -1,0 +1,68 @@
+//! What the operator can do to a running toolgate: answer its questions, and widen what an agent can reach.
+//!
+//! An [`Operator`] does that work, for the HTTP API and for the command line, which reaches it through a
+//! [`socket`]. No agent has a way to either.
+
+mod grant;
+pub mod socket;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::agent::Agent;
+use crate::admission::Admission;
+use crate::base::call_id::CallId;
+use crate::base::error::StartError;
+use crate::config::projects::{self, Addition};
+use crate::model::approval::{Answer, Choice};
+pub use grant::{Grant, Granted};
+
+#[derive(Clone)]
+pub struct Operator {
+    pub(super) agents: Arc<[Agent]>,
+    /// The agent that a grant is for if it names none.
+    pub(super) main_name: Option<String>,
+    pub(super) admission: Arc<Admission>,
+    pub(super) config_file: Option<PathBuf>,
+}
+
+impl Operator {
+    /// Returns whether the call was waiting. If the answer cannot be saved as asked, the call goes on waiting.
+    pub fn answer(&self, id: CallId, answer: &Answer, frontend: &str) -> Result<bool, StartError> {
+        let approvals = &self.admission.approvals;
+        if answer.save && !(answer.always && answer.decision == Choice::Allow) {
+            return Err(StartError::new("only an answer that always allows can be saved"));
+        }
+        if let Some(question) =
+            approvals.waiting().into_iter().find(|question| answer.save && question.id == id)
+        {
+            let addition = match question.family.strip_prefix("connect ") {
+                Some(target) => {
+                    Addition::Item { list: &["network", "allow"], value: target.into() }
+                }
+                None => Addition::Item { list: &["alwaysAllow"], value: question.family },
+            };
+            self.save(&question.workspace, &[addition])?;
+        }
+        Ok(approvals.answer(id, answer, frontend))
+    }
+
+    /// Gives each agent the "always" answers that its config has saved.
+    pub(super) fn restore_answers(&self) {
+        for agent in &*self.agents {
+            for family in &agent.settings.always_allow {
+                for runtime in [Some(agent.runtime().name()), None] {
+                    self.admission.approvals.allow_always(agent.name.clone(), family, runtime);
+                }
+            }
+        }
+    }
+
+    fn save(&self, workspace: &str, additions: &[Addition]) -> Result<PathBuf, StartError> {
+        let file = self
+            .config_file
+            .clone()
+            .ok_or_else(|| StartError::new("there is no config to save to"))?;
+        projects::save(&file, workspace, additions).map(|()| file)
+    }
+}
