@@ -4,14 +4,15 @@ use std::convert::Infallible;
 use std::error::Error;
 use std::ffi::OsString;
 use std::future::pending;
-use std::io;
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
-use toolgate_gateway::{Controller, Gateway, Input, Output, Outputs};
+use toolgate_gateway::approvals::Question;
+use toolgate_gateway::{Controller, Gateway, Input, Output, Outputs, journal, printable};
 use toolgate_protocol::call::Action;
 
 use crate::drafting;
@@ -100,10 +101,11 @@ async fn run_to_exit(gateway: &Gateway, command: Vec<OsString>, mut signals: Sig
         pending().await
     };
     tokio::select! {
-        biased;
-        ended = run => ended?,
-        signal = handle_signals => Ok((128 + signal.as_raw(), Vec::new())),
-    }
+           biased;
+           ended = run => ended?,
+           never = announce_questions(gateway) => match never {},
+    signal = handle_signals => Ok((128 + signal.as_raw(), Vec::new())),
+       }
 }
 
 /// Returns whether the command has to wait.
@@ -113,6 +115,26 @@ fn announce_wait(gateway: &Gateway) -> bool {
         report::say(io::stderr(), "toolgate: a rule asks first; answer with `toolgate approvals`");
     }
     waits
+}
+
+/// A plugin call or a connection that waits would otherwise look like a hang.
+async fn announce_questions(gateway: &Gateway) -> Infallible {
+    let mut announced = Vec::new();
+    loop {
+        let waiting = gateway.approvals().next_questions().await;
+        for Question { id, tool, params, .. } in
+            waiting.iter().filter(|it| it.tool != "run" && !announced.contains(&it.id))
+        {
+            let what = printable::text(&format!("{tool} {:.100}", journal::summary(params)));
+            // The terminal may be in raw mode.
+            let end = if io::stderr().is_terminal() { "\r" } else { "" };
+            let _ = writeln!(
+                io::stderr(),
+                "toolgate: {what} waits for approval. In another terminal: toolgate approvals allow {id}{end}"
+            );
+        }
+        announced = waiting.iter().map(|question| question.id).collect();
+    }
 }
 
 async fn feed(input: Option<Input>) -> Infallible {

@@ -21,6 +21,7 @@ pub mod spawn;
 mod terminal;
 
 // One module for each kernel mechanism that confines the worker.
+mod caches;
 mod cgroup;
 mod idmap;
 mod landlock;

@@ -34,6 +34,8 @@ pub(crate) fn new_mount(
 /// The folders are the lower, the upper and the work folder. Each is passed by its descriptor, so that no
 /// link in its path is followed.
 pub(crate) fn overlay(folders: [&Path; 3], attributes: MountAttrFlags) -> io::Result<OwnedFd> {
+    // The kernel refuses a work folder that a volatile overlay has used, in case that overlay's changes are torn.
+    let _ = std::fs::remove_dir_all(folders[2].join("work/incompat"));
     let context = mount::fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let open = |folder| openat2(CWD, folder, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
@@ -44,6 +46,9 @@ pub(crate) fn overlay(folders: [&Path; 3], attributes: MountAttrFlags) -> io::Re
     }
     // Only the real root may use the `trusted.` attributes, which are the default.
     mount::fsconfig_set_flag(&context, "userxattr")?;
+    // Otherwise each unmount would write all of the host's file system to disk. The changes are only downloads
+    // and build results.
+    mount::fsconfig_set_flag(&context, "volatile")?;
     mount::fsconfig_create(&context)?;
     Ok(mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)?)
 }

@@ -18,6 +18,7 @@ use toolgate_protocol::plan::{
     Access, MaskRule, Mount, Purpose, Select, Source, View, WORKSPACE_ALIAS,
 };
 
+use crate::caches::Slot;
 use crate::devices::{DEVICE_LINKS, DEVICES};
 use crate::error::{Doing, Error};
 use crate::mount_api::{
@@ -47,8 +48,13 @@ pub(crate) fn build(
 ) -> Result<Vec<MaskRule>, Error> {
     let (root, kernel_mounts) =
         prepare().map_err(|error| error.for_lack_of(Facility::Namespaces))?;
-    let mut sources: Vec<_> =
-        view.mounts.iter().map(|mount| open_source(mount, memory)).collect::<Result<_, _>>()?;
+    let slot =
+        view.caches.as_deref().map(Slot::take).transpose().doing("lock a folder for the caches")?;
+    let mut sources: Vec<_> = view
+        .mounts
+        .iter()
+        .map(|mount| open_source(mount, slot.as_ref(), memory))
+        .collect::<Result<_, _>>()?;
     let mut mask_rules = view.mask_rules.clone();
     for (folder, mount) in idmapped {
         // Of two mounts at one place, the later is seen.
@@ -116,7 +122,11 @@ fn prepare() -> Result<(OwnedFd, Vec<KernelMount>), Error> {
     Ok((root, mounts))
 }
 
-fn open_source(mount: &Mount, memory: Option<u64>) -> Result<Option<OwnedFd>, Error> {
+fn open_source(
+    mount: &Mount,
+    slot: Option<&Slot>,
+    memory: Option<u64>,
+) -> Result<Option<OwnedFd>, Error> {
     // Mount points must still be created in the private folders, so `build` makes those folders
     // read-only last.
     let is_writable = mount.access == Access::Write || mount.purpose == Purpose::Private;
@@ -133,6 +143,12 @@ fn open_source(mount: &Mount, memory: Option<u64>) -> Result<Option<OwnedFd>, Er
             overlay([lower, upper, work].map(PathBuf::as_path), attributes)
                 .map(Some)
                 .doing(format_args!("overlay {}", lower.display()))
+        }
+        Source::Cache { lower, name } => {
+            let slot = slot.expect("a view with caches has a folder for them");
+            slot.mount(name, lower.as_deref(), attributes)
+                .map(Some)
+                .doing(format_args!("show the cache {name}"))
         }
         Source::Scratch => new_mount("tmpfs", &[("mode", "1777"), ("size", &size)], attributes)
             .map(Some)
@@ -164,8 +180,9 @@ impl Tree {
 
     fn place(&mut self, mount: &Mount, detached: Option<&OwnedFd>) -> io::Result<()> {
         self.reject_agent_symlinks(&mount.at)?;
-        let is_written = matches!(mount.source, Source::Host(_) | Source::Overlay { .. })
-            && (mount.access == Access::Write || mount.purpose == Purpose::Private);
+        let is_written =
+            matches!(mount.source, Source::Host(_) | Source::Overlay { .. } | Source::Cache { .. })
+                && (mount.access == Access::Write || mount.purpose == Purpose::Private);
         self.placed.push((mount.at.clone(), is_written.then_some(mount.purpose)));
         match (&mount.source, detached) {
             (_, Some(detached)) => {
@@ -187,7 +204,7 @@ impl Tree {
                 self.attach(&bind(temporary, READ_ONLY)?, &mount.at)?;
                 fs::remove_file(temporary)
             }
-            (Source::Host(_) | Source::Overlay { .. } | Source::Scratch, None) => {
+            (_, None) => {
                 unreachable!("opened before the pivot")
             }
         }

@@ -22,6 +22,12 @@ pub const SOCKET: &str = "socket";
 pub const EXEC_PREFIX: &str = "toolgate-exec-";
 /// The remote helper that git runs for a URL that starts with `toolgate::`.
 pub const REMOTE_HELPER: &str = "git-remote-toolgate";
+/// The program that git runs in the place of GPG.
+pub const SIGNER: &str = "toolgate-git-sign";
+/// The transfer agent that Git LFS runs for such a URL.
+pub const LFS_AGENT: &str = "toolgate-git-lfs";
+/// The git plugin's launchers, besides `git` itself.
+pub const GIT_HELPERS: [&str; 3] = [REMOTE_HELPER, SIGNER, LFS_AGENT];
 /// The variable that tells a remote helper which `git` plugin call it belongs to.
 pub const GIT_CALL_VARIABLE: &str = "TOOLGATE_GIT_CALL";
 

@@ -19,6 +19,9 @@ use crate::network::Listeners;
 /// The search path to use where `PATH` is not set.
 pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
+/// The variable in which a worker repeats `PATH`, for [`Plan::login_script`].
+pub const PATH_COPY_VARIABLE: &str = "TOOLGATE_PATH";
+
 /// The second place where a sandbox shows its workspace, the same on every machine.
 pub const WORKSPACE_ALIAS: &str = "/workspace";
 /// The mode of a [`MaskMount::Blank`]. The sticky bit, which means nothing on a file, tells it from an
@@ -43,6 +46,10 @@ pub struct Plan {
     pub offline_env: BTreeMap<String, OsString>,
     /// A folder with a `git` script, to put first on `PATH` if the runtime has git.
     pub git_guard: Option<PathBuf>,
+    /// A script for `BASH_ENV`, where `/etc/profile` cannot be kept from resetting `PATH`.
+    pub login_script: Option<PathBuf>,
+    /// Folders of the workspace whose files may be hard links into the user's caches. A `*` stands for one name.
+    pub linked_folders: Vec<String>,
     /// The home to use if the runtime's user has none that it can write.
     pub spare_home: Option<PathBuf>,
     /// The runtime sets these limits. The worker checks that they are in force, and reports a
@@ -103,6 +110,8 @@ pub struct View {
     /// Paths that stay writable although a read-only mask covers a folder around them.
     pub unmasked: Vec<PathBuf>,
     pub placeholders: Vec<Placeholder>,
+    /// The host's folder for the changes to each [`Source::Cache`].
+    pub caches: Option<PathBuf>,
 }
 
 /// A folder or file that is created where a path is missing, because a mount needs something to cover.
@@ -127,6 +136,8 @@ pub enum Source {
     Host(PathBuf),
     /// The host's folder `lower`, with all changes kept in `upper`. `work` is an empty folder beside `upper`.
     Overlay { lower: PathBuf, upper: PathBuf, work: PathBuf },
+    /// The user's cache `lower`, if there is one, with all changes kept under `name` in [`View::caches`].
+    Cache { lower: Option<PathBuf>, name: String },
     /// An empty folder in memory.
     Scratch,
     /// A file with this content. It is executable if the content starts with `#!`.

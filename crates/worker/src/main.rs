@@ -17,6 +17,7 @@ mod paths;
 // Basic work on files, masks, connections and processes, and the launcher of plugin calls.
 mod archive;
 mod files;
+mod hard_links;
 mod launcher;
 mod mask_rules;
 mod network;
@@ -35,7 +36,7 @@ mod tracking;
 mod serve;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -44,8 +45,9 @@ use rustix::fs::Access;
 use rustix::stdio;
 use toolgate_protocol::handshake::{GREETING, Readiness, Ready, Unready};
 use toolgate_protocol::message;
-use toolgate_protocol::plan::{DEFAULT_PATH, Plan, Select};
+use toolgate_protocol::plan::{DEFAULT_PATH, PATH_COPY_VARIABLE, Plan, Select};
 
+use hard_links::HardLinks;
 use mask_rules::{MaskEnforcer, MaskError};
 use network::Network;
 use paths::Folder;
@@ -106,10 +108,21 @@ fn set_up(plan: &Plan) -> Result<(Worker, GatewayListeners, Ready), Unready> {
     let tools_folder = plan.tools_folder.as_ref().map(ToolsFolder::fill).transpose();
     let tools_folder = tools_folder
         .map_err(|cause| unready(format!("cannot set the plugins up: {cause}"), Vec::new()))?;
-    let for_tools = tools_folder
+    let mut for_tools = tools_folder
         .as_ref()
         .map(|tools_folder| tools_folder.variables(&variables))
         .unwrap_or_default();
+    if let Some(script) = &plan.login_script
+        && !variables.contains_key("BASH_ENV")
+        && std::env::var_os("BASH_ENV").is_none()
+    {
+        let path = for_tools
+            .get(OsStr::new("PATH"))
+            .or(variables.get("PATH"))
+            .cloned()
+            .unwrap_or_else(|| search_path(plan));
+        for_tools.extend([("BASH_ENV".into(), script.into()), (PATH_COPY_VARIABLE.into(), path)]);
+    }
     let processes = Processes::new(&variables, for_tools, jail.cgroup, jail.terminal);
     if !is_open {
         processes.offline_env.lock().clone_from(&plan.offline_env);
@@ -123,9 +136,10 @@ fn set_up(plan: &Plan) -> Result<(Worker, GatewayListeners, Ready), Unready> {
     );
     let ready =
         Ready { cwd: paths::spell(&cwd), holds_home, landlock_abi: jail.landlock_abi, direct };
+    let hard_links = HardLinks::new(&cwd, &plan.linked_folders, processes.variable("HOME"));
     let folder = Folder::new(cwd, processes.variable("HOME").map(Into::into));
     Ok((
-        Worker::new(folder, plan.is_cwd_temporary, processes, mask_rules, tracking),
+        Worker::new(folder, plan.is_cwd_temporary, processes, mask_rules, hard_links, tracking),
         GatewayListeners { network, tools_folder },
         ready,
     ))

@@ -16,6 +16,7 @@ use toolgate_protocol::launcher::{PutPage, TOOLS_VARIABLE};
 use toolgate_protocol::pipe::{Pipe, Sender, Side, Stream};
 
 use crate::cancel::{self, Cancel};
+use crate::hard_links::HardLinks;
 use crate::mask_rules::{self, MaskEnforcer, MaskError};
 use crate::network::{self, Network};
 use crate::paths::{self, Folder};
@@ -29,6 +30,7 @@ pub(crate) struct Worker {
     is_folder_temporary: bool,
     processes: Processes,
     mask_rules: Mutex<MaskEnforcer>,
+    hard_links: Arc<HardLinks>,
     tracking: Tracking,
     network: Option<network::Serving>,
     /// Each running call holds a clone.
@@ -56,6 +58,7 @@ impl Worker {
         is_folder_temporary: bool,
         processes: Processes,
         mask_rules: MaskEnforcer,
+        hard_links: HardLinks,
         tracking: Tracking,
     ) -> Self {
         Self {
@@ -63,6 +66,7 @@ impl Worker {
             is_folder_temporary,
             processes,
             mask_rules: Mutex::new(mask_rules),
+            hard_links: hard_links.into(),
             tracking,
             network: None,
             running: Arc::default(),
@@ -136,7 +140,19 @@ impl Worker {
         let is_edit = tracked.is_some() && matches!(request, Request::Write(_) | Request::Edit(_));
         let _edit_lock = if is_edit { Some(self.edit_lock.lock().await) } else { None };
         let _running = self.running.clone();
+        let can_write = matches!(
+            request,
+            Request::Write(_)
+                | Request::Edit(_)
+                | Request::Unpack(_)
+                | Request::Shell(_)
+                | Request::Run(_)
+                | Request::ManageProcess(_)
+        );
         let prepare = async {
+            if can_write && self.hard_links.may_exist() {
+                self.replace_hard_links().await?;
+            }
             if let Some(call) = tracked {
                 // A placeholder that is put back must not count as this call's change.
                 self.enforce_masks()?;
@@ -225,6 +241,15 @@ impl Worker {
                 reply.on_thread(folder, op, repository::find_missing_object).await
             }
         }
+    }
+
+    async fn replace_hard_links(&self) -> Result<(), Failure> {
+        let hard_links = self.hard_links.clone();
+        let copying =
+            async { tokio::task::spawn_blocking(move || hard_links.replace_with_copies()).await? };
+        copying.await.map_err(|cause| {
+            Failure::new(format!("the call did not run: a file that is linked to the user's package cache cannot be copied: {cause}"))
+        })
     }
 
     /// This must succeed before any call runs.

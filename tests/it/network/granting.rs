@@ -33,7 +33,7 @@ fn a_grant_outlasts_the_worker_and_ends_offline_mode() {
     assert_contains!(server.sh(&check), "hello");
     descendants(server.pid()).into_iter().for_each(|pid| kill(pid, rustix::process::Signal::KILL));
     eventually("a new worker has it", || {
-        server.call("exec", json!({"command": check})).to_string().contains("hello")
+        server.post("exec", json!({"command": check}), &[]).body.contains("hello")
     });
 }
 
@@ -42,11 +42,11 @@ fn a_mount_is_granted_once_no_command_runs_and_ports_stay_published() {
     let (site, port) = (Site::new(), free_port());
     site.put("~/data/file", "outside\n");
     let (server, file) = (site.serve(&[]), site.path("~/data/file").display().to_string());
-    assert_contains!(server.cannot_read(&file), "--mount PATH");
+    assert_contains!(server.cannot_read(&file), "No such file");
     site.says(&["grant", &format!("--publish={port}:8000")]);
     server.text("process", json!({"action": "start", "command": "sleep 1000"}));
     assert_contains!(site.complains(&["grant", "--mount=../data"]), "a command is running");
-    server.text("process", json!({"action": "stop", "id": 1}));
+    server.text("process", json!({"action": "kill", "id": 1}));
 
     assert_contains!(site.complains(&["grant", "--mount=~/missing"]), "missing");
     assert_contains!(site.says(&["grant", "--mount=../data"]), "a new sandbox");
@@ -82,7 +82,7 @@ fn only_the_operator_grants_and_only_what_the_runtime_can_enforce() {
     assert_contains!(server.exec(&tunnel(&host)), "403 Forbidden");
     for (bad, why) in [
         (json!({}), "name a host"),
-        (json!({"allow_net": ["@pipy"]}), "did you mean"),
+        (json!({"allow_net": ["@pipy"]}), "unknown preset"),
         (json!({"mount": ["data"]}), "must start with"),
     ] {
         assert_contains!(server.operate("POST", "/api/grants", bad).error(400), why);

@@ -30,7 +30,7 @@ fn a_preset_allows_its_hosts_and_a_note_names_it() {
     }
     assert_contains!(
         site.refusal(&["--allow-net=@pipy"]),
-        "--allow-net @pipy: unknown preset; did you mean \"pypi\"?"
+        "--allow-net @pipy: unknown preset; use one of: pypi, npm"
     );
 }
 

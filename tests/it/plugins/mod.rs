@@ -4,6 +4,8 @@ mod git;
 mod handlers;
 mod managing;
 mod remotes;
+mod signing;
+mod transfers;
 mod wrappers;
 
 use crate::harness::Site;

@@ -101,6 +101,7 @@ fn gh_uses_the_hosts_login() {
     site.put("~/.config/gh/hosts.yml", format!("github.com:\n  oauth_token: {TOKEN}\n  user: o\n"));
     let server = serve(&site, &api, "--tools=all,gh");
 
+    assert_eq!(server.sh("gh pr ls"), server.sh("gh pr list"));
     let listed = server.sh("gh issue list");
     assert!(listed.starts_with("5\t") && !listed.contains(TOKEN), "{listed}");
     assert_contains!(api.requests(), format!("token {TOKEN}"));

@@ -2,6 +2,8 @@
 //!
 //! Each denial first shows the same action succeeding where it is allowed.
 
+mod advice;
+mod caches;
 mod claude_code;
 mod frozen;
 mod git;

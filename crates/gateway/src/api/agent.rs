@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
 use parking_lot::Mutex;
+use serde::Deserialize;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -140,7 +141,11 @@ impl Agent {
     pub fn reach(&self) -> Reach {
         let line =
             |port: &Publication| format!("port {} at 127.0.0.1:{}", port.inside, port.outside);
+        let git = self.plugins.iter().find(|tool| tool.is_git());
+        let protected =
+            git.map(|git| Vec::deserialize(&git.config["protectedBranches"]).unwrap_or_default());
         Reach {
+            protected_branches: protected,
             published: self.granted.lock().network.publish.iter().map(line).collect(),
             ..self.runtime().reach()
         }

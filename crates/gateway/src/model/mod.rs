@@ -6,6 +6,7 @@
 
 pub(crate) mod approval;
 pub(crate) mod approval_mode;
+pub mod caches;
 pub(crate) mod call;
 pub(crate) mod draft;
 pub mod frozen;
@@ -22,6 +23,7 @@ pub(crate) mod record;
 pub(crate) mod runtime;
 pub mod second_look;
 pub(crate) mod settings;
+pub(crate) mod signing;
 pub(crate) mod tools;
 pub(crate) mod tree;
 pub(crate) mod trust;

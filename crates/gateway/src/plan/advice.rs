@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use toolgate_protocol::call::{Exit, Obstacle, Resource};
+use toolgate_protocol::launcher::REMOTE_HELPER;
 use toolgate_protocol::plan::{Access, Isolation, Plan, Select, WORKSPACE_ALIAS};
 
 use crate::model::frozen::PROJECT;
@@ -24,19 +25,42 @@ enum Cause {
     Denied,
     OutsideLandlock,
     Masked,
+    NestedSandbox,
+    /// Means something only if the message has a path that the sandbox does not show.
+    Unshown,
+    /// Git could not reach a remote.
+    GitRemote,
+    /// The remote was some other repository's, and so is no matter for the git plugin.
+    GitClone,
     /// Means something only once [`Cause::refine`] has found a frozen path in the message.
     Busy,
     /// This variant and all later ones are about the network. The code relies on that order.
     Network,
     Loopback,
+    /// A connection to another host than the loopback was refused.
+    UnknownPort,
     CargoOffline,
     NoSockets,
 }
 
 const MAX_LINE_SIZE: usize = 1024;
+const MAX_MISSING: usize = 16;
 
 /// What programs print, in lower case.
-const MESSAGES: [(&str, Cause); 18] = [
+const MESSAGES: [(&str, Cause); 31] = [
+    ("no such file or directory", Cause::Unshown),
+    ("bwrap: no permissions to creat", Cause::NestedSandbox),
+    ("bwrap: creating new namespace failed", Cause::NestedSandbox),
+    ("unshare failed: operation not permitted", Cause::NestedSandbox),
+    ("failed to move to new namespace", Cause::NestedSandbox),
+    ("no usable sandbox", Cause::NestedSandbox),
+    ("fatal: unable to access '", Cause::GitRemote),
+    ("fatal: could not read from remote repository", Cause::GitRemote),
+    ("fatal: could not read username", Cause::GitRemote),
+    ("cloning into", Cause::GitClone),
+    ("git clone", Cause::GitClone),
+    ("failed to clone", Cause::GitClone),
+    ("ls-remote", Cause::GitClone),
     ("read-only file system", Cause::ReadOnly),
     ("could not write config file", Cause::GitConfig),
     ("permission denied", Cause::Denied),
@@ -90,17 +114,30 @@ impl Cause {
                 "the sandbox hides .env files, keys and what --hide names. The user can show a \
                  .env file with --mount PATH"
             }
+            Self::NestedSandbox => {
+                "toolgate forbids nested sandboxes, and the kernel is not at fault. This is a sandbox already, so \
+                 turn the program's own off, as with Chromium's --no-sandbox"
+            }
+            Self::Unshown => {
+                "the sandbox shows only some of the host's folders. The user can add one with --mount PATH"
+            }
+            Self::GitRemote | Self::GitClone => {
+                "git has no credentials here, and no way to this repository's remotes. The user can turn on the git \
+                 plugin with --tools all,git"
+            }
             Self::Network => {
-                "the sandbox has no network but the HTTP proxy in $https_proxy, which this program \
-                 did not use. The user can open a host on it with --allow-net HOST"
+                "the sandbox has no network of its own, and carries only TCP. The user can allow a host or an \
+                 address with --allow-net HOST"
             }
             Self::Loopback => {
-                "the sandbox's localhost is its own. The user can add a port of the host's with \
-                 --host-port PORT, or another host with --allow-net HOST"
+                "the sandbox's localhost is its own. The user can add a port of the host's with --host-port PORT"
+            }
+            Self::UnknownPort => {
+                "in this runtime, a program that uses no proxy reaches only the ports that are named. The user can \
+                 name one with --allow-net HOST:PORT"
             }
             Self::CargoOffline => {
-                "the sandbox has no network, so cargo is offline. The user can allow crates.io with \
-                 --allow-net index.crates.io,static.crates.io"
+                "the sandbox has no network, so cargo is offline. The user can allow crates.io with --allow-net @cargo"
             }
             Self::NoSockets => {
                 "the landlock runtime has no network. The user can allow it with --unsecure, or get \
@@ -122,17 +159,25 @@ impl Cause {
                 Self::ObeyedByHost
             }
             Self::Denied | Self::ReadOnly if line.contains(".env") => Self::Hidden,
+            // These are the addresses that the worker makes up where it cannot redirect.
+            Self::Loopback if line.contains("127.18.") => Self::UnknownPort,
             other => other,
         }
     }
 
     /// Adapts the cause to `plan`. `None` if nothing in the plan can have caused the message.
-    fn under(self, plan: &Plan) -> Option<Self> {
+    fn under(self, plan: &Plan, is_open: bool) -> Option<Self> {
+        let has_git_plugin =
+            plan.tools_folder.iter().flat_map(|it| &it.launchers).any(|name| name == REMOTE_HELPER);
+        if self == Self::GitRemote {
+            return (!has_git_plugin && (plan.view().is_some() || plan.listeners.is_some()))
+                .then_some(self);
+        }
         if self >= Self::Network {
             return match (self, &plan.isolation) {
                 (_, Isolation::Landlock(_)) => Some(Self::NoSockets),
                 (Self::CargoOffline, _) => {
-                    plan.env.contains_key("CARGO_NET_OFFLINE").then_some(self)
+                    (!is_open && plan.offline_env.contains_key("CARGO_NET_OFFLINE")).then_some(self)
                 }
                 _ => plan.listeners.as_ref().map(|_| self),
             };
@@ -162,43 +207,100 @@ impl Cause {
 #[derive(Default)]
 pub(crate) struct FailureSigns {
     mentioned: BTreeSet<Cause>,
-    /// The causes whose message had the form of `perror`, and so is unlikely to be ordinary text.
+    /// The causes whose message had the form of an error report, and so is unlikely to be ordinary text.
     reported: BTreeSet<Cause>,
+    /// The first few absolute paths that were said not to exist, each with whether that was such a report.
+    missing: Vec<(String, bool)>,
     /// The start of a line that the next output will continue.
     unfinished: String,
 }
 
 impl FailureSigns {
     pub(crate) fn observe(&mut self, output: &str) {
-        let output = std::mem::take(&mut self.unfinished) + &output.to_ascii_lowercase();
+        let output = std::mem::take(&mut self.unfinished) + output;
         let last_line = output.rsplit('\n').next().filter(|line| line.len() <= MAX_LINE_SIZE);
         self.unfinished = last_line.unwrap_or_default().into();
-        for (message, cause) in MESSAGES.into_iter().filter(|(text, _)| output.contains(text)) {
-            for line in output.lines().filter(|line| line.contains(message)) {
-                self.mentioned.insert(cause.refine(line));
-                if line.strip_suffix(message).is_some_and(|start| start.ends_with(": ")) {
-                    self.reported.insert(cause.refine(line));
+        let lower = output.to_ascii_lowercase();
+        for (message, cause) in MESSAGES.into_iter().filter(|(text, _)| lower.contains(text)) {
+            for (line, exact) in
+                lower.lines().zip(output.lines()).filter(|(line, _)| line.contains(message))
+            {
+                let is_report = is_report(line, message);
+                if cause == Cause::Unshown {
+                    let words =
+                        exact.split(|c: char| c.is_whitespace() || "'\"`‘’:,()".contains(c));
+                    let paths =
+                        words.filter(|word| word.starts_with('/') && word.len() <= MAX_LINE_SIZE);
+                    self.missing.extend(
+                        paths
+                            .take(MAX_MISSING - self.missing.len())
+                            .map(|path| (path.into(), is_report)),
+                    );
+                    continue;
                 }
+                self.mentioned.insert(cause.refine(line));
+                self.reported.extend(is_report.then(|| cause.refine(line)));
             }
         }
     }
 
-    /// `from_proxy` holds the proxy's own notes. Those are certain, so they replace any guess about the
-    /// network.
+    /// `from_proxy` holds the proxy's own notes. Those are certain, so they replace any guess about the network.
+    /// `is_open` says whether any host is allowed by now.
     pub(crate) fn notes(
         self,
         exit: Option<&Exit>,
-        from_proxy: Vec<String>,
+        mut from_proxy: Vec<String>,
         plan: &Plan,
+        is_open: bool,
     ) -> Vec<String> {
         let has_failed = exit.is_some_and(|exit| exit.code != 0);
+        let is_clone = self.mentioned.contains(&Cause::GitClone);
         let mut causes = if has_failed { self.mentioned } else { self.reported };
+        let is_unshown = |(path, is_report): &(String, bool)| {
+            (has_failed || *is_report) && is_unshown(path, plan)
+        };
+        causes.extend(self.missing.iter().any(is_unshown).then_some(Cause::Unshown));
+        causes
+            .retain(|&cause| cause != Cause::GitClone && !(cause == Cause::GitRemote && is_clone));
+        let mut causes =
+            BTreeSet::from_iter(causes.into_iter().filter_map(|cause| cause.under(plan, is_open)));
+        // Allowing the remote's host would not help, since git would still lack the credentials.
+        if causes.contains(&Cause::GitRemote) {
+            from_proxy.retain(|note| !note.starts_with("blocked "));
+            causes.retain(|&cause| cause < Cause::Network);
+        }
         causes.retain(|&cause| cause < Cause::Network || from_proxy.is_empty());
-        let advice = causes.into_iter().filter_map(|cause| cause.under(plan)).map(Cause::advice);
         let limit = exit.and_then(|exit| exit.exceeded).map(|resource| on_limit(resource, plan));
-        let notes = from_proxy.into_iter().chain(advice.map(String::from)).chain(limit);
+        let notes = from_proxy
+            .into_iter()
+            .chain(causes.into_iter().map(|cause| cause.advice().into()))
+            .chain(limit);
         notes.map(|note| format!("note: {note}")).collect()
     }
+}
+
+/// Whether `line` reports `message` in the way of C, Python, Node or Rust, or is one that only git or bwrap prints.
+fn is_report(line: &str, message: &str) -> bool {
+    let (before, after) = line.split_once(message).unwrap_or_default();
+    let has_code = before
+        .strip_suffix(": ")
+        .and_then(|start| start.rsplit(' ').next())
+        .is_some_and(|word| ["erofs", "enoent", "eacces", "ebusy"].contains(&word));
+    (before.ends_with(": ") && (after.is_empty() || after.starts_with(" (os error")))
+        || (before.contains("[errno ") && before.ends_with("] "))
+        || has_code
+        || (before.is_empty() && (message.starts_with("fatal: ") || message.starts_with("bwrap: ")))
+}
+
+/// Whether `path` could be a file of the host that the sandbox leaves out.
+fn is_unshown(path: &str, plan: &Plan) -> bool {
+    let Isolation::Sandbox(view) = &plan.isolation else { return false };
+    let mut shown = view
+        .mounts
+        .iter()
+        .map(|mount| mount.at.as_path())
+        .chain([WORKSPACE_ALIAS, "/proc", "/dev"].map(Path::new));
+    !shown.any(|at| Path::new(path).starts_with(at)) || path.contains("/..")
 }
 
 fn on_limit(resource: Resource, plan: &Plan) -> String {
@@ -218,7 +320,7 @@ fn on_limit(resource: Resource, plan: &Plan) -> String {
 
 /// Advice on a file tool's failure, if the plan is behind it.
 pub(crate) fn on_obstacle(obstacle: &Obstacle, plan: &Plan) -> Option<&'static str> {
-    let view = plan.view()?;
+    plan.view()?;
     match obstacle {
         Obstacle::Unmasked => Some(
             "a container cannot mask a new file, so the next call starts a new one. Send the call again",
@@ -227,17 +329,8 @@ pub(crate) fn on_obstacle(obstacle: &Obstacle, plan: &Plan) -> Option<&'static s
             Some(Cause::OutsideLandlock.advice())
         }
         Obstacle::Denied => None,
-        Obstacle::Missing { .. } if !matches!(plan.isolation, Isolation::Sandbox(_)) => None,
         Obstacle::Hidden => Some(Cause::Hidden.advice()),
         Obstacle::ReadOnly { path } => Some(Cause::ReadOnly.refine(path).advice()),
-        Obstacle::Missing { path } => {
-            let shown = view.mounts.iter().map(|mount| mount.at.as_path());
-            let mut shown = shown.chain([Path::new(WORKSPACE_ALIAS)]);
-            let is_shown = shown.any(|at| Path::new(path).starts_with(at)) && !path.contains("/..");
-            (!is_shown).then_some(
-                "the sandbox shows only some of the host's folders. The user can add one with \
-                 --mount PATH",
-            )
-        }
+        Obstacle::Missing { path } => is_unshown(path, plan).then(|| Cause::Unshown.advice()),
     }
 }

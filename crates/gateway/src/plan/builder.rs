@@ -19,8 +19,10 @@ use super::{Planned, Preparation, Warning, draft, requested};
 use crate::base::error::StartError;
 use crate::base::state;
 use crate::hostfs::untrusted::Route;
+use crate::model::caches::LINKED_FOLDERS;
 use crate::model::network::NetworkSpec;
 use crate::model::settings::{HostAccess, MountSpec, Settings, WorkspaceSpec};
+use crate::model::signing::Signing;
 use crate::model::trust::Claim;
 
 /// Holds the private home and the generated files, as seen inside. It is apart from the user's home, so
@@ -43,6 +45,9 @@ pub(super) struct PlanBuilder<'a> {
     pub(super) mounts: Vec<Mount>,
     pub(super) mask_rules: Vec<MaskRule>,
     pub(super) env: BTreeMap<String, OsString>,
+    pub(super) offline_env: BTreeMap<String, OsString>,
+    pub(super) caches: Option<PathBuf>,
+    pub(super) login_script: Option<PathBuf>,
     pub(super) warnings: Vec<Warning>,
     pub(super) preparations: Vec<Preparation>,
     pub(super) protecting_mounts: Vec<MountSpec>,
@@ -50,6 +55,7 @@ pub(super) struct PlanBuilder<'a> {
     pub(super) freeze: Freeze,
     pub(super) git_guard: Option<PathBuf>,
     pub(super) remotes: Vec<String>,
+    pub(super) signing: Signing,
     /// The repository's config, if the agent can write or create it.
     pub(super) exposed_config: Option<PathBuf>,
     requested: Vec<Mount>,
@@ -75,6 +81,7 @@ impl<'a> PlanBuilder<'a> {
             freeze: Freeze::default(),
             git_guard: None,
             remotes: Vec::new(),
+            signing: Signing::default(),
             exposed_config: None,
             protecting_mounts: Vec::new(),
             cwd: workspace.clone().unwrap_or_else(|| WORKSPACE_ALIAS.into()),
@@ -89,6 +96,9 @@ impl<'a> PlanBuilder<'a> {
             mounts: Vec::new(),
             mask_rules: Vec::new(),
             env: BTreeMap::new(),
+            offline_env: BTreeMap::new(),
+            caches: None,
+            login_script: None,
             warnings: Vec::new(),
             requested: Vec::new(),
             git_folders: Vec::new(),
@@ -211,12 +221,16 @@ impl<'a> PlanBuilder<'a> {
             mut mounts,
             mask_rules,
             env,
+            offline_env,
+            caches,
+            login_script,
             mut warnings,
             cwd,
             trust,
             freeze,
             git_guard,
             remotes,
+            signing,
             exposed_config,
             writable,
             workspace,
@@ -253,16 +267,33 @@ impl<'a> PlanBuilder<'a> {
         let relative =
             |path: &PathBuf| Some(path.strip_prefix(workspace.as_ref()?).ok()?.to_owned());
         let frozen = freeze.paths.iter().filter_map(relative).collect();
+        // A draft is a copy, and so shares no file with a cache.
+        let can_reach_links = workspace.is_some()
+            && settings.draft.is_none()
+            && !settings.is_for_undo()
+            && !settings.commands_cannot_write;
+        let linked_folders =
+            if can_reach_links { LINKED_FOLDERS.map(Into::into).into() } else { Vec::new() };
         let (unmasked, placeholders) = (freeze.exceptions.clone(), freeze.placeholders.clone());
         let isolation =
-            isolation(View { mounts, aliased: None, mask_rules, unmasked, placeholders });
+            isolation(View { mounts, aliased: None, mask_rules, unmasked, placeholders, caches });
         Planned {
-            plan: Plan { isolation, cwd: Some(cwd), env, git_guard, ..Plan::default() },
+            plan: Plan {
+                isolation,
+                cwd: Some(cwd),
+                env,
+                offline_env,
+                git_guard,
+                login_script,
+                linked_folders,
+                ..Plan::default()
+            },
             warnings,
             host: HostAccess { workspace, writable, protecting_mounts },
             git_folders,
             preparations,
             remotes,
+            signing,
             written,
             frozen,
             placeholders: freeze.placeholders,

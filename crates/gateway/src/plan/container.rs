@@ -7,7 +7,7 @@ use toolgate_protocol::plan::{Isolation, Purpose, Source, WORKSPACE_ALIAS};
 
 use super::builder::PlanBuilder;
 use super::git::Layout;
-use super::{Planned, hiding, names};
+use super::{Planned, hiding, names, system};
 use crate::base::error::StartError;
 use crate::hostfs;
 use crate::model::settings::{Settings, WorkspaceSpec};
@@ -32,6 +32,7 @@ pub(super) fn plan(
         .env
         .extend(builder.machine.variable("TERM").map(|terminal| ("TERM".to_owned(), terminal)));
     names::add_to_container(&mut builder);
+    system::keep_path_in_bash(&mut builder);
     builder.add_mirror_files(&settings.network);
     let query = git.query(&builder);
     git.add(&mut builder, query, settings, Layout::Relocated);

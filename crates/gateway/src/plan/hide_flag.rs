@@ -46,6 +46,14 @@ pub(super) fn add(
     Ok(())
 }
 
+/// Whether a glob names `folder` of the host, something in it, or something around it.
+pub(super) fn touches(globs: &[String], folder: &Path, machine: &Machine) -> bool {
+    globs
+        .iter()
+        .flat_map(|glob| as_paths(glob, machine))
+        .any(|path| remainder(&path, folder).is_some())
+}
+
 /// What `glob` means from the root of one mount, or `None` if it covers the mount itself.
 fn patterns_within(
     mount: &Mount,

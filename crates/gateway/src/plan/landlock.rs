@@ -11,7 +11,7 @@ use toolgate_protocol::plan::{Access, Isolation, Mount, Purpose, Restriction, So
 
 use super::builder::PlanBuilder;
 use super::git::Layout;
-use super::{Planned, hiding, system, toolchains};
+use super::{Planned, caches, hiding, system, toolchains};
 use crate::base::error::StartError;
 use crate::base::paths::is_within;
 use crate::model::settings::{Settings, WorkspaceSpec};
@@ -48,7 +48,9 @@ pub(super) fn plan(
             builder.add_private(folder.clone(), Source::Host(folder));
         }
         builder.set("TMPDIR", temporary);
-        toolchains::add(&mut builder, &settings.network);
+        toolchains::add(&mut builder);
+        caches::add_read_only(&mut builder, settings);
+        system::keep_path_in_bash(&mut builder);
         git.add(&mut builder, query, settings, Layout::Unmounted);
         git.add_rest_of_work_tree(&mut builder, settings);
     }

@@ -9,6 +9,7 @@
 
 pub(crate) mod advice;
 mod builder;
+mod caches;
 mod container;
 mod draft;
 mod frozen;
@@ -40,6 +41,7 @@ use crate::model::draft::DraftView;
 use crate::model::protections;
 use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::{EnvSpec, HostAccess, Settings, WorkspaceSpec};
+use crate::model::signing::Signing;
 
 use builder::PlanBuilder;
 pub(crate) use container::CONTAINER_WORKER;
@@ -66,6 +68,7 @@ pub(crate) struct Planned {
     pub(crate) git_folders: Vec<PathBuf>,
     /// The repository's remotes that no agent added.
     pub(crate) remotes: Vec<String>,
+    pub(crate) signing: Signing,
     /// The user's folders and files that this runtime can write. Its activity is recorded under these.
     pub(crate) written: Vec<PathBuf>,
     /// The plan's placeholders, by their paths on the host.
@@ -226,6 +229,11 @@ fn as_found(
         (_, WorkspaceSpec::Folder(there)) => Some(there.clone()),
         (_, WorkspaceSpec::CurrentFolder) => None,
     };
+    // On the host, git signs by itself.
+    if *runtime != RuntimeSpec::Host && settings.plugins.iter().any(|plugin| plugin.is_git()) {
+        let writable = [&planned.host.writable[..], &[machine.folder.clone()]].concat();
+        planned.signing = git::Query::start(machine, &writable, None).finish().signing();
+    }
     Ok(planned)
 }
 

@@ -36,6 +36,8 @@ pub struct Reach {
     pub direct: Option<Direct>,
     pub secrets: Vec<String>,
     pub published: Vec<String>,
+    /// Present if the git plugin is on.
+    pub protected_branches: Option<Vec<String>>,
     /// Whether this is a weaker runtime than the default that was wanted.
     pub is_fallback: bool,
     pub landlock_abi: Option<u32>,
@@ -83,6 +85,10 @@ impl Reach {
         rows.extend(connects.map(|how| ("connects", how.into())));
         let configured = [("secrets", &self.secrets), ("publishes", &self.published)];
         rows.extend(configured.into_iter().filter_map(listed));
+        rows.extend(self.protected_branches.as_deref().map(|branches| match list(branches) {
+            Some(names) => ("pushes", format!("to any branch but {names}")),
+            None => ("pushes", "to any branch: no branch is protected. The git plugin's protectedBranches can name some".into()),
+        }));
         rows
     }
 
@@ -109,6 +115,9 @@ impl Reach {
         let empty = View::default();
         let view = plan.view().unwrap_or(&empty);
         let (mut read, mut write) = (mounts(view, Access::Read), mounts(view, Access::Write));
+        let is_users_cache =
+            |mount: &Mount| matches!(mount.source, Source::Cache { lower: Some(_), .. });
+        read.extend(view.mounts.iter().any(is_users_cache).then(|| "your package caches".into()));
         let own = own.map(String::from);
         let restriction = match plan.restriction {
             Restriction::None => {
@@ -155,6 +164,7 @@ impl Reach {
             direct: None,
             secrets: proxy.map(NetworkPlan::secret_uses).unwrap_or_default(),
             published: Vec::new(),
+            protected_branches: None,
             landlock_abi: None,
             is_fallback: false,
             warnings: Vec::new(),

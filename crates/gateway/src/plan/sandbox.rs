@@ -8,9 +8,10 @@ use toolgate_protocol::plan::{
 
 use super::builder::PlanBuilder;
 use super::git::Layout;
-use super::{Planned, hiding, names, system, toolchains};
+use super::{Planned, caches, hiding, names, system, toolchains};
 use crate::base::error::StartError;
-use crate::model::settings::Settings;
+use crate::hostfs::untrusted::Route;
+use crate::model::settings::{Settings, WorkspaceSpec};
 
 /// `disposable` is a lease folder. If given, it holds the home and an empty workspace, which are
 /// deleted with it.
@@ -35,7 +36,8 @@ pub(super) fn plan(
         system::add_private(&mut builder, home);
         names::add_to_sandbox(&mut builder);
         builder.add_mirror_files(&settings.network);
-        toolchains::add(&mut builder, &settings.network);
+        toolchains::add(&mut builder);
+        system::keep_path_in_profile(&mut builder);
         system::pass_trust(&mut builder, &settings.network);
         git.add(&mut builder, query, settings, Layout::Mounted);
         git.add_rest_of_work_tree(&mut builder, settings);
@@ -46,10 +48,35 @@ pub(super) fn plan(
         }
     }
     builder.add_workspace_and_mounts(empty);
+    add_links_to_workspace(&mut builder, settings);
+    match settings.restriction {
+        Restriction::None if disposable.is_none() && !settings.child.has_fresh_home => {
+            caches::add_writable(&mut builder, settings)
+        }
+        Restriction::None => caches::add_read_only(&mut builder, settings),
+        _ => {}
+    }
     hiding::add(&mut builder, settings, &git)?;
 
     // A workspace at or under the alias's own path needs that path for itself.
     let is_taken = builder.mounts.iter().any(|mount| mount.at.starts_with(WORKSPACE_ALIAS));
     let aliased = (!is_taken).then(|| builder.cwd.clone());
     Ok(builder.finish(settings, |view| Isolation::Sandbox(View { aliased, ..view })))
+}
+
+/// The user may know the workspace by a path that has a symlink in it, and so may the agent's client.
+fn add_links_to_workspace(builder: &mut PlanBuilder, settings: &Settings) {
+    let Some(workspace) = builder.workspace.clone() else { return };
+    let shells_folder =
+        builder.machine.variable("PWD").map_or(builder.machine.folder.clone(), Into::into);
+    let named = match &settings.workspace {
+        WorkspaceSpec::Folder(named) => shells_folder.join(builder.machine.in_home(named)),
+        _ => shells_folder,
+    };
+    if named != workspace
+        && named.is_absolute()
+        && let Some(route) = Route::of(&named).ok().filter(|route| route.end == workspace)
+    {
+        toolchains::add_links(builder, route);
+    }
 }

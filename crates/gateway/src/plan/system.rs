@@ -5,7 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use toolgate_protocol::network::TRUST_VARIABLES;
-use toolgate_protocol::plan::{Access, Mask, MaskRule, Mount, Purpose, Select, Source};
+use toolgate_protocol::plan::{
+    Access, Mask, MaskRule, Mount, PATH_COPY_VARIABLE, Purpose, Select, Source,
+};
 
 use super::builder::PlanBuilder;
 use crate::base::paths::{SYSTEM_FOLDERS, is_in_system_folder};
@@ -72,6 +74,32 @@ pub(super) fn pass_trust(builder: &mut PlanBuilder, network: &NetworkSpec) {
             builder.set(name, file);
         }
     }
+}
+
+/// Many systems reset `PATH` in `/etc/profile`, and some agents run every command in a login shell.
+pub(super) fn keep_path_in_profile(builder: &mut PlanBuilder) {
+    let Some(file) = fs::canonicalize("/etc/profile").ok().filter(|file| builder.shows(file))
+    else {
+        return;
+    };
+    if let Ok(profile) = fs::read_to_string(&file) {
+        builder.add_text(
+            file,
+            format!(
+                "toolgate_path=$PATH\n{profile}\nPATH=$toolgate_path:$PATH\nunset toolgate_path\n"
+            ),
+        );
+    }
+}
+
+/// The same, where that file cannot be covered. It works for `bash -lc` alone.
+pub(super) fn keep_path_in_bash(builder: &mut PlanBuilder) {
+    let script = builder.own_folder.join("login.sh");
+    builder.add_text(
+        &script,
+        format!("if shopt -q login_shell; then PATH=${PATH_COPY_VARIABLE}:$PATH; fi\n"),
+    );
+    builder.login_script = Some(script);
 }
 
 fn shell() -> &'static str {

@@ -8,27 +8,39 @@ use toolgate_protocol::plan::{Access, DEFAULT_PATH, Mount, Purpose, Source};
 use super::builder::PlanBuilder;
 use crate::hostfs::untrusted::Route;
 use crate::hostfs::workspace;
-use crate::model::network::NetworkSpec;
 use crate::model::trust::Claim;
 
 const VENVS: [&str; 2] = [".venv", "venv"];
+
+/// Each names an installation, and is passed in if that installation is shown.
+const HOME_VARIABLES: [&str; 2] = ["JAVA_HOME", "GOROOT"];
 
 /// What the programs in `PREFIX/bin` need of `PREFIX`. The rest, such as `credentials.toml` in
 /// `~/.cargo` or `etc/npmrc` in a Node installation, stays out.
 const PREFIX_PARTS: [&str; 8] =
     ["bin", "sbin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg"];
 
-/// Installations that are shown whole, each known by one of its entries: Go, Homebrew, a JDK.
-const WHOLE_PREFIX_MARKERS: [&str; 3] = ["pkg/tool", "Cellar", "lib/jvm.cfg"];
+/// Installations that are shown whole, each known by one of its entries: Go, Homebrew, a JDK, Maven.
+const WHOLE_PREFIX_MARKERS: [&str; 4] = ["pkg/tool", "Cellar", "lib/jvm.cfg", "bin/m2.conf"];
 
-pub(super) fn add(builder: &mut PlanBuilder, network: &NetworkSpec) {
+pub(super) fn add(builder: &mut PlanBuilder) {
     let path = builder.machine.variable("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
     let folders: Vec<PathBuf> = std::env::split_paths(&path).collect();
     for folder in &folders {
         add_path_entry(builder, folder);
     }
     if folders.iter().any(|folder| folder.join("cargo").exists()) {
-        add_rust(builder, network);
+        add_rustup(builder);
+    }
+
+    for name in HOME_VARIABLES {
+        if let Some(home) = builder
+            .machine
+            .variable(name)
+            .filter(|home| trace(builder, home.as_ref()).is_some_and(|end| builder.shows(&end)))
+        {
+            builder.set(name, home);
+        }
     }
 
     // The venvs go on PATH even before they exist, since the agent may create them later.
@@ -114,36 +126,12 @@ fn is_personal(builder: &PlanBuilder, prefix: &Path) -> bool {
     builder.machine.holds_home(prefix) || prefix.ends_with(".local")
 }
 
-/// Cargo's home inside is private. For each registry that the sandbox cannot reach, the crates that the
-/// user has already downloaded are mounted there, so that cargo can build offline.
-fn add_rust(builder: &mut PlanBuilder, network: &NetworkSpec) {
-    let folder = |variable, default| {
-        let named = builder.machine.variable(variable).map(PathBuf::from);
-        named
-            .or_else(|| Some(builder.machine.home.as_ref()?.join(default)))
-            .filter(|path| path.is_dir())
-    };
-    let (rustup, cargo) = (folder("RUSTUP_HOME", ".rustup"), folder("CARGO_HOME", ".cargo"));
-    if let Some(rustup) = rustup {
-        show(builder, &rustup);
-        builder.set("RUSTUP_HOME", rustup);
-    }
-    for part in ["registry/index", "registry/cache"] {
-        let registries = cargo.iter().flat_map(|home| fs::read_dir(home.join(part))).flatten();
-        for registry in registries.flatten() {
-            // A registry's folder is named HOST-HASH.
-            let name = registry.file_name();
-            let host = name.to_str().and_then(|name| Some(name.rsplit_once('-')?.0));
-            let route = Route::outside(&registry.path(), &builder.writable);
-            let route = route.filter(|_| host.is_some_and(|host| !network.reaches(host)));
-            builder.mounts.extend(route.map(|route| Mount {
-                at: builder.private_home.join(".cargo").join(part).join(&name),
-                ..Mount::host(route.end, Access::Read, Purpose::Toolchain)
-            }));
-        }
-    }
-    if network.is_closed() {
-        builder.set("CARGO_NET_OFFLINE", "true");
+fn add_rustup(builder: &mut PlanBuilder) {
+    let named = builder.machine.variable("RUSTUP_HOME").unwrap_or("~/.rustup".into());
+    let folder = builder.machine.in_home(named.as_ref());
+    if folder.is_dir() {
+        show(builder, &folder);
+        builder.set("RUSTUP_HOME", folder);
     }
 }
 
@@ -167,8 +155,12 @@ fn show(builder: &mut PlanBuilder, path: &Path) {
 }
 
 /// Resolves `path`, and recreates inside the links on the way, so that it resolves the same there.
-fn trace(builder: &mut PlanBuilder, path: &Path) -> Option<PathBuf> {
-    let Route { end, links } = Route::outside(path, &builder.writable)?;
+pub(super) fn trace(builder: &mut PlanBuilder, path: &Path) -> Option<PathBuf> {
+    add_links(builder, Route::outside(path, &builder.writable)?)
+}
+
+/// Recreates a route's links, and returns its end.
+pub(super) fn add_links(builder: &mut PlanBuilder, Route { end, links }: Route) -> Option<PathBuf> {
     let is_text = |path: &PathBuf| path.to_str().is_some();
     if !is_text(&end) || !links.iter().all(|(link, target)| is_text(link) && is_text(target)) {
         return None;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use toolgate_protocol::launcher::{REMOTE_HELPER, TOOLS_FOLDER, TOOLS_VARIABLE, ToolsFolder};
+use toolgate_protocol::launcher::{GIT_HELPERS, TOOLS_FOLDER, TOOLS_VARIABLE, ToolsFolder};
 use toolgate_protocol::plan::{Access, Isolation, Mount, Purpose, Restriction, Source};
 
 use super::container::CONTAINER_WORKER;
@@ -81,7 +81,7 @@ fn contents(settings: &Settings) -> ToolsFolder {
     let mut folder = ToolsFolder::default();
     for tool in &settings.plugins {
         folder.launchers.push(tool.name.clone());
-        folder.launchers.extend(tool.is_git().then(|| REMOTE_HELPER.into()));
+        folder.launchers.extend(GIT_HELPERS.into_iter().filter(|_| tool.is_git()).map(Into::into));
         for (path, text) in &tool.plugin.pages {
             folder.pages.push((format!("{}/{path}", tool.plugin.name), text.clone()));
         }

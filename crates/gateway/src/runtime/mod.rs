@@ -31,7 +31,7 @@ use std::sync::{Arc, OnceLock};
 use activity::Activity;
 use placeholders::Placeholders;
 use tokio::sync::Mutex;
-use toolgate_protocol::call::{HasProcesses, KillAll};
+use toolgate_protocol::call::{Exit, HasProcesses, KillAll};
 use toolgate_protocol::draft::RemoveFolder;
 use toolgate_protocol::handshake::Ready;
 use toolgate_protocol::network::{Listen, Listeners};
@@ -53,6 +53,7 @@ use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::HostAccess;
 use crate::model::tree::Coverage;
 use crate::plan::Planned;
+use crate::plan::advice::FailureSigns;
 use crate::plan::network::{LiveNetwork, NetworkPlan};
 use crate::plan::reach::Reach;
 use crate::store::journal::ChangeSpan;
@@ -128,6 +129,21 @@ impl Runtime {
 
     pub(crate) fn network(&self) -> Option<Arc<NetworkPlan>> {
         self.planned.network.as_ref().map(LiveNetwork::now)
+    }
+
+    /// The notes for a command's reply, on how this runtime got in the command's way.
+    pub(crate) fn notes(
+        &self,
+        signs: FailureSigns,
+        exit: Option<&Exit>,
+        from_proxy: Vec<String>,
+    ) -> Vec<String> {
+        signs.notes(
+            exit,
+            from_proxy,
+            self.plan(),
+            self.network().is_some_and(|network| !network.entries.is_empty()),
+        )
     }
 
     /// Has the running worker listen for `wider`, and then lets the proxy allow it.

@@ -123,13 +123,10 @@ impl Outputs {
                 let exit = exit.map_err(|failure| self.runtime.explain(failure))?;
                 let code = exit.code;
                 let mut signs = FailureSigns::default();
-                // Error messages in the output of a successful program are not evidence of a refusal.
-                if code != 0 {
-                    signs.observe(&String::from_utf8_lossy(&self.recent));
-                }
+                signs.observe(&String::from_utf8_lossy(&self.recent));
                 let from_proxy = self.running.take().map(|command| command.take_notes());
                 let mut notes =
-                    signs.notes(Some(&exit), from_proxy.unwrap_or_default(), self.runtime.plan());
+                    self.runtime.notes(signs, Some(&exit), from_proxy.unwrap_or_default());
                 notes.extend(self.runtime.take_warnings(self.call));
                 Output::Exit { code, notes }
             }

@@ -6,6 +6,7 @@
 
 mod connection;
 mod git;
+mod lfs;
 mod signals;
 
 use std::env;
@@ -19,8 +20,8 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 
 use toolgate_protocol::launcher::{
-    AS_WORKER, EXEC_PREFIX, FromLauncher, Invocation, MAX_CHUNK_SIZE, REFUSED, REMOTE_HELPER,
-    TOOLS_FOLDER, TOOLS_VARIABLE, ToLauncher,
+    AS_WORKER, EXEC_PREFIX, FromLauncher, GIT_CALL_VARIABLE, Invocation, LFS_AGENT, MAX_CHUNK_SIZE,
+    REFUSED, REMOTE_HELPER, SIGNER, TOOLS_FOLDER, TOOLS_VARIABLE, ToLauncher,
 };
 use toolgate_protocol::network::CALL_VARIABLE;
 
@@ -74,6 +75,12 @@ fn launch(name: &str, mut args: Vec<OsString>) -> io::Result<i32> {
     if name == REMOTE_HELPER {
         let Some(wanted) = git::negotiate_helper(&mut stdin, &args)? else { return Ok(0) };
         args = wanted;
+    }
+    if name == LFS_AGENT && args.is_empty() {
+        return lfs::serve(own_path()).map(|()| 0);
+    }
+    if [SIGNER, LFS_AGENT].contains(&name) {
+        args.push(env::var_os(GIT_CALL_VARIABLE).unwrap_or_default());
     }
     let own_git = (name == "git").then(git::find).flatten();
     let null = fs::metadata("/dev/null").map(|null| null.rdev()).ok();

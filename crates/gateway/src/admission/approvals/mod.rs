@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::mpsc::UnboundedSender;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
 use crate::base::call_id::CallId;
 pub use crate::model::approval::{Answer, Choice, Question};
@@ -55,6 +55,7 @@ pub(crate) struct Resolution {
 pub struct Approvals {
     limit: Duration,
     state: Mutex<ApprovalState>,
+    asked: Notify,
 }
 
 #[derive(Default)]
@@ -82,7 +83,7 @@ pub(crate) const ALWAYS: &str = "operator (always)";
 
 impl Approvals {
     pub(crate) fn new(limit: Duration) -> Self {
-        Self { limit, state: Mutex::default() }
+        Self { limit, state: Mutex::default(), asked: Notify::new() }
     }
 
     /// How long a call waits for an answer.
@@ -95,6 +96,12 @@ impl Approvals {
         let mut state = self.lock();
         state.last_listing = Some(Instant::now());
         state.waiting.iter().map(|call| call.question.clone()).collect()
+    }
+
+    /// Waits for a new question, and returns all that wait. Unlike a listing, this is no sign of an operator.
+    pub async fn next_questions(&self) -> Vec<Question> {
+        self.asked.notified().await;
+        self.lock().waiting.iter().map(|call| call.question.clone()).collect()
     }
 
     /// Names the tool families that the operator has allowed "always" for `agent`.
@@ -185,6 +192,7 @@ impl Approvals {
                 let _ = frontend.send(question.clone());
             }
             state.waiting.push(Waiting { question, scope, caller });
+            self.asked.notify_one();
         }
         match tokio::time::timeout(self.limit, resolution).await {
             Ok(resolution) => resolution.unwrap_or_else(|_| closed()),

@@ -71,7 +71,8 @@ impl ConfiguredTool {
     /// Tells the user where the tool runs and what it can reach, since the agent's runtime does not
     /// confine it.
     pub(crate) fn reach(&self) -> String {
-        let hosts = self.spec().secrets.values().flat_map(|secret| &secret.hosts);
+        let hosts =
+            self.spec().secrets.values().flat_map(|secret| &secret.hosts).chain(&self.spec().hosts);
         let hosts: Vec<_> = hosts.map(|host| self.fill(host)).collect();
         match (self.is_git(), self.spec().jail) {
             (true, _) => "reaches its allowed remotes with your credentials".into(),

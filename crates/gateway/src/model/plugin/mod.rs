@@ -44,6 +44,8 @@ pub(crate) struct ToolSpec {
     pub(crate) jail: bool,
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) secrets: BTreeMap<String, SecretSource>,
+    /// More hosts that a wrapper may reach. They get no secret.
+    pub(crate) hosts: Vec<String>,
     /// The options that may come before a command, each with the number of values that it takes.
     pub(crate) global_options: BTreeMap<String, usize>,
     pub(crate) file_options: Vec<String>,

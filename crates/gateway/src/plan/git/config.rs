@@ -17,9 +17,18 @@ use crate::model::settings::Settings;
 use crate::plan::builder::PlanBuilder;
 use crate::plan::hiding::ENV_FILES;
 
-/// The user's settings that shape a commit. Credential helpers, signing and URLs stay outside.
-const CARRIED: [&str; 5] =
-    ["user.name", "user.email", "init.defaultbranch", "core.autocrlf", "core.eol"];
+/// The user's settings that shape a commit, a pull or a push. Credential helpers, signing and URLs stay outside.
+const CARRIED: [&str; 9] = [
+    "core.autocrlf",
+    "core.eol",
+    "init.defaultbranch",
+    "pull.ff",
+    "pull.rebase",
+    "push.autosetupremote",
+    "push.default",
+    "user.email",
+    "user.name",
+];
 
 /// The user's other worktrees are read-only inside, and `git gc` would fail on them if it tried to expire
 /// anything of theirs.

@@ -99,6 +99,7 @@ impl Git {
         layout: Layout,
     ) {
         let host = query.finish();
+        builder.signing = host.signing();
         if let (Some(repository), Some(_)) = (&self.repository, &settings.draft) {
             // No program on the host obeys a draft's files, so nothing there is frozen.
             builder.remotes = trusted_remotes(builder, &host, repository);

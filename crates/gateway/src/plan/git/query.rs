@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use crate::base::process::BlockingProcess;
 use crate::hostfs::untrusted;
+use crate::model::signing::Signing;
 use crate::plan::machine::Machine;
 
 /// A repository's config can include a FIFO, which git would wait on for ever.
@@ -66,6 +67,38 @@ impl Query {
 }
 
 impl HostConfig {
+    pub(in crate::plan) fn signing(&self) -> Signing {
+        let last = |key: &str, only_users: bool| {
+            self.0
+                .iter()
+                .rfind(|it| it.key == key && (it.is_users || !only_users))
+                .map(|it| it.value.clone())
+        };
+        let is_on = |key, only_users| {
+            last(key, only_users)
+                .is_some_and(|value| ["true", "yes", "on", "1"].contains(&&*value.to_lowercase()))
+        };
+        let format = last("gpg.format", true).unwrap_or("openpgp".into());
+        let (older_name, default) = match &*format {
+            "ssh" => (None, "ssh-keygen"),
+            "x509" => (None, "gpgsm"),
+            _ => (last("gpg.program", true), "gpg"),
+        };
+        // GPG finds the key by the committer's address.
+        let address = last("user.email", true).filter(|_| {
+            format != "ssh" && (is_on("commit.gpgsign", true) || is_on("tag.gpgsign", true))
+        });
+        Signing {
+            program: last(&format!("gpg.{format}.program"), true)
+                .or(older_name)
+                .unwrap_or(default.into()),
+            key: last("user.signingkey", true).or(address.map(|address| format!("<{address}>"))),
+            has_other_key: last("user.signingkey", false) != last("user.signingkey", true),
+            signs_commits: is_on("commit.gpgsign", false),
+            signs_tags: is_on("tag.gpgsign", false),
+            format,
+        }
+    }
     /// The URLs of the repository's remotes and submodules.
     pub(in crate::plan) fn remotes(&self) -> impl Iterator<Item = &str> {
         let is_url = |setting: &&Setting| {

@@ -4,7 +4,7 @@ use std::sync::Weak;
 use std::time::Duration;
 
 use serde_json::json;
-use toolgate_protocol::launcher::{Invocation, REMOTE_HELPER, ToLauncher};
+use toolgate_protocol::launcher::{GIT_HELPERS, Invocation, SIGNER, ToLauncher};
 
 use super::link::{self, Link};
 use super::{PluginCall, PluginHost, as_text, git};
@@ -38,7 +38,7 @@ impl PluginHost {
         let Invocation { name, args, cwd, call, has_own, .. } = invocation;
         let found = commands.find(call.and_then(|id| id.parse().ok()));
         let (command, parent) = found.ok_or_else(|| ToolError::new("no command has run here"))?;
-        let wanted = if name == REMOTE_HELPER { "git" } else { &name };
+        let wanted = if GIT_HELPERS.contains(&&*name) { "git" } else { &name };
         let mut pending = command.call.child(parent, wanted, "plugin");
         pending.record.cwd = Some(cwd.clone());
         pending.record.approval_mode = commands.approval_mode(parent);
@@ -54,7 +54,9 @@ impl PluginHost {
             return Err(ToolError::new(why));
         };
         let call = PluginCall { tool, args, cwd, runtime };
-        if call.tool.is_git() && name == REMOTE_HELPER {
+        if call.tool.is_git() && name == SIGNER {
+            self.sign_git_object(&call, pending, link).await
+        } else if call.tool.is_git() && GIT_HELPERS.contains(&&*name) {
             self.serve_git_transport(&call, pending, link).await
         } else if call.tool.is_git() && !has_own {
             let parent = command.call.in_another_runtime(pending.record.approval_mode);

@@ -25,8 +25,17 @@ pub(super) fn start(_: &AdmittedCall, command: &mut Command) -> io::Result<impl 
 
 /// Runs a command that takes no input. Returns its stdout, or its stderr if it fails. If the command can
 /// reach a credential, that stderr is for the operator only.
-pub(super) async fn output(_: &AdmittedCall, command: &mut Command) -> Result<Vec<u8>, String> {
-    let ran = process::output(command, b"", Cleanup::Terminate)
+pub(super) async fn output(call: &AdmittedCall, command: &mut Command) -> Result<Vec<u8>, String> {
+    output_for(call, command, b"").await
+}
+
+/// As [`output`], for a command that reads `input`.
+pub(super) async fn output_for(
+    _: &AdmittedCall,
+    command: &mut Command,
+    input: &[u8],
+) -> Result<Vec<u8>, String> {
+    let ran = process::output(command, input, Cleanup::Terminate)
         .await
         .map_err(|cause| cause.to_string())?;
     match ran.status.success() {

@@ -234,6 +234,41 @@ impl Link {
         }
     }
 
+    /// The next chunk of stdin. `None` at its end, or if a signal comes first.
+    pub(super) async fn next_input(&mut self) -> Option<Vec<u8>> {
+        self.has_input.then_some(())?;
+        self.send(ToLauncher::WantInput).await;
+        match self.inbox.recv().await? {
+            FromLauncher::Input(bytes) if !bytes.is_empty() => Some(bytes.into_vec()),
+            _ => None,
+        }
+    }
+
+    /// Gives `input` to a job that reads all of it before it prints, and passes the job's stdout on. Its stderr is
+    /// returned, unless the job succeeds.
+    pub(super) async fn pass_output(
+        &self,
+        job: impl Job,
+        input: &[u8],
+    ) -> Result<Result<(), Vec<u8>>, ToolError> {
+        let ((mut stdin, mut output, _), mut stderr) = (job.parts(), Vec::new());
+        stdin.write(input).await;
+        drop(stdin);
+        loop {
+            match self
+                .unless_signalled(output.next())
+                .await
+                .map_err(|_| ToolError::new("it was interrupted"))??
+            {
+                Output::Stdout(bytes) => self.send(ToLauncher::Stdout(bytes.into())).await,
+                Output::Stderr(bytes) => {
+                    stderr.extend(bytes.iter().take(OUTPUT_KEPT - stderr.len()))
+                }
+                Output::Exit { code, .. } => return Ok((code == 0).then_some(()).ok_or(stderr)),
+            }
+        }
+    }
+
     /// Reads all of stdin. The outer error is the exit code, if a signal comes first.
     pub(super) async fn read_input(
         &mut self,

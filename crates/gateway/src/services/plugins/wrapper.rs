@@ -65,6 +65,11 @@ impl PluginHost {
     ) -> Result<NetworkSpec, ToolError> {
         let mut network = NetworkSpec::default();
         let mut fetched = HashMap::new();
+        for host in &tool.spec().hosts {
+            let invalid =
+                || ToolError::new(format!("the hosts of {}: {host:?} is no host", tool.name));
+            network.allow.push(host_of(&tool.fill(host)).ok_or_else(invalid)?.into());
+        }
         for (name, source) in &tool.spec().secrets {
             // A host that does not parse is skipped, as `api.${config.host}` is when the config holds
             // an IP address.

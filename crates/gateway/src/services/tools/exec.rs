@@ -66,7 +66,7 @@ pub(super) async fn run(arguments: ExecShellCommand, context: Context) -> Result
     let streamed = live_output.map(|_| std::mem::take(&mut text)).unwrap_or_default();
     let Exit { code, timed_out, .. } = exit;
 
-    let notes = signs.notes(Some(&exit), running.take_notes(), runtime.plan());
+    let notes = runtime.notes(signs, Some(&exit), running.take_notes());
     for note in notes.into_iter().chain(runtime.take_warnings(operation.call.number())) {
         text += &format!("\n[{note}]");
     }

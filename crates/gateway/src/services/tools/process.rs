@@ -66,7 +66,7 @@ pub(super) async fn run(arguments: Process, context: Context) -> Result<Reply, T
     let mut signs = FailureSigns::default();
     signs.observe(&output);
     let from_proxy = command.as_ref().map(|command| command.take_notes()).unwrap_or_default();
-    let notes = signs.notes(exit.as_ref(), from_proxy, runtime.plan());
+    let notes = runtime.notes(signs, exit.as_ref(), from_proxy);
     for note in notes.into_iter().chain(runtime.take_warnings(operation.call.number())) {
         let _ = write!(output, "\n[{note}]");
     }

@@ -1,24 +1,28 @@
 //! The bundled git plugin, which lets an agent fetch and push without seeing the user's credentials.
 //!
 //! The runtime's own git does the work, so hooks, filters and aliases run only there. To reach one of
-//! the allowed [`remotes`], it talks to a bare mirror in the gateway ([`transport`]). The host's git,
+//! the allowed [`remotes`], it talks to a bare [`mirror`] in the gateway, by way of [`transport`]. The host's git,
 //! which has the credentials, never reads the agent's repository. [`saving`] applies harmless changes
-//! to the repository's read-only config.
+//! to the repository's read-only config, and [`signing`] signs commits.
 
 mod failure;
+mod fetching;
+mod lfs;
+mod mirror;
 mod remotes;
 mod saving;
+mod signing;
 mod transport;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::OnceCell;
-use toolgate_protocol::launcher::{FromLauncher, ToLauncher};
+use toolgate_protocol::launcher::{FromLauncher, LFS_AGENT, ToLauncher};
 
 use super::link::Link;
 use super::{PluginCall, PluginHost, as_text};
@@ -29,6 +33,7 @@ use crate::base::scrubber::Scrubber;
 use crate::model::plugin::words;
 use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::{Role, Settings};
+use crate::model::signing::Signing;
 use crate::plan::Planned;
 use crate::runtime::program::{Launch, Program};
 use crate::runtime::{OperationContext, Runtime};
@@ -44,6 +49,9 @@ struct Config {
     allow_force_push: bool,
     allowed_remotes: Option<Vec<String>>,
     protected_branches: Vec<String>,
+    allowed_push_options: Vec<String>,
+    sign: Option<bool>,
+    signing_key: Option<String>,
     identity: HashMap<String, String>,
     auth: Auth,
 }
@@ -63,9 +71,19 @@ pub(super) struct Shared {
     remotes: Remotes,
     /// The configs of the repository and its submodules, if the agent cannot write them.
     frozen_configs: Vec<PathBuf>,
-    /// The running calls, each with its command, such as `push`.
-    live: Mutex<HashMap<CallId, String>>,
+    /// `None` if the user does not sign.
+    signing: Option<Signing>,
+    /// The remotes' names, as they were before the agent first saved the config.
+    users_remotes: OnceLock<Vec<String>>,
+    live: Mutex<HashMap<CallId, RunningGit>>,
     sandbox: OnceCell<Arc<Runtime>>,
+}
+
+struct RunningGit {
+    /// Such as `push`.
+    verb: String,
+    /// The URL, once the call has pushed.
+    has_pushed: Option<String>,
 }
 
 /// The commands that always reach a remote. Any other command is asked about only when it does reach
@@ -104,7 +122,14 @@ impl Shared {
         let is_frozen = matches!(runtime, RuntimeSpec::Sandbox | RuntimeSpec::Container { .. })
             && settings.allow_git_config != Some(true)
             && !settings.commands_cannot_write;
+        let mut signing = planned.signing.clone();
+        if let Some(key) = &config.signing_key {
+            (signing.key, signing.has_other_key) = (Some(key.clone()), false);
+        }
+        let signs =
+            signing.key.is_some() && config.sign != Some(false) && *runtime != RuntimeSpec::Host;
         Ok(Self {
+            signing: signs.then_some(signing),
             config,
             remotes,
             frozen_configs: if is_frozen { files } else { Vec::new() },
@@ -128,7 +153,7 @@ impl PluginHost {
     ) -> Result<i32, ToolError> {
         let (args, id) = (as_text(&call.args), admitted.id());
         let verb = words::verb(&args, &call.tool.spec().global_options).unwrap_or_default();
-        self.git.live.lock().insert(id, verb.into());
+        self.git.live.lock().insert(id, RunningGit { verb: verb.into(), has_pushed: None });
         let _live = Live(&self.git, id);
 
         let identity = self.git.config.identity.iter();
@@ -148,7 +173,7 @@ impl PluginHost {
             .iter()
             .any(|arg| ["update", "show", "prune", "set-head", "-f", "--fetch"].contains(&&**arg));
         if verb != "config" && (verb != "remote" || contacts_remote) {
-            settings.extend(self.url_rewrites());
+            settings.extend(self.url_rewrites().chain(self.signing_settings()));
         }
         // `clone` checks for a local folder before it applies a URL rewrite, so a path is turned into a
         // URL.
@@ -181,8 +206,16 @@ impl PluginHost {
             ["https://", "http://"].into_iter().filter(|_| self.settings.network.is_closed());
         let schemes = ["ssh://", "git@", "git://"].into_iter().chain(http).map(String::from);
         let rewrite = |start| (format!("url.toolgate::{start}.insteadOf"), start);
-        let allow = ("protocol.toolgate.allow".into(), "always".into());
-        schemes.chain(self.git.remotes.prefixes()).map(rewrite).chain([allow])
+        let helpers = [
+            ("protocol.toolgate.allow", "always"),
+            ("lfs.customtransfer.toolgate.path", LFS_AGENT),
+            ("lfs.toolgate::.standalonetransferagent", "toolgate"),
+            ("lfs.toolgate::.locksverify", "false"),
+        ];
+        schemes
+            .chain(self.git.remotes.prefixes())
+            .map(rewrite)
+            .chain(helpers.map(|(key, value)| (key.into(), value.into())))
     }
 
     /// For a runtime that has no git, runs the host's git in a separate sandbox on the same workspace.

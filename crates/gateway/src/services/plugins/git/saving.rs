@@ -83,6 +83,23 @@ fn is_remote(name: &str, config: &Entries) -> bool {
         && !values(config, &format!("remote.{name}.url")).is_empty()
 }
 
+fn remote_names(config: &Entries) -> impl Iterator<Item = &str> {
+    config.iter().filter_map(|(key, _)| key.strip_prefix("remote.")?.strip_suffix(".url"))
+}
+
+fn names_a_remote(key: &str) -> bool {
+    ["branch.*.remote", "branch.*.pushremote", "remote.pushdefault"].contains(&&*shape(key))
+}
+
+/// The setting that makes the user's `git push NAME` fail, once that remote is gone. It applies to all that starts
+/// with the name, so there is none if a URL could.
+fn guard(name: &str, config: &Entries) -> Option<(String, String)> {
+    let urls = config.iter().filter(|(key, _)| is_url(key)).map(|(_, url)| &**url);
+    let mut starts = urls.chain(["https://", "http://", "ssh://", "git://", "git@", "file://"]);
+    (!starts.any(|url| url.starts_with(name)))
+        .then(|| (format!("url./dev/null/removed-remote/{name}.insteadof"), name.into()))
+}
+
 impl PluginHost {
     /// `wanted` is the whole new file. Its bytes are never copied: the host's git applies each changed
     /// key instead.
@@ -106,9 +123,52 @@ impl PluginHost {
             self.find_program(&call.tool, "git")?,
         );
         let current = read(file).ok_or_else(|| refuse("changes now"))?;
-        let (old, new) = entries(&git, &current)
+        let (old, mut new) = entries(&git, &current)
             .zip(entries(&git, wanted))
             .ok_or_else(|| refuse("that text"))?;
+        let removed = Vec::from_iter(remote_names(&old).filter(|name| !is_remote(name, &new)));
+        let users =
+            self.git.users_remotes.get_or_init(|| remote_names(&old).map(Into::into).collect());
+        // Git takes the name of a remote that is gone for a folder, which the agent could fill with hooks.
+        let added = remote_names(&new).find(|name| !is_remote(name, &old)).map(String::from);
+        new.retain_mut(|(key, value)| {
+            !(names_a_remote(key) && removed.contains(&&**value))
+                || added.clone().map(|renamed| *value = renamed).is_some()
+        });
+        let guards = Vec::from_iter(
+            removed
+                .iter()
+                .filter(|name| users.iter().any(|own| own == *name))
+                .map(|name| guard(name, &new)),
+        );
+        let guards: Entries = guards
+            .into_iter()
+            .collect::<Option<_>>()
+            .ok_or_else(|| refuse("the removal of a remote whose name starts a URL"))?;
+        new.extend(Vec::from_iter(guards.iter().filter(|guard| !new.contains(guard)).cloned()));
+        let is_of_removal = |key: &str| {
+            let Some((name, setting)) =
+                key.strip_prefix("remote.").and_then(|rest| rest.rsplit_once('.'))
+            else {
+                return guards
+                    .iter()
+                    .any(|(own, value)| own == key && values(&new, key) == [value]);
+            };
+            // A rename moves the user's own settings, whatever they are.
+            let has_moved = |from: &&str| {
+                [setting, "url"].iter().all(|it| {
+                    values(&old, &format!("remote.{from}.{it}"))
+                        == values(&new, &format!("remote.{name}.{it}"))
+                })
+            };
+            match removed.contains(&name) {
+                true => values(&new, key).is_empty(),
+                false => {
+                    is_remote(name, &new) && !is_remote(name, &old) && removed.iter().any(has_moved)
+                }
+            }
+        };
+
         let mut changed: Vec<_> = old.iter().chain(&new).map(|(key, _)| &**key).collect();
         changed.sort_unstable();
         changed.dedup();
@@ -116,7 +176,9 @@ impl PluginHost {
             return Err(refuse("so many changes at once"));
         }
         changed.retain(|key| values(&old, key) != values(&new, key));
-        if let Some(key) = changed.iter().find(|key| !self.is_harmless(key, &new)) {
+        if let Some(key) =
+            changed.iter().find(|key| !is_of_removal(key) && !self.is_harmless(key, &new))
+        {
             let rule = if key.ends_with("url") {
                 ": a URL must be in allowedRemotes, and a folder's path absolute"
             } else {
@@ -161,7 +223,7 @@ impl PluginHost {
         match &*shape {
             _ if remote.is_some_and(|name| !is_remote(name, config)) => false,
             _ if is_url(key) => new.iter().all(is_allowed),
-            "branch.*.remote" | "branch.*.pushremote" | "remote.pushdefault" => {
+            _ if names_a_remote(key) => {
                 new.iter().all(|name| *name == "." || is_remote(name, config) || is_allowed(name))
             }
             "remote.*.fetch" => new.iter().all(|spec| {

@@ -1,0 +1,173 @@
+//! Shows what the user has downloaded, by the table in `model::caches`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use toolgate_protocol::plan::{Access, Mount, Purpose, Source};
+
+use super::builder::PlanBuilder;
+use super::{hide_flag, toolchains};
+use crate::base::variables;
+use crate::hostfs::untrusted::Route;
+use crate::model::caches::{CACHES, Cache, PNPM_STORE_VARIABLE, Place, WHILE_OFFLINE};
+use crate::model::settings::Settings;
+
+/// Each cache gets an overlay, so the agent can add to it. Call this once the user's own mounts are added.
+pub(super) fn add_writable(builder: &mut PlanBuilder, settings: &Settings) {
+    let cargo_home = add_cargo_home(builder, settings);
+    for (index, cache) in CACHES.iter().enumerate() {
+        let found = find(builder, cache, settings);
+        let at = match (&cache.inside, &found, &cargo_home) {
+            (Place::Cargo(part), _, Some(home)) => home.join(part),
+            (Place::Cargo(part), Some(_), None) => builder.private_home.join(".cargo").join(part),
+            (Place::Home(path), Some(_), _) => builder.private_home.join(path),
+            (Place::Same(_), Some((_, real)), _) => real.clone(),
+            _ => continue,
+        };
+        if is_users_mount(builder, &at) {
+            continue;
+        }
+        if let (Place::Same(variable), Some((named, _))) = (&cache.inside, &found) {
+            point_to(builder, variable, named);
+        }
+        let sibling =
+            CACHES[..index].iter().filter(|other| other.toolchain == cache.toolchain).count();
+        let name = format!("{}-{sibling}", cache.toolchain.to_lowercase());
+        builder.add_private(at, Source::Cache { lower: found.map(|(_, real)| real), name });
+        if builder.caches.is_none() {
+            builder.caches = Some(builder.persistent_home("caches", settings));
+        }
+    }
+    // A hard link cannot cross mounts, and uv would warn of that each time.
+    builder.set("UV_LINK_MODE", "copy");
+    add_offline_variables(builder);
+}
+
+/// For a runtime that cannot overlay, or that has no lasting home for the changes. A toolchain that can reach the
+/// network must be able to write its cache, and so gets an empty one.
+pub(super) fn add_read_only(builder: &mut PlanBuilder, settings: &Settings) {
+    let network = &settings.network;
+    for cache in CACHES.iter().filter(|cache| cache.works_read_only) {
+        let Some((named, real)) = find(builder, cache, settings) else { continue };
+        let show = |builder: &mut PlanBuilder, path: &Path, at| {
+            let route = Route::outside(path, &builder.writable);
+            builder.mounts.extend(route.map(|route| Mount {
+                at,
+                ..Mount::host(route.end, Access::Read, Purpose::Toolchain)
+            }));
+        };
+        match cache.inside {
+            // Cargo unpacks these into folders beside them. Each registry's folder is named HOST-HASH.
+            Place::Cargo(part) => {
+                for kind in ["index", "cache", "db"] {
+                    for name in fs::read_dir(real.join(kind))
+                        .into_iter()
+                        .flatten()
+                        .flatten()
+                        .map(|entry| entry.file_name())
+                    {
+                        let host = name.to_str().and_then(|name| Some(name.rsplit_once('-')?.0));
+                        if host.is_some_and(|host| {
+                            if kind == "db" { network.is_closed() } else { !network.reaches(host) }
+                        }) {
+                            let at = builder
+                                .private_home
+                                .join(".cargo")
+                                .join(part)
+                                .join(kind)
+                                .join(&name);
+                            show(builder, &real.join(kind).join(&name), at);
+                        }
+                    }
+                }
+            }
+            Place::Same(variable) if network.is_closed() => {
+                show(builder, &real, real.clone());
+                point_to(builder, variable, &named);
+            }
+            _ => {}
+        }
+    }
+    add_offline_variables(builder);
+}
+
+fn add_offline_variables(builder: &mut PlanBuilder) {
+    builder.offline_env.extend(WHILE_OFFLINE.map(|(name, value)| (name.into(), value.into())));
+}
+
+/// The user's folder, as it is named and with its links resolved. `None` if it is missing, if the agent can write
+/// it anyway, or if `--hide` names any of it.
+fn find(builder: &PlanBuilder, cache: &Cache, settings: &Settings) -> Option<(PathBuf, PathBuf)> {
+    let look_up = |name: &str| {
+        builder.machine.variable(name)?.into_string().ok().filter(|value| !value.is_empty())
+    };
+    let named = builder.machine.in_home(
+        cache.on_host.iter().find_map(|path| variables::expand(path, &look_up).ok())?.as_ref(),
+    );
+    if !named.is_dir() {
+        return None;
+    }
+    let real = Route::outside(&named, &builder.writable)?.end;
+    // A variable could name any folder.
+    let is_too_wide = builder.machine.holds_home(&real)
+        || builder
+            .writable
+            .iter()
+            .chain([&builder.machine.state_root])
+            .chain(&builder.machine.config_folder)
+            .any(|own| own.starts_with(&real));
+    (!is_too_wide && !hide_flag::touches(&settings.hide, &real, builder.machine))
+        .then_some((named, real))
+}
+
+fn point_to(builder: &mut PlanBuilder, variable: &str, folder: &Path) {
+    toolchains::trace(builder, folder);
+    builder.set(variable, folder);
+    // Before version 11, pnpm reads only npm's variables, and npm warns of any that it does not know.
+    let settings = builder.private_home.join(".config/pnpm/rc");
+    if variable == PNPM_STORE_VARIABLE && !is_users_mount(builder, &settings) {
+        builder.add_text(settings, format!("store-dir={}\n", folder.display()));
+    }
+}
+
+/// Covers the user's cargo home with an empty one, which has the user's programs and the private home's settings.
+fn add_cargo_home(builder: &mut PlanBuilder, settings: &Settings) -> Option<PathBuf> {
+    let (registry, _) = find(builder, &CACHES[0], settings)?;
+    let (named, private) = (registry.parent()?, builder.private_home.join(".cargo"));
+    let real = toolchains::trace(builder, named)?;
+    let is_in_the_way = |mount: &Mount| {
+        mount.purpose == Purpose::Requested
+            && (mount.at.starts_with(&private) || mount.at.starts_with(&real))
+    };
+    if is_users_mount(builder, &real)
+        || builder.mounts.iter().any(is_in_the_way)
+        || builder.writable.iter().any(|own| own.starts_with(&real))
+    {
+        return None;
+    }
+    let programs = Some(real.join("bin"))
+        .filter(|programs| builder.shows(programs) && programs.is_dir() && !programs.is_symlink());
+    builder.add_private(real.clone(), Source::Scratch);
+    builder.mounts.retain(|mount| Some(&mount.at) != programs.as_ref());
+    builder
+        .mounts
+        .extend(programs.map(|programs| Mount::host(programs, Access::Read, Purpose::Toolchain)));
+    for name in ["config.toml", "credentials.toml"] {
+        let (at, source) = (real.join(name), Source::Link(private.join(name)));
+        builder.mounts.push(Mount {
+            at,
+            source,
+            access: Access::Read,
+            purpose: Purpose::Toolchain,
+        });
+    }
+    builder.set("CARGO_HOME", named);
+    builder.set("CARGO_INSTALL_ROOT", private);
+    Some(real)
+}
+
+fn is_users_mount(builder: &PlanBuilder, at: &Path) -> bool {
+    let is_users =
+        |mount: &&Mount| matches!(mount.purpose, Purpose::Requested | Purpose::Workspace);
+    builder.mounts.iter().filter(is_users).any(|mount| at.starts_with(&mount.at))
+}

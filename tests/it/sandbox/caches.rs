@@ -1,0 +1,101 @@
+//! What the user has downloaded is there, and the agent cannot change it.
+
+use crate::harness::{Server, Site};
+
+#[test]
+fn a_cache_is_shown_and_the_agents_changes_stay_its_own() {
+    let site = Site::new();
+    site.put("~/.npm/_cacache/package", "users\n");
+    site.put("~/.npm/_logs/log", "private");
+    site.put("~/.npmrc", "private");
+    let script = "cd ~/.npm/_cacache; cat package; echo agents > package; find ~ -type f | xargs grep -l private || true";
+    assert_eq!(site.serve(&[]).sh(script), "users\n");
+    assert_eq!(site.get("~/.npm/_cacache/package"), "users\n");
+
+    let first = site.serve(&[]);
+    assert_eq!(first.sh(script), "agents\n");
+    assert_eq!(
+        site.serve(&[]).sh(script),
+        "users\n",
+        "a second sandbox at the same time has changes of its own"
+    );
+    site.sh("mkdir ~/other");
+    assert_eq!(site.at("~/other").serve(&[]).sh(script), "users\n");
+    assert_contains!(
+        site.serve(&["--hide=~/.npm"]).sh_fails("cat ~/.npm/_cacache/package"),
+        "No such file"
+    );
+}
+
+#[test]
+fn a_cache_is_shown_where_the_state_folder_cannot_hold_an_overlays_changes() {
+    let site = Site::new();
+    site.put("~/.cache/pip/package", "users\n");
+    let set_up = "mkdir -p ~/.local ~/l ~/u ~/w; mount -t overlay -o userxattr,lowerdir=$HOME/l,upperdir=$HOME/u,workdir=$HOME/w none ~/.local";
+    let server = site.serve_unshared("-Urm", set_up, "--no-undo").unwrap();
+    assert_eq!(server.sh("cd ~/.cache/pip; cat package; echo agents > package"), "users\n");
+    assert_eq!(site.get("~/.cache/pip/package"), "users\n");
+}
+
+#[test]
+fn a_variable_cannot_make_the_home_a_cache() {
+    let site = Site::new();
+    site.put("~/elsewhere/file", "shown\n");
+    let read = |folder: &str| {
+        let mut command = site.serve_command(&[]);
+        command.env("UV_CACHE_DIR", site.path(folder));
+        Server::start(&site, command)
+            .exec(&format!("cat {}", site.path("~/elsewhere/file").display()))
+    };
+    assert_contains!(read("~/elsewhere"), "shown");
+    assert_contains!(read("~/"), "No such file");
+}
+
+#[test]
+fn a_file_that_is_linked_to_a_cache_is_copied_before_the_agent_can_write_it() {
+    for runtime in ["sandbox", "landlock"] {
+        let site = Site::new();
+        let install =
+            |folder: &str| site.sh(&format!("mkdir -p {folder}; ln ~/stored {folder}/file"));
+        site.sh("echo users > ~/stored; echo 'node_modules\n.venv' > .gitignore; git init -q");
+        install("node_modules/.pnpm/one");
+        let server = site.serve_on(runtime, &[]);
+        assert_eq!(
+            server
+                .sh("cat node_modules/.pnpm/one/file; echo agents >> node_modules/.pnpm/one/file"),
+            "users\n"
+        );
+        install(".venv/lib/python3/site-packages/two");
+        server.write(".venv/lib/python3/site-packages/two/file", "agents\n");
+        drop(server);
+        install("node_modules/.pnpm/three");
+        site.serve_on(runtime, &[]).sh("echo agents >> node_modules/.pnpm/three/file");
+        assert_eq!(
+            (&*site.get("~/stored"), &*site.get("node_modules/.pnpm/one/file")),
+            ("users\n", "users\nagents\n")
+        );
+    }
+}
+
+#[test]
+fn a_login_shell_keeps_the_path() {
+    let site = Site::new();
+    site.put("~/tools/own-tool", "#!/bin/sh\necho found");
+    site.sh("chmod +x ~/tools/own-tool");
+    for (runtime, shells) in [("sandbox", "bash sh"), ("landlock", "bash")] {
+        let mut command = site.serve_command(&["--tools-runtime", runtime]);
+        command.env("PATH", format!("{}:/usr/bin:/bin", site.path("~/tools").display()));
+        let found = Server::start(&site, command)
+            .sh(&format!("for shell in {shells}; do $shell -lc own-tool; done"));
+        assert_eq!(found, "found\n".repeat(shells.split(' ').count()));
+    }
+}
+
+#[test]
+fn a_project_that_is_opened_through_a_link_answers_to_both_paths() {
+    let site = Site::new();
+    site.sh("mkdir ~/links; ln -s ../project ~/links/app; cd ~/links/app; $TOOLGATE run sh -c \"echo one > $PWD/by-folder\"");
+    let link = site.path("~/links/app").display().to_string();
+    site.serve(&["--workspace", &link]).write(&format!("{link}/by-flag"), "two\n");
+    assert_eq!(site.sh("cat by-folder by-flag"), "one\ntwo\n");
+}
