@@ -27,6 +27,7 @@ mod monitoring;
 mod network;
 mod packages;
 mod plugins;
+mod projects;
 mod real_work;
 mod review;
 mod rules;

@@ -20,7 +20,7 @@ pub mod renames;
 pub mod spawn;
 mod terminal;
 
-// One module for each kernel mechanism that confines the worker.
+// One module for each kernel mechanism that confines the worker, or that it needs when confined.
 mod caches;
 mod cgroup;
 mod idmap;
@@ -30,6 +30,7 @@ mod namespaces;
 mod privileges;
 mod redirect;
 mod seccomp;
+pub mod socket_lookup;
 
 // The sandbox's file system: building it at start-up, and adding masks to it later.
 mod monitor;

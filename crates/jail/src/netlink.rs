@@ -45,6 +45,15 @@ impl Socket {
         )?))
     }
 
+    /// The start of the body of the kernel's one reply. `None` if that is an error.
+    pub(crate) fn ask(&self, request: &[u8]) -> Option<Vec<u8>> {
+        let mut reply = [0; 128];
+        net::send(&self.0, request, SendFlags::empty()).ok()?;
+        let (size, _) = net::recv(&self.0, &mut reply, RecvFlags::DONTWAIT).ok()?;
+        let is_error = reply[4..6] == (libc::NLMSG_ERROR as u16).to_ne_bytes();
+        reply.get(HEADER_SIZE..size).filter(|_| !is_error).map(Into::into)
+    }
+
     /// Fails with the first error that the kernel reports. The kernel has answered by the time that `send` returns.
     pub(crate) fn perform(&self, requests: &[Vec<u8>]) -> io::Result<()> {
         net::send(&self.0, &requests.concat(), SendFlags::empty())?;

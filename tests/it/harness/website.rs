@@ -58,12 +58,9 @@ impl Website {
         Self::start(None, Seen { script: Some(script), ..Seen::default() })
     }
 
-    /// Stands in for `host`, for a toolgate that has it as its `https_proxy`.
-    pub(crate) fn posing_as(host: &str, script: Script) -> Self {
-        Self::with_tls(
-            &[host],
-            Seen { script: Some(script), takes_connect: true, ..Seen::default() },
-        )
+    /// Stands in for `hosts`, for a toolgate that has it as its `https_proxy`.
+    pub(crate) fn posing_as(hosts: &[&str], script: Script) -> Self {
+        Self::with_tls(hosts, Seen { script: Some(script), takes_connect: true, ..Seen::default() })
     }
 
     pub(crate) fn secure() -> Self {
@@ -185,7 +182,7 @@ impl Seen {
             }
         };
         head(&status, body.len())?;
-        out.write_all(&body)
+        out.write_all(if request.starts_with("HEAD ") { &[] } else { &body })
     }
 }
 

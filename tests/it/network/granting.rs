@@ -51,7 +51,7 @@ fn a_mount_is_granted_once_no_command_runs_and_ports_stay_published() {
     assert_contains!(site.complains(&["grant", "--mount=~/missing"]), "missing");
     assert_contains!(site.says(&["grant", "--mount=../data"]), "a new sandbox");
     assert_contains!(server.read(&file), "outside");
-    assert_contains!(server.cannot_write(&file), "read-only");
+    assert_contains!(server.cannot_write(&file), "Read-only");
     site.says(&["grant", "--mount=~/data:rw"]);
     server.sh(&format!("echo inside > {file}; touch new"));
     assert_eq!(site.get("~/data/file"), "inside\n");

@@ -82,7 +82,7 @@ fn a_wrapper_finds_the_repository_of_a_linked_worktree() {
 #[ignore = "needs gh"]
 fn gh_uses_the_hosts_login() {
     let api = Website::posing_as(
-        "api.github.com",
+        &["api.github.com"],
         Box::new(|request, _| {
             let repository = json!({
                 "id": "R", "name": "r", "owner": {"login": "o"}, "hasIssuesEnabled": true, "viewerPermission": "WRITE",
@@ -124,10 +124,44 @@ fn gh_uses_the_hosts_login() {
 }
 
 #[test]
+#[ignore = "needs gh and Python"]
+fn gh_follows_a_runs_log_to_its_storage_host_without_the_token() {
+    let site = Site::with_repository();
+    site.sh("git remote add origin https://github.com/o/r.git; mkdir build; echo 'the failure' > build/1_test.txt; python3 -m zipfile -c ~/logs.zip build");
+    site.put("~/.config/gh/hosts.yml", format!("github.com:\n  oauth_token: {TOKEN}\n  user: o\n"));
+    let (logs, storage) =
+        (std::fs::read(site.path("~/logs.zip")).unwrap(), "results.blob.core.windows.net");
+    let script = move |request: &str, _: &[u8]| {
+        let step =
+            json!({"name": "test", "number": 1, "status": "completed", "conclusion": "failure"});
+        match request.split([' ', '?']).nth(1).unwrap() {
+            "/archive" => {
+                (format!("{} OK", if request.contains(TOKEN) { 400 } else { 200 }), logs.clone())
+            }
+            path if path.ends_with("/logs") => {
+                (format!("302 Found\r\nLocation: https://{storage}/archive"), Vec::new())
+            }
+            path if path.ends_with("/jobs") => as_json(
+                json!({"jobs": [{"id": 2, "name": "build", "status": "completed", "conclusion": "failure", "steps": [step]}]}),
+            ),
+            _ => as_json(json!({
+                "id": 1, "workflow_id": 3, "status": "completed", "conclusion": "failure",
+                "jobs_url": "https://api.github.com/repos/o/r/actions/runs/1/jobs",
+            })),
+        }
+    };
+    let api = Website::posing_as(&["api.github.com", storage], Box::new(script));
+    assert_contains!(
+        serve(&site, &api, "--tools=all,gh").sh("gh run view 1 --log-failed"),
+        "build\ttest\tthe failure"
+    );
+}
+
+#[test]
 #[ignore = "needs wrangler"]
 fn wrangler_deploys_and_its_build_command_finds_no_token() {
     let api = Website::posing_as(
-        "api.cloudflare.com",
+        &["api.cloudflare.com"],
         Box::new(|request, _| {
             let result = match request.lines().next().unwrap() {
                 line if line.contains("/deployments") => json!({"deployments": []}),

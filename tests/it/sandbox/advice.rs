@@ -62,16 +62,13 @@ fn the_notes_on_the_network_are_true() {
 #[test]
 fn git_without_its_plugin_names_the_plugin() {
     let site = Site::with_repository();
-    site.sh("git init -q --bare ~/remote.git; git remote add origin ~/remote.git; git remote add web https://git.localhost:1/a.git");
+    site.sh("git init -q --bare ~/remote.git; git remote add origin ~/remote.git; git remote add web https://git.test/a.git");
     follow(&site, &[], "git push -q origin main", "--tools all,git", &["--tools=git"]);
     let server = site.serve(&[]);
     let hidden = server.exec("git fetch web || true");
     assert!(hidden.contains("--tools all,git]") && !hidden.contains("--allow-net git"), "{hidden}");
-    let clone = server.exec("git clone https://other.localhost:1/a.git");
-    assert!(
-        clone.contains("--allow-net other.localhost:1]") && !clone.contains("--tools"),
-        "{clone}"
-    );
+    let clone = server.exec("git clone https://other.test/a.git");
+    assert!(clone.contains("--allow-net other.test]") && !clone.contains("--tools"), "{clone}");
 }
 
 #[test]

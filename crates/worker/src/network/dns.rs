@@ -91,7 +91,7 @@ impl Server {
         }
         let mut stream = self
             .forwarder
-            .open(Listener::Lookup(name.clone()), ClientSocket::udp(client))
+            .open(Listener::Lookup(name.clone()), ClientSocket::Udp { from: client })
             .await
             .ok()?;
         match stream.receiver.receive().await.ok()?? {

@@ -44,7 +44,7 @@ impl Forwarder {
                     (forwarder.slots.clone().acquire_owned().await, forwarder.clone());
                 tokio::spawn(async move {
                     let _slot = slot;
-                    forwarder.carry(socket, purpose, ClientSocket::tcp(from, to)).await
+                    forwarder.carry(socket, purpose, ClientSocket::Tcp { from, to }).await
                 });
             }
         });

@@ -9,30 +9,27 @@ use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use toolgate_jail::socket_lookup;
 use toolgate_protocol::network::CALL_VARIABLE;
 
 const MAX_ANCESTORS: usize = 64;
 
-/// Identifies a client's socket among those that `/proc/net` lists.
 #[derive(Clone, Copy)]
-pub(super) struct ClientSocket {
-    tables: [&'static str; 2],
-    port: u16,
-    peer_port: Option<u16>,
-}
-
-impl ClientSocket {
-    pub(super) fn tcp(from: SocketAddr, to: SocketAddr) -> Self {
-        Self { tables: ["tcp", "tcp6"], port: from.port(), peer_port: Some(to.port()) }
-    }
-
-    pub(super) fn udp(from: SocketAddr) -> Self {
-        Self { tables: ["udp", "udp6"], port: from.port(), peer_port: None }
-    }
+pub(super) enum ClientSocket {
+    Tcp { from: SocketAddr, to: SocketAddr },
+    Udp { from: SocketAddr },
 }
 
 pub(super) fn call_behind(client: ClientSocket) -> Option<String> {
-    let inode = client.tables.into_iter().find_map(|table| inode_in(table, client))?;
+    let listed = |tables: [&str; 2], from, to| {
+        tables.into_iter().find_map(|table| inode_in(table, from, to))
+    };
+    let inode = match client {
+        ClientSocket::Tcp { from, to } => {
+            socket_lookup::inode_of(from, to).or_else(|| listed(["tcp", "tcp6"], from, Some(to)))
+        }
+        ClientSocket::Udp { from } => listed(["udp", "udp6"], from, None),
+    }?;
     let socket = PathBuf::from(format!("socket:[{inode}]"));
     let entries = fs::read_dir("/proc").ok()?.flatten();
     let mut processes: Vec<u32> =
@@ -46,15 +43,15 @@ pub(super) fn call_behind(client: ClientSocket) -> Option<String> {
         .find_map(call_of)
 }
 
-fn inode_in(table: &str, client: ClientSocket) -> Option<String> {
-    let ending = |port: u16| format!(":{port:04X}");
-    let (from, to) = (ending(client.port), client.peer_port.map(ending).unwrap_or_default());
+fn inode_in(table: &str, from: SocketAddr, to: Option<SocketAddr>) -> Option<u32> {
+    let ending = |end: SocketAddr| format!(":{:04X}", end.port());
+    let (from, to) = (ending(from), to.map(ending).unwrap_or_default());
     let rows = BufReader::new(File::open(format!("/proc/net/{table}")).ok()?).lines();
     rows.map_while(Result::ok).find_map(
         |row| match row.split_whitespace().collect::<Vec<_>>()[..] {
             [_, local, remote, _, _, _, _, _, _, inode, ..] => {
                 (local.ends_with(&from) && remote.ends_with(&to) && inode != "0")
-                    .then(|| inode.into())
+                    .then(|| inode.parse().ok())?
             }
             _ => None,
         },

@@ -14,7 +14,7 @@ pub(crate) const OFF_SWITCHES: [(&str, &str); 4] = [
 ];
 
 /// Each stands for the names below it too.
-const DOMAINS: [&str; 16] = [
+const DOMAINS: [&str; 17] = [
     "analytics.google.com",
     "checkpoint-api.hashicorp.com",
     "checkpoint.hashicorp.com",
@@ -31,6 +31,7 @@ const DOMAINS: [&str; 16] = [
     "telemetry.nextjs.org",
     "telemetry.nuxt.com",
     "telemetry.vercel.com",
+    "update.googleapis.com",
 ];
 
 pub(crate) fn is_telemetry(host: &Host) -> bool {
