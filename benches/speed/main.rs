@@ -6,6 +6,7 @@ mod budget;
 mod chart;
 mod client;
 mod drafts;
+mod everyday;
 #[allow(dead_code, unused_imports, unused_macros)]
 #[path = "../../tests/it/harness/mod.rs"]
 mod harness;
@@ -21,13 +22,14 @@ mod scale;
 mod tree;
 mod undo;
 
-const TABLES: [(&str, fn()); 9] = [
+const TABLES: [(&str, fn()); 10] = [
     ("peers", peers::all),
     ("scale", scale::all),
     ("journal", journal::all),
     ("undo", undo::all),
     ("drafts", drafts::all),
     ("proxy", proxy::all),
+    ("everyday", everyday::all),
     ("plugins", plugins::all),
     ("memory", budget::all),
     ("runtimes", runtimes::all),

@@ -5,7 +5,9 @@ use std::fmt::Write;
 use std::fs;
 
 use serde_json::Value;
+use toolgate_gateway::caches::CACHES;
 use toolgate_gateway::frozen::{self, Frozen, IfMissing};
+use toolgate_gateway::network::presets::PRESETS;
 use toolgate_gateway::protections::{COLUMNS, Level, PROTECTIONS};
 
 use crate::harness::{Site, source_root, stdout};
@@ -116,6 +118,26 @@ fn the_table_of_protections_is_current() {
         writeln!(table, "| {name} | {} |", cells.join(" | ")).unwrap();
     }
     assert_current("runtimes.md", &table);
+}
+
+#[test]
+fn the_table_of_caches_is_current() {
+    let mut table =
+        "\n| Toolchain | Your folder | Without an overlay |\n|---|---|---|\n".to_owned();
+    for cache in &CACHES {
+        let (places, without) =
+            (cache.on_host.join("`, `"), if cache.works_read_only { "read-only" } else { "" });
+        writeln!(table, "| {} | `{places}` | {without} |", cache.toolchain).unwrap();
+    }
+    assert_current("caches.md", &table);
+}
+
+#[test]
+fn each_presets_row_has_its_hosts() {
+    let page = fs::read_to_string(source_root().join("docs/network.md")).unwrap();
+    for preset in &PRESETS {
+        assert_contains!(page, format!("| `@{}` | `{}` |", preset.name, preset.hosts.join("`, `")));
+    }
 }
 
 #[test]

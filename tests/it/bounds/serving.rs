@@ -115,6 +115,15 @@ bounds! {
             exec {{held}}>&-; head -1 <&$extra", website.port);
         assert_eq!(server.sh(&script), "HTTP/1.1 200 OK\r\nwaits\nHTTP/1.1 200 OK\r\n");
     };
+    names: "Names that one runtime has looked up", "16,384", "a further name does not resolve", |site| {
+        let script = r#"perl -e 'print scalar grep { gethostbyname "$_.a.test" } 1..16385'; getent hosts 1.a.test > /dev/null"#;
+        assert_eq!(serve(site, &["--allow-net=*.a.test"]).sh(script), "16384");
+    };
+    signed: "A commit or a tag to sign", "1 MiB", "an error", |site| {
+        let sign = |size: usize| serve(site, &["--tools=git"]).sh_fails(&format!("head -c {size} /dev/zero | toolgate-git-sign"));
+        assert_contains!(sign(1 << 20), "no signing key");
+        assert_contains!(sign((1 << 20) + 1), "over 1 MiB");
+    };
     attached: "Attached runtimes", "64", "an idle one is let go; then 429", |site| {
         stand_in(site, "ssh", "case $* in *slow*) echo >>~/started; exec cat 3>&1 >/dev/null;; esac; echo no route >&2; exit 255");
         let server = serve(site, &["--allow-runtime=ssh:*"]);

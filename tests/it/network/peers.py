@@ -52,7 +52,9 @@ def grpc_server():
             yield f"{judge(token)} ".encode() + message
 
     methods = {"Talk": grpc.stream_stream_rpc_method_handler(talk)}
-    server = grpc.server(ThreadPoolExecutor(), [grpc.method_handlers_generic_handler("Test", methods)])
+    server = grpc.server(
+        ThreadPoolExecutor(), [grpc.method_handlers_generic_handler("Test", methods)]
+    )
     credentials = grpc.ssl_server_credentials([(key.read_bytes(), certificate.read_bytes())])
     print(server.add_secure_port("127.0.0.1:0", credentials), flush=True)
     server.start()
@@ -64,7 +66,9 @@ def grpc_client():
 
     channel = grpc.secure_channel(f"api.test:{argument}", grpc.ssl_channel_credentials())
     outgoing = queue.Queue()
-    call = channel.stream_stream("/Test/Talk")(iter(outgoing.get, None), metadata=[("authorization", os.environ["TOKEN"])])
+    call = channel.stream_stream("/Test/Talk")(
+        iter(outgoing.get, None), metadata=[("authorization", os.environ["TOKEN"])]
+    )
     for message in [b"one", b"two"]:
         outgoing.put(message)
         print(next(call).decode())

@@ -19,6 +19,7 @@
 //!     home[@AGENT]/            the sandbox's private home
 //!     landlock-home[@AGENT]/   the same for the Landlock tier
 //!     container-home[@AGENT]/  and for containers whose user has none
+//!     caches[@AGENT]/N/        what the agent has added to the user's caches; can be deleted between runs
 //!     drafts/NAME/             a private copy of the workspace; see `store::drafts`
 //!     trust.json                what the workspace may claim; see `store::trust`
 //!     first-index              git's index as it was before any agent ran there
