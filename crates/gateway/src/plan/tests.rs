@@ -281,7 +281,7 @@ fn a_wrapped_program_gets_its_parents_restrictions_and_none_of_its_access() {
         assert!(fixture.masked(plan, Mask::Hidden).contains(&"~/project *.pem".into()));
         assert_eq!(fixture.seen(plan, "/data").is_some(), is_parent);
         assert_eq!(plan.plan.env.contains_key("FROM_HOST"), is_parent);
-        assert_eq!(!plan.network.as_ref().unwrap().entries.is_empty(), is_parent);
+        assert_eq!(!plan.network.as_ref().unwrap().now().entries.is_empty(), is_parent);
         assert_eq!(fixture.seen(plan, "/sandbox/home").unwrap().0 != "Scratch", is_parent);
     }
 }
