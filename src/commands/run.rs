@@ -101,11 +101,11 @@ async fn run_to_exit(gateway: &Gateway, command: Vec<OsString>, mut signals: Sig
         pending().await
     };
     tokio::select! {
-           biased;
-           ended = run => ended?,
-           never = announce_questions(gateway) => match never {},
-    signal = handle_signals => Ok((128 + signal.as_raw(), Vec::new())),
-       }
+        biased;
+        ended = run => ended?,
+        never = announce_questions(gateway) => match never {},
+        signal = handle_signals => Ok((128 + signal.as_raw(), Vec::new())),
+    }
 }
 
 /// Returns whether the command has to wait.

@@ -90,8 +90,11 @@ pub enum Listener {
     Forward(SocketAddr),
     /// A connection that was made straight to this `HOST:PORT`.
     Direct(String),
-    /// A DNS query for this name.
-    Lookup(String),
+    /// A DNS query for `name`. `is_own` says whether that is the runtime's host name.
+    Lookup {
+        name: String,
+        is_own: bool,
+    },
     /// The launchers' socket.
     Tools,
 }

@@ -6,9 +6,10 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File, FileTimes};
-use std::io;
+use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 
@@ -16,75 +17,127 @@ use parking_lot::Mutex;
 /// it, but cannot foretell the change time that the user's next install will give a folder.
 const RECORD: &str = ".cache/toolgate-copied";
 
+/// The first walk's own copies change a folder, and so may an installer that is still at work.
+const MAX_WALKS: usize = 3;
+
 pub(crate) struct HardLinks {
     root: PathBuf,
     patterns: Vec<String>,
+    /// The workspace, and each of its direct subfolders that had such a folder at the first call.
+    projects: OnceLock<Vec<PathBuf>>,
     record: Option<PathBuf>,
     /// The folders as they were when they last had no links.
     checked: Mutex<Option<String>>,
 }
 
+/// A folder such as `.venv`.
+struct Install {
+    top: PathBuf,
+    /// Of the folder in it where an installer adds or replaces an entry, which gives that a new change time.
+    state: String,
+}
+
 impl HardLinks {
     pub(crate) fn new(root: &Path, patterns: &[String], home: Option<&OsStr>) -> Self {
         let record = home.map(|home| Path::new(home).join(RECORD));
-        Self { root: root.into(), patterns: patterns.into(), record, checked: Mutex::default() }
+        Self {
+            root: root.into(),
+            patterns: patterns.into(),
+            projects: OnceLock::new(),
+            record,
+            checked: Mutex::default(),
+        }
     }
 
     /// Takes a few system calls, and never waits.
     pub(crate) fn may_exist(&self) -> bool {
-        let now = describe(&self.folders());
+        let now = describe(&self.installs());
         !now.is_empty() && self.checked.try_lock().is_none_or(|checked| *checked != Some(now))
     }
 
     pub(crate) fn replace_with_copies(&self) -> io::Result<()> {
-        let (mut checked, folders) = (self.checked.lock(), self.folders());
-        let record = self.record.as_ref().filter(|record| checked.is_none() && record.is_file());
-        let known = record.and_then(|record| {
-            io::read_to_string(io::Read::take(File::open(record).ok()?, 4096)).ok()
-        });
-        let mut now = describe(&folders);
-        if known.as_ref().or(checked.as_ref()) != Some(&now) {
-            let entries = folders.iter().flat_map(|folder| {
-                ignore::WalkBuilder::new(folder).standard_filters(false).build()
-            });
-            for entry in entries
-                .flatten()
-                .filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()))
-            {
-                copy_if_linked(entry.path()).map_err(|cause| {
-                    io::Error::other(format!("{}: {cause}", entry.path().display()))
-                })?;
+        let mut checked = self.checked.lock();
+        let mut walked = checked.clone().or_else(|| self.read_record());
+        for walks in 0..MAX_WALKS {
+            let installs = self.installs();
+            let now = describe(&installs);
+            if walked.as_ref() == Some(&now) {
+                if walks > 0 {
+                    self.write_record(&now);
+                }
+                *checked = walked;
+                return Ok(());
             }
-            now = describe(&folders);
-            if let Some((record, around)) =
-                self.record.as_ref().and_then(|record| Some((record, record.parent()?)))
-            {
-                // Removing it first keeps a FIFO there from being opened.
-                let _ = (fs::create_dir_all(around), fs::remove_file(record));
-                let _ = File::create_new(record)
-                    .and_then(|mut file| io::Write::write_all(&mut file, now.as_bytes()));
-            }
+            installs.iter().try_for_each(|install| copy_all_linked(&install.top))?;
+            walked = Some(now);
         }
-        *checked = Some(now);
+        // An installer is still at work, so the next call walks again.
         Ok(())
     }
 
-    fn folders(&self) -> Vec<PathBuf> {
-        let expand = |pattern: &String| match pattern.split_once("/*/") {
-            Some((before, after)) => {
-                let entries = fs::read_dir(self.root.join(before)).into_iter().flatten().flatten();
-                entries.map(|entry| entry.path().join(after)).collect()
-            }
-            None => vec![self.root.join(pattern)],
-        };
-        self.patterns.iter().flat_map(expand).collect()
+    fn read_record(&self) -> Option<String> {
+        let record = self.record.as_ref().filter(|record| record.is_file())?;
+        io::read_to_string(File::open(record).ok()?.take(4096)).ok()
+    }
+
+    fn write_record(&self, state: &str) -> Option<()> {
+        let record = self.record.as_ref()?;
+        // Removing it first keeps a FIFO there from being opened.
+        let _ = (fs::create_dir_all(record.parent()?), fs::remove_file(record));
+        File::create_new(record).ok()?.write_all(state.as_bytes()).ok()
+    }
+
+    fn installs(&self) -> Vec<Install> {
+        if self.patterns.is_empty() {
+            return Vec::new();
+        }
+        let projects = self.projects.get_or_init(|| {
+            let entries = fs::read_dir(&self.root).into_iter().flatten().flatten();
+            let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            let folders = folders
+                .map(|entry| entry.path())
+                .filter(|folder| !self.installs_in(folder).is_empty());
+            let mut all = Vec::from_iter(folders.chain([self.root.clone()]));
+            all.sort();
+            all
+        });
+        projects.iter().flat_map(|project| self.installs_in(project)).collect()
+    }
+
+    fn installs_in(&self, project: &Path) -> Vec<Install> {
+        let mut all = Vec::new();
+        for pattern in &self.patterns {
+            let watched = match pattern.split_once("/*/") {
+                Some((before, after)) => {
+                    let entries =
+                        fs::read_dir(project.join(before)).into_iter().flatten().flatten();
+                    entries.map(|entry| entry.path().join(after)).collect()
+                }
+                None => vec![project.join(pattern)],
+            };
+            all.extend(watched.iter().filter_map(|folder| folder.metadata().ok()).map(|found| {
+                Install {
+                    top: project.join(pattern.split('/').next().unwrap_or_default()),
+                    state: format!("{} {} {}\n", found.ino(), found.ctime(), found.ctime_nsec()),
+                }
+            }));
+        }
+        all
     }
 }
 
-/// An installer adds or replaces an entry of such a folder, which gives the folder a new change time.
-fn describe(folders: &[PathBuf]) -> String {
-    let found = folders.iter().filter_map(|folder| folder.metadata().ok());
-    found.map(|it| format!("{} {} {}\n", it.ino(), it.ctime(), it.ctime_nsec())).collect()
+fn describe(installs: &[Install]) -> String {
+    installs.iter().map(|install| &*install.state).collect()
+}
+
+fn copy_all_linked(top: &Path) -> io::Result<()> {
+    let entries = ignore::WalkBuilder::new(top).standard_filters(false).build().flatten();
+    entries.filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file())).try_for_each(
+        |file| {
+            copy_if_linked(file.path())
+                .map_err(|cause| io::Error::other(format!("{}: {cause}", file.path().display())))
+        },
+    )
 }
 
 fn copy_if_linked(path: &Path) -> io::Result<()> {

@@ -127,6 +127,27 @@ const scenes = {
     await gone("forgotten");
   },
 
+  async grant() {
+    await say("Work");
+    await button("Always allow in this project").click();
+    await asked("connect");
+    await button("Deny").click();
+    await see("Blocked.");
+    await button("Runtime").click();
+    await page.getByLabel("Allow a host").fill("@nothing");
+    await button("Grant").click();
+    await see("unknown preset", "dialog");
+    await page.getByLabel("Allow a host").fill(" api.localhost ");
+    await page.getByLabel("Save for this project").check();
+    await inspect("panel-grant");
+    await button("Grant").click();
+    await see("api.localhost", "dialog");
+    assert.equal(await page.getByLabel("Allow a host").inputValue(), "");
+    await page.keyboard.press("Escape");
+    await say("Again");
+    await see("Reached.");
+  },
+
   async reload() {
     await say("Speak");
     await see("Before the reload,");

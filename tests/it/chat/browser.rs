@@ -125,3 +125,18 @@ fn a_draft_is_reviewed_and_applied_or_discarded_by_file() {
     assert_eq!(site.sh("ls -A"), ".git\n<b>bold\nMakefile\ntracked.txt\n");
     assert_lacks!(site.says(&["drafts"]), "old");
 }
+
+#[test]
+#[ignore = "needs Chromium and playwright-core"]
+fn a_host_is_granted_and_saved_in_mid_conversation() {
+    let (site, website) = (Site::new(), Website::plain());
+    let get = format!("curl -sS --noproxy '' http://api.localhost:{}/", website.port);
+    let script =
+        vec![vec![exec(&get)], vec![Say("Blocked.")], vec![exec(&get)], vec![Say("Reached.")]];
+    let model = play(&site, "grant", script, &["--tools=exec", "MODEL"]);
+    assert_lacks!(model.sent(1), "hello");
+    assert_contains!(model.sent(3), "hello");
+    let saved = site.get("~/.config/toolgate/config.json5");
+    assert_contains!(saved, "alwaysAllowInChat");
+    assert_contains!(saved, "api.localhost");
+}

@@ -251,3 +251,16 @@ fn node_java_go_and_a_raw_socket_connect() {
         reaches(&site, website.port, client, "hello");
     }
 }
+
+#[test]
+fn the_machines_own_name_leads_to_the_host_only_by_an_exact_entry() {
+    let (site, website) = (Site::new(), Website::plain());
+    let set_up = "hostname own.localhost";
+    let get = format!(
+        "exec 3<> /dev/tcp/$(hostname)/{}; printf 'GET / HTTP/1.0\\r\\nConnection: close\\r\\n\\r\\n' >&3; cat <&3",
+        website.port
+    );
+    let reply = |flag| site.serve_unshared("-Uru", set_up, flag).unwrap().exec(&get);
+    assert_contains!(reply("--allow-net=own.localhost"), "hello");
+    assert_contains!(reply("--allow-net=all"), "Connection refused");
+}

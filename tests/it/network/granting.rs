@@ -153,6 +153,31 @@ fn an_answer_can_be_saved() {
 }
 
 #[test]
+fn a_saved_answer_holds_neither_on_the_host_nor_against_a_rule_that_did_not_ask() {
+    let site = Site::new();
+    let decision = |list: &str, flags: &[&str]| {
+        site.configure(format!(
+            "{{approvals: {{timeoutSeconds: 0.05}}, permissions: [{{tool: 'exec', action: 'ask'}}],
+            projects: {{'~/project': {{{list}: ['exec']}}}}}}"
+        ));
+        site.serve(flags).post("exec", json!({"command": "echo r''an"}), &[]).body
+    };
+    assert_contains!(decision("alwaysAllow", &[]), "ran");
+    assert_contains!(decision("alwaysAllow", &["--unsecure"]), "needs the operator's approval");
+    assert_contains!(decision("alwaysAllowInChat", &[]), "needs the operator's approval");
+}
+
+#[test]
+fn a_link_does_not_give_one_project_the_settings_of_another() {
+    let site = Site::new();
+    site.sh("mkdir sub");
+    site.configure("{projects: {'~/project/sub': {sandbox: {extraEnv: {A: 'of sub'}}}}}");
+    assert_eq!(site.at("sub").says(&["run", "printenv", "A"]), "of sub\n");
+    site.says(&["run", "sh", "-c", "rmdir sub; ln -s . sub"]);
+    assert_contains!(site.complains(&["run", "printenv", "A"]), "this leads through a link");
+}
+
+#[test]
 fn a_project_lies_between_the_top_level_and_an_agent() {
     let site = Site::new();
     site.sh("mkdir sub ~/project2 ~/broken");

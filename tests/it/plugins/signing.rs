@@ -70,6 +70,14 @@ fn nothing_else_is_signed_and_the_agent_chooses_no_key() {
     commit();
     assert_eq!(site.sh("git log -1 --format=%G?"), "N\n");
 
+    site.sh("git config --unset user.signingKey; git config --global commit.gpgSign false");
+    let on_request = |config| {
+        site.configure(format!("{{plugins: {{git: {{config: {config}}}}}}}"));
+        site.serve(&["--tools=git"]).exec("git cat-file commit HEAD | toolgate-git-sign")
+    };
+    assert_contains!(on_request("{sign: true}"), "BEGIN SSH SIGNATURE");
+    assert_contains!(on_request("{}"), "signing needs");
+
     site.configure("{plugins: {git: {config: {signingKey: '~/key', deniedCommands: ['commit']}}}}");
     let by_hand =
         site.serve(&["--tools=git"]).sh_fails("git cat-file commit main~3 | toolgate-git-sign");

@@ -84,6 +84,7 @@ fn a_remote_is_renamed_and_removed_and_its_name_then_leads_to_no_folder() {
         site.path("~/remote.git").display()
     ));
     site.sh("git push -q origin main");
+    assert_lacks!(site.get(".git/config"), "removed-remote");
 }
 
 #[test]

@@ -69,12 +69,47 @@ fn a_file_that_is_linked_to_a_cache_is_copied_before_the_agent_can_write_it() {
         server.write(".venv/lib/python3/site-packages/two/file", "agents\n");
         drop(server);
         install("node_modules/.pnpm/three");
-        site.serve_on(runtime, &[]).sh("echo agents >> node_modules/.pnpm/three/file");
+        install("api/.venv/lib/python3/site-packages/four");
+        install("api/.venv/bin");
+        site.serve_on(runtime, &[])
+            .sh("echo agents | tee -a node_modules/.pnpm/three/file api/.venv/bin/file");
         assert_eq!(
             (&*site.get("~/stored"), &*site.get("node_modules/.pnpm/one/file")),
             ("users\n", "users\nagents\n")
         );
     }
+}
+
+#[test]
+fn a_cache_is_found_by_the_toolchains_own_settings_and_in_a_mount() {
+    let site = Site::new();
+    site.put("~/modules/module", "users\n");
+    site.put("~/.config/go/env", format!("GOMODCACHE={}", site.path("~/modules").display()));
+    for flags in [&[][..], &["--mount=~/modules"], &["--mount=~/modules:rw"]] {
+        assert_eq!(site.serve(flags).sh("cat $GOMODCACHE/module"), "users\n");
+    }
+}
+
+#[test]
+fn npms_cache_stays_outside_if_it_would_hold_a_password() {
+    let site = Site::new();
+    site.put("~/.npm/_cacache/index", "");
+    site.put("~/.npmrc", "registry=http://mirror.test/@all/");
+    site.serve(&[]).sh("ls ~/.npm/_cacache/index");
+    site.put("~/.npmrc", "registry=http://me:password@mirror.test/");
+    let server = site.serve(&[]);
+    assert_contains!(server.sh_fails("ls ~/.npm/_cacache/index"), "No such file");
+    assert_contains!(server.stop(rustix::process::Signal::TERM).1, "npm's cache is not shown");
+}
+
+#[test]
+fn the_agents_downloads_outlast_the_grant_of_a_mount() {
+    let site = Site::new();
+    site.sh("mkdir -p ~/.cache/pip ~/data");
+    let server = site.serve(&[]);
+    server.sh("touch ~/.cache/pip/wheel");
+    site.says(&["grant", "--mount=~/data"]);
+    server.sh("ls ~/.cache/pip/wheel");
 }
 
 #[test]

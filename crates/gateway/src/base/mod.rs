@@ -6,6 +6,7 @@ pub(crate) mod call_id;
 pub mod database;
 pub(crate) mod error;
 pub(crate) mod identity;
+pub(crate) mod ini;
 pub mod json;
 pub mod keys;
 pub(crate) mod lease;

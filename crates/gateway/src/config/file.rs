@@ -76,8 +76,11 @@ pub(super) struct Project {
     pub(super) permissions: Vec<Rule>,
     /// By plugin, on top of its config.
     pub(super) plugin_configs: BTreeMap<String, Map<String, Value>>,
-    /// What is never asked about, as if the operator had answered "always". It lifts no denial.
+    /// What is never asked about, as if the operator had answered "always". It lifts no denial, and does not hold
+    /// under `--unsecure`.
     pub(super) always_allow: Vec<String>,
+    /// What the chat no longer asks about of its own accord. A rule that asks still does.
+    pub(super) always_allow_in_chat: Vec<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

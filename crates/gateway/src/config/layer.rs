@@ -12,6 +12,7 @@ use toolgate_protocol::plan::{Limits, Restriction};
 
 use super::syntax::Key;
 use crate::base::secrets::Secret;
+use crate::model::approval::SavedAnswer;
 use crate::model::draft::DraftName;
 use crate::model::gateway_config::GatewayConfig;
 use crate::model::mcp::EnabledServer;
@@ -33,7 +34,7 @@ pub struct SettingsLayer {
     pub model: Option<String>,
     pub api_keys: Vec<String>,
     pub rules: Vec<Rule>,
-    pub always_allow: Vec<String>,
+    pub always_allow: Vec<SavedAnswer>,
     /// Names of tools, plugins and MCP servers, or `all`. They replace those of a lower layer.
     pub tools: Vec<String>,
     /// Built-in tools that the command itself needs. They are added to `tools`.

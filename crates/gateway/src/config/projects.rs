@@ -12,8 +12,9 @@ use super::layer::SettingsLayer;
 use super::resolve::Section;
 use super::source::Source;
 use crate::base::error::StartError;
-use crate::base::paths::in_home;
+use crate::base::paths::{expand_home, home, in_home, without_dots};
 use crate::base::state;
+use crate::model::approval::SavedAnswer;
 use crate::model::settings::WorkspaceSpec;
 
 /// An error, such as an unset variable, stops only the starts in that project.
@@ -36,7 +37,18 @@ impl Projects {
             if !key.starts_with(['/', '~']) {
                 return Err(at.field(key).error("expected a folder that starts with / or ~"));
             }
-            all.push((folder(key), at.field(key).project()));
+            let (named, real) = (folder(key), WorkspaceSpec::Folder(key.into()).folder());
+            // An agent could have made the link, to give one project the settings of another.
+            let linked = format!(
+                "this leads through a link. If you made that link, write {} instead",
+                real.display()
+            );
+            let layer = if named == real {
+                at.field(key).project()
+            } else {
+                Err(at.field(key).error(&linked))
+            };
+            all.push((real, layer));
         }
         all.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(Self(all))
@@ -61,16 +73,23 @@ impl Projects {
 impl Section<'_> {
     fn project(&self) -> Result<SettingsLayer, StartError> {
         let project: file::Project = self.source.typed(&self.key, self.written)?;
+        let saved = |families: Vec<String>, lifts_rules| {
+            families.into_iter().map(move |family| SavedAnswer { family, lifts_rules })
+        };
         Ok(SettingsLayer {
             plugin_configs: self.plugin_configs(project.plugin_configs)?,
-            always_allow: project.always_allow,
+            always_allow: saved(project.always_allow, true)
+                .chain(saved(project.always_allow_in_chat, false))
+                .collect(),
             ..self.shared(project.sandbox, project.network, project.permissions)?
         })
     }
 }
 
+/// Follows no link but those on the way to the home.
 fn folder(key: &str) -> PathBuf {
-    WorkspaceSpec::Folder(key.into()).folder()
+    let home = home().and_then(|home| home.canonicalize().ok());
+    without_dots(&expand_home(key.as_ref(), home.as_deref()))
 }
 
 /// Adds to the settings of `workspace` in the config `file`, which is created if it is missing.
@@ -117,11 +136,12 @@ fn with(source: &Source, workspace: &str, additions: &[Addition]) -> Option<Stri
                 let known =
                     list.iter().fold(&source.tree["projects"][key], |tree, name| &tree[name]);
                 let (name, path) = list.split_last()?;
-                if !known
-                    .as_array()
-                    .is_some_and(|items| items.contains(&Value::from(literal(value))))
-                {
-                    descend(path)?.array_value_or_create(name)?.append(literal(value).into());
+                let (item, written) = match value.parse::<u32>() {
+                    Ok(port) => (Value::from(port), port.into()),
+                    Err(_) => (literal(value).into(), literal(value).into()),
+                };
+                if !known.as_array().is_some_and(|items| items.contains(&item)) {
+                    descend(path)?.array_value_or_create(name)?.append(written);
                 }
             }
             Addition::Field { object, name, value } => match descend(object)?.get(&literal(name)) {

@@ -53,6 +53,14 @@ pub enum Choice {
     Deny,
 }
 
+/// An "always" answer that lasts from run to run.
+#[derive(Clone)]
+pub struct SavedAnswer {
+    pub(crate) family: String,
+    /// False if the question came from chat's approval mode and not from a rule.
+    pub(crate) lifts_rules: bool,
+}
+
 impl Answer {
     pub fn allow(always: bool) -> Self {
         Self { decision: Choice::Allow, always, save: false, note: None }

@@ -98,6 +98,18 @@ pub static CACHES: [Cache; 13] = [
     ),
 ];
 
+/// Variables of the table that the user may have saved in a file instead, each with that file and its key there.
+pub(crate) const SAVED_VARIABLES: [(&str, &str, &str); 5] = [
+    ("GOMODCACHE", "~/.config/go/env", "GOMODCACHE"),
+    ("GOPATH", "~/.config/go/env", "GOPATH"),
+    ("npm_config_cache", NPM_SETTINGS, "cache"),
+    ("npm_config_store_dir", NPM_SETTINGS, "store-dir"),
+    ("pnpm_config_store_dir", "~/.config/pnpm/rc", "store-dir"),
+];
+
+/// npm's cache records each URL as these settings give it, with its password if it has one.
+pub(crate) const NPM_SETTINGS: &str = "~/.npmrc";
+
 /// Set while no host is allowed. Each of npm's and Maven's still tries the network for what its cache lacks, so
 /// that the operator can be asked.
 pub(crate) const WHILE_OFFLINE: [(&str, &str); 5] = [
@@ -109,6 +121,7 @@ pub(crate) const WHILE_OFFLINE: [(&str, &str); 5] = [
     ("pnpm_config_prefer_offline", "true"),
 ];
 
-/// pnpm and uv fill these folders of a project with hard links into their caches.
+/// pnpm and uv add to these folders of a project when they install. They then make hard links into their caches
+/// anywhere in the top folder, such as in `.venv/bin`.
 pub(crate) const LINKED_FOLDERS: [&str; 3] =
     ["node_modules/.pnpm", ".venv/lib/*/site-packages", "venv/lib/*/site-packages"];

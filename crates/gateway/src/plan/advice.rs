@@ -34,7 +34,6 @@ enum Cause {
     GitClone,
     /// Means something only once [`Cause::refine`] has found a frozen path in the message.
     Busy,
-    /// This variant and all later ones are about the network. The code relies on that order.
     Network,
     Loopback,
     /// A connection to another host than the loopback was refused.
@@ -47,7 +46,7 @@ const MAX_LINE_SIZE: usize = 1024;
 const MAX_MISSING: usize = 16;
 
 /// What programs print, in lower case.
-const MESSAGES: [(&str, Cause); 31] = [
+const MESSAGES: [(&str, Cause); 32] = [
     ("no such file or directory", Cause::Unshown),
     ("bwrap: no permissions to creat", Cause::NestedSandbox),
     ("bwrap: creating new namespace failed", Cause::NestedSandbox),
@@ -76,6 +75,7 @@ const MESSAGES: [(&str, Cause); 31] = [
     ("eai_again", Cause::Network),
     ("could not resolve host", Cause::Network),
     ("offline mode", Cause::CargoOffline),
+    ("could not be found in registry index", Cause::CargoOffline),
     ("connection refused", Cause::Loopback),
     ("econnrefused", Cause::Loopback),
     ("failed to connect to", Cause::Loopback),
@@ -119,7 +119,7 @@ impl Cause {
                  turn the program's own off, as with Chromium's --no-sandbox"
             }
             Self::Unshown => {
-                "the sandbox shows only some of the host's folders. The user can add one with --mount PATH"
+                "the sandbox shows only some of the host's folders. If the host has this path, the user can add it with --mount PATH"
             }
             Self::GitRemote | Self::GitClone => {
                 "git has no credentials here, and no way to this repository's remotes. The user can turn on the git \
@@ -144,6 +144,17 @@ impl Cause {
                  the full sandbox and its --allow-net: see `toolgate doctor`"
             }
         }
+    }
+
+    fn is_network(self) -> bool {
+        matches!(
+            self,
+            Self::Network
+                | Self::Loopback
+                | Self::UnknownPort
+                | Self::CargoOffline
+                | Self::NoSockets
+        )
     }
 
     /// Narrows the cause by the path in the error message. `line` must be in lower case.
@@ -173,7 +184,7 @@ impl Cause {
             return (!has_git_plugin && (plan.view().is_some() || plan.listeners.is_some()))
                 .then_some(self);
         }
-        if self >= Self::Network {
+        if self.is_network() {
             return match (self, &plan.isolation) {
                 (_, Isolation::Landlock(_)) => Some(Self::NoSockets),
                 (Self::CargoOffline, _) => {
@@ -267,9 +278,9 @@ impl FailureSigns {
         // Allowing the remote's host would not help, since git would still lack the credentials.
         if causes.contains(&Cause::GitRemote) {
             from_proxy.retain(|note| !note.starts_with("blocked "));
-            causes.retain(|&cause| cause < Cause::Network);
+            causes.retain(|&cause| !cause.is_network());
         }
-        causes.retain(|&cause| cause < Cause::Network || from_proxy.is_empty());
+        causes.retain(|&cause| !cause.is_network() || from_proxy.is_empty());
         let limit = exit.and_then(|exit| exit.exceeded).map(|resource| on_limit(resource, plan));
         let notes = from_proxy
             .into_iter()

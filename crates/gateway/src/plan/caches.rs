@@ -6,10 +6,13 @@ use std::path::{Path, PathBuf};
 use toolgate_protocol::plan::{Access, Mount, Purpose, Source};
 
 use super::builder::PlanBuilder;
-use super::{hide_flag, toolchains};
-use crate::base::variables;
+use super::{Warning, hide_flag, toolchains};
+use crate::base::{ini, text, variables};
 use crate::hostfs::untrusted::Route;
-use crate::model::caches::{CACHES, Cache, PNPM_STORE_VARIABLE, Place, WHILE_OFFLINE};
+use crate::model::caches::{
+    CACHES, Cache, NPM_SETTINGS, PNPM_STORE_VARIABLE, Place, SAVED_VARIABLES, WHILE_OFFLINE,
+};
+use crate::model::network::has_url_with_login;
 use crate::model::settings::Settings;
 
 /// Each cache gets an overlay, so the agent can add to it. Call this once the user's own mounts are added.
@@ -17,6 +20,18 @@ pub(super) fn add_writable(builder: &mut PlanBuilder, settings: &Settings) {
     let cargo_home = add_cargo_home(builder, settings);
     for (index, cache) in CACHES.iter().enumerate() {
         let found = find(builder, cache, settings);
+        if found.is_some() && cache.toolchain == "npm" && npm_caches_a_password(builder) {
+            builder.warnings.push(Warning::new(
+                "npm's cache is not shown, because it records the password in your registry's URL",
+            ));
+            continue;
+        }
+        if let (Place::Same(variable), Some(named)) = (&cache.inside, named(builder, cache))
+            && is_users_mount(builder, &named)
+        {
+            point_to(builder, variable, &named);
+            continue;
+        }
         let at = match (&cache.inside, &found, &cargo_home) {
             (Place::Cargo(part), _, Some(home)) => home.join(part),
             (Place::Cargo(part), Some(_), None) => builder.private_home.join(".cargo").join(part),
@@ -98,15 +113,7 @@ fn add_offline_variables(builder: &mut PlanBuilder) {
 /// The user's folder, as it is named and with its links resolved. `None` if it is missing, if the agent can write
 /// it anyway, or if `--hide` names any of it.
 fn find(builder: &PlanBuilder, cache: &Cache, settings: &Settings) -> Option<(PathBuf, PathBuf)> {
-    let look_up = |name: &str| {
-        builder.machine.variable(name)?.into_string().ok().filter(|value| !value.is_empty())
-    };
-    let named = builder.machine.in_home(
-        cache.on_host.iter().find_map(|path| variables::expand(path, &look_up).ok())?.as_ref(),
-    );
-    if !named.is_dir() {
-        return None;
-    }
+    let named = named(builder, cache)?;
     let real = Route::outside(&named, &builder.writable)?.end;
     // A variable could name any folder.
     let is_too_wide = builder.machine.holds_home(&real)
@@ -118,6 +125,38 @@ fn find(builder: &PlanBuilder, cache: &Cache, settings: &Settings) -> Option<(Pa
             .any(|own| own.starts_with(&real));
     (!is_too_wide && !hide_flag::touches(&settings.hide, &real, builder.machine))
         .then_some((named, real))
+}
+
+fn named(builder: &PlanBuilder, cache: &Cache) -> Option<PathBuf> {
+    let look_up = |name: &str| variable(builder, name);
+    let path = cache.on_host.iter().find_map(|path| variables::expand(path, &look_up).ok())?;
+    Some(builder.machine.in_home(path.as_ref())).filter(|folder| folder.is_dir())
+}
+
+/// From the environment, or else from the toolchain's own settings.
+fn variable(builder: &PlanBuilder, name: &str) -> Option<String> {
+    let saved = || {
+        let (_, file, key) = SAVED_VARIABLES.iter().find(|saved| saved.0 == name)?;
+        ini::parse(&read_settings(builder, file)?).remove(*key)
+    };
+    let set = builder.machine.variable(name).and_then(|value| value.into_string().ok());
+    set.filter(|value| !value.is_empty()).or_else(saved)
+}
+
+/// `None` also if the agent can write the file.
+fn read_settings(builder: &PlanBuilder, file: &str) -> Option<String> {
+    let file = Some(builder.machine.in_home(file.as_ref())).filter(|file| file.is_file())?;
+    let bytes = fs::read(Route::outside(&file, &builder.writable)?.end).ok()?;
+    Some(text::decode(&bytes)?.into_owned())
+}
+
+fn npm_caches_a_password(builder: &PlanBuilder) -> bool {
+    let variables =
+        ["npm_config_registry", "NPM_CONFIG_REGISTRY"].map(|name| variable(builder, name));
+    let settings = ini::parse(&read_settings(builder, NPM_SETTINGS).unwrap_or_default());
+    let registries =
+        settings.into_iter().filter(|(key, _)| key.ends_with("registry")).map(|(_, url)| url);
+    registries.chain(variables.into_iter().flatten()).any(|url| has_url_with_login(&url))
 }
 
 fn point_to(builder: &mut PlanBuilder, variable: &str, folder: &Path) {
@@ -132,7 +171,11 @@ fn point_to(builder: &mut PlanBuilder, variable: &str, folder: &Path) {
 
 /// Covers the user's cargo home with an empty one, which has the user's programs and the private home's settings.
 fn add_cargo_home(builder: &mut PlanBuilder, settings: &Settings) -> Option<PathBuf> {
-    let (registry, _) = find(builder, &CACHES[0], settings)?;
+    let (registry, _) = find(
+        builder,
+        CACHES.iter().find(|cache| matches!(cache.inside, Place::Cargo("registry")))?,
+        settings,
+    )?;
     let (named, private) = (registry.parent()?, builder.private_home.join(".cargo"));
     let real = toolchains::trace(builder, named)?;
     let is_in_the_way = |mount: &Mount| {

@@ -165,6 +165,13 @@ impl Runtime {
         Ok(())
     }
 
+    /// The next call starts another.
+    pub(crate) async fn stop_worker(&self) {
+        if let Some(worker) = self.worker.lock().await.take() {
+            worker.stop().await;
+        }
+    }
+
     /// Whether no command is running, in the foreground or in the background.
     pub(crate) async fn is_idle(&self) -> bool {
         match self.worker.lock().await.clone().filter(|worker| worker.pipe.is_open()) {
@@ -289,9 +296,7 @@ impl Runtime {
                 worker.maintain(RemoveFolder).await;
             }
         }
-        if let Some(worker) = self.worker.lock().await.take() {
-            worker.stop().await;
-        }
+        self.stop_worker().await;
         if let Some(lease) = &self.lease {
             self.backend.remove(lease, &self.state).await;
         }
@@ -340,7 +345,7 @@ impl Runtime {
         let mut plan = Cow::Borrowed(self.plan());
         // A grant may have widened the network since the last worker started.
         if let Some(Listeners { forwards, is_open, .. }) =
-            self.network().filter(|_| current.is_some()).map(|it| it.listeners())
+            self.network().filter(|_| self.ready.get().is_some()).map(|it| it.listeners())
             && let Some(listeners) = &mut plan.to_mut().listeners
         {
             (listeners.forwards, listeners.is_open) = (forwards, is_open);

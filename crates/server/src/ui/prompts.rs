@@ -96,7 +96,7 @@ fn prompt(conversation: &Conversation, question: &Question, preview: &ApprovalPr
                     "Always allow this tool"
                 }
                 button data-post=(route) data-body=(json!({"decision": "allow", "always": true, "save": true})) title="Adds it to the config" {
-                    "Save for this project"
+                    "Always allow in this project"
                 }
                 @if is_ours && question.stays_inside && !conversation.is_on_host() {
                     button data-post={"conversations/" (conversation.id)} data-body=(json!({"allow_inside": true})) title="For this conversation" {

@@ -86,12 +86,14 @@ impl Server {
 
     async fn resolve(&self, name: String, client: SocketAddr) -> Option<Ipv4Addr> {
         // Many programs look their own machine up as they start.
-        if name.as_bytes().eq_ignore_ascii_case(rustix::system::uname().nodename().to_bytes()) {
-            return Some(Ipv4Addr::LOCALHOST);
-        }
+        let is_own =
+            name.as_bytes().eq_ignore_ascii_case(rustix::system::uname().nodename().to_bytes());
         let mut stream = self
             .forwarder
-            .open(Listener::Lookup(name.clone()), ClientSocket::Udp { from: client })
+            .open(
+                Listener::Lookup { name: name.clone(), is_own },
+                ClientSocket::Udp { from: client },
+            )
             .await
             .ok()?;
         match stream.receiver.receive().await.ok()?? {

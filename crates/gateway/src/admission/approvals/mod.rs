@@ -15,6 +15,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::{Notify, oneshot};
 
 use crate::base::call_id::CallId;
+use crate::model::approval::SavedAnswer;
 pub use crate::model::approval::{Answer, Choice, Question};
 use crate::model::approval_mode::CHAT;
 use crate::model::policy::Verdict;
@@ -112,18 +113,25 @@ impl Approvals {
     }
 
     /// Acts as if the operator had answered "always". `runtime` is `None` for calls that run outside any.
-    pub(crate) fn allow_always(
+    pub(crate) fn restore(
         &self,
         agent: Option<String>,
-        family: &str,
+        answer: SavedAnswer,
         runtime: Option<String>,
     ) {
-        self.lock().standing.insert(GrantScope {
-            agent,
-            family: family.into(),
-            runtime,
-            lifts_rules: true,
-        });
+        let SavedAnswer { family, lifts_rules } = answer;
+        self.lock().standing.insert(GrantScope { agent, family, runtime, lifts_rules });
+    }
+
+    /// The question of a waiting call, and what an "always" answer to it would cover.
+    pub(crate) fn to_save(&self, id: CallId) -> Option<(Question, SavedAnswer)> {
+        let state = self.lock();
+        let Waiting { question, scope, .. } =
+            state.waiting.iter().find(|call| call.question.id == id)?;
+        Some((
+            question.clone(),
+            SavedAnswer { family: scope.family.clone(), lifts_rules: scope.lifts_rules },
+        ))
     }
 
     /// Revokes the "always" answers for `agent`, so that its calls are asked about again.

@@ -116,7 +116,7 @@ async fn widen(
     if has_mounts {
         let busy = || {
             ToolError::new(
-                "a mount needs a new sandbox, and a command is running in this one. Let it end, or stop it",
+                "a mount needs a new sandbox, and a command is running in this one, perhaps in the background. Let it end, or have the agent stop it",
             )
         };
         old.is_idle().await.then_some(()).ok_or_else(busy)?;
@@ -128,7 +128,11 @@ async fn widen(
             false => Err(busy()),
         };
         match checked {
-            Ok(()) => agent.runtime.send_replace(fresh).shut_down().await,
+            Ok(()) => {
+                // The next worker starts once the old sandbox has let go of the agent's downloads, and so gets them.
+                fresh.stop_worker().await;
+                agent.runtime.send_replace(fresh).shut_down().await;
+            }
             Err(why) => {
                 fresh.shut_down().await;
                 return Err(why);

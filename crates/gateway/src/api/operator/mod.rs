@@ -15,6 +15,7 @@ use crate::base::call_id::CallId;
 use crate::base::error::StartError;
 use crate::config::projects::{self, Addition};
 use crate::model::approval::{Answer, Choice};
+use crate::model::runtime::RuntimeSpec;
 pub use grant::{Grant, Granted};
 
 #[derive(Clone)]
@@ -33,26 +34,30 @@ impl Operator {
         if answer.save && !(answer.always && answer.decision == Choice::Allow) {
             return Err(StartError::new("only an answer that always allows can be saved"));
         }
-        if let Some(question) =
-            approvals.waiting().into_iter().find(|question| answer.save && question.id == id)
-        {
-            let addition = match question.family.strip_prefix("connect ") {
-                Some(target) => {
-                    Addition::Item { list: &["network", "allow"], value: target.into() }
-                }
-                None => Addition::Item { list: &["alwaysAllow"], value: question.family },
+        if let Some((question, saved)) = approvals.to_save(id).filter(|_| answer.save) {
+            let agent = self.agents.iter().find(|agent| agent.name == question.agent);
+            if agent.is_some_and(|agent| *agent.runtime().spec() == RuntimeSpec::Host) {
+                return Err(StartError::new(
+                    "an answer is not saved for commands that run on the host",
+                ));
+            }
+            let (list, value): (&[&str], _) = match saved.family.strip_prefix("connect ") {
+                Some(target) => (&["network", "allow"], target.into()),
+                None if saved.lifts_rules => (&["alwaysAllow"], saved.family),
+                None => (&["alwaysAllowInChat"], saved.family),
             };
-            self.save(&question.workspace, &[addition])?;
+            self.save(&question.workspace, &[Addition::Item { list, value }])?;
         }
         Ok(approvals.answer(id, answer, frontend))
     }
 
-    /// Gives each agent the "always" answers that its config has saved.
+    /// Gives each agent the "always" answers that its config has saved. Those were given for an isolated runtime.
     pub(super) fn restore_answers(&self) {
-        for agent in &*self.agents {
-            for family in &agent.settings.always_allow {
+        for agent in self.agents.iter().filter(|agent| *agent.runtime().spec() != RuntimeSpec::Host)
+        {
+            for answer in &agent.settings.always_allow {
                 for runtime in [Some(agent.runtime().name()), None] {
-                    self.admission.approvals.allow_always(agent.name.clone(), family, runtime);
+                    self.admission.approvals.restore(agent.name.clone(), answer.clone(), runtime);
                 }
             }
         }

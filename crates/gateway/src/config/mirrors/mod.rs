@@ -18,7 +18,9 @@ use crate::base::paths::in_home;
 use crate::base::text;
 use crate::model::network::presets::{PRESETS, Preset};
 use crate::model::network::target::Host;
-use crate::model::network::{HostPattern, SecretSpec, parse_url};
+use crate::model::network::{HostPattern, MirrorLogin, SecretSpec, has_url_with_login, parse_url};
+
+const MIN_TOKEN_SIZE: usize = 20;
 
 struct Finder<'a> {
     preset: &'static Preset,
@@ -63,15 +65,16 @@ impl Finder<'_> {
             return Ok(None);
         }
         let pattern: HostPattern = format!("{host}:{port}").parse().map_err(StartError::new)?;
-        if let Some(login) = login_in(&url).or(login).or_else(|| netrc_login(&host.bare())) {
-            self.add_login(login, pattern.clone())?;
+        let login = password_in(&url).or(login).or_else(|| netrc_login(&host.bare()));
+        if let Some(login) = login.or_else(|| token_in(&url)) {
+            self.add_login(login, pattern.clone(), root_of(&url))?;
         }
         self.layer.network.mirrors.hosts.push(pattern);
         let _ = (url.set_username(""), url.set_password(None));
         Ok(Some(url.into()))
     }
 
-    fn add_login(&mut self, login: Login, host: HostPattern) -> Result<(), StartError> {
+    fn add_login(&mut self, login: Login, host: HostPattern, root: &str) -> Result<(), StartError> {
         let (header, secret) = match login {
             Login::Header { value, secret } => (value, secret),
             Login::Password { user, password } => {
@@ -79,17 +82,14 @@ impl Finder<'_> {
                 (format!("Basic {pair}"), if password.is_empty() { user } else { password })
             }
         };
+        let invalid = |why| StartError::new(format!("the login for {host}: {why}"));
         let secrets = &mut self.layer.network.secrets;
-        if secrets.iter().all(|known| known.login.is_none() || !known.hosts.contains(&host)) {
-            let invalid = |why| StartError::new(format!("the login for {host}: {why}"));
-            let count = secrets.iter().filter(|known| known.login.is_some()).count();
-            let secret = SecretSpec::new(
-                &format!("MIRROR_LOGIN_{}", count + 1),
-                &secret,
-                vec![host.clone()],
-            )
-            .map_err(invalid)?;
-            secrets.push(SecretSpec { login: Some(header), ..secret });
+        let logins = Vec::from_iter(secrets.iter().filter_map(|known| known.login.as_ref()));
+        if !logins.iter().any(|known| known.root == root && known.scope.pattern == host) {
+            let name = format!("MIRROR_LOGIN_{}", logins.len() + 1);
+            let secret = SecretSpec::new(&name, &secret, vec![host.clone()]).map_err(invalid)?;
+            let login = MirrorLogin::new(header, host.clone(), root).map_err(invalid)?;
+            secrets.push(SecretSpec { login: Some(login), ..secret });
         }
         Ok(())
     }
@@ -105,11 +105,7 @@ impl Finder<'_> {
     /// Reads a file that a sandbox could show, as it does `/etc`, and hides the file there if it has a login.
     fn read_shared(&mut self, path: &Path) -> Option<String> {
         let text = read(path)?;
-        let has_login = text
-            .split_whitespace()
-            .filter_map(|word| parse_url(word.rsplit('=').next()?))
-            .any(|url| login_in(&url).is_some());
-        self.layer.key_files.extend(has_login.then(|| in_home(path)));
+        self.layer.key_files.extend(has_url_with_login(&text).then(|| in_home(path)));
         Some(text)
     }
 }
@@ -127,10 +123,27 @@ fn read(path: &Path) -> Option<String> {
     Some(text::decode(&std::fs::read(in_home(path)).ok()?)?.into_owned())
 }
 
-fn login_in(url: &Url) -> Option<Login> {
-    let decode = |part| percent_decode_str(part).decode_utf8_lossy().into_owned();
-    let (user, password) = (decode(url.username()), decode(url.password().unwrap_or_default()));
-    (!user.is_empty() || !password.is_empty()).then_some(Login::Password { user, password })
+/// The path under which a mirror has its index and its files. The same host may serve much else, as GitLab does.
+fn root_of(url: &Url) -> &str {
+    let path = url.path().trim_end_matches('/');
+    ["/simple", "/+simple", "/index"]
+        .iter()
+        .find_map(|index| path.strip_suffix(index))
+        .unwrap_or(path)
+}
+
+fn password_in(url: &Url) -> Option<Login> {
+    Some(Login::Password { user: decode(url.username()), password: decode(url.password()?) })
+}
+
+/// A token may stand in the place of the user. A short name there is a user, whose password is in a keyring.
+fn token_in(url: &Url) -> Option<Login> {
+    let user = decode(url.username());
+    (user.len() >= MIN_TOKEN_SIZE).then_some(Login::Password { user, password: String::new() })
+}
+
+fn decode(part: &str) -> String {
+    percent_decode_str(part).decode_utf8_lossy().into_owned()
 }
 
 fn netrc_login(host: &str) -> Option<Login> {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Finder, Login, path_from, read, variable};
 use crate::base::error::StartError;
-use crate::base::variables;
+use crate::base::{ini, variables};
 
 type Found = Result<(), StartError>;
 
@@ -33,7 +33,7 @@ fn pypi(finder: &mut Finder) -> Found {
         .chain([config_folder().join("pip/pip.conf")])
         .chain(variable("PIP_CONFIG_FILE").map(Into::into));
     let settings =
-        ini(&Vec::from_iter(files.filter_map(|file| finder.read_shared(&file))).join("\n"));
+        ini::parse(&Vec::from_iter(files.filter_map(|file| finder.read_shared(&file))).join("\n"));
     let of_pip = |key: &str| {
         let name = key.replace('-', "_");
         variable(&format!("PIP_{}", name.to_uppercase()))
@@ -56,6 +56,7 @@ fn pypi(finder: &mut Finder) -> Found {
     }
     let extras = [
         ("PIP_EXTRA_INDEX_URL", of_pip("extra-index-url")),
+        ("PIP_FIND_LINKS", of_pip("find-links")),
         ("UV_EXTRA_INDEX_URL", variable("UV_EXTRA_INDEX_URL")),
     ];
     for (name, urls) in extras {
@@ -67,15 +68,18 @@ fn pypi(finder: &mut Finder) -> Found {
             finder.set(name, urls.join(" "));
         }
     }
-    of_pip("trusted-host").into_iter().for_each(|hosts| finder.set("PIP_TRUSTED_HOST", hosts));
+    for (name, key) in [("PIP_TRUSTED_HOST", "trusted-host"), ("PIP_NO_INDEX", "no-index")] {
+        of_pip(key).into_iter().for_each(|value| finder.set(name, value));
+    }
     Ok(())
 }
 
 fn npm(finder: &mut Finder) -> Found {
     let either = |name: &str| variable(name).or_else(|| variable(&name.to_uppercase()));
-    let mut settings =
-        ini(&read(either("npm_config_userconfig").unwrap_or("~/.npmrc".into()).as_ref())
-            .unwrap_or_default());
+    let mut settings = ini::parse(
+        &read(either("npm_config_userconfig").unwrap_or("~/.npmrc".into()).as_ref())
+            .unwrap_or_default(),
+    );
     settings
         .values_mut()
         .for_each(|value| *value = variables::expand(value, &variable).unwrap_or_default());
@@ -165,14 +169,22 @@ fn cargo(finder: &mut Finder) -> Found {
 
 fn go(finder: &mut Finder) -> Found {
     let file = variable("GOENV").map_or_else(|| config_folder().join("go/env"), Into::into);
-    let settings = ini(&read(&file).unwrap_or_default());
+    let settings = ini::parse(&read(&file).unwrap_or_default());
     let setting = |name| variable(name).or_else(|| settings.get(name).cloned());
     let Some(list) = setting("GOPROXY") else { return Ok(()) };
     let mut inside = String::new();
     for item in list.split_inclusive([',', '|']) {
         let url = item.trim_end_matches([',', '|']);
+        // Go takes a name with a dot for an https URL.
+        let is_bare = url.contains('.') && !url.contains(":/");
+        let mirror =
+            finder.add(&if is_bare { format!("https://{url}") } else { url.into() }, None)?;
+        if mirror.is_none() && url.contains('@') {
+            return Err(StartError::new("GOPROXY has a URL whose login cannot be kept outside")
+                .hint("percent-encode the password, or move it to ~/.netrc"));
+        }
         // What is no mirror is a word such as `direct`, a file, or the public proxy.
-        inside += &(finder.add(url, None)?.unwrap_or(url.into()) + &item[url.len()..]);
+        inside += &(mirror.unwrap_or(url.into()) + &item[url.len()..]);
     }
     finder.set("GOPROXY", inside);
     for name in ["GOSUMDB", "GONOSUMDB", "GOPRIVATE", "GONOPROXY"] {
@@ -231,24 +243,6 @@ fn hugging_face(finder: &mut Finder) -> Found {
 
 fn config_folder() -> PathBuf {
     path_from("XDG_CONFIG_HOME", "~/.config")
-}
-
-/// Sections are ignored, a later key wins, and an indented line without a key continues the last value.
-fn ini(text: &str) -> BTreeMap<String, String> {
-    let mut pairs = Vec::<(String, String)>::new();
-    for line in text.lines().filter(|line| !line.trim_start().starts_with(['#', ';', '['])) {
-        let pair = line.split_once('=').filter(|(key, _)| !key.contains("://"));
-        match (pair, pairs.last_mut()) {
-            (Some((key, value)), _) => {
-                pairs.push((key.trim().into(), value.trim().trim_matches('"').into()))
-            }
-            (None, Some((_, value))) if line.starts_with([' ', '\t']) => {
-                *value = format!("{value} {}", line.trim()).trim().into()
-            }
-            (None, _) => {}
-        }
-    }
-    pairs.into_iter().collect()
 }
 
 /// Null if there is no such file. An error quotes nothing of the file, which may hold a password.

@@ -108,9 +108,26 @@ pub struct SecretSpec {
     pub(crate) name: String,
     pub(crate) value: String,
     pub(crate) hosts: Vec<HostPattern>,
-    /// For a mirror's login: the `Authorization` that the proxy adds to each download. Such a secret has no
-    /// placeholder inside, so the agent cannot publish with it.
-    pub(crate) login: Option<String>,
+    /// A mirror's login has no placeholder inside, so the agent cannot publish with it.
+    pub(crate) login: Option<MirrorLogin>,
+}
+
+/// The `Authorization` that the proxy adds to each download from beneath a mirror's `root` path.
+#[derive(Debug, Clone)]
+pub(crate) struct MirrorLogin {
+    pub(crate) header: String,
+    pub(crate) root: String,
+    pub(crate) scope: Entry,
+}
+
+impl MirrorLogin {
+    pub(crate) fn new(header: String, host: HostPattern, root: &str) -> Result<Self, String> {
+        let mut scope = Entry::from(host);
+        if !root.is_empty() {
+            scope.add_path(&globset::escape(root))?;
+        }
+        Ok(Self { header, root: root.into(), scope })
+    }
 }
 
 impl SecretSpec {
@@ -193,4 +210,11 @@ impl FromStr for HostPort {
 /// `None` unless `text` is an http or https URL.
 pub fn parse_url(text: &str) -> Option<Url> {
     Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()))
+}
+
+/// Judges by the text alone, since a password may have characters that make the URL invalid.
+pub(crate) fn has_url_with_login(text: &str) -> bool {
+    let urls = text.split_whitespace().filter_map(|word| word.split_once("://"));
+    urls.map(|(_, rest)| rest)
+        .any(|rest| rest.match_indices('@').any(|(at, _)| !rest[..at].ends_with('/')))
 }

@@ -10,8 +10,9 @@ pub struct Preset {
     pub hosts: &'static [&'static str],
 }
 
-/// Stands for the first five presets.
+/// Stands for the package registries, which come first in the table.
 const PACKAGES: &str = "packages";
+const REGISTRY_COUNT: usize = 5;
 
 pub static PRESETS: [Preset; 7] = [
     Preset { name: "pypi", hosts: &["pypi.org", "files.pythonhosted.org"] },
@@ -44,7 +45,7 @@ impl Preset {
     /// `name` comes without its `@`.
     pub(crate) fn named(name: &str) -> Result<&'static [Self], String> {
         if name == PACKAGES {
-            return Ok(&PRESETS[..5]);
+            return Ok(&PRESETS[..REGISTRY_COUNT]);
         }
         let unknown = || {
             format!(

@@ -22,6 +22,7 @@ use super::runtime::RuntimeSpec;
 use super::tools::Tool;
 use super::tree::Tracking;
 use crate::base::secrets::Secret;
+use crate::model::approval::SavedAnswer;
 pub(crate) use child::{HostAccess, Role};
 pub use specs::{EnvSpec, MountSpec, WorkspaceSpec};
 
@@ -41,8 +42,7 @@ pub struct Settings {
     /// name that a rule uses.
     pub(crate) plugin_folders: Vec<(String, PathBuf)>,
     pub(crate) policy: Policy,
-    /// The families of calls that start out as allowed "always".
-    pub(crate) always_allow: Vec<String>,
+    pub(crate) always_allow: Vec<SavedAnswer>,
     /// Whether a rule that denies writes must also hold for commands.
     pub(crate) commands_cannot_write: bool,
     /// Globs for the runtimes that a request may choose.

@@ -35,30 +35,34 @@ impl Credentials {
         self.all.iter().filter(|known| known.secret.covers(target))
     }
 
-    /// Returns the names of the secrets that were inserted.
+    /// `download` is the request's path, if the request only reads. Returns the names of the secrets that were inserted.
     pub(super) fn insert(
         &self,
         target: &Target,
-        is_download: bool,
+        download: Option<&str>,
         headers: &mut HeaderMap,
     ) -> Vec<&str> {
         let mut used = Vec::new();
-        for credential in self.towards(target) {
-            let login = credential
-                .secret
-                .login
-                .as_ref()
-                .filter(|_| is_download)
-                .and_then(|it| it.parse().ok());
-            let mut is_used = login.is_some();
-            headers.extend(login.map(|login| (AUTHORIZATION, login)));
-            for header in headers.values_mut().filter(|_| credential.secret.login.is_none()) {
+        for credential in self.towards(target).filter(|known| known.secret.login.is_none()) {
+            let mut is_used = false;
+            for header in headers.values_mut() {
                 if let Some(real) = header.to_str().ok().and_then(|text| credential.put_into(text))
                 {
                     (*header, is_used) = (real, true);
                 }
             }
             used.extend(is_used.then_some(&*credential.secret.name));
+        }
+        let logins = self
+            .towards(target)
+            .filter_map(|known| Some((&known.secret.name, known.secret.login.as_ref()?)));
+        let nearest = logins
+            .filter(|(_, login)| download.is_some_and(|path| login.scope.admits("GET", path)))
+            .max_by_key(|(_, login)| login.root.len());
+        if let Some((name, Ok(header))) = nearest.map(|(name, login)| (name, login.header.parse()))
+        {
+            headers.insert(AUTHORIZATION, header);
+            used.push(name);
         }
         used
     }

@@ -12,14 +12,16 @@ const USUAL_PORTS: [u16; 3] = [22, 80, 443];
 
 impl Client {
     /// A name that resolves is judged, and logged, when the program connects to it.
-    pub(super) async fn look_up(&self, name: &str) -> Resolution {
+    pub(super) async fn look_up(&self, name: &str, is_own: bool) -> Resolution {
         let Some(host) = Host::parse(name) else { return Resolution::Refused };
         let plan = self.network.plan.now();
         let patterns = plan.entries.iter().map(|entry| &entry.pattern);
-        let is_own = || {
-            host.loopback().is_some() || names::loopback_names().iter().any(|(_, own)| own == name)
+        let is_loopback = || {
+            is_own
+                || host.loopback().is_some()
+                || names::loopback_names().iter().any(|(_, own)| own == name)
         };
-        if patterns.clone().all(|pattern| pattern.exact() != Some(&host)) && is_own() {
+        if patterns.clone().all(|pattern| pattern.exact() != Some(&host)) && is_loopback() {
             return Resolution::Loopback;
         }
         let listed =

@@ -170,7 +170,8 @@ impl Client {
         let (flag, reach) = match &target.host {
             Host::Address(_) => (target.to_string(), AddressClass::LinkLocal),
             host if host.loopback().is_some() => (target.to_string(), AddressClass::Local),
-            host => (host.to_string(), AddressClass::Private),
+            host if [80, 443].contains(&target.port) => (host.to_string(), AddressClass::Private),
+            _ => (target.to_string(), AddressClass::Private),
         };
         let advice = self.advice(&flag);
         let shared_answer = self.parent.and_then(|_| self.command.answer(&target.to_string()));

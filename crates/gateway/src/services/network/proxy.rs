@@ -34,8 +34,10 @@ impl Network {
         let client = Client { network: self, inside, command, parent };
         let target = match listener {
             Listener::Proxy => return client.serve_proxy_port(tunnel).await,
-            Listener::Lookup(name) => {
-                return tunnel.write_all(&message::encode(&client.look_up(&name).await)?).await;
+            Listener::Lookup { name, is_own } => {
+                return tunnel
+                    .write_all(&message::encode(&client.look_up(&name, is_own).await)?)
+                    .await;
             }
             Listener::Forward(at) => client.network.plan.now().forwarded_from(at),
             Listener::Direct(target) => Target::parse(&target, None),

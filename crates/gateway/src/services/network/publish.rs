@@ -23,7 +23,7 @@ pub(crate) async fn bind(ports: &[Publication]) -> Result<Vec<(TcpListener, u16)
         let listener =
             TcpListener::bind((Ipv4Addr::LOCALHOST, outside)).await.map_err(|cause| {
                 StartError::new(format!("cannot publish on 127.0.0.1:{outside}: {cause}"))
-                    .hint(format!("choose another port on the host: --publish PORT:{inside}"))
+                    .hint(format!("choose another port on the host: --publish PORT:{inside}, or the same in the config's network.publish"))
             })?;
         bound.push((listener, inside));
     }

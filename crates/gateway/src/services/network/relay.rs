@@ -177,6 +177,7 @@ impl Relay {
         }
         let is_download =
             is_head || (request.method() == Method::GET && !is_websocket(request.headers()));
+        let download = is_download.then(|| request.uri().path().to_owned());
         let headers = request.headers_mut();
         if network.plan.now().inspects(&target) {
             OVERRIDES.iter().for_each(|name| drop(headers.remove(*name)));
@@ -185,7 +186,7 @@ impl Relay {
             headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             RECODINGS.iter().for_each(|name| drop(headers.remove(*name)));
         }
-        let used = credentials.insert(&target, is_download, headers);
+        let used = credentials.insert(&target, download.as_deref(), headers);
         let is_private =
             matches!(session.route, Route::Direct(_, class) if class > AddressClass::Public);
         if !used.is_empty() && !session.to.wire.is_secure() && !is_private {

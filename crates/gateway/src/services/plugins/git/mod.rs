@@ -35,6 +35,7 @@ use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::{Role, Settings};
 use crate::model::signing::Signing;
 use crate::plan::Planned;
+use crate::plan::network::LiveNetwork;
 use crate::runtime::program::{Launch, Program};
 use crate::runtime::{OperationContext, Runtime};
 use remotes::Remotes;
@@ -73,6 +74,7 @@ pub(super) struct Shared {
     frozen_configs: Vec<PathBuf>,
     /// `None` if the user does not sign.
     signing: Option<Signing>,
+    network: Option<LiveNetwork>,
     /// The remotes' names, as they were before the agent first saved the config.
     users_remotes: OnceLock<Vec<String>>,
     live: Mutex<HashMap<CallId, RunningGit>>,
@@ -83,7 +85,7 @@ struct RunningGit {
     /// Such as `push`.
     verb: String,
     /// The URL, once the call has pushed.
-    has_pushed: Option<String>,
+    pushed_to: Option<String>,
 }
 
 /// The commands that always reach a remote. Any other command is asked about only when it does reach
@@ -126,10 +128,13 @@ impl Shared {
         if let Some(key) = &config.signing_key {
             (signing.key, signing.has_other_key) = (Some(key.clone()), false);
         }
-        let signs =
-            signing.key.is_some() && config.sign != Some(false) && *runtime != RuntimeSpec::Host;
+        let is_usual = signing.signs_commits || signing.signs_tags || config.signing_key.is_some();
+        let signs = signing.key.is_some()
+            && config.sign.unwrap_or(is_usual)
+            && *runtime != RuntimeSpec::Host;
         Ok(Self {
             signing: signs.then_some(signing),
+            network: planned.network.clone(),
             config,
             remotes,
             frozen_configs: if is_frozen { files } else { Vec::new() },
@@ -153,7 +158,7 @@ impl PluginHost {
     ) -> Result<i32, ToolError> {
         let (args, id) = (as_text(&call.args), admitted.id());
         let verb = words::verb(&args, &call.tool.spec().global_options).unwrap_or_default();
-        self.git.live.lock().insert(id, RunningGit { verb: verb.into(), has_pushed: None });
+        self.git.live.lock().insert(id, RunningGit { verb: verb.into(), pushed_to: None });
         let _live = Live(&self.git, id);
 
         let identity = self.git.config.identity.iter();
@@ -202,8 +207,11 @@ impl PluginHost {
     /// Settings that send git to toolgate's remote helper. If the runtime has an allow list, HTTP URLs
     /// that are not allowed remotes go to the proxy instead.
     fn url_rewrites(&self) -> impl Iterator<Item = (String, String)> {
-        let http =
-            ["https://", "http://"].into_iter().filter(|_| self.settings.network.is_closed());
+        let is_closed = match &self.git.network {
+            Some(network) => network.now().entries.is_empty(),
+            None => self.settings.network.is_closed(),
+        };
+        let http = ["https://", "http://"].into_iter().filter(move |_| is_closed);
         let schemes = ["ssh://", "git@", "git://"].into_iter().chain(http).map(String::from);
         let rewrite = |start| (format!("url.toolgate::{start}.insteadOf"), start);
         let helpers = [

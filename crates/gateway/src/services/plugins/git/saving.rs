@@ -91,13 +91,67 @@ fn names_a_remote(key: &str) -> bool {
     ["branch.*.remote", "branch.*.pushremote", "remote.pushdefault"].contains(&&*shape(key))
 }
 
-/// The setting that makes the user's `git push NAME` fail, once that remote is gone. It applies to all that starts
-/// with the name, so there is none if a URL could.
-fn guard(name: &str, config: &Entries) -> Option<(String, String)> {
-    let urls = config.iter().filter(|(key, _)| is_url(key)).map(|(_, url)| &**url);
-    let mut starts = urls.chain(["https://", "http://", "ssh://", "git://", "git@", "file://"]);
-    (!starts.any(|url| url.starts_with(name)))
-        .then(|| (format!("url./dev/null/removed-remote/{name}.insteadof"), name.into()))
+/// The remotes that a change removes or renames.
+///
+/// Git takes the name of a remote that is gone for a folder, which the agent could fill with hooks. So each of the
+/// user's remotes gets a *guard* while it is gone: a setting that makes the user's `git push NAME` fail.
+struct Removal {
+    names: Vec<String>,
+    /// The keys of the guards that are added or dropped.
+    guards: Vec<String>,
+}
+
+impl Removal {
+    /// Makes `new` safe. `None` if a guard would also catch a URL, since it applies to all that starts with its name.
+    fn complete(old: &Entries, new: &mut Entries, users: &[String]) -> Option<Self> {
+        let only_in = |one, other| {
+            Vec::from_iter(
+                remote_names(one).filter(|name| !is_remote(name, other)).map(String::from),
+            )
+        };
+        let (names, added) = (only_in(old, new), only_in(new, old));
+        new.retain_mut(|(key, value)| {
+            !(names_a_remote(key) && names.contains(value))
+                || added.first().map(|renamed| value.clone_from(renamed)).is_some()
+        });
+        let key_of = |name: &String| format!("url./dev/null/removed-remote/{name}.insteadof");
+        let back = added.iter().filter(|name| is_remote(name, new));
+        let guarded = Vec::from_iter(names.iter().filter(|name| users.contains(name)));
+        let guards = Vec::from_iter(back.chain(guarded.iter().copied()).map(key_of));
+        new.retain(|(key, _)| !guards.contains(key));
+        for name in guarded {
+            let urls = new.iter().filter(|(key, _)| is_url(key)).map(|(_, url)| &**url);
+            if urls
+                .chain(["https://", "http://", "ssh://", "git://", "git@", "file://"])
+                .any(|url| url.starts_with(name))
+            {
+                return None;
+            }
+            new.push((key_of(name), name.clone()));
+        }
+        Some(Self { names, guards })
+    }
+
+    fn explains(&self, key: &str, old: &Entries, new: &Entries) -> bool {
+        let Some((name, setting)) =
+            key.strip_prefix("remote.").and_then(|rest| rest.rsplit_once('.'))
+        else {
+            return self.guards.iter().any(|guard| guard == key);
+        };
+        // A rename moves the user's own settings, whatever they are.
+        let has_moved = |from: &String| {
+            [setting, "url"].iter().all(|it| {
+                values(old, &format!("remote.{from}.{it}"))
+                    == values(new, &format!("remote.{name}.{it}"))
+            })
+        };
+        match self.names.iter().any(|removed| removed == name) {
+            true => values(new, key).is_empty(),
+            false => {
+                is_remote(name, new) && !is_remote(name, old) && self.names.iter().any(has_moved)
+            }
+        }
+    }
 }
 
 impl PluginHost {
@@ -126,48 +180,10 @@ impl PluginHost {
         let (old, mut new) = entries(&git, &current)
             .zip(entries(&git, wanted))
             .ok_or_else(|| refuse("that text"))?;
-        let removed = Vec::from_iter(remote_names(&old).filter(|name| !is_remote(name, &new)));
         let users =
             self.git.users_remotes.get_or_init(|| remote_names(&old).map(Into::into).collect());
-        // Git takes the name of a remote that is gone for a folder, which the agent could fill with hooks.
-        let added = remote_names(&new).find(|name| !is_remote(name, &old)).map(String::from);
-        new.retain_mut(|(key, value)| {
-            !(names_a_remote(key) && removed.contains(&&**value))
-                || added.clone().map(|renamed| *value = renamed).is_some()
-        });
-        let guards = Vec::from_iter(
-            removed
-                .iter()
-                .filter(|name| users.iter().any(|own| own == *name))
-                .map(|name| guard(name, &new)),
-        );
-        let guards: Entries = guards
-            .into_iter()
-            .collect::<Option<_>>()
+        let removal = Removal::complete(&old, &mut new, users)
             .ok_or_else(|| refuse("the removal of a remote whose name starts a URL"))?;
-        new.extend(Vec::from_iter(guards.iter().filter(|guard| !new.contains(guard)).cloned()));
-        let is_of_removal = |key: &str| {
-            let Some((name, setting)) =
-                key.strip_prefix("remote.").and_then(|rest| rest.rsplit_once('.'))
-            else {
-                return guards
-                    .iter()
-                    .any(|(own, value)| own == key && values(&new, key) == [value]);
-            };
-            // A rename moves the user's own settings, whatever they are.
-            let has_moved = |from: &&str| {
-                [setting, "url"].iter().all(|it| {
-                    values(&old, &format!("remote.{from}.{it}"))
-                        == values(&new, &format!("remote.{name}.{it}"))
-                })
-            };
-            match removed.contains(&name) {
-                true => values(&new, key).is_empty(),
-                false => {
-                    is_remote(name, &new) && !is_remote(name, &old) && removed.iter().any(has_moved)
-                }
-            }
-        };
 
         let mut changed: Vec<_> = old.iter().chain(&new).map(|(key, _)| &**key).collect();
         changed.sort_unstable();
@@ -176,15 +192,16 @@ impl PluginHost {
             return Err(refuse("so many changes at once"));
         }
         changed.retain(|key| values(&old, key) != values(&new, key));
-        if let Some(key) =
-            changed.iter().find(|key| !is_of_removal(key) && !self.is_harmless(key, &new))
+        if let Some(key) = changed
+            .iter()
+            .find(|key| !removal.explains(key, &old, &new) && !self.is_harmless(key, &new))
         {
-            let rule = if key.ends_with("url") {
-                ": a URL must be in allowedRemotes, and a folder's path absolute"
-            } else {
-                ""
-            };
-            return Err(refuse(&format!("this change to {key}{rule}")));
+            return Err(match is_url(key) {
+                true => ToolError::new(format!(
+                    "the repository's config does not take this change to {key:.200}. The user can add the URL to the git plugin's allowedRemotes. Name a folder by its absolute path"
+                )),
+                false => refuse(&format!("this change to {key}")),
+            });
         }
 
         let failed = |cause: String| ToolError::new(format!("cannot save the config: {cause}"));

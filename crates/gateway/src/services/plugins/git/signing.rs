@@ -67,9 +67,11 @@ impl PluginHost {
             (pending.record.parent, pending.record.scope) = (Some(id), EffectScope::SameAsParent);
         }
         let checked = match (&self.git.signing, kind) {
-            (None, _) => Err("the user's git config has no signing key"),
+            (None, _) => Err(
+                "signing needs user.signingKey and commit.gpgSign in the user's global git config",
+            ),
             (Some(signing), _) if signing.has_other_key => Err(
-                "this repository has a signing key of its own, which the user must name as the git plugin's signingKey",
+                "this repository has a signing key of its own, which the user must name as the git plugin's signingKey. Its `sign: false` turns signing off",
             ),
             (_, None) => Err("only a commit or a tag is signed"),
             (Some(signing), Some(kind)) => Ok((signing, kind)),
@@ -123,7 +125,7 @@ impl PluginHost {
         let failed = |stderr: String| {
             let told = withheld::show_operator("the signing program", &stderr);
             ToolError::new(format!(
-                "the host could not sign. The key may need its passphrase, which the user can give to its agent{told}"
+                "the host could not sign. The key may need its passphrase, which the user can give to its agent. The git plugin's `sign: false` turns signing off{told}"
             ))
         };
         if signing.format != "ssh" {

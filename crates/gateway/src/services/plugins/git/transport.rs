@@ -53,9 +53,9 @@ impl PluginHost {
             pending.record.parent = Some(id);
             match service {
                 // One approval is for one push. Git connects first, and then has that push's objects uploaded.
-                Service::Push if running.has_pushed.replace(url.clone()).is_some() => None,
+                Service::Push if running.pushed_to.replace(url.clone()).is_some() => None,
                 Service::Upload(_)
-                    if running.has_pushed.as_ref().is_some_and(|pushed| pushed != url) =>
+                    if running.pushed_to.as_ref().is_some_and(|pushed| pushed != url) =>
                 {
                     None
                 }
