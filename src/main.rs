@@ -12,8 +12,9 @@ mod output;
 mod flags;
 mod workspace;
 
-// The start of `serve` and `chat`, the end of a run in a draft, and the chat in the terminal.
+// The start of `serve` and `chat`, a program's stdio, the end of a run in a draft, and the chat in the terminal.
 mod drafting;
+mod relaying;
 mod repl;
 mod serving;
 

@@ -11,6 +11,7 @@ mod everyday;
 #[path = "../../tests/it/harness/mod.rs"]
 mod harness;
 mod journal;
+mod launch;
 mod memory;
 mod peers;
 mod plugins;
@@ -22,7 +23,7 @@ mod scale;
 mod tree;
 mod undo;
 
-const TABLES: [(&str, fn()); 10] = [
+const TABLES: [(&str, fn()); 11] = [
     ("peers", peers::all),
     ("scale", scale::all),
     ("journal", journal::all),
@@ -30,6 +31,7 @@ const TABLES: [(&str, fn()); 10] = [
     ("drafts", drafts::all),
     ("proxy", proxy::all),
     ("everyday", everyday::all),
+    ("launch", launch::all),
     ("plugins", plugins::all),
     ("memory", budget::all),
     ("runtimes", runtimes::all),

@@ -11,6 +11,7 @@ mod drafts;
 mod explain;
 mod grant;
 mod init;
+mod launch;
 mod log;
 mod man;
 mod mcp;
@@ -40,6 +41,8 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run Claude Code, Codex or another agent in the sandbox, with each step logged and undoable
+    Launch(launch::Args),
     /// Serve tools over HTTP and MCP, and the web UI
     Serve(serve::Args),
     /// Work with an agent in the terminal
@@ -91,6 +94,7 @@ impl Cli {
             Command::Serve(args) => (block_on(serve::main(args)), ExitCode::FAILURE),
             Command::Chat(args) => (block_on(chat::main(args)), ExitCode::FAILURE),
             Command::Run(args) => (block_on(run::main(args)), run::OWN_FAILURE.into()),
+            Command::Launch(args) => (block_on(launch::main(args)), run::OWN_FAILURE.into()),
             Command::Mcp(args) => (block_on(mcp::main(args)), ExitCode::FAILURE),
             Command::Explain(args) => (block_on(explain::main(args)), ExitCode::FAILURE),
             Command::Approvals(args) => (block_on(approvals::main(args)), ExitCode::FAILURE),

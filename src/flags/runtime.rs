@@ -1,7 +1,7 @@
 //! The flags of every command that starts a runtime.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use clap::builder::{
@@ -10,8 +10,8 @@ use clap::builder::{
 use toolgate_gateway::config::{Config, McpFlags, SettingsLayer, read_template};
 use toolgate_gateway::network::{NetworkSpec, SecretSpec};
 use toolgate_gateway::{
-    DraftName, EnvSpec, GatewayConfig, Limits, RuntimeSpec, StartError, Tracking, WorkspaceSpec,
-    limits, printable,
+    ClientSetup, DraftName, EnvSpec, GatewayConfig, Limits, RuntimeSpec, StartError, Tracking,
+    WorkspaceSpec, limits, printable,
 };
 use toolgate_protocol::plan::Restriction;
 
@@ -153,20 +153,35 @@ pub(crate) struct AgentFlags {
 impl RuntimeFlags {
     /// `amend` adds what the command's own flags say.
     pub(crate) fn into_config(
-        mut self,
+        self,
         amend: impl FnOnce(&mut SettingsLayer),
     ) -> Result<GatewayConfig, StartError> {
+        let (config, mut flags, agent) = self.load()?;
+        amend(&mut flags);
+        config.apply(flags, agent.as_deref()).map(with_progress)
+    }
+
+    pub(crate) fn into_launch(
+        self,
+        profile: &str,
+    ) -> Result<(GatewayConfig, ClientSetup), StartError> {
+        let (config, mut flags, agent) = self.load()?;
+        flags.required_tools.push("exec".into());
+        let (config, client) = config.apply_with_profile(profile, flags, agent.as_deref())?;
+        Ok((with_progress(config), client))
+    }
+
+    pub(crate) fn config_file(&self) -> Option<&Path> {
+        self.agent.config.as_deref()
+    }
+
+    /// The config, the flags' own layer, and the name of the chosen agent.
+    fn load(mut self) -> Result<(Config, SettingsLayer, Option<String>), StartError> {
         let mcp =
             McpFlags { file: self.mcp_servers_config.take(), json: self.mcp_servers_json.take() };
         self.tools.extend(self.is_agent.then(|| "all".into()));
-        let (config, agent) =
-            (Config::load(self.agent.config.as_deref(), &mcp)?, self.agent.name.take());
-        let mut flags = self.into_layer()?;
-        amend(&mut flags);
-        let mut config = config.apply(flags, agent.as_deref())?;
-        config.report_progress =
-            |line| drop(writeln!(io::stderr(), "toolgate: {}", printable::text(line)));
-        Ok(config)
+        let (config, agent) = (Config::load(self.config_file(), &mcp)?, self.agent.name.take());
+        Ok((config, self.into_layer()?, agent))
     }
 
     fn into_layer(self) -> Result<SettingsLayer, StartError> {
@@ -211,6 +226,12 @@ impl RuntimeFlags {
             ..SettingsLayer::default()
         })
     }
+}
+
+fn with_progress(mut config: GatewayConfig) -> GatewayConfig {
+    config.report_progress =
+        |line| drop(writeln!(io::stderr(), "toolgate: {}", printable::text(line)));
+    config
 }
 
 /// `None` if the flag's variable says no.

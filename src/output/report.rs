@@ -19,7 +19,11 @@ pub(crate) fn warnings(warnings: &[String]) {
 }
 
 pub(crate) fn row(label: &str, value: impl Display) {
-    say(io::stdout(), format_args!("  {label:<10}{}", printable::text(&value.to_string())));
+    row_on(io::stdout(), label, value);
+}
+
+pub(crate) fn row_on(stream: impl Write, label: &str, value: impl Display) {
+    say(stream, format_args!("  {label:<10}{}", printable::text(&value.to_string())));
 }
 
 pub(crate) fn reach(reach: &Reach) {

@@ -81,6 +81,13 @@ impl RawMode {
         termios::tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
         Ok(Self(original))
     }
+
+    /// Puts the saved settings back for as long as `work` takes.
+    pub(crate) fn leave_during(&self, work: impl FnOnce()) {
+        let _raw = termios::tcgetattr(io::stdin()).map(Self);
+        drop(Self(self.0.clone()));
+        work();
+    }
 }
 
 impl Drop for RawMode {

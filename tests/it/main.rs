@@ -19,6 +19,7 @@ mod formats;
 mod http;
 mod journal;
 mod landlock;
+mod launch;
 mod layers;
 mod limits;
 mod manual;

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex};
 
 use serde_json::{Value, json};
@@ -47,6 +48,7 @@ struct Shared {
     /// Each with its head.
     requests: Mutex<Vec<(String, Value)>>,
     is_released: (Mutex<bool>, Condvar),
+    ignores_side_requests: AtomicBool,
 }
 
 impl Model {
@@ -63,6 +65,13 @@ impl Model {
                 std::thread::spawn(move || shared.serve(&socket));
             }
         });
+        model
+    }
+
+    /// A request that offers no tools, as for a title, is answered apart from the script.
+    pub(crate) fn for_agent(script: Vec<Vec<Part>>) -> Self {
+        let model = Self::with(script);
+        model.shared.ignores_side_requests.store(true, Ordering::Relaxed);
         model
     }
 
@@ -98,7 +107,7 @@ impl Shared {
             format!("HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nConnection: close\r\n\r\n")
         };
         let path = head.split(' ').nth(1).unwrap().to_owned();
-        if head.starts_with("GET") {
+        if !head.starts_with("POST") {
             *self.is_released.0.lock().unwrap() |= path == "/release";
             self.is_released.1.notify_all();
             return write!(
@@ -109,16 +118,17 @@ impl Shared {
             );
         }
 
-        let mut requests = self.requests.lock().unwrap();
-        requests.push((head, serde_json::from_slice(&body).unwrap()));
-        let turn = requests.len();
-        drop(requests);
-        let parts = self
-            .script
-            .lock()
-            .unwrap()
-            .pop_front()
-            .unwrap_or(vec![Part::Refuse("400 Bad", "the script has ended")]);
+        let request: Value = serde_json::from_slice(&body).unwrap();
+        let (mut turn, mut parts) = (0, vec![Part::Say("Aside")]);
+        if !self.ignores_side_requests.load(Ordering::Relaxed)
+            || request.to_string().contains(r#""tools":[{"#)
+        {
+            let mut requests = self.requests.lock().unwrap();
+            requests.push((head, request));
+            let ended = vec![Part::Refuse("400 Bad", "the script has ended")];
+            (turn, parts) =
+                (requests.len(), self.script.lock().unwrap().pop_front().unwrap_or(ended));
+        }
         if let [Part::Refuse(status, body)] = &parts[..] {
             return write!(socket, "{}{body}", reply(status, "application/json"));
         }
@@ -126,6 +136,7 @@ impl Shared {
         let events = match path.rsplit('/').next().unwrap() {
             "completions" => completions,
             "responses" => responses,
+            name if name.contains("GenerateContent") => gemini,
             _ => messages,
         };
         if path.contains("/messages") {
@@ -147,6 +158,9 @@ impl Shared {
                 Some(Part::HangUp) => break,
                 _ => events(part, index, &format!("id_{turn}_{index}")).iter().try_for_each(
                     |event| {
+                        if event.get("candidates").is_some() {
+                            return write!(socket, "data: {event}\r\n\r\n");
+                        }
                         let name = event["type"].as_str().unwrap_or("message");
                         write!(socket, ": ping\r\n\r\nevent: {name}\r\ndata: {event}\r\n\r\n")
                     },
@@ -161,7 +175,7 @@ fn halves(text: &str) -> [&str; 2] {
     text.split_at(text.floor_char_boundary(text.len() / 2)).into()
 }
 
-// In these three, no part means the ordinary end.
+// In these four, no part means the ordinary end.
 
 fn completions(part: Option<&Part>, index: usize, id: &str) -> Vec<Value> {
     let delta =
@@ -197,9 +211,18 @@ fn responses(part: Option<&Part>, _: usize, id: &str) -> Vec<Value> {
     let item = |stage: &str, item: Value| {
         vec![json!({"type": format!("response.output_item.{stage}"), "item": item})]
     };
-    let call = |name, arguments| json!({"type": "function_call", "id": "fc", "call_id": id, "name": name, "arguments": arguments});
+    let call = |name: &str, arguments| {
+        let (namespace, name) =
+            name.split_once('/').map_or((None, name), |(outer, name)| (Some(outer), name));
+        json!({"type": "function_call", "id": "fc", "call_id": id, "namespace": namespace, "name": name, "arguments": arguments})
+    };
     match part {
-        Some(Part::Say(text)) => deltas("output_text", text),
+        Some(Part::Say(text)) => {
+            let message = |content| json!({"type": "message", "id": id, "role": "assistant", "content": content});
+            let whole = message(json!([{"type": "output_text", "text": text}]));
+            [item("added", message(json!([]))), deltas("output_text", text), item("done", whole)]
+                .concat()
+        }
         Some(Part::Think(text)) => {
             let whole = json!({"type": "reasoning", "id": id, "summary": [{"type": "summary_text", "text": text}], "encrypted_content": "SEALED"});
             [deltas("reasoning_summary_text", text), item("done", whole)].concat()
@@ -216,7 +239,7 @@ fn responses(part: Option<&Part>, _: usize, id: &str) -> Vec<Value> {
         Some(_) => vec![
             json!({"type": "response.incomplete", "response": {"incomplete_details": {"reason": "max_output_tokens"}}}),
         ],
-        None => vec![json!({"type": "response.completed", "response": {"error": null}})],
+        None => vec![json!({"type": "response.completed", "response": {"id": id, "error": null}})],
     }
 }
 
@@ -262,4 +285,18 @@ fn messages(part: Option<&Part>, index: usize, id: &str) -> Vec<Value> {
         Some(_) => end("max_tokens"),
         None => end("end_turn"),
     }
+}
+
+fn gemini(part: Option<&Part>, _: usize, _: &str) -> Vec<Value> {
+    let (part, reason) = match part {
+        Some(Part::Say(text)) => (json!({"text": text}), None),
+        Some(Part::Call(name, arguments)) => (
+            json!({"functionCall": {"name": name, "args": serde_json::from_str::<Value>(arguments).unwrap()}}),
+            None,
+        ),
+        _ => (json!({"text": ""}), Some("STOP")),
+    };
+    vec![
+        json!({"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": reason}]}),
+    ]
 }

@@ -21,11 +21,15 @@ impl Keyboard {
 
     /// `variables` are assignments, as in a shell.
     pub(crate) fn open_with(site: &Site, variables: &str, args: &str) -> Self {
+        Self::running(site, &format!("{variables} exec \"$TOOLGATE\" {args}"))
+    }
+
+    pub(crate) fn running(site: &Site, command: &str) -> Self {
         let master =
             pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
         pty::unlockpt(&master).unwrap();
         let slave = pty::ptsname(&master, Vec::new()).unwrap().into_string().unwrap();
-        let script = format!("{variables} exec \"$TOOLGATE\" {args} <> {slave} >&0 2>&0");
+        let script = format!("{command} <> {slave} >&0 2>&0");
         termios::tcsetwinsize(&master, size(30, 100)).unwrap();
         let child = site
             .program("setsid")

@@ -65,6 +65,33 @@ macro_rules! on_every_runtime {
     };
 }
 
+/// Turns each `fn(&Site, runtime)` into one test for each runtime that has a proxy.
+macro_rules! behind_every_proxy {
+    ($($test:ident),* $(,)?) => {
+        behind_every_proxy!(@ [$($test)*] on_sandbox new "sandbox");
+        mod backends {
+            use super::*;
+            behind_every_proxy!(@ [$($test)*] on_docker with_backends "docker:localhost/python:3" ignore);
+            behind_every_proxy!(@ [$($test)*] on_podman with_backends "podman:localhost/busybox:1" ignore);
+            behind_every_proxy!(@ [$($test)*] on_k8s with_backends "k8s:localhost/python:3" ignore);
+        }
+    };
+    (@ [$($test:ident)*] $module:ident $site:ident $runtime:literal) => {
+        mod $module {
+            $(#[test] fn $test() { super::$test(&$crate::harness::Site::$site(), $runtime) })*
+        }
+    };
+    (@ [$($test:ident)*] $module:ident $site:ident $runtime:literal ignore) => {
+        mod $module {
+            $(
+                #[test]
+                #[ignore = "needs .ci/backends"]
+                fn $test() { super::$test(&$crate::harness::Site::$site(), $runtime) }
+            )*
+        }
+    };
+}
+
 /// A case's name, and the function that runs the case against a server.
 type Case<S> = (&'static str, fn(&S));
 
@@ -132,4 +159,24 @@ macro_rules! assert_has {
             assert_eq!(object.get(name), Some(value), "{name} of {:.3000}", object.to_string());
         }
     }};
+}
+
+/// Whether this test is in a network namespace of its own. If not, it runs the test again in one, and checks the result.
+pub(crate) fn has_own_network() -> bool {
+    const IS_ISOLATED: &str = "TEST_HAS_OWN_NETWORK";
+    if std::env::var_os(IS_ISOLATED).is_some() {
+        return true;
+    }
+    let name = std::thread::current().name().unwrap().to_owned();
+    let mut again = std::process::Command::new("unshare");
+    again
+        .args(["--net", "sh", "-ec", "ip link set lo up; exec \"$@\"", "sh"])
+        .env(IS_ISOLATED, "1");
+    let ran = again
+        .arg(std::env::current_exe().unwrap())
+        .args(["--ignored", "--exact", &name])
+        .output()
+        .unwrap();
+    assert_contains!(stdout(&ran), "1 passed");
+    false
 }

@@ -187,3 +187,28 @@ fn a_printed_config_starts_a_server() {
         .call("write_file", json!({"path": "a", "content": ""}));
     assert_contains!(refusal.to_string(), "read-only");
 }
+
+#[test]
+fn the_handshake_does_not_wait_for_the_runtime() {
+    let site = Site::new();
+    site.put("~/bin/ssh", "#!/bin/sh\nexec cat > /dev/null");
+    site.sh("chmod +x ~/bin/ssh");
+    let mut command = site.toolgate(&["mcp", "--tools=all", "--tools-runtime=ssh:slow"]);
+    command.env("PATH", format!("{}:/usr/bin:/bin", site.path("~/bin").display()));
+    let mut client = McpClient::start(command, "2025-06-18", json!({}));
+    assert_eq!(client.ask("ping", json!({}))["result"], json!({}));
+    client.process.kill().unwrap();
+}
+
+#[test]
+fn two_windows_share_a_config_that_publishes_a_port() {
+    let site = Site::new();
+    site.configure(format!("{{network: {{publish: [{}]}}}}", crate::harness::free_port()));
+    let _windows = [(); 2].map(|()| {
+        let mut client =
+            McpClient::start(site.toolgate(&["mcp", "--tools=all"]), "2025-06-18", json!({}));
+        assert_contains!(client.ask("tools/list", json!({})).to_string(), "read_file");
+        client
+    });
+    assert_contains!(site.complains(&["run", "true"]), "cannot publish");
+}

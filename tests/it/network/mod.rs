@@ -2,33 +2,6 @@
 //!
 //! `*.localhost` leads there without DNS, so it gives each server a name.
 
-/// Turns each `fn(&Site, runtime)` into one test for each runtime that has a proxy.
-macro_rules! behind_every_proxy {
-    ($($test:ident),* $(,)?) => {
-        behind_every_proxy!(@ [$($test)*] on_sandbox new "sandbox");
-        mod backends {
-            use super::*;
-            behind_every_proxy!(@ [$($test)*] on_docker with_backends "docker:localhost/python:3" ignore);
-            behind_every_proxy!(@ [$($test)*] on_podman with_backends "podman:localhost/busybox:1" ignore);
-            behind_every_proxy!(@ [$($test)*] on_k8s with_backends "k8s:localhost/python:3" ignore);
-        }
-    };
-    (@ [$($test:ident)*] $module:ident $site:ident $runtime:literal) => {
-        mod $module {
-            $(#[test] fn $test() { super::$test(&$crate::harness::Site::$site(), $runtime) })*
-        }
-    };
-    (@ [$($test:ident)*] $module:ident $site:ident $runtime:literal ignore) => {
-        mod $module {
-            $(
-                #[test]
-                #[ignore = "needs .ci/backends"]
-                fn $test() { super::$test(&$crate::harness::Site::$site(), $runtime) }
-            )*
-        }
-    };
-}
-
 mod allowing;
 mod asking;
 mod direct;

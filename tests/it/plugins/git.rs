@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::harness::{Site, eventually};
 
-pub(super) fn with_remote(site: Site) -> Site {
+pub(crate) fn with_remote(site: Site) -> Site {
     site.sh(
         "git init -q -b main; mkdir -p .git/hooks; echo one > file; git add .; git commit -qm first
         git init -q --bare -b main ~/remote.git; git remote add origin ~/remote.git

@@ -1,6 +1,6 @@
 //! Plugins: handlers, jailed wrappers, and the bundled ones.
 
-mod git;
+pub(crate) mod git;
 mod handlers;
 mod managing;
 mod remotes;

@@ -1,13 +1,9 @@
 //! The real Claude Code, on the host, with toolgate as its MCP server and a scripted model.
 
-use std::process::Command;
-
 use serde_json::json;
 
 use crate::chat::scripted::{Model, Part, call};
-use crate::harness::{Site, stderr, stdout};
-
-const IS_ISOLATED: &str = "TEST_HAS_OWN_NETWORK";
+use crate::harness::{Site, has_own_network, stderr, stdout};
 
 /// Has Claude Code make these calls of toolgate's tools. Returns the last request that the model got.
 fn converse(site: &Site, flags: &[&str], calls: Vec<Part>) -> String {
@@ -28,18 +24,8 @@ fn converse(site: &Site, flags: &[&str], calls: Vec<Part>) -> String {
 #[test]
 #[ignore = "needs Claude Code, and root"]
 fn a_hook_that_the_agent_writes_does_not_run_on_the_host() {
-    if std::env::var_os(IS_ISOLATED).is_none() {
-        let name = std::thread::current().name().unwrap().to_owned();
-        let mut again = Command::new("unshare");
-        again
-            .args(["--net", "sh", "-ec", "ip link set lo up; exec \"$@\"", "sh"])
-            .env(IS_ISOLATED, "1");
-        let ran = again
-            .arg(std::env::current_exe().unwrap())
-            .args(["--ignored", "--exact", &name])
-            .output()
-            .unwrap();
-        return assert_contains!(stdout(&ran), "1 passed");
+    if !has_own_network() {
+        return;
     }
 
     for (flags, has_folder, runs) in

@@ -299,6 +299,21 @@ impl AdmittedCall {
         child
     }
 
+    /// A further call of the same caller, in the same place.
+    pub(crate) fn sibling(&self, tool: &'static str, params: Value) -> PendingCall {
+        let mut record =
+            CallRecord { id: CallId::fresh(), tool: tool.into(), params, ..self.0.record.clone() };
+        record.classify(tool, tool);
+        PendingCall::new(&self.0.admission, record)
+    }
+
+    /// For a call whose arguments become known only as it runs. They describe it, so a failure here stops nothing.
+    pub(crate) async fn set_params(&self, params: &Value) {
+        if let Err(cause) = self.0.admission.journal.set_params(self.0.number, params).await {
+            tracing::error!(%cause, "cannot record a call's arguments");
+        }
+    }
+
     /// The same call, for a command that it has another runtime run. Its span and its slot stay behind.
     pub(crate) fn in_another_runtime(&self, approval_mode: ApprovalMode) -> Self {
         let mut admitted = Admitted { span: None, limiter: None, ..Admitted::clone(&self.0) };

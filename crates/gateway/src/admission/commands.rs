@@ -5,12 +5,13 @@
 //! in the reply to its call.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::call::AdmittedCall;
+use super::call::{AdmittedCall, PendingCall};
+use super::steps::Steps;
 use crate::base::call_id::CallId;
 use crate::model::approval_mode::ApprovalMode;
 
@@ -29,15 +30,25 @@ pub(crate) struct Command {
     pub(crate) has_ended: watch::Sender<bool>,
     notes: Mutex<Vec<String>>,
     answers: Mutex<HashMap<String, HostAnswer>>,
+    /// Present if the command is a launched client.
+    pub(crate) steps: Option<Steps>,
 }
 
 /// Marks its command as ended when it is dropped.
 pub(crate) struct RunningCommand(Arc<Command>);
 
 #[derive(Default)]
-pub(crate) struct Commands(Mutex<VecDeque<Arc<Command>>>);
+pub(crate) struct Commands {
+    all: Mutex<VecDeque<Arc<Command>>>,
+    steps: OnceLock<Steps>,
+}
 
 impl Commands {
+    /// Has the commands from now on report their steps.
+    pub(crate) fn report_to(&self, steps: Steps) {
+        let _ = self.steps.set(steps);
+    }
+
     /// Registers a command that ends with its call.
     pub(crate) fn begin(&self, call: &AdmittedCall) -> RunningCommand {
         RunningCommand(self.add(call, None))
@@ -45,8 +56,15 @@ impl Commands {
 
     pub(crate) fn add(&self, call: &AdmittedCall, process: Option<u32>) -> Arc<Command> {
         let (has_ended, notes, answers) = Default::default();
-        let command = Arc::new(Command { call: call.clone(), process, has_ended, notes, answers });
-        let mut all = self.0.lock();
+        let command = Arc::new(Command {
+            call: call.clone(),
+            process,
+            has_ended,
+            notes,
+            answers,
+            steps: self.steps.get().cloned(),
+        });
+        let mut all = self.all.lock();
         if all.len() >= REMEMBERED {
             let ended = all.iter().position(|command| *command.has_ended.borrow());
             all.remove(ended.unwrap_or(0));
@@ -56,14 +74,14 @@ impl Commands {
     }
 
     pub(crate) fn of_process(&self, number: u32) -> Option<Arc<Command>> {
-        self.0.lock().iter().rev().find(|command| command.process == Some(number)).cloned()
+        self.all.lock().iter().rev().find(|command| command.process == Some(number)).cloned()
     }
 
     /// The approval mode for a request that claims to come from `call`. A command can claim another
     /// command's call id, so this is the strictest mode among the running commands. If `call` is not
     /// running, it is the strictest among all remembered commands.
     pub(crate) fn approval_mode(&self, call: Option<CallId>) -> ApprovalMode {
-        let all = self.0.lock();
+        let all = self.all.lock();
         let running = || all.iter().filter(|command| !*command.has_ended.borrow());
         let approval_mode = |command: &Arc<Command>| command.call.record().approval_mode;
         match running().any(|command| Some(command.call.id()) == call) {
@@ -76,7 +94,7 @@ impl Commands {
     /// Returns the command of `call`, and that id. If there is none, returns the latest command without
     /// an id, so that the request can still be recorded under the right agent and runtime.
     pub(crate) fn find(&self, call: Option<CallId>) -> Option<(Arc<Command>, Option<CallId>)> {
-        let all = self.0.lock();
+        let all = self.all.lock();
         match all.iter().rev().find(|command| Some(command.call.id()) == call) {
             Some(command) => Some((command.clone(), call)),
             None => Some((all.back()?.clone(), None)),
@@ -85,6 +103,15 @@ impl Commands {
 }
 
 impl Command {
+    /// A call that this command leads to. A launched client's goes under the step that is open.
+    pub(crate) fn child(
+        &self,
+        parent: Option<CallId>,
+        tool: &str,
+        label: &'static str,
+    ) -> PendingCall {
+        self.call.child(self.steps.as_ref().and_then(Steps::open).or(parent), tool, label)
+    }
     /// Removes and returns the notes on connections that the proxy has refused or failed to make.
     pub(crate) fn take_notes(&self) -> Vec<String> {
         std::mem::take(&mut self.notes.lock())

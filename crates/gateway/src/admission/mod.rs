@@ -12,6 +12,7 @@ pub(crate) mod commands;
 mod entry;
 pub(crate) mod limiter;
 mod metrics;
+pub(crate) mod steps;
 
 use std::sync::Arc;
 

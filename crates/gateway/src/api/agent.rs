@@ -55,6 +55,7 @@ pub struct Agent {
     pub(super) granted: Mutex<Arc<Settings>>,
     /// The tasks of the published ports. A grant holds the lock for as long as it takes.
     pub(super) ports: tokio::sync::Mutex<JoinSet<()>>,
+    port_warnings: Vec<String>,
     pub(crate) factory: RuntimeFactory,
     attached: Mutex<HashMap<RuntimeSpec, Arc<Runtime>>>,
 }
@@ -107,14 +108,28 @@ impl Agent {
             mcp::connect_all(&servers, started + START_WAIT).await;
         }
 
+        let (mut granted, mut bound, mut port_warnings) =
+            (settings.clone(), Vec::new(), Vec::new());
         let ports = if purpose == Purpose::Work { &settings.network.publish[..] } else { &[] };
-        let (bound, runtime) = (publish::bind(ports).await?, watch::Sender::new(runtime));
+        for (_, port) in
+            ports.iter().enumerate().filter(|(index, port)| !ports[..*index].contains(port))
+        {
+            match publish::bind(&[*port]).await {
+                Err(why) if settings.network.may_skip_taken_ports => {
+                    Arc::make_mut(&mut granted).network.publish.retain(|other| other != port);
+                    port_warnings.push(why.message);
+                }
+                listener => bound.extend(listener?),
+            }
+        }
+        let runtime = watch::Sender::new(runtime);
         let serving = bound
             .into_iter()
             .map(|(listener, port)| publish::serve(listener, port, runtime.subscribe()));
         Ok(Self {
             ports: JoinSet::from_iter(serving).into(),
-            granted: settings.clone().into(),
+            granted: granted.into(),
+            port_warnings,
             other_runtimes: OtherRuntimes::new(settings.clone(), runtime.subscribe())?,
             name: settings.name.clone(),
             tools: settings.tools.clone(),
@@ -132,6 +147,32 @@ impl Agent {
 
     pub(crate) fn runtime(&self) -> Arc<Runtime> {
         self.runtime.borrow().clone()
+    }
+
+    /// Gives the agent a new runtime, planned from `settings`. It is refused while a command runs.
+    pub(super) async fn replace_runtime(&self, settings: Arc<Settings>) -> Result<(), ToolError> {
+        let busy = || {
+            ToolError::new(
+                "a mount needs a new sandbox, and a command is running in this one, perhaps in the background. Let it end, or have the agent stop it",
+            )
+        };
+        let old = self.runtime();
+        old.is_idle().await.then_some(()).ok_or_else(busy)?;
+        let fresh = self.factory.start(settings).await?;
+        let checked = match old.is_idle().await {
+            true => {
+                protect_servers(&self.mcp, &fresh, &self.factory.state).map_err(ToolError::from)
+            }
+            false => Err(busy()),
+        };
+        if checked.is_err() {
+            fresh.shut_down().await;
+            return checked;
+        }
+        // The next worker starts once the old sandbox has let go of the agent's downloads, and so gets them.
+        fresh.stop_worker().await;
+        self.runtime.send_replace(fresh).shut_down().await;
+        Ok(())
     }
 
     pub(crate) fn policy(&self) -> &Policy {
@@ -176,7 +217,13 @@ impl Agent {
         let unmatched_rules =
             up.flat_map(|server| self.policy().unmatched_rules(&server.enabled, &server.tools()));
         let exposed = self.mcp.iter().filter_map(|server| server.writable_folder_warning());
-        self.runtime().warnings().chain(down).chain(unmatched_rules).chain(exposed).collect()
+        self.runtime()
+            .warnings()
+            .chain(down)
+            .chain(unmatched_rules)
+            .chain(exposed)
+            .chain(self.port_warnings.clone())
+            .collect()
     }
 
     /// The few warnings that are worth repeating for every command of a script.
@@ -322,7 +369,7 @@ impl Agent {
 }
 
 /// Tells the MCP servers which folders the agent can write. Fails if a server's program is in one.
-pub(super) fn protect_servers(
+fn protect_servers(
     servers: &[Arc<mcp::Server>],
     runtime: &Runtime,
     state: &State,

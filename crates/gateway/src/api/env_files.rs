@@ -1,15 +1,18 @@
-//! Tells the user of the `.env*` files that git ignores and that an agent can still read.
+//! Finds the `.env*` files that git ignores and that an agent can still read.
 //!
 //! Only a few names at the workspace's root are hidden by default. The worker looks for the others,
-//! when the banner or `explain` asks, so no other start waits for the search.
+//! when the banner, `explain` or a launch asks, so no other start waits for the search.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use toolgate_protocol::call::{EnvFiles, FindEnvFiles};
 use toolgate_protocol::relative::Relative;
 
 use super::agent::Agent;
+use crate::base::error::ToolError;
 use crate::model::protections::takes_flag;
+use crate::model::settings::Settings;
 
 /// The worker keeps to a shorter limit of its own. This one is for a worker that is stuck.
 const TIME_LIMIT: Duration = Duration::from_secs(2);
@@ -28,7 +31,21 @@ impl Agent {
         }
         let found =
             tokio::time::timeout(TIME_LIMIT, self.runtime().query(None, FindEnvFiles)).await;
-        ReadableEnvFiles(found.ok().and_then(Result::ok).unwrap_or_default())
+        let unfinished = || EnvFiles { paths: Vec::new(), is_partial: true };
+        ReadableEnvFiles(found.ok().and_then(Result::ok).unwrap_or_else(unfinished))
+    }
+
+    /// Hides all such files, before any command has run. Returns a warning if there may be more.
+    pub async fn hide_env_files(&self) -> Result<Option<String>, ToolError> {
+        let EnvFiles { paths, is_partial } = self.readable_env_files().await.0;
+        if !paths.is_empty() {
+            let mut settings = Settings::clone(&self.granted.lock());
+            settings.hide.extend(paths.iter().map(glob));
+            let settings = Arc::new(settings);
+            self.replace_runtime(settings.clone()).await?;
+            *self.granted.lock() = settings;
+        }
+        Ok(is_partial.then(|| "the search for .env files did not finish, so some may be readable. --hide '.env*' hides all".into()))
     }
 }
 
@@ -51,14 +68,22 @@ impl ReadableEnvFiles {
     }
 }
 
-/// A flag that is safe to paste into a shell, though the agent may have chosen the name. A `*` stands
-/// for the characters that a shell or a glob would misread.
+/// A flag that is safe to paste into a shell, though the agent may have chosen the name.
 fn hide_flag(path: &Relative) -> String {
-    let is_plain = |c: char| c.is_alphanumeric() || "/._-@+".contains(c);
+    let glob = glob(path);
+    if glob.chars().all(is_plain) { format!("--hide {glob}") } else { format!("--hide '{glob}'") }
+}
+
+/// A `*` stands for the characters that a shell or a glob would misread.
+fn glob(path: &Relative) -> String {
     let is_quotable = |c: char| is_plain(c) || " ()".contains(c);
-    let name = String::from_utf8_lossy(&path.0);
-    let mut glob: Vec<_> = name.chars().map(|c| if is_quotable(c) { c } else { '*' }).collect();
+    let mut glob = Vec::from_iter(
+        String::from_utf8_lossy(&path.0).chars().map(|c| if is_quotable(c) { c } else { '*' }),
+    );
     glob.dedup_by(|a, b| (*a, *b) == ('*', '*'));
-    let quote = if name.chars().all(is_plain) { "" } else { "'" };
-    format!("--hide {quote}./{}{quote}", String::from_iter(glob))
+    format!("./{}", String::from_iter(glob))
+}
+
+fn is_plain(c: char) -> bool {
+    c.is_alphanumeric() || "/._-@+".contains(c)
 }

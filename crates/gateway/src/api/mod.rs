@@ -11,6 +11,7 @@ pub mod drafts;
 pub(crate) mod env_files;
 pub(crate) mod explanation;
 pub(crate) mod gateway;
+mod launch;
 mod merge;
 pub mod operator;
 mod other_runtimes;

@@ -1,5 +1,10 @@
 //! Expands `${VAR}` and `${VAR:-default}` in configs and manifests. `$${` stands for a literal `${`.
 
+/// One of toolgate's own variables, unless it is empty.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
 /// Expands in one pass, so a `${` in a variable's value stays as it is.
 pub(crate) fn expand(
     text: &str,

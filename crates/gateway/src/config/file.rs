@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
+use super::profiles::Profile;
 use crate::model::limits::Amount;
 use crate::model::llm::Api;
 use crate::model::policy::Decision;
@@ -26,6 +27,9 @@ pub(super) struct File {
     /// By folder, such as "~/code/app": settings for the workspaces at or beneath it.
     #[serde(rename = "projects")]
     _projects: BTreeMap<String, Project>,
+    /// By name: clients for `toolgate launch`. claude, codex, gemini, opencode and aider are bundled.
+    #[serde(rename = "profiles")]
+    _profiles: BTreeMap<String, Profile>,
     pub(super) llm: Llm,
     /// For chat, unless an agent or a flag names another.
     pub(super) model: Option<Model>,

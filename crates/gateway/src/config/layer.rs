@@ -60,6 +60,7 @@ pub struct SettingsLayer {
     pub k8s_namespace: Option<String>,
     pub k8s_pod_template: Option<Value>,
     pub allow_runtime: Vec<String>,
+    pub client: Option<String>,
 }
 
 /// One place in the config that sets a plugin up.
@@ -118,6 +119,7 @@ impl SettingsLayer {
             k8s_namespace: top.k8s_namespace.or(self.k8s_namespace),
             k8s_pod_template: top.k8s_pod_template.or(self.k8s_pod_template),
             allow_runtime: [self.allow_runtime, top.allow_runtime].concat(),
+            client: top.client.or(self.client),
         }
     }
 
@@ -174,6 +176,7 @@ impl SettingsLayer {
             worker_path: self.worker_path,
             k8s_namespace: self.k8s_namespace,
             k8s_pod_template: self.k8s_pod_template,
+            client: self.client,
             child: ChildSettings::default(),
         }
     }

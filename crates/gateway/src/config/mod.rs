@@ -12,6 +12,7 @@ mod mirrors;
 mod network;
 pub mod plugins;
 pub(crate) mod pod_template;
+pub(crate) mod profiles;
 pub(crate) mod projects;
 mod resolve;
 mod source;
@@ -19,7 +20,7 @@ mod syntax;
 mod tool_sources;
 mod unavailable;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -30,12 +31,16 @@ use crate::base::paths::in_home;
 use crate::base::state;
 use crate::model::gateway_config::{GatewayConfig, UnavailableAgent};
 use crate::model::plugin::is_name;
+use crate::model::profile::ClientSetup;
+use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::WorkspaceSpec;
 use crate::model::tree::{Bounds, Tracking};
 pub use layer::{PluginConfig, SettingsLayer};
 pub use mcp::McpFlags;
 use plugins::Library;
 pub use pod_template::read_template;
+pub use profiles::Profile;
+use profiles::Profiles;
 use projects::Projects;
 use resolve::Section;
 use source::Source;
@@ -78,8 +83,11 @@ impl Config {
             return Err(source.error(&Key::default(), "expected an object, in { }"));
         }
         let (mut tree, mut unset) = unavailable::set_aside(&source, &mut base);
-        // Each project is read apart.
+        // Each project and each profile is read apart.
         tree["projects"] = serde_json::json!({});
+        if let Some(profiles) = tree.get_mut("profiles").and_then(|it| it.as_object_mut()) {
+            profiles.clear();
+        }
         // A server from the flags replaces the config's server of that name.
         unset.servers.retain(|name, _| sources.servers.iter().all(|server| server.name != *name));
         let file: file::File = source.typed(&Key::default(), &tree)?;
@@ -141,6 +149,31 @@ impl Config {
 
     pub fn library(&self) -> Result<&Library, StartError> {
         self.sources.library()
+    }
+
+    /// Each profile, or what is wrong with it.
+    pub fn profiles(&self) -> Result<BTreeMap<String, Result<Profile, StartError>>, StartError> {
+        let profiles = Profiles::new(self.source.as_ref())?;
+        Ok(profiles.names().into_keys().map(|name| (name.into(), profiles.get(name))).collect())
+    }
+
+    /// Like [`Self::apply`], for one agent that runs the client of `profile`. The config and the flags lie on top of the
+    /// profile.
+    pub fn apply_with_profile(
+        mut self,
+        profile: &str,
+        flags: SettingsLayer,
+        chosen: Option<&str>,
+    ) -> Result<(GatewayConfig, ClientSetup), StartError> {
+        let (name, profile) = (profile, Profiles::new(self.source.as_ref())?.get(profile)?);
+        let runtime = self.stack(flags.clone(), chosen)?.0.runtime;
+        if runtime.as_ref().is_none_or(RuntimeSpec::is_local) && !profile.is_installed() {
+            return Err(StartError::new(format!("{} is not installed", profile.program))
+                .hint(profile.install_hint()));
+        }
+        let (layer, client) = profile.resolve(name)?;
+        self.shared = layer.under(self.shared);
+        Ok((GatewayConfig { others: Vec::new(), ..self.apply(flags, chosen)? }, client))
     }
 
     /// Combines the config with the flags, which take precedence.

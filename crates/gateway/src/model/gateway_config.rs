@@ -19,7 +19,7 @@ pub struct GatewayConfig {
     /// The configured agents that would be in `others`, if their variables were set.
     pub unavailable: Vec<UnavailableAgent>,
     /// The config file, even if there is none yet.
-    pub(crate) file: Option<PathBuf>,
+    pub file: Option<PathBuf>,
     pub max_sandboxes: usize,
     pub approval_limit: Duration,
     /// How long the journal keeps calls. Zero is for ever. With `None`, each workspace keeps its own.

@@ -125,13 +125,13 @@ impl NetworkPlan {
 /// later secret replaces the earlier one.
 fn merged(specs: &[SecretSpec]) -> Vec<SecretSpec> {
     let mut all = Vec::<SecretSpec>::new();
-    for SecretSpec { name, value, mut hosts, login } in specs.iter().cloned() {
-        let earlier = all.extract_if(.., |known| known.name == name);
-        hosts.splice(
+    for mut secret in specs.iter().cloned() {
+        let earlier = all.extract_if(.., |known| known.name == secret.name);
+        secret.hosts.splice(
             ..0,
-            earlier.filter(|known| known.value == value).flat_map(|known| known.hosts),
+            earlier.filter(|known| known.value == secret.value).flat_map(|known| known.hosts),
         );
-        all.push(SecretSpec { name, value, hosts, login });
+        all.push(secret);
     }
     all
 }

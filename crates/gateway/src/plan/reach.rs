@@ -86,7 +86,10 @@ impl Reach {
         let configured = [("secrets", &self.secrets), ("publishes", &self.published)];
         rows.extend(configured.into_iter().filter_map(listed));
         rows.extend(self.protected_branches.as_deref().map(|branches| match list(branches) {
-            Some(names) => ("pushes", format!("to any branch but {names}")),
+            Some(_) => {
+                let name = |name: &String| if name == "HEAD" { "the remote's default branch".into() } else { name.clone() };
+                ("pushes", format!("to any branch but {}", list(&Vec::from_iter(branches.iter().map(name))).unwrap_or_default()))
+            }
             None => ("pushes", "to any branch: no branch is protected. The git plugin's protectedBranches can name some".into()),
         }));
         rows

@@ -37,6 +37,7 @@ pub(super) fn plan(
         names::add_to_sandbox(&mut builder);
         builder.add_mirror_files(&settings.network);
         toolchains::add(&mut builder);
+        settings.client.iter().for_each(|program| toolchains::add_client(&mut builder, program));
         system::keep_path_in_profile(&mut builder);
         system::pass_trust(&mut builder, &settings.network);
         git.add(&mut builder, query, settings, Layout::Mounted);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use toolgate_protocol::plan::{Access, DEFAULT_PATH, Mount, Purpose, Source};
 
 use super::builder::PlanBuilder;
-use crate::hostfs::untrusted::Route;
+use crate::hostfs::untrusted::{Route, find_program_on};
 use crate::hostfs::workspace;
 use crate::model::trust::Claim;
 
@@ -53,6 +53,20 @@ pub(super) fn add(builder: &mut PlanBuilder) {
     }
     let with_venvs = venvs.iter().map(|venv| venv.join("bin")).chain(folders);
     builder.set("PATH", std::env::join_paths(with_venvs).unwrap_or(path));
+}
+
+/// Shows all that an agent's client needs. npm puts a client's native part in a package beside the client's own.
+pub(super) fn add_client(builder: &mut PlanBuilder, program: &str) {
+    let path = builder.machine.variable("PATH").unwrap_or_default();
+    let Some(found) =
+        find_program_on(&path, program, &builder.writable).and_then(|it| trace(builder, &it))
+    else {
+        return;
+    };
+    match found.ancestors().filter(|folder| folder.ends_with("node_modules")).last() {
+        Some(packages) => show(builder, packages),
+        None => show(builder, &found),
+    }
 }
 
 fn add_path_entry(builder: &mut PlanBuilder, entry: &Path) {

@@ -49,6 +49,7 @@ pub enum Output {
     },
 }
 
+#[derive(Clone)]
 pub struct Controller {
     runtime: Arc<Runtime>,
     job: u64,
@@ -87,6 +88,19 @@ impl Program {
             },
             controller: Controller { runtime, job },
         })
+    }
+
+    /// Gives `relay` the stdio of a program that has `started`. The program is killed if `relay` returns before its exit.
+    pub(crate) async fn relay<T>(
+        started: Result<Self, ToolError>,
+        relay: impl AsyncFnOnce(Input, &mut Outputs, Controller) -> T,
+    ) -> (Result<T, ToolError>, Ending) {
+        match started {
+            Ok(Self { input, mut output, controller }) => {
+                (Ok(relay(input, &mut output, controller).await), output.into_ending())
+            }
+            Err(error) => Ending::paired_with(Err(error)),
+        }
     }
 }
 

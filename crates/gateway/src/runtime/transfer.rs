@@ -22,10 +22,22 @@ pub(crate) async fn put<E: ToString>(
     runtime: &Arc<Runtime>,
     call: &AdmittedCall,
     path: String,
+    archive: impl Stream<Item = Result<impl AsRef<[u8]>, E>> + Unpin,
+) -> Result<(), ToolError> {
+    unpack(runtime, &OperationContext::new(call, None), path, archive).await?;
+    if let Some(tree) = runtime.tree_id() {
+        call.admission().store.with(move |connections| connections.copies.mark(tree)).await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn unpack<E: ToString>(
+    runtime: &Arc<Runtime>,
+    context: &OperationContext,
+    path: String,
     mut archive: impl Stream<Item = Result<impl AsRef<[u8]>, E>> + Unpin,
 ) -> Result<(), ToolError> {
-    let (mut sender, mut answers) =
-        runtime.begin(&OperationContext::new(call, None), Unpack { path }).await?;
+    let (mut sender, mut answers) = runtime.begin(context, Unpack { path }).await?;
     while let Some(chunk) = archive.next().await {
         let chunk = chunk.map_err(|cause| ToolError::new(cause.to_string()))?;
         // A worker that has failed stops reading. The upload is still drained, since the client reads
@@ -33,11 +45,7 @@ pub(crate) async fn put<E: ToString>(
         let _ = sender.send(&Bytes::new(chunk.as_ref())).await;
     }
     drop(sender);
-    runtime.answer(answers.next().await?)?;
-    if let Some(tree) = runtime.tree_id() {
-        call.admission().store.with(move |connections| connections.copies.mark(tree)).await?;
-    }
-    Ok(())
+    runtime.answer(answers.next().await?)
 }
 
 /// The stream ends after its first error.

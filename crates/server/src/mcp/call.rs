@@ -69,7 +69,7 @@ impl ActiveCall {
         (call.wants_bytes, call.wants_images) = (false, true);
         let identity = if call.questions.is_some() { identity(&call) } else { Default::default() };
         Ok(Self {
-            running: shared.gateway.call(call).await?,
+            running: shared.gateway().await.call(call).await?,
             identity,
             output,
             steps,
@@ -142,7 +142,7 @@ impl SuspendedCalls {
         let requests = [(APPROVAL.into(), InputRequest::Elicitation(request))].into();
         self.0.lock().insert(handle.clone(), (active, question));
         let (suspended, expiring, limit) =
-            (self.clone(), handle.clone(), shared.gateway.approvals().limit());
+            (self.clone(), handle.clone(), shared.approvals().limit());
         tokio::spawn(async move {
             sleep(limit).await;
             suspended.0.lock().remove(&expiring);
@@ -232,7 +232,7 @@ fn elicitation(Question { tool, params, runtime, cwd, reason, .. }: &Question) -
 fn answer(shared: &SharedState, question: CallId, reply: &Value) {
     let decision = if reply["action"] == "accept" { Choice::Allow } else { Choice::Deny };
     let answer = Answer { decision, ..Answer::allow(reply["content"]["always"] == true) };
-    shared.gateway.approvals().answer(question, &answer, "mcp");
+    shared.approvals().answer(question, &answer, "mcp");
 }
 
 pub(super) fn failure(why: &impl ToString) -> Result<CallToolResponse, ErrorData> {

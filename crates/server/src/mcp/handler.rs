@@ -14,7 +14,9 @@ use rmcp::model::{
 };
 use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
+use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
+use toolgate_gateway::approvals::Approvals;
 use toolgate_gateway::budget::Reservation;
 use toolgate_gateway::{Access, Call, CallId, Caller, Client, Gateway, Offer, Principal, Refusal};
 
@@ -22,9 +24,14 @@ use super::Asking;
 use super::call::{ActiveCall, SuspendedCalls, failure};
 use crate::api::tools::read_headers;
 
+/// Some clients show a model only this, until the model searches for a tool.
+const INSTRUCTIONS: &str = "Use toolgate's tools to read, search and edit the user's project, and to run commands in it. \
+    A reply may end with a note on what toolgate has blocked. Tell the user what the note says, and do not work around it.";
+
 /// What all sessions share.
 pub(super) struct SharedState {
-    pub(super) gateway: Arc<Gateway>,
+    /// On stdio the handshake is answered before this is set, since a client would not wait for an image to be pulled.
+    gateway: Arc<SetOnce<Arc<Gateway>>>,
     pub(super) asking: Asking,
     pub(super) suspended: Arc<SuspendedCalls>,
     /// Makes the ids of sessions. It has a random key, so no two processes make the same id.
@@ -41,13 +48,21 @@ pub(super) struct Handler {
 }
 
 impl SharedState {
-    pub(super) fn new(gateway: Arc<Gateway>, asking: Asking) -> Arc<Self> {
+    pub(super) fn new(gateway: Arc<SetOnce<Arc<Gateway>>>, asking: Asking) -> Arc<Self> {
         Arc::new(Self {
             gateway,
             asking,
             suspended: Arc::default(),
             session_ids: RandomState::new(),
         })
+    }
+
+    pub(super) async fn gateway(&self) -> &Gateway {
+        self.gateway.wait().await
+    }
+
+    pub(super) fn approvals(&self) -> &Approvals {
+        self.gateway.get().expect("a call has started").approvals()
     }
 }
 
@@ -71,6 +86,7 @@ impl ServerHandler for Handler {
             ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build();
         ServerConfig::new(capabilities)
             .with_server_info(Implementation::new("toolgate", env!("CARGO_PKG_VERSION")))
+            .with_instructions(INSTRUCTIONS)
     }
 
     async fn initialize(
@@ -90,7 +106,8 @@ impl ServerHandler for Handler {
     ) -> Result<ListToolsResult, ErrorData> {
         let offers = self
             .shared
-            .gateway
+            .gateway()
+            .await
             .agent(&caller(context.extensions.get()))
             .map_err(refused)?
             .offers()
@@ -122,7 +139,7 @@ impl ServerHandler for Handler {
                 .await;
         }
         if let Some(Err(error)) = http.map(|http| read_headers(&mut call, &http.headers)) {
-            shared.gateway.record_refusal(call, error.message()).await;
+            shared.gateway().await.record_refusal(call, error.message()).await;
             return Err(ErrorData::invalid_request(error.message().to_owned(), None));
         }
         match ActiveCall::start(call, shared, &context).await {
@@ -134,9 +151,9 @@ impl ServerHandler for Handler {
     }
 
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
-        let (gateway, caller) = (self.shared.gateway.clone(), caller(context.extensions.get()));
+        let (shared, caller) = (self.shared.clone(), caller(context.extensions.get()));
         self.tasks.lock().spawn(async move {
-            while let Ok(agent) = gateway.agent(&caller) {
+            while let Ok(agent) = shared.gateway().await.agent(&caller) {
                 agent.offers_change().await;
                 let _ = context.peer.notify_tool_list_changed().await;
             }
@@ -150,7 +167,8 @@ impl ServerHandler for Handler {
     async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
         let agent = self
             .shared
-            .gateway
+            .gateway()
+            .await
             .agent(&caller(context.request_context().extensions.get()))
             .map_err(refused)?;
         loop {

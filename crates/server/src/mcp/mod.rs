@@ -20,6 +20,7 @@ use rmcp::service::ServerInitializeError;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::json;
+use tokio::sync::SetOnce;
 use toolgate_gateway::Gateway;
 
 use crate::access::Guard::Key;
@@ -31,11 +32,14 @@ use handler::{Handler, SharedState};
 
 const MAX_SESSIONS: usize = 1024;
 
-/// Completes when the client closes stdin.
+/// Completes when the client closes stdin. Every request but the handshake waits until `gateway` is set.
 ///
 /// The future is boxed because the body of an `async fn` is compiled in the crate that awaits it,
 /// which would then need its own copy of rmcp's server.
-pub fn serve_stdio(gateway: Arc<Gateway>, asking: Asking) -> BoxFuture<'static, io::Result<()>> {
+pub fn serve_stdio(
+    gateway: Arc<SetOnce<Arc<Gateway>>>,
+    asking: Asking,
+) -> BoxFuture<'static, io::Result<()>> {
     Box::pin(async move {
         let transport = stdio::transport();
         match rmcp::serve_server(Handler::new(SharedState::new(gateway, asking)), transport).await {
@@ -58,8 +62,10 @@ impl Endpoint {
         let config = StreamableHttpServerConfig::default()
             .disable_allowed_hosts()
             .with_max_request_body_bytes(body::MAX_SIZE);
-        let (shared, sessions) =
-            (SharedState::new(gateway, asking), Arc::<LocalSessionManager>::default());
+        let (shared, sessions) = (
+            SharedState::new(SetOnce::from(gateway).into(), asking),
+            Arc::<LocalSessionManager>::default(),
+        );
         let service = StreamableHttpService::new(
             move || Ok(Handler::new(shared.clone())),
             sessions.clone(),

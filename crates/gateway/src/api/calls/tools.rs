@@ -15,7 +15,7 @@ use crate::base::error::ToolError;
 use crate::model::approval_mode::EffectScope;
 use crate::model::call::{Call, Caller, Refusal, Reply, Running};
 use crate::model::policy::Verdict;
-use crate::model::record::{CallRecord, Ending, Status};
+use crate::model::record::{CallRecord, Ending};
 use crate::model::tools::{self, Access, Arguments};
 use crate::runtime::program::{Controller, Input, Launch, Outputs, Program};
 use crate::runtime::{OperationContext, Runtime};
@@ -130,30 +130,31 @@ impl Gateway {
         relay: impl AsyncFnOnce(Input, &mut Outputs, Controller) -> T,
     ) -> Result<T, ToolError> {
         let words: Vec<_> = argv.iter().map(|word| word.to_string_lossy()).collect();
-        let caller = Caller::user();
-        let mut pending =
-            self.pending_call(CallId::fresh(), &caller, "run", json!({"argv": words}));
-        let agent = self.assign_agent(&caller, &mut pending.record);
-        let agent = agent.map_err(|refusal| ToolError::new(refusal.to_string()))?;
-        pending.record.classify("run", "exec");
-        agent.runtime().place(&mut pending.record, None);
-        pending.span = agent.runtime().change_span();
-
+        let (pending, runtime, verdict) =
+            self.users_command(CallId::fresh(), "run", json!({"argv": words}))?;
         let effect = |admitted| async move {
             let (context, launch) =
                 (OperationContext::new(&admitted, None), Launch { argv, terminal, bare: None });
-            match Program::start(agent.runtime(), &context, launch).await {
-                Ok(Program { input, mut output, controller }) => {
-                    let relayed = relay(input, &mut output, controller).await;
-                    (Ok(relayed), output.into_ending())
-                }
-                Err(error) => {
-                    let ending = Ending::with_error(Status::Failed, &error);
-                    (Err(error), ending)
-                }
-            }
+            Program::relay(Program::start(runtime, &context, launch).await, relay).await
         };
-        pending.execute(agent.policy().decide("exec", Access::Execute), effect).await?
+        pending.execute(verdict, effect).await?
+    }
+
+    /// The call for a program that the user runs. The rules for `exec` hold for it.
+    pub(in crate::api) fn users_command(
+        &self,
+        id: CallId,
+        tool: &'static str,
+        params: Value,
+    ) -> Result<(PendingCall, Arc<Runtime>, Verdict), ToolError> {
+        let caller = Caller::user();
+        let mut pending = self.pending_call(id, &caller, tool, params);
+        let agent = self.assign_agent(&caller, &mut pending.record);
+        let agent = agent.map_err(|refusal| ToolError::new(refusal.to_string()))?;
+        pending.record.classify(tool, "exec");
+        agent.runtime().place(&mut pending.record, None);
+        pending.span = agent.runtime().change_span();
+        Ok((pending, agent.runtime(), agent.policy().decide("exec", Access::Execute)))
     }
 }
 

@@ -15,7 +15,7 @@ use toolgate_protocol::plan::Access;
 
 use super::Operator;
 use crate::admission::call::{AdmittedCall, PendingCall};
-use crate::api::agent::{Agent, protect_servers};
+use crate::api::agent::Agent;
 use crate::base::call_id::CallId;
 use crate::base::error::{StartError, ToolError};
 use crate::config::projects::Addition;
@@ -114,30 +114,7 @@ async fn widen(
 
     let settings = Arc::new(settings);
     if has_mounts {
-        let busy = || {
-            ToolError::new(
-                "a mount needs a new sandbox, and a command is running in this one, perhaps in the background. Let it end, or have the agent stop it",
-            )
-        };
-        old.is_idle().await.then_some(()).ok_or_else(busy)?;
-        let fresh = agent.factory.start(settings.clone()).await?;
-        let checked = match old.is_idle().await {
-            true => {
-                protect_servers(&agent.mcp, &fresh, &agent.factory.state).map_err(ToolError::from)
-            }
-            false => Err(busy()),
-        };
-        match checked {
-            Ok(()) => {
-                // The next worker starts once the old sandbox has let go of the agent's downloads, and so gets them.
-                fresh.stop_worker().await;
-                agent.runtime.send_replace(fresh).shut_down().await;
-            }
-            Err(why) => {
-                fresh.shut_down().await;
-                return Err(why);
-            }
-        }
+        agent.replace_runtime(settings.clone()).await?;
     } else if has_hosts {
         old.widen_network(call, wider).await?;
     }

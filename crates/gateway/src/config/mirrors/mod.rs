@@ -16,6 +16,7 @@ use super::layer::SettingsLayer;
 use crate::base::error::StartError;
 use crate::base::paths::in_home;
 use crate::base::text;
+use crate::base::variables::variable;
 use crate::model::network::presets::{PRESETS, Preset};
 use crate::model::network::target::Host;
 use crate::model::network::{HostPattern, MirrorLogin, SecretSpec, has_url_with_login, parse_url};
@@ -108,10 +109,6 @@ impl Finder<'_> {
         self.layer.key_files.extend(has_url_with_login(&text).then(|| in_home(path)));
         Some(text)
     }
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 /// The path in the variable `name`, or else `default`.

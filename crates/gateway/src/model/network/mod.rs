@@ -28,6 +28,8 @@ pub struct NetworkSpec {
     pub allow: Vec<Entry>,
     pub secrets: Vec<SecretSpec>,
     pub publish: Vec<Publication>,
+    /// Whether a port that is in use on the host is only a reason for a warning.
+    pub may_skip_taken_ports: bool,
     pub host_ports: Vec<HostPort>,
     pub presets: Vec<&'static Preset>,
     pub mirrors: Mirrors,
@@ -56,6 +58,7 @@ impl NetworkSpec {
             allow: [self.allow, top.allow].concat(),
             secrets: [self.secrets, top.secrets].concat(),
             publish: [self.publish, top.publish].concat(),
+            may_skip_taken_ports: self.may_skip_taken_ports || top.may_skip_taken_ports,
             host_ports: [self.host_ports, top.host_ports].concat(),
             presets: [self.presets, top.presets].concat(),
             // They are looked up only once all layers are stacked.
@@ -110,6 +113,8 @@ pub struct SecretSpec {
     pub(crate) hosts: Vec<HostPattern>,
     /// A mirror's login has no placeholder inside, so the agent cannot publish with it.
     pub(crate) login: Option<MirrorLogin>,
+    /// By default, each run makes one up.
+    pub(crate) placeholder: Option<String>,
 }
 
 /// The `Authorization` that the proxy adds to each download from beneath a mirror's `root` path.
@@ -152,7 +157,7 @@ impl SecretSpec {
         if hosts.is_empty() || hosts.iter().any(HostPattern::is_all) {
             return Err("name the hosts that may have it".into());
         }
-        Ok(Self { name: name.into(), value: value.into(), hosts, login: None })
+        Ok(Self { name: name.into(), value: value.into(), hosts, login: None, placeholder: None })
     }
 }
 

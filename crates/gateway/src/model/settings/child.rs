@@ -177,6 +177,7 @@ impl Settings {
             plugin_folders: Vec::new(),
             policy: Policy::default(),
             always_allow: Vec::new(),
+            client: None,
             allow_runtime: Vec::new(),
             env: Vec::new(),
             network: NetworkSpec::default(),

@@ -71,6 +71,8 @@ pub struct Settings {
     pub(crate) worker_path: Option<String>,
     pub(crate) k8s_namespace: Option<String>,
     pub(crate) k8s_pod_template: Option<Value>,
+    /// The program that is launched, whose whole installation a sandbox shows.
+    pub(crate) client: Option<String>,
 
     pub(crate) child: ChildSettings,
 }
@@ -95,6 +97,10 @@ pub(crate) struct ChildSettings {
 }
 
 impl Settings {
+    /// Whether the programs inside are this machine's own.
+    pub fn has_hosts_programs(&self) -> bool {
+        self.runtime.as_ref().is_none_or(RuntimeSpec::is_local)
+    }
     /// Whether the runtime is started only to undo calls, and so runs no command.
     pub(crate) fn is_for_undo(&self) -> bool {
         matches!(self.tracking, Tracking::Resume(_))

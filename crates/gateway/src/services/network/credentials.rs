@@ -22,7 +22,10 @@ impl Credentials {
     pub(super) fn new(secrets: &[SecretSpec]) -> Self {
         let credential = |secret: &SecretSpec| Credential {
             secret: secret.clone(),
-            placeholder: format!("toolgate_secret_{}", keys::generate()),
+            placeholder: secret
+                .placeholder
+                .clone()
+                .unwrap_or_else(|| format!("toolgate_secret_{}", keys::generate())),
         };
         let all: Vec<_> = secrets.iter().map(credential).collect();
         let scrubber = Scrubber::new(

@@ -19,6 +19,7 @@ mod relay;
 mod scrubbing;
 mod session;
 mod tls;
+mod turns;
 mod upstream;
 
 use toolgate_protocol::plan::Plan;

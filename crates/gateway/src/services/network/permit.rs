@@ -204,7 +204,7 @@ impl Client {
 
     /// Logs a lookup of a name that no connection could be allowed to, and leaves a note.
     pub(super) async fn refuse_name(&self, host: &Host) {
-        let (mut call, name) = (self.command.call.child(self.parent, TOOL, TOOL), host.to_string());
+        let (mut call, name) = (self.command.child(self.parent, TOOL, TOOL), host.to_string());
         (call.record.params, call.record.cwd) = (json!({"host": name}), None);
         let advice = self.advice(&name);
         let _ = call
@@ -257,7 +257,7 @@ impl Client {
         if let Some((method, path)) = request {
             (params["method"], params["path"]) = (method.into(), path.into());
         }
-        let mut call = self.command.call.child(self.parent, TOOL, TOOL);
+        let mut call = self.command.child(self.parent, TOOL, TOOL);
         call.record =
             CallRecord { family: format!("{TOOL} {target}"), params, cwd: None, ..call.record };
         call

@@ -18,7 +18,9 @@ use tokio::io::{AsyncWriteExt, BufReader};
 use super::permit::{Client, Problem};
 use super::scrubbing::{self, ReplyBody};
 use super::session::{Destination, Pool, Session, WINDOW_SIZE, is_websocket};
+use super::turns;
 use super::upstream::{Route, Socket, Wire};
+use crate::admission::steps::Exchange;
 use crate::model::network::address::AddressClass;
 use crate::model::network::target::Target;
 
@@ -141,6 +143,7 @@ impl Relay {
             false => request.method().to_string(),
         };
         let path = request.uri().path().to_owned();
+        let turn = self.announce_turn(&to.target, &method, &path).await?;
         let exchange = |permit| async move {
             let mut session = match kept {
                 Some(session) => session,
@@ -156,10 +159,37 @@ impl Relay {
             self.sessions.put(session);
             Ok(exchanged)
         };
-        Ok((
-            self.client.with_permit(&to.target, Some((&method, &path)), exchange).await?,
-            to.target.clone(),
-        ))
+        let mut reply =
+            self.client.with_permit(&to.target, Some((&method, &path)), exchange).await?;
+        if let Some(turn) = turn {
+            let kind = reply.headers().get(header::CONTENT_TYPE);
+            let is_stream =
+                kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+            reply = reply.map(|body| turns::report(body, is_stream, turn));
+        }
+        Ok((reply, to.target.clone()))
+    }
+
+    /// If a launched client asks its model for a turn, this waits until the next step is open.
+    async fn announce_turn(
+        &self,
+        target: &Target,
+        method: &str,
+        path: &str,
+    ) -> Result<Option<Exchange>, Problem> {
+        let has_key = || self.client.network.credentials.towards(target).next().is_some();
+        match &self.client.command.steps {
+            Some(steps) if method == "POST" && turns::asks_for_turn(path) && has_key() => {
+                let unrecorded = || {
+                    Problem::unreachable(
+                        target,
+                        "the next step cannot be recorded; see `toolgate log`",
+                    )
+                };
+                steps.announce().await.map(Some).ok_or_else(unrecorded)
+            }
+            _ => Ok(None),
+        }
     }
 
     /// Returns the reply, and a summary of it for the journal.

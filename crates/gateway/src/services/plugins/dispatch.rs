@@ -39,7 +39,7 @@ impl PluginHost {
         let found = commands.find(call.and_then(|id| id.parse().ok()));
         let (command, parent) = found.ok_or_else(|| ToolError::new("no command has run here"))?;
         let wanted = if GIT_HELPERS.contains(&&*name) { "git" } else { &name };
-        let mut pending = command.call.child(parent, wanted, "plugin");
+        let mut pending = command.child(parent, wanted, "plugin");
         pending.record.cwd = Some(cwd.clone());
         pending.record.approval_mode = commands.approval_mode(parent);
 

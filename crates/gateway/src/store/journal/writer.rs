@@ -162,6 +162,21 @@ impl Journal {
         Ok(self.batcher.commit(self.update_change(row)).await?)
     }
 
+    pub(crate) async fn set_params(
+        &self,
+        seq: i64,
+        params: &serde_json::Value,
+    ) -> Result<(), WriteError> {
+        let text = clip::params(params, &self.redactor);
+        let change = move |connection: &Connection| {
+            connection
+                .prepare_cached("UPDATE calls SET params = ? WHERE seq = ?")?
+                .execute(params![text, seq])
+                .map(drop)
+        };
+        Ok(self.batcher.commit(Arc::new(change)).await?)
+    }
+
     pub(crate) fn try_update(&self, row: &Row) -> Result<(), WriteError> {
         Ok(self.batcher.commit_now(self.update_change(row))?)
     }

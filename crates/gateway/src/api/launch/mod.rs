@@ -1,0 +1,67 @@
+//! Runs another agent's client, for `toolgate launch`.
+//!
+//! The launch is one call, but it does not own what the client changes. [`steps`] records a call for each turn of the
+//! agent, and those do.
+
+mod steps;
+
+use futures_util::future::join;
+use futures_util::stream;
+use serde_json::json;
+use tokio::sync::oneshot;
+use toolgate_protocol::call::Terminal;
+
+use super::gateway::Gateway;
+use crate::admission::call::AdmittedCall;
+use crate::admission::steps::Steps;
+use crate::base::call_id::CallId;
+use crate::base::error::ToolError;
+use crate::config::profiles::home;
+use crate::model::profile::ClientSetup;
+use crate::model::record::LAUNCH;
+use crate::runtime::program::{Controller, Input, Launch, Outputs, Program};
+use crate::runtime::{OperationContext, transfer};
+
+const CHUNK_SIZE: usize = 256 << 10;
+
+impl Gateway {
+    /// Like [`Self::run`]. `id` becomes that of the launch's own call.
+    pub async fn launch<T>(
+        &self,
+        id: CallId,
+        client: &ClientSetup,
+        terminal: Option<Terminal>,
+        relay: impl AsyncFnOnce(Input, &mut Outputs, Controller) -> T,
+    ) -> Result<T, ToolError> {
+        let words = Vec::from_iter(client.argv.iter().map(|word| word.to_string_lossy()));
+        let params = json!({"profile": client.profile, "argv": words});
+        let (pending, runtime, verdict) = self.users_command(id, LAUNCH, params)?;
+        let effect = async |call: AdmittedCall| {
+            let (steps, events) = Steps::new();
+            let (watching, is_watching) = oneshot::channel();
+            let context =
+                OperationContext { is_tracked: false, ..OperationContext::new(&call, None) };
+            let start = async {
+                let workspace = runtime.folder().unwrap_or_default();
+                let files = home::pack(&client.files, workspace, &runtime.host_access().writable)?;
+                let archive = stream::iter(files.chunks(CHUNK_SIZE).map(Ok::<_, ToolError>));
+                transfer::unpack(&runtime, &context, "~".into(), archive).await?;
+                is_watching.await.map_err(|_| ToolError::unexpected_reply())??;
+                runtime.commands().report_to(steps.clone());
+                Program::start(
+                    runtime.clone(),
+                    &context,
+                    Launch { argv: client.argv.clone(), terminal, bare: None },
+                )
+                .await
+            };
+            let run = async {
+                let ended = Program::relay(start.await, relay).await;
+                steps.report_exit();
+                ended
+            };
+            join(run, steps::record(&runtime, &call, &steps, events, watching)).await.0
+        };
+        pending.execute(verdict, effect).await?
+    }
+}
