@@ -36,7 +36,10 @@ async fn finish_one(draft: &DraftInUse, can_ask: bool) -> Result<(), Box<dyn Err
     let DraftChanges { set, is_untouched, .. } =
         drafts.changes(workspace, Some(name), &all, can_ask).await?;
     if is_untouched {
-        return Ok(if *is_named { () } else { drafts.discard(workspace, name).await? });
+        if !is_named {
+            drafts.discard(workspace, name).await?;
+        }
+        return Ok(());
     }
     if can_ask && !set.is_empty() {
         report::say(io::stderr(), format_args!("draft {name}"));

@@ -13,7 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 use toolgate_gateway::approvals::Question;
 use toolgate_gateway::{
-    CallId, ClientSetup, Controller, Gateway, Input, Output, Outputs, journal, printable,
+    CallId, ClientSetup, Controller, Gateway, Input, LAUNCH, Output, Outputs, journal, printable,
 };
 use toolgate_protocol::call::Action;
 
@@ -39,7 +39,7 @@ const SUSPEND_KEYS: [&[u8]; 3] = [b"\x1a", b"\x1b[122;5u", b"\x1b[27;5;122~"];
 /// How long a client gets to put the screen back, before it is suspended.
 const SUSPEND_DELAY: Duration = Duration::from_millis(200);
 
-pub(crate) enum Program<'a> {
+pub(crate) enum Job<'a> {
     /// Its words, or none for a shell.
     Command(Vec<OsString>),
     /// Another agent's client, and the id for its call.
@@ -49,16 +49,16 @@ pub(crate) enum Program<'a> {
 pub(crate) struct Signals(mpsc::Receiver<Signal>);
 
 /// The exit code, and notes on it.
-type Ending = Result<(i32, Vec<String>), Box<dyn Error>>;
+type ExitStatus = Result<(i32, Vec<String>), Box<dyn Error>>;
 
 pub(crate) async fn run_to_exit(
     gateway: &Gateway,
-    program: Program<'_>,
+    job: Job<'_>,
     mut signals: Signals,
-) -> Ending {
+) -> ExitStatus {
     let terminal = terminal::wanted();
     // A client draws the whole screen, and has no shell inside to do job control.
-    let owns_screen = terminal.is_some() && matches!(program, Program::Client(..));
+    let owns_screen = terminal.is_some() && matches!(job, Job::Client(..));
     let (started, has_started) = oneshot::channel();
     let connect = async |input, output: &mut Outputs, controller: Controller| {
         let raw_mode = terminal.map(|_| RawMode::enter()).transpose()?;
@@ -71,9 +71,9 @@ pub(crate) async fn run_to_exit(
         }
     };
     let run = async {
-        match program {
-            Program::Command(words) => gateway.run(words, terminal, connect).await,
-            Program::Client(id, client) => gateway.launch(id, client, terminal, connect).await,
+        match job {
+            Job::Command(words) => gateway.run(words, terminal, connect).await,
+            Job::Client(id, client) => gateway.launch(id, client, terminal, connect).await,
         }
     };
     // Signals go to the program once it runs. Until then, one that is fatal ends the wait for approval.
@@ -112,7 +112,7 @@ async fn announce_questions(gateway: &Gateway, owns_screen: bool) -> Infallible 
         let waiting = gateway.approvals().next_questions().await;
         for Question { id, tool, params, .. } in waiting
             .iter()
-            .filter(|it| !["run", "launch"].contains(&&*it.tool) && !announced.contains(&it.id))
+            .filter(|it| !["run", LAUNCH].contains(&&*it.tool) && !announced.contains(&it.id))
         {
             let what = printable::text(&format!("{tool} {:.100}", journal::summary(params)));
             let line = format!(
@@ -159,7 +159,7 @@ async fn suspend(mode: &RawMode, controller: &Controller) {
     controller.send(Action::Signal(Signal::CONT.as_raw())).await;
 }
 
-async fn relay(output: &mut Outputs) -> Ending {
+async fn relay(output: &mut Outputs) -> ExitStatus {
     let (mut stdout, mut stderr) = (tokio::io::stdout(), tokio::io::stderr());
     loop {
         let written = match output.next().await? {

@@ -6,13 +6,13 @@ use std::process::ExitCode;
 
 use toolgate_gateway::config::{Config, McpFlags};
 use toolgate_gateway::journal::{Filter, Log};
-use toolgate_gateway::{Agent, CallId, ClientSetup, Gateway, StartError, printable};
+use toolgate_gateway::{Agent, CallId, ClientSetup, Gateway, STEP, StartError, printable};
 
 use crate::drafting;
 use crate::flags::runtime::RuntimeFlags;
 use crate::output::{progress, report};
 use crate::process::{Outcome, command_line};
-use crate::relaying::{self, NOT_FOUND, Program, Signals};
+use crate::relaying::{self, Job, NOT_FOUND, Signals};
 
 /// The banner's rows. `toolgate explain` has the others.
 const ROWS: [&str; 6] = ["writes", "hidden", "lacks", "network", "publishes", "pushes"];
@@ -47,10 +47,10 @@ pub(crate) async fn main(args: Args) -> Outcome {
     };
     let (id, drafts) = (CallId::fresh(), drafting::announce(&gateway));
     let run = async {
-        report::warnings(hidden?.as_slice());
+        hidden?;
         banner(&gateway.agents()[0], &client);
         progress::show(&gateway);
-        relaying::run_to_exit(&gateway, Program::Client(id, &client), signals).await
+        relaying::run_to_exit(&gateway, Job::Client(id, &client), signals).await
     };
     let ended = run.await;
     gateway.abandon().await;
@@ -83,7 +83,9 @@ fn list(flags: &RuntimeFlags) -> Outcome {
 
 /// Goes to stderr, since stdout is the client's.
 fn banner(agent: &Agent, client: &ClientSetup) {
-    let reach = agent.reach();
+    let mut reach = agent.reach();
+    // Only what is hidden in the user's own folders is news.
+    reach.hidden.retain(|what| !what.ends_with(" /etc"));
     report::say(io::stderr(), format_args!("toolgate: {} in {}", client.profile, reach.runtime));
     let mut rows = reach.rows();
     rows.retain(|(label, _)| ROWS.contains(label));
@@ -91,7 +93,7 @@ fn banner(agent: &Agent, client: &ClientSetup) {
         ([], None) => {}
         ([], Some(variable)) => rows.push((
             "key",
-            format!("none found. Set {variable}, or log in inside. The agent can read a login that you make inside"),
+            format!("none found. Set {variable}, or log in inside. The agent can read a login that you make inside, and the log will have no steps"),
         )),
         (sources, _) => rows.push(("key", format!("{}; the agent sees only a placeholder", sources.join(", ")))),
     }
@@ -112,7 +114,7 @@ fn summarize(launch: CallId, offers_review: bool) -> Result<(), StartError> {
         ..Filter::default()
     };
     let steps = log
-        .sessions(&Filter { tool: Some("step".into()), ..all.clone() })?
+        .sessions(&Filter { tool: Some(STEP.into()), ..all.clone() })?
         .pop()
         .map_or(0, |it| it.calls);
     let Some(session) = log.sessions(&all)?.pop() else { return Ok(()) };

@@ -10,7 +10,7 @@ use crate::drafting;
 use crate::flags::runtime::RuntimeFlags;
 use crate::output::{progress, report};
 use crate::process::{Outcome, command_line};
-use crate::relaying::{self, NOT_FOUND, Program, Signals};
+use crate::relaying::{self, Job, NOT_FOUND, Signals};
 
 /// The exit code if toolgate itself fails. `env` and `timeout` use it too, since commands seldom do.
 pub(crate) const OWN_FAILURE: u8 = 125;
@@ -39,7 +39,7 @@ pub(crate) async fn main(args: Args) -> Outcome {
     report::warnings(&gateway.agents()[0].urgent_warnings());
     let drafts = drafting::announce(&gateway);
     progress::show(&gateway);
-    let ended = relaying::run_to_exit(&gateway, Program::Command(args.command), signals).await;
+    let ended = relaying::run_to_exit(&gateway, Job::Command(args.command), signals).await;
     gateway.abandon().await;
     let (code, notes) = ended?;
     notes.iter().for_each(|note| report::say(io::stderr(), format_args!("toolgate: {note}")));

@@ -233,7 +233,10 @@ pub struct Matches {
 
 /// Looks for the `.env*` files that git ignores and that are not hidden.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct FindEnvFiles;
+pub struct FindEnvFiles {
+    /// If false, the ignore rules count for nothing, as is right if the agent could have changed them.
+    pub only_ignored: bool,
+}
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct EnvFiles {

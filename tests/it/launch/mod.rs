@@ -12,11 +12,13 @@ use crate::harness::Site;
 
 const KEY: &str = "dummy-key-0123456789";
 
-/// A client can ask the model for a turn with `ask`.
-const ASK: &str = r#"ask() { perl -MIO::Socket::INET -e '
-  $to = IO::Socket::INET->new($ENV{OWN_URL} =~ s{http://}{}r);
-  print $to "POST /v1/messages HTTP/1.1\r\nHost: model\r\nX-Api-Key: $ENV{OWN_KEY}\r\nContent-Length: 2\r\nConnection: close\r\n\r\n{}";
-  @reply = <$to>'; }"#;
+/// With `ask [JSON]`, a client asks the model for a turn.
+const ASK: &str = r#"ask() {
+  body=${1:-null} port=${OWN_URL##*:}
+  request="POST /v1/messages HTTP/1.1\r\nHost: model\r\nX-Api-Key: $OWN_KEY\r\nContent-Length: ${#body}\r\nConnection: close\r\n\r\n$body"
+  if command -v bash; then bash -c 'exec 3<> /dev/tcp/127.0.0.1/$0; printf "$1" >&3; cat <&3' $port "$request"
+  else printf "$request" | nc 127.0.0.1 $port; fi
+} > /dev/null"#;
 
 /// Sets up the profile `own`, whose client is a shell. `more` has further settings of that profile.
 fn with_own_client(site: Site, more: &str) -> Site {

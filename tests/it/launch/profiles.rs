@@ -112,12 +112,59 @@ fn the_users_settings_come_along_without_keys_or_history() {
 }
 
 #[test]
-fn every_ignored_env_file_is_hidden() {
+fn the_real_settings_are_never_written_and_the_login_is_never_shown() {
+    let site = Site::new();
+    site.put("~/.claude/settings.json", "{}");
+    site.put("~/.claude/.credentials.json", r#"{"refreshToken": "private"}"#);
+    let with = |flag: &str| {
+        let mut command = launch_script(
+            &site,
+            "claude",
+            "cat ~/.claude/settings.json ~/.claude/.cred*; true",
+            &[("ANTHROPIC_API_KEY", KEY)],
+        );
+        command.arg(flag);
+        command
+    };
+    assert_eq!(succeed(with("--mount=~/.claude")).0, "{}");
+    for flag in ["--mount=~/.claude:rw", "--workspace=~/.claude"] {
+        assert_contains!(
+            stderr(&with(flag).output().unwrap()),
+            "could change the client's own settings"
+        );
+    }
+    assert_eq!(site.get("~/.claude/settings.json"), "{}");
+}
+
+#[test]
+fn a_key_from_the_config_gets_the_same_placeholder() {
+    let site = Site::new();
+    site.configure(format!(
+        "{{network: {{secrets: {{ANTHROPIC_API_KEY: {{value: '{KEY}', hosts: ['other.test']}}}}}}}}"
+    ));
+    let (inside, _) = succeed(launch_script(&site, "claude", "echo $ANTHROPIC_API_KEY", &[]));
+    assert_contains!(inside, "_placeholder_for_key");
+}
+
+#[test]
+fn every_untracked_env_file_is_hidden_whatever_the_agent_does_to_git() {
     let (site, model) = (with_own_client(Site::with_repository(), ""), Model::with(Vec::new()));
-    site.sh("mkdir api; echo '.env*' > .gitignore; echo secret | tee .env.production 'api/.env [old]'; echo shown > .env.example");
+    site.sh("mkdir api; echo shown | tee .env.example .env.test; git add .env.test; echo '.env*\napi' > .gitignore");
+    site.sh("echo secret | tee .env.production 'api/.env [old]'");
     let script = "cat .env* api/.env* 2> /dev/null || true";
-    assert_eq!(site.says(&["run", "sh", "-c", script]), "shown\nsecret\nsecret\n");
-    assert_eq!(succeed(launch(&site, &model, &[], script)).0, "shown\n");
+    assert_eq!(site.says(&["run", "sh", "-c", script]), "shown\nsecret\nshown\nsecret\n");
+    for tampering in [
+        ": > .gitignore; git add -N .env.production api || true",
+        "mv api node_modules || true",
+        "",
+    ] {
+        let script = format!("{script}; cat node_modules/.env* 2> /dev/null || true; {tampering}");
+        assert_eq!(succeed(launch(&site, &model, &[], &script)).0, "shown\nshown\n");
+    }
+    assert_contains!(
+        succeed(launch(&site, &model, &["--mount=.env.production"], script)).0,
+        "secret"
+    );
 }
 
 #[test]

@@ -31,6 +31,10 @@ fn a_step_has_what_was_asked_what_changed_and_its_connections(site: &Site, runti
     assert_contains!(site.says(&["log"]), "Bash make two");
     let first = steps[0]["id"].as_str().unwrap();
     assert_contains!(site.says(&["show", first]), "POST 127.0.0.1");
+    // A pod's own workspace has ended with it.
+    if runtime.starts_with("k8s") {
+        return;
+    }
     site.says(&["undo", first]);
     assert_eq!(site.sh("ls"), "early\ntwo\n");
 
@@ -89,4 +93,13 @@ fn a_draft_takes_the_steps() {
     assert!(!site.path("one").exists());
     site.says(&["apply", "d"]);
     assert!(site.path("one").exists());
+}
+
+#[test]
+fn a_smaller_request_while_a_tool_runs_does_not_end_its_step() {
+    let site = with_own_client(Site::new(), "");
+    let model = Model::with(vec![shell("one"), vec![Say("It is safe.")], vec![Say("Done.")]]);
+    succeed(launch(&site, &model, &[], "ask 1234; ask 1; touch one; ask 12345"));
+    assert_eq!(site.log(&["--tool=step"]).len(), 2);
+    assert_contains!(site.log(&["--path=one"])[0]["params"].to_string(), "Bash");
 }

@@ -70,10 +70,7 @@ fn only_the_operator_grants_and_only_what_the_runtime_can_enforce() {
     let (site, website) = (Site::new(), Website::plain());
     let (server, host) = (site.serve(&[]), format!("api.localhost:{}", website.port));
     let body = json!({"allow_net": [host]});
-    assert_contains!(
-        server.send("POST", "/api/grants", &[], &body.to_string()).error(401),
-        "token"
-    );
+    assert_contains!(server.send("POST", "/api/grants", &[], body.to_string()).error(401), "token");
     site.sh("cp $TOOLGATE own");
     assert_contains!(
         server.sh_fails(&format!("./own grant --allow-net {host}")),

@@ -12,11 +12,26 @@ use crate::base::call_id::CallId;
 use crate::model::step::Turn;
 
 pub(crate) enum Event {
-    /// The request waits until the sender is used, and is refused if the sender is dropped.
-    Request(oneshot::Sender<()>),
+    Request(Request),
     /// Each request has exactly one.
-    Reply(Turn),
+    Reply {
+        turn: Turn,
+        request_size: Option<u64>,
+    },
     Exit,
+}
+
+/// A request to the model. It waits until it is passed on, and is refused if it is dropped.
+pub(crate) struct Request {
+    ready: oneshot::Sender<()>,
+    /// Of its body, if it says.
+    pub(crate) size: Option<u64>,
+}
+
+impl Request {
+    pub(crate) fn pass_on(self) {
+        let _ = self.ready.send(());
+    }
 }
 
 #[derive(Clone)]
@@ -26,7 +41,10 @@ pub(crate) struct Steps {
 }
 
 /// A request to the model that has no whole reply yet.
-pub(crate) struct Exchange(Option<mpsc::UnboundedSender<Event>>);
+pub(crate) struct Exchange {
+    events: Option<mpsc::UnboundedSender<Event>>,
+    request_size: Option<u64>,
+}
 
 impl Steps {
     pub(crate) fn new() -> (Self, mpsc::UnboundedReceiver<Event>) {
@@ -35,10 +53,10 @@ impl Steps {
     }
 
     /// Returns once a step is open for the reply. `None` if no step can be recorded.
-    pub(crate) async fn announce(&self) -> Option<Exchange> {
+    pub(crate) async fn announce(&self, size: Option<u64>) -> Option<Exchange> {
         let (ready, is_ready) = oneshot::channel();
-        self.events.send(Event::Request(ready)).ok()?;
-        let exchange = Exchange(Some(self.events.clone()));
+        self.events.send(Event::Request(Request { ready, size })).ok()?;
+        let exchange = Exchange { events: Some(self.events.clone()), request_size: size };
         is_ready.await.ok().map(|()| exchange)
     }
 
@@ -58,8 +76,8 @@ impl Steps {
 impl Exchange {
     /// Only the first call counts.
     pub(crate) fn finish(&mut self, turn: Turn) {
-        if let Some(events) = self.0.take() {
-            let _ = events.send(Event::Reply(turn));
+        if let Some(events) = self.events.take() {
+            let _ = events.send(Event::Reply { turn, request_size: self.request_size });
         }
     }
 }

@@ -22,30 +22,43 @@ const MAX_NAMED: usize = 8;
 pub struct ReadableEnvFiles(EnvFiles);
 
 impl Agent {
-    /// Finds none in a runtime that cannot hide files, because everything is readable there.
     pub async fn readable_env_files(&self) -> ReadableEnvFiles {
+        ReadableEnvFiles(self.find_env_files(true).await)
+    }
+
+    /// Hides each `.env*` file that git does not track, before any command has run.
+    pub async fn hide_env_files(&self) -> Result<(), ToolError> {
+        let EnvFiles { paths, is_partial } = self.find_env_files(false).await;
+        if paths.is_empty() && !is_partial {
+            return Ok(());
+        }
+        let mut settings = Settings::clone(&self.granted.lock());
+        match is_partial {
+            true => settings.hide.push(".env*".into()),
+            false => {
+                settings.env_files =
+                    paths.iter().map(|path| (path.as_path().into(), glob(path))).collect()
+            }
+        }
+        let settings = Arc::new(settings);
+        self.replace_runtime(settings.clone()).await?;
+        *self.granted.lock() = settings;
+        Ok(())
+    }
+
+    /// Finds none in a runtime that cannot hide files, because everything is readable there.
+    async fn find_env_files(&self, only_ignored: bool) -> EnvFiles {
         if !takes_flag(self.runtime().spec(), "--hide")
             || self.runtime().host_access().workspace.is_none()
         {
-            return ReadableEnvFiles::default();
+            return EnvFiles::default();
         }
-        let found =
-            tokio::time::timeout(TIME_LIMIT, self.runtime().query(None, FindEnvFiles)).await;
-        let unfinished = || EnvFiles { paths: Vec::new(), is_partial: true };
-        ReadableEnvFiles(found.ok().and_then(Result::ok).unwrap_or_else(unfinished))
-    }
-
-    /// Hides all such files, before any command has run. Returns a warning if there may be more.
-    pub async fn hide_env_files(&self) -> Result<Option<String>, ToolError> {
-        let EnvFiles { paths, is_partial } = self.readable_env_files().await.0;
-        if !paths.is_empty() {
-            let mut settings = Settings::clone(&self.granted.lock());
-            settings.hide.extend(paths.iter().map(glob));
-            let settings = Arc::new(settings);
-            self.replace_runtime(settings.clone()).await?;
-            *self.granted.lock() = settings;
-        }
-        Ok(is_partial.then(|| "the search for .env files did not finish, so some may be readable. --hide '.env*' hides all".into()))
+        let found = tokio::time::timeout(
+            TIME_LIMIT,
+            self.runtime().query(None, FindEnvFiles { only_ignored }),
+        )
+        .await;
+        found.ok().and_then(Result::ok).unwrap_or(EnvFiles { paths: Vec::new(), is_partial: true })
     }
 }
 
@@ -71,7 +84,11 @@ impl ReadableEnvFiles {
 /// A flag that is safe to paste into a shell, though the agent may have chosen the name.
 fn hide_flag(path: &Relative) -> String {
     let glob = glob(path);
-    if glob.chars().all(is_plain) { format!("--hide {glob}") } else { format!("--hide '{glob}'") }
+    if glob.chars().all(is_plain) {
+        format!("--hide ./{glob}")
+    } else {
+        format!("--hide './{glob}'")
+    }
 }
 
 /// A `*` stands for the characters that a shell or a glob would misread.
@@ -81,7 +98,7 @@ fn glob(path: &Relative) -> String {
         String::from_utf8_lossy(&path.0).chars().map(|c| if is_quotable(c) { c } else { '*' }),
     );
     glob.dedup_by(|a, b| (*a, *b) == ('*', '*'));
-    format!("./{}", String::from_iter(glob))
+    String::from_iter(glob)
 }
 
 fn is_plain(c: char) -> bool {

@@ -165,6 +165,7 @@ impl SettingsLayer {
             restriction: self.restriction,
             mounts: self.mounts,
             hide: self.hide,
+            env_files: Vec::new(),
             env: self.env,
             allow_git_config: self.allow_git_config,
             unfreeze: self.unfreeze,

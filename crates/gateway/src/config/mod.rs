@@ -166,12 +166,12 @@ impl Config {
         chosen: Option<&str>,
     ) -> Result<(GatewayConfig, ClientSetup), StartError> {
         let (name, profile) = (profile, Profiles::new(self.source.as_ref())?.get(profile)?);
-        let runtime = self.stack(flags.clone(), chosen)?.0.runtime;
-        if runtime.as_ref().is_none_or(RuntimeSpec::is_local) && !profile.is_installed() {
+        let users = self.stack(flags.clone(), chosen)?.0;
+        if users.runtime.as_ref().is_none_or(RuntimeSpec::is_local) && !profile.is_installed() {
             return Err(StartError::new(format!("{} is not installed", profile.program))
                 .hint(profile.install_hint()));
         }
-        let (layer, client) = profile.resolve(name)?;
+        let (layer, client) = profile.resolve(name, &users.network.secrets)?;
         self.shared = layer.under(self.shared);
         Ok((GatewayConfig { others: Vec::new(), ..self.apply(flags, chosen)? }, client))
     }

@@ -20,8 +20,8 @@ pub(crate) const DRAFT: &str = "draft";
 pub(crate) const APPLY: &str = "apply";
 pub(crate) const DISCARD: &str = "discard";
 pub(crate) const GRANT: &str = "grant";
-pub(crate) const LAUNCH: &str = "launch";
-pub(crate) const STEP: &str = "step";
+pub const LAUNCH: &str = "launch";
+pub const STEP: &str = "step";
 
 /// A record is filled in step by step, so that of a refused call holds only what was known by then.
 #[derive(Clone)]

@@ -30,7 +30,8 @@ pub(super) fn add(
     git: &Git,
 ) -> Result<(), StartError> {
     if let Some(workspace) = builder.workspace.clone() {
-        hide_env_files(builder, workspace, git);
+        hide_env_files(builder, workspace.clone(), git);
+        hide_untracked(builder, workspace, &settings.env_files, git);
     }
     hide_flag::add(builder, &settings.hide, git)?;
 
@@ -76,6 +77,29 @@ fn hide_env_files(builder: &mut PlanBuilder, workspace: PathBuf, git: &Git) {
         tracked: Some(tracked),
     };
     builder.mask_rules.push(MaskRule { folder: workspace, select, mask: Mask::Hidden });
+}
+
+fn hide_untracked(
+    builder: &mut PlanBuilder,
+    workspace: PathBuf,
+    files: &[(PathBuf, String)],
+    git: &Git,
+) {
+    let is_shown = |path: &Path| {
+        builder.mounts.iter().any(|mount| mount.purpose == Purpose::Requested && mount.at == path)
+            || git.tracked.as_ref().is_some_and(|files| files.is_provably_tracked(path))
+    };
+    let hidden = Vec::from_iter(files.iter().filter(|(path, _)| !is_shown(&workspace.join(path))));
+    if !hidden.is_empty() {
+        let is_listed = |path: &&PathBuf| {
+            git.tracked.as_ref().is_some_and(|files| files.is_listed(&workspace.join(path)))
+        };
+        let tracked =
+            Some(hidden.iter().map(|(path, _)| path).filter(is_listed).map(Into::into).collect());
+        let patterns = hidden.iter().map(|(_, glob)| format!("/{glob}")).collect();
+        let select = Select::Globs { patterns, except: BTreeSet::new(), tracked };
+        builder.mask_rules.push(MaskRule { folder: workspace, select, mask: Mask::Hidden });
+    }
 }
 
 /// The agent can put any name in git's index. But it cannot know the hash of a hidden file's content, and

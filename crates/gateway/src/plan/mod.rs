@@ -231,7 +231,7 @@ fn as_found(
     };
     // On the host, git signs by itself.
     if *runtime != RuntimeSpec::Host && settings.plugins.iter().any(|plugin| plugin.is_git()) {
-        let writable = [&planned.host.writable[..], &[machine.folder.clone()]].concat();
+        let writable = [&planned.host.writable[..], std::slice::from_ref(&machine.folder)].concat();
         planned.signing = git::Query::start(machine, &writable, None).finish().signing();
     }
     Ok(planned)

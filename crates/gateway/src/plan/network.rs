@@ -126,10 +126,15 @@ impl NetworkPlan {
 fn merged(specs: &[SecretSpec]) -> Vec<SecretSpec> {
     let mut all = Vec::<SecretSpec>::new();
     for mut secret in specs.iter().cloned() {
-        let earlier = all.extract_if(.., |known| known.name == secret.name);
+        let earlier = all.extract_if(.., |known| known.name == secret.name).next();
+        secret.placeholder =
+            secret.placeholder.or(earlier.as_ref().and_then(|known| known.placeholder.clone()));
         secret.hosts.splice(
             ..0,
-            earlier.filter(|known| known.value == secret.value).flat_map(|known| known.hosts),
+            earlier
+                .into_iter()
+                .filter(|known| known.value == secret.value)
+                .flat_map(|known| known.hosts),
         );
         all.push(secret);
     }

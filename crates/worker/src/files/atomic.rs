@@ -70,9 +70,10 @@ impl WriteLock {
             .open(&self.path)?;
         expect_regular(&file.metadata()?)?;
         // A full disk must show before the first byte is replaced.
-        match rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, content.len() as u64) {
-            Err(cause @ (Errno::NOSPC | Errno::DQUOT)) => return Err(cause.into()),
-            _ => {}
+        let reserved =
+            rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, content.len() as u64);
+        if let Err(cause @ (Errno::NOSPC | Errno::DQUOT)) = reserved {
+            return Err(cause.into());
         }
         (&file).write_all(content).and_then(|()| file.set_len(content.len() as u64))?;
         file.sync_data()

@@ -15,18 +15,24 @@ const MAX_FOUND: usize = 100;
 /// Projects commit these although a rule such as `.env*` covers them.
 const TEMPLATES: [&str; 4] = ["example", "sample", "template", "dist"];
 
-pub(crate) fn env_files(_: FindEnvFiles, folder: &Folder, _: &Cancel) -> Result<EnvFiles, Failure> {
+pub(crate) fn env_files(
+    FindEnvFiles { only_ignored }: FindEnvFiles,
+    folder: &Folder,
+    _: &Cancel,
+) -> Result<EnvFiles, Failure> {
     let base = folder.path();
     let (mut survey, mut paths) = (Survey::new(base, MAX_ENTRIES), Vec::new());
     let is_in_repository = survey::is_in_repository(base);
     survey.enter("");
     while let Some((path, kind)) = survey.next() {
         if kind.is_dir() {
-            if !survey::is_generated(&path, is_in_repository) && !survey.is_ignored(&path, true) {
+            let is_skipped = survey::is_generated(&path, is_in_repository && only_ignored)
+                || (only_ignored && survey.is_ignored(&path, true));
+            if !is_skipped {
                 survey.enter(path);
             }
         } else if is_env_file(&path)
-            && survey.is_ignored(&path, false)
+            && (!only_ignored || survey.is_ignored(&path, false))
             // This fails for a hidden file.
             && files::open(&base.join(&path)).is_ok()
         {

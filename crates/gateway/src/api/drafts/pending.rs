@@ -198,8 +198,8 @@ pub(super) fn without_unscanned(mut changes: Vec<Change>) -> Vec<Change> {
         )
     };
     changes.retain(|change| {
-        !(is_skipped(&change.before) && is_skipped(&change.after))
-            && !change.path.ancestors().any(|folder| unscanned.contains(&folder))
+        let stays_skipped = is_skipped(&change.before) && is_skipped(&change.after);
+        !stays_skipped && !change.path.ancestors().any(|folder| unscanned.contains(&folder))
     });
     changes
 }

@@ -5,22 +5,25 @@
 
 mod steps;
 
+use std::sync::Arc;
+
 use futures_util::future::join;
 use futures_util::stream;
 use serde_json::json;
 use tokio::sync::oneshot;
 use toolgate_protocol::call::Terminal;
+use toolgate_protocol::plan::Purpose;
 
 use super::gateway::Gateway;
 use crate::admission::call::AdmittedCall;
 use crate::admission::steps::Steps;
 use crate::base::call_id::CallId;
-use crate::base::error::ToolError;
-use crate::config::profiles::home;
+use crate::base::error::{StartError, ToolError};
+use crate::config::profiles::home::{self, Destination};
 use crate::model::profile::ClientSetup;
 use crate::model::record::LAUNCH;
 use crate::runtime::program::{Controller, Input, Launch, Outputs, Program};
-use crate::runtime::{OperationContext, transfer};
+use crate::runtime::{OperationContext, Runtime, transfer};
 
 const CHUNK_SIZE: usize = 256 << 10;
 
@@ -42,10 +45,7 @@ impl Gateway {
             let context =
                 OperationContext { is_tracked: false, ..OperationContext::new(&call, None) };
             let start = async {
-                let workspace = runtime.folder().unwrap_or_default();
-                let files = home::pack(&client.files, workspace, &runtime.host_access().writable)?;
-                let archive = stream::iter(files.chunks(CHUNK_SIZE).map(Ok::<_, ToolError>));
-                transfer::unpack(&runtime, &context, "~".into(), archive).await?;
+                copy_settings(&runtime, &context, client).await?;
                 is_watching.await.map_err(|_| ToolError::unexpected_reply())??;
                 runtime.commands().report_to(steps.clone());
                 Program::start(
@@ -64,4 +64,30 @@ impl Gateway {
         };
         pending.execute(verdict, effect).await?
     }
+}
+
+async fn copy_settings(
+    runtime: &Arc<Runtime>,
+    context: &OperationContext,
+    client: &ClientSetup,
+) -> Result<(), ToolError> {
+    let plan = runtime.plan();
+    let mounts = plan
+        .view()
+        .into_iter()
+        .flat_map(|view| &view.mounts)
+        .filter(|mount| mount.purpose == Purpose::Requested);
+    let to = Destination {
+        workspace: runtime.folder().unwrap_or_default(),
+        writable: &runtime.host_access().writable,
+        mounted: mounts
+            .filter_map(|mount| mount.at.strip_prefix(plan.env.get("HOME")?).ok())
+            .collect(),
+    };
+    let archive = home::pack(&client.files, &to)?;
+    let chunks = stream::iter(archive.chunks(CHUNK_SIZE).map(Ok::<_, ToolError>));
+    transfer::unpack(runtime, context, "~".into(), chunks).await.map_err(|why| {
+        let error = StartError::new(format!("the client's settings cannot be copied in: {why}"));
+        error.hint("an earlier run may have put something in their way in ~. Remove it in `toolgate run`").into()
+    })
 }

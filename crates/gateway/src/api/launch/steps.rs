@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use crate::admission::call::AdmittedCall;
-use crate::admission::steps::{Event, Steps};
+use crate::admission::steps::{Event, Request, Steps};
 use crate::base::error::ToolError;
 use crate::model::policy::Verdict;
 use crate::model::record::{Ending, STEP};
@@ -22,13 +22,14 @@ use crate::runtime::Runtime;
 /// should not count as the step's. But aider makes its edits after such a reply.
 const LINGER: Duration = Duration::from_secs(2);
 
-/// A request to the model that waits for its step.
-type Waiting = oneshot::Sender<()>;
-
-struct Recorder {
+struct Recorder<'a> {
+    runtime: &'a Arc<Runtime>,
+    steps: &'a Steps,
     events: mpsc::UnboundedReceiver<Event>,
     unanswered: usize,
     has_exited: bool,
+    /// The request that has ended one step, and is to begin the next.
+    next: Option<Request>,
 }
 
 /// Returns once the client has exited. `watching` is told when the client may start.
@@ -39,73 +40,95 @@ pub(super) async fn record(
     events: mpsc::UnboundedReceiver<Event>,
     watching: oneshot::Sender<Result<(), ToolError>>,
 ) {
-    let (mut recorder, mut watching) =
-        (Recorder { events, unanswered: 0, has_exited: false }, Some(watching));
+    let mut recorder =
+        Recorder { runtime, steps, events, unanswered: 0, has_exited: false, next: None };
+    let mut watching = Some(watching);
+    let mut tell = |outcome| watching.take().map(|watching| watching.send(outcome));
     // What the client changes as it starts belongs to the launch itself.
     let start = async {
-        watching.take().map(|watching| watching.send(Ok(())));
-        recorder.until_step_ends(launch).await
+        tell(Ok(()));
+        recorder.wait_for_end(launch).await
     };
-    let mut next = match runtime.watching(launch, start).await {
-        Ok(next) => next,
-        Err(why) => return drop(watching.map(|watching| watching.send(Err(why)))),
-    };
-    while let Some(request) = recorder.or_next_request(next.take()).await {
+    if let Err(why) = runtime.watching(launch, start).await {
+        tell(Err(why));
+    }
+    while let Some(request) = recorder.next_request().await {
+        if let Err(why) = recorder.record_step(launch, request).await {
+            tracing::error!(%why, "cannot record a step");
+        }
+    }
+}
+
+impl Recorder<'_> {
+    async fn record_step(
+        &mut self,
+        launch: &AdmittedCall,
+        request: Request,
+    ) -> Result<(), ToolError> {
+        let (runtime, steps) = (self.runtime, self.steps);
         let mut step = launch.sibling(STEP, json!(Turn::default()));
         step.span = runtime.change_span();
         let effect = async |step: AdmittedCall| {
             let work = async {
                 steps.set_open(Some(step.id()));
-                let _ = request.send(());
-                recorder.until_step_ends(&step).await
+                request.pass_on();
+                self.wait_for_end(&step).await;
+                steps.set_open(None);
             };
-            let ended = runtime.watching(&step, work).await;
-            steps.set_open(None);
-            Ending::paired_with(ended)
+            Ending::paired_with(runtime.watching(&step, work).await)
         };
-        next = step.execute(Verdict::by_default(), effect).await.flatten().ok().flatten();
+        step.execute(Verdict::by_default(), effect).await?
     }
-}
 
-impl Recorder {
-    /// Returns the request that ends the step, if one does.
-    async fn until_step_ends(&mut self, step: &AdmittedCall) -> Option<Waiting> {
-        let mut turn = Turn::default();
+    async fn wait_for_end(&mut self, step: &AdmittedCall) {
+        let (mut turn, mut asking_size) = (Turn::default(), None);
         loop {
-            let (is_busy, has_requests) = (self.unanswered > 0, !turn.requested.is_empty());
-            let event = match is_busy || has_requests {
-                true => self.next_event().await?,
-                false => timeout(LINGER, self.next_event()).await.ok()??,
+            let (is_busy, has_tools) = (self.unanswered > 0, !turn.requested.is_empty());
+            let event = match is_busy || has_tools {
+                true => Ok(self.next_event().await),
+                false => timeout(LINGER, self.next_event()).await,
             };
+            let Ok(event) = event else { return };
             match event {
-                // The model has not said what to do yet, so this is a request on the side, as for a title.
-                Event::Request(request) if is_busy && !has_requests => drop(request.send(())),
-                Event::Request(request) => return Some(request),
-                Event::Reply(reply) => {
+                Event::Request(request) => {
+                    // A conversation grows. So the request that brings the tools' results is no smaller than the one
+                    // that the model answered with those tools. Any other is on the side, as for a title.
+                    let is_smaller =
+                        request.size.zip(asking_size).is_some_and(|(size, before)| size < before);
+                    if !(is_smaller || (is_busy && !has_tools)) {
+                        self.next = Some(request);
+                        return;
+                    }
+                    request.pass_on();
+                }
+                Event::Reply { turn: reply, request_size } => {
+                    if !reply.requested.is_empty() {
+                        asking_size = request_size;
+                    }
                     turn.add(reply);
                     step.set_params(&json!(turn)).await;
                 }
-                Event::Exit => return None,
+                Event::Exit => return,
             }
         }
     }
 
-    async fn or_next_request(&mut self, mut request: Option<Waiting>) -> Option<Waiting> {
-        while request.is_none() && !self.has_exited {
-            if let Event::Request(next) = self.next_event().await? {
-                request = Some(next);
+    async fn next_request(&mut self) -> Option<Request> {
+        while self.next.is_none() && !self.has_exited {
+            if let Event::Request(request) = self.next_event().await {
+                self.next = Some(request);
             }
         }
-        request
+        self.next.take()
     }
 
-    async fn next_event(&mut self) -> Option<Event> {
-        let event = self.events.recv().await?;
+    async fn next_event(&mut self) -> Event {
+        let event = self.events.recv().await.unwrap_or(Event::Exit);
         match event {
             Event::Request(_) => self.unanswered += 1,
-            Event::Reply(_) => self.unanswered -= 1,
+            Event::Reply { .. } => self.unanswered -= 1,
             Event::Exit => self.has_exited = true,
         }
-        Some(event)
+        event
     }
 }

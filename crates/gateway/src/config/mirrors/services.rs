@@ -36,8 +36,12 @@ fn pypi(finder: &mut Finder) -> Found {
         ini::parse(&Vec::from_iter(files.filter_map(|file| finder.read_shared(&file))).join("\n"));
     let of_pip = |key: &str| {
         let name = key.replace('-', "_");
-        variable(&format!("PIP_{}", name.to_uppercase()))
-            .or_else(|| settings.get(key).or(settings.get(&name)).cloned())
+        variable(&format!("PIP_{}", name.to_uppercase())).or_else(|| {
+            settings
+                .iter()
+                .find(|(own, _)| own.to_lowercase().replace('-', "_") == name)
+                .map(|(_, value)| value.clone())
+        })
     };
     let uv = toml(&config_folder().join("uv/uv.toml"))?;
     let default =

@@ -21,23 +21,42 @@ const MAX_SIZE: u64 = 64 << 20;
 const MAX_FILES: usize = 20_000;
 const WORKSPACE_KEY: &str = "${WORKSPACE}";
 
+/// What the packing must know of the runtime.
+pub(crate) struct Destination<'a> {
+    /// The workspace's path inside.
+    pub(crate) workspace: &'a str,
+    /// The host's folders that the agent can write.
+    pub(crate) writable: &'a [PathBuf],
+    /// The user's own mounts in the private home, relative to that. Nothing is written through those.
+    pub(crate) mounted: Vec<&'a Path>,
+}
+
 struct Packer<'a> {
     archive: tar::Builder<Vec<u8>>,
     count: usize,
-    writable: &'a [PathBuf],
+    to: &'a Destination<'a>,
 }
 
-/// `workspace` is the path inside. A file in or behind a `writable` folder is left out, since the agent could make it a
-/// link to any other.
+/// A file that is a link into a writable folder is left out, since the agent could make it lead to any other.
 pub(crate) fn pack(
     files: &BTreeMap<String, HomeFile>,
-    workspace: &str,
-    writable: &[PathBuf],
+    to: &Destination,
 ) -> Result<Vec<u8>, StartError> {
-    let mut packer = Packer { archive: tar::Builder::new(Vec::new()), count: 0, writable };
+    let Destination { workspace, writable, .. } = *to;
+    let mut packer = Packer { archive: tar::Builder::new(Vec::new()), count: 0, to };
     for (path, HomeFile { from, keep, set }) in files {
         let (path, from) =
             (Path::new(path), in_home(from.clone().unwrap_or(format!("~/{path}")).as_ref()));
+        if let Some(folder) = from
+            .parent()
+            .filter(|folder| folder.exists() && Route::outside(folder, writable).is_none())
+        {
+            return Err(StartError::new(format!(
+                "the agent could change the client's own settings in {}",
+                folder.display()
+            ))
+            .hint("keep that folder out of the workspace, and mount it without :rw"));
+        }
         if keep.is_none() && set.is_none() {
             packer.copy(&from, path, &mut Vec::new())?;
             continue;
@@ -73,7 +92,7 @@ impl Packer<'_> {
     /// Follows links, as people keep their settings in a repository of dotfiles. `above` has the folders on the way
     /// here, so that a circle of links ends.
     fn copy(&mut self, from: &Path, to: &Path, above: &mut Vec<PathBuf>) -> Result<(), StartError> {
-        let Some(Route { end, .. }) = Route::outside(from, self.writable) else { return Ok(()) };
+        let Some(Route { end, .. }) = Route::outside(from, self.to.writable) else { return Ok(()) };
         let found = end.metadata().map_err(StartError::cannot("read", from))?;
         if found.is_file() {
             self.count += 1;
@@ -104,6 +123,9 @@ impl Packer<'_> {
     }
 
     fn add(&mut self, path: &Path, bytes: &[u8], mode: u32) -> Result<(), StartError> {
+        if self.to.mounted.iter().any(|mount| path.starts_with(mount)) {
+            return Ok(());
+        }
         let mut header = tar::Header::new_gnu();
         header.set_size(bytes.len() as u64);
         header.set_mode(mode);

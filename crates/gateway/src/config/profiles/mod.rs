@@ -137,9 +137,14 @@ impl Profile {
             .map_or("put it on your PATH".into(), |command| format!("install it with `{command}`"))
     }
 
-    pub(super) fn resolve(self, name: &str) -> Result<(SettingsLayer, ClientSetup), StartError> {
+    /// `secrets` are those of the flags and the config, among which a key may be.
+    pub(super) fn resolve(
+        self,
+        name: &str,
+        secrets: &[SecretSpec],
+    ) -> Result<(SettingsLayer, ClientSetup), StartError> {
         let invalid = |why: String| StartError::new(format!("the profile {name}: {why}"));
-        let found = self.find_keys()?;
+        let found = self.find_keys(secrets)?;
         let key_variables = Vec::from_iter(self.keys.iter().map(|key| key.variable.clone()));
         if found.is_empty() && !self.keys.is_empty() && self.login_hosts.is_empty() {
             let urls = self.keys.iter().find_map(|key| key.url_variable.as_ref());
@@ -181,6 +186,9 @@ impl Profile {
         let env = env.into_iter().filter(|(_, value)| !value.is_empty());
         layer.env = env.map(|(name, value)| EnvSpec { name, value: Some(value) }).collect();
         (layer.client, layer.unfreeze) = (Some(self.program.clone()), self.unfreeze.clone());
+        layer.key_files.extend(
+            self.keys.iter().filter_map(|key| Some(in_home(key.saved.as_ref()?.file.as_ref()))),
+        );
         let value = json!({"protectedBranches": ["HEAD"]});
         layer.plugin_configs.push(PluginConfig {
             plugin: "git".into(),
@@ -199,8 +207,15 @@ impl Profile {
     }
 
     /// The variables count first, then the saved logins, and then a URL of the user's own with no key.
-    fn find_keys(&self) -> Result<Vec<FoundKey<'_>>, StartError> {
-        let set = self.keys.iter().filter_map(|key| Some((key, variable(&key.variable)?)));
+    fn find_keys(&self, secrets: &[SecretSpec]) -> Result<Vec<FoundKey<'_>>, StartError> {
+        let value = |name: &String| {
+            secrets
+                .iter()
+                .rfind(|secret| secret.name == *name)
+                .map(|secret| secret.value.clone())
+                .or_else(|| variable(name))
+        };
+        let set = self.keys.iter().filter_map(|key| Some((key, value(&key.variable)?)));
         let mut found = Vec::from_iter(set.map(|(key, value)| FoundKey {
             key,
             value,

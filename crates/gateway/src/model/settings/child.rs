@@ -178,6 +178,7 @@ impl Settings {
             policy: Policy::default(),
             always_allow: Vec::new(),
             client: None,
+            env_files: self.env_files.clone(),
             allow_runtime: Vec::new(),
             env: Vec::new(),
             network: NetworkSpec::default(),

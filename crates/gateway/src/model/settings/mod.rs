@@ -58,6 +58,8 @@ pub struct Settings {
     pub(crate) restriction: Restriction,
     pub(crate) mounts: Vec<MountSpec>,
     pub(crate) hide: Vec<String>,
+    /// Further files to hide unless git tracks them, each with a glob for it. Both are relative to the workspace.
+    pub(crate) env_files: Vec<(PathBuf, String)>,
     pub(crate) env: Vec<EnvSpec>,
     pub(crate) allow_git_config: Option<bool>,
     /// Frozen paths that the agent may write, relative to the workspace.

@@ -143,7 +143,9 @@ impl Relay {
             false => request.method().to_string(),
         };
         let path = request.uri().path().to_owned();
-        let turn = self.announce_turn(&to.target, &method, &path).await?;
+        let turn = self
+            .announce_turn(&to.target, &method, &path, request.body().size_hint().exact())
+            .await?;
         let exchange = |permit| async move {
             let mut session = match kept {
                 Some(session) => session,
@@ -176,6 +178,7 @@ impl Relay {
         target: &Target,
         method: &str,
         path: &str,
+        size: Option<u64>,
     ) -> Result<Option<Exchange>, Problem> {
         let has_key = || self.client.network.credentials.towards(target).next().is_some();
         match &self.client.command.steps {
@@ -186,7 +189,7 @@ impl Relay {
                         "the next step cannot be recorded; see `toolgate log`",
                     )
                 };
-                steps.announce().await.map(Some).ok_or_else(unrecorded)
+                steps.announce(size).await.map(Some).ok_or_else(unrecorded)
             }
             _ => Ok(None),
         }
