@@ -1,12 +1,14 @@
 //! `toolgate launch`: runs another agent's client in a fresh runtime, and records each of its steps.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use toolgate_gateway::config::{Config, McpFlags};
 use toolgate_gateway::journal::{Filter, Log};
-use toolgate_gateway::{Agent, CallId, ClientSetup, Gateway, STEP, StartError, printable};
+use toolgate_gateway::{
+    Agent, BACKGROUND, CallId, ClientSetup, Gateway, STEP, StartError, printable,
+};
 
 use crate::drafting;
 use crate::flags::runtime::RuntimeFlags;
@@ -62,7 +64,7 @@ pub(crate) async fn main(args: Args) -> Outcome {
             format_args!("hint: the image needs the client: {}", client.install_hint),
         );
     }
-    if let Err(why) = summarize(id, drafts.is_empty()) {
+    if let Err(why) = summarize(id, &client, drafts.is_empty()) {
         report::warnings(&[why.to_string()]);
     }
     drafting::finish(drafts, true).await;
@@ -103,7 +105,7 @@ fn banner(agent: &Agent, client: &ClientSetup) {
 }
 
 /// A draft has its own way of review, so with one `offers_review` is false.
-fn summarize(launch: CallId, offers_review: bool) -> Result<(), StartError> {
+fn summarize(launch: CallId, client: &ClientSetup, offers_review: bool) -> Result<(), StartError> {
     let log = Log::open()?;
     let Some(own) = log.sessions(&Filter { ids: vec![launch], ..Filter::default() })?.pop() else {
         return Ok(());
@@ -113,10 +115,13 @@ fn summarize(launch: CallId, offers_review: bool) -> Result<(), StartError> {
         workspace: Some(own.workspace),
         ..Filter::default()
     };
-    let steps = log
-        .sessions(&Filter { tool: Some(STEP.into()), ..all.clone() })?
-        .pop()
-        .map_or(0, |it| it.calls);
+    let of_tool = |tool: &str| {
+        Ok::<_, StartError>(log.sessions(&Filter { tool: Some(tool.into()), ..all.clone() })?.pop())
+    };
+    let (steps, between) = (
+        of_tool(STEP)?.map_or(0, |it| it.calls),
+        of_tool(BACKGROUND)?.map_or(0, |it| it.files_changed),
+    );
     let Some(session) = log.sessions(&all)?.pop() else { return Ok(()) };
     let count =
         |count: u32, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
@@ -134,6 +139,24 @@ fn summarize(launch: CallId, offers_review: bool) -> Result<(), StartError> {
             io::stderr(),
             "undo",
             format_args!("toolgate undo --session {id}, or one step from `toolgate log`"),
+        );
+    }
+    if offers_review && between > 0 {
+        let files = count(between, "file");
+        let why =
+            "changed between steps, by you or a background process. Those commands leave that out";
+        report::row_on(
+            io::stderr(),
+            "note",
+            format_args!("{files} {why}; see `toolgate log --tool {BACKGROUND}`"),
+        );
+    }
+    // The client's own hint would start it outside the sandbox.
+    if let Some(args) = client.resume.as_ref().filter(|_| io::stderr().is_terminal()) {
+        report::row_on(
+            io::stderr(),
+            "resume",
+            format_args!("toolgate launch {} -- {args}, with the same flags", client.profile),
         );
     }
     Ok(())

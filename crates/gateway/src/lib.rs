@@ -59,7 +59,7 @@ pub use model::path_filter::PathFilter;
 pub use model::plugin::{ConfiguredTool, Plugin};
 pub use model::policy::{Decision, Rule};
 pub use model::profile::ClientSetup;
-pub use model::record::{LAUNCH, STEP};
+pub use model::record::{BACKGROUND, LAUNCH, STEP};
 pub use model::runtime::{Engine, RuntimeSpec};
 pub use model::settings::{EnvSpec, MountSpec, Settings, WorkspaceSpec};
 pub use model::tools::{Access, Hints, Offer, Tool, catalog};

@@ -147,7 +147,7 @@ fn claude_code_asks_nothing_at_its_start_and_resumes() {
             Keyboard::open_with(&site, &assignments, &format!("launch claude -- {args}"));
         keyboard.type_until("", reply);
         keyboard.type_until("/exit", "/exit");
-        keyboard.type_until("\r", "files changed");
+        assert_lacks!(keyboard.type_until("\r", "toolgate launch claude -- --continue"), "blocked");
     }
     assert_contains!(model.sent(1), "HERON");
 }

@@ -108,7 +108,7 @@ fn the_users_settings_come_along_without_keys_or_history() {
     site.put("~/.claude/settings.json", "{");
     let broken =
         launch_script(&site, "claude", "", &[("ANTHROPIC_API_KEY", KEY)]).output().unwrap();
-    assert_contains!(stderr(&broken), "settings.json has a syntax error");
+    assert_contains!(stderr(&broken), "settings.json:1 has a syntax error");
 }
 
 #[test]

@@ -103,3 +103,33 @@ fn a_smaller_request_while_a_tool_runs_does_not_end_its_step() {
     assert_eq!(site.log(&["--tool=step"]).len(), 2);
     assert_contains!(site.log(&["--path=one"])[0]["params"].to_string(), "Bash");
 }
+
+#[test]
+fn the_users_undo_is_not_blamed_on_the_step_that_is_open() {
+    let site = with_own_client(Site::new(), "");
+    site.sh("echo first | tee one both");
+    let model = Model::with(vec![shell("one"), shell("two")]);
+    let script =
+        "ask; echo rejected | tee -a one both; ask; touch ready; read go; echo later >> both";
+    let mut client = launch(&site, &model, &[], script)
+        .stdin(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    eventually("the second step runs", || site.path("ready").exists());
+    site.says(&["undo", site.log(&["--tool=step"])[0]["id"].as_str().unwrap()]);
+    client.stdin.take().unwrap().write_all(b"\n").unwrap();
+    assert!(client.wait().unwrap().success());
+    let second = site.log(&["--tool=step"])[1]["id"].as_str().unwrap().to_owned();
+    assert_lacks!(site.says(&["diff", &second]), "rejected");
+    site.says(&["undo", &second]);
+    assert_eq!(site.sh("cat *"), "first\nfirst\n");
+}
+
+#[test]
+fn with_no_readable_model_the_launch_owns_the_changes() {
+    let site = Site::new();
+    site.configure("{profiles: {own: {program: 'sh', args: ['-c', 'sleep 2.5; touch late'], resume: '--again'}}}");
+    site.says(&["launch", "own"]);
+    assert_eq!(site.says(&["diff", "--name-only"]), "late\n");
+}

@@ -133,9 +133,12 @@ impl Model {
 
     fn undo(&mut self) {
         let log = self.site.log(&[]);
-        // Naming a late call is the user's consent to losing the edits that were made until it was found.
-        let can_be_named =
-            |call: &&Value| call["attribution"] == "exact" && call["changes"] != json!([]);
+        // Naming a late or a background call is the user's consent to losing the edits that it holds.
+        let can_be_named = |call: &&Value| {
+            call["attribution"] == "exact"
+                && call["tool"] != "background"
+                && call["changes"] != json!([])
+        };
         let recent: Vec<_> = log.iter().rev().filter(can_be_named).take(3).collect();
         let selection = match self.random.u8(..4) {
             _ if recent.is_empty() => None,

@@ -16,6 +16,8 @@ pub struct ClientSetup {
     pub argv: Vec<OsString>,
     /// What to tell a user who lacks the program.
     pub install_hint: String,
+    /// The arguments that go on with the last conversation.
+    pub resume: Option<String>,
     /// Where each key was found. If there is none, the user logs in inside.
     pub key_sources: Vec<String>,
     /// The variables in which the user could give a key.

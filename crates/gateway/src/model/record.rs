@@ -15,7 +15,7 @@ use crate::base::call_id::CallId;
 
 /// The names of the kinds of journal entry that are not tools.
 pub(crate) const UNDO: &str = "undo";
-pub(crate) const BACKGROUND: &str = "background";
+pub const BACKGROUND: &str = "background";
 pub(crate) const DRAFT: &str = "draft";
 pub(crate) const APPLY: &str = "apply";
 pub(crate) const DISCARD: &str = "discard";

@@ -233,8 +233,24 @@ impl TrackingStream {
         }
         stream.sender.send(&None::<()>).await?;
 
+        let mut previous_us = None;
         loop {
-            let (received, summary) = self.receive(stream).await?;
+            let (mut received, summary) = self.receive(stream).await?;
+            // An undo changes files, so the first report after it is the one that has those changes.
+            let since_us = previous_us.replace(Timestamp::now().as_microsecond());
+            if let Some(since_us) = since_us.filter(|_| !received.changes.is_empty()) {
+                let (tracker, mut changes) = (self.tracker.clone(), received.changes);
+                let subtracting = self.admission.store.with(move |connections| {
+                    connections.change_log.subtract_undos(
+                        tracker.tree.id,
+                        tracker.id,
+                        since_us,
+                        &mut changes,
+                    )?;
+                    Ok(changes)
+                });
+                received.changes = subtracting.await?;
+            }
             let fallback = summary.fallback.as_ref().map(|why| format!("{why:.200}"));
             let shortfall = (summary.shortfall.as_ref())
                 .map(|(count, first)| self.tracker.tree.shortfall(*count, first));

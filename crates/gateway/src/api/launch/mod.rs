@@ -60,7 +60,19 @@ impl Gateway {
                 steps.report_exit();
                 ended
             };
-            join(run, steps::record(&runtime, &call, &steps, events, watching)).await.0
+            join(
+                run,
+                steps::record(
+                    &runtime,
+                    &call,
+                    &steps,
+                    events,
+                    watching,
+                    !client.key_sources.is_empty(),
+                ),
+            )
+            .await
+            .0
         };
         pending.execute(verdict, effect).await?
     }

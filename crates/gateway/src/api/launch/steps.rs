@@ -39,15 +39,19 @@ pub(super) async fn record(
     steps: &Steps,
     events: mpsc::UnboundedReceiver<Event>,
     watching: oneshot::Sender<Result<(), ToolError>>,
+    has_steps: bool,
 ) {
     let mut recorder =
         Recorder { runtime, steps, events, unanswered: 0, has_exited: false, next: None };
     let mut watching = Some(watching);
     let mut tell = |outcome| watching.take().map(|watching| watching.send(outcome));
-    // What the client changes as it starts belongs to the launch itself.
+    // What the client changes as it starts belongs to the launch itself, as does all else if it can have no steps.
     let start = async {
         tell(Ok(()));
-        recorder.wait_for_end(launch).await
+        match has_steps {
+            true => recorder.wait_for_end(launch).await,
+            false => recorder.next = recorder.next_request().await,
+        }
     };
     if let Err(why) = runtime.watching(launch, start).await {
         tell(Err(why));

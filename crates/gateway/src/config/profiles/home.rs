@@ -136,17 +136,26 @@ impl Packer<'_> {
 /// `None` if there is no such file. An error quotes nothing of the file, which may hold a key.
 pub(super) fn read_settings(file: &Path) -> Result<Option<Value>, StartError> {
     let Ok(bytes) = fs::read(file) else { return Ok(None) };
-    let parse = |text: &str| match file.extension().and_then(|end| end.to_str()) {
-        _ if text.trim().is_empty() => Some(Value::Null),
-        Some("toml") => toml::from_str(text).ok(),
-        Some("yml" | "yaml") => yaml_serde::from_str(text).ok(),
-        _ => serde_json::from_str(text).ok().or_else(|| syntax::parse(text).ok()),
+    let invalid = |what: String| {
+        StartError::new(format!("{}{what}", file.display())).hint("correct it, or move it away")
     };
-    let invalid = || {
-        StartError::new(format!("{} has a syntax error", file.display()))
-            .hint("correct it, or move it away")
+    let text =
+        text::decode(&bytes).ok_or_else(|| invalid(" is neither UTF-8 nor UTF-16".into()))?;
+    let line_at = |offset: Option<usize>| {
+        text.bytes().take(offset.unwrap_or(0)).filter(|&byte| byte == b'\n').count() + 1
     };
-    text::decode(&bytes).and_then(|text| parse(&text)).map(Some).ok_or_else(invalid)
+    let parsed = match file.extension().and_then(|end| end.to_str()) {
+        _ if text.trim().is_empty() => Ok(Value::Null),
+        Some("toml") => {
+            toml::from_str(&text).map_err(|cause| line_at(cause.span().map(|span| span.start)))
+        }
+        Some("yml" | "yaml") => yaml_serde::from_str(&text)
+            .map_err(|cause| line_at(cause.location().map(|at| at.index()))),
+        _ => serde_json::from_str(&text)
+            .or_else(|_| syntax::parse(&text))
+            .map_err(|cause| cause.line),
+    };
+    parsed.map(Some).map_err(|line| invalid(format!(":{line} has a syntax error")))
 }
 
 /// Objects merge, and all else replaces.

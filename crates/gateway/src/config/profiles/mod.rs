@@ -36,6 +36,8 @@ pub struct Profile {
     pub program: String,
     /// The command that installs it.
     pub install: Option<String>,
+    /// The arguments that go on with the last conversation, for the hint at the end.
+    resume: Option<String>,
     /// They come before the user's own. Turn the client's prompts and its own sandbox off here.
     #[serde(default)]
     args: Vec<String>,
@@ -199,6 +201,7 @@ impl Profile {
             profile: name.into(),
             argv: [&self.program].into_iter().chain(&args).map(Into::into).collect(),
             install_hint: self.install_hint(),
+            resume: self.resume.clone(),
             key_sources: found.into_iter().map(|key| key.source).collect(),
             key_variables,
             files,

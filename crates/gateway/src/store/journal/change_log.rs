@@ -4,6 +4,7 @@
 //! attributes them to calls. One scan can be 500,000 rows, so the change log has a connection of its
 //! own.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -16,6 +17,7 @@ use super::{Attribution, open};
 use crate::base::error::StartError;
 use crate::base::lease::Lease;
 use crate::base::state::State;
+use crate::model::record::UNDO;
 use crate::model::tree::Tree;
 
 /// After this long, a call that is still unsettled stops holding back the pruning of copies.
@@ -105,6 +107,41 @@ impl ChangeLog {
             )?;
         }
         batch.commit()
+    }
+
+    /// Takes out of `changes` what the user's undos have done to `tree` since `since_us`. Each undo has recorded that
+    /// itself, and a call that was running meanwhile must not be blamed for it.
+    pub(crate) fn subtract_undos(
+        &self,
+        tree: i64,
+        tracker: i64,
+        since_us: i64,
+        changes: &mut Vec<Change>,
+    ) -> Result<()> {
+        let mut select = self.0.prepare_cached(
+            "SELECT path, before, after FROM snapshots INDEXED BY snapshots_by_time CROSS JOIN changes ON snapshot = id
+            WHERE time_us > ?1 AND tree = ?2 AND tracker <> ?3
+            AND EXISTS (SELECT 1 FROM blame JOIN calls ON call = seq WHERE blame.snapshot = snapshots.id AND tool = ?4)
+            ORDER BY time_us",
+        )?;
+        let mut undone = HashMap::<Vec<u8>, Vec<[Option<Node>; 2]>>::new();
+        for row in select.query_map((since_us, tree, tracker, UNDO), |row| row.try_into())? {
+            let (path, before, after): (_, Option<Stored>, Option<Stored>) = row?;
+            undone
+                .entry(path)
+                .or_default()
+                .push([before, after].map(|stored| stored.map(|Stored(node)| node)));
+        }
+        changes.retain_mut(|change| {
+            let Some(undos) = undone.remove(&change.path.0) else { return true };
+            for [before, after] in undos {
+                if before == change.before {
+                    change.before = after;
+                }
+            }
+            change.before != change.after
+        });
+        Ok(())
     }
 
     pub(crate) fn note_undo(&self, calls: &[CallNumber], undo: CallNumber) -> Result<()> {
