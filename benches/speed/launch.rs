@@ -3,9 +3,9 @@
 
 use std::io::{BufReader, Write};
 use std::net::TcpListener;
+use std::process::Stdio;
 
-use crate::harness::stdout;
-use crate::harness::{Site, read_body, read_head};
+use crate::harness::{Site, read_body, read_head, stdout};
 use crate::race::Target::PlusMs;
 use crate::race::{ms, race, succeed};
 use crate::report::{row, verdict};
@@ -42,7 +42,8 @@ pub(crate) fn all() {
             .args(["-c", script])
             .env("PATH", "/usr/bin:/bin")
             .env("OWN_KEY", "dummy-key")
-            .env("OWN_URL", &url);
+            .env("OWN_URL", &url)
+            .stderr(Stdio::null());
         command
     };
     race("A client's start and exit", 50, || succeed(&mut command(true, "")))
