@@ -121,7 +121,7 @@ bounds! {
     };
     signed: "A commit or a tag to sign", "1 MiB", "an error", |site| {
         let sign = |size: usize| serve(site, &["--tools=git"]).sh_fails(&format!("head -c {size} /dev/zero | toolgate-git-sign"));
-        assert_contains!(sign(1 << 20), "no signing key");
+        assert_contains!(sign(1 << 20), "signing needs user.signingKey");
         assert_contains!(sign((1 << 20) + 1), "over 1 MiB");
     };
     attached: "Attached runtimes", "64", "an idle one is let go; then 429", |site| {

@@ -17,7 +17,7 @@ fn installs_then_uses_the_cache(fill_registry: &str, archive: &str, install: &st
         site.serve_unshared("-Urm", set_up, flag).unwrap().exec(&script)
     };
 
-    assert_contains!(run("--allow-net=other.test"), "--allow-net registry.test]");
+    assert_contains!(run("--allow-net=other.test"), "--allow-net registry.test:");
     assert_eq!(registry.connections(), 0);
     for is_cold in [true, false] {
         let output = run(&format!("--allow-net={host}"));
