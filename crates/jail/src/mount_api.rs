@@ -50,6 +50,11 @@ pub(crate) fn overlay(folders: [&Path; 3], attributes: MountAttrFlags) -> io::Re
     // and build results.
     mount::fsconfig_set_flag(&context, "volatile")?;
     mount::fsconfig_create(&context)?;
+    // The kernel makes these with no rights at all, so the user's `rm -r` or backup would fail on them.
+    for made in ["work", "work/incompat", "work/incompat/volatile"] {
+        let _ = rustix::fs::chmod(folders[2].join(made), Mode::RWXU);
+    }
+    let _ = rustix::fs::chmod(folders[2].join("work/incompat/volatile/dirty"), Mode::RUSR);
     Ok(mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)?)
 }
 

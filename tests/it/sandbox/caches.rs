@@ -25,6 +25,8 @@ fn a_cache_is_shown_and_the_agents_changes_stay_its_own() {
         site.serve(&["--hide=~/.npm"]).sh_fails("cat ~/.npm/_cacache/package"),
         "No such file"
     );
+    drop(first);
+    site.sh("rm -rf ~/.local/state/toolgate/workspaces/*/caches");
 }
 
 #[test]
