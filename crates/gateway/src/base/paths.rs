@@ -68,3 +68,8 @@ pub fn without_dots(path: &Path) -> PathBuf {
 pub(crate) fn may_name_host_path(glob: &str) -> bool {
     ["/", "~/", "../"].iter().any(|start| glob.starts_with(start))
 }
+
+/// The `node_modules` that a Node program needs whole, since it uses the packages beside its own.
+pub(crate) fn node_packages(program: &Path) -> Option<&Path> {
+    program.ancestors().filter(|folder| folder.ends_with("node_modules")).last()
+}

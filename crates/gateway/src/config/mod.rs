@@ -8,6 +8,7 @@ mod file;
 mod layer;
 mod llm;
 mod mcp;
+mod merge;
 mod mirrors;
 mod network;
 pub mod plugins;

@@ -19,14 +19,15 @@ use crate::model::settings::Settings;
 pub(super) fn add_writable(builder: &mut PlanBuilder, settings: &Settings) {
     let cargo_home = add_cargo_home(builder, settings);
     for (index, cache) in CACHES.iter().enumerate() {
-        let found = find(builder, cache, settings);
+        let folder = named(builder, cache);
+        let found = folder.clone().and_then(|folder| resolve(builder, folder, settings));
         if found.is_some() && cache.toolchain == "npm" && npm_caches_a_password(builder) {
             builder.warnings.push(Warning::new(
                 "npm's cache is not shown, because it records the password in your registry's URL",
             ));
             continue;
         }
-        if let (Place::Same(variable), Some(named)) = (&cache.inside, named(builder, cache))
+        if let (Place::Same(variable), Some(named)) = (&cache.inside, folder)
             && is_users_mount(builder, &named)
         {
             point_to(builder, variable, &named);
@@ -113,7 +114,14 @@ fn add_offline_variables(builder: &mut PlanBuilder) {
 /// The user's folder, as it is named and with its links resolved. `None` if it is missing, if the agent can write
 /// it anyway, or if `--hide` names any of it.
 fn find(builder: &PlanBuilder, cache: &Cache, settings: &Settings) -> Option<(PathBuf, PathBuf)> {
-    let named = named(builder, cache)?;
+    resolve(builder, named(builder, cache)?, settings)
+}
+
+fn resolve(
+    builder: &PlanBuilder,
+    named: PathBuf,
+    settings: &Settings,
+) -> Option<(PathBuf, PathBuf)> {
     let real = Route::outside(&named, &builder.writable)?.end;
     // A variable could name any folder.
     let is_too_wide = builder.machine.holds_home(&real)

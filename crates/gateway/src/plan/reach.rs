@@ -85,13 +85,9 @@ impl Reach {
         rows.extend(connects.map(|how| ("connects", how.into())));
         let configured = [("secrets", &self.secrets), ("publishes", &self.published)];
         rows.extend(configured.into_iter().filter_map(listed));
-        rows.extend(self.protected_branches.as_deref().map(|branches| match list(branches) {
-            Some(_) => {
-                let name = |name: &String| if name == "HEAD" { "the remote's default branch".into() } else { name.clone() };
-                ("pushes", format!("to any branch but {}", list(&Vec::from_iter(branches.iter().map(name))).unwrap_or_default()))
-            }
-            None => ("pushes", "to any branch: no branch is protected. The git plugin's protectedBranches can name some".into()),
-        }));
+        rows.extend(
+            self.protected_branches.as_deref().map(|branches| ("pushes", pushes(branches))),
+        );
         rows
     }
 
@@ -224,6 +220,17 @@ pub(crate) fn masked(plan: &Plan, mask: Mask) -> Vec<String> {
     };
     let mask_rules = plan.view().into_iter().flat_map(|view| &view.mask_rules);
     mask_rules.filter(|rule| rule.mask == mask).flat_map(list).collect()
+}
+
+fn pushes(protected: &[String]) -> String {
+    let name = |name: &String| match &**name {
+        "HEAD" => "the remote's default branch".into(),
+        _ => name.clone(),
+    };
+    match list(&Vec::from_iter(protected.iter().map(name))) {
+        Some(names) => format!("to any branch but {names}"),
+        None => "to any branch: no branch is protected. The git plugin's protectedBranches can name some".into(),
+    }
 }
 
 fn list(items: &[String]) -> Option<String> {

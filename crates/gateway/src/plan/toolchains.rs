@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use toolgate_protocol::plan::{Access, DEFAULT_PATH, Mount, Purpose, Source};
 
 use super::builder::PlanBuilder;
+use crate::base::paths::node_packages;
 use crate::hostfs::untrusted::{Route, find_program_on};
 use crate::hostfs::workspace;
 use crate::model::trust::Claim;
@@ -63,10 +64,7 @@ pub(super) fn add_client(builder: &mut PlanBuilder, program: &str) {
     else {
         return;
     };
-    match found.ancestors().filter(|folder| folder.ends_with("node_modules")).last() {
-        Some(packages) => show(builder, packages),
-        None => show(builder, &found),
-    }
+    show(builder, node_packages(&found).unwrap_or(&found));
 }
 
 fn add_path_entry(builder: &mut PlanBuilder, entry: &Path) {

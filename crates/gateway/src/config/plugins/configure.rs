@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::manifest::Manifest;
 use crate::base::error::StartError;
 use crate::base::secrets::Redactor;
+use crate::config::merge::merge;
 use crate::config::syntax::Key;
 use crate::model::plugin::{CommandList, ConfiguredTool};
 
@@ -80,17 +81,6 @@ impl Manifest {
         }
         let redactor = Redactor::new(tool.secrets());
         Ok(Some(InvalidSetting { path, problem: redactor.redact(&error.kind.to_string()).into() }))
-    }
-}
-
-/// Objects merge; all else replaces.
-fn merge(base: &mut Value, top: &Value) {
-    match (base, top) {
-        (Value::Object(base), Value::Object(top)) => {
-            top.iter()
-                .for_each(|(name, value)| merge(base.entry(name).or_insert(Value::Null), value));
-        }
-        (base, top) => *base = top.clone(),
     }
 }
 

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use crate::base::error::StartError;
 use crate::base::paths::in_home;
 use crate::base::text;
+use crate::config::merge::merge;
 use crate::config::syntax;
 use crate::hostfs::untrusted::Route;
 use crate::model::profile::HomeFile;
@@ -69,11 +70,11 @@ pub(crate) fn pack(
             if let Some(value) = own.pointer(&format!("/{name}")) {
                 merge(
                     &mut settings,
-                    name.rsplit('/').fold(value.clone(), |inner, key| json!({key: inner})),
+                    &name.rsplit('/').fold(value.clone(), |inner, key| json!({key: inner})),
                 );
             }
         }
-        set.iter().for_each(|set| merge(&mut settings, with_workspace(set, workspace)));
+        set.iter().for_each(|set| merge(&mut settings, &with_workspace(set, workspace)));
         // JSON is YAML too.
         let text = match is_toml(path) {
             true => toml::to_string(&settings)
@@ -156,16 +157,6 @@ pub(super) fn read_settings(file: &Path) -> Result<Option<Value>, StartError> {
             .map_err(|cause| cause.line),
     };
     parsed.map(Some).map_err(|line| invalid(format!(":{line} has a syntax error")))
-}
-
-/// Objects merge, and all else replaces.
-pub(super) fn merge(base: &mut Value, top: Value) {
-    match (base, top) {
-        (Value::Object(base), Value::Object(top)) => top
-            .into_iter()
-            .for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value)),
-        (base, top) => *base = top,
-    }
 }
 
 fn is_toml(path: &Path) -> bool {

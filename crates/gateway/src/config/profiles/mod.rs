@@ -13,12 +13,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::layer::{PluginConfig, SettingsLayer};
+use super::merge::merge;
 use super::source::Source;
 use super::syntax::Key;
 use crate::base::error::{StartError, suggest};
 use crate::base::paths::in_home;
 use crate::base::variables::variable;
-use crate::model::network::target::Host;
 use crate::model::network::{HostPattern, SecretSpec, parse_url};
 use crate::model::profile::{ClientSetup, HomeFile, placeholder};
 use crate::model::settings::EnvSpec;
@@ -69,9 +69,7 @@ struct ApiKey {
     url_variable: Option<String>,
     /// Where the client keeps the user's login. It is read if no key's variable is set.
     saved: Option<SavedLogin>,
-    /// Added to the profile's, if this key is used.
-    #[serde(default)]
-    args: Vec<String>,
+
     /// By file, added to that file's `set` if this key is used.
     #[serde(default)]
     set: BTreeMap<String, Value>,
@@ -163,8 +161,7 @@ impl Profile {
                 .hint(format!("{login}set one of {}{local}", key_variables.join(", "))));
         }
 
-        let (mut layer, mut args, mut files) =
-            (SettingsLayer::default(), self.args.clone(), self.files.clone());
+        let (mut layer, mut files) = (SettingsLayer::default(), self.files.clone());
         let mut env = self.env.clone();
         for FoundKey { key, value, .. } in &found {
             let secret = SecretSpec::new(&key.variable, value, vec![key.host()?])
@@ -174,12 +171,9 @@ impl Profile {
                 .secrets
                 .push(SecretSpec { placeholder: Some(placeholder(&key.variable)), ..secret });
             env.extend(key.url_variable.clone().zip(key.own_url()));
-            args.extend_from_slice(&key.args);
+
             for (path, more) in &key.set {
-                home::merge(
-                    files.entry(path.clone()).or_default().set.get_or_insert_default(),
-                    more.clone(),
-                );
+                merge(files.entry(path.clone()).or_default().set.get_or_insert_default(), more);
             }
         }
         for host in self.login_hosts.iter().filter(|_| found.is_empty()) {
@@ -199,7 +193,7 @@ impl Profile {
         });
         let setup = ClientSetup {
             profile: name.into(),
-            argv: [&self.program].into_iter().chain(&args).map(Into::into).collect(),
+            argv: [&self.program].into_iter().chain(&self.args).map(Into::into).collect(),
             install_hint: self.install_hint(),
             resume: self.resume.clone(),
             key_sources: found.into_iter().map(|key| key.source).collect(),
@@ -257,12 +251,7 @@ impl ApiKey {
         let name = name.cloned().unwrap_or(format!("the url for {}", self.variable));
         let url = parse_url(&self.own_url().unwrap_or(self.url.clone()));
         let url = url.filter(|url| url.username().is_empty() && url.password().is_none());
-        let pattern = url.and_then(|url| {
-            format!("{}:{}", Host::parse(url.host_str()?)?, url.port_or_known_default()?)
-                .parse()
-                .ok()
-        });
-        pattern.ok_or_else(|| {
+        url.as_ref().and_then(HostPattern::of_url).ok_or_else(|| {
             StartError::new(format!("{name} must be an http or https URL, with no password in it"))
         })
     }

@@ -7,6 +7,7 @@ use std::str::FromStr;
 
 use globset::{GlobBuilder, GlobMatcher};
 use percent_encoding::percent_decode_str;
+use reqwest::Url;
 
 use super::target::{Host, Target, split_port};
 
@@ -56,6 +57,11 @@ impl FromStr for HostPattern {
 }
 
 impl HostPattern {
+    /// The URL's host, on its port alone.
+    pub(crate) fn of_url(url: &Url) -> Option<Self> {
+        format!("{}:{}", Host::parse(url.host_str()?)?, url.port_or_known_default()?).parse().ok()
+    }
+
     pub(crate) fn covers(&self, target: &Target) -> bool {
         self.covers_host(&target.host) && self.port.is_none_or(|port| port == target.port)
     }

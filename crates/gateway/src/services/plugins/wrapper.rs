@@ -13,6 +13,7 @@ use super::link::Link;
 use super::{PluginCall, PluginHost};
 use crate::admission::call::AdmittedCall;
 use crate::base::error::ToolError;
+use crate::base::paths::node_packages;
 use crate::model::network::rules::HostPattern;
 use crate::model::network::{NetworkSpec, SecretSpec};
 use crate::model::plugin::ConfiguredTool;
@@ -105,8 +106,7 @@ fn host_of(text: &str) -> Option<HostPattern> {
 
 /// A Node program needs the packages beside it, which `PATH` does not lead to.
 fn installation(program: &Path) -> Option<PathBuf> {
-    let real = program.canonicalize().ok()?;
-    real.ancestors().filter(|folder| folder.ends_with("node_modules")).last().map(Into::into)
+    node_packages(&program.canonicalize().ok()?).map(Into::into)
 }
 
 /// Copies the files that options name into the sandbox, and returns the rewritten arguments. The
