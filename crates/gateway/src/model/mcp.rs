@@ -8,10 +8,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use reqwest::Url;
 use reqwest::header::HeaderMap;
 use serde::Deserialize;
 use serde_json::Value;
+use url::Url;
 
 use super::tools::{Access, Hints, Offer};
 use crate::base::secrets::Secret;

@@ -14,7 +14,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use reqwest::Url;
+use url::Url;
 
 use presets::Preset;
 pub use rules::{Entry, HostPattern};

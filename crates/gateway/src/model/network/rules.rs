@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use globset::{GlobBuilder, GlobMatcher};
 use percent_encoding::percent_decode_str;
-use reqwest::Url;
+use url::Url;
 
 use super::target::{Host, Target, split_port};
 
