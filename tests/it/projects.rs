@@ -188,9 +188,13 @@ fn rust_with_a_registry_and_a_git_dependency() {
         printf '{"name": "demo", "vers": "1.0.0", "deps": [], "features": {}, "cksum": "%s"}\n' $(sha256sum < demo.crate | cut -c-64) > de/mo/demo
         printf '[source.crates-io]\nreplace-with = "own"\n[source.own]\nregistry = "sparse+%s/"\n' $URL > ~/.cargo/config.toml
         cargo new -q --lib ~/other; cd ~/other; git add .; git commit -qm first
-        cd ~/project; cargo init -q --lib; echo 'demo = "1"' >> Cargo.toml; echo '#[test] fn it() { assert_eq!(demo::WORD.len(), 6) }' > src/lib.rs"#,
+        cd ~/project; cargo init -q --lib; echo '#[test] fn it() { assert_eq!(demo::WORD.len(), 6) }' > src/lib.rs"#,
     );
-    assert_contains!(project.inside("--allow-net=@cargo", "cargo test -q --lib"), "1 passed");
+    let refusal = project.site.serve(&[]).sh_fails("cargo add not-in-any-cache");
+    assert_contains!(refusal, "could not be found in registry index");
+    assert_contains!(refusal, "--allow-net @cargo");
+    let test = "cargo add -q demo && cargo test -q --lib";
+    assert_contains!(project.inside("--allow-net=@cargo", test), "1 passed");
     project.sh(r#"mkdir .cargo; mv ~/.cargo/config.toml .cargo; echo "other.git = \"file://$HOME/other\"" >> Cargo.toml; cargo test -q --lib"#);
     project.registry.requests();
     let again = project.inside("", "cargo test --lib");

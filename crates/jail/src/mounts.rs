@@ -18,7 +18,7 @@ use toolgate_protocol::plan::{
     Access, MaskRule, Mount, Purpose, Select, Source, View, WORKSPACE_ALIAS,
 };
 
-use crate::caches::Slot;
+use crate::caches::Caches;
 use crate::devices::{DEVICE_LINKS, DEVICES};
 use crate::error::{Doing, Error};
 use crate::mount_api::{
@@ -48,12 +48,12 @@ pub(crate) fn build(
 ) -> Result<Vec<MaskRule>, Error> {
     let (root, kernel_mounts) =
         prepare().map_err(|error| error.for_lack_of(Facility::Namespaces))?;
-    let slot =
-        view.caches.as_deref().map(Slot::take).transpose().doing("lock a folder for the caches")?;
+    let caches = view.caches.as_ref().map(|folders| Caches::open(folders, &view.mounts));
+    let caches = caches.transpose().doing("lock a folder for the caches")?;
     let mut sources: Vec<_> = view
         .mounts
         .iter()
-        .map(|mount| open_source(mount, slot.as_ref(), memory))
+        .map(|mount| open_source(mount, caches.as_ref(), memory))
         .collect::<Result<_, _>>()?;
     let mut mask_rules = view.mask_rules.clone();
     for (folder, mount) in idmapped {
@@ -124,7 +124,7 @@ fn prepare() -> Result<(OwnedFd, Vec<KernelMount>), Error> {
 
 fn open_source(
     mount: &Mount,
-    slot: Option<&Slot>,
+    caches: Option<&Caches>,
     memory: Option<u64>,
 ) -> Result<Option<OwnedFd>, Error> {
     // Mount points must still be created in the private folders, so `build` makes those folders
@@ -145,8 +145,9 @@ fn open_source(
                 .doing(format_args!("overlay {}", lower.display()))
         }
         Source::Cache { lower, name } => {
-            let slot = slot.expect("a view with caches has a folder for them");
-            slot.mount(name, lower.as_deref(), attributes)
+            let caches = caches.expect("a view with caches has a folder for them");
+            caches
+                .mount(name, lower.as_deref(), attributes)
                 .map(Some)
                 .doing(format_args!("show the cache {name}"))
         }

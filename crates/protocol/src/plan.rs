@@ -48,8 +48,8 @@ pub struct Plan {
     pub git_guard: Option<PathBuf>,
     /// A script for `BASH_ENV`, where `/etc/profile` cannot be kept from resetting `PATH`.
     pub login_script: Option<PathBuf>,
-    /// Folders of the workspace whose files may be hard links into the user's caches. A `*` stands for one name.
-    pub linked_folders: Vec<String>,
+    /// Present where packages in the workspace may be hard links into the user's caches.
+    pub install_search: Option<InstallSearch>,
     /// The home to use if the runtime's user has none that it can write.
     pub spare_home: Option<PathBuf>,
     /// The runtime sets these limits. The worker checks that they are in force, and reports a
@@ -70,6 +70,13 @@ pub struct Limits {
     pub cpus: Option<f64>,
     /// Processes and threads.
     pub pids: Option<u64>,
+}
+
+/// Where the worker looks for the packages that pnpm and uv have installed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum InstallSearch {
+    NearTheTop,
+    Everywhere,
 }
 
 /// What the worker builds around itself.
@@ -110,8 +117,16 @@ pub struct View {
     /// Paths that stay writable although a read-only mask covers a folder around them.
     pub unmasked: Vec<PathBuf>,
     pub placeholders: Vec<Placeholder>,
-    /// The host's folder for the changes to each [`Source::Cache`].
-    pub caches: Option<PathBuf>,
+    /// Present where some mount is a [`Source::Cache`].
+    pub caches: Option<CacheFolders>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct CacheFolders {
+    /// The host's folder for the changes to the caches.
+    pub changes: PathBuf,
+    /// The user's home. The caches in it can share one overlay.
+    pub home: Option<PathBuf>,
 }
 
 /// A folder or file that is created where a path is missing, because a mount needs something to cover.

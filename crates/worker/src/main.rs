@@ -5,8 +5,9 @@
 //! close. When the program is started under the name of a plugin's tool, it acts as that tool's
 //! launcher instead.
 
-// Helpers for cancellation, globs, bounded walks and text encodings.
+// Helpers for cancellation, inotify, globs, bounded walks and text encodings.
 mod cancel;
+mod entry_watch;
 mod globs;
 mod survey;
 mod text;
@@ -136,7 +137,7 @@ fn set_up(plan: &Plan) -> Result<(Worker, GatewayListeners, Ready), Unready> {
     );
     let ready =
         Ready { cwd: paths::spell(&cwd), holds_home, landlock_abi: jail.landlock_abi, direct };
-    let hard_links = HardLinks::new(&cwd, &plan.linked_folders, processes.variable("HOME"));
+    let hard_links = HardLinks::new(&cwd, plan.install_search, processes.variable("HOME"));
     let folder = Folder::new(cwd, processes.variable("HOME").map(Into::into));
     Ok((
         Worker::new(folder, plan.is_cwd_temporary, processes, mask_rules, hard_links, tracking),

@@ -60,6 +60,7 @@ fn a_file_that_is_linked_to_a_cache_is_copied_before_the_agent_can_write_it() {
         let install =
             |folder: &str| site.sh(&format!("mkdir -p {folder}; ln ~/stored {folder}/file"));
         site.sh("echo users > ~/stored; echo 'node_modules\n.venv' > .gitignore; git init -q");
+        site.sh("mkdir -p .venv api/.venv; touch .venv/pyvenv.cfg api/.venv/pyvenv.cfg");
         install("node_modules/.pnpm/one");
         let server = site.serve_on(runtime, &[]);
         assert_eq!(
@@ -80,6 +81,61 @@ fn a_file_that_is_linked_to_a_cache_is_copied_before_the_agent_can_write_it() {
             ("users\n", "users\nagents\n")
         );
     }
+}
+
+#[test]
+fn linked_packages_are_found_under_any_name_at_any_depth_and_while_toolgate_runs() {
+    let site = Site::new();
+    site.sh(
+        "mkdir -p ~/.cache/uv; echo users > ~/.cache/uv/stored; echo mine > ~/data; ln ~/data data",
+    );
+    let install = |top: &str, sign: &str, folder: &str| {
+        let file = format!("{top}/{folder}/file");
+        site.sh(&format!(
+            "mkdir -p {top}/{folder}; touch {top}/{sign}; ln ~/.cache/uv/stored {file}"
+        ));
+        format!("echo agents >> {file}")
+    };
+    let first = install("a/b/c/.tox/py3", "pyvenv.cfg", "lib/python3/site-packages/one");
+    let server = site.serve(&["--no-undo"]);
+    server.sh(&first);
+    // An agent cannot hide a later install by making the folder around it look like one.
+    server.sh("mkdir -p web/app; touch web/pyvenv.cfg");
+    for (top, sign, folder) in [
+        ("a/b/c/.tox/py3", "pyvenv.cfg", "lib/python3/site-packages/two"),
+        ("web/app/node_modules", ".modules.yaml", "three"),
+        ("new/lambda/vendor", "four-1.dist-info", "four"),
+        ("a/b/env", "pyvenv.cfg", "lib/pypy3/site-packages/five"),
+    ] {
+        server.sh(&install(top, sign, folder));
+        assert_eq!(site.get(&format!("{top}/{folder}/file")), "users\nagents\n");
+    }
+    assert_eq!(site.get("~/.cache/uv/stored"), "users\n");
+    assert_eq!(site.sh("stat -c %h data"), "2\n", "the user's own links stay");
+}
+
+#[test]
+fn caches_that_share_an_overlay_show_nothing_else_of_the_home() {
+    let site = Site::new();
+    site.sh("mkdir -p ~/.cache/pip ~/.cache/uv ~/disk; echo users | tee ~/.cache/pip/a ~/.cache/uv/a ~/.cache/other");
+    let server = site.serve(&[]);
+    server.sh("echo agents | tee -a ~/.cache/pip/a $UV_CACHE_DIR/a");
+    assert_eq!(
+        server.sh(
+            "grep ' overlay ' /proc/self/mountinfo | grep /.cache/ | cut -d' ' -f3 | uniq | wc -l"
+        ),
+        "1\n"
+    );
+    assert_contains!(
+        server.sh_fails("cat $UV_CACHE_DIR/../other || cat ~/.cache/other"),
+        "No such file"
+    );
+    assert_eq!(site.sh("cat ~/.cache/pip/a ~/.cache/uv/a"), "users\nusers\n");
+    drop(server);
+
+    // With a mount in the home, each cache gets an overlay of its own, and the same changes.
+    let server = site.serve_unshared("-Urm", "mount -t tmpfs none ~/disk", "--no-undo").unwrap();
+    assert_eq!(server.sh("cat ~/.cache/pip/a $UV_CACHE_DIR/a"), "users\nagents\n".repeat(2));
 }
 
 #[test]

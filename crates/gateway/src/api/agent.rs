@@ -28,7 +28,7 @@ use crate::runtime::tracker::Progress;
 use crate::runtime::{Runtime, RuntimeFactory};
 use crate::services::inbound::runtime_factory;
 use crate::services::mcp;
-use crate::services::network::publish;
+use crate::services::network::{self, publish};
 
 /// Past this many attached runtimes, an idle one is dropped.
 const MAX_ATTACHED: usize = 64;
@@ -92,6 +92,9 @@ impl Agent {
         own_port: Option<u16>,
         purpose: Purpose,
     ) -> Result<Self, StartError> {
+        if !settings.network.is_closed() {
+            network::read_roots_meanwhile();
+        }
         let servers: Vec<_> =
             settings.mcp.iter().cloned().map(mcp::Server::new).map(Arc::new).collect();
         let factory = runtime_factory(state.clone(), own_port, servers.clone());

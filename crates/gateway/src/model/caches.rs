@@ -121,7 +121,5 @@ pub(crate) const WHILE_OFFLINE: [(&str, &str); 5] = [
     ("pnpm_config_prefer_offline", "true"),
 ];
 
-/// pnpm and uv add to these folders of a project when they install. They then make hard links into their caches
-/// anywhere in the top folder, such as in `.venv/bin`.
-pub(crate) const LINKED_FOLDERS: [&str; 3] =
-    ["node_modules/.pnpm", ".venv/lib/*/site-packages", "venv/lib/*/site-packages"];
+/// These install a package by making hard links into their caches.
+pub(crate) const LINKING_TOOLCHAINS: [&str; 2] = ["pnpm", "uv"];

@@ -8,18 +8,19 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use toolgate_protocol::plan::{
-    Access, Isolation, MaskRule, Mount, Plan, Purpose, Restriction, Source, View, WORKSPACE_ALIAS,
+    Access, CacheFolders, Isolation, MaskRule, Mount, Plan, Purpose, Restriction, Source, View,
+    WORKSPACE_ALIAS,
 };
 
 use super::frozen::Freeze;
 use super::git::Git;
 use super::machine::Machine;
 use super::trust::Trust;
-use super::{Planned, Preparation, Warning, draft, requested};
+use super::{Planned, Preparation, Warning, caches, draft, requested};
 use crate::base::error::StartError;
 use crate::base::state;
 use crate::hostfs::untrusted::Route;
-use crate::model::caches::LINKED_FOLDERS;
+
 use crate::model::network::NetworkSpec;
 use crate::model::settings::{HostAccess, MountSpec, Settings, WorkspaceSpec};
 use crate::model::signing::Signing;
@@ -46,7 +47,7 @@ pub(super) struct PlanBuilder<'a> {
     pub(super) mask_rules: Vec<MaskRule>,
     pub(super) env: BTreeMap<String, OsString>,
     pub(super) offline_env: BTreeMap<String, OsString>,
-    pub(super) caches: Option<PathBuf>,
+    pub(super) caches: Option<CacheFolders>,
     pub(super) login_script: Option<PathBuf>,
     pub(super) warnings: Vec<Warning>,
     pub(super) preparations: Vec<Preparation>,
@@ -217,6 +218,7 @@ impl<'a> PlanBuilder<'a> {
         if let Some(folder) = &settings.child.export_to {
             self.add_private(folder.clone(), Source::Host(folder.clone()));
         }
+        let install_search = caches::install_search(&self, settings);
         let Self {
             mut mounts,
             mask_rules,
@@ -267,13 +269,7 @@ impl<'a> PlanBuilder<'a> {
         let relative =
             |path: &PathBuf| Some(path.strip_prefix(workspace.as_ref()?).ok()?.to_owned());
         let frozen = freeze.paths.iter().filter_map(relative).collect();
-        // A draft is a copy, and so shares no file with a cache.
-        let can_reach_links = workspace.is_some()
-            && settings.draft.is_none()
-            && !settings.is_for_undo()
-            && !settings.commands_cannot_write;
-        let linked_folders =
-            if can_reach_links { LINKED_FOLDERS.map(Into::into).into() } else { Vec::new() };
+
         let (unmasked, placeholders) = (freeze.exceptions.clone(), freeze.placeholders.clone());
         let isolation =
             isolation(View { mounts, aliased: None, mask_rules, unmasked, placeholders, caches });
@@ -285,7 +281,7 @@ impl<'a> PlanBuilder<'a> {
                 offline_env,
                 git_guard,
                 login_script,
-                linked_folders,
+                install_search,
                 ..Plan::default()
             },
             warnings,

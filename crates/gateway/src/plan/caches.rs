@@ -3,14 +3,15 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use toolgate_protocol::plan::{Access, Mount, Purpose, Source};
+use toolgate_protocol::plan::{Access, CacheFolders, InstallSearch, Mount, Purpose, Source};
 
 use super::builder::PlanBuilder;
 use super::{Warning, hide_flag, toolchains};
 use crate::base::{ini, text, variables};
 use crate::hostfs::untrusted::Route;
 use crate::model::caches::{
-    CACHES, Cache, NPM_SETTINGS, PNPM_STORE_VARIABLE, Place, SAVED_VARIABLES, WHILE_OFFLINE,
+    CACHES, Cache, LINKING_TOOLCHAINS, NPM_SETTINGS, PNPM_STORE_VARIABLE, Place, SAVED_VARIABLES,
+    WHILE_OFFLINE,
 };
 use crate::model::network::has_url_with_login;
 use crate::model::settings::Settings;
@@ -51,7 +52,8 @@ pub(super) fn add_writable(builder: &mut PlanBuilder, settings: &Settings) {
         let name = format!("{}-{sibling}", cache.toolchain.to_lowercase());
         builder.add_private(at, Source::Cache { lower: found.map(|(_, real)| real), name });
         if builder.caches.is_none() {
-            builder.caches = Some(builder.persistent_home("caches", settings));
+            let changes = builder.persistent_home("caches", settings);
+            builder.caches = Some(CacheFolders { changes, home: builder.machine.home.clone() });
         }
     }
     // A hard link cannot cross mounts, and uv would warn of that each time.
@@ -105,6 +107,21 @@ pub(super) fn add_read_only(builder: &mut PlanBuilder, settings: &Settings) {
         }
     }
     add_offline_variables(builder);
+}
+
+/// A walk of the whole workspace slows the first call down, so it is spared those who have neither pnpm nor uv.
+pub(super) fn install_search(builder: &PlanBuilder, settings: &Settings) -> Option<InstallSearch> {
+    // The files of a draft or a separate sandbox are copies, and so share nothing with a cache.
+    let can_reach_links = builder.workspace.is_some()
+        && settings.draft.is_none()
+        && settings.child.sandbox_id.is_none()
+        && !settings.is_for_undo()
+        && !settings.commands_cannot_write;
+    let mut linking = CACHES.iter().filter(|cache| LINKING_TOOLCHAINS.contains(&cache.toolchain));
+    can_reach_links.then(|| match linking.any(|cache| named(builder, cache).is_some()) {
+        true => InstallSearch::Everywhere,
+        false => InstallSearch::NearTheTop,
+    })
 }
 
 fn add_offline_variables(builder: &mut PlanBuilder) {

@@ -2,7 +2,7 @@
 //!
 //! Before each call, [`MaskEnforcer`] asks each [`Rule`] which paths need a mask, and has the
 //! [`Monitor`] mount the masks. Each rule's folder is scanned once. After that, only the entries
-//! that the inotify [`Watch`] reports are checked, so a call in a large workspace costs no more
+//! that the inotify [`EntryWatch`] reports are checked, so a call in a large workspace costs no more
 //! than in an empty one. Without inotify, every call scans again.
 //!
 //! The kernel drops a mask when the host replaces the file under it. [`keep_restoring`] puts such a mask
@@ -10,7 +10,6 @@
 //! that file and may still need it.
 
 mod rule;
-mod watch;
 
 use std::collections::BTreeSet;
 use std::fs::{self, DirEntry};
@@ -28,8 +27,8 @@ use toolgate_protocol::plan::{Mask, MaskMount, MaskRule, Placeholder, Select};
 
 pub(crate) use rule::Rule;
 use rule::Selection;
-use watch::Watch;
-pub(crate) use watch::lacks_inotify_events;
+
+use crate::entry_watch::EntryWatch;
 
 /// A folder with a longer path is hidden whole, because paths inside it may be too long to mask.
 const MAX_PATH_SIZE: usize = 3500;
@@ -40,7 +39,7 @@ pub(crate) struct MaskEnforcer {
     rules: Vec<Rule>,
     monitor: Option<Monitor>,
     /// `None` while changes could go unnoticed.
-    watch: Option<Watch>,
+    watch: Option<EntryWatch>,
     /// The mask mounts that the current scan has found to be needed.
     pending: Vec<MaskMount>,
     placeholders: Vec<Placeholder>,
@@ -78,7 +77,7 @@ impl fmt::Display for MaskError {
 pub(crate) async fn keep_restoring(enforcer: &Mutex<MaskEnforcer>, is_idle: impl Fn() -> bool) {
     let new_watch = enforcer.lock().new_watch.clone();
     loop {
-        let descriptor = enforcer.lock().watch.as_ref().and_then(Watch::descriptor);
+        let descriptor = enforcer.lock().watch.as_ref().and_then(EntryWatch::descriptor);
         // It is no pipe, but only its readiness is used.
         let events = descriptor.and_then(|fd| Receiver::from_owned_fd_unchecked(fd).ok());
         let restoring = async {
@@ -117,7 +116,7 @@ impl MaskEnforcer {
 
     /// When this succeeds, every file that a mask rule selects is masked.
     pub(crate) fn enforce(&mut self) -> Result<(), MaskError> {
-        let changes = self.watch.as_mut().and_then(Watch::changes);
+        let changes = self.watch.as_mut().and_then(EntryWatch::changes);
         let both = self.unchecked.replace(BTreeSet::new()).zip(changes);
         let changes: Option<BTreeSet<_>> =
             both.map(|(earlier, later)| earlier.into_iter().chain(later).collect());
@@ -195,7 +194,7 @@ impl MaskEnforcer {
                 known
             }
             None => {
-                self.watch = if known > 0 { Watch::new() } else { None };
+                self.watch = if known > 0 { EntryWatch::new() } else { None };
                 self.new_watch.notify_one();
                 0
             }
@@ -215,7 +214,7 @@ impl MaskEnforcer {
         if folder.as_os_str().len() > MAX_PATH_SIZE {
             return Err(Errno::NAMETOOLONG.into());
         }
-        // Watch the folder before listing it, so that an entry created in between is not missed.
+        // EntryWatch the folder before listing it, so that an entry created in between is not missed.
         let more_events = self.rules[rule].more_events();
         let names = self.rules[rule].only_names_in(folder);
         match self.watch.as_mut().map(|watch| watch.add(rule, folder, more_events)) {

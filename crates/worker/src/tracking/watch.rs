@@ -12,7 +12,7 @@ use rustix::io::{Errno, Result};
 use toolgate_protocol::relative::Relative;
 
 use super::restore::by_descriptor;
-use crate::mask_rules::lacks_inotify_events;
+use crate::entry_watch::lacks_inotify_events;
 
 /// Past this many bytes, the kernel finds an open folder sooner through `/proc` than by its path.
 const LONG_PATH: usize = 128;

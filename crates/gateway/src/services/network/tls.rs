@@ -71,6 +71,11 @@ fn provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()
 }
 
+/// Reading the roots takes several milliseconds, which can pass while a runtime is planned.
+pub(crate) fn read_roots_meanwhile() {
+    tokio::task::spawn_blocking(|| LazyLock::force(&ROOTS));
+}
+
 /// The PEM bundle for programs inside: the host's roots, and toolgate's authority if any host is
 /// inspected.
 pub(super) fn bundle(with_authority: bool) -> Option<String> {

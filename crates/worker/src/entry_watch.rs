@@ -1,4 +1,6 @@
-//! [`Watch`] learns from inotify which entries have appeared in the folders of the mask rules.
+//! [`EntryWatch`] learns from inotify which entries have appeared in some folders.
+//!
+//! Each folder is watched for a *rule*, which is the caller's number for the reason.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
@@ -19,7 +21,7 @@ pub(crate) fn lacks_inotify_events(folder: &Path) -> Result<bool, Errno> {
     Ok(REMOTE_FILE_SYSTEMS.contains(&(rustix::fs::statfs(folder)?.f_type as u32)))
 }
 
-pub(super) struct Watch {
+pub(crate) struct EntryWatch {
     inotify: OwnedFd,
     /// For each watch descriptor: the indexes of the rules that watch the folder, each with that
     /// rule's path for the folder.
@@ -27,19 +29,19 @@ pub(super) struct Watch {
     vetted_rules: BTreeSet<usize>,
 }
 
-impl Watch {
-    pub(super) fn new() -> Option<Self> {
+impl EntryWatch {
+    pub(crate) fn new() -> Option<Self> {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
         Some(Self { inotify, folders: HashMap::new(), vetted_rules: BTreeSet::new() })
     }
 
     /// A descriptor that is readable while there are changes.
-    pub(super) fn descriptor(&self) -> Option<OwnedFd> {
+    pub(crate) fn descriptor(&self) -> Option<OwnedFd> {
         self.inotify.try_clone().ok()
     }
 
     /// Fails if changes in `folder` could go unreported.
-    pub(super) fn add(
+    pub(crate) fn add(
         &mut self,
         rule: usize,
         folder: &Path,
@@ -57,8 +59,12 @@ impl Watch {
         Ok(())
     }
 
+    pub(crate) fn is_quiet(&self) -> bool {
+        rustix::io::ioctl_fionread(&self.inotify) == Ok(0)
+    }
+
     /// The paths that each rule must check again, or `None` if events were lost.
-    pub(super) fn changes(&mut self) -> Option<BTreeSet<(usize, PathBuf)>> {
+    pub(crate) fn changes(&mut self) -> Option<BTreeSet<(usize, PathBuf)>> {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
         let mut changes = BTreeSet::new();
