@@ -95,7 +95,7 @@ fn banner(agent: &Agent, client: &ClientSetup) {
         ([], None) => {}
         ([], Some(variable)) => rows.push((
             "key",
-            format!("none found. Set {variable}, or log in inside. The agent can read a login that you make inside, and the log will have no steps"),
+            format!("none found. Set {variable}, or log in inside. The agent can read a login that you make inside, and the log will not say what the model asked for"),
         )),
         (sources, _) => rows.push(("key", format!("{}; the agent sees only a placeholder", sources.join(", ")))),
     }

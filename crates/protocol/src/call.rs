@@ -172,6 +172,8 @@ pub struct Pack {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Unpack {
     pub path: String,
+    /// Paths in that folder to delete first.
+    pub replaced: Vec<String>,
 }
 
 /// Which files a search covers.

@@ -74,6 +74,10 @@ fn add(archive: &mut tar::Builder<impl Write>, path: &Path, name: &Path) -> io::
 pub(crate) fn unpack(request: &Unpack, folder: &Folder, input: Receiver) -> Result<(), Failure> {
     let target = folder.resolve(&request.path);
     fs::create_dir_all(&target.path).map_err(|cause| target.failure("unpack into", &cause))?;
+    for path in &request.replaced {
+        remove_within(&target.path, path.as_ref())
+            .map_err(|cause| target.refusal("unpack into", format!("{path}: {cause}")))?;
+    }
     let mut input = BufReader::new(StreamReader { input, chunk: Cursor::default() });
     let unpacked = input.fill_buf().map(|start| (start.is_empty(), start.starts_with(&GZIP_MAGIC)));
     unpacked
@@ -89,6 +93,18 @@ pub(crate) fn unpack(request: &Unpack, folder: &Folder, input: Receiver) -> Resu
                 format!("{cause}{}", source.unwrap_or_default()),
             )
         })
+}
+
+/// Does nothing if a link on the way leads out of `root`.
+fn remove_within(root: &Path, path: &Path) -> io::Result<()> {
+    let (root, path) = (root.canonicalize()?, root.join(path));
+    let parent = path.parent().and_then(|parent| parent.canonicalize().ok());
+    match path.symlink_metadata() {
+        _ if !parent.is_some_and(|parent| parent.starts_with(root)) => Ok(()),
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
+        Ok(_) => fs::remove_file(path),
+        Err(_) => Ok(()),
+    }
 }
 
 fn extract(input: impl Read, root: &Path) -> io::Result<()> {

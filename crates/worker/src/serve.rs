@@ -148,6 +148,7 @@ impl Worker {
                 | Request::Shell(_)
                 | Request::Run(_)
                 | Request::ManageProcess(_)
+                | Request::Watch(_)
         );
         let prepare = async {
             if can_write && self.hard_links.may_exist() {

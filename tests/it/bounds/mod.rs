@@ -5,6 +5,7 @@ mod chatting;
 mod clock;
 mod files;
 mod history;
+mod launching;
 mod memory;
 mod serving;
 mod starting;
@@ -78,6 +79,7 @@ fn the_manuals_page_of_limits_is_current() {
         ("Config, plugins and MCP servers", starting::TABLE),
         ("The log and undo", history::TABLE),
         ("Chat", chatting::TABLE),
+        ("Launching a client", launching::TABLE),
         ("Time", waiting::TABLE),
     ] {
         page += &format!("\n## {heading}\n\n| What | Limit | Past it |\n|---|---|---|\n");

@@ -240,6 +240,18 @@ const scenes = {
     assert.equal(await page.locator("body :is(script, img:not(.brand img), [href^=javascript])").count(), 0);
   },
 
+  async launch() {
+    await asked("git");
+    await see("another toolgate in this project", ".prompt");
+    await button("Allow once").click();
+    await page.locator(".prompt").waitFor({ state: "detached" });
+
+    await page.getByRole("link", { name: "Activity" }).click();
+    await page.locator(".call", { hasText: "make one" }).locator("summary").first().click();
+    await button("Undo").click();
+    await see("undone", ".call summary");
+  },
+
   async modelless() {
     await see("Connect a model");
     await see("host: no isolation", ".indicator.danger");

@@ -7,7 +7,7 @@ use super::scripted::{Model, call, exec};
 use crate::harness::{Server, Site, Website, source_root, stderr, stdout};
 
 /// With `SCREENSHOTS=FOLDER`, the scenes leave screenshots there.
-fn play(site: &Site, scene: &str, script: Vec<Vec<Part>>, flags: &[&str]) -> Model {
+pub(crate) fn play(site: &Site, scene: &str, script: Vec<Vec<Part>>, flags: &[&str]) -> Model {
     let model = Model::with(script);
     let mut command = site.toolgate(&["serve", "--port=0"]);
     command.args(flags.iter().map(|flag| flag.replace("MODEL", &model.flag())));

@@ -1,6 +1,6 @@
 //! The agent loop, its models, and its two faces.
 
-mod browser;
+pub(crate) mod browser;
 mod conversations;
 mod models;
 mod permissions;

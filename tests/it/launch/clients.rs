@@ -139,9 +139,7 @@ fn claude_code_asks_nothing_at_its_start_and_resumes() {
         Site::with_repository(),
         Model::for_agent(vec![vec![Say("FIRSTREPLY")], vec![Say("SECONDREPLY")]]),
     );
-    let assignments = String::from_iter(
-        variables("claude", &model).iter().map(|(name, value)| format!("{name}={value} ")),
-    );
+    let assignments = assignments("claude", &model);
     for (args, reply) in [("HERON", "FIRSTREPLY"), ("--continue again", "SECONDREPLY")] {
         let mut keyboard =
             Keyboard::open_with(&site, &assignments, &format!("launch claude -- {args}"));
@@ -150,6 +148,51 @@ fn claude_code_asks_nothing_at_its_start_and_resumes() {
         assert_lacks!(keyboard.type_until("\r", "toolgate launch claude -- --continue"), "blocked");
     }
     assert_contains!(model.sent(1), "HERON");
+}
+
+#[test]
+#[ignore = "needs Codex, and root"]
+fn codex_asks_nothing_at_its_start_and_leaves_no_note() {
+    if !has_own_network() {
+        return;
+    }
+    let (site, model) = (Site::with_repository(), Model::for_agent(vec![vec![Say("FIRSTREPLY")]]));
+    let mut keyboard =
+        Keyboard::open_with(&site, &assignments("codex", &model), "launch codex -- HERON");
+    keyboard.type_until("", "FIRSTREPLY");
+    keyboard.type_until("/quit", "/quit");
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    assert_lacks!(keyboard.type_until("\r", "toolgate launch codex -- resume"), "blocked");
+}
+
+fn assignments(client: &str, model: &Model) -> String {
+    variables(client, model).iter().map(|(name, value)| format!("{name}={value} ")).collect()
+}
+
+#[test]
+#[ignore = "needs Codex, root and .ci/backends"]
+fn codex_works_in_a_container_that_has_it() {
+    if !has_own_network() {
+        return;
+    }
+    let site = Site::with_backends();
+    let model = Model::for_agent(vec![
+        vec![call("exec_command", json!({"cmd": "echo $OPENAI_API_KEY | tee one"}))],
+        vec![Say("finished")],
+    ]);
+    // This build is static, so it runs in any image.
+    let program = site
+        .sh(&format!("ls {}/node/node_modules/@openai/codex-linux-*/vendor/*/bin/codex", tools()));
+    let mount = format!("--mount={}:/usr/local/bin/codex", program.trim());
+    let flags = ["launch", "codex", "--tools-runtime=docker:localhost/python:3", &mount];
+    let mut command =
+        site.toolgate(&[&flags[..], &["--", "exec", "--skip-git-repo-check", "go"]].concat());
+    command.envs(variables("codex", &model).into_iter().filter(|(name, _)| *name != "PATH"));
+    assert_contains!(succeed(command).1, "1 file changed");
+    assert_contains!(model.head(0), KEY);
+    assert_contains!(site.get("one"), "_placeholder_for_key");
+    site.says(&["undo", site.log(&["--path=one"])[0]["id"].as_str().unwrap()]);
+    assert!(!site.path("one").exists());
 }
 
 /// Returns the names of the tools that the model was offered. `place` saves the printed entry, and returns the arguments.

@@ -21,7 +21,7 @@ const ASK: &str = r#"ask() {
 } > /dev/null"#;
 
 /// Sets up the profile `own`, whose client is a shell. `more` has further settings of that profile.
-fn with_own_client(site: Site, more: &str) -> Site {
+pub(crate) fn with_own_client(site: Site, more: &str) -> Site {
     site.configure(format!(
         "{{profiles: {{own: {{program: 'sh', args: ['-ec'], {more}
             keys: [{{variable: 'OWN_KEY', url: 'https://model.test', urlVariable: 'OWN_URL'}}]}}}}}}"
@@ -29,7 +29,7 @@ fn with_own_client(site: Site, more: &str) -> Site {
     site
 }
 
-fn launch(site: &Site, model: &Model, flags: &[&str], script: &str) -> Command {
+pub(crate) fn launch(site: &Site, model: &Model, flags: &[&str], script: &str) -> Command {
     let mut command =
         site.toolgate(&[&["launch", "own"], flags, &["--", &format!("{ASK}\n{script}")]].concat());
     command.env("OWN_KEY", KEY).env("OWN_URL", &model.url);
@@ -38,7 +38,7 @@ fn launch(site: &Site, model: &Model, flags: &[&str], script: &str) -> Command {
 
 /// Returns the stdout and the stderr.
 #[track_caller]
-fn succeed(mut command: Command) -> (String, String) {
+pub(crate) fn succeed(mut command: Command) -> (String, String) {
     let ran = command.output().unwrap();
     let (out, err) = (crate::harness::stdout(&ran), crate::harness::stderr(&ran));
     assert!(ran.status.success(), "{}: {out}{err}", ran.status);

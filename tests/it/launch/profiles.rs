@@ -95,7 +95,8 @@ fn the_users_settings_come_along_without_keys_or_history() {
     site.put("~/dotfiles/skill/SKILL.md", "A skill.\n");
     site.put("~/key", "private");
     site.sh("mkdir ~/.claude/skills; cd ~/.claude/skills; ln -s ~/dotfiles/skill; ln -s . circle; ln -s ~/project/own; ln -s ~/key ~/project/own");
-    let script = "cd; cat .claude.json .claude/settings.json .claude/CLAUDE.md .claude/skills/skill/*; grep -r private .; echo changed > .claude/CLAUDE.md";
+    let script = "cd; cat .claude.json .claude/settings.json .claude/CLAUDE.md .claude/skills/skill/*; grep -r private .; echo changed > .claude/CLAUDE.md
+        echo private > .claude/skills/planted.md";
     for _ in 0..2 {
         let (inside, _) =
             succeed(launch_script(&site, "claude", script, &[("ANTHROPIC_API_KEY", KEY)]));

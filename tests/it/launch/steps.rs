@@ -35,7 +35,7 @@ fn a_step_has_what_was_asked_what_changed_and_its_connections(site: &Site, runti
     if runtime.starts_with("k8s") {
         return;
     }
-    site.says(&["undo", first]);
+    assert_lacks!(site.sh(&format!("$TOOLGATE undo {first} 2>&1")), "cannot be taken back");
     assert_eq!(site.sh("ls"), "early\ntwo\n");
 
     let hint = err
@@ -90,6 +90,7 @@ fn a_draft_takes_the_steps() {
         succeed(launch(&site, &model, &["--draft=d"], "ask; touch one; cat .env.dev || true"));
     assert_lacks!(out, "secret");
     assert_contains!(err, "1 step, 1 file changed");
+    assert_contains!(err, "the draft d, private home");
     assert!(!site.path("one").exists());
     site.says(&["apply", "d"]);
     assert!(site.path("one").exists());
@@ -127,9 +128,48 @@ fn the_users_undo_is_not_blamed_on_the_step_that_is_open() {
 }
 
 #[test]
-fn with_no_readable_model_the_launch_owns_the_changes() {
+fn with_no_readable_model_a_step_ends_when_the_files_go_quiet() {
     let site = Site::new();
-    site.configure("{profiles: {own: {program: 'sh', args: ['-c', 'sleep 2.5; touch late'], resume: '--again'}}}");
-    site.says(&["launch", "own"]);
-    assert_eq!(site.says(&["diff", "--name-only"]), "late\n");
+    site.configure(
+        "{profiles: {own: {program: 'sh', args: ['-c', 'touch one; read go; touch two']}}}",
+    );
+    let mut launch = site.toolgate(&["launch", "own"]);
+    let mut client = launch.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    eventually("the client starts", || site.path("one").exists());
+    eventually("a second step begins", || site.log(&["--tool=step"]).len() == 2);
+    client.stdin.take().unwrap().write_all(b"\n").unwrap();
+    assert!(client.wait().unwrap().success());
+    assert_eq!(site.says(&["diff", "--name-only"]), "one\ntwo\n");
+    site.says(&["undo", site.log(&["--tool=step"])[0]["id"].as_str().unwrap()]);
+    assert_eq!(site.sh("ls"), "two\n");
+}
+
+#[test]
+#[ignore = "needs Chromium and playwright-core"]
+fn the_web_ui_answers_a_launch_and_undoes_its_step() {
+    let site = with_own_client(Site::with_repository(), "");
+    let config = site.get("~/.config/toolgate/config.json5");
+    site.configure(config.replacen(
+        '{',
+        "{permissions: [{tool: 'git', args: ['status'], action: 'ask'}],",
+        1,
+    ));
+    let model = Model::with(vec![shell("make one"), vec![Say("Done.")]]);
+    let mut command =
+        launch(&site, &model, &["--tools=git"], "ask; touch one; ask; git status -s; read go");
+    let mut client =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+
+    eventually("the call waits", || site.says(&["approvals"]).contains("git status"));
+    site.sh("mkdir ~/other");
+    let listed = |site: &Site, query: &str| {
+        site.serve(&[]).operate("GET", &format!("/api/approvals{query}"), json!(null)).body
+    };
+    assert_contains!(listed(&site, "?all=true"), "status");
+    assert_eq!((&*listed(&site, ""), &*listed(&site.at("~/other"), "?all=true")), ("[]", "[]"));
+
+    crate::chat::browser::play(&site, "launch", Vec::new(), &["--tools=all"]);
+    client.stdin.take().unwrap().write_all(b"\n").unwrap();
+    assert_eq!(client.wait_with_output().unwrap().stdout, b"?? one\n");
+    assert!(!site.path("one").exists());
 }

@@ -35,7 +35,12 @@ pub struct Folder {
 
 impl Gateway {
     pub async fn preview(&self, question: &Question) -> ApprovalPreview {
-        let Question { tool, params, cwd, .. } = question;
+        let Question { id, tool, params, cwd, .. } = question;
+        // This toolgate's plans say nothing of another's.
+        if !self.approvals().waiting().iter().any(|own| own.id == *id) {
+            let reach = vec![("waits in", "another toolgate in this project".into())];
+            return ApprovalPreview { diff: None, reach, fine_print: Vec::new() };
+        }
         let caller = Caller { agent: question.agent.clone(), ..Caller::new("", Principal::User) };
         let agent = self.agent(&caller).ok();
         let mut runtimes =

@@ -32,3 +32,15 @@ impl Turn {
         self.requested.truncate(MAX_REQUESTED);
     }
 }
+
+/// Whether a POST to `path` asks a model for its next turn.
+pub(crate) fn asks_for_turn(path: &str) -> bool {
+    let endings = [
+        "/messages",
+        "/chat/completions",
+        "/responses",
+        ":generateContent",
+        ":streamGenerateContent",
+    ];
+    endings.iter().any(|ending| path.ends_with(ending))
+}

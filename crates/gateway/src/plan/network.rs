@@ -13,7 +13,7 @@ use toolgate_protocol::plan::Plan;
 
 use crate::base::error::StartError;
 use crate::model::network::target::Target;
-use crate::model::network::{Entry, NetworkSpec, SecretSpec, harmless, rules};
+use crate::model::network::{Entry, HostPattern, NetworkSpec, SecretSpec, harmless, rules};
 
 /// The names that bypass the proxy, because they mean the runtime's own servers.
 const OWN_NAMES: [&str; 4] = ["localhost", "127.0.0.1", "::1", "0.0.0.0"];
@@ -42,6 +42,8 @@ pub(crate) struct NetworkPlan {
     pub(crate) secrets: Vec<SecretSpec>,
     /// The ports of the host's loopback that the runtime has on its own loopback.
     pub(crate) forwards: Vec<(SocketAddr, Target)>,
+    /// As in [`NetworkSpec`].
+    pub(crate) needless: Vec<HostPattern>,
 }
 
 impl NetworkPlan {
@@ -84,7 +86,7 @@ impl NetworkPlan {
             let port = at.port();
             return Err(StartError::new(format!("port {port} is both published and the host's")));
         }
-        Ok(Self { entries, secrets, forwards })
+        Ok(Self { entries, secrets, forwards, needless: spec.needless.clone() })
     }
 
     pub(crate) fn listeners(&self) -> Listeners {

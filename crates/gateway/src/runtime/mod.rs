@@ -231,7 +231,7 @@ impl Runtime {
 
     pub(crate) fn reach(&self) -> Reach {
         let ready = self.ready.get();
-        Reach {
+        let mut reach = Reach {
             landlock_abi: ready.and_then(|ready| ready.landlock_abi),
             direct: ready.and_then(|ready| ready.direct),
             warnings: self.warnings().collect(),
@@ -242,7 +242,13 @@ impl Runtime {
                 self.network().as_deref(),
                 self.folder().unwrap_or("its own"),
             )
+        };
+        if let Some(draft) = self.draft() {
+            for folder in reach.write.iter_mut().filter(|folder| draft.files == **folder) {
+                *folder = format!("the draft {}", draft.name());
+            }
         }
+        reach
     }
 
     pub(crate) fn tracker(&self) -> Option<&Arc<Tracker>> {

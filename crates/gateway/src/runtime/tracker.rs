@@ -83,6 +83,8 @@ pub struct Progress {
     pub has_started: bool,
     /// What the first scan had no room to copy, in words.
     pub shortfall: Option<String>,
+    /// How many scans have found a change.
+    pub(crate) changing_scans: u64,
 }
 
 impl Tracker {
@@ -254,11 +256,13 @@ impl TrackingStream {
             let fallback = summary.fallback.as_ref().map(|why| format!("{why:.200}"));
             let shortfall = (summary.shortfall.as_ref())
                 .map(|(count, first)| self.tracker.tree.shortfall(*count, first));
+            let has_changes = !received.changes.is_empty();
             self.store(received, summary, std::mem::take(&mut unsettled)).await?;
             stream.sender.send(&Ok::<(), String>(())).await?;
             self.tracker.progress.send_modify(|progress| {
                 (progress.is_starting, progress.has_started) = (false, true);
                 progress.fallback = fallback;
+                progress.changing_scans += u64::from(has_changes);
                 progress.shortfall = shortfall.or(progress.shortfall.take());
             });
             self.phase.send_replace(Phase::Following);

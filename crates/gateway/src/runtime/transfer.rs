@@ -24,7 +24,13 @@ pub(crate) async fn put<E: ToString>(
     path: String,
     archive: impl Stream<Item = Result<impl AsRef<[u8]>, E>> + Unpin,
 ) -> Result<(), ToolError> {
-    unpack(runtime, &OperationContext::new(call, None), path, archive).await?;
+    unpack(
+        runtime,
+        &OperationContext::new(call, None),
+        Unpack { path, replaced: Vec::new() },
+        archive,
+    )
+    .await?;
     if let Some(tree) = runtime.tree_id() {
         call.admission().store.with(move |connections| connections.copies.mark(tree)).await?;
     }
@@ -34,10 +40,10 @@ pub(crate) async fn put<E: ToString>(
 pub(crate) async fn unpack<E: ToString>(
     runtime: &Arc<Runtime>,
     context: &OperationContext,
-    path: String,
+    request: Unpack,
     mut archive: impl Stream<Item = Result<impl AsRef<[u8]>, E>> + Unpin,
 ) -> Result<(), ToolError> {
-    let (mut sender, mut answers) = runtime.begin(context, Unpack { path }).await?;
+    let (mut sender, mut answers) = runtime.begin(context, request).await?;
     while let Some(chunk) = archive.next().await {
         let chunk = chunk.map_err(|cause| ToolError::new(cause.to_string()))?;
         // A worker that has failed stops reading. The upload is still drained, since the client reads

@@ -2,6 +2,7 @@
 
 use axum::Json;
 use axum::http::StatusCode;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use toolgate_gateway::approvals::{Answer, Question};
 
@@ -9,10 +10,20 @@ use crate::access::Guard::Operator;
 use crate::http::{ApiError, body};
 use crate::routing::{ApiRequest, Routes};
 
+#[derive(Deserialize)]
+struct ListQuery {
+    #[serde(default)]
+    all: bool,
+}
+
 pub(super) fn add_routes(routes: &mut Routes) {
     routes
         .api(Operator, "GET /api/approvals", list)
         .describe("listApprovals", "List waiting calls")
+        .parameter(json!({
+            "name": "all", "in": "query", "schema": {"type": "boolean"},
+            "description": "Also those of other toolgates in the same workspace, such as a launch",
+        }))
         .returns::<Vec<Question>>();
     routes
         .api(Operator, "POST /api/approvals/{id}", answer)
@@ -20,26 +31,31 @@ pub(super) fn add_routes(routes: &mut Routes) {
         .requires::<Answer>();
 }
 
-async fn list(request: ApiRequest) -> Json<Vec<Question>> {
-    Json(request.chat.gateway.approvals().waiting())
+async fn list(request: ApiRequest) -> Result<Json<Vec<Question>>, ApiError> {
+    let ListQuery { all } =
+        request.query().map_err(|cause| ApiError::bad_request(cause.body_text()))?;
+    let gateway = &request.chat.gateway;
+    let mut waiting = gateway.approvals().waiting();
+    if all {
+        waiting.extend(gateway.operator().waiting_elsewhere().await);
+    }
+    Ok(Json(waiting))
 }
 
 async fn answer(mut request: ApiRequest) -> Result<Json<Value>, ApiError> {
+    let not_waiting = || {
+        let why = "no such call is waiting. It may have been answered, or its caller may have gone";
+        ApiError::new(StatusCode::NOT_FOUND, why)
+    };
     let id = request.id().await?;
     let answer: Answer = body::parse(&request.bytes().await?)?;
-    let gateway = &request.chat.gateway;
-    let answer_to = |id| {
-        gateway.operator().answer(id, &answer, "api").map(|was_waiting| was_waiting.then_some(id))
+    let (id, operator) = (id.parse().map_err(|_| not_waiting())?, request.chat.gateway.operator());
+    let was_waiting = match operator.answer(id, &answer, "api") {
+        Ok(false) => operator.answer_elsewhere(id, answer.clone()).await,
+        own => own,
     };
-    match id
-        .parse()
-        .map_or(Ok(None), answer_to)
-        .map_err(|why| ApiError::bad_request(why.to_string()))?
-    {
-        Some(id) => Ok(Json(json!({"id": id, "decision": answer.decision}))),
-        None => Err(ApiError::new(
-            StatusCode::NOT_FOUND,
-            "no such call is waiting. It may have been answered, or its caller may have gone",
-        )),
+    match was_waiting.map_err(|why| ApiError::bad_request(why.to_string()))? {
+        true => Ok(Json(json!({"id": id, "decision": answer.decision}))),
+        false => Err(not_waiting()),
     }
 }

@@ -18,6 +18,8 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use toolgate_chat::{Chat, Conversation, View};
+use toolgate_gateway::approvals::Question;
+use toolgate_gateway::operator::Operator;
 
 use super::{activity, prompts, status, transcript};
 use crate::http::Shutdown;
@@ -63,6 +65,8 @@ struct Page {
     /// are kept alive until the next refresh, or an address could be reused.
     shown: View,
     prompts: prompts::Cache,
+    /// The calls that wait in other toolgates.
+    elsewhere: watch::Receiver<Vec<Question>>,
     polled: Option<Instant>,
     regions: Regions,
 }
@@ -80,7 +84,9 @@ pub(super) async fn stream(
     let conversation = request.conversation().await?;
     let (query, chat) = (request.query()?, request.chat);
     let (changes, (shown, prompts, polled, regions)) = (conversation.watch(), Default::default());
-    let page = Page { chat, conversation, changes, query, shown, prompts, polled, regions };
+    let elsewhere = follow_other_toolgates(chat.gateway.operator().clone());
+    let page =
+        Page { chat, conversation, changes, query, shown, prompts, elsewhere, polled, regions };
     let batches = stream::unfold(page, |mut page| async {
         if page.polled.is_some() {
             sleep(FRAME).await;
@@ -93,11 +99,23 @@ pub(super) async fn stream(
     Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
 }
 
+/// Polls in a task of its own, so that a toolgate which does not answer cannot hold the page up.
+fn follow_other_toolgates(operator: Operator) -> watch::Receiver<Vec<Question>> {
+    let (latest, receiver) = watch::channel(Vec::new());
+    tokio::spawn(async move {
+        while latest.send(operator.waiting_elsewhere().await).is_ok() {
+            sleep(POLL_INTERVAL).await;
+        }
+    });
+    receiver
+}
+
 impl Page {
     async fn refresh(&mut self) {
         let Self { chat, conversation, regions, .. } = self;
         let view = self.changes.borrow_and_update().clone();
-        let questions = chat.gateway.approvals().waiting();
+        let mut questions = chat.gateway.approvals().waiting();
+        questions.extend(self.elsewhere.borrow().iter().cloned());
         let outline = |view: &View| {
             (
                 view.title.clone(),

@@ -11,7 +11,7 @@ use futures_util::future::join;
 use futures_util::stream;
 use serde_json::json;
 use tokio::sync::oneshot;
-use toolgate_protocol::call::Terminal;
+use toolgate_protocol::call::{Terminal, Unpack};
 use toolgate_protocol::plan::Purpose;
 
 use super::gateway::Gateway;
@@ -98,7 +98,8 @@ async fn copy_settings(
     };
     let archive = home::pack(&client.files, &to)?;
     let chunks = stream::iter(archive.chunks(CHUNK_SIZE).map(Ok::<_, ToolError>));
-    transfer::unpack(runtime, context, "~".into(), chunks).await.map_err(|why| {
+    let request = Unpack { path: "~".into(), replaced: home::replaced(&client.files, &to) };
+    transfer::unpack(runtime, context, request, chunks).await.map_err(|why| {
         let error = StartError::new(format!("the client's settings cannot be copied in: {why}"));
         error.hint("an earlier run may have put something in their way in ~. Remove it in `toolgate run`").into()
     })

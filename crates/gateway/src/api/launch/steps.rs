@@ -2,11 +2,13 @@
 //!
 //! A step begins when the client asks the model for a turn, and ends when the client asks for the next. The tracker
 //! gives each step the changes of that time. The changes between steps go to `background` calls, as after any command.
+//!
+//! Where the proxy cannot read the requests, a step ends when the files have changed and then gone quiet.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
@@ -21,6 +23,9 @@ use crate::runtime::Runtime;
 /// How long a step stays open after a reply that asks for no tool. The agent then waits for the user, whose own edits
 /// should not count as the step's. But aider makes its edits after such a reply.
 const LINGER: Duration = Duration::from_secs(2);
+
+/// How long the files must stay as they are for a step to end, if no request can be read.
+const QUIET: Duration = Duration::from_secs(2);
 
 struct Recorder<'a> {
     runtime: &'a Arc<Runtime>,
@@ -39,25 +44,40 @@ pub(super) async fn record(
     steps: &Steps,
     events: mpsc::UnboundedReceiver<Event>,
     watching: oneshot::Sender<Result<(), ToolError>>,
-    has_steps: bool,
+    can_read_requests: bool,
 ) {
     let mut recorder =
         Recorder { runtime, steps, events, unanswered: 0, has_exited: false, next: None };
     let mut watching = Some(watching);
     let mut tell = |outcome| watching.take().map(|watching| watching.send(outcome));
-    // What the client changes as it starts belongs to the launch itself, as does all else if it can have no steps.
+    if !can_read_requests {
+        while !recorder.has_exited {
+            let work = async |recorder: &mut Recorder, step: &AdmittedCall| {
+                tell(Ok(()));
+                recorder.wait_for_quiet(step).await;
+            };
+            if let Err(why) = recorder.record_step(launch, json!({"unread": true}), work).await {
+                tracing::error!(%why, "cannot record a step");
+                tell(Err(why));
+                break;
+            }
+        }
+        return;
+    }
+    // What the client changes as it starts belongs to the launch itself.
     let start = async {
         tell(Ok(()));
-        match has_steps {
-            true => recorder.wait_for_end(launch).await,
-            false => recorder.next = recorder.next_request().await,
-        }
+        recorder.wait_for_end(launch).await;
     };
     if let Err(why) = runtime.watching(launch, start).await {
         tell(Err(why));
     }
     while let Some(request) = recorder.next_request().await {
-        if let Err(why) = recorder.record_step(launch, request).await {
+        let work = async |recorder: &mut Recorder, step: &AdmittedCall| {
+            request.pass_on();
+            recorder.wait_for_end(step).await;
+        };
+        if let Err(why) = recorder.record_step(launch, json!(Turn::default()), work).await {
             tracing::error!(%why, "cannot record a step");
         }
     }
@@ -67,16 +87,16 @@ impl Recorder<'_> {
     async fn record_step(
         &mut self,
         launch: &AdmittedCall,
-        request: Request,
+        params: Value,
+        work: impl AsyncFnOnce(&mut Self, &AdmittedCall),
     ) -> Result<(), ToolError> {
         let (runtime, steps) = (self.runtime, self.steps);
-        let mut step = launch.sibling(STEP, json!(Turn::default()));
+        let mut step = launch.sibling(STEP, params);
         step.span = runtime.change_span();
         let effect = async |step: AdmittedCall| {
             let work = async {
                 steps.set_open(Some(step.id()));
-                request.pass_on();
-                self.wait_for_end(&step).await;
+                work(self, &step).await;
                 steps.set_open(None);
             };
             Ending::paired_with(runtime.watching(&step, work).await)
@@ -113,6 +133,25 @@ impl Recorder<'_> {
                     step.set_params(&json!(turn)).await;
                 }
                 Event::Exit => return,
+            }
+        }
+    }
+
+    async fn wait_for_quiet(&mut self, step: &AdmittedCall) {
+        let reports = || self.runtime.tracker().map(|it| it.progress().borrow().changing_scans);
+        let (first, mut latest) = (reports(), reports());
+        loop {
+            match timeout(QUIET, self.events.recv()).await {
+                Ok(Some(Event::Request(request))) => request.pass_on(),
+                Ok(Some(Event::Reply { .. })) => {}
+                Ok(Some(Event::Exit) | None) => return self.has_exited = true,
+                Err(_) => {
+                    // This scans the workspace. Where nothing is tracked it fails, and the step goes on.
+                    let _ = self.runtime.inspect(step.admission(), Vec::new()).await;
+                    if std::mem::replace(&mut latest, reports()) == latest && latest != first {
+                        return;
+                    }
+                }
             }
         }
     }

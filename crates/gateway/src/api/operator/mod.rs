@@ -14,7 +14,7 @@ use crate::admission::Admission;
 use crate::base::call_id::CallId;
 use crate::base::error::StartError;
 use crate::config::projects::{self, Addition};
-use crate::model::approval::{Answer, Choice};
+use crate::model::approval::{Answer, Choice, Question};
 use crate::model::runtime::RuntimeSpec;
 pub use grant::{Grant, Granted};
 
@@ -49,6 +49,20 @@ impl Operator {
             self.save(&question.workspace, &[Addition::Item { list, value }])?;
         }
         Ok(approvals.answer(id, answer, frontend))
+    }
+
+    /// The calls that wait in other toolgates in the same workspaces, such as a launch. A toolgate that is
+    /// suspended delays this by some seconds.
+    pub async fn waiting_elsewhere(&self) -> Vec<Question> {
+        let mut all = socket::waiting_apart_from(&self.admission.lease).await.unwrap_or_default();
+        all.retain(|it| self.agents.iter().any(|agent| agent.workspace() == it.workspace));
+        all
+    }
+
+    /// As [`Self::answer`], for one of [`Self::waiting_elsewhere`].
+    pub async fn answer_elsewhere(&self, id: CallId, answer: Answer) -> Result<bool, StartError> {
+        let is_waiting = self.waiting_elsewhere().await.iter().any(|question| question.id == id);
+        Ok(is_waiting && socket::answer(id, answer).await?)
     }
 
     /// Gives each agent the "always" answers that its config has saved. Those were given for an isolated runtime.

@@ -20,6 +20,7 @@ use toolgate_protocol::sockets::{accept_with_retry, short_address};
 use super::{Grant, Granted, Operator};
 use crate::base::call_id::CallId;
 use crate::base::error::StartError;
+use crate::base::lease::Lease;
 use crate::base::state::State;
 use crate::model::approval::{Answer, Question};
 use crate::model::call::Caller;
@@ -88,22 +89,30 @@ async fn serve(mut connection: UnixStream, operator: Operator) -> io::Result<()>
 
 /// The calls that wait in any toolgate of this user.
 pub async fn waiting() -> Result<Vec<Question>, StartError> {
-    let mut all: Vec<Question> = ask_all::<Vec<_>>(Request::List).await?.concat();
+    ask_all(Request::List, None).await.map(oldest_first)
+}
+
+pub(super) async fn waiting_apart_from(own: &Lease) -> Result<Vec<Question>, StartError> {
+    ask_all(Request::List, Some(own)).await.map(oldest_first)
+}
+
+fn oldest_first(lists: Vec<Vec<Question>>) -> Vec<Question> {
+    let mut all = lists.concat();
     all.sort_by(|a, b| a.expires_at.cmp(&b.expires_at));
-    Ok(all)
+    all
 }
 
 /// Returns whether the call was waiting.
 pub async fn answer(id: CallId, answer: Answer) -> Result<bool, StartError> {
     if !answer.save {
-        return Ok(ask_all(Request::Answer(id, answer)).await?.contains(&true));
+        return Ok(ask_all(Request::Answer(id, answer), None).await?.contains(&true));
     }
-    let replies = ask_all::<Result<bool, String>>(Request::AnswerAndSave(id, answer)).await?;
+    let replies = ask_all::<Result<bool, String>>(Request::AnswerAndSave(id, answer), None).await?;
     Ok(replies.into_iter().collect::<Result<Vec<_>, _>>().map_err(StartError::new)?.contains(&true))
 }
 
 pub async fn agents() -> Result<Vec<RunningAgent>, StartError> {
-    Ok(ask_all::<Vec<_>>(Request::Agents).await?.into_iter().flatten().collect())
+    Ok(ask_all::<Vec<_>>(Request::Agents, None).await?.into_iter().flatten().collect())
 }
 
 pub async fn grant(to: &RunningAgent, grant: Grant) -> Result<Granted, StartError> {
@@ -115,9 +124,13 @@ pub async fn grant(to: &RunningAgent, grant: Grant) -> Result<Granted, StartErro
         .map_err(StartError::new)
 }
 
-async fn ask_all<T: DeserializeOwned>(request: Request) -> Result<Vec<T>, StartError> {
+async fn ask_all<T: DeserializeOwned>(
+    request: Request,
+    except: Option<&Lease>,
+) -> Result<Vec<T>, StartError> {
     let leases = State::open()?.folder("leases")?;
     let leases = fs::read_dir(&leases).map_err(StartError::cannot("read", &leases))?.flatten();
+    let leases = leases.filter(|lease| except.is_none_or(|own| own.path != lease.path()));
     // A runtime's lease has no socket, and a dead toolgate's takes no connection.
     let replies =
         join_all(leases.map(async |lease| {

@@ -11,7 +11,8 @@ use crate::api::merge::{Ask, History, pick, reversed};
 use crate::base::call_id::CallId;
 use crate::base::error::ToolError;
 use crate::model::path_filter::PathFilter;
-use crate::model::record::{BACKGROUND, UNDO};
+use crate::model::record::{BACKGROUND, STEP, UNDO};
+use crate::model::step::asks_for_turn;
 use crate::model::tools::{self, Access};
 use crate::store::changes::select;
 use crate::store::journal::{self, Attribution, ChangingCall, Filter, Log, Record, Status};
@@ -188,7 +189,13 @@ impl Choice {
         }
         // The user has seen each hunk.
         is_uncertain &= !is_picked;
-        notes.extend(log.descendants(&calls)?.iter().filter_map(lasting_effect));
+        let is_own_turn = |child: &&Record| {
+            calls.iter().any(|call| call.tool == STEP && Some(call.id) == child.parent)
+                && child.params["path"].as_str().is_some_and(asks_for_turn)
+        };
+        let children = log.descendants(&calls)?;
+        notes
+            .extend(children.iter().filter(|child| !is_own_turn(child)).filter_map(lasting_effect));
         let (history, began) = (History::new(changes).into(), calls[0].time);
         Ok(Chosen { calls, began, history, is_partial, is_uncertain, has_command, previous, notes })
     }

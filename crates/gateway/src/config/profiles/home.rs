@@ -89,6 +89,16 @@ pub(crate) fn pack(
         .map_err(StartError::cannot("pack", Path::new("the client's settings")))
 }
 
+/// The copies that an earlier launch has made. They are deleted, so that what the user has deleted since is gone, and
+/// so is any instruction or skill that an agent has added.
+pub(crate) fn replaced(files: &BTreeMap<String, HomeFile>, to: &Destination) -> Vec<String> {
+    let touches_mount = |path: &Path| {
+        to.mounted.iter().any(|mount| path.starts_with(mount) || mount.starts_with(path))
+    };
+    let copied = files.iter().filter(|(_, file)| file.keep.is_none() && file.set.is_none());
+    copied.map(|(path, _)| path.clone()).filter(|path| !touches_mount(path.as_ref())).collect()
+}
+
 impl Packer<'_> {
     /// Follows links, as people keep their settings in a repository of dotfiles. `above` has the folders on the way
     /// here, so that a circle of links ends.

@@ -53,6 +53,10 @@ pub struct Profile {
     /// The hosts that the client may reach if no key is found, so that the user can log in inside.
     #[serde(default)]
     login_hosts: Vec<String>,
+    /// The hosts that the client asks on its own account, and works without. Unless they are allowed, they are refused
+    /// with no note and no question.
+    #[serde(default)]
+    needless_hosts: Vec<String>,
     /// By their paths in the private home.
     #[serde(default)]
     files: BTreeMap<String, HomeFile>,
@@ -178,6 +182,9 @@ impl Profile {
         }
         for host in self.login_hosts.iter().filter(|_| found.is_empty()) {
             layer.network.add_allowed(host).map_err(invalid)?;
+        }
+        for host in &self.needless_hosts {
+            layer.network.needless.push(host.parse().map_err(invalid)?);
         }
         let env = env.into_iter().filter(|(_, value)| !value.is_empty());
         layer.env = env.map(|(name, value)| EnvSpec { name, value: Some(value) }).collect();

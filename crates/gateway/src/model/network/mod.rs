@@ -33,6 +33,8 @@ pub struct NetworkSpec {
     pub host_ports: Vec<HostPort>,
     pub presets: Vec<&'static Preset>,
     pub mirrors: Mirrors,
+    /// The hosts that a launched client asks on its own account. They are refused with no note and no question.
+    pub needless: Vec<HostPattern>,
 }
 
 /// What follows from the user's own mirrors of the presets' services.
@@ -61,6 +63,7 @@ impl NetworkSpec {
             may_skip_taken_ports: self.may_skip_taken_ports || top.may_skip_taken_ports,
             host_ports: [self.host_ports, top.host_ports].concat(),
             presets: [self.presets, top.presets].concat(),
+            needless: [self.needless, top.needless].concat(),
             // They are looked up only once all layers are stacked.
             mirrors: self.mirrors,
         }

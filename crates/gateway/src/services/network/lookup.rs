@@ -3,7 +3,7 @@
 use toolgate_protocol::network::Resolution;
 
 use super::permit::{Client, TOOL};
-use crate::model::network::harmless;
+
 use crate::model::network::target::{Host, Target};
 use crate::plan::names;
 
@@ -27,7 +27,7 @@ impl Client {
         let listed =
             patterns.filter(|pattern| pattern.covers_host(&host)).map(|pattern| pattern.port);
         let mut ports = Vec::from_iter(listed.chain(self.approved_ports(&host).map(Some)));
-        if ports.is_empty() && self.can_ask() && !harmless::is_telemetry(&host) {
+        if ports.is_empty() && self.can_ask() && !self.is_harmless(&host) {
             ports.push(None);
         }
         if ports.is_empty() {

@@ -63,8 +63,8 @@ struct OpenQuestion {
 pub(super) struct Problem {
     pub(super) status: StatusCode,
     pub(super) message: String,
-    /// Whether the command's work goes on without the connection, so that a note would only mislead.
-    is_harmless: bool,
+    /// Present if the host is not allowed.
+    blocked: Option<Host>,
 }
 
 impl Problem {
@@ -73,8 +73,10 @@ impl Problem {
     }
 
     pub(super) fn blocked(target: &Target, why: impl std::fmt::Display) -> Self {
-        let is_harmless = harmless::is_telemetry(&target.host);
-        Self { is_harmless, ..Self::new(StatusCode::FORBIDDEN, format!("blocked {target}: {why}")) }
+        Self {
+            blocked: Some(target.host.clone()),
+            ..Self::new(StatusCode::FORBIDDEN, format!("blocked {target}: {why}"))
+        }
     }
 
     pub(super) fn unreachable(target: &Target, why: impl std::fmt::Display) -> Self {
@@ -82,7 +84,7 @@ impl Problem {
     }
 
     fn new(status: StatusCode, message: String) -> Self {
-        Self { status, message, is_harmless: false }
+        Self { status, message, blocked: None }
     }
 }
 
@@ -192,7 +194,7 @@ impl Client {
                 let verdict = Verdict::new(Decision::Allow, "operator (earlier)", "");
                 Judgement { verdict, reach, question: None }
             }
-            None if can_remember && self.can_ask() && !harmless::is_telemetry(&target.host) => {
+            None if can_remember && self.can_ask() && !self.is_harmless(&target.host) => {
                 let unanswered = format_args!("{advice} (the operator has been asked)");
                 let note = Problem::blocked(target, unanswered).message;
                 self.command.note(&note);
@@ -211,7 +213,13 @@ impl Client {
             .execute(Judgement::deny(advice.clone()).verdict, async |_| ((), Status::Done.into()))
             .await;
         let problem = Problem::new(StatusCode::FORBIDDEN, format!("blocked {host}: {advice}"));
-        self.report(&Problem { is_harmless: harmless::is_telemetry(host), ..problem });
+        self.report(&Problem { blocked: Some(host.clone()), ..problem });
+    }
+
+    /// Whether a command's work goes on without `host`, so that a note or a question would only mislead.
+    pub(super) fn is_harmless(&self, host: &Host) -> bool {
+        harmless::is_telemetry(host)
+            || self.network.plan.now().needless.iter().any(|it| it.covers_host(host))
     }
 
     pub(super) fn can_ask(&self) -> bool {
@@ -247,7 +255,9 @@ impl Client {
 
     /// Adds the problem to the command's reply, since programs seldom print a proxy's error.
     pub(super) fn report(&self, problem: &Problem) {
-        if self.parent.is_some() && !problem.is_harmless {
+        if self.parent.is_some()
+            && !problem.blocked.as_ref().is_some_and(|host| self.is_harmless(host))
+        {
             self.command.note(&problem.message);
         }
     }

@@ -23,6 +23,7 @@ use super::upstream::{Route, Socket, Wire};
 use crate::admission::steps::Exchange;
 use crate::model::network::address::AddressClass;
 use crate::model::network::target::Target;
+use crate::model::step::asks_for_turn;
 
 /// With these, a server would act on another method, path or host than the one that was judged.
 const OVERRIDES: [&str; 7] = [
@@ -182,7 +183,7 @@ impl Relay {
     ) -> Result<Option<Exchange>, Problem> {
         let has_key = || self.client.network.credentials.towards(target).next().is_some();
         match &self.client.command.steps {
-            Some(steps) if method == "POST" && turns::asks_for_turn(path) && has_key() => {
+            Some(steps) if method == "POST" && asks_for_turn(path) && has_key() => {
                 let unrecorded = || {
                     Problem::unreachable(
                         target,

@@ -29,18 +29,6 @@ struct TurnReader {
 /// Reports the turn at its last event, so before the client has seen that. Failing that, reports it when dropped.
 struct Reporter(TurnReader, Exchange);
 
-/// Whether a POST to `path` asks a model for its next turn.
-pub(super) fn asks_for_turn(path: &str) -> bool {
-    let endings = [
-        "/messages",
-        "/chat/completions",
-        "/responses",
-        ":generateContent",
-        ":streamGenerateContent",
-    ];
-    endings.iter().any(|ending| path.ends_with(ending))
-}
-
 pub(super) fn report(body: ReplyBody, is_stream: bool, exchange: Exchange) -> ReplyBody {
     let mut reporter = Reporter(TurnReader { is_stream, ..TurnReader::default() }, exchange);
     body.map_frame(move |frame| {

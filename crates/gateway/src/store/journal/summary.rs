@@ -42,6 +42,7 @@ pub fn summary(params: &Value) -> String {
                 .map(|said| format!("“{said}”"));
             Vec::from_iter(requested.iter().map(line).chain(said)).join("; ")
         }
+        _ if params["unread"] == true => "(the model's replies cannot be read)".into(),
         _ if params["port"].is_u64() => {
             let part = |name| params[name].as_str().unwrap_or_default();
             let request =

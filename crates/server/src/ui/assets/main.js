@@ -102,7 +102,7 @@ function updateTitle(waiting) {
 
 document.addEventListener("visibilitychange", () => current.id && listen());
 setInterval(() => {
-  if (document.hidden) request("GET", "approvals").then(async (reply) => updateTitle((await reply.json()).length), () => {});
+  if (document.hidden) request("GET", "approvals?all=true").then(async (reply) => updateTitle((await reply.json()).length), () => {});
 }, HIDDEN_POLL_TIME);
 
 commands.more = () => {
