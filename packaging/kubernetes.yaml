@@ -1,4 +1,4 @@
-# toolgate as a service in a cluster, with a pod for each sandbox. See docs/install.md.
+# toolgate as a service in a cluster, with a pod for each sandbox. See docs/cluster.md.
 # The gateway has a namespace of its own, so that its rights over pods do not reach itself or its secret.
 apiVersion: v1
 kind: Namespace
@@ -10,7 +10,8 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: toolgate-agents
-  labels: {pod-security.kubernetes.io/enforce: baseline}
+  # Sandboxes with `root` need `baseline` here.
+  labels: {pod-security.kubernetes.io/enforce: restricted}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -20,7 +21,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: toolgate, namespace: toolgate-agents}
 rules:
-  - {apiGroups: [""], resources: [pods], verbs: [create, get, list, watch, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [create, get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/exec, pods/attach], verbs: [create, get]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, list, delete]}
 ---
@@ -34,9 +35,8 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {name: toolgate, namespace: toolgate}
 spec:
-  # Sandboxes belong to the process that made them.
-  replicas: 1
-  strategy: {type: Recreate}
+  # Any replica serves a sandbox that persists. Any other sandbox belongs to the replica that made it.
+  replicas: 3
   selector: {matchLabels: {app: toolgate}}
   template:
     metadata: {labels: {app: toolgate}}
@@ -58,7 +58,9 @@ spec:
             - --tools=all
             - --tools-runtime=k8s:python:3.13
             - --k8s-namespace=toolgate-agents
+            - --user=65532:65532
             - --memory=1g
+            - --max-sandboxes=1000
           env:
             - {name: HOME, value: /state}
             - {name: TOOLGATE_API_KEY, valueFrom: {secretKeyRef: {name: toolgate, key: api-key}}}
@@ -71,7 +73,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts: [{name: state, mountPath: /state}]
-      # Use a PersistentVolumeClaim to keep the log, and to have a killed gateway's pods removed.
+      # Each replica has its own log and snapshots here. To keep those, use a StatefulSet with a volume claim.
       volumes: [{name: state, emptyDir: {}}]
 ---
 apiVersion: v1
@@ -79,4 +81,6 @@ kind: Service
 metadata: {name: toolgate, namespace: toolgate}
 spec:
   selector: {app: toolgate}
+  # A client stays with one replica, which has its snapshots and its background commands.
+  sessionAffinity: ClientIP
   ports: [{name: http, port: 8080, targetPort: http}]

@@ -19,16 +19,18 @@ mod proxy;
 mod race;
 mod report;
 mod runtimes;
+mod sandboxes;
 mod scale;
 mod tree;
 mod undo;
 
-const TABLES: [(&str, fn()); 11] = [
+const TABLES: [(&str, fn()); 12] = [
     ("peers", peers::all),
     ("scale", scale::all),
     ("journal", journal::all),
     ("undo", undo::all),
     ("drafts", drafts::all),
+    ("sandboxes", sandboxes::all),
     ("proxy", proxy::all),
     ("everyday", everyday::all),
     ("launch", launch::all),

@@ -9,9 +9,6 @@ use fastrand::Rng;
 /// In one file of every hundred.
 pub(crate) const RARE_WORD: &str = "needle_31415";
 
-const FILES: usize = 4600;
-const TOTAL_SIZE: usize = 200_000_000;
-
 /// 4 KB.
 pub(crate) fn page() -> String {
     format!("{}\n", "x".repeat(63)).repeat(64)
@@ -19,11 +16,15 @@ pub(crate) fn page() -> String {
 
 /// 4,600 files and 200 MB of lines that look like code.
 pub(crate) fn source_code(root: &Path) {
+    source_code_of(root, 4600, 200_000_000);
+}
+
+pub(crate) fn source_code_of(root: &Path, files: usize, total_size: usize) {
     let mut random = Rng::with_seed(1);
     let mut word = || (0..random.usize(2..11)).map(|_| random.lowercase()).collect::<String>();
     let words: Vec<_> = (0..5000).map(|_| word()).collect();
-    for file in 0..FILES {
-        let size = random.usize(..2 * TOTAL_SIZE / FILES);
+    for file in 0..files {
+        let size = random.usize(..2 * total_size / files);
         let mut text = String::new();
         while text.len() < size {
             let [a, b, c, d] = [(); 4].map(|()| &words[random.usize(..words.len())]);

@@ -1,5 +1,6 @@
 //! `toolgate serve`: serves HTTP, MCP and the web UI until a signal arrives or the model fails to load.
 
+use std::io;
 use std::process::ExitCode;
 
 use crate::drafting;
@@ -25,11 +26,21 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     runtime: RuntimeFlags,
+
+    /// Stop when stdin closes, so that the server never outlives the program that started it
+    #[arg(long, help_heading = "Server")]
+    stop_with_stdin: bool,
 }
 
 pub(crate) async fn main(args: Args) -> Outcome {
     let _logging = args.logs.start();
-    let mut stop = Box::pin(stop_signal()?);
+    let (signal, stop_with_stdin) = (stop_signal()?, args.stop_with_stdin);
+    let mut stop = Box::pin(async {
+        tokio::select! {
+            () = signal => {}
+            () = end_of_stdin(), if stop_with_stdin => {}
+        }
+    });
     // If a signal cancels the start, dropping the future removes what it had created.
     let Started { chat, server } = tokio::select! {
         started = serving::start(Some(args.http), args.model, args.runtime) => started?,
@@ -45,4 +56,11 @@ pub(crate) async fn main(args: Args) -> Outcome {
     server.expect("it was asked for").serve(chat.clone(), until).await;
     drafting::finish(drafts, false).await;
     failure.map_or(Ok(ExitCode::SUCCESS), |why| Err(why.into()))
+}
+
+/// A thread of its own reads, since tokio's reading of stdin would hold up the exit after a signal.
+async fn end_of_stdin() {
+    let (sender, ended) = tokio::sync::oneshot::channel();
+    std::thread::spawn(|| sender.send(io::copy(&mut io::stdin(), &mut io::sink())));
+    let _ = ended.await;
 }

@@ -51,6 +51,10 @@ pub(crate) struct HttpFlags {
     #[arg(long, env = "TOOLGATE_ALLOW_RUNTIME", value_name = "GLOB")]
     allow_runtime: Vec<String>,
 
+    /// Let a sandbox in a container or a pod ask for `root`, with the engine's default capabilities
+    #[arg(long, env = "TOOLGATE_ALLOW_ROOT", value_parser = BoolishValueParser::new())]
+    allow_root: bool,
+
     /// The most sandboxes that /sandboxes keeps at once
     #[arg(long, env = "TOOLGATE_MAX_SANDBOXES", value_name = "N", default_value_t = 64)]
     pub(crate) max_sandboxes: u16,
@@ -74,6 +78,7 @@ pub(crate) struct HttpFlags {
 impl HttpFlags {
     /// Adds the flags that apply to each agent's settings.
     pub(crate) fn amend(&self, layer: &mut SettingsLayer) {
+        layer.allow_root = self.allow_root.then_some(true);
         layer.key_files.extend(self.api_key_file.clone());
         layer.allow_runtime = lines(&self.allow_runtime).map(Into::into).collect();
     }

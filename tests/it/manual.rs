@@ -104,18 +104,25 @@ fn text(value: &Value) -> &str {
 
 #[test]
 fn the_table_of_protections_is_current() {
-    let mut table =
-        format!("\n| | {} |\n|---{}|\n", COLUMNS.join(" | "), "|---".repeat(COLUMNS.len()));
+    let mut table = format!(
+        "\n| | {} | with `root` |\n|---|---{}|\n",
+        COLUMNS.join(" | "),
+        "|---".repeat(COLUMNS.len())
+    );
     for protection in &PROTECTIONS {
-        let cells = protection.levels.map(|level| match level {
+        let describe = |level| match level {
             Level::Enforced => "yes".to_owned(),
             Level::Except(gap) => format!("yes, but {gap}"),
             Level::DependsOn(what) => format!("up to {what}"),
             Level::Absent => "no".to_owned(),
-        });
+        };
+        let (cells, with_root) = (
+            protection.levels.map(describe),
+            protection.with_root.map_or("the same".into(), describe),
+        );
         let name = protection.name;
         let name = if name.starts_with("--") { format!("`{name}`") } else { name.to_owned() };
-        writeln!(table, "| {name} | {} |", cells.join(" | ")).unwrap();
+        writeln!(table, "| {name} | {} | {with_root} |", cells.join(" | ")).unwrap();
     }
     assert_current("runtimes.md", &table);
 }

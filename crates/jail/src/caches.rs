@@ -41,7 +41,9 @@ impl<'a> Caches<'a> {
     ) -> io::Result<OwnedFd> {
         let in_home = lower.and_then(|lower| self.in_home(lower));
         if let Some((shared, path)) = self.shared.as_ref().zip(in_home) {
-            return bind(&shared.join(path), attributes);
+            // Its changes cannot have a second overlay.
+            return bind(&shared.join(path), attributes)
+                .or_else(|_| new_mount("tmpfs", &[], attributes));
         }
         let own = self.slot.join(name);
         let upper =

@@ -58,6 +58,7 @@ impl Cgroup {
     /// How often the kernel has killed or refused a process because `resource` reached its limit.
     pub fn times_exceeded(&self, resource: Resource) -> u64 {
         let (file, key) = match resource {
+            Resource::Disk => return 0,
             Resource::Memory => (&self.memory_events, "oom_kill "),
             Resource::Processes => (&self.pids_events, "max "),
         };

@@ -34,19 +34,47 @@ pub fn kill_session(leader: Pid) {
 /// spared.
 pub fn kill_largest_session() {
     let all: Vec<_> = all_processes().collect();
-    let parents: HashMap<_, _> = all.iter().map(|process| (process.id, process.parent)).collect();
     let own = process::getpid().as_raw_pid();
     let own_session = all.iter().find(|process| process.id == own).map(|process| process.session);
-    let descends = |id: i32| {
-        let ancestors = std::iter::successors(Some(id), |id| parents.get(id).copied());
-        ancestors.take(all.len()).any(|ancestor| ancestor == own)
-    };
+
     let mut sizes = HashMap::<_, i32>::new();
-    for process in all.iter().filter(|p| Some(p.session) != own_session && descends(p.id)) {
+    for process in among(&all, own).filter(|process| Some(process.session) != own_session) {
         *sizes.entry(process.session).or_default() += process.threads;
     }
     let largest = sizes.into_iter().max_by_key(|&(_, size)| size);
     largest.and_then(|(session, _)| Pid::from_raw(session)).into_iter().for_each(kill_session);
+}
+
+/// What our descendants use.
+#[derive(Default)]
+pub struct Totals {
+    pub ids: Vec<i32>,
+    pub resident_bytes: u64,
+    /// Counts those that have ended too.
+    pub cpu_seconds: f64,
+}
+
+pub fn totals() -> Totals {
+    let (all, own) = (Vec::from_iter(all_processes()), process::getpid().as_raw_pid());
+    let (mut totals, mut ticks) = (Totals::default(), 0);
+    for process in among(&all, own) {
+        ticks += process.reaped_ticks;
+        if process.id != own {
+            totals.ids.push(process.id);
+            totals.resident_bytes += process.resident_pages * rustix::param::page_size() as u64;
+            ticks += process.own_ticks;
+        }
+    }
+    Totals { cpu_seconds: ticks as f64 / rustix::param::clock_ticks_per_second() as f64, ..totals }
+}
+
+/// `root` and its descendants.
+fn among(all: &[Process], root: i32) -> impl Iterator<Item = &Process> {
+    let parents: HashMap<_, _> = all.iter().map(|process| (process.id, process.parent)).collect();
+    all.iter().filter(move |process| {
+        let ancestors = std::iter::successors(Some(process.id), |id| parents.get(id).copied());
+        ancestors.take(all.len()).any(|ancestor| ancestor == root)
+    })
 }
 
 /// Orphans become our children, so we have descendants exactly when we have a child.
@@ -92,6 +120,10 @@ struct Process {
     parent: i32,
     session: i32,
     threads: i32,
+    own_ticks: u64,
+    /// The CPU time of the children that it has waited for.
+    reaped_ticks: u64,
+    resident_pages: u64,
 }
 
 fn all_processes() -> impl Iterator<Item = Process> {
@@ -100,10 +132,17 @@ fn all_processes() -> impl Iterator<Item = Process> {
         let stat = fs::read(entry.path().join("stat")).ok()?;
         // The program's name comes first, in parentheses, and may hold any byte.
         let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-        let mut fields = str::from_utf8(after_name).ok()?.split_whitespace();
-        let parent = fields.nth(1)?.parse().ok()?;
-        let session = fields.nth(1)?.parse().ok()?;
-        let threads = fields.nth(13)?.parse().ok()?;
-        Some(Process { id, parent, session, threads })
+        let fields = Vec::from_iter(str::from_utf8(after_name).ok()?.split_whitespace());
+        // By the numbers that proc(5) gives the fields.
+        let field = |number: usize| fields.get(number - 3)?.parse::<i64>().ok();
+        Some(Process {
+            id,
+            parent: field(4)? as i32,
+            session: field(6)? as i32,
+            threads: field(20)? as i32,
+            own_ticks: (field(14)? + field(15)?) as u64,
+            reaped_ticks: (field(16)? + field(17)?) as u64,
+            resident_pages: field(24)? as u64,
+        })
     })
 }

@@ -7,6 +7,7 @@
 //! These are wire types. The JSON that models see is declared apart from them, in the gateway.
 
 use std::ffi::OsString;
+use std::io;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -20,6 +21,7 @@ use crate::git::{FindMissingObject, LocateRepository, Location, ReadRefs, Refs};
 use crate::launcher::PutPage;
 use crate::network::{Dial, Listen};
 use crate::relative::{Relative, abridge};
+use crate::sandbox::{FindIgnored, GetFile, Measure, PutFile, Usage};
 use crate::tracking::{CallNumber, Inspect, Restore, Seen, Track, Watch};
 
 /// The most bytes in a [`Failure`]'s message, which may quote what the caller sent.
@@ -31,7 +33,16 @@ pub struct Call {
     pub cwd: Option<String>,
     /// Present if the call's file changes are to be tracked.
     pub tracked: Option<CallNumber>,
+    /// As `NAME[:GROUP]` or `UID[:GID]`. By default, the plan's.
+    pub user: Option<String>,
     pub request: Request,
+}
+
+impl Call {
+    /// An untracked call, in the worker's own folder.
+    pub fn plain(operation: impl Operation) -> Self {
+        Self { cwd: None, tracked: None, user: None, request: operation.into() }
+    }
 }
 
 /// What comes back: any amount of output, then exactly one `Done`.
@@ -79,7 +90,11 @@ operations! {
     Edit -> Written,
     DryRun -> DryRunResult,
     Pack -> (),
-    Unpack -> (),
+    Unpack -> Unpacked,
+    GetFile -> (),
+    PutFile -> (),
+    FindIgnored -> Vec<bool>,
+    Measure -> Usage,
     Glob -> Listing,
     Grep -> Matches,
     FindEnvFiles -> EnvFiles,
@@ -169,11 +184,19 @@ pub struct Pack {
 }
 
 /// Later messages on the stream are a tar archive, as `ByteBuf`s, to unpack into this folder.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Unpack {
     pub path: String,
-    /// Paths in that folder to delete first.
+    /// Paths in that folder to delete first. An empty path stands for all that is in the folder.
     pub replaced: Vec<String>,
+    /// Whether the archive's folders are tracked even if they are ignored, unless git's index says what is tracked.
+    pub is_seed: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Unpacked {
+    /// Whether the archive had anything for the worker's own folder.
+    pub is_in_workspace: bool,
 }
 
 /// Which files a search covers.
@@ -259,13 +282,18 @@ pub struct Shell {
 }
 
 /// A program with its own stdio. Later messages on the stream are its input, as `ByteBuf`s.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Run {
     /// The caller's name for this program, for use in [`Control`].
     pub job: u64,
     pub call: String,
     /// Empty for the runtime's shell.
     pub argv: Vec<OsString>,
+    /// If present, a shell runs this, and `argv` is not used.
+    pub script: Option<String>,
+    /// Set on top of all other variables.
+    pub env: Vec<(String, String)>,
+    pub timeout: Option<Duration>,
     pub terminal: Option<Terminal>,
     /// If present, the program runs without the plugins' launchers, and with the listed environment
     /// variables removed.
@@ -296,6 +324,8 @@ pub struct Control {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub enum Action {
     Signal(i32),
+    /// Kills the program and all that it has started.
+    Kill,
     Resize(WindowSize),
 }
 
@@ -322,6 +352,37 @@ pub struct Description {
 pub struct Failure {
     pub message: String,
     pub obstacle: Option<Obstacle>,
+    pub kind: Option<ErrorKind>,
+}
+
+/// The cause of an error, for programs. The names are part of the HTTP API.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum ErrorKind {
+    NotFound,
+    IsADirectory,
+    NotADirectory,
+    PermissionDenied,
+    DiskFull,
+    UnknownUser,
+    /// The runtime runs everything as one user, and another was asked for.
+    UnsupportedUser,
+    SandboxLost,
+    Expired,
+}
+
+impl ErrorKind {
+    pub fn of(cause: &io::Error) -> Option<Self> {
+        use io::ErrorKind::*;
+        match cause.kind() {
+            NotFound => Some(Self::NotFound),
+            IsADirectory => Some(Self::IsADirectory),
+            NotADirectory => Some(Self::NotADirectory),
+            PermissionDenied | ReadOnlyFilesystem => Some(Self::PermissionDenied),
+            StorageFull | QuotaExceeded => Some(Self::DiskFull),
+            _ => None,
+        }
+    }
 }
 
 /// A cause of failure that may come from the runtime's confinement. Only the gateway knows whether
@@ -342,6 +403,10 @@ pub enum Obstacle {
 
 impl Failure {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: abridge(&message.into(), MAX_MESSAGE_SIZE), obstacle: None }
+        Self { message: abridge(&message.into(), MAX_MESSAGE_SIZE), obstacle: None, kind: None }
+    }
+
+    pub fn of_kind(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind: Some(kind), ..Self::new(message) }
     }
 }

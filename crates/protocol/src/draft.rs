@@ -1,4 +1,4 @@
-//! Wire types for making a draft, which is a private copy of the tracked folder.
+//! Wire types for copying the tracked folder, to make a draft or to fork a separate sandbox.
 
 use std::path::PathBuf;
 
@@ -14,11 +14,15 @@ pub const DEPENDENCIES: [&str; 4] = ["node_modules", ".venv", "venv", "target"];
 ///
 /// Each `Event::Text` holds the number of bytes copied so far. Then comes an `Event::Stdout` for each folder
 /// of the copy's snapshot, with the encoded pair of its path and its `Listing`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Export {
     pub to: PathBuf,
     /// Whether a large folder of dependencies may be left empty, to be shown through an overlay.
     pub may_overlay: bool,
+    /// Whether the copy is for a separate sandbox, and so leaves out nothing that a draft would.
+    pub is_exact: bool,
+    /// Further folders to copy, each with the empty folder to copy it into. They have no snapshot.
+    pub others: Vec<(PathBuf, PathBuf)>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -16,4 +16,5 @@ pub struct Exit {
 pub enum Resource {
     Memory,
     Processes,
+    Disk,
 }

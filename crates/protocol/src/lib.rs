@@ -19,6 +19,7 @@ pub mod sockets;
 mod exit;
 pub mod launcher;
 pub mod network;
+pub mod sandbox;
 
 // The stream multiplexer, the plan, and the wire types of the larger features.
 pub mod background;

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::launcher::ToolsFolder;
 use crate::network::Listeners;
+use crate::sandbox::DiskPlan;
 
 /// The search path to use where `PATH` is not set.
 pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -50,6 +51,11 @@ pub struct Plan {
     pub login_script: Option<PathBuf>,
     /// Present where packages in the workspace may be hard links into the user's caches.
     pub install_search: Option<InstallSearch>,
+    /// Present where the worker is root, and can act as any user. Calls that name no user act as this one.
+    pub default_user: Option<String>,
+    /// Whether to delete what an image has in the working directory.
+    pub empties_cwd: bool,
+    pub disk: DiskPlan,
     /// The home to use if the runtime's user has none that it can write.
     pub spare_home: Option<PathBuf>,
     /// The runtime sets these limits. The worker checks that they are in force, and reports a
@@ -153,7 +159,7 @@ pub enum Source {
     Overlay { lower: PathBuf, upper: PathBuf, work: PathBuf },
     /// The user's cache `lower`, if there is one, with all changes kept under `name` in [`View::caches`].
     Cache { lower: Option<PathBuf>, name: String },
-    /// An empty folder in memory.
+    /// An empty folder in memory or, in a container, among the container's own files.
     Scratch,
     /// A file with this content. It is executable if the content starts with `#!`.
     Text(String),

@@ -109,7 +109,7 @@ pub struct Change {
     pub after: Option<Node>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Track {
     pub max_file_size: u64,
     pub max_total_size: u64,
@@ -126,6 +126,9 @@ pub struct Track {
     /// Whether there is no snapshot yet, but the folder has one from a start with other settings. That
     /// snapshot is the *predecessor*.
     pub has_predecessor: bool,
+    /// Whether the folder is a separate sandbox's. A folder of the snapshot that its diff starts from, which is its
+    /// *baseline*, is never left out as ignored.
+    pub has_baseline: bool,
     /// Pieces whose stored copies are damaged. The worker sends them again if a file still has them.
     pub damaged: Vec<Hash>,
 }
@@ -178,6 +181,8 @@ pub enum Question {
     /// The answer is a `bool`: whether the predecessor tracks this folder, under rules that the user
     /// has not changed since.
     IsInPredecessor(Relative),
+    /// The answer is a `bool`: whether the baseline has this folder.
+    IsInBaseline(Relative),
     /// The folder of this file of rules is gone. The answer is `true`, once the gateway has taken note.
     RulesGone(Relative),
 }

@@ -5,8 +5,10 @@
 //! |---|---|
 //! | `settle SIZE [PATH]` | fails unless this file arrived whole; moves it to PATH; exits |
 //! | `vanish` | removes this file, then serves as usual |
+//! | `keep FILE` | exits at the time that FILE holds, in seconds since 1970 |
 //! | `tidy` | empties [`LEFTOVERS_FOLDER`]; exits |
 
+use std::time::{Duration, UNIX_EPOCH};
 use std::{env, fs, io, process};
 
 use toolgate_protocol::plan::LEFTOVERS_FOLDER;
@@ -24,6 +26,13 @@ pub(crate) fn run_subcommand() -> io::Result<()> {
             process::exit(0)
         }
         [own, _, "vanish"] => fs::remove_file(own),
+        [_, _, "keep", file] => {
+            let end = || fs::read_to_string(file).ok()?.trim().parse().ok();
+            while end().is_none_or(|end| UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() < end) {
+                std::thread::sleep(Duration::from_secs(2));
+            }
+            process::exit(0)
+        }
         [_, _, "tidy"] => {
             files::empty_folder(LEFTOVERS_FOLDER.as_ref())?;
             process::exit(0)

@@ -5,18 +5,19 @@
 //! close. When the program is started under the name of a plugin's tool, it acts as that tool's
 //! launcher instead.
 
-// Helpers for cancellation, inotify, globs, bounded walks and text encodings.
+// Helpers for cancellation, inotify, globs, bounded walks, text encodings, users and the use of the disk.
 mod cancel;
+mod disk;
 mod entry_watch;
 mod globs;
 mod survey;
 mod text;
+mod users;
 
 // The paths that callers write, and the errors about them.
 mod paths;
 
 // Basic work on files, masks, connections and processes, and the launcher of plugin calls.
-mod archive;
 mod files;
 mod hard_links;
 mod launcher;
@@ -29,6 +30,7 @@ mod delivery;
 mod repository;
 mod search;
 mod tools_folder;
+mod transfer;
 
 // Change tracking and undo.
 mod tracking;
@@ -48,7 +50,7 @@ use toolgate_protocol::handshake::{GREETING, Readiness, Ready, Unready};
 use toolgate_protocol::message;
 use toolgate_protocol::plan::{DEFAULT_PATH, PATH_COPY_VARIABLE, Plan, Select};
 
-use hard_links::HardLinks;
+use disk::Disk;
 use mask_rules::{MaskEnforcer, MaskError};
 use network::Network;
 use paths::Folder;
@@ -106,7 +108,11 @@ fn set_up(plan: &Plan) -> Result<(Worker, GatewayListeners, Ready), Unready> {
         plan.listeners.as_ref().map(listen).transpose().map_err(|why| unready(why, Vec::new()))?;
     let is_open = plan.listeners.as_ref().is_some_and(|listeners| listeners.is_open);
     let direct = network.as_mut().filter(|_| is_open).map(Network::open);
-    let tools_folder = plan.tools_folder.as_ref().map(ToolsFolder::fill).transpose();
+    let tools_folder = plan
+        .tools_folder
+        .as_ref()
+        .map(|it| ToolsFolder::fill(it, plan.default_user.is_some()))
+        .transpose();
     let tools_folder = tools_folder
         .map_err(|cause| unready(format!("cannot set the plugins up: {cause}"), Vec::new()))?;
     let mut for_tools = tools_folder
@@ -124,11 +130,18 @@ fn set_up(plan: &Plan) -> Result<(Worker, GatewayListeners, Ready), Unready> {
             .unwrap_or_else(|| search_path(plan));
         for_tools.extend([("BASH_ENV".into(), script.into()), (PATH_COPY_VARIABLE.into(), path)]);
     }
-    let processes = Processes::new(&variables, for_tools, jail.cgroup, jail.terminal);
+    let cwd = std::env::current_dir().map_err(|cause| unready(cause.to_string(), Vec::new()))?;
+    if plan.empties_cwd {
+        files::empty_folder(&cwd).map_err(|cause| {
+let why = format!("the image has files in {} that cannot be deleted: {cause}. To use them, pass `workdir`", cwd.display());
+unready(why, Vec::new())
+})?;
+    }
+    let disk = Disk::new(&cwd, &plan.disk);
+    let processes = Processes::new(plan, &variables, for_tools, jail.cgroup, disk, jail.terminal);
     if !is_open {
         processes.offline_env.lock().clone_from(&plan.offline_env);
     }
-    let cwd = std::env::current_dir().map_err(|cause| unready(cause.to_string(), Vec::new()))?;
     let holds_home =
         cwd.parent().is_none() || std::env::home_dir().is_some_and(|home| home.starts_with(&cwd));
     let tracking = Tracking::new(
@@ -137,10 +150,10 @@ fn set_up(plan: &Plan) -> Result<(Worker, GatewayListeners, Ready), Unready> {
     );
     let ready =
         Ready { cwd: paths::spell(&cwd), holds_home, landlock_abi: jail.landlock_abi, direct };
-    let hard_links = HardLinks::new(&cwd, plan.install_search, processes.variable("HOME"));
+
     let folder = Folder::new(cwd, processes.variable("HOME").map(Into::into));
     Ok((
-        Worker::new(folder, plan.is_cwd_temporary, processes, mask_rules, hard_links, tracking),
+        Worker::new(plan, folder, processes, mask_rules, tracking),
         GatewayListeners { network, tools_folder },
         ready,
     ))
@@ -148,9 +161,11 @@ fn set_up(plan: &Plan) -> Result<(Worker, GatewayListeners, Ready), Unready> {
 
 fn variables(plan: &Plan, has_git: bool) -> BTreeMap<String, OsString> {
     let mut variables = plan.env.clone();
-    let is_writable = |home: OsString| rustix::fs::access(home, Access::WRITE_OK).is_ok();
+    // An engine gives `/` to a user whom the image does not list.
+    let is_usable =
+        |home: OsString| home != "/" && rustix::fs::access(home, Access::WRITE_OK).is_ok();
     if let Some(spare) = &plan.spare_home
-        && !std::env::var_os("HOME").is_some_and(is_writable)
+        && !std::env::var_os("HOME").is_some_and(is_usable)
     {
         variables.entry("HOME".into()).or_insert_with(|| spare.into());
     }

@@ -11,9 +11,12 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::io::BufReader;
 use tokio::net::unix::pipe;
-use toolgate_protocol::call::{Call, Description, Event, Failure, Obstacle, Request};
+use toolgate_protocol::call::{
+    Call, Description, ErrorKind, Event, Exit, Failure, Obstacle, Request, Resource,
+};
 use toolgate_protocol::launcher::{PutPage, TOOLS_VARIABLE};
 use toolgate_protocol::pipe::{Pipe, Sender, Side, Stream};
+use toolgate_protocol::plan::Plan;
 
 use crate::cancel::{self, Cancel};
 use crate::hard_links::HardLinks;
@@ -23,11 +26,12 @@ use crate::paths::{self, Folder};
 use crate::process::Processes;
 use crate::tools_folder::{self, ToolsFolder};
 use crate::tracking::{ChangeSpan, Tracking, stop_restoring};
-use crate::{archive, files, repository, search};
+use crate::{files, repository, search, transfer, users};
 
 pub(crate) struct Worker {
     folder: Folder,
     is_folder_temporary: bool,
+    default_user: Option<String>,
     processes: Processes,
     mask_rules: Mutex<MaskEnforcer>,
     hard_links: Arc<HardLinks>,
@@ -54,16 +58,18 @@ pub(crate) struct GatewayListeners {
 
 impl Worker {
     pub(crate) fn new(
+        plan: &Plan,
         folder: Folder,
-        is_folder_temporary: bool,
         processes: Processes,
         mask_rules: MaskEnforcer,
-        hard_links: HardLinks,
         tracking: Tracking,
     ) -> Self {
+        let hard_links =
+            HardLinks::new(folder.path(), plan.install_search, processes.variable("HOME"));
         Self {
             folder,
-            is_folder_temporary,
+            is_folder_temporary: plan.is_cwd_temporary,
+            default_user: plan.default_user.clone(),
             processes,
             mask_rules: Mutex::new(mask_rules),
             hard_links: hard_links.into(),
@@ -135,7 +141,11 @@ impl Worker {
         }
     }
 
-    async fn answer(&self, Call { cwd, tracked, request }: Call, stream: Stream) -> io::Result<()> {
+    async fn answer(
+        &self,
+        Call { cwd, tracked, user, request }: Call,
+        stream: Stream,
+    ) -> io::Result<()> {
         let (mut reply, mut input) = (Reply { out: stream.sender, span: None }, stream.receiver);
         let is_edit = tracked.is_some() && matches!(request, Request::Write(_) | Request::Edit(_));
         let _edit_lock = if is_edit { Some(self.edit_lock.lock().await) } else { None };
@@ -145,14 +155,25 @@ impl Worker {
             Request::Write(_)
                 | Request::Edit(_)
                 | Request::Unpack(_)
+                | Request::PutFile(_)
                 | Request::Shell(_)
                 | Request::Run(_)
                 | Request::ManageProcess(_)
                 | Request::Watch(_)
         );
+        let disk = &self.processes.disk;
         let prepare = async {
             if can_write && self.hard_links.may_exist() {
                 self.replace_hard_links().await?;
+            }
+            if can_write {
+                disk.refresh().await;
+            }
+            if matches!(request, Request::Write(_) | Request::Edit(_)) && disk.room() == Some(0) {
+                return Err(Failure::of_kind(
+                    ErrorKind::DiskFull,
+                    "the sandbox's disk limit is reached; delete some files",
+                ));
             }
             if let Some(call) = tracked {
                 // A placeholder that is put back must not count as this call's change.
@@ -160,7 +181,12 @@ impl Worker {
                 reply.span = Some(self.tracking.begin(call).await?);
             }
             self.enforce_masks()?;
-            cwd.as_deref().map_or_else(|| Ok(self.folder.clone()), |cwd| self.folder.enter(cwd))
+            let folder =
+                self.folder.for_user(users::choose(user.as_deref(), self.default_user.as_deref())?);
+            match &cwd {
+                Some(cwd) => folder.as_user(|| folder.enter(cwd)),
+                None => Ok(folder),
+            }
         };
         let folder = match prepare.await {
             Ok(folder) => folder,
@@ -168,7 +194,7 @@ impl Worker {
         };
         match request {
             // The trip to another thread and back would cost more than the read.
-            Request::ReadLines(op) if files::is_quick(&op, &folder) => {
+            Request::ReadLines(op) if folder.user().is_none() && files::is_quick(&op, &folder) => {
                 reply.finish(files::read_lines(op, &folder, &Cancel::default())).await
             }
             Request::ReadLines(op) => reply.on_thread(folder, op, files::read_lines).await,
@@ -176,20 +202,40 @@ impl Worker {
             Request::Write(op) => reply.on_thread(folder, op, files::write).await,
             Request::Edit(op) => reply.on_thread(folder, op, files::edit).await,
             Request::DryRun(op) => reply.on_thread(folder, op, files::dry_run).await,
-            Request::Pack(op) => reply.transfer(move |out| archive::pack(&op, &folder, out)).await,
+            Request::Pack(op) => {
+                reply.transfer(folder, move |at, out| transfer::pack(&op, at, out)).await
+            }
+            Request::GetFile(op) => {
+                reply.transfer(folder, move |at, out| transfer::get(&op, at, out)).await
+            }
             Request::Unpack(op) => {
-                reply.transfer(move |_| archive::unpack(&op, &folder, input)).await
+                let (room, _seeding) = (disk.room(), self.tracking.seeding(op.is_seed).await);
+                reply
+                    .transfer(folder, move |at, _| transfer::unpack(&op, at, input.into(), room))
+                    .await
+            }
+            Request::PutFile(op) => {
+                let room = disk.room();
+                reply
+                    .transfer(folder, move |at, _| transfer::put(&op, at, input.into(), room))
+                    .await
+            }
+            Request::FindIgnored(op) => reply.finish(self.tracking.find_ignored(op).await).await,
+            Request::Measure(_) => {
+                reply
+                    .finish(disk.usage().await.ok_or_else(|| Failure::new("the measuring crashed")))
+                    .await
             }
             Request::Glob(op) => reply.on_thread(folder, op, search::glob).await,
             Request::Grep(op) => reply.on_thread(folder, op, search::grep).await,
             Request::FindEnvFiles(op) => reply.on_thread(folder, op, search::env_files).await,
             Request::Shell(op) => {
                 let exit = self.processes.shell(op, &folder, &mut reply.out).await;
-                reply.finish(exit).await
+                reply.finish(self.check_disk(exit).await).await
             }
             Request::Run(op) => {
                 let exit = self.processes.run(op, &folder, &mut reply.out, input).await;
-                reply.finish(exit).await
+                reply.finish(self.check_disk(exit).await).await
             }
             Request::Control(op) => reply.finish(self.processes.control(&op)).await,
             Request::ManageProcess(op) => {
@@ -244,6 +290,12 @@ impl Worker {
         }
     }
 
+    async fn check_disk(&self, exit: Result<Exit, Failure>) -> Result<Exit, Failure> {
+        self.processes.disk.refresh().await;
+        let full = (self.processes.disk.room() == Some(0)).then_some(Resource::Disk);
+        exit.map(|exit| Exit { exceeded: exit.exceeded.or(full), ..exit })
+    }
+
     async fn replace_hard_links(&self) -> Result<(), Failure> {
         let hard_links = self.hard_links.clone();
         let copying =
@@ -257,7 +309,7 @@ impl Worker {
     fn enforce_masks(&self) -> Result<(), Failure> {
         self.mask_rules.lock().enforce().map_err(|error| {
             let obstacle = matches!(error, MaskError::Unmet(_)).then_some(Obstacle::Unmasked);
-            Failure { message: format!("the call did not run: {error}"), obstacle }
+            Failure { message: format!("the call did not run: {error}"), obstacle, kind: None }
         })
     }
 }
@@ -271,19 +323,24 @@ impl Reply {
         perform: fn(Op, &Folder, &Cancel) -> Result<Answer, Failure>,
     ) -> io::Result<()> {
         let (cancel, _on_drop) = cancel::pair();
-        let outcome =
-            tokio::task::spawn_blocking(move || perform(operation, &folder, &cancel)).await;
+        let outcome = tokio::task::spawn_blocking(move || {
+            folder.as_user(|| perform(operation, &folder, &cancel))
+        })
+        .await;
         let crashed = |cause| Err(Failure::new(format!("the tool crashed: {cause}")));
         self.finish(outcome.unwrap_or_else(crashed)).await
     }
 
     /// A transfer needs no cancelling: its next read or write fails once the caller has gone.
-    async fn transfer(
+    async fn transfer<A: Serialize + Send + 'static>(
         mut self,
-        perform: impl FnOnce(&mut Sender) -> Result<(), Failure> + Send + 'static,
+        folder: Folder,
+        perform: impl FnOnce(&Folder, &mut Sender) -> Result<A, Failure> + Send + 'static,
     ) -> io::Result<()> {
-        let (outcome, reply) =
-            tokio::task::spawn_blocking(move || (perform(&mut self.out), self)).await?;
+        let (outcome, reply) = tokio::task::spawn_blocking(move || {
+            (folder.as_user(|| perform(&folder, &mut self.out)), self)
+        })
+        .await?;
         reply.finish(outcome).await
     }
 

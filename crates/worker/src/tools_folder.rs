@@ -40,7 +40,7 @@ pub(crate) struct ToolsFolder {
 }
 
 impl ToolsFolder {
-    pub(crate) fn fill(plan: &launcher::ToolsFolder) -> io::Result<Self> {
+    pub(crate) fn fill(plan: &launcher::ToolsFolder, has_other_users: bool) -> io::Result<Self> {
         let folder = plan.folder.clone().map_or_else(temporary_folder, Ok)?;
         let mut tools_folder =
             Self { folder: folder.clone(), is_temporary: plan.folder.is_none(), listener: None };
@@ -63,6 +63,9 @@ impl ToolsFolder {
                 mknodat(CWD, folder.join(SOCKET), FileType::Fifo, Mode::RUSR | Mode::WUSR, 0)?;
             }
             bound => tools_folder.listener = Some(bound?),
+        }
+        if has_other_users {
+            rustix::fs::chmod(folder.join(SOCKET), Mode::from_raw_mode(0o666))?;
         }
         Ok(tools_folder)
     }

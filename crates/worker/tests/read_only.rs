@@ -32,11 +32,7 @@ async fn perform<Op: Operation>(restriction: Restriction, operation: Op) -> Resu
 
     let (pipe, _) = Pipe::start(Side::Gateway, output, input);
     let mut stream = pipe.open().unwrap();
-    stream
-        .sender
-        .send(&Call { cwd: None, tracked: None, request: operation.into() })
-        .await
-        .unwrap();
+    stream.sender.send(&Call::plain(operation)).await.unwrap();
     match stream.receiver.receive::<Event<Op::Answer>>().await.unwrap() {
         Some(Event::Done(outcome)) => outcome.map(drop).map_err(|failure| failure.message),
         _ => panic!("expected the answer"),

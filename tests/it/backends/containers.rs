@@ -131,9 +131,9 @@ fn what_a_named_user_leaves_is_removed_even_after_a_kill() {
         };
         let neighbour = serve_and_leave("neighbours");
         serve_and_leave("killed").stop(Signal::KILL);
-        assert_eq!(count("killed"), "2\n");
+        assert_eq!(count("killed"), "1\n");
         serve_and_leave("ended").stop(Signal::TERM);
-        assert_eq!(["killed", "ended", "neighbours"].map(count), ["0\n", "0\n", "2\n"]);
+        assert_eq!(["killed", "ended", "neighbours"].map(count), ["0\n", "0\n", "1\n"]);
         neighbour.stop(Signal::TERM);
         assert_eq!(site.sh("ls -A ~/.local/state/toolgate/leases"), "");
     }

@@ -98,7 +98,10 @@ fn a_pod_that_cannot_start_says_why_and_is_removed() {
     // Nothing listens there in the node's own network namespace.
     let registry = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     assert_contains!(create(json!({"runtime": format!("k8s:{registry}/missing:1")})), "ImagePull");
-    assert_contains!(create(json!({"runtime": POD, "cpus": 9999})), "Insufficient cpu");
+    assert_contains!(
+        create(json!({"runtime": POD, "cpus": 9999, "node_wait_seconds": 2})),
+        "Insufficient cpu"
+    );
     eventually("they go", || {
         site.sh("kubectl get pods,networkpolicies -n kube-node-lease -o name").is_empty()
     });
@@ -134,6 +137,9 @@ fn the_manifests_grant_enough_and_no_more() {
     command.arg("--tools=exec").env("KUBECONFIG", site.path("~/own"));
     let server = crate::harness::Server::start(&site, command);
     crate::sandboxes::use_one(&server, json!({}));
+    let lasting = server.separate(json!({"persist": true}));
+    assert_eq!(lasting.sh("id -u"), "65532\n");
+    lasting.ok("DELETE", "", "");
     drop(server);
     eventually("they go", || {
         site.sh("kubectl get pods,networkpolicies -n toolgate-agents -o name").is_empty()

@@ -176,13 +176,13 @@ bounds! {
         assert_contains!(outlast(&server, 120, || site.path("~/begun").exists(), call), "the worker did not start: timed out");
     };
     #[ignore = "needs libfaketime"]
-    pod: "A pod being scheduled; starting", "20 s; 10 minutes", "an error", |site| {
+    pod: "A pod waiting for a node; then starting", "20 s, or for a separate sandbox its `node_wait_seconds`; 10 minutes", "an error", |site| {
         stand_in(site, "kubectl", "case $* in *--watch*) cat ~/status; mv ~/status ~/sent; exec sleep 600;; *create*) cat;; esac");
         let server = serve(site, &["--allow-runtime=k8s:*"]);
         let unschedulable = json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no node"}]});
         for (limit, status, why) in [(20, unschedulable, "no node"), (600, json!({"phase": "Pending"}), "after ten minutes")] {
             site.put("~/status", format!("{status}\n"));
-            let create = || server.send("POST", "/sandboxes", &[], r#"{"runtime": "k8s:image"}"#).body;
+            let create = || server.send("POST", "/sandboxes", &[], r#"{"runtime": "k8s:image", "node_wait_seconds": 20}"#).body;
             assert_contains!(outlast(&server, limit, || !site.path("~/status").exists(), create), why);
         }
     };

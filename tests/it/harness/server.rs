@@ -43,6 +43,12 @@ impl Answer {
         assert_eq!((self.status, &error["code"]), (status, &json!(status)), "{}", self.body);
         error["message"].as_str().unwrap().to_owned()
     }
+
+    /// The status and the kind of an error reply.
+    #[track_caller]
+    pub(crate) fn kind(&self) -> (u16, String) {
+        (self.status, self.json()["error"]["kind"].as_str().expect(&self.body).into())
+    }
 }
 
 impl Server {
@@ -121,7 +127,7 @@ impl Server {
         let request = Request::builder().method(method).uri(format!("{}{route}", self.url));
         let request = headers.iter().fold(request, |request, &(k, v)| request.header(k, v));
         let response = match method {
-            "POST" | "PUT" => self.client.run(request.body(body.as_ref()).unwrap()),
+            "POST" | "PUT" | "PATCH" => self.client.run(request.body(body.as_ref()).unwrap()),
             _ => self.client.run(request.body(()).unwrap()),
         };
         let (head, body) = response.unwrap().into_parts();

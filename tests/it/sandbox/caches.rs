@@ -104,12 +104,14 @@ fn linked_packages_are_found_under_any_name_at_any_depth_and_while_toolgate_runs
     for (top, sign, folder) in [
         ("a/b/c/.tox/py3", "pyvenv.cfg", "lib/python3/site-packages/two"),
         ("web/app/node_modules", ".modules.yaml", "three"),
-        ("new/lambda/vendor", "four-1.dist-info", "four"),
+        ("new/layer", "none", "python/lib/python3/site-packages/four"),
         ("a/b/env", "pyvenv.cfg", "lib/pypy3/site-packages/five"),
     ] {
         server.sh(&install(top, sign, folder));
         assert_eq!(site.get(&format!("{top}/{folder}/file")), "users\nagents\n");
     }
+    site.sh("mkdir six-1.dist-info; echo 'six.py,sha256=a,6' > six-1.dist-info/RECORD; ln ~/.cache/uv/stored six.py");
+    server.sh("echo agents >> six.py");
     assert_eq!(site.get("~/.cache/uv/stored"), "users\n");
     assert_eq!(site.sh("stat -c %h data"), "2\n", "the user's own links stay");
 }

@@ -6,6 +6,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -27,6 +28,7 @@ pub(crate) struct Command {
     pub(crate) call: AdmittedCall,
     /// The process number, if the `process` tool started the command.
     process: Option<u32>,
+    pub(crate) began: Instant,
     pub(crate) has_ended: watch::Sender<bool>,
     notes: Mutex<Vec<String>>,
     answers: Mutex<HashMap<String, HostAnswer>>,
@@ -59,6 +61,7 @@ impl Commands {
         let command = Arc::new(Command {
             call: call.clone(),
             process,
+            began: Instant::now(),
             has_ended,
             notes,
             answers,

@@ -5,11 +5,12 @@
 //! belongs to no such call waits for a slot instead. Work that frees slots, such as killing a process, has
 //! slots of its own, because it is needed most when all the others are taken.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::base::error::ToolError;
 use crate::model::call::Refusal;
 
 const MAX_CALLS_AT_ONCE: usize = 256;
@@ -23,6 +24,8 @@ pub(crate) struct CallLimiter {
     /// The slots that this clone hands out.
     slots: Arc<Semaphore>,
     control_slots: Arc<Semaphore>,
+    /// Why it was closed, if not for a shutdown.
+    reason: Arc<OnceLock<ToolError>>,
 }
 
 /// Dropping it frees the slot.
@@ -35,6 +38,7 @@ impl Default for CallLimiter {
         Self {
             slots: Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE)),
             control_slots: Arc::new(Semaphore::new(MAX_CONTROLS_AT_ONCE)),
+            reason: Arc::default(),
         }
     }
 }
@@ -67,6 +71,15 @@ impl CallLimiter {
     pub(crate) fn close(&self) {
         self.slots.close();
         self.control_slots.close();
+    }
+
+    /// Sets the error for the calls that closing will break off.
+    pub(crate) fn set_reason(&self, reason: ToolError) {
+        let _ = self.reason.set(reason);
+    }
+
+    pub(crate) fn reason(&self) -> ToolError {
+        self.reason.get().cloned().unwrap_or_else(|| ToolError::new("the runtime is shutting down"))
     }
 
     pub(crate) fn is_closed(&self) -> bool {

@@ -77,6 +77,10 @@ impl Gateway {
         tasks.spawn(async move { shared.journal.maintain().await });
         tasks.spawn(admission.store.clone().maintain());
         tasks.spawn(budget::return_freed_memory());
+        let sandboxes = Sandboxes::new(config.max_sandboxes, state.clone(), admission.clone());
+        if config.max_sandboxes > 0 {
+            tasks.spawn(sandboxes.clone().sweep(agents.clone()));
+        }
         for agent in
             agents.iter().filter(|agent| agent.tools.iter().any(|tool| tool.access != Access::Read))
         {
@@ -91,7 +95,7 @@ impl Gateway {
             workspace: config.main.logged_workspace(),
             state,
             admission,
-            sandboxes: Sandboxes::new(config.max_sandboxes),
+            sandboxes,
             own_port: config.own_port,
             secrets: config.all_secrets().filter(Secret::is_distinctive).collect(),
             redactor: OnceLock::new(),
@@ -176,7 +180,7 @@ impl Gateway {
             self.admission.approvals.close();
             tokio::join!(
                 join_all(self.agents.iter().map(Agent::shut_down)),
-                self.sandboxes.delete_all()
+                self.sandboxes.close()
             );
             self.close_drafts();
             self.admission.journal.checkpoint();

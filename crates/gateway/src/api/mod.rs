@@ -6,7 +6,7 @@
 //! would do, [`env_files`] names the secrets that are left readable, and [`undo`] takes calls back.
 
 pub(crate) mod agent;
-mod calls;
+pub(crate) mod calls;
 pub mod drafts;
 pub(crate) mod env_files;
 pub(crate) mod explanation;

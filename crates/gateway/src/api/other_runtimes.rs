@@ -7,13 +7,15 @@ use globset::{Glob, GlobSet, GlobSetBuilder};
 use tokio::sync::watch;
 use toolgate_protocol::plan::Limits;
 
-use super::sandboxes::SandboxRequest;
 use crate::base::error::StartError;
 use crate::config::pod_template::template_limit;
 use crate::model::call::Refusal;
+use crate::model::network::HostPattern;
+use crate::model::protections::takes_flag;
 use crate::model::runtime::RuntimeSpec;
-use crate::model::settings::{EnvSpec, Role, Settings};
-use crate::runtime::Runtime;
+use crate::model::sandbox::{SandboxSettings, SandboxSpec};
+use crate::model::settings::{Role, Settings};
+use crate::runtime::{PodRecords, Runtime};
 
 pub(crate) struct OtherRuntimes {
     settings: Arc<Settings>,
@@ -50,22 +52,79 @@ impl OtherRuntimes {
         Ok(self.settings.child(own.host_access(), Role::Attached(spec.clone())))
     }
 
-    /// The settings for the separate sandbox `id`.
-    pub(crate) fn sandbox(&self, id: &str, request: &SandboxRequest) -> Result<Settings, Refusal> {
-        let own = self.own.borrow();
-        let default =
-            if *own.spec() == RuntimeSpec::Host { &RuntimeSpec::Sandbox } else { own.spec() };
-        let spec = request.runtime.as_ref().unwrap_or(default);
-        if spec.is_attached() || *spec == RuntimeSpec::Host {
+    /// Fails unless the operator has granted all that `asked` needs. Returns the sandbox's runtime.
+    pub(crate) fn check_sandbox(&self, asked: &SandboxSpec) -> Result<RuntimeSpec, Refusal> {
+        let own = self.own.borrow().spec().clone();
+        let default = if own == RuntimeSpec::Host { RuntimeSpec::Sandbox } else { own };
+        let runtime = asked.runtime.as_ref().unwrap_or(&default);
+        if runtime.is_attached() || *runtime == RuntimeSpec::Host {
             let why = "it cannot give a sandbox a workspace of its own. Name another runtime";
-            return Err(Refusal::NotGranted(format!("{spec} is not allowed: {why}")));
+            return Err(Refusal::NotGranted(format!("{runtime} is not allowed: {why}")));
         }
-        self.check(spec, spec == default)?;
+        self.check(runtime, *runtime == default)?;
+        if asked.root && !self.settings.allow_root {
+            return Err(Refusal::NotGranted(
+                "root is not allowed; the operator can grant it with --allow-root".into(),
+            ));
+        }
+        if asked.persist && matches!(runtime, RuntimeSpec::Pod { .. }) && !self.names_pods() {
+            let why = "the server looks for pods that persist only if its own runtime or an --allow-runtime starts with k8s:";
+            return Err(Refusal::NotGranted(why.into()));
+        }
+        self.limits(runtime, asked)?;
+        self.only_hosts(runtime, asked.allow_net.as_deref())?;
+        Ok(runtime.clone())
+    }
 
+    /// The grants are checked again, since a sandbox that persists may meet a server with other flags.
+    pub(crate) fn sandbox(&self, own: SandboxSettings) -> Result<Settings, Refusal> {
+        let (spec, runtime) = (&own.record.spec, self.check_sandbox(&own.record.spec)?);
+        let (limits, only_hosts) =
+            (self.limits(&runtime, spec)?, self.only_hosts(&runtime, spec.allow_net.as_deref())?);
+        let role = Role::Sandbox { own: own.into(), limits, only_hosts };
+        Ok(self.settings.child(self.own.borrow().host_access(), role))
+    }
+
+    /// The hosts of a sandbox's `allow_net`, which can only narrow the server's list.
+    pub(crate) fn only_hosts(
+        &self,
+        runtime: &RuntimeSpec,
+        names: Option<&[String]>,
+    ) -> Result<Option<Vec<HostPattern>>, Refusal> {
+        let (Some(names), network) = (names, &self.settings.network) else { return Ok(None) };
+        let patterns = network
+            .patterns_of(names)
+            .map_err(|why| Refusal::Invalid(format!("allow_net: {why}")))?;
+        match patterns
+            .iter()
+            .find(|hosts| !takes_flag(runtime, "--allow-net") || !network.includes(hosts))
+        {
+            Some(hosts) => Err(Refusal::NotGranted(format!(
+                "allow_net: {hosts} is not on the server's list for {runtime}; the operator can add it with --allow-net"
+            ))),
+            None => Ok(Some(patterns)),
+        }
+    }
+
+    /// The records of the pods that persist. `None` if this agent makes none.
+    pub(crate) fn pods(&self) -> Option<PodRecords> {
+        self.names_pods().then(|| {
+            PodRecords::find(&self.settings, &self.own.borrow().host_access().writable).ok()
+        })?
+    }
+
+    fn names_pods(&self) -> bool {
+        matches!(self.own.borrow().spec(), RuntimeSpec::Pod { .. })
+            || self.settings.allow_runtime.iter().any(|glob| glob.starts_with("k8s:"))
+    }
+
+    fn limits(&self, runtime: &RuntimeSpec, asked: &SandboxSpec) -> Result<Limits, Refusal> {
         let settings = &self.settings;
-        let (asked, most) = (request.limits, settings.limits);
-        let template =
-            settings.k8s_pod_template.as_ref().filter(|_| matches!(spec, RuntimeSpec::Pod { .. }));
+        let (asked, most) = (asked.limits, settings.limits);
+        let template = settings
+            .k8s_pod_template
+            .as_ref()
+            .filter(|_| matches!(runtime, RuntimeSpec::Pod { .. }));
         let unbounded = [
             ("memory", asked.memory.is_some() && most.memory.is_none()),
             ("cpu", asked.cpus.is_some() && most.cpus.is_none()),
@@ -77,21 +136,11 @@ impl OtherRuntimes {
                 )));
             }
         }
-        let limits = Limits {
+        Ok(Limits {
             memory: tighter("memory", asked.memory, most.memory)?,
             cpus: tighter("cpus", asked.cpus, most.cpus)?,
             pids: tighter("pids", asked.pids, most.pids)?,
-        };
-        // Always with a value: a bare name would read the host's.
-        let variable = |(name, value): (&String, &String)| EnvSpec {
-            name: name.clone(),
-            value: Some(value.clone()),
-        };
-        let env = request.env.iter().map(variable).collect();
-        Ok(settings.child(
-            own.host_access(),
-            Role::Sandbox { id: id.into(), runtime: spec.clone(), limits, env },
-        ))
+        })
     }
 
     fn check(&self, spec: &RuntimeSpec, is_implied: bool) -> Result<(), Refusal> {

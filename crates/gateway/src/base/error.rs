@@ -6,7 +6,8 @@ use std::io;
 use std::path::Path;
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
+use toolgate_protocol::call::ErrorKind;
 use toolgate_protocol::handshake::Facility;
 
 /// Why a runtime did not start: what failed, and what to do about it.
@@ -16,11 +17,20 @@ pub struct StartError {
     pub hint: Option<String>,
     /// What the machine is missing, if that is the cause.
     pub lacks: Option<Facility>,
+    /// Whether a separate sandbox's files are gone, so that it can never start again.
+    pub is_lost: bool,
 }
 
 impl StartError {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: None, lacks: None }
+        Self { message: message.into(), hint: None, lacks: None, is_lost: false }
+    }
+
+    pub(crate) fn lost(what: &str) -> Self {
+        Self {
+            is_lost: true,
+            ..Self::new(format!("the sandbox is lost: its {what} is gone, and its files with it"))
+        }
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
@@ -43,21 +53,38 @@ impl Display for StartError {
 impl std::error::Error for StartError {}
 
 /// The tool failed or was denied. The words are for a model.
-#[derive(Debug, thiserror::Error, Serialize, JsonSchema)]
+#[derive(Debug, Clone, thiserror::Error, Serialize, JsonSchema)]
 #[error("{error}")]
 pub struct ToolError {
     error: String,
+    /// `sandbox_lost` or `expired`, if a separate sandbox has ended.
+    #[serde(skip_serializing_if = "is_left_to_the_text", serialize_with = "by_name")]
+    #[schemars(with = "Option<String>")]
+    pub kind: Option<ErrorKind>,
+}
+
+/// A model reads the text. Only what ends the episode is news to the program around the model.
+fn is_left_to_the_text(kind: &Option<ErrorKind>) -> bool {
+    !matches!(kind, Some(ErrorKind::SandboxLost | ErrorKind::Expired))
+}
+
+fn by_name<S: Serializer>(kind: &Option<ErrorKind>, out: S) -> Result<S::Ok, S::Error> {
+    kind.map(<&str>::from).serialize(out)
 }
 
 impl From<StartError> for ToolError {
     fn from(error: StartError) -> Self {
-        Self::new(error.to_string())
+        Self::of_kind(error.is_lost.then_some(ErrorKind::SandboxLost), error.to_string())
     }
 }
 
 impl ToolError {
     pub(crate) fn new(error: impl Into<String>) -> Self {
-        Self { error: error.into() }
+        Self::of_kind(None, error)
+    }
+
+    pub(crate) fn of_kind(kind: impl Into<Option<ErrorKind>>, error: impl Into<String>) -> Self {
+        Self { error: error.into(), kind: kind.into() }
     }
 
     pub(crate) fn unexpected_reply() -> Self {

@@ -16,3 +16,9 @@ pub fn generate() -> String {
     getrandom::fill(&mut bytes).expect("every kernel that we run on has getrandom");
     format!("{:032x}", u128::from_ne_bytes(bytes))
 }
+
+/// Stands for `text` in what is stored, and does not give it away. It is as long as a key from [`generate`].
+pub fn digest(text: &str) -> String {
+    blake3::Hash::from(blake3::derive_key("toolgate 2026-12 owner", text.as_bytes())).to_hex()[..32]
+        .into()
+}

@@ -9,6 +9,8 @@
 //!   chat/conversations.db      and beside it, locks and the terminal's history
 //!   workers/HASH               the worker's program; can be deleted at any time
 //!   leases/ID/                 what one running runtime or gateway needs; see `lease`
+//!   sandboxes/ID/              a separate sandbox that outlasts its server; see `store::sandboxes`
+//!   snapshots/ID/              a snapshot of a separate sandbox
 //!   activity/NAME-HASH         when agents could write that folder of the host; see `store::activity`
 //!   placeholders/NAME-HASH     the mount points to remove from that folder; see `runtime::placeholders`
 //!   mirrors/HASH/              the git plugin's copy of a remote; can be deleted between runs
@@ -64,6 +66,14 @@ impl State {
         Ok(Self { root })
     }
 
+    /// Tells this state folder from others that use the same engine or cluster.
+    pub(crate) fn identity(&self) -> String {
+        let system = rustix::system::uname();
+        let identity =
+            [system.nodename().to_bytes(), self.root.as_os_str().as_encoded_bytes()].concat();
+        blake3::hash(&identity).to_hex()[..16].to_owned()
+    }
+
     pub(crate) fn folder(&self, relative: impl AsRef<Path>) -> Result<PathBuf, StartError> {
         let folder = self.root.join(relative);
         create_private(&folder).map_err(StartError::cannot("create", &folder))?;
@@ -102,8 +112,8 @@ pub(crate) fn put(path: &Path, content: &[u8], mode: u32) -> Result<(), StartErr
 }
 
 /// The folders under `root` that hold the runtimes' private homes and workspaces.
-pub(crate) fn private_folders(root: &Path) -> [PathBuf; 2] {
-    ["workspaces", "leases"].map(|name| root.join(name))
+pub(crate) fn private_folders(root: &Path) -> [PathBuf; 4] {
+    ["workspaces", "leases", "sandboxes", "snapshots"].map(|name| root.join(name))
 }
 
 /// Each workspace has a folder of its own, so that one project's agent cannot leave files for another's.

@@ -122,6 +122,8 @@ pub(super) struct Sandbox {
     pub(super) worker_path: Option<String>,
     /// The namespace for pods.
     pub(super) k8s_namespace: Option<String>,
+    /// Lets a separate sandbox in a container or a pod ask for `root`.
+    pub(super) allow_root: Option<bool>,
     /// A file with a Pod to base ours on.
     pub(super) k8s_pod_template: Option<String>,
 }

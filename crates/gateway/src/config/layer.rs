@@ -60,6 +60,7 @@ pub struct SettingsLayer {
     pub k8s_namespace: Option<String>,
     pub k8s_pod_template: Option<Value>,
     pub allow_runtime: Vec<String>,
+    pub allow_root: Option<bool>,
     pub client: Option<String>,
 }
 
@@ -119,6 +120,7 @@ impl SettingsLayer {
             k8s_namespace: top.k8s_namespace.or(self.k8s_namespace),
             k8s_pod_template: top.k8s_pod_template.or(self.k8s_pod_template),
             allow_runtime: [self.allow_runtime, top.allow_runtime].concat(),
+            allow_root: top.allow_root.or(self.allow_root),
             client: top.client.or(self.client),
         }
     }
@@ -158,6 +160,7 @@ impl SettingsLayer {
             policy,
             always_allow: self.always_allow,
             allow_runtime: self.allow_runtime,
+            allow_root: self.allow_root == Some(true),
             runtime: self.runtime,
             workspace: self.workspace,
             draft_name: self.draft,

@@ -236,6 +236,7 @@ impl Section<'_> {
             user: sandbox.user.filter(|user| !user.is_empty()),
             worker_path: sandbox.worker_path,
             k8s_namespace: sandbox.k8s_namespace,
+            allow_root: sandbox.allow_root,
             k8s_pod_template: template.transpose()?,
             key_files: template_file.into_iter().collect(),
             ..SettingsLayer::default()

@@ -76,6 +76,8 @@ pub struct Caller {
     pub frontend: &'static str,
     /// The number of the caller's key, among the keys of no agent or among those of the caller's agent.
     pub key: Option<usize>,
+    /// Unlike the number, this stays the same when keys are added or put in another order.
+    pub key_digest: Option<String>,
     pub principal: Principal,
     /// The agent that the caller asks to act as.
     pub agent: Option<String>,
@@ -111,6 +113,7 @@ impl Caller {
         Self {
             frontend,
             key: None,
+            key_digest: None,
             principal,
             agent: None,
             conversation: None,
@@ -160,6 +163,19 @@ pub enum Refusal {
     InvalidArguments { tool: String, problem: String },
     #[error("unknown sandbox: {0}. It may have expired")]
     UnknownSandbox(String),
+    #[error("unknown snapshot or sandbox: {0:.100}. It may have expired")]
+    UnknownSnapshot(String),
+    #[error(
+        "unknown command: {0:.100}. Only the server that started a command knows it, until that server ends"
+    )]
+    UnknownExecution(String),
+    #[error("the sandbox is in use by another toolgate with the same state folder")]
+    InUse,
+    #[error("{0}")]
+    Invalid(String),
+    /// Work on a separate sandbox was begun, and failed.
+    #[error("{0}")]
+    Failed(#[from] ToolError),
     #[error("{0}")]
     NotGranted(String),
     #[error("{0}")]

@@ -30,7 +30,7 @@ impl Display for Amount {
 }
 
 /// Bytes, or `512m`, `2G`, `1.5GiB`, `2Gi`. Every unit is a power of 1024, as in Docker.
-pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
+pub fn parse_size(text: &str) -> Result<u64, String> {
     let lower = text.trim().to_ascii_lowercase();
     let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
     let unit = unit.strip_suffix('b').unwrap_or(unit);

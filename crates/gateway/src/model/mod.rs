@@ -22,6 +22,7 @@ pub(crate) mod profile;
 pub mod protections;
 pub(crate) mod record;
 pub(crate) mod runtime;
+pub mod sandbox;
 pub mod second_look;
 pub(crate) mod settings;
 pub(crate) mod signing;

@@ -25,6 +25,8 @@ pub struct Protection {
     pub name: &'static str,
     /// One level for each of the [`COLUMNS`].
     pub levels: [Level; 6],
+    /// Present if the level is another for a separate sandbox with `root`.
+    pub with_root: Option<Level>,
     /// Tells whether the settings ask for this protection. `None` for one that needs no flag.
     is_asked: Option<fn(&Settings) -> bool>,
 }
@@ -32,13 +34,17 @@ pub struct Protection {
 const PLUGIN: Level = Level::DependsOn("the network plugin");
 const KNOWN_PORTS: Level =
     Level::Except("only by name, on a port that is listed, or else on 22, 80 and 443");
+const MEASURED: Level = Level::Except("by measuring, so a command can overshoot");
 const TARGET: Level = Level::DependsOn("the target");
 
-pub static PROTECTIONS: [Protection; 22] = [
+pub static PROTECTIONS: [Protection; 23] = [
     by_default(
         "no other files of yours",
         [YES, Level::Except("their modes and times can be changed"), YES, YES, TARGET, NO],
-    ),
+    )
+    .with_root(Level::Except(
+        "unless the engine is rootless, an escape from the container is root on its machine",
+    )),
     by_default("no network", [YES, YES, YES, PLUGIN, TARGET, NO]),
     by_default("none of your variables", [YES, YES, YES, YES, TARGET, NO]),
     by_default(
@@ -52,16 +58,18 @@ pub static PROTECTIONS: [Protection; 22] = [
             NO,
         ],
     ),
-    by_default("no capabilities", [YES, YES, YES, YES, TARGET, NO]),
+    by_default("no capabilities", [YES, YES, YES, YES, TARGET, NO]).with_root(NO),
     by_default("`.env` hidden, git hooks and config read-only", [YES, NO, YES, NO, NO, NO]),
     by_default("the settings of editors and agents read-only", [YES, NO, YES, NO, NO, NO]),
-    flag("--read-only", |s| s.restriction == Restriction::ReadOnly, [YES; 6]),
-    flag("--confine-reads", |s| s.restriction == Restriction::ConfinedReads, [YES; 6]),
+    flag("--read-only", |s| s.restriction == Restriction::ReadOnly, [YES; 6]).with_root(NO),
+    flag("--confine-reads", |s| s.restriction == Restriction::ConfinedReads, [YES; 6])
+        .with_root(NO),
     flag(
         "a rule that denies write, for commands",
         |s| s.commands_cannot_write,
         [YES, YES, YES, NO, NO, NO],
-    ),
+    )
+    .with_root(NO),
     flag(
         "--draft",
         |s| s.draft_name.is_some(),
@@ -72,7 +80,8 @@ pub static PROTECTIONS: [Protection; 22] = [
         "--mount",
         |s| !s.mounts.is_empty(),
         [YES, Level::Except("with no DEST"), YES, NO, NO, NO],
-    ),
+    )
+    .with_root(NO),
     flag(
         "--allow-net",
         |s| !s.network.allow.is_empty() || !s.network.presets.is_empty(),
@@ -100,11 +109,24 @@ pub static PROTECTIONS: [Protection; 22] = [
         "--user",
         |s| s.user.is_some(),
         [NO, NO, YES, YES, Level::Except("only in containers"), NO],
+    )
+    .with_root(Level::Except("only as the default, since a call can name any user")),
+    flag(
+        "a separate sandbox's `disk`",
+        |s| s.sandbox_spec().is_some_and(|spec| spec.disk.is_some()),
+        [
+            MEASURED,
+            MEASURED,
+            Level::DependsOn("the engine's storage driver"),
+            Level::Except("the pod is evicted, some seconds late"),
+            NO,
+            NO,
+        ],
     ),
 ];
 
 const fn by_default(name: &'static str, levels: [Level; 6]) -> Protection {
-    Protection { name, levels, is_asked: None }
+    Protection { name, levels, with_root: None, is_asked: None }
 }
 
 const fn flag(
@@ -112,10 +134,13 @@ const fn flag(
     is_asked: fn(&Settings) -> bool,
     levels: [Level; 6],
 ) -> Protection {
-    Protection { name, levels, is_asked: Some(is_asked) }
+    Protection { name, levels, with_root: None, is_asked: Some(is_asked) }
 }
 
 impl Protection {
+    const fn with_root(self, level: Level) -> Self {
+        Self { with_root: Some(level), ..self }
+    }
     fn level(&self, runtime: &RuntimeSpec) -> Level {
         self.levels[match runtime {
             RuntimeSpec::Sandbox => 0,
@@ -142,17 +167,30 @@ pub(crate) fn takes_flag(runtime: &RuntimeSpec, flag: &str) -> bool {
 pub(crate) fn check(runtime: &RuntimeSpec, settings: &Settings) -> Result<(), StartError> {
     let mut asked =
         PROTECTIONS.iter().filter(|p| p.is_asked.is_some_and(|is_asked| is_asked(settings)));
-    asked.find(|protection| !takes_flag(runtime, protection.name)).map_or(Ok(()), |lacking| {
-        let message = format!("the runtime {runtime} cannot enforce {}", lacking.name);
+    let has_root = settings.sandbox_spec().is_some_and(|spec| spec.root);
+    let is_lacking =
+        |it: &&Protection| !takes_flag(runtime, it.name) || (has_root && it.with_root == Some(NO));
+    asked.find(is_lacking).map_or(Ok(()), |lacking| {
+        let with_root = if has_root { ", with root," } else { "" };
+        let message = format!("the runtime {runtime}{with_root} cannot enforce {}", lacking.name);
         Err(StartError::new(message).hint("use another runtime, or do without it"))
     })
 }
 
 /// The default protections that `runtime` lacks, or enforces only in part.
 pub(crate) fn not_enforced(runtime: &RuntimeSpec) -> Vec<String> {
+    gaps(|protection| protection.level(runtime))
+}
+
+/// The default protections that `root` takes away.
+pub(crate) fn lost_to_root() -> Vec<String> {
+    gaps(|protection| protection.with_root.unwrap_or(YES))
+}
+
+fn gaps(level: impl Fn(&Protection) -> Level) -> Vec<String> {
     let describe_gap = |protection: &Protection| {
         let name = protection.name.replace('`', "");
-        match protection.level(runtime) {
+        match level(protection) {
             YES => None,
             Level::Except(gap) => Some(format!("{name} (but {gap})")),
             Level::DependsOn(what) => Some(format!("{name} (up to {what})")),

@@ -316,6 +316,12 @@ fn is_unshown(path: &str, plan: &Plan) -> bool {
 
 fn on_limit(resource: Resource, plan: &Plan) -> String {
     let (limit, flag) = match resource {
+        Resource::Disk => {
+            let limit = plan.disk.limit.unwrap_or(0) >> 20;
+            return format!(
+                "the sandbox is at its disk limit of {limit} MiB. No file can be written until some are deleted"
+            );
+        }
         Resource::Memory => {
             (format!("{} MiB of memory", plan.limits.memory.unwrap_or(0) >> 20), "--memory")
         }

@@ -22,6 +22,7 @@ use crate::base::state;
 use crate::hostfs::untrusted::Route;
 
 use crate::model::network::NetworkSpec;
+use crate::model::sandbox::{FOLDERS, SandboxSettings};
 use crate::model::settings::{HostAccess, MountSpec, Settings, WorkspaceSpec};
 use crate::model::signing::Signing;
 use crate::model::trust::Claim;
@@ -150,6 +151,11 @@ impl<'a> PlanBuilder<'a> {
     pub(super) fn leased_folder(&mut self, lease: &Path, name: &str) -> PathBuf {
         self.preparations.push(Preparation::OpenFolder(lease.join(name)));
         lease.join(name)
+    }
+
+    /// A separate sandbox's [`FOLDERS`].
+    pub(super) fn sandbox_folders(&mut self, sandbox: &SandboxSettings) -> [PathBuf; 3] {
+        FOLDERS.map(|name| self.leased_folder(&sandbox.folder, name))
     }
 
     /// Mounts the workspace and the `--mount` paths, on top of earlier mounts. If there is no

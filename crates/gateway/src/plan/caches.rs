@@ -111,10 +111,9 @@ pub(super) fn add_read_only(builder: &mut PlanBuilder, settings: &Settings) {
 
 /// A walk of the whole workspace slows the first call down, so it is spared those who have neither pnpm nor uv.
 pub(super) fn install_search(builder: &PlanBuilder, settings: &Settings) -> Option<InstallSearch> {
-    // The files of a draft or a separate sandbox are copies, and so share nothing with a cache.
+    // A draft is a copy, and so shares no file with a cache.
     let can_reach_links = builder.workspace.is_some()
         && settings.draft.is_none()
-        && settings.child.sandbox_id.is_none()
         && !settings.is_for_undo()
         && !settings.commands_cannot_write;
     let mut linking = CACHES.iter().filter(|cache| LINKING_TOOLCHAINS.contains(&cache.toolchain));

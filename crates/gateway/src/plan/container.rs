@@ -10,7 +10,7 @@ use super::git::Layout;
 use super::{Planned, hiding, names, system};
 use crate::base::error::StartError;
 use crate::hostfs;
-use crate::model::settings::{Settings, WorkspaceSpec};
+use crate::model::settings::Settings;
 
 /// The path of the worker's program inside a container.
 pub(crate) const CONTAINER_WORKER: &str = "/.toolgate/worker";
@@ -22,12 +22,18 @@ pub(super) fn plan(
 ) -> Result<Planned, StartError> {
     let git = builder.find_writable(settings)?;
     let spare_home = builder.private_home.clone();
-    // A lasting home keeps caches warm, but works only if the same user owns all its files.
-    let home = match settings.user.is_none() && settings.workspace != WorkspaceSpec::Disposable {
-        true => builder.persistent_home("container-home", settings),
-        false => builder.leased_folder(lease, "home"),
+    // A separate sandbox keeps all its files in the container, which can then be committed, and can be on another machine.
+    let is_separate = settings.child.sandbox.is_some();
+    let own_folder = |builder: &mut PlanBuilder, name| match is_separate {
+        true => Source::Scratch,
+        false => Source::Host(builder.leased_folder(lease, name)),
     };
-    builder.add_private(spare_home.clone(), Source::Host(home));
+    // A lasting home keeps caches warm, but works only if the same user owns all its files.
+    let home = match &settings.user {
+        None if !is_separate => Source::Host(builder.persistent_home("container-home", settings)),
+        _ => own_folder(&mut builder, "home"),
+    };
+    builder.add_private(spare_home.clone(), home);
     builder
         .env
         .extend(builder.machine.variable("TERM").map(|terminal| ("TERM".to_owned(), terminal)));
@@ -36,8 +42,8 @@ pub(super) fn plan(
     builder.add_mirror_files(&settings.network);
     let query = git.query(&builder);
     git.add(&mut builder, query, settings, Layout::Relocated);
-    let empty = builder.leased_folder(lease, "workspace");
-    builder.add_workspace_and_mounts(Source::Host(empty));
+    let empty = own_folder(&mut builder, "workspace");
+    builder.add_workspace_and_mounts(empty);
     hiding::add(&mut builder, settings, &git)?;
 
     let workspace = std::mem::replace(&mut builder.cwd, WORKSPACE_ALIAS.into());
@@ -63,7 +69,9 @@ pub(super) fn plan(
     {
         builder.add_text(workspace.join(".git"), String::new());
     }
-    builder.write_texts(lease);
+    if !is_separate {
+        builder.write_texts(lease);
+    }
     let mut planned = builder.finish(settings, |mut view| {
         view.placeholders.iter_mut().for_each(|placeholder| relocate(&mut placeholder.path));
         Isolation::Container(view)

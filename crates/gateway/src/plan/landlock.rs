@@ -14,7 +14,7 @@ use super::git::Layout;
 use super::{Planned, caches, hiding, system, toolchains};
 use crate::base::error::StartError;
 use crate::base::paths::is_within;
-use crate::model::settings::{Settings, WorkspaceSpec};
+use crate::model::settings::Settings;
 
 pub(super) fn plan(
     mut builder: PlanBuilder,
@@ -27,12 +27,17 @@ pub(super) fn plan(
     }
     builder.own_folder = lease.into();
     // The sandbox's home is not reused, because it has mount points where this home has links.
-    builder.private_home = match settings.workspace {
-        WorkspaceSpec::Disposable => builder.leased_folder(lease, "home"),
-        _ => builder.persistent_home("landlock-home", settings),
+    let [empty, home, temporary] = match &settings.child.sandbox {
+        Some(sandbox) => builder.sandbox_folders(sandbox),
+        None => [
+            builder.leased_folder(lease, "workspace"),
+            builder.persistent_home("landlock-home", settings),
+            builder.leased_folder(lease, "tmp"),
+        ],
     };
+    builder.private_home = home;
     if builder.workspace.is_none() {
-        builder.cwd = builder.leased_folder(lease, "workspace");
+        builder.cwd = empty;
     }
 
     if let Some(draft) = &settings.draft {
@@ -42,7 +47,7 @@ pub(super) fn plan(
     let git = builder.find_writable(settings)?;
     builder.set("HOME", builder.private_home.clone());
     if settings.restriction < Restriction::ConfinedReads {
-        let (query, temporary) = (git.query(&builder), builder.leased_folder(lease, "tmp"));
+        let query = git.query(&builder);
         system::add_shared(&mut builder);
         for folder in [builder.private_home.clone(), temporary.clone()] {
             builder.add_private(folder.clone(), Source::Host(folder));
@@ -59,9 +64,11 @@ pub(super) fn plan(
     builder.mask_rules.clear();
     builder.warnings.clear();
 
+    let own_folder = settings.child.sandbox.as_ref().map_or(lease, |sandbox| &sandbox.folder);
+    let is_own = |path: &Path| path.starts_with(lease) || path.starts_with(own_folder);
     let shown = builder.mounts.iter().filter_map(|mount| mount.host_path().map(Path::to_owned));
     let shown: Vec<_> =
-        shown.filter(|path| !path.starts_with(lease) && *path != builder.private_home).collect();
+        shown.filter(|path| !is_own(path) && *path != builder.private_home).collect();
     for own in hiding::own_files(&mut builder, settings)? {
         if shown.iter().any(|folder| own.starts_with(folder) || folder.starts_with(&own)) {
             return Err(cannot(format!("hide {}", own.display()))

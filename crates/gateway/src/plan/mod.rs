@@ -23,6 +23,7 @@ pub(crate) mod network;
 pub(crate) mod reach;
 mod requested;
 mod sandbox;
+mod separate;
 mod system;
 #[cfg(test)]
 mod tests;
@@ -51,6 +52,8 @@ pub(crate) use tracking::tracked_tree;
 
 /// A writable folder for the worker, in every pod that toolgate creates.
 pub(crate) const POD_FOLDER: &str = "/.toolgate";
+/// Where a pod that replicas share keeps its baseline.
+pub(crate) const POD_BASELINE_FOLDER: &str = "/.toolgate-baseline";
 /// Where a container finds its own cgroups, in version 2 and in version 1.
 const CONTAINER_CGROUPS: [&str; 4] =
     ["/sys/fs/cgroup", "/sys/fs/cgroup/memory", "/sys/fs/cgroup/cpu", "/sys/fs/cgroup/pids"];
@@ -118,9 +121,7 @@ pub(crate) enum Preparation {
 /// Whether the runtime creates anything, on this machine or in a cluster, that must be removed with it.
 pub(crate) fn needs_lease(runtime: &RuntimeSpec, settings: &Settings) -> bool {
     match runtime {
-        RuntimeSpec::Sandbox => {
-            settings.workspace == WorkspaceSpec::Disposable || settings.limits != Limits::default()
-        }
+        RuntimeSpec::Sandbox => settings.limits != Limits::default(),
         RuntimeSpec::Host => false,
         other => !other.is_attached(),
     }
@@ -133,13 +134,14 @@ pub(crate) fn make(
     machine: &Machine,
     lease: Option<&Path>,
 ) -> Result<Planned, StartError> {
+    if let Some((from, to)) = settings.child.copy_from.as_ref().zip(settings.child.sandbox.as_ref())
+    {
+        return Ok(separate::plan_copy(runtime, from, &to.folder));
+    }
     protections::check(runtime, settings)?;
     let builder = || PlanBuilder::new(workspace(&settings.workspace, machine)?, machine);
     let mut planned = match (runtime, lease) {
-        (RuntimeSpec::Sandbox, _) => {
-            let disposable = lease.filter(|_| settings.workspace == WorkspaceSpec::Disposable);
-            sandbox::plan(builder()?, settings, disposable)?
-        }
+        (RuntimeSpec::Sandbox, _) => sandbox::plan(builder()?, settings)?,
         (RuntimeSpec::Landlock, Some(lease)) => landlock::plan(builder()?, settings, lease)?,
         (RuntimeSpec::Container { .. }, Some(lease)) => {
             container::plan(builder()?, settings, lease)?
@@ -159,6 +161,7 @@ pub(crate) fn make(
         planned.warnings.push(Warning::new(why));
     }
     tools_folder::add(&mut planned, runtime, settings, machine, lease)?;
+    separate::add(&mut planned.plan, runtime, settings)?;
 
     if let Some(root) = &planned.host.workspace {
         let named = frozen::unfrozen(settings, root, None);

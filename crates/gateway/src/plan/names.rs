@@ -7,7 +7,7 @@ use toolgate_protocol::network::NAME_SERVER;
 
 use super::builder::PlanBuilder;
 
-const RESOLVER_FILE: &str = "/etc/resolv.conf";
+pub(crate) const RESOLVER_FILE: &str = "/etc/resolv.conf";
 const HOSTS_FILE: &str = "/etc/hosts";
 
 /// Covers the host's files. If one is missing or leads out of the sandbox, the resolver's defaults are right.

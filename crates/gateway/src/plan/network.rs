@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
+use tokio::sync::Notify;
 use toolgate_protocol::network::Listeners;
 use toolgate_protocol::plan::Plan;
 
@@ -20,22 +21,39 @@ const OWN_NAMES: [&str; 4] = ["localhost", "127.0.0.1", "::1", "0.0.0.0"];
 
 /// A runtime's [`NetworkPlan`], which a grant can replace. The proxy and every description read this one value.
 #[derive(Clone)]
-pub(crate) struct LiveNetwork(Arc<RwLock<Arc<NetworkPlan>>>);
+pub(crate) struct LiveNetwork {
+    plan: Arc<RwLock<Arc<NetworkPlan>>>,
+    narrowed: Arc<Notify>,
+}
 
 impl LiveNetwork {
     pub(super) fn new(plan: NetworkPlan) -> Self {
-        Self(Arc::new(RwLock::new(plan.into())))
+        Self { plan: Arc::new(RwLock::new(plan.into())), narrowed: Arc::default() }
     }
 
     pub(crate) fn now(&self) -> Arc<NetworkPlan> {
-        self.0.read().clone()
+        self.plan.read().clone()
     }
 
     pub(crate) fn replace(&self, plan: NetworkPlan) {
-        *self.0.write() = plan.into();
+        *self.plan.write() = plan.into();
+    }
+
+    /// Sets [`NetworkPlan::only`]. If that changes it, every open connection must end.
+    pub(crate) fn narrow(&self, only: Option<Vec<HostPattern>>) {
+        let now = self.now();
+        if now.only != only {
+            self.replace(NetworkPlan { only, ..NetworkPlan::clone(&now) });
+            self.narrowed.notify_waiters();
+        }
+    }
+
+    pub(crate) fn narrowed(&self) -> impl Future<Output = ()> {
+        self.narrowed.notified()
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct NetworkPlan {
     pub(crate) entries: Vec<Entry>,
     /// One entry for each secret's name.
@@ -44,6 +62,7 @@ pub(crate) struct NetworkPlan {
     pub(crate) forwards: Vec<(SocketAddr, Target)>,
     /// As in [`NetworkSpec`].
     pub(crate) needless: Vec<HostPattern>,
+    pub(crate) only: Option<Vec<HostPattern>>,
 }
 
 impl NetworkPlan {
@@ -86,7 +105,13 @@ impl NetworkPlan {
             let port = at.port();
             return Err(StartError::new(format!("port {port} is both published and the host's")));
         }
-        Ok(Self { entries, secrets, forwards, needless: spec.needless.clone() })
+        Ok(Self {
+            entries,
+            secrets,
+            forwards,
+            needless: spec.needless.clone(),
+            only: spec.only.clone(),
+        })
     }
 
     pub(crate) fn listeners(&self) -> Listeners {
@@ -99,7 +124,15 @@ impl NetworkPlan {
     }
 
     pub(crate) fn hosts(&self) -> Vec<String> {
-        self.entries.iter().map(Entry::to_string).collect()
+        match &self.only {
+            Some(only) => only.iter().map(HostPattern::to_string).collect(),
+            None => self.entries.iter().map(Entry::to_string).collect(),
+        }
+    }
+
+    /// Whether a separate sandbox's own list has no pattern for which `covers` is true.
+    pub(crate) fn rules_out(&self, covers: impl Fn(&HostPattern) -> bool) -> bool {
+        self.only.as_ref().is_some_and(|only| !only.iter().any(covers))
     }
 
     /// Each secret as `NAME@HOST`.

@@ -140,7 +140,7 @@ impl Reach {
         ];
         let inside = format!("{cwd}/");
         let short = |path: &String| path.strip_prefix(&inside).unwrap_or(path).to_owned();
-        let lists_gaps = matches!(runtime, RuntimeSpec::Landlock);
+
         Self {
             runtime: format!("{runtime} ({how}{restriction})"),
             isolation: match runtime {
@@ -157,7 +157,11 @@ impl Reach {
                 .map(|path| short(path) + &exceptions(view, path))
                 .collect(),
             limits: limits.into_iter().flatten().collect(),
-            gaps: if lists_gaps { protections::not_enforced(runtime) } else { Vec::new() },
+            gaps: match runtime {
+                RuntimeSpec::Landlock => protections::not_enforced(runtime),
+                _ if plan.default_user.is_some() => protections::lost_to_root(),
+                _ => Vec::new(),
+            },
             hosts: proxy.map(NetworkPlan::hosts).unwrap_or_default(),
             network: network.into(),
             direct: None,

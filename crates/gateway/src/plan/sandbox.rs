@@ -1,7 +1,5 @@
 //! Plans the native sandbox, which is built from namespaces and mounts.
 
-use std::path::Path;
-
 use toolgate_protocol::plan::{
     Access, Isolation, Mount, Purpose, Restriction, Source, View, WORKSPACE_ALIAS,
 };
@@ -13,19 +11,12 @@ use crate::base::error::StartError;
 use crate::hostfs::untrusted::Route;
 use crate::model::settings::{Settings, WorkspaceSpec};
 
-/// `disposable` is a lease folder. If given, it holds the home and an empty workspace, which are
-/// deleted with it.
-pub(super) fn plan(
-    mut builder: PlanBuilder,
-    settings: &Settings,
-    disposable: Option<&Path>,
-) -> Result<Planned, StartError> {
+pub(super) fn plan(mut builder: PlanBuilder, settings: &Settings) -> Result<Planned, StartError> {
     let git = builder.find_writable(settings)?;
-    let (home, empty) = match disposable {
-        Some(lease) => (
-            Source::Host(builder.leased_folder(lease, "home")),
-            Source::Host(builder.leased_folder(lease, "workspace")),
-        ),
+    let separate =
+        settings.child.sandbox.as_ref().map(|it| builder.sandbox_folders(it).map(Source::Host));
+    let (home, empty) = match separate.clone() {
+        Some([workspace, home, _]) => (home, workspace),
         None if settings.child.has_fresh_home => (Source::Scratch, Source::Scratch),
         None => (Source::Host(builder.persistent_home("home", settings)), Source::Scratch),
     };
@@ -34,6 +25,10 @@ pub(super) fn plan(
         let query = git.query(&builder);
         system::add_shared(&mut builder);
         system::add_private(&mut builder, home);
+        // It is on the disk, so that a fork has it, and so does a sandbox whose worker was stopped.
+        if let Some([.., temporary]) = &separate {
+            builder.add_private("/tmp".into(), temporary.clone());
+        }
         names::add_to_sandbox(&mut builder);
         builder.add_mirror_files(&settings.network);
         toolchains::add(&mut builder);
@@ -51,7 +46,7 @@ pub(super) fn plan(
     builder.add_workspace_and_mounts(empty);
     add_links_to_workspace(&mut builder, settings);
     match settings.restriction {
-        Restriction::None if disposable.is_none() && !settings.child.has_fresh_home => {
+        Restriction::None if separate.is_none() && !settings.child.has_fresh_home => {
             caches::add_writable(&mut builder, settings)
         }
         Restriction::None => caches::add_read_only(&mut builder, settings),

@@ -51,10 +51,17 @@ pub(super) fn add(
             (Some(folder), Some(program))
         }
         (Isolation::Container(view), Some(lease)) => {
-            view.mounts.insert(0, private(TOOLS_FOLDER.into(), Source::Host(leased_folder(lease))));
+            let source = if settings.child.sandbox.is_some() {
+                Source::Scratch
+            } else {
+                Source::Host(leased_folder(lease))
+            };
+            view.mounts.insert(0, private(TOOLS_FOLDER.into(), source));
             (Some(TOOLS_FOLDER.into()), Some(CONTAINER_WORKER.into()))
         }
         _ => match runtime {
+            // Each replica's worker needs a folder of its own.
+            _ if settings.sandbox_spec().is_some_and(|spec| spec.is_shared_pod()) => (None, None),
             RuntimeSpec::Pod { .. } => (Some(TOOLS_FOLDER.into()), None),
             RuntimeSpec::Host => (None, Some(worker.at)),
             _ => (None, None),

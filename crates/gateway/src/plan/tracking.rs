@@ -5,6 +5,7 @@ use toolgate_protocol::plan::{Purpose, Restriction};
 use super::Planned;
 use super::machine::Machine;
 use crate::model::runtime::RuntimeSpec;
+use crate::model::sandbox::tree_of;
 use crate::model::settings::Settings;
 use crate::model::tree::{Tracking, Tree};
 
@@ -58,5 +59,12 @@ pub(crate) fn tracked_tree(
         k8s_namespace: settings.k8s_namespace.clone(),
         writable: planned.host.writable.clone(),
     };
-    Ok(tree.with_id())
+    Ok(match &settings.child.sandbox {
+        Some(sandbox) => Tree {
+            id: tree_of(&sandbox.folder),
+            place: format!("{spec} {}", sandbox.name()),
+            ..tree
+        },
+        None => tree.with_id(),
+    })
 }

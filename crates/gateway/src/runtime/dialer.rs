@@ -19,10 +19,7 @@ pub(crate) struct Dialer(pub(super) Weak<Worker>);
 impl Dialer {
     pub(crate) async fn dial(&self, port: u16) -> io::Result<Tunnel> {
         let mut stream = self.0.upgrade().ok_or(io::ErrorKind::NotConnected)?.pipe.open()?;
-        stream
-            .sender
-            .send(&Call { cwd: None, tracked: None, request: Dial { port }.into() })
-            .await?;
+        stream.sender.send(&Call::plain(Dial { port })).await?;
         match stream.receiver.receive_within::<Event<()>>(MAX_ANSWER_SIZE).await? {
             Some(Event::Done(Ok(()))) => Ok(stream.into()),
             _ => Err(io::ErrorKind::ConnectionRefused.into()),

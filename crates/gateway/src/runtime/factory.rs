@@ -88,7 +88,9 @@ impl RuntimeFactory {
     ) -> Result<Runtime, StartError> {
         let state = &self.state;
         // A local worker loads while its plan is made.
-        let local = spec.is_local().then(|| Local::new(&spec, state)).transpose()?;
+        let is_wanted_now =
+            settings.child.sandbox.as_ref().is_none_or(|it| it.start_limit.is_some());
+        let local = spec.is_local().then(|| Local::new(&spec, state, is_wanted_now)).transpose()?;
         let lease = plan::needs_lease(&spec, settings).then(|| Lease::new(state)).transpose()?;
         let machine = self.machine();
         let mut planned =
@@ -116,7 +118,7 @@ impl RuntimeFactory {
         Ok(Runtime {
             workspace: shown.filter(|_| is_bound).map(Identity::of),
             spec,
-            sandbox_id: settings.child.sandbox_id.clone(),
+            sandbox: settings.child.sandbox.as_ref().map(|sandbox| sandbox.record.id.clone()),
             is_fallback: false,
             state: state.clone(),
             planned,

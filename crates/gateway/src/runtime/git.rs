@@ -90,7 +90,7 @@ impl<'a> Git<'a> {
         let argv = [self.program.clone().into()].into_iter().chain(words).collect();
         let call = self.call.map(|call| call.id().to_string()).unwrap_or_default();
         let run =
-            Run { job: fastrand::u64(..), call, argv, terminal: None, bare: Some(Vec::new()) };
+            Run { job: fastrand::u64(..), call, argv, bare: Some(Vec::new()), ..Run::default() };
         match self.call {
             Some(call) => self.runtime.begin(&OperationContext::new(call, None), run).await,
             None => self.runtime.begin_reading(run).await,

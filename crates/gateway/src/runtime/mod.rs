@@ -36,6 +36,7 @@ use toolgate_protocol::draft::RemoveFolder;
 use toolgate_protocol::handshake::Ready;
 use toolgate_protocol::network::{Listen, Listeners};
 use toolgate_protocol::plan::{Plan, WORKSPACE_ALIAS};
+use toolgate_protocol::sandbox::{Measure, Usage};
 use toolgate_protocol::tracking::CallNumber;
 
 use crate::admission::call::AdmittedCall;
@@ -48,6 +49,7 @@ use crate::base::paths::without_dots;
 use crate::base::state::State;
 use crate::model::approval_mode::EffectScope;
 use crate::model::draft::DraftView;
+use crate::model::network::HostPattern;
 use crate::model::record::CallRecord;
 use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::HostAccess;
@@ -58,6 +60,7 @@ use crate::plan::network::{LiveNetwork, NetworkPlan};
 use crate::plan::reach::Reach;
 use crate::store::journal::ChangeSpan;
 use backends::Backend;
+pub(crate) use backends::{Images, PodRecords};
 pub use binary::WORKER;
 pub(crate) use binary::install as install_worker;
 pub(crate) use dialer::Dialer;
@@ -69,8 +72,8 @@ use worker::Worker;
 
 pub(crate) struct Runtime {
     spec: RuntimeSpec,
-    /// Present if this is a sandbox that was created through the sandboxes API.
-    sandbox_id: Option<String>,
+    /// The id, if this is a separate sandbox.
+    sandbox: Option<String>,
     /// Whether this is a weaker runtime than the default that was wanted.
     is_fallback: bool,
     state: Arc<State>,
@@ -104,7 +107,7 @@ impl Runtime {
     /// A name that is unique among the runtimes of one agent.
     pub(crate) fn name(&self) -> String {
         let draft = || self.planned.draft.as_ref().map(|draft| format!("draft {}", draft.name()));
-        let detail = self.sandbox_id.clone().or_else(draft).map(|detail| format!(" ({detail})"));
+        let detail = self.sandbox.clone().or_else(draft).map(|detail| format!(" ({detail})"));
         format!("{}{}", self.spec, detail.unwrap_or_default())
     }
 
@@ -172,6 +175,40 @@ impl Runtime {
         }
     }
 
+    /// Stops the worker unless it has a call or a process. The next call starts another.
+    pub(crate) async fn stop_worker_if_idle(&self) {
+        let mut current = self.worker.lock().await;
+        // A call gets its worker under this lock, and holds it until the call ends.
+        if let Some(worker) = current.as_ref().filter(|worker| Arc::strong_count(worker) == 1)
+            && worker.ask(HasProcesses).await == Some(false)
+        {
+            worker.stop().await;
+            *current = None;
+        }
+    }
+
+    /// `None` if no worker is running. It starts none.
+    pub(crate) async fn usage(&self) -> Option<Usage> {
+        let worker = self.worker.lock().await.clone()?;
+        worker.ask(Measure).await
+    }
+
+    pub(crate) fn narrow_network(&self, only: Option<Vec<HostPattern>>) {
+        if let Some(live) = &self.planned.network {
+            live.narrow(only);
+        }
+    }
+
+    /// Refuses further calls, and kills the commands. [`Self::shut_down`] must follow.
+    pub(crate) async fn interrupt(&self, reason: ToolError) {
+        self.limiter.set_reason(reason);
+        self.limiter.close();
+        let worker = self.worker.lock().await.clone();
+        if let Some(worker) = worker {
+            worker.maintain(KillAll).await;
+        }
+    }
+
     /// Whether no command is running, in the foreground or in the background.
     pub(crate) async fn is_idle(&self) -> bool {
         match self.worker.lock().await.clone().filter(|worker| worker.pipe.is_open()) {
@@ -201,7 +238,7 @@ impl Runtime {
     /// workspace is given by its path on this machine, whatever its path in the runtime is.
     pub(crate) fn named_file(&self, record: &CallRecord) -> Option<String> {
         let (named, cwd) = record.params["path"].as_str().zip(record.cwd.as_deref())?;
-        if self.sandbox_id.is_some() {
+        if self.sandbox.is_some() {
             return None;
         }
         let path = without_dots(&join(cwd, named));
@@ -261,8 +298,7 @@ impl Runtime {
 
     pub(crate) fn coverage(&self) -> Coverage {
         match &self.tracker {
-            Ok(tracker) => tracker
-                .coverage(self.ready.get().is_some_and(|ready| ready.holds_home), &self.state),
+            Ok(tracker) => tracker.coverage(self.ready.get(), &self.state),
             Err(why) => Coverage::none(why),
         }
     }
@@ -329,6 +365,10 @@ impl Runtime {
     /// The warnings about what `call` changed, for its reply.
     pub(crate) fn take_warnings(&self, call: CallNumber) -> Vec<String> {
         self.tracker().map(|tracker| tracker.warnings.take(call)).unwrap_or_default()
+    }
+
+    pub(crate) async fn start_worker(self: &Arc<Self>) -> Result<(), StartError> {
+        self.running_worker().await.map(drop)
     }
 
     /// Starts a worker if there is none, or if the last one has died.

@@ -18,6 +18,7 @@ use toolgate_protocol::git::{FindMissingObject, LocateRepository, ReadRefs};
 use toolgate_protocol::launcher::PutPage;
 use toolgate_protocol::pipe::{Receiver, Sender, Stream};
 use toolgate_protocol::relative::Relative;
+use toolgate_protocol::sandbox::FindIgnored;
 use toolgate_protocol::tracking::{Inspect, Seen, Watch};
 
 use super::Runtime;
@@ -26,7 +27,7 @@ use crate::admission::Admission;
 use crate::admission::call::AdmittedCall;
 use crate::admission::limiter::{CallLimiter, CallSlot};
 use crate::base::budget::{COPIES, Reservation};
-use crate::base::error::ToolError;
+use crate::base::error::{StartError, ToolError};
 use crate::plan::advice;
 use crate::store::journal::ChangeSpan;
 
@@ -37,13 +38,14 @@ const TIME_LIMIT: Duration = Duration::from_secs(120);
 pub(crate) struct OperationContext {
     pub(crate) call: AdmittedCall,
     pub(crate) cwd: Option<String>,
+    pub(crate) user: Option<String>,
     /// False keeps the changes during this operation from being attributed to the call.
     pub(crate) is_tracked: bool,
 }
 
 impl OperationContext {
     pub(crate) fn new(call: &AdmittedCall, cwd: Option<String>) -> Self {
-        Self { call: call.clone(), cwd, is_tracked: true }
+        Self { call: call.clone(), cwd, user: None, is_tracked: true }
     }
 }
 
@@ -53,6 +55,7 @@ pub(crate) trait Query: Operation {}
 impl Query for DryRun {}
 impl Query for FindMissingObject {}
 impl Query for FindEnvFiles {}
+impl Query for FindIgnored {}
 impl Query for Glob {}
 impl Query for Inspect {}
 impl Query for LocateRepository {}
@@ -177,7 +180,7 @@ impl Runtime {
         let has_slot = context.is_some_and(|context| context.call.has_slot_in(&limiter));
         let slot = if has_slot { None } else { Some(limiter.wait().await) };
         if limiter.is_closed() {
-            return Err(shutting_down());
+            return Err(limiter.reason());
         }
         let worker = self.worker_for_call().await?;
 
@@ -195,6 +198,7 @@ impl Runtime {
                 request,
                 Request::ReadLines(_)
                     | Request::ReadBytes(_)
+                    | Request::GetFile(_)
                     | Request::Glob(_)
                     | Request::Grep(_)
                     | Request::Describe(_)
@@ -207,7 +211,12 @@ impl Runtime {
         let Stream { mut sender, receiver } =
             worker.pipe.open().map_err(|cause| lost(&cause, &limiter))?;
         sender
-            .send(&Call { cwd, tracked, request })
+            .send(&Call {
+                cwd,
+                tracked,
+                user: context.and_then(|context| context.user.clone()),
+                request,
+            })
             .await
             .map_err(|cause| lost(&cause, &limiter))?;
         Ok((sender, OpenStream { receiver, worker, limiter, _slot: slot, _writing: writing, span }))
@@ -278,16 +287,41 @@ impl Runtime {
     }
 
     /// Adds to a worker's failure what only the plan can tell.
-    pub(crate) fn explain(&self, Failure { message, obstacle }: Failure) -> ToolError {
+    pub(crate) fn explain(&self, Failure { message, obstacle, kind }: Failure) -> ToolError {
         match obstacle.and_then(|obstacle| advice::on_obstacle(&obstacle, self.plan())) {
-            Some(advice) => ToolError::new(format!("{message}. Note: {advice}")),
-            None => ToolError::new(message),
+            Some(advice) => ToolError::of_kind(kind, format!("{message}. Note: {advice}")),
+            None => ToolError::of_kind(kind, message),
         }
     }
 
+    /// A worker that dies may take a separate sandbox's files with it, and only the next start can tell.
+    pub(crate) async fn unless_lost<T>(
+        self: &Arc<Self>,
+        outcome: Result<T, ToolError>,
+    ) -> Result<T, ToolError> {
+        let Err(error) = outcome else { return outcome };
+        if self.limiter.is_closed() {
+            return Err(self.limiter.reason());
+        }
+        let has_died =
+            async { self.worker.lock().await.as_ref().is_some_and(|it| !it.pipe.is_open()) };
+        if self.sandbox.is_some()
+            && has_died.await
+            && let Err(cause @ StartError { is_lost: true, .. }) = self.running_worker().await
+        {
+            return Err(cause.into());
+        }
+        Err(error)
+    }
+
     async fn worker_for_call(self: &Arc<Self>) -> Result<Arc<Worker>, ToolError> {
-        let down =
-            |error| ToolError::new(format!("the call did not run: {} is down: {error}", self.spec));
+        let down = |error: StartError| match error.is_lost {
+            true => error.into(),
+            false if self.limiter.is_closed() => self.limiter.reason(),
+            false => {
+                ToolError::new(format!("the call did not run: {} is down: {error}", self.spec))
+            }
+        };
         if let Some(workspace) = self.workspace.as_ref().filter(|folder| !folder.is_in_place()) {
             return Err(ToolError::new(format!(
                 "the call did not run: the workspace {} was moved, deleted or replaced while toolgate was \
@@ -336,7 +370,7 @@ impl OpenStream {
             self.worker.pipe.close();
         }
         // A shutdown has killed the command, so the answer is not the command's own.
-        if self.limiter.is_closed() { Err(shutting_down()) } else { Ok(()) }
+        if self.limiter.is_closed() { Err(self.limiter.reason()) } else { Ok(()) }
     }
 }
 
@@ -344,13 +378,9 @@ fn given_up(limit: Duration) -> ToolError {
     ToolError::new(format!("the call was given up after {limit:?}"))
 }
 
-fn shutting_down() -> ToolError {
-    ToolError::new("the runtime is shutting down")
-}
-
 fn lost(cause: &std::io::Error, limiter: &CallLimiter) -> ToolError {
     if limiter.is_closed() {
-        return shutting_down();
+        return limiter.reason();
     }
     let how = match cause.kind() {
         std::io::ErrorKind::InvalidData => format!("sent {cause}"),

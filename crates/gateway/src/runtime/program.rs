@@ -5,6 +5,7 @@
 
 use std::ffi::OsString;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_bytes::Bytes;
 use toolgate_protocol::call::{Action, Control, Event, Exit, Run, Terminal};
@@ -37,6 +38,7 @@ pub struct Outputs {
     ending: Ending,
     running: Option<RunningCommand>,
     call: CallNumber,
+    pub(crate) has_timed_out: bool,
 }
 
 pub enum Output {
@@ -56,8 +58,12 @@ pub struct Controller {
 }
 
 /// What to run. The fields mean the same as those of [`Run`].
+#[derive(Default)]
 pub(crate) struct Launch {
     pub(crate) argv: Vec<OsString>,
+    pub(crate) script: Option<String>,
+    pub(crate) env: Vec<(String, String)>,
+    pub(crate) timeout: Option<Duration>,
 
     pub(crate) terminal: Option<Terminal>,
     pub(crate) bare: Option<Vec<String>>,
@@ -69,12 +75,13 @@ impl Program {
     pub(crate) async fn start(
         runtime: Arc<Runtime>,
         context: &OperationContext,
-        Launch { argv, terminal, bare }: Launch,
+        Launch { argv, script, env, timeout, terminal, bare }: Launch,
     ) -> Result<Self, ToolError> {
         let (job, call) = (fastrand::u64(..), context.call.id().to_string());
         let running = Some(runtime.commands().begin(&context.call));
-        let (input, answers) =
-            runtime.begin(context, Run { job, call, argv, terminal, bare }).await?;
+        let (input, answers) = runtime
+            .begin(context, Run { job, call, argv, script, env, timeout, terminal, bare })
+            .await?;
         let (recent, ending) = (Vec::new(), Status::Cancelled.into());
         Ok(Self {
             input: Input(input),
@@ -85,6 +92,7 @@ impl Program {
                 ending,
                 running,
                 call: context.call.number(),
+                has_timed_out: false,
             },
             controller: Controller { runtime, job },
         })
@@ -136,6 +144,7 @@ impl Outputs {
             Event::Done(exit) => {
                 let exit = exit.map_err(|failure| self.runtime.explain(failure))?;
                 let code = exit.code;
+                self.has_timed_out = exit.timed_out;
                 let mut signs = FailureSigns::default();
                 signs.observe(&String::from_utf8_lossy(&self.recent));
                 let from_proxy = self.running.take().map(|command| command.take_notes());

@@ -15,6 +15,7 @@ use serde_bytes::ByteBuf;
 use serde_json::json;
 use tokio::sync::watch;
 use toolgate_protocol::call::Call;
+use toolgate_protocol::handshake::Ready;
 use toolgate_protocol::message;
 use toolgate_protocol::pipe::{Sender, Stream};
 use toolgate_protocol::relative::Relative;
@@ -60,6 +61,8 @@ pub(crate) struct Tracker {
     workspace: String,
     /// Whether the runtime was started only for an undo, and so needs to see only the undo's paths.
     is_for_undo: bool,
+    /// Whether the tree is a separate sandbox's.
+    has_baseline: bool,
     following: Mutex<(Weak<Worker>, watch::Receiver<Phase>)>,
     progress: watch::Sender<Progress>,
     pub(super) warnings: HostWarnings,
@@ -93,7 +96,16 @@ impl Tracker {
         let progress = Default::default();
         let workspace = settings.logged_workspace();
         let is_for_undo = settings.is_for_undo() && !settings.child.scans_everything;
-        Self { id: fastrand::i64(1..), tree, workspace, is_for_undo, following, progress, warnings }
+        Self {
+            id: fastrand::i64(1..),
+            tree,
+            workspace,
+            is_for_undo,
+            has_baseline: settings.child.sandbox.is_some(),
+            following,
+            progress,
+            warnings,
+        }
     }
 
     pub(super) fn span(&self) -> ChangeSpan {
@@ -104,8 +116,8 @@ impl Tracker {
         self.progress.subscribe()
     }
 
-    pub(crate) fn coverage(&self, holds_home: bool, state: &State) -> Coverage {
-        if self.declines(holds_home) {
+    pub(crate) fn coverage(&self, ready: Option<&Ready>, state: &State) -> Coverage {
+        if ready.is_some_and(|ready| self.declines(ready)) {
             return Coverage::none("it starts in / or a home folder; name a --workspace");
         }
         let found = Copies::open(state)
@@ -124,8 +136,14 @@ impl Tracker {
         matches!(*self.following.lock().1.borrow(), Phase::Following)
     }
 
-    fn declines(&self, holds_home: bool) -> bool {
-        holds_home && self.tree.has_no_named_folder()
+    fn declines(&self, ready: &Ready) -> bool {
+        (ready.holds_home && self.tree.has_no_named_folder())
+            || (self.has_baseline && ready.cwd == "/")
+    }
+
+    /// Has the next call start the tracking again, and judge every folder anew.
+    pub(crate) fn restart(&self) {
+        self.following.lock().0 = Weak::new();
     }
 
     /// Returns once `worker` has a stored snapshot to compare with. Returns false if its folder is not
@@ -135,7 +153,7 @@ impl Tracker {
         worker: &Arc<Worker>,
         admission: &Arc<Admission>,
     ) -> Result<bool, ToolError> {
-        if self.declines(worker.ready.holds_home) {
+        if self.declines(&worker.ready) {
             return Ok(false);
         }
         let refusal = |why: &str| ToolError::new(format!("the call did not run: {why}"));
@@ -204,7 +222,7 @@ impl TrackingStream {
         let tracker = self.tracker.clone();
         let loading = self.admission.store.with(move |connections| {
             let (Tracker { tree, id, is_for_undo, .. }, copies) = (&*tracker, &connections.copies);
-            let claim = claim(tree, &connections.state)?;
+            let claim = claim(tree.id, tree.is_lasting, &connections.state)?;
             let unsettled = connections.change_log.unsettled(tree, *id, &connections.state)?;
             let has_snapshot = copies.tracks(tree.id, &Relative::default())?;
             let predecessor = if has_snapshot { None } else { connections.predecessor(tree)? };
@@ -217,6 +235,7 @@ impl TrackingStream {
                 // An unsettled call may have changed any path.
                 is_on_demand: *is_for_undo && unsettled.is_empty() && has_snapshot,
                 has_predecessor: predecessor.is_some(),
+                has_baseline: tracker.has_baseline,
                 damaged: copies.damaged()?,
             };
             let rules = copies.rules(tree)?.into_iter();
@@ -229,7 +248,7 @@ impl TrackingStream {
         });
         let (_claim, mut unsettled, predecessor, track, stored) = loading.await?;
         *self.predecessor.lock() = predecessor;
-        stream.sender.send(&Call { cwd: None, tracked: None, request: track.into() }).await?;
+        stream.sender.send(&Call::plain(track)).await?;
         for item in stored {
             stream.sender.send(&Some(item)).await?;
         }
@@ -287,6 +306,11 @@ impl TrackingStream {
                 let is_tracked = store
                     .with(move |it| tree.map_or(Ok(false), |tree| it.copies.tracks(tree, &folder)));
                 out.send(&Ok::<_, String>(is_tracked.await?)).await
+            }
+            Question::IsInBaseline(folder) => {
+                let is_there =
+                    store.with(move |it| it.copies.is_in_baseline(tracker.tree.id, &folder));
+                out.send(&Ok::<_, String>(is_there.await?)).await
             }
             Question::RulesGone(path) => {
                 let forgetting = store

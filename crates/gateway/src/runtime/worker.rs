@@ -109,10 +109,7 @@ impl Worker {
     pub(super) async fn ask<Op: Operation>(&self, operation: Op) -> Option<Op::Answer> {
         let ask = async {
             let mut stream = self.pipe.open()?;
-            stream
-                .sender
-                .send(&Call { cwd: None, tracked: None, request: operation.into() })
-                .await?;
+            stream.sender.send(&Call::plain(operation)).await?;
             stream.receiver.receive::<Event<Op::Answer>>().await
         };
         match timeout(EXIT_LIMIT, ask).await {

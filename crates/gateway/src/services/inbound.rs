@@ -47,7 +47,10 @@ impl InboundHandler for Services {
         Box::pin(async move {
             match (&inbound.listener, &self.plugins, &self.network) {
                 (Listener::Tools, Some(plugins), _) => plugins.serve(inbound).await,
-                (_, _, Some(network)) => drop(network.clone().serve(inbound).await),
+                (_, _, Some(network)) => tokio::select! {
+                _ = network.clone().serve(inbound) => {}
+                () = network.plan.narrowed() => {}
+                },
                 _ => {}
             }
         })

@@ -3,6 +3,7 @@
 //!
 //! [`inbound`] connects the proxy and the plugins to a runtime. [`web`] makes the gateway's own HTTP clients.
 
+pub mod executions;
 pub(crate) mod inbound;
 pub mod mcp;
 pub(crate) mod network;

@@ -17,6 +17,7 @@ pub(crate) mod copies;
 pub(crate) mod drafts;
 pub mod journal;
 mod prune;
+pub(crate) mod sandboxes;
 pub(crate) mod trust;
 
 use std::sync::{Arc, OnceLock};

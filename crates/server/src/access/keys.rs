@@ -6,7 +6,7 @@ use std::path::Path;
 
 use axum::http::{HeaderMap, StatusCode, header};
 use subtle::ConstantTimeEq;
-use toolgate_gateway::keys::{generate, validate};
+use toolgate_gateway::keys::{digest, generate, validate};
 use toolgate_gateway::{Caller, GatewayConfig, Principal, Secret, StartError, text};
 
 use crate::http::ApiError;
@@ -34,7 +34,14 @@ impl Keys {
             plain.extend(read(file).map_err(failed)?);
         }
         let holder = |index: usize, key: &String, principal| {
-            (key.clone(), Caller { key: Some(index + 1), ..Caller::new("http", principal) })
+            (
+                key.clone(),
+                Caller {
+                    key: Some(index + 1),
+                    key_digest: Some(digest(key)),
+                    ..Caller::new("http", principal)
+                },
+            )
         };
         let mut holders: Vec<_> =
             plain.iter().enumerate().map(|(at, key)| holder(at, key, Principal::Client)).collect();

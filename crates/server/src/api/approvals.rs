@@ -20,10 +20,11 @@ pub(super) fn add_routes(routes: &mut Routes) {
     routes
         .api(Operator, "GET /api/approvals", list)
         .describe("listApprovals", "List waiting calls")
-        .parameter(json!({
-            "name": "all", "in": "query", "schema": {"type": "boolean"},
-            "description": "Also those of other toolgates in the same workspace, such as a launch",
-        }))
+        .query(
+            "all",
+            "boolean",
+            "Also those of other toolgates in the same workspace, such as a launch",
+        )
         .returns::<Vec<Question>>();
     routes
         .api(Operator, "POST /api/approvals/{id}", answer)
@@ -32,8 +33,7 @@ pub(super) fn add_routes(routes: &mut Routes) {
 }
 
 async fn list(request: ApiRequest) -> Result<Json<Vec<Question>>, ApiError> {
-    let ListQuery { all } =
-        request.query().map_err(|cause| ApiError::bad_request(cause.body_text()))?;
+    let ListQuery { all } = request.query()?;
     let gateway = &request.chat.gateway;
     let mut waiting = gateway.approvals().waiting();
     if all {

@@ -176,6 +176,7 @@ async fn call(mut request: ApiRequest) -> Response {
 async fn explain(mut request: ApiRequest) -> Result<Json<Explanation>, ApiError> {
     let mut call = Call::new(CallId::fresh(), request.caller(), String::new(), Value::Null);
     read(&mut call, &mut request).await?;
+    request.chat.gateway.open_place(&call).await?;
     Ok(Json(request.chat.gateway.explain(call)?))
 }
 

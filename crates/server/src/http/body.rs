@@ -11,6 +11,7 @@ use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::Response;
 use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout_at;
@@ -20,6 +21,7 @@ use toolgate_gateway::text::{decode, start_of};
 
 use super::ApiError;
 use super::pace::Pace;
+pub(crate) use super::pace::STALL_LIMIT;
 
 pub(crate) const MAX_SIZE: usize = 32 << 20;
 
@@ -48,6 +50,13 @@ pub(crate) async fn read(body: Body, memory: &Reservation) -> Result<Vec<u8>, Ap
         bytes.extend_from_slice(&chunk);
     }
     Ok(bytes)
+}
+
+/// For a body of any size that is passed on as it arrives.
+pub(crate) fn chunks(body: Body) -> BoxStream<'static, Result<Vec<u8>, String>> {
+    body.into_data_stream()
+        .map(|chunk| chunk.map(Vec::from).map_err(|cause| cause.to_string()))
+        .boxed()
 }
 
 /// Grows `memory` to cover the values that parsing `json` will make, or refuses a text with too many.

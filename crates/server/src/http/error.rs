@@ -2,13 +2,14 @@
 //! of chat.
 
 use axum::Json;
+use axum::extract::rejection::QueryRejection;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Serialize;
 use toolgate_chat::ChatError;
-use toolgate_gateway::Refusal;
 use toolgate_gateway::budget::Exhausted;
+use toolgate_gateway::{ErrorKind, Refusal, ToolError};
 
 /// The body of every reply that is not 200.
 #[derive(Debug, Serialize, JsonSchema)]
@@ -22,11 +23,13 @@ struct ErrorDetail {
     r#type: &'static str,
     /// The HTTP status.
     code: u16,
+    /// The cause, for programs.
+    kind: &'static str,
 }
 
 impl ApiError {
     pub(crate) fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        let kind = match status {
+        let r#type = match status {
             StatusCode::UNAUTHORIZED => "authentication_error",
             StatusCode::FORBIDDEN => "permission_error",
             StatusCode::NOT_FOUND => "not_found_error",
@@ -34,7 +37,34 @@ impl ApiError {
             _ if status.is_server_error() => "server_error",
             _ => "invalid_request_error",
         };
-        Self { error: ErrorDetail { message: message.into(), r#type: kind, code: status.as_u16() } }
+        let kind = match status {
+            StatusCode::UNAUTHORIZED => "unauthorized",
+            StatusCode::FORBIDDEN => "denied",
+            StatusCode::NOT_FOUND => "not_found",
+            StatusCode::CONFLICT => "conflict",
+            StatusCode::PAYLOAD_TOO_LARGE => "too_large",
+            StatusCode::TOO_MANY_REQUESTS => "too_many",
+            _ if status.is_server_error() => "failed",
+            _ => "invalid_request",
+        };
+        Self { error: ErrorDetail { message: message.into(), r#type, code: status.as_u16(), kind } }
+    }
+
+    /// For a route whose failures all have one `status`, unless the sandbox has ended.
+    pub(crate) fn with_status(status: StatusCode, error: ToolError) -> Self {
+        match error.kind {
+            Some(ErrorKind::SandboxLost | ErrorKind::Expired) => error.into(),
+            Some(kind) => Self::new(status, error.to_string()).of_kind(kind.into()),
+            None if status == StatusCode::NOT_FOUND => {
+                Self::new(status, error.to_string()).of_kind("failed")
+            }
+            None => Self::new(status, error.to_string()),
+        }
+    }
+
+    fn of_kind(mut self, kind: &'static str) -> Self {
+        self.error.kind = kind;
+        self
     }
 
     pub(crate) fn bad_request(message: impl Into<String>) -> Self {
@@ -52,18 +82,48 @@ impl ApiError {
     }
 }
 
+impl From<ToolError> for ApiError {
+    fn from(error: ToolError) -> Self {
+        let Some(kind) = error.kind else {
+            return Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
+        };
+        let status = match kind {
+            ErrorKind::NotFound | ErrorKind::Expired => StatusCode::NOT_FOUND,
+            ErrorKind::IsADirectory
+            | ErrorKind::NotADirectory
+            | ErrorKind::UnknownUser
+            | ErrorKind::UnsupportedUser => StatusCode::BAD_REQUEST,
+            ErrorKind::PermissionDenied => StatusCode::FORBIDDEN,
+            ErrorKind::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
+            ErrorKind::SandboxLost => StatusCode::GONE,
+        };
+        Self::new(status, error.to_string()).of_kind(kind.into())
+    }
+}
+
+impl From<QueryRejection> for ApiError {
+    fn from(rejection: QueryRejection) -> Self {
+        Self::bad_request(rejection.body_text())
+    }
+}
+
 impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
+        let unknown = |kind| Self::new(StatusCode::NOT_FOUND, refusal.to_string()).of_kind(kind);
         let status = match refusal {
-            Refusal::UnknownTool { .. }
-            | Refusal::UnknownAgent(_)
-            | Refusal::UnknownSandbox(_)
-            | Refusal::CannotStream(_) => StatusCode::NOT_FOUND,
+            Refusal::UnknownSandbox(_) => return unknown("sandbox_not_found"),
+            Refusal::UnknownSnapshot(_) => return unknown("snapshot_not_found"),
+            Refusal::UnknownExecution(_) => return unknown("exec_not_found"),
+            Refusal::Failed(error) => return error.into(),
+            Refusal::InUse => StatusCode::CONFLICT,
+            Refusal::UnknownTool { .. } | Refusal::UnknownAgent(_) | Refusal::CannotStream(_) => {
+                StatusCode::NOT_FOUND
+            }
             Refusal::NoTools(_) => return Self::disabled(refusal.to_string()),
             Refusal::NotGranted(_) => StatusCode::FORBIDDEN,
             Refusal::TooMany(_) => StatusCode::TOO_MANY_REQUESTS,
             Refusal::DidNotStart(_) => StatusCode::INTERNAL_SERVER_ERROR,
-            Refusal::InvalidArguments { .. } => StatusCode::BAD_REQUEST,
+            Refusal::InvalidArguments { .. } | Refusal::Invalid(_) => StatusCode::BAD_REQUEST,
         };
         Self::new(status, refusal.to_string())
     }

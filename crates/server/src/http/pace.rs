@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-pub(super) const STALL_LIMIT: Duration = Duration::from_secs(20);
+pub(crate) const STALL_LIMIT: Duration = Duration::from_secs(20);
 /// In bytes a second.
 const MIN_RATE: f64 = 16384.0;
 

@@ -45,9 +45,9 @@ impl Document {
             json["security"] = json!([{"operator": []}]);
         }
         let mut operation = Operation { json, types: &mut self.types };
-        if path.contains("{id}") {
+        for name in path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}')) {
             operation = operation.parameter(
-                json!({"name": "id", "in": "path", "required": true, "schema": {"type": "string"}}),
+                json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}),
             );
         }
         operation.failures(&[("default", "Refused")])
@@ -91,6 +91,11 @@ impl Operation<'_> {
         self.parameter(json!({
             "name": name, "in": "header", "description": description, "schema": {"type": "string"},
         }))
+    }
+
+    /// `kind` is a type of JSON Schema.
+    pub(crate) fn query(self, name: &str, kind: &str, description: &str) -> Self {
+        self.parameter(json!({"name": name, "in": "query", "description": description, "schema": {"type": kind}}))
     }
 
     pub(crate) fn agent_header(self) -> Self {

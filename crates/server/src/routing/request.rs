@@ -30,6 +30,11 @@ impl ApiRequest {
 
     /// The `{id}` in the route's path.
     pub(crate) async fn id(&mut self) -> Result<String, ApiError> {
+        self.ids().await
+    }
+
+    /// The parameters in the route's path, as a tuple.
+    pub(crate) async fn ids<T: DeserializeOwned + Send>(&mut self) -> Result<T, ApiError> {
         let found = Path::from_request_parts(&mut self.parts, &()).await;
         found.map(|Path(id)| id).map_err(|cause| ApiError::bad_request(cause.body_text()))
     }

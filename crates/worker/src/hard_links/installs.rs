@@ -1,8 +1,8 @@
 //! Finds the folders of a workspace into which pnpm or uv has installed packages, whatever their names.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
 use std::fs;
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -18,21 +18,39 @@ const NEVER_LISTED: [&str; 3] = [".git", "site-packages", "__pycache__"];
 /// How many folders down [`InstallSearch::NearTheTop`] finds an install, as in `api/.venv`.
 const NEAR_THE_TOP: usize = 2;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// Bounds the list of one package's files.
+const MAX_RECORD_SIZE: u64 = 16 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Layout {
+    /// A `node_modules` of pnpm's.
     Pnpm,
+    SitePackages,
+    /// A venv's programs and data, which lie beside its `site-packages`.
     Venv,
-    /// Python packages with no venv around them, from `uv pip install --target`.
-    Packages,
+    /// One package's `.dist-info`, in a folder that may hold the user's own files too, as after `uv pip install --target`.
+    Package,
+}
+
+/// A folder into which an installer has put files.
+pub(super) struct Install<'a> {
+    folder: &'a Path,
+    layout: Layout,
+    /// Differs after every change that an installer makes there.
+    pub(super) version: String,
 }
 
 impl Layout {
-    /// The layout of a folder that has an entry with this name.
-    fn shown_by(name: &OsStr) -> Option<Self> {
-        match name.to_str()? {
-            ".pnpm" | ".modules.yaml" => Some(Self::Pnpm),
-            "pyvenv.cfg" => Some(Self::Venv),
-            name => name.ends_with(".dist-info").then_some(Self::Packages),
+    /// The install that `path` is a sign of.
+    fn shown_by(path: &Path) -> Option<(PathBuf, Self)> {
+        let parent = path.parent()?;
+        match path.file_name()?.to_str()? {
+            ".pnpm" | ".modules.yaml" if parent.ends_with("node_modules") => {
+                Some((parent.into(), Self::Pnpm))
+            }
+            "site-packages" => Some((path.into(), Self::SitePackages)),
+            "pyvenv.cfg" => Some((parent.into(), Self::Venv)),
+            name => name.ends_with(".dist-info").then(|| (path.into(), Self::Package)),
         }
     }
 
@@ -44,7 +62,34 @@ impl Layout {
                 let pythons = fs::read_dir(folder.join("lib")).into_iter().flatten().flatten();
                 pythons.map(|python| python.path().join("site-packages")).collect()
             }
-            Self::Packages => vec![folder.into()],
+            Self::SitePackages | Self::Package => vec![folder.into()],
+        }
+    }
+}
+
+impl Install<'_> {
+    /// The files and folders that the installer has made.
+    pub(super) fn contents(&self) -> Vec<PathBuf> {
+        match self.layout {
+            Layout::Pnpm | Layout::SitePackages => vec![self.folder.into()],
+            Layout::Venv => {
+                ["bin", "etc", "include", "share"].map(|name| self.folder.join(name)).into()
+            }
+            Layout::Package => {
+                let record = Some(self.folder.join("RECORD")).filter(|record| record.is_file());
+                let text = record.and_then(|record| {
+                    io::read_to_string(fs::File::open(record).ok()?.take(MAX_RECORD_SIZE)).ok()
+                });
+                // Each line has a path, a hash and a size.
+                let paths = text
+                    .iter()
+                    .flat_map(|text| text.lines())
+                    .filter_map(|line| line.rsplitn(3, ',').nth(2));
+                paths
+                    .map(|path| self.folder.with_file_name(path.trim_matches('"')))
+                    .filter(|path| path.is_file())
+                    .collect()
+            }
         }
     }
 }
@@ -54,6 +99,8 @@ pub(super) struct Finder {
     max_depth: usize,
     found: BTreeSet<(PathBuf, Layout)>,
     has_walked: bool,
+    /// Set once a watch has failed, so that the user's watches are not used up again and again.
+    cannot_watch: bool,
     /// `None` while a new install could go unnoticed.
     watch: Option<EntryWatch>,
 }
@@ -69,6 +116,7 @@ impl Finder {
             max_depth,
             found: BTreeSet::new(),
             has_walked: false,
+            cannot_watch: false,
             watch: None,
         }
     }
@@ -88,29 +136,31 @@ impl Finder {
             return;
         }
         // Watching costs more than a walk, and a run of one command walks only once.
-        self.watch = if self.has_walked { EntryWatch::new() } else { None };
+        self.watch = if self.has_walked && !self.cannot_watch { EntryWatch::new() } else { None };
         self.has_walked = true;
         self.found.clear();
         self.walk(vec![self.root.clone()]);
     }
 
-    /// Each install's folder, with a text that differs after every change that an installer makes there.
-    pub(super) fn installs(&self) -> impl Iterator<Item = (&Path, String)> {
+    pub(super) fn installs(&self) -> impl Iterator<Item = Install<'_>> {
         self.found.iter().filter_map(|(folder, layout)| {
             let paths = layout.changed_by_installs(folder);
             let version: String = (paths.iter().filter_map(|path| path.metadata().ok()))
-                .map(|found| format!("{} {}.{} ", found.ino(), found.ctime(), found.ctime_nsec()))
+                .map(|found| {
+                    format!("{layout:?} {} {}.{} ", found.ino(), found.ctime(), found.ctime_nsec())
+                })
                 .collect();
-            (!version.is_empty()).then_some((folder.as_path(), version))
+            (!version.is_empty()).then_some(Install { folder, layout: *layout, version })
         })
     }
 
     fn walk(&mut self, mut folders: Vec<PathBuf>) {
         while let Some(folder) = folders.pop() {
             // The watch comes before the listing, so that an entry created in between is not missed.
-            self.watch.take_if(|watch| {
+            let failed = self.watch.take_if(|watch| {
                 watch.add(0, &folder, WatchFlags::empty()).is_err_and(|why| why != Errno::ACCESS)
             });
+            self.cannot_watch |= failed.is_some();
             for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
                 let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
                 folders.extend(self.examine(entry.path(), is_folder));
@@ -121,7 +171,7 @@ impl Finder {
     /// Notes the install that `path` is a sign of. Returns `path` if it must be listed.
     fn examine(&mut self, path: PathBuf, is_folder: bool) -> Option<PathBuf> {
         let (parent, name) = path.parent().zip(path.file_name())?;
-        self.found.extend(Layout::shown_by(name).map(|layout| (parent.into(), layout)));
+        self.found.extend(Layout::shown_by(&path));
         let is_listed = is_folder
             && !NEVER_LISTED.iter().any(|never| name == *never)
             && (parent == self.root || !parent.ends_with("node_modules"))

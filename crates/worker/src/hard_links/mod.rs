@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 use toolgate_protocol::plan::InstallSearch;
 
-use installs::Finder;
+use installs::{Finder, Install};
 
 /// In the private home. It spares the next start a walk of folders that have not changed. The agent can write
 /// it, but cannot foretell the change time that the user's next install will give a folder.
@@ -48,7 +48,7 @@ impl HardLinks {
     pub(crate) fn may_exist(&self) -> bool {
         let Some(state) = &self.state else { return false };
         state.try_lock().is_none_or(|state| {
-            let is_checked = |(_, version): (_, String)| {
+            let is_checked = |Install { version, .. }| {
                 state.checked.as_ref().is_some_and(|checked| checked.contains(&version))
             };
             !state.finder.is_current() || !state.finder.installs().all(is_checked)
@@ -63,10 +63,10 @@ impl HardLinks {
         let mut walked = checked.clone();
         for walks in 0..MAX_WALKS {
             let installs = Vec::from_iter(finder.installs());
-            let mut changed = installs.iter().filter(|(_, version)| !walked.contains(version));
+            let changed = installs.iter().filter(|install| !walked.contains(&install.version));
             let is_done = changed.clone().next().is_none();
-            changed.try_for_each(|(folder, _)| copy_all_linked(folder))?;
-            walked = installs.into_iter().map(|(_, version)| version).collect();
+            changed.flat_map(Install::contents).try_for_each(|path| copy_all_linked(&path))?;
+            walked = installs.into_iter().map(|install| install.version).collect();
             if is_done {
                 if walks > 0 {
                     self.write_record(&walked);

@@ -214,7 +214,7 @@ impl MaskEnforcer {
         if folder.as_os_str().len() > MAX_PATH_SIZE {
             return Err(Errno::NAMETOOLONG.into());
         }
-        // EntryWatch the folder before listing it, so that an entry created in between is not missed.
+        // Watch the folder before listing it, so that an entry created in between is not missed.
         let more_events = self.rules[rule].more_events();
         let names = self.rules[rule].only_names_in(folder);
         match self.watch.as_mut().map(|watch| watch.add(rule, folder, more_events)) {

@@ -31,8 +31,7 @@ use forwarder::Forwarder;
 const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
 
 /// Every runtime with listeners has a private `/dev/shm`, and no workspace lies there.
-const TRUST_FILE: &str = "/dev/shm/.toolgate-ca.pem";
-const JAVA_TRUST_FILE: &str = "/dev/shm/.toolgate-ca.jks";
+const TRUST_FILE: &str = "/dev/shm/.toolgate-ca";
 
 /// The sockets, from when they are bound until the pipe is up.
 pub(crate) struct Network {
@@ -71,21 +70,24 @@ impl Network {
                 variables.entry(name.into()).or_insert_with(|| value.into());
             }
         };
+        // Several gateways may each have a worker in one pod, and each gateway has an authority of its own.
+        let is_taken = std::path::Path::new(TRUST_FILE).with_extension("pem").exists();
+        let own = if is_taken { format!("-{}", std::process::id()) } else { String::new() };
+        let [trust_file, java_file] = ["pem", "jks"].map(|end| format!("{TRUST_FILE}{own}.{end}"));
         let write = |path, bytes: &[u8]| {
             std::fs::write(path, bytes)
                 .map_err(|cause| format!("cannot write {path}: {}", paths::plainly(&cause)))
         };
         set(&PROXY_VARIABLES, &url);
         if let Some(certificates) = &plan.trust {
-            write(TRUST_FILE, certificates.as_bytes())?;
-            set(&TRUST_VARIABLES, TRUST_FILE);
+            write(&trust_file, certificates.as_bytes())?;
+            set(&TRUST_VARIABLES, &trust_file);
         }
         if let Some(store) = &plan.java_trust {
-            write(JAVA_TRUST_FILE, store)?;
+            write(&java_file, store)?;
             // The user's own options come last, and so win.
             let name = "JAVA_TOOL_OPTIONS";
-            let mut options =
-                OsString::from(format!("-Djavax.net.ssl.trustStore={JAVA_TRUST_FILE} "));
+            let mut options = OsString::from(format!("-Djavax.net.ssl.trustStore={java_file} "));
             options.extend(variables.remove(name).or_else(|| std::env::var_os(name)));
             variables.insert(name.into(), options);
         }

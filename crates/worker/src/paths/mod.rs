@@ -8,22 +8,27 @@ pub(crate) mod near_miss;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{fs, io};
 
-use toolgate_protocol::call::{Failure, Obstacle};
+use toolgate_protocol::call::{ErrorKind, Failure, Obstacle};
 use toolgate_protocol::relative::abridge;
 pub(crate) use toolgate_protocol::relative::spell;
+
+use crate::users::User;
 
 /// The most bytes of a caller's path that an error repeats.
 const MAX_QUOTED: usize = 512;
 /// The kernel's own limit on a path.
 const PATH_MAX: usize = 4096;
 
-/// A working directory: what relative paths and `~` mean.
+/// A working directory: what relative paths and `~` mean, and who opens them.
 #[derive(Clone)]
 pub(crate) struct Folder {
     path: PathBuf,
     home: Option<PathBuf>,
+    /// `None` is the worker's own user.
+    user: Option<Arc<User>>,
 }
 
 /// A path, both as the caller wrote it and as the kernel needs it.
@@ -35,7 +40,31 @@ pub(crate) struct Target<'a> {
 
 impl Folder {
     pub(crate) fn new(path: PathBuf, home: Option<PathBuf>) -> Self {
-        Self { path, home }
+        Self { path, home, user: None }
+    }
+
+    pub(crate) fn for_user(&self, user: Option<User>) -> Self {
+        let own_home = user.as_ref().and_then(|user| Some(user.account.as_ref()?.home.clone()));
+        Self {
+            path: self.path.clone(),
+            home: own_home.or(self.home.clone()),
+            user: user.map(Arc::new),
+        }
+    }
+
+    pub(crate) fn user(&self) -> Option<&User> {
+        self.user.as_deref()
+    }
+
+    /// Blocks until `work` is done.
+    pub(crate) fn as_user<T: Send>(
+        &self,
+        work: impl FnOnce() -> Result<T, Failure> + Send,
+    ) -> Result<T, Failure> {
+        let Some(user) = &self.user else { return work() };
+        user.run(work).map_err(|cause| {
+            Failure::new(format!("cannot act as that user: {}", plainly(&cause)))
+        })?
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -47,7 +76,7 @@ impl Folder {
         // The trailing dot makes the kernel check that the path is a folder that we may enter.
         fs::metadata(target.path.join("."))
             .and_then(|_| target.tidy())
-            .map(|path| Self { path, home: self.home.clone() })
+            .map(|path| Self { path, home: self.home.clone(), user: self.user.clone() })
             .map_err(|cause| target.failure("use the working directory", &cause))
     }
 
@@ -95,7 +124,7 @@ impl Target<'_> {
             io::ErrorKind::PermissionDenied => (plainly(cause), Some(Obstacle::Denied)),
             _ => (plainly(cause), None),
         };
-        Failure { obstacle, ..self.refusal(verb, why) }
+        Failure { obstacle, kind: ErrorKind::of(cause), ..self.refusal(verb, why) }
     }
 
     pub(crate) fn is_hidden(&self) -> bool {

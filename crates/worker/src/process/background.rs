@@ -134,6 +134,7 @@ impl Processes {
             call,
             bare: None,
             defaults: &defaults,
+            env: &[],
             stdio,
         };
         let child = self.launch(launch).map_err(cannot_run)?;

@@ -21,15 +21,20 @@ use std::ffi::{CString, OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustix::fs::Access;
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use toolgate_jail::spawn::{Command, Stdio};
 use toolgate_jail::{Cgroup, Pty};
 use toolgate_protocol::call::Failure;
 use toolgate_protocol::network::CALL_VARIABLE;
+use toolgate_protocol::plan::Plan;
 
+use crate::disk::Disk;
 use crate::paths::{self, Folder};
+use crate::users::{Account, User};
 use limits::Limits;
 use reaper::{Child, Reaper};
 
@@ -45,6 +50,7 @@ pub(crate) struct Processes {
     pub(crate) offline_env: Mutex<BTreeMap<String, OsString>>,
     reaper: Reaper,
     limits: Limits,
+    pub(crate) disk: Arc<Disk>,
     spare_terminal: Mutex<Option<Pty>>,
     jobs: run::Jobs,
     background: background::Table,
@@ -60,25 +66,30 @@ struct Launch<'a> {
     bare: Option<&'a [String]>,
     /// Variables that override the inherited environment, but not the variables that the plan sets.
     defaults: &'a [(&'a str, &'a str)],
+    /// Variables that override all others.
+    env: &'a [(String, String)],
     stdio: [Stdio<'a>; 3],
 }
 
 impl Processes {
     pub(crate) fn new(
-        planned: &BTreeMap<String, OsString>,
+        plan: &Plan,
+        variables: &BTreeMap<String, OsString>,
         for_tools: BTreeMap<OsString, OsString>,
         cgroup: Option<Cgroup>,
+        disk: Arc<Disk>,
         terminal: Option<Pty>,
     ) -> Self {
-        let set = planned.iter().map(|(name, value)| (name.into(), value.clone()));
+        let set = variables.iter().map(|(name, value)| (name.into(), value.clone()));
         let bare_env: BTreeMap<_, _> = std::env::vars_os().chain(set).collect();
         Self {
             env: bare_env.clone().into_iter().chain(for_tools).collect(),
             bare_env,
-            planned: planned.keys().cloned().collect(),
+            planned: plan.env.keys().cloned().collect(),
             offline_env: Mutex::default(),
             reaper: Reaper::default(),
             limits: Limits::new(cgroup),
+            disk,
             spare_terminal: Mutex::new(terminal),
             jobs: run::Jobs::default(),
             background: background::Table::default(),
@@ -91,6 +102,7 @@ impl Processes {
 
     pub(crate) fn start_watching(&self) -> io::Result<()> {
         self.limits.start_polling();
+        self.disk.start_polling();
         self.reaper.start()
     }
 
@@ -107,15 +119,23 @@ impl Processes {
     }
 
     fn launch(&self, launch: Launch) -> io::Result<Child> {
-        let Launch { program, argv, folder, call, bare, defaults, stdio } = launch;
+        let Launch { program, argv, folder, call, bare, defaults, env: own, stdio } = launch;
         let base = if bare.is_some() { &self.bare_env } else { &self.env };
         let offline = self.offline_env.lock().clone();
         let mut env: BTreeMap<&OsStr, &OsStr> =
             offline.iter().map(|(name, value)| (name.as_ref(), value.as_ref())).collect();
         env.extend(base.iter().map(|(name, value)| (&**name, &**value)));
         env.retain(|name, _| !bare.unwrap_or_default().iter().any(|unset| **unset == **name));
-        let unplanned = defaults.iter().filter(|(name, _)| !self.planned.iter().any(|n| n == name));
-        env.extend(unplanned.map(|(name, value)| (OsStr::new(name), OsStr::new(value))));
+        let of_account = folder.user().and_then(|user| user.account.as_ref()).into_iter().flat_map(
+            |Account { name, home }| {
+                [("HOME", home.as_os_str()), ("LOGNAME", name.as_ref()), ("USER", name.as_ref())]
+            },
+        );
+        let defaults =
+            defaults.iter().map(|&(name, value)| (name, value.as_ref())).chain(of_account);
+        let unplanned = defaults.filter(|(name, _)| !self.planned.iter().any(|n| n == name));
+        env.extend(unplanned.map(|(name, value)| (OsStr::new(name), value)));
+        env.extend(own.iter().map(|(name, value)| (OsStr::new(name), OsStr::new(value))));
         env.insert(CALL_VARIABLE.as_ref(), call.as_ref());
         env.insert("PWD".as_ref(), folder.path().as_ref());
 
@@ -124,8 +144,33 @@ impl Processes {
         };
         let env = env.into_iter().map(assignment).collect::<Result<Vec<_>, _>>()?;
         let command = Command { program, argv, env: &env, cwd: folder.path(), stdio };
-        self.reaper.adopt(|| self.limits.with_high_oom_score(|| command.spawn()))
+        let spawn =
+            || folder.user().map_or_else(|| command.spawn(), |user| spawn_as(user, &command));
+        let child = self.reaper.adopt(|| self.limits.with_high_oom_score(spawn))?;
+        if let Some(size) = self.disk.max_file_size() {
+            // This fails only if the command has already ended.
+            let _ = prlimit(
+                Some(child.pid),
+                Resource::Fsize,
+                Rlimit { current: Some(size), maximum: Some(size) },
+            );
+        }
+        Ok(child)
     }
+}
+
+/// The command gets to own its pipes or terminal, or it could not open `/dev/stderr`.
+fn spawn_as(user: &User, command: &Command) -> io::Result<Pid> {
+    for stdio in command.stdio {
+        match stdio {
+            Stdio::Descriptor(pipe) => rustix::fs::fchown(pipe, Some(user.id), Some(user.group))?,
+            Stdio::Device(path) if path.to_bytes().starts_with(b"/dev/pts/") => {
+                rustix::fs::chown(path, Some(user.id), None)?
+            }
+            Stdio::Device(_) => {}
+        }
+    }
+    user.run(|| command.spawn())?
 }
 
 fn find_in(folders: &OsStr, name: &OsStr) -> Option<PathBuf> {

@@ -53,6 +53,11 @@ impl OutputReader {
         bytes
     }
 
+    /// A process left in the background would die of SIGPIPE if nobody read on.
+    pub(super) fn discard_the_rest(self) {
+        tokio::spawn(async move { while self.read().await.is_some() {} });
+    }
+
     fn read_now(&self) -> io::Result<Vec<u8>> {
         let mut chunk = Vec::with_capacity(CHUNK_SIZE);
         rustix::io::read(&self.0, spare_capacity(&mut chunk))?;

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::process::{self, Pid, WaitOptions};
@@ -52,6 +53,15 @@ impl Child {
     /// The exit code. Safe to cancel, but not to call again once it has answered.
     pub(super) async fn wait(&mut self) -> i32 {
         (&mut self.exit).await.expect("the reaper outlives every call")
+    }
+
+    /// Kills the session after `limit`. Returns the exit code, and whether the time ran out.
+    pub(super) async fn wait_within(&mut self, limit: Duration) -> (i32, bool) {
+        if let Ok(code) = tokio::time::timeout(limit, self.wait()).await {
+            return (code, false);
+        }
+        self.kill();
+        (self.wait().await, true)
     }
 
     /// Kills the session. Does nothing once the leader has exited, because processes that the

@@ -7,12 +7,15 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_bytes::ByteBuf;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
+use tokio::sync::oneshot;
+use toolgate_jail::process_tree;
 use toolgate_protocol::call::{Action, Control, Event, Exit, Failure, Run};
 use toolgate_protocol::pipe::{Receiver, Sender};
 
@@ -24,6 +27,7 @@ use crate::paths::{self, Folder};
 /// The exit codes that shells use for a program that cannot be started.
 const NOT_FOUND: i32 = 127;
 const NOT_EXECUTABLE: i32 = 126;
+const MAX_WORD_SIZE: usize = 120 << 10;
 
 /// The running programs, by the caller's numbers.
 pub(super) type Jobs = Mutex<HashMap<u64, Job>>;
@@ -45,14 +49,17 @@ impl Processes {
         input: Receiver,
     ) -> Result<Exit, Failure> {
         let mut argv = request.argv;
-        if argv.is_empty() {
+        if let Some(script) = &request.script {
+            argv = shell_words(self.default_shell()?, script);
+        } else if argv.is_empty() {
             let chosen = self.variable("SHELL").map(PathBuf::from).filter(|shell| shell.is_file());
             argv.push(chosen.map_or_else(|| self.default_shell(), Ok)?.into());
         }
         let (ours, theirs) = self.connect(request.terminal)?;
         let start = self.limits.counters();
-        let launched =
-            self.find_program(&argv[0], folder, request.bare.is_some()).and_then(|program| {
+        let launched = self
+            .find_program(&argv[0], folder, request.bare.is_some(), &request.env)
+            .and_then(|program| {
                 let stdio = theirs.each_ref().map(ChildsEnd::as_stdio);
                 self.launch(Launch {
                     program: &program,
@@ -61,6 +68,7 @@ impl Processes {
                     call: &request.call,
                     bare: request.bare.as_deref(),
                     defaults: &[],
+                    env: &request.env,
                     stdio,
                 })
             });
@@ -74,14 +82,20 @@ impl Processes {
         self.jobs.lock().insert(request.job, Job { leader: child.pid, terminal });
         let _registration = JobRegistration(&self.jobs, request.job);
         let feeding = tokio::spawn(feed(input, stdin));
-        let code = relay(child.wait(), &stdout, &stderr, out).await;
+        // The time limit must hold even while the caller is slow to read the output.
+        let (leader, (exited, has_exited)) = (child.pid, oneshot::channel());
+        let wait = async {
+            let ended = child.wait_within(request.timeout.unwrap_or(Duration::MAX)).await;
+            let _ = exited.send(());
+            Ok(ended)
+        };
+        let ended = tokio::try_join!(wait, relay(has_exited, &stdout, &stderr, out));
         feeding.abort();
-        let code = code.map_err(cannot_run)?;
-        Ok(Exit {
-            code,
-            timed_out: false,
-            exceeded: self.limits.exceeded_since(&start, code, child.pid),
-        })
+        let ((code, timed_out), ()) = ended.map_err(cannot_run)?;
+        if request.terminal.is_none() {
+            [stdout, stderr].into_iter().for_each(OutputReader::discard_the_rest);
+        }
+        Ok(Exit { code, timed_out, exceeded: self.limits.exceeded_since(&start, code, leader) })
     }
 
     pub(crate) fn control(&self, request: &Control) -> Result<(), Failure> {
@@ -92,19 +106,31 @@ impl Processes {
             (Action::Signal(number), _) => Signal::from_named_raw(number)
                 .ok_or(rustix::io::Errno::INVAL)
                 .and_then(|signal| kill_process_group(job.leader, signal)),
+            (Action::Kill, _) => {
+                process_tree::kill_session(job.leader);
+                Ok(())
+            }
             (Action::Resize(size), Some(terminal)) => resize(terminal, size),
             (Action::Resize(_), None) => Ok(()),
         };
         done.map_err(|cause| Failure::new(format!("cannot reach the program: {cause}")))
     }
 
-    fn find_program(&self, name: &OsString, folder: &Folder, is_bare: bool) -> io::Result<PathBuf> {
+    fn find_program(
+        &self,
+        name: &OsString,
+        folder: &Folder,
+        is_bare: bool,
+        env: &[(String, String)],
+    ) -> io::Result<PathBuf> {
         if name.as_encoded_bytes().contains(&b'/') {
             return Ok(folder.path().join(name));
         }
         let missing = || io::Error::new(io::ErrorKind::NotFound, "command not found");
         let path = if is_bare { &self.bare_env } else { &self.env }.get(OsStr::new("PATH"));
-        find_in(path.map_or(SYSTEM_PATH.as_ref(), OsString::as_os_str), name).ok_or_else(missing)
+        let own = env.iter().find(|(name, _)| name == "PATH").map(|(_, path)| path.as_ref());
+        find_in(own.or(path.map(OsString::as_os_str)).unwrap_or(SYSTEM_PATH.as_ref()), name)
+            .ok_or_else(missing)
     }
 }
 
@@ -112,6 +138,22 @@ impl Drop for JobRegistration<'_> {
     fn drop(&mut self) {
         self.0.lock().remove(&self.1);
     }
+}
+
+/// The kernel takes no argument of 128 KiB or more, so a longer script is passed in parts, which the shell joins.
+fn shell_words(shell: PathBuf, mut script: &str) -> Vec<OsString> {
+    let start = |script: &str| vec![shell.clone().into(), "-c".into(), "--".into(), script.into()];
+    if script.len() <= MAX_WORD_SIZE {
+        return start(script);
+    }
+    let mut parts = Vec::new();
+    while !script.is_empty() {
+        let (part, rest) = script.split_at(script.floor_char_boundary(MAX_WORD_SIZE));
+        parts.push(OsString::from(part));
+        script = rest;
+    }
+    let joined = String::from_iter((1..=parts.len()).map(|number| format!("${{{number}}}")));
+    [start(&format!("eval \"set --; {joined}\"")), vec![shell.clone().into()], parts].concat()
 }
 
 /// A program that cannot start fails as it would in a shell.
@@ -129,20 +171,19 @@ async fn feed(mut input: Receiver, mut stdin: pipe::Sender) {
 }
 
 async fn relay(
-    exit: impl Future<Output = i32>,
+    mut has_exited: oneshot::Receiver<()>,
     stdout: &OutputReader,
     stderr: &OutputReader,
     out: &mut Sender,
-) -> io::Result<i32> {
-    tokio::pin!(exit);
+) -> io::Result<()> {
     loop {
         let event: Event<Exit> = tokio::select! {
             Some(bytes) = stdout.read() => Event::Stdout(bytes.into()),
             Some(bytes) = stderr.read() => Event::Stderr(bytes.into()),
-            code = &mut exit => {
+            _ = &mut has_exited => {
                 out.send(&Event::<Exit>::Stdout(stdout.leftover().into())).await?;
                 out.send(&Event::<Exit>::Stderr(stderr.leftover().into())).await?;
-                return Ok(code);
+                return Ok(());
             }
         };
         out.send(&event).await?;

@@ -46,6 +46,7 @@ impl Processes {
                 call: &request.call,
                 bare: None,
                 defaults: &UNATTENDED,
+                env: &[],
                 stdio,
             })
         };
@@ -90,10 +91,7 @@ impl Processes {
         // relaying run concurrently.
         let (exited, mut has_exited) = tokio::sync::oneshot::channel();
         let watch = async {
-            let waited = tokio::time::timeout(request.timeout, child.wait()).await;
-            child.kill();
-            let timed_out = waited.is_err();
-            let code = if let Ok(code) = waited { code } else { child.wait().await };
+            let (code, timed_out) = child.wait_within(request.timeout).await;
             let _ = exited.send(());
             Ok(Exit {
                 code,
@@ -113,8 +111,7 @@ impl Processes {
         let (exit, ()) = tokio::try_join!(watch, relay)?;
 
         let last = clip.push(&output.leftover());
-        // A process left in the background would die of SIGPIPE if nobody read on.
-        tokio::spawn(async move { while output.read().await.is_some() {} });
+        output.discard_the_rest();
         send_text(out, last + &clip.finish()).await?;
         Ok(exit)
     }

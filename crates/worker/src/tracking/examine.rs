@@ -254,11 +254,23 @@ impl<'a, 'b> Examiner<'a, 'b> {
             true => self.context.reporter.ask(Question::IsInPredecessor(item.path.clone())),
             false => Ok(false),
         };
+        let is_in_baseline = || match self.tree.has_baseline {
+            true => self.context.reporter.ask(Question::IsInBaseline(item.path.clone())),
+            false => Ok(false),
+        };
         let is_ignored = match verdict {
             _ if is_foreign => return Ok(Some(Omission::Mounted)),
             None => return Ok(was.and_then(Node::omission)),
             Some(Verdict::Kept) => false,
             Some(_) if self.tree.ignores.is_tracked_by_git(&item.path) => false,
+            Some(_)
+                if was.is_none()
+                    && !ignores::is_generated(item.name())
+                    && self.tree.is_seeding() =>
+            {
+                false
+            }
+            Some(_) if is_in_baseline()? => false,
             Some(Verdict::Ignored) => !is_inherited()?,
             // An agent's rule holds only for a folder that a call makes where none was tracked.
             Some(Verdict::IgnoredByAgent) if is_quiet => {

@@ -1,4 +1,4 @@
-//! Copies the tracked folder, to make a draft.
+//! Copies the tracked folder, to make a draft or to fork a separate sandbox.
 //!
 //! An [`Exporter`] walks the folder one level at a time, and copies the folders of a level in parallel. A file
 //! that has not changed since the scan keeps its node, so the copy gets a snapshot without being read again.
@@ -40,6 +40,7 @@ const OWN: [&str; 2] = ["HEAD", "index"];
 
 pub(super) struct Exporter<'a> {
     pub(super) tree: &'a Tree,
+    pub(super) to: &'a Path,
     pub(super) request: &'a Export,
     pub(super) bytes_copied: &'a AtomicU64,
     pub(super) cancel: &'a Cancel,
@@ -72,7 +73,9 @@ impl Exporter<'_> {
         let root =
             Job { from: self.tree.root.clone(), path: Relative::default(), only: None, mode: None };
         let (mut level, mut listings, mut modes) = (vec![root], Vec::new(), Vec::new());
-        level.extend(self.outer_git_folders()?);
+        if !self.request.is_exact {
+            level.extend(self.outer_git_folders()?);
+        }
         while !level.is_empty() {
             let mut next = Vec::new();
             for (job, (listing, inner)) in in_parallel(&level, |job| self.copy_folder(job))? {
@@ -87,7 +90,7 @@ impl Exporter<'_> {
         for (path, mode) in modes.into_iter().rev() {
             std::fs::set_permissions(self.target(&path), Permissions::from_mode(mode))?;
         }
-        let (config, mut result) = (self.request.to.join(".git/config"), self.result.into_inner());
+        let (config, mut result) = (self.to.join(".git/config"), self.result.into_inner());
         result.has_repository = config.is_file();
         if result.has_repository && self.tree.root.join(".git").is_file() {
             let own = "\n[core]\n\tbare = false\n\tworktree = ..\n";
@@ -112,7 +115,7 @@ impl Exporter<'_> {
     }
 
     fn target(&self, path: &Relative) -> PathBuf {
-        self.request.to.join(path.as_path())
+        self.to.join(path.as_path())
     }
 
     /// Returns the listing of the copy, and the jobs for its subfolders.
@@ -123,7 +126,7 @@ impl Exporter<'_> {
             self.note_unreadable(&job.path);
             return Ok((listing, jobs));
         };
-        let target = beneath::open(&self.request.to, &job.path, beneath::PATH_ONLY)?;
+        let target = beneath::open(self.to, &job.path, beneath::PATH_ONLY)?;
         let known =
             self.tree.folders.get(&job.path).filter(|_| job.from.starts_with(&self.tree.root));
         for name in list(&source) {
@@ -153,6 +156,13 @@ impl Exporter<'_> {
             })?;
             match entry {
                 Some(entry) => drop(listing.insert(name, entry)),
+                // A sandbox's snapshot is never scanned again, so it keeps the node that was last seen.
+                None if let Some(known) = item.known.filter(|_| self.request.is_exact) => {
+                    listing.insert(
+                        name.clone(),
+                        Entry { node: known.node.clone(), stamp: Stamp::default() },
+                    );
+                }
                 None if known.is_some() => self.result.lock().needs_scan = true,
                 None => {}
             }
@@ -163,6 +173,7 @@ impl Exporter<'_> {
     fn is_left_out(&self, item: &Item) -> bool {
         let is_folder = item.kind() == FileType::Directory;
         match &item.path.0[..] {
+            _ if self.request.is_exact => item.is_special(),
             b".git" => !is_folder,
             // The copy has none of the user's other worktrees, and none of the user's git is running in it.
             b".git/worktrees" => true,
@@ -174,12 +185,7 @@ impl Exporter<'_> {
                     || is_template && item.known.is_some() && !ignores.ignores_file(&item.path);
                 !ignores.is_tracked_by_git(&item.path) && !is_untracked_work()
             }
-            _ => {
-                !matches!(
-                    item.kind(),
-                    FileType::Directory | FileType::RegularFile | FileType::Symlink
-                ) && !self.is_hidden(item)
-            }
+            _ => item.is_special() && !self.is_hidden(item),
         }
     }
 
@@ -284,6 +290,10 @@ impl Exporter<'_> {
 impl Item<'_> {
     fn kind(&self) -> FileType {
         FileType::from_raw_mode(self.stat.st_mode)
+    }
+
+    fn is_special(&self) -> bool {
+        !matches!(self.kind(), FileType::Directory | FileType::RegularFile | FileType::Symlink)
     }
 
     fn create(&self) -> io::Result<File> {

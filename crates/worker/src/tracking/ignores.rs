@@ -205,6 +205,16 @@ impl Ignores {
         }
     }
 
+    /// Whether `git add -A` would pass over `file`.
+    pub(super) fn is_passed_over(&self, file: &Relative) -> bool {
+        let is_ignored = |folder: Relative| {
+            !folder.0.is_empty()
+                && self.judge(&self.scope(&folder.split().0, None), &folder) != Verdict::Kept
+        };
+        (self.ignores_file(file) || file.ancestors().any(is_ignored))
+            && !self.is_tracked_by_git(file)
+    }
+
     pub(super) fn ignores_file(&self, file: &Relative) -> bool {
         let (scope, path) = (self.scope(&file.split().0, None), self.root.join(file.as_path()));
         let mut matches =
@@ -225,7 +235,7 @@ impl Ignores {
                 break;
             }
         }
-        ALWAYS_GENERATED.contains(&name) || (name == USUALLY_GENERATED && !has_rules)
+        is_generated(name) || (name == USUALLY_GENERATED && !has_rules)
     }
 
     fn replace(&self, folder: &Relative, index: usize, file: RuleFile) {
@@ -275,6 +285,10 @@ impl Rules {
             builder.build().unwrap_or_else(|_| Gitignore::empty())
         })
     }
+}
+
+pub(super) fn is_generated(name: &[u8]) -> bool {
+    ALWAYS_GENERATED.contains(&name)
 }
 
 /// The folder whose rules may change when `path` does, if `path` lies inside that folder's `.git`.

@@ -22,7 +22,7 @@ mod worktree;
 mod writers;
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -39,6 +39,7 @@ use toolgate_protocol::draft::{Export, Exported};
 use toolgate_protocol::message;
 use toolgate_protocol::pipe::{Receiver, Sender, Stream};
 use toolgate_protocol::plan::MaskRule;
+use toolgate_protocol::sandbox::FindIgnored;
 use toolgate_protocol::tracking::{
     CallNumber, Inspect, Question, Report, Restore, ScanSummary, Seen, Track,
 };
@@ -151,6 +152,23 @@ impl Tracking {
         .map_err(Failure::new)
     }
 
+    /// With `is_seed`, the scans track every new folder for as long as the result is held. See `Unpack::is_seed`.
+    pub(crate) async fn seeding(&self, is_seed: bool) -> Option<Arc<()>> {
+        if !is_seed {
+            return None;
+        }
+        self.lock().await.session.as_ref().map(|(tree, _)| tree.seeds.clone())
+    }
+
+    pub(crate) async fn find_ignored(&self, request: FindIgnored) -> Result<Vec<bool>, Failure> {
+        let state = self.lock().await;
+        let finding = on_thread(move || {
+            let ignores = &state.tree()?.ignores;
+            Ok(request.paths.iter().map(|path| ignores.is_passed_over(path)).collect())
+        });
+        finding.await.map_err(Failure::new)
+    }
+
     pub(crate) async fn restore(&self, request: Restore, input: Receiver) -> Result<(), Failure> {
         let state = self.lock().await;
         on_thread(move || restore::restore(state.tree()?, state.worktree.as_ref(), &request, input))
@@ -164,20 +182,35 @@ impl Tracking {
         request: Export,
         out: &mut Sender,
     ) -> Result<Exported, Failure> {
-        let state =
-            scan(self.lock().await, ScanOptions::default(), |_| {}).await.map_err(Failure::new)?;
+        let mut state = self.lock().await;
+        // A separate sandbox can be copied under `--no-undo` too.
+        let is_untracked = request.is_exact && state.session.is_none();
+        if !is_untracked {
+            state = scan(state, ScanOptions::default(), |_| {}).await.map_err(Failure::new)?;
+        }
         let (bytes_copied, (cancel, _on_drop)) = (Arc::<AtomicU64>::default(), cancel::pair());
         let counter = bytes_copied.clone();
         let mut copying = pin!(on_thread(move || {
-            let (tree, result) = (state.tree()?, Mutex::default());
-            let exporter = Exporter {
-                tree,
-                request: &request,
-                bytes_copied: &counter,
-                cancel: &cancel,
-                result,
+            let blank = |root: &PathBuf| Tree::new(root.clone(), &[], &Track::default());
+            let copy = |tree: &Tree, to: &Path| {
+                let exporter = Exporter {
+                    tree,
+                    to,
+                    request: &request,
+                    bytes_copied: &counter,
+                    cancel: &cancel,
+                    result: Mutex::default(),
+                };
+                exporter.run().map_err(|cause| paths::plainly(&cause))
             };
-            exporter.run().map_err(|cause| paths::plainly(&cause))
+            let (mut exported, listings) = match is_untracked {
+                true => copy(&blank(&state.root), &request.to)?,
+                false => copy(state.tree()?, &request.to)?,
+            };
+            for (from, to) in &request.others {
+                exported.unreadable.extend(copy(&blank(from), to)?.0.unreadable);
+            }
+            Ok((exported, listings))
         }));
         let lost = |cause: io::Error| Failure::new(cause.to_string());
         let (exported, listings) = loop {

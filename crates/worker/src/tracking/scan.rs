@@ -99,7 +99,9 @@ impl Scan<'_, '_> {
                 .map_or_else(|why| (None, Some(why)), |watch| (Some(watch), None));
         }
         tree.links = Links::default();
-        let everything = Visit { is_quiet, ..Visit::default() };
+        // The baseline may have changed since the stored snapshot was made.
+        let has_new_rules = tree.has_baseline && self.context.is_first;
+        let everything = Visit { is_quiet, has_new_rules, ..Visit::default() };
         Queue([(0, [(Relative::default(), everything)].into())].into())
     }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use rustix::fs::{Access, OFlags, access};
 use rustix::io::Errno;
@@ -29,6 +30,9 @@ pub(super) struct Tree {
     pub(super) watch_from: usize,
     /// Whether the first scan can ask what a start with other settings has tracked.
     pub(super) has_predecessor: bool,
+    pub(super) has_baseline: bool,
+    /// Each upload of a seed holds a clone.
+    pub(super) seeds: Arc<()>,
     /// The pieces that the first scan sends again.
     pub(super) damaged: HashSet<Hash>,
     /// Present if scans cover only the paths that the gateway has asked about.
@@ -68,6 +72,8 @@ impl Tree {
             max_total_size: track.max_total_size,
             watch_from: track.watch_from,
             has_predecessor: track.has_predecessor,
+            has_baseline: track.has_baseline,
+            seeds: Arc::default(),
             damaged: track.damaged.iter().copied().collect(),
             demanded: track.is_on_demand.then(Demanded::default),
             folders: HashMap::new(),
@@ -101,6 +107,11 @@ impl Tree {
         if let Some(demanded) = &mut self.demanded {
             demanded.unscanned.extend(paths.iter().filter(|path| path.is_plain()).cloned());
         }
+    }
+
+    /// Whether a new folder is part of a seed, and so is tracked whatever the rules say.
+    pub(super) fn is_seeding(&self) -> bool {
+        Arc::strong_count(&self.seeds) > 1 && !self.root.join(".git/index").exists()
     }
 
     /// Whether a scan would find nothing.

@@ -3,9 +3,11 @@
 //! Each module here does the same four things: it finds the agent and the runtime, fills in the record, asks
 //! the agent's policy for a verdict, and passes the effect to [`PendingCall::execute`].
 
+pub(crate) mod executions;
 mod mcp;
 mod sandboxes;
 mod tools;
+pub(crate) mod transfers;
 
 use std::sync::Arc;
 
@@ -16,7 +18,7 @@ use super::gateway::Gateway;
 use super::sandboxes::Owner;
 use crate::admission::call::PendingCall;
 use crate::base::call_id::CallId;
-use crate::model::call::{Caller, Place, Refusal};
+use crate::model::call::{Call, Caller, Place, Refusal};
 use crate::model::record::CallRecord;
 use crate::runtime::Runtime;
 
@@ -51,7 +53,19 @@ impl Gateway {
         match place {
             Place::Default => Ok(agent.runtime()),
             Place::Attached(spec) => agent.attach(spec),
-            Place::Sandbox(id) => self.sandboxes.get(&Owner::new(caller, agent.name.as_ref()), id),
+            Place::Sandbox(id) => {
+                Ok(self.sandboxes.get(&Owner::new(caller, agent), id)?.runtime.clone())
+            }
+        }
+    }
+
+    /// If `call` is for a sandbox that has persisted, opens that sandbox, so that [`Self::explain`] can find it.
+    pub async fn open_place(&self, call: &Call) -> Result<(), Refusal> {
+        match (&call.place, self.owner(&call.caller)) {
+            (Place::Sandbox(id), Ok(owner)) => {
+                Box::pin(self.sandboxes.open(&owner, id)).await.map(drop)
+            }
+            _ => Ok(()),
         }
     }
 }

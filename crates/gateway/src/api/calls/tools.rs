@@ -45,7 +45,12 @@ impl Gateway {
             return self.call_mcp(call, pending, found).await;
         }
 
-        let resolved = self.resolve(&call, &mut pending);
+        let opened = self.open_place(&call).await;
+        let resolved =
+            self.resolve(&call, &mut pending).map_err(|refusal| match (refusal, opened) {
+                (Refusal::UnknownSandbox(_), Err(cause)) => cause,
+                (refusal, _) => refusal,
+            });
         let Resolved { access, arguments, runtime, verdict } =
             pending.unless_refused(resolved).await?;
         let limiter = match arguments.is_control() {
@@ -57,9 +62,15 @@ impl Gateway {
         let Call { cwd, wants_bytes, wants_images, live_output, memory, .. } = call;
         let effect = move |admitted| async move {
             let operation = OperationContext::new(&admitted, cwd);
-            let context =
-                Context { runtime, operation, wants_bytes, wants_images, live_output, memory };
-            let outcome = services::tools::run(arguments, context).await;
+            let context = Context {
+                runtime: runtime.clone(),
+                operation,
+                wants_bytes,
+                wants_images,
+                live_output,
+                memory,
+            };
+            let outcome = runtime.unless_lost(services::tools::run(arguments, context).await).await;
             let ending = ending(&outcome, access);
             (outcome, ending)
         };
@@ -133,8 +144,10 @@ impl Gateway {
         let (pending, runtime, verdict) =
             self.users_command(CallId::fresh(), "run", json!({"argv": words}))?;
         let effect = |admitted| async move {
-            let (context, launch) =
-                (OperationContext::new(&admitted, None), Launch { argv, terminal, bare: None });
+            let (context, launch) = (
+                OperationContext::new(&admitted, None),
+                Launch { argv, terminal, ..Launch::default() },
+            );
             Program::relay(Program::start(runtime, &context, launch).await, relay).await
         };
         pending.execute(verdict, effect).await?

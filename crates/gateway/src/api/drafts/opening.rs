@@ -206,7 +206,7 @@ impl Drafts {
         let access =
             HostAccess { workspace: Some(source.workspace.into()), ..HostAccess::default() };
         let settings = source.settings.child(&access, Role::Export { to: view.files.clone() });
-        let request = Export { to: view.files.clone(), may_overlay };
+        let request = Export { to: view.files.clone(), may_overlay, ..Export::default() };
         let exporting = self.within(settings, async |runtime| {
             self.export(source, runtime, call, request, id).await
         });

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use serde_json::json;
+use toolgate_protocol::call::{Pack, Unpack};
 
 use super::Drafts;
 use super::pending::{self, without_unscanned};
@@ -15,7 +16,7 @@ use crate::api::merge::{History, reversed};
 use crate::base::error::ToolError;
 use crate::model::policy::Verdict;
 use crate::model::record::{DRAFT, Ending};
-use crate::runtime::{Runtime, transfer};
+use crate::runtime::{OperationContext, Runtime, transfer};
 use crate::store::changes::has_copies;
 use crate::store::drafts::{Draft, DraftLock, Marker};
 
@@ -30,8 +31,11 @@ impl Drafts {
         let id = draft.record.id;
         let send = async |admitted: AdmittedCall| {
             self.within(pending::reader_settings(draft, id)?, async |here| {
-                let archive = transfer::get(here.clone(), admitted.clone(), ".".into()).await?;
-                transfer::put(there, &admitted, ".".into(), archive.boxed()).await
+                let context = || OperationContext::new(&admitted, None);
+                let archive =
+                    transfer::download(here.clone(), context(), Pack { path: ".".into() }).await?;
+                let request = Unpack { path: ".".into(), ..Unpack::default() };
+                transfer::upload(there, &context(), request, archive.boxed()).await.map(drop)
             })
             .await
         };

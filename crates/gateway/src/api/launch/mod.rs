@@ -5,6 +5,7 @@
 
 mod steps;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::future::join;
@@ -21,6 +22,7 @@ use crate::base::call_id::CallId;
 use crate::base::error::{StartError, ToolError};
 use crate::config::profiles::home::{self, Destination};
 use crate::model::profile::ClientSetup;
+use crate::model::protections;
 use crate::model::record::LAUNCH;
 use crate::runtime::program::{Controller, Input, Launch, Outputs, Program};
 use crate::runtime::{OperationContext, Runtime, transfer};
@@ -39,6 +41,14 @@ impl Gateway {
         let words = Vec::from_iter(client.argv.iter().map(|word| word.to_string_lossy()));
         let params = json!({"profile": client.profile, "argv": words});
         let (pending, runtime, verdict) = self.users_command(id, LAUNCH, params)?;
+        // Besides, its home there would be a real one.
+        if !protections::takes_flag(runtime.spec(), "--secret") {
+            let why = format!(
+                "the runtime {} cannot keep a key outside, so it cannot launch a client",
+                runtime.spec()
+            );
+            return Err(StartError::new(why).hint("use the sandbox, a container or a pod").into());
+        }
         let effect = async |call: AdmittedCall| {
             let (steps, events) = Steps::new();
             let (watching, is_watching) = oneshot::channel();
@@ -51,7 +61,7 @@ impl Gateway {
                 Program::start(
                     runtime.clone(),
                     &context,
-                    Launch { argv: client.argv.clone(), terminal, bare: None },
+                    Launch { argv: client.argv.clone(), terminal, ..Launch::default() },
                 )
                 .await
             };
@@ -84,6 +94,13 @@ async fn copy_settings(
     client: &ClientSetup,
 ) -> Result<(), ToolError> {
     let plan = runtime.plan();
+    let home = plan.env.get("HOME").map(Path::new).or(plan.spare_home.as_deref());
+    // `--env HOME` could name a folder of the user's.
+    let is_private = |home| {
+        plan.view().is_some_and(|view| {
+            view.mounts.iter().any(|mount| mount.at == home && mount.purpose == Purpose::Private)
+        })
+    };
     let mounts = plan
         .view()
         .into_iter()
@@ -92,14 +109,14 @@ async fn copy_settings(
     let to = Destination {
         workspace: runtime.folder().unwrap_or_default(),
         writable: &runtime.host_access().writable,
-        mounted: mounts
-            .filter_map(|mount| mount.at.strip_prefix(plan.env.get("HOME")?).ok())
-            .collect(),
+        mounted: mounts.filter_map(|mount| mount.at.strip_prefix(home?).ok()).collect(),
     };
     let archive = home::pack(&client.files, &to)?;
     let chunks = stream::iter(archive.chunks(CHUNK_SIZE).map(Ok::<_, ToolError>));
-    let request = Unpack { path: "~".into(), replaced: home::replaced(&client.files, &to) };
-    transfer::unpack(runtime, context, request, chunks).await.map_err(|why| {
+    let replaced =
+        if home.is_some_and(is_private) { home::replaced(&client.files, &to) } else { Vec::new() };
+    let request = Unpack { path: "~".into(), replaced, is_seed: false };
+    transfer::upload(runtime, context, request, chunks).await.map(drop).map_err(|why| {
         let error = StartError::new(format!("the client's settings cannot be copied in: {why}"));
         error.hint("an earlier run may have put something in their way in ~. Remove it in `toolgate run`").into()
     })

@@ -58,8 +58,10 @@ pub(super) async fn record(
             };
             if let Err(why) = recorder.record_step(launch, json!({"unread": true}), work).await {
                 tracing::error!(%why, "cannot record a step");
-                tell(Err(why));
-                break;
+                if tell(Err(why)).is_some() {
+                    break;
+                }
+                recorder.pass_time().await;
             }
         }
         return;
@@ -138,22 +140,29 @@ impl Recorder<'_> {
     }
 
     async fn wait_for_quiet(&mut self, step: &AdmittedCall) {
-        let reports = || self.runtime.tracker().map(|it| it.progress().borrow().changing_scans);
+        let runtime = self.runtime;
+        let reports = || runtime.tracker().map(|it| it.progress().borrow().changing_scans);
         let (first, mut latest) = (reports(), reports());
         loop {
-            match timeout(QUIET, self.events.recv()).await {
-                Ok(Some(Event::Request(request))) => request.pass_on(),
-                Ok(Some(Event::Reply { .. })) => {}
-                Ok(Some(Event::Exit) | None) => return self.has_exited = true,
-                Err(_) => {
-                    // This scans the workspace. Where nothing is tracked it fails, and the step goes on.
-                    let _ = self.runtime.inspect(step.admission(), Vec::new()).await;
-                    if std::mem::replace(&mut latest, reports()) == latest && latest != first {
-                        return;
-                    }
-                }
+            self.pass_time().await;
+            // This scans the workspace. Where nothing is tracked it fails, and the step goes on.
+            let _ = runtime.inspect(step.admission(), Vec::new()).await;
+            if self.has_exited
+                || (std::mem::replace(&mut latest, reports()) == latest && latest != first)
+            {
+                return;
             }
         }
+    }
+
+    /// Waits for [`QUIET`], or until the client exits.
+    async fn pass_time(&mut self) {
+        let until_exit = async {
+            while let Some(request) = self.next_request().await {
+                request.pass_on();
+            }
+        };
+        let _ = timeout(QUIET, until_exit).await;
     }
 
     async fn next_request(&mut self) -> Option<Request> {

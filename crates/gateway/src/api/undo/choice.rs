@@ -189,11 +189,19 @@ impl Choice {
         }
         // The user has seen each hunk.
         is_uncertain &= !is_picked;
-        let is_own_turn = |child: &&Record| {
+        let children = log.descendants(&calls)?;
+        let asks_model = |child: &&Record| {
             calls.iter().any(|call| call.tool == STEP && Some(call.id) == child.parent)
                 && child.params["path"].as_str().is_some_and(asks_for_turn)
         };
-        let children = log.descendants(&calls)?;
+        // A step begins with a request to the model. Another host may have a path that ends alike.
+        let model = children
+            .iter()
+            .filter(asks_model)
+            .min_by_key(|child| &child.time)
+            .map(|child| &child.params["host"]);
+        let is_own_turn =
+            |child: &&Record| asks_model(child) && Some(&child.params["host"]) == model;
         notes
             .extend(children.iter().filter(|child| !is_own_turn(child)).filter_map(lasting_effect));
         let (history, began) = (History::new(changes).into(), calls[0].time);

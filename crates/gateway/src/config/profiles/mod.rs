@@ -53,8 +53,8 @@ pub struct Profile {
     /// The hosts that the client may reach if no key is found, so that the user can log in inside.
     #[serde(default)]
     login_hosts: Vec<String>,
-    /// The hosts that the client asks on its own account, and works without. Unless they are allowed, they are refused
-    /// with no note and no question.
+    /// The hosts that the client contacts by itself as it starts, and does not need. For the first 30 seconds, they are
+    /// refused with no note and no question, unless they are allowed.
     #[serde(default)]
     needless_hosts: Vec<String>,
     /// By their paths in the private home.

@@ -33,8 +33,10 @@ pub struct NetworkSpec {
     pub host_ports: Vec<HostPort>,
     pub presets: Vec<&'static Preset>,
     pub mirrors: Mirrors,
-    /// The hosts that a launched client asks on its own account. They are refused with no note and no question.
+    /// As in a profile's `needlessHosts`.
     pub needless: Vec<HostPattern>,
+    /// If present, a host must be among these too, and the operator is asked about no other.
+    pub only: Option<Vec<HostPattern>>,
 }
 
 /// What follows from the user's own mirrors of the presets' services.
@@ -64,9 +66,29 @@ impl NetworkSpec {
             host_ports: [self.host_ports, top.host_ports].concat(),
             presets: [self.presets, top.presets].concat(),
             needless: [self.needless, top.needless].concat(),
+            only: self.only,
             // They are looked up only once all layers are stacked.
             mirrors: self.mirrors,
         }
+    }
+
+    /// The hosts that `names` stand for, as in `--allow-net`. A preset takes the user's mirrors along.
+    pub(crate) fn patterns_of(&self, names: &[String]) -> Result<Vec<HostPattern>, String> {
+        let mut asked = Self::default();
+        for name in names {
+            asked.add_allowed(name).map_err(|why| format!("{name:.300}: {why}"))?;
+        }
+        if !asked.presets.is_empty() {
+            asked.mirrors.hosts.clone_from(&self.mirrors.hosts);
+        }
+        Ok(asked.entries().into_iter().map(|entry| entry.pattern).collect())
+    }
+
+    /// Whether some entry allows these hosts, on one of their ports.
+    pub(crate) fn includes(&self, hosts: &HostPattern) -> bool {
+        let includes =
+            |own: &HostPattern| own.includes_hosts_of(hosts) && own.shares_a_port_with(hosts);
+        self.entries().iter().any(|entry| includes(&entry.pattern))
     }
 
     /// Whether some entry lets this host be reached.

@@ -14,11 +14,12 @@ use super::{ChildSettings, Settings};
 use crate::base::error::StartError;
 use crate::base::paths::{SYSTEM_FOLDERS, home, in_home, is_in_system_folder, may_name_host_path};
 use crate::model::draft::DraftView;
-use crate::model::network::NetworkSpec;
+use crate::model::network::{HostPattern, NetworkSpec};
 use crate::model::plugin::ConfiguredTool;
 use crate::model::policy::Policy;
 use crate::model::protections::takes_flag;
 use crate::model::runtime::RuntimeSpec;
+use crate::model::sandbox::SandboxSettings;
 use crate::model::tree::{Tracking, Tree};
 
 /// What a runtime can touch on this machine, as its plan says.
@@ -36,10 +37,13 @@ pub(crate) struct HostAccess {
 pub(crate) enum Role {
     /// A running container, pod or ssh target that a request has chosen.
     Attached(RuntimeSpec),
-    /// A separate sandbox, with an empty workspace. The caller has checked `limits` against the parent's.
-    Sandbox { id: String, runtime: RuntimeSpec, limits: Limits, env: Vec<EnvSpec> },
+    /// A separate sandbox, with a workspace of its own. The caller has checked its record, and the `limits` and the hosts
+    /// that come from that record, against the parent's.
+    Sandbox { own: Box<SandboxSettings>, limits: Limits, only_hosts: Option<Vec<HostPattern>> },
+    /// A sandbox that copies the folder of a separate sandbox or a snapshot into that of another, and sees nothing else.
+    Copy { from: PathBuf, to: Box<SandboxSettings> },
     /// A sandbox for one call of a wrapped host program, with only that program's variables and hosts.
-    Wrapper { env: Vec<EnvSpec>, files: Vec<PathBuf>, network: NetworkSpec },
+    Wrapper { env: Vec<EnvSpec>, files: Vec<PathBuf>, network: Box<NetworkSpec> },
     /// A sandbox that runs the host's git for a runtime that has none.
     Git { tool: Arc<ConfiguredTool>, remotes: Vec<String> },
     /// A runtime that shows a tracked folder again, to undo calls there.
@@ -51,7 +55,9 @@ pub(crate) enum Role {
 impl Settings {
     pub(crate) fn child(&self, parent: &HostAccess, role: Role) -> Self {
         let mut settings = match &role {
-            Role::Attached(runtime) | Role::Sandbox { runtime, .. } => self.moved_to(runtime),
+            Role::Attached(runtime) => self.moved_to(runtime),
+            Role::Sandbox { own, .. } => self.moved_to(own.record.spec.runtime()),
+            Role::Copy { .. } => Self::default(),
             Role::Wrapper { .. } | Role::Git { .. } | Role::Undo { .. } | Role::Export { .. } => {
                 self.restrictions_only(parent)
             }
@@ -59,17 +65,24 @@ impl Settings {
         settings.child.parent_writable = parent.writable.clone();
         match role {
             Role::Attached(_) => settings.workspace = WorkspaceSpec::CurrentFolder,
-            Role::Sandbox { id, limits, env, .. } => {
+            Role::Sandbox { own, limits, only_hosts } => {
                 settings.workspace = WorkspaceSpec::Disposable;
                 settings.hide.retain(|glob| !self.covers_a_mount(glob));
-                settings.child.sandbox_id = Some(id);
-                settings.limits = limits;
-                settings.env.extend(env);
+                (settings.limits, settings.network.only) = (limits, only_hosts);
+                // Always with a value: a bare name would read the host's.
+                let variable = |(name, value)| EnvSpec { name, value: Some(value) };
+                settings.env.extend(own.record.spec.env.clone().into_iter().map(variable));
+                settings.child.sandbox = Some(*own);
+            }
+            Role::Copy { from, to } => {
+                settings.runtime = to.record.spec.runtime.clone();
+                settings.tracking = self.tracking.clone();
+                (settings.child.copy_from, settings.child.sandbox) = (Some(from), Some(*to));
             }
             Role::Wrapper { env, files, network } => {
                 settings.env = env;
                 settings.child.plugin_files = files;
-                settings.network = network;
+                settings.network = *network;
             }
             Role::Git { tool, remotes } => {
                 settings.secrets = tool.secrets();
@@ -180,6 +193,7 @@ impl Settings {
             client: None,
             env_files: self.env_files.clone(),
             allow_runtime: Vec::new(),
+            allow_root: false,
             env: Vec::new(),
             network: NetworkSpec::default(),
             tracking: Tracking::Off,

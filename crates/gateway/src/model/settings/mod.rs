@@ -19,6 +19,7 @@ use super::network::NetworkSpec;
 use super::plugin::ConfiguredTool;
 use super::policy::Policy;
 use super::runtime::RuntimeSpec;
+use super::sandbox::{SandboxSettings, SandboxSpec};
 use super::tools::Tool;
 use super::tree::Tracking;
 use crate::base::secrets::Secret;
@@ -47,6 +48,8 @@ pub struct Settings {
     pub(crate) commands_cannot_write: bool,
     /// Globs for the runtimes that a request may choose.
     pub(crate) allow_runtime: Vec<String>,
+    /// Whether a request may ask for a sandbox with `root`.
+    pub(crate) allow_root: bool,
 
     /// `None` is the sandbox, or the Landlock tier on a machine that forbids the sandbox.
     pub(crate) runtime: Option<RuntimeSpec>,
@@ -84,8 +87,10 @@ pub struct Settings {
 pub(crate) struct ChildSettings {
     /// The host's folders that the parent's agent can write. No program in them may be run.
     pub(crate) parent_writable: Vec<PathBuf>,
-    /// The id of a separate sandbox.
-    pub(crate) sandbox_id: Option<String>,
+    /// Present for a separate sandbox, and for the runtime that fills a sandbox's or a snapshot's folder.
+    pub(crate) sandbox: Option<SandboxSettings>,
+    /// The folder that such a runtime copies.
+    pub(crate) copy_from: Option<PathBuf>,
     /// Whether the home starts empty, so that the agent can have left nothing in it.
     pub(crate) has_fresh_home: bool,
     /// A wrapper's own folders. They are shown even if they lie in the config folder.
@@ -103,6 +108,11 @@ impl Settings {
     pub fn has_hosts_programs(&self) -> bool {
         self.runtime.as_ref().is_none_or(RuntimeSpec::is_local)
     }
+    /// What was asked of this runtime, if it is a separate sandbox.
+    pub(crate) fn sandbox_spec(&self) -> Option<&SandboxSpec> {
+        self.child.sandbox.as_ref().map(|sandbox| &sandbox.record.spec)
+    }
+
     /// Whether the runtime is started only to undo calls, and so runs no command.
     pub(crate) fn is_for_undo(&self) -> bool {
         matches!(self.tracking, Tracking::Resume(_))

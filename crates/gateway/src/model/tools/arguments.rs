@@ -11,11 +11,16 @@ use crate::base::json::{Allowance, TooManyValues};
 use crate::base::text;
 
 /// Converts `params` to the types in `schema` where that is safe. Unknown arguments are dropped, so that
-/// the operator and the log show only arguments that take effect.
-pub(super) fn repair(params: &mut Value, schema: &Value) -> Result<(), String> {
+/// the operator and the log show only arguments that take effect. Returns those of `notable` that had a value.
+pub(super) fn repair<'a>(
+    params: &mut Value,
+    schema: &Value,
+    notable: &[&'a str],
+) -> Result<Vec<&'a str>, String> {
     let mut allowance = as_object(params)?;
+    let present = notable.iter().copied().filter(|&name| !params[name].is_null()).collect();
     *params = coerce(params.take(), schema, &mut allowance).map_err(|why| why.to_string())?;
-    Ok(())
+    Ok(present)
 }
 
 /// The result counts the values that were parsed out of a string.
@@ -114,7 +119,7 @@ mod tests {
     }
 
     fn repair(mut params: Value, schema: &Value) -> Result<Value, String> {
-        super::repair(&mut params, schema).map(|()| params)
+        super::repair(&mut params, schema, &[]).map(|_| params)
     }
 
     proptest! {

@@ -14,7 +14,13 @@ pub(crate) struct ExecShellCommand {
     pub(crate) timeout: Option<f64>,
     /// Most bytes of output (default 16384)
     pub(crate) max_output_size: Option<i64>,
+    /// Those of [`UNSUPPORTED`] that the call had.
+    #[serde(skip)]
+    pub(crate) ignored: Vec<&'static str>,
 }
+
+/// Arguments that other tools for commands have. A caller who relies on one must be told that it had no effect.
+pub(super) const UNSUPPORTED: [&str; 4] = ["cwd", "env", "stdin", "user"];
 
 impl BuiltIn for ExecShellCommand {
     const NAME: &str = "exec_shell_command";

@@ -171,9 +171,13 @@ impl Tool {
 
     /// Checks the arguments, and leaves `params` as they were understood, for the journal and the operator.
     pub(crate) fn parse(&self, params: &mut Value) -> Result<Arguments, Refusal> {
-        arguments::repair(params, self.parameters())
-            .and_then(|()| (self.parse)(params))
-            .map_err(|problem| Refusal::InvalidArguments { tool: self.name.into(), problem })
+        let invalid = |problem| Refusal::InvalidArguments { tool: self.name.into(), problem };
+        let ignored =
+            arguments::repair(params, self.parameters(), &exec::UNSUPPORTED).map_err(invalid)?;
+        Ok(match (self.parse)(params).map_err(invalid)? {
+            Arguments::Exec(exec) => Arguments::Exec(exec::ExecShellCommand { ignored, ..exec }),
+            other => other,
+        })
     }
 
     /// Checks the arguments of a call that is only to be explained. Such a call may have none at all.

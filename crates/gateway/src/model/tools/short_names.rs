@@ -90,6 +90,11 @@ impl BuiltIn for Exec {
 
     fn into_arguments(self) -> Arguments {
         let Self { command, timeout } = self;
-        Arguments::Exec(ExecShellCommand { command, timeout, max_output_size: None })
+        Arguments::Exec(ExecShellCommand {
+            command,
+            timeout,
+            max_output_size: None,
+            ignored: Vec::new(),
+        })
     }
 }

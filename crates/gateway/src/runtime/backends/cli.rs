@@ -18,6 +18,8 @@ pub(super) struct Cli {
     name: &'static str,
     program: PathBuf,
     args: Vec<OsString>,
+    /// The variables that the program does not inherit.
+    unset: Vec<String>,
 }
 
 impl Cli {
@@ -35,7 +37,7 @@ impl Cli {
             let message = format!("{name} is {}, which the agent can write", program.display());
             return Err(StartError::new(message).hint("take that folder off PATH"));
         }
-        Ok(Self { name, program, args: Vec::new() })
+        Ok(Self { name, program, args: Vec::new(), unset: Vec::new() })
     }
 
     pub(super) fn with(&self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
@@ -44,11 +46,16 @@ impl Cli {
         longer
     }
 
+    pub(super) fn without_variables(self, names: impl IntoIterator<Item = String>) -> Self {
+        Self { unset: names.into_iter().collect(), ..self }
+    }
+
     /// The command gets its own process group, so that Ctrl-C reaches only toolgate, which then shuts
     /// down in order.
     pub(super) fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.args(&self.args).current_dir("/").process_group(0);
+        self.unset.iter().for_each(|name| _ = command.env_remove(name));
         command
     }
 

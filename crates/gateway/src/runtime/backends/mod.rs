@@ -2,11 +2,15 @@
 //!
 //! A [`Backend`] only delivers the worker's program, starts it, and connects to its stdin and stdout.
 
+mod binds;
 mod cli;
 mod container;
+mod engine;
 mod pod;
 mod pod_manifest;
+mod pod_records;
 mod remote;
+mod sandbox_container;
 
 use std::path::PathBuf;
 
@@ -24,12 +28,17 @@ use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::Settings;
 use cli::Cli;
 use container::Container;
+use engine::EngineClient;
 use pod::Pod;
+pub(crate) use pod_records::PodRecords;
 use remote::Remote;
+pub(crate) use sandbox_container::Images;
+use sandbox_container::SandboxContainer;
 
 pub(super) enum Backend {
     Local(Local),
     Container(Container),
+    SandboxContainer(Box<SandboxContainer>),
     Attached(Remote),
     Pod(Box<Pod>),
 }
@@ -41,9 +50,14 @@ pub(super) struct Local {
 }
 
 impl Local {
-    pub(super) fn new(spec: &RuntimeSpec, state: &State) -> Result<Self, StartError> {
+    pub(super) fn new(
+        spec: &RuntimeSpec,
+        state: &State,
+        is_wanted_now: bool,
+    ) -> Result<Self, StartError> {
         let inherits_variables = *spec == RuntimeSpec::Host;
-        let prestarted = Mutex::new(Some(spawn(inherits_variables, state)?));
+        let prestarted =
+            Mutex::new(is_wanted_now.then(|| spawn(inherits_variables, state)).transpose()?);
         Ok(Self { inherits_variables, prestarted })
     }
 
@@ -79,12 +93,15 @@ impl Backend {
         let cli = |name| Cli::find(name, writable);
         let (user, worker_path) = (settings.user.clone(), settings.worker_path.clone());
         Ok(match (spec, lease) {
-            (RuntimeSpec::Container { engine, image }, _) => Self::Container(Container::new(
-                *engine,
-                cli(engine.program())?,
-                image.clone(),
-                user,
-            )),
+            (RuntimeSpec::Container { engine, image }, _) => {
+                let engine = EngineClient::find(*engine, writable)?;
+                match &settings.child.sandbox {
+                    Some(sandbox) => Self::SandboxContainer(
+                        SandboxContainer::new(engine, image, settings, sandbox, state).into(),
+                    ),
+                    None => Self::Container(Container::new(engine, image.clone(), user)),
+                }
+            }
             (RuntimeSpec::RunningContainer { engine, id }, _) => {
                 let exec = cli(engine.program())?.with(["exec", "--interactive"]);
                 let exec = exec.with(user.map(|user| format!("--user={user}"))).with([id]);
@@ -117,7 +134,12 @@ impl Backend {
             (Self::Attached(remote), _) => remote.launch(plan).await,
             (Self::Pod(pod), _) => pod.launch(plan, state).await,
             (Self::Container(container), Some(lease)) => container.launch(plan, state, lease).await,
-            (Self::Container(_), None) => unreachable!("a container is given a lease"),
+            (Self::SandboxContainer(container), Some(lease)) => {
+                container.launch(plan, state, lease).await
+            }
+            (Self::Container(_) | Self::SandboxContainer(_), None) => {
+                unreachable!("a container is given a lease")
+            }
         }
     }
 
@@ -126,7 +148,8 @@ impl Backend {
         match self {
             Self::Container(container) => container.remove(lease, state).await,
             Self::Pod(pod) => pod.remove().await,
-            Self::Local(_) | Self::Attached(_) => {}
+            // A separate sandbox may outlast its runtime, so its container is removed through `Images`.
+            Self::Local(_) | Self::Attached(_) | Self::SandboxContainer(_) => {}
         }
     }
 }

@@ -3,6 +3,8 @@
 //! The worker runs by `kubectl exec`, so its frames stay out of the pod's log and the workspace
 //! survives if it dies. A second connection, the `lifeline`, holds the container's stdin open. When the
 //! gateway exits or is killed, that stdin closes and the container ends.
+//!
+//! The pod of a sandbox that persists has no lifeline. Its container ends by itself, at the time in its record.
 
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -27,20 +29,38 @@ use crate::runtime::worker::Worker;
 const KINDS: &str = "pods,networkpolicies";
 /// A large image can take this long to pull.
 const START_LIMIT: Duration = Duration::from_secs(600);
-/// How long an unschedulable pod may wait. Another pod may end, or a node may join, in that time.
+/// How long an agent's own pod may wait for a node. Another pod may end, or a node may join, in that time.
 const SCHEDULING_LIMIT: Duration = Duration::from_secs(20);
 const DELETE_ON_DROP_LIMIT: Duration = Duration::from_secs(5);
 /// The reasons for a container to wait that resolve by themselves.
 const TRANSIENT_REASONS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
+/// The user of a pod in a namespace that admits no root, unless `--user` names one.
+const UNPRIVILEGED_USER: &str = "65532:65532";
+
 pub(in crate::runtime) struct Pod {
     kubectl: Cli,
     name: String,
     lease: String,
-    objects: String,
+    /// The manifests to try, in order.
+    objects: Vec<String>,
     remote: Remote,
+    kind: Kind,
+    scheduling_limit: Duration,
     lifeline: Mutex<Option<HostProcess>>,
+    /// Whether a pod has run, and has not been reported as gone.
+    has_run: AtomicBool,
+    /// Whether there may be a pod that ends with this runtime.
     may_exist: AtomicBool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    /// An agent's own. If it is lost, an empty one takes its place.
+    Replaceable,
+    Sandbox,
+    /// A sandbox that persists. It has no lifeline, and is deleted through `PodRecords`.
+    Shared,
 }
 
 impl Pod {
@@ -51,47 +71,67 @@ impl Pod {
         state: &State,
         lease: &Lease,
     ) -> Result<Self, StartError> {
-        let (name, worker_path) = (lease.name(), settings.worker_path.as_deref());
-        let (user, limits, owner) = (settings.user.as_deref(), settings.limits, &owner(state));
-        let params =
-            PodParams { name: &name, lease: &lease.id, owner, image, user, limits, worker_path };
-        let template = settings.k8s_pod_template.as_ref();
-        let in_template = template.and_then(|pod| pod["metadata"]["namespace"].as_str());
-        let kubectl = in_namespace(&kubectl, settings.k8s_namespace.as_deref().or(in_template));
-        let exec = kubectl.with(["exec", "--stdin", &name, "--container", CONTAINER, "--"]);
+        let sandbox = settings.child.sandbox.as_ref();
+        let (kind, lease) = match sandbox.map(|sandbox| &sandbox.record) {
+            Some(record) if record.spec.persist => (Kind::Shared, &record.id),
+            Some(_) => (Kind::Sandbox, &lease.id),
+            None => (Kind::Replaceable, &lease.id),
+        };
+        let (name, owner) = (&pod_manifest::name_for(lease), &state.identity());
+        let manifest = |user| {
+            let params = PodParams { name, lease, owner, image, user, settings };
+            pod_manifest::objects(&params).map(|objects| objects.to_string())
+        };
+        let is_user_open =
+            settings.user.is_none() && !settings.sandbox_spec().is_some_and(|it| it.root);
+        let users = [settings.user.as_deref()]
+            .into_iter()
+            .chain(is_user_open.then_some(Some(UNPRIVILEGED_USER)));
+        let kubectl = in_own_namespace(&kubectl, settings);
+        let exec = kubectl.with(["exec", "--stdin", name, "--container", CONTAINER, "--"]);
         Ok(Self {
-            objects: pod_manifest::objects(template, &params)?.to_string(),
+            objects: users.map(manifest).collect::<Result<_, _>>()?,
             remote: Remote::exec(exec, settings.worker_path.clone()),
-            lease: lease.id.clone(),
+            lease: lease.clone(),
             kubectl,
-            name,
+            name: name.clone(),
+            kind,
+            scheduling_limit: sandbox.and_then(|it| it.start_limit).unwrap_or(SCHEDULING_LIMIT),
             lifeline: Mutex::default(),
+            has_run: sandbox.is_some_and(|it| it.start_limit.is_none()).into(),
             may_exist: AtomicBool::new(false),
         })
     }
 
     pub(super) async fn launch(&self, plan: &Plan, state: &State) -> Result<Worker, StartError> {
         let mut lifeline = self.lifeline.lock().await;
-        if lifeline.as_mut().is_some_and(HostProcess::is_running) {
-            match self.remote.launch(plan).await {
-                // Only a pod that has ended is replaced. A passing cluster error must not discard the
-                // workspace.
-                Err(_) if self.has_ended().await => {}
-                launched => return launched,
+        if self.has_run.load(Ordering::Relaxed) {
+            if self.kind == Kind::Shared || lifeline.as_mut().is_some_and(HostProcess::is_running) {
+                match self.remote.launch(plan).await {
+                    // Only a pod that has ended is given up. A passing cluster error must not discard the
+                    // workspace.
+                    Err(_) if self.has_ended().await => {}
+                    launched => return launched,
+                }
             }
-        }
-        let was_running = lifeline.is_some();
-        self.delete(&mut lifeline).await;
-        if was_running {
+            self.delete(&mut lifeline).await;
+            if self.kind != Kind::Replaceable {
+                return Err(StartError::lost("pod"));
+            }
             // Fail once, or the caller would mistake the new, empty workspace for the agent's work.
+            self.has_run.store(false, Ordering::Relaxed);
             return Err(StartError::new(
                 "the pod is gone, and its files with it. The next call starts an empty one",
             ));
         }
-        self.may_exist.store(true, Ordering::Relaxed);
-        let create = self.kubectl.with(["create", "--validate=strict", "--filename=-"]);
-        create.run("create the pod", self.objects.as_bytes()).await?;
+        self.delete(&mut lifeline).await;
+        self.may_exist.store(self.kind != Kind::Shared, Ordering::Relaxed);
+        self.create().await?;
         tokio::join!(self.until_running(), self.delete_abandoned(state)).0?;
+        self.has_run.store(true, Ordering::Relaxed);
+        if self.kind == Kind::Shared {
+            return self.remote.launch(plan).await;
+        }
 
         let mut attach = self
             .kubectl
@@ -105,6 +145,25 @@ impl Pod {
         self.remote.launch(plan).await
     }
 
+    /// Pod Security `restricted` refuses a pod that does not promise to run without root. Reading the namespace's level
+    /// would take rights over the whole cluster, so a refused pod is tried again with that promise.
+    async fn create(&self) -> Result<(), StartError> {
+        let create = self.kubectl.with(["create", "--validate=strict", "--filename=-"]);
+        let Err(refusal) = create.run("create the pod", self.objects[0].as_bytes()).await else {
+            return Ok(());
+        };
+        let Some(unprivileged) =
+            self.objects.get(1).filter(|_| refusal.message.contains("PodSecurity"))
+        else {
+            return Err(refusal);
+        };
+        let _ = deletion(&self.kubectl, &self.lease)
+            .with(["--timeout=60s"])
+            .run("delete the pod", b"")
+            .await;
+        create.run("create the pod", unprivileged.as_bytes()).await.map(drop)
+    }
+
     pub(super) async fn remove(&self) {
         self.delete(&mut *self.lifeline.lock().await).await;
     }
@@ -112,19 +171,12 @@ impl Pod {
     async fn delete(&self, lifeline: &mut Option<HostProcess>) {
         *lifeline = None;
         if self.may_exist.load(Ordering::Relaxed) {
-            let deleted =
-                self.deletion(&self.lease).with(["--timeout=60s"]).run("delete the pod", b"").await;
+            let deleted = deletion(&self.kubectl, &self.lease)
+                .with(["--timeout=60s"])
+                .run("delete the pod", b"")
+                .await;
             self.may_exist.store(deleted.is_err(), Ordering::Relaxed);
         }
-    }
-
-    fn deletion(&self, leases: &str) -> Cli {
-        self.kubectl.with([
-            "delete",
-            KINDS,
-            "--now",
-            &format!("--selector={LEASE_LABEL} in ({leases})"),
-        ])
     }
 
     async fn has_ended(&self) -> bool {
@@ -145,14 +197,14 @@ impl Pod {
         let ours = self.kubectl.with([
             "get",
             KINDS,
-            &format!("--selector={OWNER_LABEL}={}", owner(state)),
+            &format!("--selector={OWNER_LABEL}={}", state.identity()),
             &output,
         ]);
         let leases = ours.run("list pods", b"").await.unwrap_or_default();
         let abandoned: Vec<_> =
             leases.split_whitespace().filter(|id| !Lease::is_held(state, id)).collect();
         if !abandoned.is_empty() {
-            let _ = self.deletion(&abandoned.join(",")).run("delete pods", b"").await;
+            let _ = deletion(&self.kubectl, &abandoned.join(",")).run("delete pods", b"").await;
         }
     }
 
@@ -166,17 +218,22 @@ impl Pod {
         let mut changes = BufReader::new(watch.stdout.take().expect("it is piped")).lines();
 
         let start = Instant::now();
-        let mut progress = Progress::Waiting;
+        let (mut progress, mut scheduled) = (Progress::Waiting, start);
         loop {
             let (limit, why) = match &progress {
                 Progress::Running => return Ok(()),
                 Progress::Failed(why) => return Err(failed(why)),
-                Progress::Unschedulable(why) => (SCHEDULING_LIMIT, why.as_str()),
+                Progress::Unschedulable(why) => (self.scheduling_limit, why.as_str()),
                 Progress::Waiting => (START_LIMIT, "it is still pending after ten minutes"),
             };
+            // The time to pull the image counts from when there is a node.
+            let from = if matches!(progress, Progress::Waiting) { scheduled } else { start };
             let line =
-                timeout_at(start + limit, changes.next_line()).await.map_err(|_| failed(why))?;
+                timeout_at(from + limit, changes.next_line()).await.map_err(|_| failed(why))?;
             let line = line.ok().flatten().ok_or_else(|| failed("the watch on it ended"))?;
+            if matches!(progress, Progress::Unschedulable(_)) {
+                scheduled = Instant::now();
+            }
             progress = Progress::of(&serde_json::from_str(&line).unwrap_or_default());
         }
     }
@@ -187,7 +244,7 @@ impl Drop for Pod {
     fn drop(&mut self) {
         if *self.may_exist.get_mut() {
             // With --request-timeout, a kubectl in a pod would not use that pod's account.
-            let mut delete = self.deletion(&self.lease).with(["--wait=false"]).command();
+            let mut delete = deletion(&self.kubectl, &self.lease).with(["--wait=false"]).command();
             if let Ok(kubectl) = BlockingProcess::spawn(delete.as_std_mut(), Stdio::null()) {
                 kubectl.stdout_within(DELETE_ON_DROP_LIMIT);
             }
@@ -230,13 +287,18 @@ impl Progress {
     }
 }
 
-pub(super) fn in_namespace(kubectl: &Cli, namespace: Option<&str>) -> Cli {
-    kubectl.with(namespace.map(|namespace| format!("--namespace={namespace}")))
+/// Deletes the pods of these leases, with their policies. `leases` has commas between them.
+pub(super) fn deletion(kubectl: &Cli, leases: &str) -> Cli {
+    kubectl.with(["delete", KINDS, "--now", &format!("--selector={LEASE_LABEL} in ({leases})")])
 }
 
-fn owner(state: &State) -> String {
-    let system = rustix::system::uname();
-    let identity =
-        [system.nodename().to_bytes(), state.root.as_os_str().as_encoded_bytes()].concat();
-    blake3::hash(&identity).to_hex()[..16].to_owned()
+/// For the pods that toolgate creates.
+pub(super) fn in_own_namespace(kubectl: &Cli, settings: &Settings) -> Cli {
+    let in_template =
+        settings.k8s_pod_template.as_ref().and_then(|pod| pod["metadata"]["namespace"].as_str());
+    in_namespace(kubectl, settings.k8s_namespace.as_deref().or(in_template))
+}
+
+pub(super) fn in_namespace(kubectl: &Cli, namespace: Option<&str>) -> Cli {
+    kubectl.with(namespace.map(|namespace| format!("--namespace={namespace}")))
 }

@@ -30,7 +30,7 @@ impl Client {
         if ports.is_empty() && self.can_ask() && !self.is_harmless(&host) {
             ports.push(None);
         }
-        if ports.is_empty() {
+        if ports.is_empty() || plan.rules_out(|own| own.covers_host(&host)) {
             self.refuse_name(&host).await;
             return Resolution::Refused;
         }

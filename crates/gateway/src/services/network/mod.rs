@@ -30,7 +30,7 @@ pub(crate) use tls::{client_config, read_roots_meanwhile};
 
 /// The proxy of one runtime.
 pub(crate) struct Network {
-    plan: LiveNetwork,
+    pub(super) plan: LiveNetwork,
     credentials: Credentials,
     /// The port that toolgate itself listens on, which commands must not reach.
     own_port: Option<u16>,

@@ -5,6 +5,7 @@
 //! [`Problem`].
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use hyper::StatusCode;
@@ -26,6 +27,8 @@ use crate::runtime::Dialer;
 
 pub(super) const TOOL: &str = "connect";
 /// The journal's `decided_by` for the allow list's decisions.
+const CLIENT_START: Duration = Duration::from_secs(30);
+const OUTSIDE_OWN_LIST: &str = "it is not in this sandbox's allow_net";
 const ALLOW_LIST: &str = "allow list";
 
 /// One connection from inside the runtime.
@@ -134,6 +137,9 @@ impl Client {
         request: Option<(&str, &str)>,
     ) -> Judgement {
         let plan = self.network.plan.now();
+        if plan.rules_out(|own| own.covers(target)) {
+            return Judgement::deny(OUTSIDE_OWN_LIST.into());
+        }
         let deciding = rules::most_specific(&plan.entries, target);
         if deciding.is_empty() {
             return self.judge_unlisted(call, target).await;
@@ -218,12 +224,16 @@ impl Client {
 
     /// Whether a command's work goes on without `host`, so that a note or a question would only mislead.
     pub(super) fn is_harmless(&self, host: &Host) -> bool {
+        // Later on, the agent's own work may need the same host.
+        let is_starting = self.command.began.elapsed() < CLIENT_START;
         harmless::is_telemetry(host)
-            || self.network.plan.now().needless.iter().any(|it| it.covers_host(host))
+            || (is_starting
+                && self.network.plan.now().needless.iter().any(|it| it.covers_host(host)))
     }
 
     pub(super) fn can_ask(&self) -> bool {
         self.parent.is_some()
+            && self.network.plan.now().only.is_none()
             && !self.is_plugin()
             && !*self.command.has_ended.borrow()
             && self.command.call.can_ask()
@@ -236,6 +246,9 @@ impl Client {
     fn advice(&self, entry: &str) -> String {
         if self.is_plugin() {
             return "the plugin may reach only its own hosts".into();
+        }
+        if self.network.plan.now().only.is_some() {
+            return OUTSIDE_OWN_LIST.into();
         }
         let preset = Host::parse(entry).and_then(|host| Preset::with_host(&host));
         let whole = preset

@@ -203,7 +203,7 @@ impl Handlers {
         pending.record.params = json!({"argv": as_text(&args)});
         pending.record.scope = EffectScope::SameAsParent;
 
-        let launch = Launch { argv: args, terminal: None, bare: Some(placeholders) };
+        let launch = Launch { argv: args, bare: Some(placeholders), ..Launch::default() };
         let effect = |admitted| async move {
             let outcome =
                 match Program::start(runtime, &OperationContext::new(&admitted, Some(cwd)), launch)

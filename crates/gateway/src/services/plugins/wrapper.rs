@@ -46,7 +46,7 @@ impl PluginHost {
         let role = Role::Wrapper {
             env: variables.map(|(name, value)| EnvSpec { name, value: Some(value) }).collect(),
             files: folder.chain(installation(&program)).collect(),
-            network: self.network_of(tool, admitted).await?,
+            network: self.network_of(tool, admitted).await?.into(),
         };
         let sandbox = self.start_child(role).await?;
 
@@ -55,7 +55,7 @@ impl PluginHost {
         let argv = [program.into()].into_iter().chain(fixed).chain(args).collect();
         let context = OperationContext::new(admitted, self.path_on_host(&call.cwd));
         let program =
-            Program::start(sandbox, &context, Launch { argv, terminal: None, bare: None }).await?;
+            Program::start(sandbox, &context, Launch { argv, ..Launch::default() }).await?;
         link.attach(program, [self.scrubber.clone(), self.scrubber.clone()]).await
     }
 

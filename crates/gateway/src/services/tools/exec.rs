@@ -18,7 +18,7 @@ pub(super) const MAX_SECONDS: f64 = 3600.0;
 const DEFAULT_OUTPUT: usize = 16 << 10;
 const MAX_OUTPUT: usize = 8 << 20;
 /// How long after a command's time limit its worker must have reported.
-pub(super) const GRACE: Duration = Duration::from_secs(15);
+pub(crate) const GRACE: Duration = Duration::from_secs(15);
 
 pub(super) async fn run(arguments: ExecShellCommand, context: Context) -> Result<Reply, ToolError> {
     let Context { runtime, operation, live_output, memory, .. } = context;
@@ -69,6 +69,12 @@ pub(super) async fn run(arguments: ExecShellCommand, context: Context) -> Result
     let notes = runtime.notes(signs, Some(&exit), running.take_notes());
     for note in notes.into_iter().chain(runtime.take_warnings(operation.call.number())) {
         text += &format!("\n[{note}]");
+    }
+    if !arguments.ignored.is_empty() {
+        let ignored = arguments.ignored.join(", ");
+        text += &format!(
+            "\n[note: this tool has no argument {ignored}, so the command ran without. Write it into the command]"
+        );
     }
     if timed_out && was_paused {
         text += "\n[note: the command was paused while toolgate's memory budget was used up; \

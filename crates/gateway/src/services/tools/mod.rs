@@ -9,6 +9,8 @@ mod info;
 mod process;
 mod search;
 
+pub(super) use exec::GRACE;
+
 use std::sync::Arc;
 
 use tokio::sync::mpsc;

@@ -98,7 +98,7 @@ impl Diff {
     }
 }
 
-/// The changes from a tree's marked snapshot to its latest one.
+/// The changes from a tree's baseline to its latest snapshot.
 pub(crate) fn between(copies: &Copies, tree: i64) -> Result<Vec<Change>, StoreError> {
     let nodes = |snapshot| {
         let folders = copies.snapshot(tree, snapshot)?;

@@ -11,19 +11,23 @@ use jiff::Timestamp;
 
 use super::StoreError;
 use crate::base::state::State;
-use crate::model::tree::Tree;
 
 const IN_USE: i64 = i64::MAX;
 const FOLDER: &str = "copies/trees";
 
 /// Marks `tree` as in use. The pieces of its snapshot are not pruned while the returned file is open.
-pub(crate) fn claim(tree: &Tree, state: &State) -> Result<File, StoreError> {
-    let file = File::create(state.folder(FOLDER)?.join(tree.id.to_string()))?;
+pub(crate) fn claim(tree: i64, is_lasting: bool, state: &State) -> Result<File, StoreError> {
+    let file = File::create(state.folder(FOLDER)?.join(tree.to_string()))?;
     file.lock_shared()?;
     // A tree that ends with its runtime gets the oldest time, so that it is pruned once the lock is
     // released.
-    file.set_modified(if tree.is_lasting { SystemTime::now() } else { SystemTime::UNIX_EPOCH })?;
+    file.set_modified(if is_lasting { SystemTime::now() } else { SystemTime::UNIX_EPOCH })?;
     Ok(file)
+}
+
+/// For a tree that has been forgotten, and that nothing will use again.
+pub(crate) fn remove(tree: i64, state: &State) {
+    let _ = fs::remove_file(state.root.join(FOLDER).join(tree.to_string()));
 }
 
 pub(crate) struct Claimed {

@@ -6,6 +6,7 @@
 //! [`Snapshot`], and may keep a marked one, from which a sandbox's diff starts. It keeps the ignore [`rules`]
 //! that decide what those snapshots leave out.
 
+mod baselines;
 pub(crate) mod claim;
 mod drafts;
 pub(super) mod pieces;

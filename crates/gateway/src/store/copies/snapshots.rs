@@ -92,17 +92,6 @@ impl Copies {
         Ok(batch.commit()?)
     }
 
-    pub(crate) fn mark(&mut self, tree: i64) -> Result<(), StoreError> {
-        let batch = self.begin()?;
-        compact_all(&batch, tree)?;
-        batch.execute("DELETE FROM folders WHERE tree = ? AND is_mark", [tree])?;
-        batch.execute(
-            "INSERT INTO folders SELECT tree, 1, path, NULL, listing FROM folders WHERE tree = ?",
-            [tree],
-        )?;
-        Ok(batch.commit()?)
-    }
-
     /// Gives `tree` the latest snapshot of `from`, unless `tree` has one. Its first scan then reads only the
     /// files that differ.
     pub(crate) fn seed(&mut self, tree: i64, from: i64) -> Result<(), StoreError> {
@@ -252,7 +241,7 @@ fn add_amendments(
     if count < MAX_AMENDMENTS { Ok(()) } else { compact(batch, tree, folder) }
 }
 
-fn compact_all(batch: &Connection, tree: i64) -> Result<(), StoreError> {
+pub(super) fn compact_all(batch: &Connection, tree: i64) -> Result<(), StoreError> {
     let amended: Vec<Vec<u8>> = (batch
         .prepare("SELECT DISTINCT path FROM amendments WHERE tree = ?")?)
     .query_map([tree], |row| row.get(0))?

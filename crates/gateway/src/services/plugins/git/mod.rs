@@ -245,7 +245,7 @@ impl PluginHost {
         let argv = ["git".into()].into_iter().chain(call.args).collect();
         let context = OperationContext::new(command, Some(cwd));
         let program =
-            Program::start(sandbox, &context, Launch { argv, terminal: None, bare: None }).await?;
+            Program::start(sandbox, &context, Launch { argv, ..Launch::default() }).await?;
         link.attach(program, [Scrubber::none(), Scrubber::none()]).await
     }
 }

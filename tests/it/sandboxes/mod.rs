@@ -1,5 +1,39 @@
 //! `/sandboxes`, and the runtimes that a request may choose.
 
+/// Runs each `fn(&Server)` against a server whose sandboxes are in each runtime that can hold one.
+macro_rules! in_every_sandbox {
+    ($($test:ident),* $(,)?) => {
+        in_every_sandbox!(@ [$($test)*] on_sandbox "sandbox");
+        in_every_sandbox!(@ [$($test)*] on_landlock "landlock");
+        mod backends {
+            in_every_sandbox!(@@ [$($test)*] on_docker "docker:localhost/busybox:1");
+            in_every_sandbox!(@@ [$($test)*] on_podman "podman:localhost/busybox:1");
+            in_every_sandbox!(@@ [$($test)*] on_k8s "k8s:localhost/busybox:1");
+        }
+    };
+    (@ [$($test:ident)*] $module:ident $runtime:literal) => {
+        mod $module {
+            $(#[test] fn $test() { super::$test(&$crate::harness::Site::new().serve_on($runtime, &[])) })*
+        }
+    };
+    (@@ [$($test:ident)*] $name:ident $runtime:literal) => {
+        #[test]
+        #[ignore = "needs .ci/backends"]
+        fn $name() {
+            let start = || $crate::harness::Site::with_backends().serve_on($runtime, &[]);
+            $crate::harness::run_cases(&[$((stringify!($test), super::$test)),*], start, |_| {});
+        }
+    };
+}
+
+mod exec;
+mod files;
+mod forks;
+mod images;
+mod lasting;
+mod limits;
+mod replicas;
+
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -31,8 +65,8 @@ fn files_go_in_and_come_out_as_tar() {
     let server = Site::new().serve(&["--allow-runtime=landlock"]);
     use_one(&server, json!({}));
     use_one(&server, json!({"runtime": "landlock"}));
-    let only_the_gateways = "ls ~/.local/state/toolgate/leases/*";
-    assert_eq!(server.site.sh(only_the_gateways), "approvals.sock\n");
+    let only_the_gateways = "ls ~/.local/state/toolgate/leases/* || true";
+    eventually("their files go", || server.site.sh(only_the_gateways) == "approvals.sock\n");
 }
 
 #[test]
@@ -112,6 +146,9 @@ fn a_request_cannot_widen_what_was_granted() {
         (json!({"memroy": "1g"}), "unknown field `memroy`"),
         (json!({"memory": "lots"}), "memory: expected a size"),
         (json!({"env": {"TOKEN": null}}), "env.TOKEN"),
+        (json!({"workdir": "testbed"}), "workdir: expected an absolute path"),
+        (json!({"labels": {"a=b": ""}}), "labels: at most"),
+        (json!({"allow_net": ["http://a"]}), "allow_net: http://a: expected a host"),
         (json!({"ttl_seconds": 0}), "ttl_seconds must be"),
         (json!({"runtime": "moon"}), "unknown tool runtime"),
     ] {

@@ -1,0 +1,98 @@
+//! One file's bytes, and what the diff counts.
+
+use std::io::Write;
+
+use serde_json::json;
+
+use crate::harness::{Server, Site, eventually};
+
+in_every_sandbox!(a_file_moves_as_its_exact_bytes, the_diff_is_what_git_would_stage);
+
+fn a_file_moves_as_its_exact_bytes(server: &Server) {
+    let sandbox = server.separate(json!({}));
+    let bytes = Vec::from_iter((0..=255).cycle().take(3 << 20));
+    // The tools for models would keep this file's encoding.
+    sandbox.ok("PUT", "/file?path=a/b%20c", b"\xFF\xFEa\0");
+    for content in [&b"plain"[..], &bytes, b""] {
+        sandbox.ok("PUT", "/file?path=a/b%20c", content);
+        assert!(sandbox.ok("GET", "/file?path=a/b%20c", "").bytes == content);
+    }
+    sandbox.sh("echo kept > fixed; chmod 444 fixed; touch shut; chmod 0 shut; mkfifo fifo");
+    for (method, path, status, kind) in [
+        ("GET", "gone", 404, "not_found"),
+        ("GET", "a", 400, "is_a_directory"),
+        ("PUT", "a", 400, "is_a_directory"),
+        ("PUT", "fixed/b", 400, "not_a_directory"),
+        ("PUT", "fixed", 403, "permission_denied"),
+        ("GET", "shut", 403, "permission_denied"),
+        ("GET", "fifo", 500, "failed"),
+        ("GET", "", 400, "invalid_request"),
+    ] {
+        assert_eq!(
+            sandbox.send(method, &format!("/file?path={path}"), "new").kind(),
+            (status, kind.into()),
+            "{path}"
+        );
+    }
+    assert_eq!(sandbox.sh("cat fixed"), "kept\n");
+}
+
+fn the_diff_is_what_git_would_stage(server: &Server) {
+    let sandbox = server.separate(json!({}));
+    sandbox.upload(
+        "",
+        r"printf 'build/\n*.log\n' > .gitignore; mkdir build; echo 1 | tee a build/seeded old.log",
+    );
+    sandbox.sh("rm -r build; echo 2 >> a");
+    sandbox.sh("mkdir build; echo 2 | tee build/seeded build/new run.log old.log new");
+    assert_eq!(sandbox.changed(""), "a build/seeded new old.log");
+    assert_lacks!(sandbox.ok("GET", "/diff", "").body, "deleted file");
+
+    sandbox.upload("?path=~/tests", "touch test");
+    sandbox.upload("?baseline=keep", "touch kept");
+    sandbox.ok("PUT", "/file?path=one", "1");
+    assert_eq!(sandbox.changed(""), "a build/seeded kept new old.log one");
+    sandbox.upload("?path=more", "touch seeded");
+    assert_eq!(sandbox.changed(""), "");
+}
+
+#[test]
+fn with_a_repository_gits_index_says_what_is_tracked() {
+    let server = Site::new().serve(&[]);
+    let sandbox = server.separate(json!({"workdir": "/testbed"}));
+    sandbox.upload("", "git init -q; echo build > .gitignore; mkdir -p build a/build; touch build/added a/build/junk; git add -f .gitignore build");
+    assert_eq!(
+        sandbox.sh("pwd; echo 1 | tee -a build/added build/new a/build/junk a/new"),
+        "/testbed\n1\n"
+    );
+    assert_eq!(sandbox.changed(""), "a/new build/added");
+    assert_eq!(
+        sandbox.sh("git add -A; git diff --cached --name-only"),
+        ".gitignore\na/new\nbuild/added\n"
+    );
+    assert_contains!(
+        server.try_separate(json!({"workdir": "/usr/app"})).error(500),
+        "/usr is in use"
+    );
+    assert_contains!(server.try_separate(json!({"workdir": "image"})).error(500), "has no image");
+}
+
+#[test]
+fn an_upload_that_is_broken_off_replaces_nothing() {
+    let server = Site::new().serve(&[]);
+    let sandbox = server.separate(json!({}));
+    sandbox.sh("echo whole > old");
+    for (path, count) in [("old", 1), ("new", 2)] {
+        let mut connection = std::net::TcpStream::connect(server.address()).unwrap();
+        let head = format!(
+            "PUT /sandboxes/{}/file?path={path} HTTP/1.0\r\nContent-Length: 99\r\n\r\npart",
+            sandbox.id
+        );
+        connection.write_all(head.as_bytes()).unwrap();
+        eventually("it begins", || server.site.log(&["--tool=put_file"]).len() == count);
+    }
+    eventually("they end", || {
+        server.site.log(&["--tool=put_file"]).iter().all(|call| call["status"] != "running")
+    });
+    eventually("the part goes", || sandbox.sh("ls; cat old") == "old\nwhole\n");
+}
