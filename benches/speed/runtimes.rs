@@ -1,14 +1,14 @@
 //! Runtimes elsewhere, and many sandboxes at once.
 
 use std::fs;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
 use crate::harness::{Server, Site};
 use crate::peers::command;
 use crate::race::Target::Times;
-use crate::race::{Standing, race, succeed};
+use crate::race::{Standing, ms, race, succeed};
 use crate::report::{row, verdict};
 use crate::{memory, tree};
 
@@ -26,6 +26,7 @@ pub(crate) fn all() {
     );
     crowd();
     pods();
+    lasting_pods();
 }
 
 pub(crate) fn docker_read() -> Standing {
@@ -106,4 +107,39 @@ fn pods() {
     std::thread::scope(|threads| (0..COUNT).for_each(|_| drop(threads.spawn(use_one))));
     let time = format!("{:.1} s", start.elapsed().as_secs_f64());
     row([&format!("{COUNT} pods seeded, used and removed at once"), &time, "", "", "", ""]);
+}
+
+/// What a gateway pays for each pod that persists.
+fn lasting_pods() {
+    const COUNT: usize = 20;
+    let server = Site::with_backends().serve(&["--allow-runtime=k8s:*"]);
+    let create = || server.separate(json!({"runtime": format!("k8s:{IMAGE}"), "persist": true}));
+    // The first pod also starts the gateway's one watch.
+    let (first, pause) = (create(), || std::thread::sleep(Duration::from_secs(30)));
+    pause();
+    let (before, cpu_before) = (memory::proportional_mb(server.pid()), cpu_ms(server.pid()));
+    let each_mb = || format!("{:.2} MB", (memory::proportional_mb(server.pid()) - before) / COUNT as f64);
+    let start = Instant::now();
+    let pods = Vec::from_iter((0..COUNT).map(|_| create()));
+    let creating = start.elapsed().as_secs_f64() * 1000.0 / COUNT as f64;
+    pause();
+    let (idle, cpu) = (each_mb(), (cpu_ms(server.pid()) - cpu_before) / COUNT as f64);
+    row(["Create a pod that persists", &ms(creating), "the gateway's CPU time, with kubectl's", &ms(cpu), "", ""]);
+
+    let use_each = || {
+        let start = Instant::now();
+        pods.iter().for_each(|pod| drop(pod.sh("true")));
+        ms(start.elapsed().as_secs_f64() * 1000.0 / COUNT as f64)
+    };
+    let (woken, awake) = (use_each(), { use_each(); use_each() });
+    row(["A command in such a pod", &awake, "the first after an idle time", &woken, "", ""]);
+    row(["The gateway's memory for each of 20 in use", &each_mb(), "idle", &idle, "", ""]);
+    pods.iter().chain([&first]).for_each(|pod| drop(pod.ok("DELETE", "", "")));
+}
+
+/// Of a process, and of the children that it has waited for.
+fn cpu_ms(pid: u32) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let ticks = status.split(' ').skip(13).take(4).map(|field| field.parse::<f64>().unwrap());
+    ticks.sum::<f64>() * 1000.0 / rustix::param::clock_ticks_per_second() as f64
 }

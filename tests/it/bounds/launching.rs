@@ -31,7 +31,7 @@ bounds! {
         let words = "x".repeat(3 << 10).leak();
         assert_eq!(step(site, vec![Part::Say(words)])["said"].as_str().unwrap().len(), 2 << 10);
     };
-    event: "One event in a model's reply to a launched client", "1 MiB", "passed on, but left out of the step", |site| {
+    event: "One event in a model's reply to a launched client", "1 MiB", "passed on to the client, but left out of the step's `requested`", |site| {
         let long = Part::Say("x".repeat(4 << 20).leak());
         let params = step(site, vec![long, call("after", json!({}))]);
         assert_eq!((&params["said"], &params["requested"][0]["tool"]), (&json!(null), &json!("after")));

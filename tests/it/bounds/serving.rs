@@ -78,6 +78,14 @@ bounds! {
         server.new_sandbox(json!({"ttl_seconds": 2_592_000}));
         assert_contains!(server.send("POST", "/sandboxes", &[], r#"{"ttl_seconds": 2592001}"#).error(400), "2592000");
     };
+    labels: "A sandbox's labels; its `allow_net`", "64, of 256 bytes each; 256 hosts", "400", |site| {
+        let server = serve(site, &["--allow-net=all"]);
+        let labels = |count, size| serde_json::Map::from_iter((0..count).map(|n| (format!("{n}"), json!("x".repeat(size)))));
+        server.separate(json!({"labels": labels(64, 256), "allow_net": vec!["a.test"; 256]}));
+        for past in [json!({"labels": labels(65, 1)}), json!({"labels": labels(1, 257)}), json!({"allow_net": vec!["a.test"; 257]})] {
+            assert_contains!(server.try_separate(past).error(400), "at most");
+        }
+    };
     sessions: "MCP sessions over HTTP", "1,024", "429", |site| {
         let (server, headers) = (serve(site, &[]), [("content-type", "application/json"), ("accept", "application/json, text/event-stream")]);
         let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}});

@@ -16,6 +16,7 @@
 //!   mirrors/HASH/              the git plugin's copy of a remote; can be deleted between runs
 //!   mcp/NAME/                  where that MCP server starts
 //!   plugins/NAME/@AGENT/       what a plugin keeps
+//!   python-key                 the API key of the Python package's private servers
 //!   doctor/                    empty; the log lists the calls of `toolgate doctor` under it
 //!   workspaces/NAME-HASH/      one for each workspace
 //!     home[@AGENT]/            the sandbox's private home
