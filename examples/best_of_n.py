@@ -55,7 +55,7 @@ async def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             for name, text in REPOSITORY.items():
                 Path(folder, name).write_text(text)
-            await parent.upload(folder)
+            await parent.seed(folder)
         attempts = await asyncio.gather(*(attempt(parent, fix) for fix in FIXES))
     _, patch = max(attempts)
     print(f"\n{patch}")

@@ -118,20 +118,31 @@ fn lasting_pods() {
     let (first, pause) = (create(), || std::thread::sleep(Duration::from_secs(30)));
     pause();
     let (before, cpu_before) = (memory::proportional_mb(server.pid()), cpu_ms(server.pid()));
-    let each_mb = || format!("{:.2} MB", (memory::proportional_mb(server.pid()) - before) / COUNT as f64);
+    let each_mb =
+        || format!("{:.2} MB", (memory::proportional_mb(server.pid()) - before) / COUNT as f64);
     let start = Instant::now();
     let pods = Vec::from_iter((0..COUNT).map(|_| create()));
     let creating = start.elapsed().as_secs_f64() * 1000.0 / COUNT as f64;
     pause();
     let (idle, cpu) = (each_mb(), (cpu_ms(server.pid()) - cpu_before) / COUNT as f64);
-    row(["Create a pod that persists", &ms(creating), "the gateway's CPU time, with kubectl's", &ms(cpu), "", ""]);
+    row([
+        "Create a pod that persists",
+        &ms(creating),
+        "the gateway's CPU time, with kubectl's",
+        &ms(cpu),
+        "",
+        "",
+    ]);
 
     let use_each = || {
         let start = Instant::now();
         pods.iter().for_each(|pod| drop(pod.sh("true")));
         ms(start.elapsed().as_secs_f64() * 1000.0 / COUNT as f64)
     };
-    let (woken, awake) = (use_each(), { use_each(); use_each() });
+    let (woken, awake) = (use_each(), {
+        use_each();
+        use_each()
+    });
     row(["A command in such a pod", &awake, "the first after an idle time", &woken, "", ""]);
     row(["The gateway's memory for each of 20 in use", &each_mb(), "idle", &idle, "", ""]);
     pods.iter().chain([&first]).for_each(|pod| drop(pod.ok("DELETE", "", "")));

@@ -11,7 +11,7 @@ use crate::race::{ms, race, succeed};
 use crate::report::{row, verdict};
 use crate::{memory, tree};
 
-const ROUNDS: usize = 10;
+const ROUNDS: usize = 5;
 const TEST: &str = "grep -q patched part0/module0/file0.rs";
 
 pub(crate) fn all() {

@@ -53,12 +53,14 @@ def test_a_file_error_is_the_built_in_one():
 def test_a_forks_diff_applies_to_its_parent(tmp_path):
     (tmp_path / "latin").write_bytes(b"caf\xe9\n")
     with Sandbox.create() as parent:
-        parent.upload(tmp_path)
+        parent.seed(tmp_path)
         with parent.fork() as child:
             child.exec("echo more >> latin").check()
             assert parent.diff() == ""
             parent.exec(["git", "apply"], stdin=child.diff()).check()
         assert parent.read("latin") == b"caf\xe9\nmore\n"
+        parent.upload(tmp_path / "latin", "tests", name="late")
+        assert "+more" in parent.diff() and "b/tests/late" in parent.diff()
 
 
 def test_a_download_stays_in_its_folder(tmp_path):
@@ -149,7 +151,7 @@ def test_the_async_client_has_the_same_methods(sync, twin):
 async def test_the_async_client(tmp_path):
     (tmp_path / "a").write_text("1\n")
     async with await AsyncSandbox.create() as box:
-        await box.upload(tmp_path)
+        await box.seed(tmp_path)
         snapshot = await box.snapshot()
         async with await box.fork() as child:
             await child.write("b", "2\n")

@@ -70,6 +70,12 @@ def tasks(tmp_path_factory, repository):
         test="grep dev /testbed/a",
         settings='[agent]\nuser = "dev"\n[environment]\ncpus = 1\nmemory_mb = 512',
     )
+    write_task(
+        folder / "entrypoint",
+        dockerfile="""ENTRYPOINT ["sh", "-c", "echo 42 > /seed; exec \\"$@\\"", "--"]""",
+        solution="cp /seed /out",
+        test="grep 42 /out",
+    )
     return folder
 
 
@@ -83,8 +89,8 @@ def test_harbor_run(tmp_path, tasks, repository, agent, reward):
         subprocess.run(command, env=os.environ | variables, check=True, timeout=600)
         assert Sandbox.find(server=server) == []
     trials = [json.loads(path.read_text()) for path in tmp_path.glob("*/*/result.json")]
-    assert [trial["exception_info"] for trial in trials] == [None] * 4
+    assert [trial["exception_info"] for trial in trials] == [None] * 5
     rewards = {
         trial["task_name"]: trial["verifier_result"]["rewards"]["reward"] for trial in trials
     }
-    assert rewards == dict.fromkeys(["package", "offline", "user", "testbed"], reward)
+    assert rewards == dict.fromkeys(["package", "offline", "user", "testbed", "entrypoint"], reward)

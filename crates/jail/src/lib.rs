@@ -51,6 +51,7 @@ pub use masks::{is_applied, is_hidden, is_mount_point, is_placeholder};
 pub use monitor::Monitor;
 use seccomp::Namespaces;
 pub use sys::has_writers;
+pub use sys::trim_heap;
 pub use terminal::Pty;
 
 /// The confinement that the calling process is now under.
@@ -89,7 +90,6 @@ pub fn enter(plan: &Plan) -> Result<Jail, Error> {
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
         .doing("make the worker non-dumpable")?;
     if let Some(cwd) = &plan.cwd {
-        let _ = plan.makes_cwd.then(|| std::fs::create_dir_all(cwd));
         process::chdir(cwd).doing(format_args!("enter {}", cwd.display()))?;
     }
     Ok(jail)

@@ -102,3 +102,12 @@ pub(crate) fn bring_up_loopback() -> io::Result<()> {
     // SAFETY: SIOCSIFFLAGS reads the name and the flags of an `ifreq`, and both are set.
     check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) })
 }
+
+/// Gives the heap's free pages back to the kernel, which glibc by itself does only for those at the top.
+pub fn trim_heap() {
+    // SAFETY: the function takes no pointer, and locks the heap itself.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

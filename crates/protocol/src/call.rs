@@ -191,6 +191,8 @@ pub struct Unpack {
     pub replaced: Vec<String>,
     /// Whether the archive's folders are tracked even if they are ignored, unless git's index says what is tracked.
     pub is_seed: bool,
+    /// Whether owners and special mode bits are kept, which takes root.
+    pub keeps_owners: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -53,6 +53,8 @@ pub struct Plan {
     pub install_search: Option<InstallSearch>,
     /// Present where the worker is root, and can act as any user. Calls that name no user act as this one.
     pub default_user: Option<String>,
+    /// Folders that the runtime makes writable for all, and in which only root may write. Root runs what they hold.
+    pub root_folders: Vec<PathBuf>,
     /// Whether to delete what an image has in the working directory.
     pub empties_cwd: bool,
     pub disk: DiskPlan,

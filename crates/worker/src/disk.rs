@@ -5,6 +5,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, Metadata, Permissions};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,6 +13,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
+use rustix::process::{Resource, Rlimit, Signal, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
 use toolgate_jail::process_tree;
 use toolgate_protocol::sandbox::{DiskPlan, Usage};
 
@@ -39,9 +42,20 @@ impl Disk {
         Some(self.limit?.saturating_sub(self.used.load(Relaxed)))
     }
 
-    /// The size that a new command's files may reach. With no room, a command can still delete files.
-    pub(crate) fn max_file_size(&self) -> Option<u64> {
-        self.limit.map(|limit| if self.room() == Some(0) { 0 } else { limit })
+    /// Limits the size of the files of a command that `spawn` starts. With no room, the command can still delete files.
+    ///
+    /// The command inherits the limit from the worker, since it could fork before a limit was set on it.
+    pub(crate) fn with_max_file_size<T>(
+        &self,
+        spawn: impl FnOnce() -> io::Result<T>,
+    ) -> io::Result<T> {
+        let Some(limit) = self.limit else { return spawn() };
+        let set =
+            |size| setrlimit(Resource::Fsize, Rlimit { current: Some(size), maximum: Some(limit) });
+        set(if self.room() == Some(0) { 0 } else { limit })?;
+        let spawned = spawn();
+        let _ = set(limit);
+        spawned
     }
 
     /// Measures again, if there is a limit. Returns whether the use has grown, and is past the limit.
@@ -55,6 +69,8 @@ impl Disk {
 
     pub(crate) fn start_polling(self: &Arc<Self>) {
         let Some(disk) = self.limit.map(|_| self.clone()) else { return };
+        // With a handler, a write of the worker's own past the limit fails, and does not kill the worker.
+        let _ = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()));
         tokio::spawn(async move {
             loop {
                 let start = Instant::now();
@@ -79,7 +95,7 @@ impl Disk {
                 processes: totals.ids.len() as u64,
                 memory_bytes: totals.resident_bytes,
                 cpu_seconds: totals.cpu_seconds,
-                disk_bytes: sum.bytes,
+                disk_bytes: sum.bytes + disk.limit.filter(|_| sum.is_too_deep).unwrap_or(0),
             }
         };
         tokio::task::spawn_blocking(measure).await.ok()
@@ -90,6 +106,8 @@ impl Disk {
 struct Sum {
     bytes: u64,
     counted: HashSet<(u64, u64)>,
+    /// Whether some folder's path is too long to list. It may hold anything, so it counts as the whole limit.
+    is_too_deep: bool,
 }
 
 impl Sum {
@@ -107,7 +125,10 @@ impl Sum {
                 let _ = fs::set_permissions(&folder, Permissions::from_mode(mode | 0o500));
                 unlocked.push((folder.clone(), mode));
             }
-            for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
+            let entries = fs::read_dir(&folder);
+            self.is_too_deep |=
+                entries.as_ref().is_err_and(|why| why.kind() == ErrorKind::InvalidFilename);
+            for entry in entries.into_iter().flatten().flatten() {
                 let is_own = |inner: &Metadata| {
                     inner.dev() == found.dev() && !(inner.is_dir() && is_mount(&entry.path()))
                 };

@@ -41,8 +41,11 @@ mod serve;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
+use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::path::Path;
 
 use rustix::fs::Access;
 use rustix::stdio;
@@ -88,12 +91,13 @@ fn main() -> io::Result<()> {
 }
 
 fn set_up(plan: &Plan) -> Result<(Worker, GatewayListeners, Ready), Unready> {
+    let unready = |message, unmet| Unready { lacks: None, message, unmet };
+    prepare_folders(plan).map_err(|why| unready(why, Vec::new()))?;
     let mut jail = toolgate_jail::enter(plan)?;
     // With no git, nothing here prunes worktrees, and a container need not restart for each new one.
     let has_git = has_git(plan);
     jail.mask_rules
         .retain(|rule| has_git || !matches!(rule.select, Select::UnseenWorktrees { .. }));
-    let unready = |message, unmet| Unready { lacks: None, message, unmet };
 
     let placeholders = plan.view().map(|view| view.placeholders.clone()).unwrap_or_default();
     let mask_rules = MaskEnforcer::new(&jail.mask_rules, placeholders, jail.monitor.clone())
@@ -132,10 +136,11 @@ fn set_up(plan: &Plan) -> Result<(Worker, GatewayListeners, Ready), Unready> {
     }
     let cwd = std::env::current_dir().map_err(|cause| unready(cause.to_string(), Vec::new()))?;
     if plan.empties_cwd {
-        files::empty_folder(&cwd).map_err(|cause| {
-let why = format!("the image has files in {} that cannot be deleted: {cause}. To use them, pass `workdir`", cwd.display());
-unready(why, Vec::new())
-})?;
+        let refusal = |cause| {
+            let why = format!("cannot delete the image's files in {}: {cause}", cwd.display());
+            unready(format!("{why}. To use them, pass `workdir`"), Vec::new())
+        };
+        files::empty_folder(&cwd).map_err(refusal)?;
     }
     let disk = Disk::new(&cwd, &plan.disk);
     let processes = Processes::new(plan, &variables, for_tools, jail.cgroup, disk, jail.terminal);
@@ -157,6 +162,22 @@ unready(why, Vec::new())
         GatewayListeners { network, tools_folder },
         ready,
     ))
+}
+
+fn prepare_folders(plan: &Plan) -> Result<(), String> {
+    let cannot = |verb, path: &Path, cause| format!("cannot {verb} {}: {cause}", path.display());
+    for folder in plan.root_folders.iter().filter(|folder| folder.exists()) {
+        fs::set_permissions(folder, Permissions::from_mode(0o755))
+            .map_err(|cause| cannot("protect", folder, cause))?;
+    }
+    let Some(cwd) = plan.cwd.as_ref().filter(|cwd| plan.makes_cwd && !cwd.exists()) else {
+        return Ok(());
+    };
+    let owner = users::choose(None, plan.default_user.as_deref()).ok().flatten();
+    let ids = owner.map(|user| (user.id.as_raw(), user.group.as_raw())).unzip();
+    fs::create_dir_all(cwd)
+        .and_then(|()| chown(cwd, ids.0, ids.1))
+        .map_err(|cause| cannot("create", cwd, cause))
 }
 
 fn variables(plan: &Plan, has_git: bool) -> BTreeMap<String, OsString> {

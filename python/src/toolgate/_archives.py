@@ -27,11 +27,16 @@ def unpack(archive: IO[bytes], folder: LocalPath) -> None:
     archive.seek(0)
     Path(folder).mkdir(parents=True, exist_ok=True)
     with tarfile.open(fileobj=archive) as unpacking:
-        unpacking.extractall(folder, filter=_confined)
+        # Older Pythons' filter can be led astray by a chain of links, so nothing is written past one.
+        members = sorted(unpacking, key=tarfile.TarInfo.issym)
+        unpacking.extractall(folder, members, filter=_confined)
 
 
 def _confined(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
     try:
+        above = Path(member.name).parents[:-1]
+        if member.islnk() or any(Path(folder, parent).is_symlink() for parent in above):
+            raise tarfile.FilterError(f"{member.name!r} is a hard link, or lies past a link")
         return tarfile.data_filter(member, folder)
     except tarfile.FilterError as why:
         warnings.warn(f"left out of the download: {why}", stacklevel=1)

@@ -115,6 +115,9 @@ class AsyncSandbox:
     async def write(self, path: str, content: str | bytes, *, user: str | None = None) -> None:
         await self._connection.json(self._routes.write(path, content, user))
 
+    async def seed(self, source: LocalPath, folder: str = ".", *, user: str | None = None) -> None:
+        await self._unpack(source, folder, None, user, keep_baseline=False)
+
     async def upload(
         self,
         source: LocalPath,
@@ -122,7 +125,16 @@ class AsyncSandbox:
         *,
         name: str | None = None,
         user: str | None = None,
-        keep_baseline: bool = False,
+    ) -> None:
+        await self._unpack(source, folder, name, user, keep_baseline=True)
+
+    async def _unpack(
+        self,
+        source: LocalPath,
+        folder: str,
+        name: str | None,
+        user: str | None,
+        keep_baseline: bool,
     ) -> None:
         with tempfile.TemporaryFile() as archive:
             await run_sync(_archives.pack, archive, source, name)

@@ -6,7 +6,13 @@ A setting that toolgate cannot honour is an error, since ignoring it could chang
 import os
 from pathlib import Path
 
-from inspect_ai.util import ComposeBuild, ComposeConfig, is_dockerfile, parse_compose_yaml
+from inspect_ai.util import (
+    ComposeBuild,
+    ComposeConfig,
+    ComposeService,
+    is_dockerfile,
+    parse_compose_yaml,
+)
 
 from . import _images
 from ._types import Options
@@ -23,11 +29,7 @@ async def options_of(config: str | ComposeConfig) -> Options:
         return options | {
             "runtime": f"docker:{await _images.build('docker', Path(config), folder)}"
         }
-    compose = parse_compose_yaml(config) if isinstance(config, str) else config
-    if len(compose.services) != 1:
-        raise ValueError(f"toolgate runs one service, and the task has {len(compose.services)}")
-    [service] = compose.services.values()
-
+    service = _service(config)
     settings = service.model_dump(exclude_none=True)
     if "$" in str(settings):
         raise ValueError("toolgate does not fill in the variables of a Compose file")
@@ -54,6 +56,17 @@ async def options_of(config: str | ComposeConfig) -> Options:
     if service.pids_limit:
         options["pids"] = int(service.pids_limit)
     return options
+
+
+def keeps_entrypoint(config: str | ComposeConfig) -> bool:
+    return is_dockerfile(config) or _service(config).entrypoint is None
+
+
+def _service(config: str | ComposeConfig) -> ComposeService:
+    services = (parse_compose_yaml(config) if isinstance(config, str) else config).services
+    if len(services) != 1:
+        raise ValueError(f"toolgate runs one service, and the task has {len(services)}")
+    return next(iter(services.values()))
 
 
 def _variables(listed: list[str] | dict[str, str | None]) -> dict[str, str]:

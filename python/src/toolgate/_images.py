@@ -1,11 +1,19 @@
-"""Builds a task's Dockerfile, for the frameworks whose tasks come with one."""
+"""Builds a task's image and runs its entrypoint, as the frameworks' own Docker providers do."""
 
+import json
+import shutil
 import tempfile
+import warnings
 from pathlib import Path
 
 import anyio
 
+from ._async_sandbox import AsyncSandbox
 from ._errors import ToolgateError
+
+_READY = "toolgate: the entrypoint has handed over"
+# An entrypoint that is a server never hands over.
+_SECONDS_TO_HAND_OVER = 30
 
 
 async def build(engine: str, dockerfile: Path, context: Path, *, use_cache: bool = True) -> str:
@@ -21,3 +29,32 @@ async def build(engine: str, dockerfile: Path, context: Path, *, use_cache: bool
             output = (built.stdout + built.stderr).decode(errors="replace")[-4000:]
             raise ToolgateError(f"{engine} could not build {dockerfile}:\n{output}")
         return id_file.read_text().strip()
+
+
+async def run_entrypoint(sandbox: AsyncSandbox, runtime: str) -> None:
+    """Starts the image's ENTRYPOINT with a command that only waits, and returns once that runs."""
+    entrypoint = await _entrypoint(runtime)
+    if not entrypoint:
+        return
+    process = await sandbox.start([*entrypoint, "sh", "-c", f"echo {_READY}; exec sleep 86400"])
+    output = ""
+    with anyio.move_on_after(_SECONDS_TO_HAND_OVER):
+        async for part in process.output():
+            output += part.stdout + part.stderr
+            if part.exit_code:
+                raise ToolgateError(
+                    f"the ENTRYPOINT exited with {part.exit_code}: {output[-2000:]}"
+                )
+            if _READY in output:
+                return
+
+
+async def _entrypoint(runtime: str) -> list[str] | None:
+    engine, _, image = runtime.partition(":")
+    if engine in ("docker", "podman") and shutil.which(engine):
+        command = [engine, "image", "inspect", "--format={{json .Config.Entrypoint}}", "--", image]
+        found = await anyio.run_process(command, check=False)
+        if found.returncode == 0:
+            return list(json.loads(found.stdout) or [])
+    warnings.warn(f"{runtime} is not on this machine, so its ENTRYPOINT is not run", stacklevel=1)
+    return None

@@ -61,7 +61,10 @@ class SandboxRoutes:
 
     def exec(self, command: Command, options: ExecOptions) -> Request:
         fields, stdin = _exec_fields(command, options)
-        # This form has no limit on the size of stdin.
+        if len(stdin) <= CHUNK_SIZE:
+            fields["stdin"] = b64encode(stdin).decode()
+            return Request("POST", f"{self._path}/exec", content=_json(fields))
+        # This form has no limit on size, but an approval cannot show its input.
         body = _json(fields) + b"\n" + stdin
         return Request("POST", f"{self._path}/exec", {"stdin": "body"}, body)
 

@@ -87,7 +87,7 @@ class Sandbox:
         return _routes.result(self._connection.json(self._routes.exec(command, options)))
 
     def start(self, command: Command, **options: Unpack[ExecOptions]) -> "Process":
-        """Starts a command that goes on even if this program ends."""
+        """Starts a command that goes on in the background."""
         return self.attach(self._connection.json(self._routes.start(command, options))["id"])
 
     def attach(self, id: str) -> "Process":
@@ -105,6 +105,10 @@ class Sandbox:
         """Makes the folders above `path` too. The write shows in the diff."""
         self._connection.json(self._routes.write(path, content, user))
 
+    def seed(self, source: LocalPath, folder: str = ".", *, user: str | None = None) -> None:
+        """Copies a local folder's contents in, and starts the diff afresh from there."""
+        self._unpack(source, folder, None, user, keep_baseline=False)
+
     def upload(
         self,
         source: LocalPath,
@@ -112,12 +116,18 @@ class Sandbox:
         *,
         name: str | None = None,
         user: str | None = None,
-        keep_baseline: bool = False,
     ) -> None:
-        """Copies a local folder's contents, or one file under `name`, into `folder`.
+        """Copies in a local folder's contents, or one file under `name`. They show in the diff."""
+        self._unpack(source, folder, name, user, keep_baseline=True)
 
-        An upload into the workspace starts the diff afresh, unless `keep_baseline` is set.
-        """
+    def _unpack(
+        self,
+        source: LocalPath,
+        folder: str,
+        name: str | None,
+        user: str | None,
+        keep_baseline: bool,
+    ) -> None:
         with tempfile.TemporaryFile() as archive:
             _archives.pack(archive, source, name)
             chunks = iter(lambda: archive.read(CHUNK_SIZE), b"")
@@ -131,7 +141,7 @@ class Sandbox:
             _archives.unpack(archive, folder)
 
     def diff(self, since: str | None = None) -> str:
-        """A patch for `git apply`: all that changed since the last upload, or since a snapshot."""
+        """A patch for `git apply`: all that changed since `seed`, or since a snapshot."""
         with self._connection.stream(self._routes.diff(since)) as response:
             return _routes.patch_text(response.read())
 

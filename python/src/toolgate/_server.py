@@ -17,7 +17,7 @@ from ._errors import ToolgateError
 
 _READY = "toolgate is listening on "
 # Only the program that starts a private server has its key, so the server grants all of this.
-_GRANTS = ("--allow-runtime=*", "--allow-root", "--allow-net=all")
+_GRANTS = ("--allow-runtime=*", "--allow-runtime=k8s:*", "--allow-root", "--allow-net=all")
 
 _starting = threading.Lock()
 # Loading the root certificates takes longer than creating a sandbox.

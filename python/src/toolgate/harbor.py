@@ -84,6 +84,7 @@ class ToolgateEnvironment(BaseEnvironment):
         made = await self.ensure_dirs(self._mount_targets(writable_only=True))
         if made and made.return_code != 0:
             raise ToolgateError(f"cannot make Harbor's folders: {made.stderr}")
+        await _images.run_entrypoint(self._sandbox, options["runtime"])
         await self._upload_environment_dir_after_start()
 
     async def _image(self, force_build: bool) -> str | None:
@@ -129,6 +130,8 @@ class ToolgateEnvironment(BaseEnvironment):
             raise
         if result.timed_out:
             raise RuntimeError(f"Command timed out after {timeout_sec} seconds")
+        if result.truncated:
+            self.logger.warning(f"only the start of the output of {command!r:.200} is kept")
         for note in result.notes:
             self.logger.debug(note)
         code = cast(int, result.exit_code)
@@ -136,12 +139,10 @@ class ToolgateEnvironment(BaseEnvironment):
 
     async def upload_file(self, source_path: Path | str, target_path: str) -> None:
         target = PurePosixPath(target_path)
-        await self.sandbox.upload(
-            source_path, str(target.parent), name=target.name, user=_ROOT, keep_baseline=True
-        )
+        await self.sandbox.upload(source_path, str(target.parent), name=target.name, user=_ROOT)
 
     async def upload_dir(self, source_dir: Path | str, target_dir: str) -> None:
-        await self.sandbox.upload(source_dir, target_dir, user=_ROOT, keep_baseline=True)
+        await self.sandbox.upload(source_dir, target_dir, user=_ROOT)
 
     async def download_file(self, source_path: str, target_path: Path | str) -> None:
         content = await self.sandbox.read(source_path, user=_ROOT)

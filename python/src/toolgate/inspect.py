@@ -19,7 +19,7 @@ from inspect_ai.util import (
 )
 from pydantic import BaseModel
 
-from . import _compose
+from . import _compose, _images
 from ._async_sandbox import AsyncSandbox
 from ._errors import SandboxLost, ToolgateError, UserUnavailable
 from ._types import Options
@@ -76,7 +76,14 @@ class ToolgateSandboxEnvironment(SandboxEnvironment):
         options: Options = {"ttl_seconds": _TTL_SECONDS, "labels": {"inspect": task_name[:60]}}
         options |= await _options_of(config)
         source = config.source if isinstance(config, ToolgateConfig) else None
-        return {"default": cls(await AsyncSandbox.create(source, **options))}
+        sandbox = await AsyncSandbox.create(source, **options)
+        try:
+            if isinstance(config, str | ComposeConfig) and _compose.keeps_entrypoint(config):
+                await _images.run_entrypoint(sandbox, options["runtime"])
+        except BaseException:
+            await sandbox.delete()
+            raise
+        return {"default": cls(sandbox)}
 
     @classmethod
     async def sample_cleanup(

@@ -1,6 +1,7 @@
 use std::fs::File;
 use std::io::{Read, Write};
 use std::process::Child;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::pty::{self, OpenptFlags};
@@ -44,10 +45,12 @@ impl Keyboard {
     pub(crate) fn type_until(&mut self, keys: &str, expected: &str) -> String {
         self.master.write_all(keys.as_bytes()).unwrap();
         let (mut screen, mut chunk) = (String::new(), [0; 4096]);
+        // A spinner never stops printing.
+        let deadline = Instant::now() + Duration::from_secs(60);
         while !screen.contains(expected) {
             let mut readable = [PollFd::new(&self.master, PollFlags::IN)];
             let ready = poll(&mut readable, Some(&Timespec { tv_sec: 60, tv_nsec: 0 })).unwrap();
-            assert!(ready > 0, "no {expected:?} in:\n{screen}");
+            assert!(ready > 0 && Instant::now() < deadline, "no {expected:?} in:\n{screen}");
             let size = self
                 .master
                 .read(&mut chunk)

@@ -144,6 +144,17 @@ fn commands_and_files_go_through_the_rules_and_the_log() {
         assert_eq!(writing.join().unwrap(), 200);
     });
 
+    site.configure("{permissions: [{tool: 'exec', action: 'ask'}]}");
+    let asking = site.serve(&[]);
+    let sandbox = asking.separate(json!({}));
+    std::thread::scope(|threads| {
+        threads
+            .spawn(|| sandbox.exec(json!({"argv": ["sh"], "stdin": "echo in", "env": {"A": "1"}})));
+        let waiting = &asking.waiting(1)[0];
+        assert_has!(waiting["params"], {"stdin": "echo in", "env": json!({"A": "1"})});
+        asking.answer(waiting, json!({"decision": "allow"}));
+    });
+
     site.configure("{}");
     let reader = Server::start(&site, site.toolgate(&["serve", "--port=0", "--tools=read_file"]));
     assert_contains!(

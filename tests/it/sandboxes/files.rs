@@ -54,6 +54,13 @@ fn the_diff_is_what_git_would_stage(server: &Server) {
     assert_eq!(sandbox.changed(""), "a build/seeded kept new old.log one");
     sandbox.upload("?path=more", "touch seeded");
     assert_eq!(sandbox.changed(""), "");
+
+    // Only the rules count, and as they are now.
+    sandbox.upload("", "echo out > .gitignore; mkdir node_modules; touch node_modules/old");
+    sandbox.sh("mkdir -p out src/target; echo 1 | tee node_modules/old node_modules/new out/a src/target/a");
+    assert_eq!(sandbox.changed(""), "node_modules/new node_modules/old src/target/a");
+    sandbox.sh("rm -r node_modules/new src run.log build/new; echo > .gitignore");
+    assert_contains!(sandbox.changed(""), "node_modules/old out/a");
 }
 
 #[test]
@@ -74,7 +81,7 @@ fn with_a_repository_gits_index_says_what_is_tracked() {
         server.try_separate(json!({"workdir": "/usr/app"})).error(500),
         "/usr is in use"
     );
-    assert_contains!(server.try_separate(json!({"workdir": "image"})).error(500), "has no image");
+    assert_contains!(server.try_separate(json!({"workdir": "image"})).error(400), "has no image");
 }
 
 #[test]

@@ -93,7 +93,10 @@ fn a_copy_is_whole_or_fails() {
     );
 
     parent.sh("chmod 0 f");
-    assert_contains!(parent.send("POST", "/snapshots", "").error(500), "f cannot be read");
+    assert_contains!(
+        parent.send("POST", "/snapshots", "").error(500),
+        "f, in its workspace, home or /tmp, cannot be read"
+    );
     assert_eq!(server.get("/snapshots", &[]).body, "[]");
     assert_eq!(server.try_separate(json!({"from": "../leases"})).status, 404);
 }

@@ -24,7 +24,7 @@ fn with_testbed(site: &Site, engine: &str) -> String {
 }
 
 fn root_works(server: &Server, runtime: &str) {
-    let work = "mkdir -p /home/other; echo other:x:1000:1000::/home/other:/bin/sh >> /etc/passwd; chown other /home/other; su other -c 'id -un'";
+    let work = "mkdir -p /home/other; echo other:x:1000:1000::/home/other:/bin/sh >> /etc/passwd; chmod 644 /etc/passwd; chown other /home/other; su other -c 'id -un'";
     let plain = server.separate(json!({"runtime": runtime}));
     assert_ne!(plain.exec(json!({"command": format!("set -e; {work}")}))["exit_code"], 0);
     let sandbox = server.separate(json!({"runtime": runtime, "root": true}));
@@ -46,6 +46,9 @@ fn root_works(server: &Server, runtime: &str) {
         );
     }
     assert_eq!(sandbox.ok("GET", "/file?path=private", "").body, "root\n");
+    let plant = json!({"command": "touch /tmp/own && touch /tools/planted", "user": "other"});
+    assert_contains!(sandbox.exec(plant)["stderr"].to_string(), "/tools/planted: ");
+    assert_eq!(server.separate(json!({"from": sandbox.id})).sh("stat -c %u /tmp/own"), "1000\n");
     let explained =
         server.send("POST", "/tools/explain", &[("x-sandbox", &sandbox.id)], r#"{"tool": "exec"}"#);
     assert_contains!(explained.body, "no capabilities");
@@ -60,7 +63,7 @@ fn root_needs_the_grant_and_can_then_act_as_any_user() {
         root_works(&server, &format!("{engine}:{BUSYBOX}"));
     }
     let root = json!({"runtime": format!("docker:{BUSYBOX}"), "root": true});
-    assert_contains!(server.try_separate(json!({"root": true})).error(500), "has no root");
+    assert_contains!(server.try_separate(json!({"root": true})).error(400), "has no root");
     assert_contains!(
         site.serve(&["--allow-runtime=*"]).try_separate(root.clone()).error(403),
         "--allow-root"
@@ -97,13 +100,10 @@ fn uses_the_images_folder_and_user(engine: &str) {
         ("installed\napp\napp\n", "a new")
     );
     server.send("DELETE", &format!("/snapshots/{snapshot}"), &[], "");
-    let own = site.sh(&format!("{engine} images --format {{{{.Repository}}}}:{{{{.Tag}}}}"));
-    let own =
-        own.lines().find_map(|line| line.strip_suffix(&format!(":{snapshot}")).map(String::from));
+    server.separate(json!({"runtime": runtime, "workdir": "/new", "root": true})).sh("touch f");
     server.stop(Signal::TERM);
     assert_eq!(site.sh(&format!("{engine} ps -aq --filter ancestor={image}")), "");
-    own.iter()
-        .for_each(|repository| assert_lacks!(site.sh(&format!("{engine} images")), repository));
+    assert_lacks!(site.sh(&format!("{engine} images")), &snapshot);
     site.sh(&format!("{engine} rmi {image}"));
 }
 
@@ -145,6 +145,31 @@ fn a_lost_container_or_pod_is_an_error_and_never_a_fresh_one() {
         }
         sandbox.ok("DELETE", "", "");
     }
+}
+
+#[test]
+#[ignore = "needs .ci/backends"]
+fn an_images_volume_is_copied_or_refused_and_never_lost() {
+    let site = Site::with_backends();
+    let server = site.serve(&["--allow-runtime=*"]);
+    let create = |engine: &str, workdir: &str| {
+        let name = format!("volume-{}", fastrand::u32(..));
+        site.sh(&format!(
+            "{engine} run --name={name} --network=none {BUSYBOX} mkdir -p /app/data
+            {engine} commit -c 'VOLUME /app/data' {name} localhost/{name}:1; {engine} rm {name}"
+        ));
+        json!({"runtime": format!("{engine}:localhost/{name}:1"), "workdir": workdir})
+    };
+    let fork = |id: &str| json!({"from": id});
+    let parent = server.separate(create("podman", "/app"));
+    parent.sh("touch data/f");
+    assert_eq!(server.separate(fork(&parent.id)).changed(""), "data/f");
+
+    assert_contains!(server.try_separate(create("docker", "/app")).error(500), "VOLUME /app/data");
+    let parent = server.separate(create("docker", "/app/data"));
+    parent.sh("touch f");
+    assert_eq!(parent.changed(""), "f");
+    assert_contains!(server.try_separate(fork(&parent.id)).body, "VOLUME /app/data");
 }
 
 #[test]

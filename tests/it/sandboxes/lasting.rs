@@ -120,7 +120,9 @@ fn a_later_server_grants_it_no_more_than_its_own_flags_do() {
         site.serve(&[]).post("exec", json!({"command": "true"}), &[("x-sandbox", &id)]).error(403),
         "--allow-runtime"
     );
-    Separate { server: &site.serve(&["--allow-runtime=landlock"]), id }.sh("true");
+    Separate { server: &site.serve(&["--allow-runtime=landlock"]), id: id.clone() }.sh("true");
+    Separate { server: &site.serve(&[]), id }.ok("DELETE", "", "");
+    assert_eq!(site.sh("ls ~/.local/state/toolgate/sandboxes"), "");
 }
 
 #[test]

@@ -34,10 +34,11 @@ fn the_disk_limit_stops_writes_and_leaves_a_way_back() {
         sandbox.sh("rm ~/endless fits");
         sandbox.sh("echo 1 > small");
 
-        // Neither a folder that cannot be listed nor a file with no name hides anything.
+        // Neither a folder that cannot be listed, nor a file with no name, nor a long path hides anything.
         for flood in [
             "mkdir -m 300 d; n=0; while head -c 1M /dev/zero > d/$n; do n=$((n + 1)); sleep 0.02; done",
             "exec 3>a 4>b; rm a b; head -c 6M /dev/zero >&3; head -c 6M /dev/zero >&4; sleep 600",
+            "mkdir d; cd d; for _ in $(seq 25); do mkdir $(printf %0200d); cd *; done; sleep 600",
         ] {
             assert_has!(sandbox.exec(json!({"command": flood, "timeout_seconds": 60})), {"exit_code": 137, "timed_out": false});
             sandbox.sh("chmod -R u+r .; rm -rf d");

@@ -238,6 +238,9 @@ impl Explanation {
         let (decision, reason) = tool.map(ruling).map(|own| (own.decision, own.reason)).unzip();
 
         let mut not_enforced = protections::not_enforced(spec);
+        if plan.default_user.is_some() {
+            not_enforced.extend(protections::lost_to_root());
+        }
         not_enforced.extend(agent.policy().bypassable_rules(&agent.tools));
         if *spec == RuntimeSpec::Host {
             not_enforced.push("approvals and the log (a command can answer or change them)".into());

@@ -67,6 +67,11 @@ impl OtherRuntimes {
                 "root is not allowed; the operator can grant it with --allow-root".into(),
             ));
         }
+        if let Some(what) = asked.lacking_in(runtime) {
+            return Err(Refusal::Invalid(format!(
+                "the runtime {runtime} has no {what}; use a container or a pod"
+            )));
+        }
         if asked.persist && matches!(runtime, RuntimeSpec::Pod { .. }) && !self.names_pods() {
             let why = "the server looks for pods that persist only if its own runtime or an --allow-runtime starts with k8s:";
             return Err(Refusal::NotGranted(why.into()));

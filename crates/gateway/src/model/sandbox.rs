@@ -96,6 +96,17 @@ impl SandboxSpec {
         })
     }
 
+    /// What this asks for that `runtime` does not have.
+    pub(crate) fn lacking_in(&self, runtime: &RuntimeSpec) -> Option<&'static str> {
+        match self.workdir.as_deref() {
+            _ if !runtime.is_local() => None,
+            _ if self.root => Some("root"),
+            Some(IMAGE_WORKDIR) => Some("image"),
+            Some(_) if *runtime == RuntimeSpec::Landlock => Some("mounts, and so no workdir"),
+            _ => None,
+        }
+    }
+
     pub(crate) fn runtime(&self) -> &RuntimeSpec {
         self.runtime.as_ref().unwrap_or(&RuntimeSpec::Sandbox)
     }

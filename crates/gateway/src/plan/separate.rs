@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use toolgate_protocol::launcher::TOOLS_FOLDER;
 use toolgate_protocol::plan::{Access, Isolation, Mount, Plan, Purpose, View, WORKSPACE_ALIAS};
 
-use super::{Planned, Preparation};
+use super::{POD_BASELINE_FOLDER, POD_FOLDER, Planned, Preparation};
 use crate::base::error::StartError;
 use crate::model::runtime::RuntimeSpec;
 use crate::model::sandbox::{FOLDERS, IMAGE_WORKDIR};
@@ -20,24 +21,18 @@ pub(super) fn add(
     settings: &Settings,
 ) -> Result<(), StartError> {
     let Some(spec) = settings.sandbox_spec() else { return Ok(()) };
-    let lacks = |what: &str| {
-        StartError::new(format!("the runtime {runtime} has no {what}"))
-            .hint("use a container or a pod")
-    };
     let is_container = matches!(runtime, RuntimeSpec::Container { .. });
     if spec.root {
         // A container's back end replaces this with the image's user, unless `--user` has named one.
         plan.default_user = Some(settings.user.clone().unwrap_or("0".into()));
+        plan.root_folders = [TOOLS_FOLDER, POD_FOLDER, POD_BASELINE_FOLDER].map(Into::into).into();
     }
     match (spec.workdir.as_deref(), &mut plan.isolation) {
-        _ if spec.root && runtime.is_local() => return Err(lacks("root")),
         _ if spec.persist && is_container && !settings.mounts.is_empty() => {
             let why = "a container would keep the server's mounts after a restart without them";
             return Err(StartError::new(format!("this sandbox cannot persist: {why}")));
         }
         (None, _) => plan.empties_cwd = is_container && starts_empty(settings),
-        (Some(IMAGE_WORKDIR), _) if runtime.is_local() => return Err(lacks("image")),
-        (Some(_), Isolation::Landlock(_)) => return Err(lacks("mounts, and so no workdir")),
         (Some(workdir), Isolation::Sandbox(view)) => {
             move_workspace(view, workdir.as_ref())?;
             plan.cwd = Some(workdir.into());

@@ -118,7 +118,10 @@ impl Tracker {
 
     pub(crate) fn coverage(&self, ready: Option<&Ready>, state: &State) -> Coverage {
         if ready.is_some_and(|ready| self.declines(ready)) {
-            return Coverage::none("it starts in / or a home folder; name a --workspace");
+            return Coverage::none(match self.has_baseline {
+                true => "it starts in /; name a workdir",
+                false => "it starts in / or a home folder; name a --workspace",
+            });
         }
         let found = Copies::open(state)
             .and_then(|copies| copies.left_out(self.tree.id))

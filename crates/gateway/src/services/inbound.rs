@@ -48,8 +48,8 @@ impl InboundHandler for Services {
             match (&inbound.listener, &self.plugins, &self.network) {
                 (Listener::Tools, Some(plugins), _) => plugins.serve(inbound).await,
                 (_, _, Some(network)) => tokio::select! {
-                _ = network.clone().serve(inbound) => {}
-                () = network.plan.narrowed() => {}
+                    _ = network.clone().serve(inbound) => {}
+                    () = network.plan.narrowed() => {}
                 },
                 _ => {}
             }

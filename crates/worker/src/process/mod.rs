@@ -25,7 +25,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustix::fs::Access;
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use rustix::process::Pid;
 use toolgate_jail::spawn::{Command, Stdio};
 use toolgate_jail::{Cgroup, Pty};
 use toolgate_protocol::call::Failure;
@@ -146,16 +146,8 @@ impl Processes {
         let command = Command { program, argv, env: &env, cwd: folder.path(), stdio };
         let spawn =
             || folder.user().map_or_else(|| command.spawn(), |user| spawn_as(user, &command));
-        let child = self.reaper.adopt(|| self.limits.with_high_oom_score(spawn))?;
-        if let Some(size) = self.disk.max_file_size() {
-            // This fails only if the command has already ended.
-            let _ = prlimit(
-                Some(child.pid),
-                Resource::Fsize,
-                Rlimit { current: Some(size), maximum: Some(size) },
-            );
-        }
-        Ok(child)
+        self.disk
+            .with_max_file_size(|| self.reaper.adopt(|| self.limits.with_high_oom_score(spawn)))
     }
 }
 

@@ -114,7 +114,8 @@ fn send(
     damaged: &HashSet<Hash>,
     reporter: &Reporter,
 ) -> io::Result<Option<Content>> {
-    let mut content = Content::default();
+    let pieces = Vec::with_capacity(size.div_ceil(PIECE_SIZE as u64) as usize);
+    let mut content = Content { size: 0, pieces };
     // If the file grows meanwhile, the next scan finds the rest.
     while content.size < size {
         let wanted = (size - content.size).min(PIECE_SIZE as u64);

@@ -107,7 +107,9 @@ impl<'a, 'b> Examiner<'a, 'b> {
             true => visit.names.iter().cloned().collect(),
             false => all_names(&parent, known, visit),
         };
-        let rules_differ = self.refresh_rules(folder, &parent, &names, visit)? && visit.is_quiet;
+        // A separate sandbox's diff follows the rules as they are now, whoever wrote them.
+        let obeys_rules = visit.is_quiet || self.tree.has_baseline;
+        let rules_differ = self.refresh_rules(folder, &parent, &names, visit)? && obeys_rules;
         if rules_differ && visit.is_partial {
             names = all_names(&parent, known, visit);
         }
@@ -263,13 +265,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
             None => return Ok(was.and_then(Node::omission)),
             Some(Verdict::Kept) => false,
             Some(_) if self.tree.ignores.is_tracked_by_git(&item.path) => false,
-            Some(_)
-                if was.is_none()
-                    && !ignores::is_generated(item.name())
-                    && self.tree.is_seeding() =>
-            {
-                false
-            }
+            Some(_) if was.is_none() && self.tree.is_seeding() => false,
             Some(_) if is_in_baseline()? => false,
             Some(Verdict::Ignored) => !is_inherited()?,
             // An agent's rule holds only for a folder that a call makes where none was tracked.

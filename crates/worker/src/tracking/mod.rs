@@ -55,6 +55,8 @@ const EXIT_DELAY: Duration = Duration::from_millis(20);
 /// The time between scans while a background process runs.
 const BACKGROUND_SCAN_INTERVAL: Duration = Duration::from_secs(1);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+/// A scan that adds more entries than this leaves enough free memory behind to be worth giving back.
+const LARGE_SCAN: usize = 1000;
 
 #[derive(Clone)]
 pub(crate) struct Tracking(Arc<AsyncMutex<State>>);
@@ -343,6 +345,7 @@ impl State {
     ) -> Result<(), String> {
         self.tree()?;
         let (mut tree, mut stream) = self.session.take().expect("it has a tree");
+        let known = if is_first { 0 } else { tree.count };
         let reporter = Reporter { runtime: Handle::current(), out: (&mut stream, false).into() };
         let is_attributed = is_recovering || self.has_background_processes || !self.open.is_empty();
         let updated = scan::update(&mut tree, &reporter, is_attributed, is_first).and_then(|()| {
@@ -367,6 +370,9 @@ impl State {
                 }
             }
             sent.map_err(tracking_error)?;
+        }
+        if tree.count > known + LARGE_SCAN {
+            toolgate_jail::trim_heap();
         }
         self.session = Some((tree, stream));
         Ok(())

@@ -80,7 +80,7 @@ impl Tree {
             count: 0,
             size: 0,
             ignored: BTreeSet::new(),
-            ignores: Ignores::new(root.clone()),
+            ignores: Ignores::new(root.clone(), track.has_baseline),
             links: Links::default(),
             locked: Locked::default(),
             writers: Writers::default(),

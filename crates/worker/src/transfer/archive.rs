@@ -80,7 +80,13 @@ pub(crate) fn unpack(
         remove_within(&root, path)
             .map_err(|cause| target.refusal("unpack into", format!("{path}: {cause}")))?;
     }
-    let mut extractor = Extractor { root, workspace: folder.path(), room, is_in_workspace: false };
+    let mut extractor = Extractor {
+        root,
+        workspace: folder.path(),
+        room,
+        keeps_owners: request.keeps_owners,
+        is_in_workspace: false,
+    };
     let mut input = BufReader::with_capacity(CHUNK_SIZE, input);
     let start = input.fill_buf().map(|start| (start.is_empty(), start.starts_with(&GZIP_MAGIC)));
     let unpacked = start.and_then(|start| match start {
@@ -120,12 +126,15 @@ struct Extractor<'a> {
     root: PathBuf,
     workspace: &'a Path,
     room: Option<u64>,
+    keeps_owners: bool,
     is_in_workspace: bool,
 }
 
 impl Extractor<'_> {
     fn extract(&mut self, input: impl Read) -> io::Result<()> {
         let mut archive = tar::Archive::new(input);
+        archive.set_preserve_ownerships(self.keeps_owners);
+        archive.set_preserve_permissions(self.keeps_owners);
         let mut folders = Vec::new();
         for entry in archive.entries()? {
             match entry? {

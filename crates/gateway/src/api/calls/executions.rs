@@ -10,7 +10,7 @@ use crate::api::gateway::Gateway;
 use crate::api::sandboxes::Sandbox;
 use crate::base::error::ToolError;
 use crate::model::call::{Caller, Refusal};
-use crate::model::policy::Verdict;
+use crate::model::policy::{Decision, Verdict};
 use crate::model::record::Ending;
 use crate::model::tools::Access;
 use crate::services::executions::{ExecRequest, Execution, Stdin};
@@ -39,6 +39,9 @@ impl Gateway {
             runtime.place(&mut pending.record, request.cwd.as_deref());
             pending.span = runtime.change_span();
             let verdict = owner.agent.policy().decide("exec", Access::Execute);
+            if verdict.decision == Decision::Ask {
+                pending.record.params = request.for_approval();
+            }
             let has_tool = owner.agent.tools.iter().any(|tool| tool.family == "exec");
             let no_tool = || {
                 Refusal::NotGranted(

@@ -92,12 +92,24 @@ impl Gateway {
 
     pub fn delete_sandbox<'a>(&'a self, caller: &'a Caller, id: &'a str) -> Answer<'a, ()> {
         Box::pin(async move {
-            let SandboxCall { pending, sandbox, .. } =
-                self.sandbox_call(caller, "delete_sandbox", id, json!({"id": id})).await?;
-            let effect = |admitted| async move {
-                Ending::paired_with(self.sandboxes.delete(&admitted, sandbox).await)
+            let (mut pending, owner) =
+                self.owners_call(caller, "delete_sandbox", json!({"id": id})).await?;
+            let sandbox = match self.sandboxes.open(&owner, id).await {
+                Err(Refusal::NotGranted(_) | Refusal::DidNotStart(_)) => None,
+                opened => Some(pending.unless_refused(opened).await?),
             };
-            Ok(pending.execute(Verdict::by_default(), effect).await.map_err(not_granted)??)
+            sandbox.iter().for_each(|it| it.runtime.place(&mut pending.record, None));
+            let effect = |admitted| async move {
+                let deleted = match sandbox {
+                    Some(sandbox) => {
+                        self.sandboxes.delete(&admitted, sandbox).await.map_err(Refusal::from)
+                    }
+                    None => self.sandboxes.delete_unopened(&admitted, &owner, id).await,
+                };
+                let ending = Ending::of(&deleted);
+                (deleted, ending)
+            };
+            pending.execute(Verdict::by_default(), effect).await.map_err(not_granted)?
         })
     }
 

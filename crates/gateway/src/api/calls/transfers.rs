@@ -155,7 +155,7 @@ async fn put(
     if form == Form::File {
         return transfer::upload(runtime, &context, PutFile { path }, bytes).await;
     }
-    let request = Unpack { path, replaced: Vec::new(), is_seed: form == Form::Seed };
+    let request = Unpack { path, is_seed: form == Form::Seed, ..Unpack::default() };
     let unpacked = transfer::upload(runtime, &context, request, bytes).await?;
     if form == Form::Seed && unpacked.is_in_workspace && runtime.tracker().is_some() {
         replicas::mark(call, sandbox).await?;

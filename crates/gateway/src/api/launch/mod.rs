@@ -115,7 +115,7 @@ async fn copy_settings(
     let chunks = stream::iter(archive.chunks(CHUNK_SIZE).map(Ok::<_, ToolError>));
     let replaced =
         if home.is_some_and(is_private) { home::replaced(&client.files, &to) } else { Vec::new() };
-    let request = Unpack { path: "~".into(), replaced, is_seed: false };
+    let request = Unpack { path: "~".into(), replaced, ..Unpack::default() };
     transfer::upload(runtime, context, request, chunks).await.map(drop).map_err(|why| {
         let error = StartError::new(format!("the client's settings cannot be copied in: {why}"));
         error.hint("an earlier run may have put something in their way in ~. Remove it in `toolgate run`").into()

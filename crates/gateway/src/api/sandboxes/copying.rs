@@ -201,7 +201,9 @@ async fn copy_folder(
     tokio::spawn(async move { copier.shut_down().await });
     let (exported, listings) = exported?;
     if let Some(path) = exported.unreadable.first() {
-        return Err(ToolError::new(format!("cannot copy the sandbox: {path:.300} cannot be read")));
+        return Err(ToolError::new(format!(
+            "cannot copy the sandbox: {path:.300}, in its workspace, home or /tmp, cannot be read"
+        )));
     }
     let tree = tree_of(&to.folder);
     Ok(call.admission().store.with(move |it| it.copies.update_snapshot(tree, &listings)).await?)
@@ -212,7 +214,7 @@ async fn pack_from_pod(call: &AdmittedCall, sandbox: &Sandbox, to: &Path) -> Res
         return Err(ToolError::new("a pod is copied by its workdir, so that cannot be /"));
     }
     for (name, path) in FOLDERS.into_iter().zip(IN_POD) {
-        let (context, archive) = (OperationContext::new(call, None), to.join(name));
+        let (context, archive) = (in_pod(call, sandbox, path), to.join(name));
         let file = fs::File::create(&archive).map_err(StartError::cannot("create", &archive))?;
         // An image need not have a home or a `/tmp`.
         match transfer::download_to(
@@ -239,15 +241,17 @@ async fn unpack_in_pod(call: &AdmittedCall, sandbox: &Sandbox) -> Result<(), Too
         if file.metadata().is_ok_and(|found| found.len() > 0) {
             // What the parent has deleted from the image's workdir must be gone here too.
             let replaced = Vec::from_iter((path == ".").then(String::new));
-            let request = Unpack { path: path.into(), replaced, is_seed: false };
-            transfer::upload_from(
-                &sandbox.runtime,
-                &OperationContext::new(call, None),
-                request,
-                file,
-            )
-            .await?;
+            let context = in_pod(call, sandbox, path);
+            let keeps_owners = context.user.is_some();
+            let request = Unpack { path: path.into(), replaced, is_seed: false, keeps_owners };
+            transfer::upload_from(&sandbox.runtime, &context, request, file).await?;
         }
     }
     Ok(())
+}
+
+/// With `root`, files may belong to any user, so root copies them. But `~` must stay the default user's.
+fn in_pod(call: &AdmittedCall, sandbox: &Sandbox, path: &str) -> OperationContext {
+    let user = (sandbox.record().spec.root && path != "~").then(|| "0".into());
+    OperationContext { user, ..OperationContext::new(call, None) }
 }

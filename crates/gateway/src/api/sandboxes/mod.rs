@@ -220,17 +220,10 @@ impl Sandboxes {
         owner: &Owner<'_>,
         id: &str,
     ) -> Result<Arc<Sandbox>, Refusal> {
-        let unknown = match self.get(owner, id) {
-            Err(unknown @ Refusal::UnknownSandbox(_)) => unknown,
+        let record = match self.get(owner, id) {
+            Err(Refusal::UnknownSandbox(_)) => self.stored_record(owner, id).await?,
             known => return known,
         };
-        let found = match is_pods_id(id).then(|| owner.agent.other_runtimes.pods()).flatten() {
-            Some(pods) => pods.get(id).await.map_err(ToolError::from)?,
-            None => Kind::Sandbox.read(&self.state, id),
-        };
-        let record = found
-            .filter(|record| record.owner == owner.digest && !record.is_deleted())
-            .ok_or(unknown)?;
         if record.has_expired() {
             return Err(expired(id).into());
         }
@@ -247,6 +240,31 @@ impl Sandboxes {
         // A change since the first reading came too early for the watch to pass it on.
         sandbox.refresh().await?;
         Ok(sandbox)
+    }
+
+    async fn stored_record(&self, owner: &Owner<'_>, id: &str) -> Result<SandboxRecord, Refusal> {
+        let found = match is_pods_id(id).then(|| owner.agent.other_runtimes.pods()).flatten() {
+            Some(pods) => pods.get(id).await.map_err(ToolError::from)?,
+            None => Kind::Sandbox.read(&self.state, id),
+        };
+        found
+            .filter(|record| record.owner == owner.digest && !record.is_deleted())
+            .ok_or_else(|| Refusal::UnknownSandbox(format!("{id:.100}")))
+    }
+
+    /// For a sandbox that has persisted, and that this server's flags do not let it open.
+    pub(crate) async fn delete_unopened(
+        &self,
+        _: &AdmittedCall,
+        owner: &Owner<'_>,
+        id: &str,
+    ) -> Result<(), Refusal> {
+        let mut record = self.stored_record(owner, id).await?;
+        let storage = Storage::open(self, owner.agent, Kind::Sandbox, &record)?;
+        record.delete();
+        storage.save(&record).map_err(ToolError::from)?;
+        storage.remove().await;
+        Ok(())
     }
 
     /// Returns once the sandbox is gone for good and its commands are dead. Its files go afterwards.
@@ -280,7 +298,7 @@ impl Sandboxes {
         let reason = if has_expired {
             expired(&record.id)
         } else {
-            ToolError::new("the sandbox has been deleted")
+            ToolError::of_kind(ErrorKind::SandboxLost, "the sandbox has been deleted")
         };
         let removal = Removal::begin(self);
         sandbox.runtime.interrupt(reason).await;

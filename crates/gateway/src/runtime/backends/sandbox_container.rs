@@ -10,6 +10,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use serde_json::Value;
 use toolgate_protocol::launcher::AS_WORKER;
 use toolgate_protocol::network::NAME_SERVER;
 use toolgate_protocol::plan::{Access, Plan, Source, View};
@@ -62,11 +63,7 @@ impl SandboxContainer {
     ) -> Self {
         let images = Images { engine, owner: state.identity() };
         Self {
-            image: sandbox
-                .record
-                .from
-                .as_ref()
-                .map_or(image.into(), |_| images.tag(sandbox.name())),
+            image: sandbox.record.from.as_ref().map_or(image.into(), |_| tag(sandbox.name())),
             images,
             name: sandbox.name().into(),
             spec: sandbox.record.spec.clone(),
@@ -92,6 +89,9 @@ impl SandboxContainer {
         let config = config?;
         let own_user =
             config["Labels"][USER_LABEL].as_str().or(config["User"].as_str()).unwrap_or_default();
+        if engine.engine().await == Engine::Docker {
+            check_volumes(&config, plan)?;
+        }
         let create = self.create_command(plan, view, own_user).await?;
         let mut mask_mounts = known_mask_mounts(view);
         for start in 1.. {
@@ -128,7 +128,7 @@ impl SandboxContainer {
             .mounts
             .iter()
             .filter(|it| it.source == Source::Scratch && it.access == Access::Read);
-        let has_resolver_flag = engine.engine().await == Engine::Docker;
+        let is_docker = engine.engine().await == Engine::Docker;
         Ok((engine.new_container("create").await)
             .with([
                 format!("--name={PREFIX}{}", self.name),
@@ -140,7 +140,8 @@ impl SandboxContainer {
             ])
             .with((!spec.persist).then_some("--rm"))
             .with(NO_CAPABILITIES.into_iter().filter(|_| !spec.root))
-            .with(has_resolver_flag.then(|| format!("--dns={}", NAME_SERVER.ip())))
+            .with(is_docker.then(|| format!("--dns={}", NAME_SERVER.ip())))
+            .with((!is_docker).then_some("--image-volume=ignore"))
             .with(spec.disk.map(|bytes| format!("--storage-opt=size={bytes}")))
             .with(read_only.map(|mount| format!("--tmpfs={}:ro", mount.at.display())))
             .with(user.into_iter().chain(limit_flags(plan))))
@@ -183,6 +184,23 @@ impl SandboxContainer {
     }
 }
 
+/// Docker cannot be told to ignore an image's volumes, and the diff does not cross into a mount.
+fn check_volumes(config: &Value, plan: &Plan) -> Result<(), StartError> {
+    let own = Path::new(config["WorkingDir"].as_str().unwrap_or_default());
+    let workdir = plan.cwd.as_deref().unwrap_or(own);
+    let is_inside = |volume: &&String| {
+        workdir.parent().is_some()
+            && Path::new(volume).ancestors().skip(1).any(|above| above == workdir)
+    };
+    let mut volumes = config["Volumes"].as_object().into_iter().flat_map(|volumes| volumes.keys());
+    volumes.find(is_inside).map_or(Ok(()), |volume| Err(in_volume("the diff", volume)))
+}
+
+fn in_volume(what: &str, volume: &str) -> StartError {
+    StartError::new(format!("{what} would lack the files in the image's VOLUME {volume}"))
+        .hint("build the image without that VOLUME, or use Podman")
+}
+
 /// A tar archive of the worker, and of the plan's folders and generated files.
 fn own_files(plan: &Plan, engine: Engine) -> std::io::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
@@ -222,19 +240,28 @@ impl Images {
 
     /// The engine pauses the container meanwhile.
     pub(crate) async fn commit(&self, sandbox: &str, to: &str) -> Result<(), StartError> {
-        let commit = self.engine.cli.with(["commit", &format!("{PREFIX}{sandbox}"), &self.tag(to)]);
+        let (cli, name) = (&self.engine.cli, format!("{PREFIX}{sandbox}"));
+        let format = r#"--format={{range .Mounts}}{{if eq .Type "volume"}}{{println .Destination}}{{end}}{{end}}"#;
+        let volumes = cli
+            .with(["container", "inspect", format, &name])
+            .run("inspect the container", b"")
+            .await?;
+        if let Some(volume) = volumes.trim().lines().next() {
+            return Err(in_volume("a copy", volume));
+        }
+        let commit = cli.with(["commit", &name, &tag(to)]);
         commit.run("commit the container", b"").await.map(drop)
     }
 
     pub(crate) async fn share(&self, snapshot: &str, to: &str) -> Result<(), StartError> {
-        let tag = self.engine.cli.with(["tag", &self.tag(snapshot), &self.tag(to)]);
-        tag.run("find the snapshot's image", b"").await.map(drop)
+        let tagging = self.engine.cli.with(["tag", &tag(snapshot), &tag(to)]);
+        tagging.run("find the snapshot's image", b"").await.map(drop)
     }
 
     /// Whatever this fails to remove is found by [`Self::remove_abandoned`] later.
     pub(crate) async fn remove(&self, name: &str) {
         self.remove_container(name).await;
-        let _ = self.engine.cli.with(["rmi", &self.tag(name)]).run("remove the image", b"").await;
+        let _ = self.engine.cli.with(["rmi", &tag(name)]).run("remove the image", b"").await;
     }
 
     async fn remove_container(&self, name: &str) {
@@ -255,8 +282,7 @@ impl Images {
         let tags = cli.with(["images", &filter, "--format={{.Repository}}:{{.Tag}}"]);
         let found =
             tokio::join!(containers.run("list containers", b""), tags.run("list images", b""));
-        let (found, start) =
-            (found.0.unwrap_or_default() + &found.1.unwrap_or_default(), self.tag(""));
+        let (found, start) = (found.0.unwrap_or_default() + &found.1.unwrap_or_default(), tag(""));
         for name in
             found.lines().filter_map(|line| line.strip_prefix(PREFIX).or(line.strip_prefix(&start)))
         {
@@ -265,8 +291,8 @@ impl Images {
             }
         }
     }
+}
 
-    fn tag(&self, name: &str) -> String {
-        format!("localhost/toolgate-{}:{name}", self.owner)
-    }
+fn tag(name: &str) -> String {
+    format!("localhost/toolgate-sandbox:{name}")
 }

@@ -34,6 +34,8 @@ use spool::{Channel, Spool};
 
 /// When a sandbox has this many, the oldest that has ended is forgotten.
 const MAX_EXECUTIONS: usize = 256;
+/// Of the output of one sandbox's finished commands. The oldest is dropped first.
+const MAX_FINISHED_SIZE: u64 = 2 << 30;
 /// The most output in one [`ExecReply`].
 pub const MAX_REPLY_SIZE: u64 = 64 << 20;
 const MAX_EVENT_SIZE: u64 = 256 << 10;
@@ -45,6 +47,7 @@ const KILL_INTERVAL: Duration = Duration::from_millis(50);
 pub type Stdin = BoxStream<'static, Result<Vec<u8>, String>>;
 
 pub struct ExecRequest {
+    pub stdin: StdinSummary,
     pub argv: Vec<String>,
     /// If present, a shell runs this, and `argv` is empty.
     pub command: Option<String>,
@@ -96,8 +99,23 @@ pub(crate) struct Ended {
     notes: Vec<String>,
 }
 
+/// What is known of a command's input before the command starts.
+#[derive(Default)]
+pub struct StdinSummary {
+    /// `None` if the input is still to come.
+    size: Option<usize>,
+    start: String,
+}
+
 #[derive(Default)]
 pub(crate) struct Executions(Mutex<VecDeque<Arc<Execution>>>);
+
+impl StdinSummary {
+    pub fn of(bytes: &[u8]) -> Self {
+        let start = String::from_utf8_lossy(&bytes[..bytes.len().min(LOGGED_SIZE as usize)]);
+        Self { size: Some(bytes.len()), start: start.into() }
+    }
+}
 
 impl ExecRequest {
     /// A variable's value, or the input, may be a secret that we were never told of.
@@ -108,6 +126,15 @@ impl ExecRequest {
         };
         params["env"] = self.env.iter().map(|(name, _)| &**name).collect();
         (params["user"], params["background"]) = (json!(self.user), self.is_background.into());
+        params["stdin_bytes"] = self.stdin.size.map_or(json!("unknown"), Value::from);
+        params
+    }
+
+    /// The variables and the input can decide what a command does, so whoever approves it must see them.
+    pub(crate) fn for_approval(&self) -> Value {
+        let mut params = self.logged();
+        params["env"] = self.env.iter().cloned().collect();
+        params["stdin"] = json!(self.stdin.start);
         params
     }
 }
@@ -120,7 +147,14 @@ impl Executions {
         request: &ExecRequest,
         folder: PathBuf,
     ) -> Result<Arc<Execution>, Refusal> {
-        let mut all = self.0.lock();
+        let (mut all, mut kept) = (self.0.lock(), 0);
+        for index in (0..all.len()).rev() {
+            let size = all[index].size_if_finished();
+            kept += size;
+            if size > 0 && kept > MAX_FINISHED_SIZE {
+                all.remove(index);
+            }
+        }
         if all.len() >= MAX_EXECUTIONS {
             let oldest = all.iter().position(|it| it.state.borrow().outcome.is_some());
             let full = || {
@@ -208,6 +242,11 @@ impl Execution {
                 return Ok(Ended { code, timed_out: outputs.has_timed_out, notes });
             }
         }
+    }
+
+    fn size_if_finished(&self) -> u64 {
+        let state = self.state.borrow();
+        state.outcome.as_ref().map_or(0, |_| state.spool.size())
     }
 
     fn start_of_output(&self) -> Option<String> {

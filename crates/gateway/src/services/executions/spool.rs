@@ -7,6 +7,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
+use tempfile::{NamedTempFile, TempPath};
+
 /// Output that changes from one stream to the other more often than this is cut off, since each change takes memory.
 const MAX_RUNS: usize = 1 << 17;
 
@@ -18,8 +20,10 @@ pub(super) enum Channel {
 
 pub(super) struct Spool {
     folder: PathBuf,
-    /// Created for the first byte. It has no name, so nothing is left of it.
-    file: Option<File>,
+    /// Created for the first byte.
+    path: Option<TempPath>,
+    /// Open only until the command ends, since thousands of finished commands may be kept.
+    writer: Option<File>,
     /// Each stretch of one stream, with the offset at which it ends.
     runs: Vec<(u64, Channel)>,
     /// For each stream, how many more bytes are kept.
@@ -33,10 +37,11 @@ pub(super) struct Spool {
 
 impl Spool {
     pub(super) fn new(folder: PathBuf, max_size: u64, is_text: bool) -> Self {
-        let (file, runs, unfinished) = (None, Vec::new(), is_text.then(Default::default));
+        let (runs, unfinished) = (Vec::new(), is_text.then(Default::default));
         Self {
             folder,
-            file,
+            path: None,
+            writer: None,
             runs,
             room: [max_size; 2],
             unfinished,
@@ -71,6 +76,7 @@ impl Spool {
                 self.store(channel, &rest)?;
             }
         }
+        self.writer = None;
         Ok(())
     }
 
@@ -81,9 +87,9 @@ impl Spool {
         max_size: u64,
     ) -> io::Result<Option<(Channel, Vec<u8>)>> {
         let run = self.runs.get(self.runs.partition_point(|&(end, _)| end <= offset));
-        let Some((&(end, channel), file)) = run.zip(self.file.as_ref()) else { return Ok(None) };
+        let Some((&(end, channel), path)) = run.zip(self.path.as_ref()) else { return Ok(None) };
         let mut bytes = vec![0; max_size.min(end - offset) as usize];
-        file.read_exact_at(&mut bytes, offset)?;
+        File::open(path)?.read_exact_at(&mut bytes, offset)?;
         if self.unfinished.is_some() && max_size < end - offset {
             bytes.truncate(whole_characters(&bytes));
         }
@@ -99,8 +105,11 @@ impl Spool {
             (self.room, self.is_truncated) = ([0; 2], true);
             return Ok(());
         }
-        let file = self.file.take().map_or_else(|| tempfile::tempfile_in(&self.folder), Ok)?;
-        self.file.insert(file).write_all(bytes)?;
+        if self.path.is_none() {
+            (self.writer, self.path) =
+                Some(NamedTempFile::new_in(&self.folder)?.into_parts()).unzip();
+        }
+        self.writer.as_ref().ok_or(io::ErrorKind::BrokenPipe)?.write_all(bytes)?;
         self.runs.pop_if(|_| continues);
         self.runs.push((end + bytes.len() as u64, channel));
         Ok(())

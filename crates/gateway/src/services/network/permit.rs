@@ -26,9 +26,9 @@ use crate::model::record::{CallRecord, Ending, Status};
 use crate::runtime::Dialer;
 
 pub(super) const TOOL: &str = "connect";
-/// The journal's `decided_by` for the allow list's decisions.
 const CLIENT_START: Duration = Duration::from_secs(30);
 const OUTSIDE_OWN_LIST: &str = "it is not in this sandbox's allow_net";
+/// The journal's `decided_by` for the allow list's decisions.
 const ALLOW_LIST: &str = "allow list";
 
 /// One connection from inside the runtime.

@@ -14,7 +14,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use toolgate_gateway::Attachment;
-use toolgate_gateway::executions::{ExecReply, ExecRequest, MAX_REPLY_SIZE, Stdin};
+use toolgate_gateway::executions::{ExecReply, ExecRequest, MAX_REPLY_SIZE, Stdin, StdinSummary};
 
 use super::requests::check_variables;
 use crate::access::Guard::Key;
@@ -123,6 +123,9 @@ async fn run(mut request: ApiRequest) -> Result<Response, ApiError> {
     let asked: NewExec = body::parse(&request.bytes().await?)?;
     let (is_streamed, is_background) = (asked.stream == Some(true), asked.background == Some(true));
     let (command, stdin) = asked.resolve(rest).map_err(ApiError::bad_request)?;
+    // A command in the background holds its input after the request has ended.
+    let memory = request.memory();
+    let stdin = stdin.inspect(move |_| _ = memory.size()).boxed();
     let attachment = request.chat.gateway.exec(&caller, &id, command, stdin).await?;
     let (execution, header) =
         (&attachment.execution, [(CALL_ID, attachment.execution.id.to_string())]);
@@ -229,8 +232,8 @@ impl NewExec {
             );
         }
         let is_text = self.encoding != Some(Encoding::Base64);
-        let stdin = match (self.stdin, body) {
-            (None, Some(body)) if is_one_reply => body,
+        let (summary, stdin) = match (self.stdin, body) {
+            (None, Some(body)) if is_one_reply => (StdinSummary::default(), body),
             (_, Some(_)) => {
                 return Err("stdin=body does not go with stdin, stream or background".into());
             }
@@ -238,8 +241,8 @@ impl NewExec {
                 let text = text.unwrap_or_default();
                 let bytes =
                     if is_text { Ok(text.into_bytes()) } else { BASE64_STANDARD.decode(text) };
-                stream::iter([Ok(bytes.map_err(|cause| format!("stdin is not base64: {cause}"))?)])
-                    .boxed()
+                let bytes = bytes.map_err(|cause| format!("stdin is not base64: {cause}"))?;
+                (StdinSummary::of(&bytes), stream::iter([Ok(bytes)]).boxed())
             }
         };
         let (command, cwd, user, timeout) =
@@ -247,6 +250,7 @@ impl NewExec {
         let env = env.into_iter().collect();
         Ok((
             ExecRequest {
+                stdin: summary,
                 argv,
                 command,
                 env,
