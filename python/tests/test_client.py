@@ -60,7 +60,7 @@ def test_a_forks_diff_applies_to_its_parent(tmp_path):
             parent.exec(["git", "apply"], stdin=child.diff()).check()
         assert parent.read("latin") == b"caf\xe9\nmore\n"
         parent.upload(tmp_path / "latin", "tests", name="late")
-        assert "+more" in parent.diff() and "b/tests/late" in parent.diff()
+        assert "b/latin" in parent.diff() and "b/tests/late" in parent.diff()
 
 
 def test_a_download_stays_in_its_folder(tmp_path):

@@ -156,7 +156,9 @@ fn codex_asks_nothing_at_its_start_and_leaves_no_note() {
     if !has_own_network() {
         return;
     }
-    let (site, model) = (Site::with_repository(), Model::for_agent(vec![vec![Say("FIRSTREPLY")]]));
+    // Codex also asks for a title, before or after it asks for the turn.
+    let replies = vec![vec![Say("FIRSTREPLY")], vec![Say("FIRSTREPLY")]];
+    let (site, model) = (Site::with_repository(), Model::for_agent(replies));
     let mut keyboard =
         Keyboard::open_with(&site, &assignments("codex", &model), "launch codex -- HERON");
     keyboard.type_until("", "FIRSTREPLY");
