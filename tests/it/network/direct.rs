@@ -147,10 +147,11 @@ struct Daemon(Child);
 
 impl Daemon {
     fn start(site: &Site, port: u16, script: &str) -> Self {
-        let mut command = site.program("sh");
+        // Tests that a shell has started in the background ignore SIGINT, and the daemon would inherit that.
+        let mut command = site.program("env");
         let daemon = Self(
             command
-                .args(["-ec", script])
+                .args(["--default-signal=INT", "sh", "-ec", script])
                 .env("PORT", port.to_string())
                 .stdout(Stdio::null())
                 .spawn()
