@@ -12,10 +12,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use toolgate_jail::process_tree;
+use toolgate_jail::{is_mount_point, process_tree};
 use toolgate_protocol::sandbox::{DiskPlan, Usage};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -129,8 +128,9 @@ impl Sum {
             self.is_too_deep |=
                 entries.as_ref().is_err_and(|why| why.kind() == ErrorKind::InvalidFilename);
             for entry in entries.into_iter().flatten().flatten() {
+                // The user's package caches are mounted in the home, and may be on the same device.
                 let is_own = |inner: &Metadata| {
-                    inner.dev() == found.dev() && !(inner.is_dir() && is_mount(&entry.path()))
+                    inner.dev() == found.dev() && !(inner.is_dir() && is_mount_point(&entry.path()))
                 };
                 let own = entry.metadata().ok().filter(is_own);
                 let subfolder = own.filter(|inner| self.add(inner) && inner.is_dir());
@@ -149,10 +149,4 @@ impl Sum {
             self.add(&found);
         }
     }
-}
-
-/// The user's package caches are mounted in the home, and may be on the same device.
-fn is_mount(folder: &Path) -> bool {
-    statx(CWD, folder, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty())
-        .is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }
