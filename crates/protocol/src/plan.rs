@@ -49,8 +49,8 @@ pub struct Plan {
     pub git_guard: Option<PathBuf>,
     /// A script for `BASH_ENV`, where `/etc/profile` cannot be kept from resetting `PATH`.
     pub login_script: Option<PathBuf>,
-    /// Present where packages in the workspace may be hard links into the user's caches.
-    pub install_search: Option<InstallSearch>,
+    /// The writable folders in which installed packages may be hard links into the user's caches.
+    pub install_roots: Vec<PathBuf>,
     /// Present where the worker is root, and can act as any user. Calls that name no user act as this one.
     pub default_user: Option<String>,
     /// Folders that the runtime makes writable for all, and in which only root may write. Root runs what they hold.
@@ -78,13 +78,6 @@ pub struct Limits {
     pub cpus: Option<f64>,
     /// Processes and threads.
     pub pids: Option<u64>,
-}
-
-/// Where the worker looks for the packages that pnpm and uv have installed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum InstallSearch {
-    NearTheTop,
-    Everywhere,
 }
 
 /// What the worker builds around itself.

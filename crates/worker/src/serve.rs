@@ -64,8 +64,7 @@ impl Worker {
         mask_rules: MaskEnforcer,
         tracking: Tracking,
     ) -> Self {
-        let hard_links =
-            HardLinks::new(folder.path(), plan.install_search, processes.variable("HOME"));
+        let hard_links = HardLinks::new(&plan.install_roots, processes.variable("HOME"));
         Self {
             folder,
             is_folder_temporary: plan.is_cwd_temporary,
@@ -163,10 +162,8 @@ impl Worker {
         );
         let disk = &self.processes.disk;
         let prepare = async {
-            if can_write && self.hard_links.may_exist() {
-                self.replace_hard_links().await?;
-            }
             if can_write {
+                self.replace_hard_links().await?;
                 disk.refresh().await;
             }
             if matches!(request, Request::Write(_) | Request::Edit(_)) && disk.room() == Some(0) {
@@ -297,10 +294,7 @@ impl Worker {
     }
 
     async fn replace_hard_links(&self) -> Result<(), Failure> {
-        let hard_links = self.hard_links.clone();
-        let copying =
-            async { tokio::task::spawn_blocking(move || hard_links.replace_with_copies()).await? };
-        copying.await.map_err(|cause| {
+        self.hard_links.replace().await.map_err(|cause| {
             Failure::new(format!("the call did not run: a file that is linked to the user's package cache cannot be copied: {cause}"))
         })
     }

@@ -160,3 +160,24 @@ fn a_secret_that_cannot_be_kept_stops_start_up() {
         assert!(error.contains(expected) && !error.contains("typed-value"), "{error}");
     }
 }
+
+#[test]
+fn programs_trust_what_the_machine_does_whether_or_not_a_host_is_inspected() {
+    let site = Site::new();
+    let system = "/etc/ssl/certs/ca-certificates.crt";
+    let count = |file: &str| format!("grep -c BEGIN {file}");
+    let trusted = |flag: &str, extra: &str| {
+        let script = count("$REQUESTS_CA_BUNDLE");
+        let count = site.sh(&format!(
+            "SSL_CERT_FILE={system} {extra} $TOOLGATE run {flag} -- sh -c '{script}'"
+        ));
+        count.trim().parse::<usize>().unwrap()
+    };
+    let usual: usize = site.sh(&count(system)).trim().parse().unwrap();
+    assert_eq!(trusted("--allow-net=a.test", ""), usual);
+    let inspecting = trusted("--secret=KEY@a.test", "KEY=a-long-secret");
+    site.sh(
+        "openssl req -x509 -newkey ed25519 -nodes -subj /CN=own -keyout ~/key -out ~/own.pem 2>&1",
+    );
+    assert_eq!(trusted("--allow-net=a.test", "PIP_CERT=$HOME/own.pem"), inspecting);
+}

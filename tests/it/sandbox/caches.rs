@@ -1,6 +1,6 @@
 //! What the user has downloaded is there, and the agent cannot change it.
 
-use crate::harness::{Server, Site};
+use crate::harness::{Server, Site, eventually};
 
 #[test]
 fn a_cache_is_shown_and_the_agents_changes_stay_its_own() {
@@ -87,17 +87,15 @@ fn a_file_that_is_linked_to_a_cache_is_copied_before_the_agent_can_write_it() {
 fn linked_packages_are_found_under_any_name_at_any_depth_and_while_toolgate_runs() {
     let site = Site::new();
     site.sh(
-        "mkdir -p ~/.cache/uv; echo users > ~/.cache/uv/stored; echo mine > ~/data; ln ~/data data",
+        "mkdir ~/store ~/sibling locked; chmod 311 locked; echo users > ~/store/stored; echo mine > ~/data; ln ~/data data",
     );
     let install = |top: &str, sign: &str, folder: &str| {
         let file = format!("{top}/{folder}/file");
-        site.sh(&format!(
-            "mkdir -p {top}/{folder}; touch {top}/{sign}; ln ~/.cache/uv/stored {file}"
-        ));
-        format!("echo agents >> {file}")
+        site.sh(&format!("mkdir -p {top}/{folder}; touch {top}/{sign}; ln ~/store/stored {file}"));
+        format!("echo agents >> {}", site.path(&file).display())
     };
     let first = install("a/b/c/.tox/py3", "pyvenv.cfg", "lib/python3/site-packages/one");
-    let server = site.serve(&["--no-undo"]);
+    let server = site.serve(&["--no-undo", "--mount=~/sibling:rw"]);
     server.sh(&first);
     // An agent cannot hide a later install by making the folder around it look like one.
     server.sh("mkdir -p web/app; touch web/pyvenv.cfg");
@@ -106,14 +104,35 @@ fn linked_packages_are_found_under_any_name_at_any_depth_and_while_toolgate_runs
         ("web/app/node_modules", ".modules.yaml", "three"),
         ("new/layer", "none", "python/lib/python3/site-packages/four"),
         ("a/b/env", "pyvenv.cfg", "lib/pypy3/site-packages/five"),
+        ("bun/app", "bun.lock", "node_modules/@scope/six"),
+        ("bun/app", "other", "node_modules/@scope/seven"),
+        (".pixi/envs/default/conda-meta", "history", "../lib"),
+        ("locked", "none", "node_modules/eight"),
+        ("../sibling", "none", "node_modules/nine"),
     ] {
         server.sh(&install(top, sign, folder));
         assert_eq!(site.get(&format!("{top}/{folder}/file")), "users\nagents\n");
     }
-    site.sh("mkdir six-1.dist-info; echo 'six.py,sha256=a,6' > six-1.dist-info/RECORD; ln ~/.cache/uv/stored six.py");
+    site.sh("mkdir six-1.dist-info; echo 'six.py,sha256=a,6' > six-1.dist-info/RECORD; ln ~/store/stored six.py");
     server.sh("echo agents >> six.py");
-    assert_eq!(site.get("~/.cache/uv/stored"), "users\n");
+    assert_eq!(site.get("~/store/stored"), "users\n");
     assert_eq!(site.sh("stat -c %h data"), "2\n", "the user's own links stay");
+}
+
+#[test]
+fn an_install_during_a_long_command_is_copied_too() {
+    let site = Site::new();
+    site.put("~/stored", "users\n");
+    let server = site.serve(&[]);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            eventually("the command runs", || site.path("started").exists());
+            site.sh("mkdir -p node_modules/one; ln ~/stored node_modules/one/file");
+        });
+        server.sh("touch started; file=node_modules/one/file
+            until [ \"$(stat -c %h $file)\" = 1 ]; do sleep 0.1; done; echo agents >> $file");
+    });
+    assert_eq!(site.sh("cat ~/stored node_modules/one/file"), "users\nusers\nagents\n");
 }
 
 #[test]

@@ -92,7 +92,7 @@ impl Agent {
         own_port: Option<u16>,
         purpose: Purpose,
     ) -> Result<Self, StartError> {
-        if !settings.network.is_closed() {
+        if settings.network.inspects_any() {
             network::read_roots_meanwhile();
         }
         let servers: Vec<_> =

@@ -120,6 +120,3 @@ pub(crate) const WHILE_OFFLINE: [(&str, &str); 5] = [
     ("npm_config_prefer_offline", "true"),
     ("pnpm_config_prefer_offline", "true"),
 ];
-
-/// These install a package by making hard links into their caches.
-pub(crate) const LINKING_TOOLCHAINS: [&str; 2] = ["pnpm", "uv"];

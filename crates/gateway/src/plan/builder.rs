@@ -224,7 +224,7 @@ impl<'a> PlanBuilder<'a> {
         if let Some(folder) = &settings.child.export_to {
             self.add_private(folder.clone(), Source::Host(folder.clone()));
         }
-        let install_search = caches::install_search(&self, settings);
+        let install_roots = caches::install_roots(&self, settings);
         let Self {
             mut mounts,
             mask_rules,
@@ -287,7 +287,7 @@ impl<'a> PlanBuilder<'a> {
                 offline_env,
                 git_guard,
                 login_script,
-                install_search,
+                install_roots,
                 ..Plan::default()
             },
             warnings,

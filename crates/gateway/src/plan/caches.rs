@@ -3,15 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use toolgate_protocol::plan::{Access, CacheFolders, InstallSearch, Mount, Purpose, Source};
+use toolgate_protocol::plan::{Access, CacheFolders, Mount, Purpose, Source};
 
 use super::builder::PlanBuilder;
 use super::{Warning, hide_flag, toolchains};
 use crate::base::{ini, text, variables};
 use crate::hostfs::untrusted::Route;
 use crate::model::caches::{
-    CACHES, Cache, LINKING_TOOLCHAINS, NPM_SETTINGS, PNPM_STORE_VARIABLE, Place, SAVED_VARIABLES,
-    WHILE_OFFLINE,
+    CACHES, Cache, NPM_SETTINGS, PNPM_STORE_VARIABLE, Place, SAVED_VARIABLES, WHILE_OFFLINE,
 };
 use crate::model::network::has_url_with_login;
 use crate::model::settings::Settings;
@@ -109,18 +108,24 @@ pub(super) fn add_read_only(builder: &mut PlanBuilder, settings: &Settings) {
     add_offline_variables(builder);
 }
 
-/// A walk of the whole workspace slows the first call down, so it is spared those who have neither pnpm nor uv.
-pub(super) fn install_search(builder: &PlanBuilder, settings: &Settings) -> Option<InstallSearch> {
+/// The user's folders that the agent can write. A mount that holds a cache is left out, since the user has then
+/// chosen to let the agent write that cache.
+pub(super) fn install_roots(builder: &PlanBuilder, settings: &Settings) -> Vec<PathBuf> {
+    if settings.is_for_undo() || settings.commands_cannot_write {
+        return Vec::new();
+    }
+    let touches_a_cache = |folder: &Path| {
+        let mut caches = CACHES.iter().filter_map(|cache| named(builder, cache));
+        caches.any(|cache| cache.starts_with(folder) || folder.starts_with(cache))
+    };
+    let mounts = builder.mounts.iter().filter(|mount| {
+        (mount.purpose, mount.access) == (Purpose::Requested, Access::Write)
+            && mount.host_path().is_some_and(|folder| !touches_a_cache(folder))
+    });
     // A draft is a copy, and so shares no file with a cache.
-    let can_reach_links = builder.workspace.is_some()
-        && settings.draft.is_none()
-        && !settings.is_for_undo()
-        && !settings.commands_cannot_write;
-    let mut linking = CACHES.iter().filter(|cache| LINKING_TOOLCHAINS.contains(&cache.toolchain));
-    can_reach_links.then(|| match linking.any(|cache| named(builder, cache).is_some()) {
-        true => InstallSearch::Everywhere,
-        false => InstallSearch::NearTheTop,
-    })
+    let has_workspace = builder.workspace.is_some() && settings.draft.is_none();
+    let workspace = has_workspace.then(|| builder.cwd.clone());
+    workspace.into_iter().chain(mounts.map(|mount| mount.at.clone())).collect()
 }
 
 fn add_offline_variables(builder: &mut PlanBuilder) {

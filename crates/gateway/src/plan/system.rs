@@ -13,6 +13,10 @@ use super::builder::PlanBuilder;
 use crate::base::paths::{SYSTEM_FOLDERS, is_in_system_folder};
 use crate::model::network::NetworkSpec;
 
+/// Where Debian's and Red Hat's families keep all trusted certificates in one file.
+const SYSTEM_BUNDLES: [&str; 2] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
+
 const SCRATCH_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
 /// The host's variables that are passed in, besides `LC_*`. The `toolchains` module sets `PATH`.
@@ -64,16 +68,32 @@ pub(super) fn add_private(builder: &mut PlanBuilder, home: Source) {
     add_user(builder);
 }
 
-/// Passes in the host's variables for trusted certificates. With no allow list, toolgate supplies no
-/// certificate bundle, yet the operator may still approve a host.
+/// Names trusted certificates that are in the system folders. The proxy supplies a bundle for any variable that is
+/// left unset, but only with an allow list, and reading the certificates for that takes longer than the rest of its start.
 pub(super) fn pass_trust(builder: &mut PlanBuilder, network: &NetworkSpec) {
-    for name in TRUST_VARIABLES.into_iter().filter(|_| network.is_closed()) {
-        if let Some(file) =
-            builder.machine.variable(name).filter(|file| is_in_system_folder(file.as_ref()))
-        {
-            builder.set(name, file);
+    if network.is_closed() {
+        // The operator may still approve a host.
+        for name in TRUST_VARIABLES {
+            let file = builder.machine.variable(name);
+            if let Some(file) = file.filter(|file| is_in_system_folder(file.as_ref())) {
+                builder.set(name, file);
+            }
         }
+    } else if let Some(bundle) = sole_bundle(builder).filter(|_| !network.inspects_any()) {
+        TRUST_VARIABLES.into_iter().for_each(|name| builder.set(name, bundle));
     }
+}
+
+/// The system's file of certificates, if the user trusts no others.
+fn sole_bundle(builder: &PlanBuilder) -> Option<&'static Path> {
+    let is_shown = |file: &&Path| fs::canonicalize(file).is_ok_and(|real| builder.shows(&real));
+    let bundle = SYSTEM_BUNDLES.into_iter().map(Path::new).find(is_shown)?;
+    let is_default = |name: &str, default: &Path| {
+        builder.machine.variable(name).is_none_or(|value| value == default)
+    };
+    let is_sole = TRUST_VARIABLES.iter().all(|name| is_default(name, bundle))
+        && is_default("SSL_CERT_DIR", bundle.parent()?);
+    is_sole.then_some(bundle)
 }
 
 /// Many systems reset `PATH` in `/etc/profile`, and some agents run every command in a login shell.

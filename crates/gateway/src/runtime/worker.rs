@@ -73,7 +73,7 @@ impl Starting {
         let Self(mut process) = self;
         let (mut input, output, errors) = process.take_pipes();
         let stderr_tail = tokio::spawn(process::stderr_tail(errors));
-        if plan.listeners.as_ref().is_some_and(|listeners| listeners.trust.is_some()) {
+        if plan.listeners.as_ref().is_some_and(|listeners| listeners.is_open) {
             // A larger pipe means fewer wake-ups in a download. Only runtimes with an allow list get
             // one, since all of a user's pipes share one memory limit.
             let _ = rustix::pipe::fcntl_setpipe_size(&input, DOWNLOAD_PIPE_SIZE);

@@ -1,31 +1,34 @@
-//! Finds the folders of a workspace into which pnpm or uv has installed packages, whatever their names.
+//! Finds the folders into which packages are installed, at any depth and whichever installer made them.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::fs::{self, Permissions};
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::inotify::WatchFlags;
 use rustix::io::Errno;
-use toolgate_protocol::plan::InstallSearch;
 
 use crate::entry_watch::EntryWatch;
 
 /// These hold no install that the walk has not already found above them, and can be large.
 const NEVER_LISTED: [&str; 3] = [".git", "site-packages", "__pycache__"];
 
-/// How many folders down [`InstallSearch::NearTheTop`] finds an install, as in `api/.venv`.
-const NEAR_THE_TOP: usize = 2;
+/// An install in `node_modules` changes one of these, even if it leaves the top-level entries as they are. They are
+/// the stores and records of pnpm, Bun, Deno and Yarn, and the lock files beside the folder.
+const NODE_RECORDS: [&str; 7] =
+    [".pnpm", ".modules.yaml", ".bun", ".deno", ".yarn-state.yml", "../bun.lock", "../bun.lockb"];
 
 /// Bounds the list of one package's files.
 const MAX_RECORD_SIZE: u64 = 16 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Layout {
-    /// A `node_modules` of pnpm's.
-    Pnpm,
-    SitePackages,
+    NodeModules,
+    /// A folder of packages: `site-packages`, or a scope such as `node_modules/@types`.
+    Packages,
+    /// An environment of conda's or pixi's.
+    Conda,
     /// A venv's programs and data, which lie beside its `site-packages`.
     Venv,
     /// One package's `.dist-info`, in a folder that may hold the user's own files too, as after `uv pip install --target`.
@@ -45,10 +48,12 @@ impl Layout {
     fn shown_by(path: &Path) -> Option<(PathBuf, Self)> {
         let parent = path.parent()?;
         match path.file_name()?.to_str()? {
-            ".pnpm" | ".modules.yaml" if parent.ends_with("node_modules") => {
-                Some((parent.into(), Self::Pnpm))
+            "node_modules" => Some((path.into(), Self::NodeModules)),
+            name if name.starts_with('@') && parent.ends_with("node_modules") => {
+                Some((path.into(), Self::Packages))
             }
-            "site-packages" => Some((path.into(), Self::SitePackages)),
+            "site-packages" => Some((path.into(), Self::Packages)),
+            "conda-meta" => Some((parent.into(), Self::Conda)),
             "pyvenv.cfg" => Some((parent.into(), Self::Venv)),
             name => name.ends_with(".dist-info").then(|| (path.into(), Self::Package)),
         }
@@ -57,12 +62,15 @@ impl Layout {
     /// The paths that get a new change time whenever a package is installed in `folder`.
     fn changed_by_installs(self, folder: &Path) -> Vec<PathBuf> {
         match self {
-            Self::Pnpm => vec![folder.join(".pnpm"), folder.join(".modules.yaml")],
+            Self::NodeModules => {
+                NODE_RECORDS.iter().map(|name| folder.join(name)).chain([folder.into()]).collect()
+            }
+            Self::Conda => vec![folder.join("conda-meta"), folder.join("conda-meta/history")],
             Self::Venv => {
                 let pythons = fs::read_dir(folder.join("lib")).into_iter().flatten().flatten();
                 pythons.map(|python| python.path().join("site-packages")).collect()
             }
-            Self::SitePackages | Self::Package => vec![folder.into()],
+            Self::Packages | Self::Package => vec![folder.into()],
         }
     }
 }
@@ -71,7 +79,7 @@ impl Install<'_> {
     /// The files and folders that the installer has made.
     pub(super) fn contents(&self) -> Vec<PathBuf> {
         match self.layout {
-            Layout::Pnpm | Layout::SitePackages => vec![self.folder.into()],
+            Layout::NodeModules | Layout::Packages | Layout::Conda => vec![self.folder.into()],
             Layout::Venv => {
                 ["bin", "etc", "include", "share"].map(|name| self.folder.join(name)).into()
             }
@@ -95,8 +103,7 @@ impl Install<'_> {
 }
 
 pub(super) struct Finder {
-    root: PathBuf,
-    max_depth: usize,
+    roots: Vec<PathBuf>,
     found: BTreeSet<(PathBuf, Layout)>,
     has_walked: bool,
     /// Set once a watch has failed, so that the user's watches are not used up again and again.
@@ -106,19 +113,8 @@ pub(super) struct Finder {
 }
 
 impl Finder {
-    pub(super) fn new(root: &Path, search: InstallSearch) -> Self {
-        let max_depth = match search {
-            InstallSearch::NearTheTop => NEAR_THE_TOP,
-            InstallSearch::Everywhere => usize::MAX,
-        };
-        Self {
-            root: root.into(),
-            max_depth,
-            found: BTreeSet::new(),
-            has_walked: false,
-            cannot_watch: false,
-            watch: None,
-        }
+    pub(super) fn new(roots: Vec<PathBuf>) -> Self {
+        Self { roots, found: BTreeSet::new(), has_walked: false, cannot_watch: false, watch: None }
     }
 
     /// Whether [`Self::update`] would find nothing new.
@@ -139,7 +135,7 @@ impl Finder {
         self.watch = if self.has_walked && !self.cannot_watch { EntryWatch::new() } else { None };
         self.has_walked = true;
         self.found.clear();
-        self.walk(vec![self.root.clone()]);
+        self.walk(self.roots.clone());
     }
 
     pub(super) fn installs(&self) -> impl Iterator<Item = Install<'_>> {
@@ -156,16 +152,31 @@ impl Finder {
 
     fn walk(&mut self, mut folders: Vec<PathBuf>) {
         while let Some(folder) = folders.pop() {
-            // The watch comes before the listing, so that an entry created in between is not missed.
-            let failed = self.watch.take_if(|watch| {
-                watch.add(0, &folder, WatchFlags::empty()).is_err_and(|why| why != Errno::ACCESS)
-            });
-            self.cannot_watch |= failed.is_some();
-            for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
+            for entry in self.open(&folder).into_iter().flatten().flatten() {
                 let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
                 folders.extend(self.examine(entry.path(), is_folder));
             }
         }
+    }
+
+    /// Watches `folder`, and opens it if it can hold an install.
+    fn open(&mut self, folder: &Path) -> Option<fs::ReadDir> {
+        let mode = folder.metadata().ok()?.mode();
+        let set_mode = |mode| fs::set_permissions(folder, Permissions::from_mode(mode));
+        // An installer can work in a folder that a command has made unlistable.
+        let is_unlocked = mode & 0o500 == 0o100 && set_mode(mode | 0o400).is_ok();
+        // The watch comes before the listing, so that an entry created in between is not missed.
+        let failed = self.watch.take_if(|watch| {
+            watch.add(0, folder, WatchFlags::empty()).is_err_and(|why| why != Errno::ACCESS)
+        });
+        self.cannot_watch |= failed.is_some();
+        // An install has subfolders. Most file systems count those as links, which spares listing a folder of data.
+        let is_leaf = folder.metadata().is_ok_and(|found| found.nlink() == 2);
+        let entries = if is_leaf { None } else { fs::read_dir(folder).ok() };
+        if is_unlocked {
+            let _ = set_mode(mode);
+        }
+        entries
     }
 
     /// Notes the install that `path` is a sign of. Returns `path` if it must be listed.
@@ -174,9 +185,8 @@ impl Finder {
         self.found.extend(Layout::shown_by(&path));
         let is_listed = is_folder
             && !NEVER_LISTED.iter().any(|never| name == *never)
-            && (parent == self.root || !parent.ends_with("node_modules"))
-            && !(name == "target" && path.join(".rustc_info.json").exists())
-            && path.strip_prefix(&self.root).ok()?.iter().count() <= self.max_depth;
+            && (!parent.ends_with("node_modules") || self.roots.iter().any(|root| root == parent))
+            && !(name == "target" && path.join(".rustc_info.json").exists());
         is_listed.then_some(path)
     }
 }

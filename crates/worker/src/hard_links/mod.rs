@@ -1,8 +1,9 @@
 //! Gives the workspace its own copy of each file that it shares with a package cache of the user's.
 //!
-//! pnpm and uv install by making hard links. A write to such a file would also change the cache, and every other
-//! project that uses it. So before a call that can write, [`HardLinks`] asks the [`Finder`] for the workspace's
-//! installs, and replaces each linked file with a copy in those that an installer has changed.
+//! pnpm, uv, Bun and conda install by making hard links. A write to such a file would also change the cache, and every
+//! other project that uses it. So before a call that can write, [`HardLinks`] asks the [`Finder`] for the installs that
+//! the agent can write, and replaces each linked file with a copy in those that an installer has changed. It does the
+//! same from time to time while commands run, because one command can last for hours.
 
 mod installs;
 
@@ -12,9 +13,12 @@ use std::fs::{self, File, FileTimes};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Once};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use toolgate_protocol::plan::InstallSearch;
+use tokio::task::spawn_blocking;
+use toolgate_jail::process_tree::has_descendants;
 
 use installs::{Finder, Install};
 
@@ -26,8 +30,11 @@ const MAX_RECORD_SIZE: u64 = 1 << 20;
 /// The first walk's own copies change a folder, and so may an installer that is still at work.
 const MAX_WALKS: usize = 3;
 
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
 pub(crate) struct HardLinks {
     record: Option<PathBuf>,
+    periodic_check: Once,
     /// `None` if the workspace can have no such links.
     state: Option<Mutex<State>>,
 }
@@ -39,13 +46,53 @@ struct State {
 }
 
 impl HardLinks {
-    pub(crate) fn new(root: &Path, search: Option<InstallSearch>, home: Option<&OsStr>) -> Self {
-        let state = search.map(|search| State { finder: Finder::new(root, search), checked: None });
-        Self { record: home.map(|home| Path::new(home).join(RECORD)), state: state.map(Mutex::new) }
+    pub(crate) fn new(roots: &[PathBuf], home: Option<&OsStr>) -> Self {
+        let state = || State { finder: Finder::new(roots.into()), checked: None }.into();
+        Self {
+            record: home.map(|home| Path::new(home).join(RECORD)),
+            periodic_check: Once::new(),
+            state: (!roots.is_empty()).then(state),
+        }
+    }
+
+    /// Call this before each call that can write.
+    pub(crate) async fn replace(self: &Arc<Self>) -> io::Result<()> {
+        if !self.may_exist() {
+            return Ok(());
+        }
+        self.periodic_check.call_once(|| drop(tokio::spawn(self.clone().check_periodically())));
+        let links = self.clone();
+        spawn_blocking(move || links.replace_with_copies()).await?
+    }
+
+    async fn check_periodically(self: Arc<Self>) {
+        let mut earlier = BTreeSet::new();
+        loop {
+            tokio::time::sleep(CHECK_INTERVAL).await;
+            if !has_descendants() || !self.may_exist() {
+                continue;
+            }
+            let links = self.clone();
+            let checking = spawn_blocking(move || {
+                let versions = links.versions();
+                // An installer that is still at work is left alone. A failure is reported by the next call.
+                if versions == earlier {
+                    let _ = links.replace_with_copies();
+                }
+                versions
+            });
+            earlier = checking.await.unwrap_or_default();
+        }
+    }
+
+    fn versions(&self) -> BTreeSet<String> {
+        let Some(mut state) = self.state.as_ref().map(Mutex::lock) else { return BTreeSet::new() };
+        state.finder.update();
+        state.finder.installs().map(|install| install.version).collect()
     }
 
     /// Takes a few system calls, and never waits.
-    pub(crate) fn may_exist(&self) -> bool {
+    fn may_exist(&self) -> bool {
         let Some(state) = &self.state else { return false };
         state.try_lock().is_none_or(|state| {
             let is_checked = |Install { version, .. }| {
@@ -55,7 +102,7 @@ impl HardLinks {
         })
     }
 
-    pub(crate) fn replace_with_copies(&self) -> io::Result<()> {
+    fn replace_with_copies(&self) -> io::Result<()> {
         let Some(mut state) = self.state.as_ref().map(Mutex::lock) else { return Ok(()) };
         let State { finder, checked } = &mut *state;
         finder.update();

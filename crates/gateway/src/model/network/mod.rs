@@ -104,6 +104,11 @@ impl NetworkSpec {
             && self.host_ports.is_empty()
     }
 
+    /// Whether the proxy must read some host's requests, to put a secret in or to judge their paths.
+    pub(crate) fn inspects_any(&self) -> bool {
+        !self.secrets.is_empty() || self.entries().iter().any(Entry::is_limited)
+    }
+
     /// The allow list, with the entries that presets, secrets and host ports imply. A preset or a secret allows
     /// its hosts, but never widens an entry that the user wrote for those hosts.
     pub(crate) fn entries(&self) -> Vec<Entry> {

@@ -22,6 +22,7 @@ mod tls;
 mod turns;
 mod upstream;
 
+use toolgate_protocol::network::TRUST_VARIABLES;
 use toolgate_protocol::plan::Plan;
 
 use crate::plan::network::LiveNetwork;
@@ -46,9 +47,10 @@ impl Network {
         {
             worker_plan.env.insert(secret.name.clone(), placeholder.into());
         }
+        let lacks_bundle = TRUST_VARIABLES.iter().any(|&name| !worker_plan.env.contains_key(name));
         if let Some(listeners) = worker_plan.listeners.as_mut().filter(|_| !plan.entries.is_empty())
         {
-            listeners.trust = tls::bundle(plan.inspects_any());
+            listeners.trust = lacks_bundle.then(|| tls::bundle(plan.inspects_any())).flatten();
             listeners.java_trust = plan.inspects_any().then(|| tls::java_key_store().into());
         }
         Self { plan: live, credentials, own_port }
