@@ -29,18 +29,23 @@ pub(crate) fn all() {
     let template = seeded();
     memory_of(&server, seeded);
     let new_folder = || site.path(&format!("~/{}", fastrand::u64(..)));
+    let untar = || {
+        let folder = new_folder();
+        fs::create_dir(&folder).unwrap();
+        succeed(
+            site.program("tar").arg("-xf").arg(site.path("~/project.tar")).arg("-C").arg(folder),
+        );
+    };
     race("Create a sandbox, and seed it by upload", ROUNDS, || drop(seeded()))
-        .against("`tar -x`", Times(1.5), || {
-            let folder = new_folder();
-            fs::create_dir(&folder).unwrap();
-            succeed(
-                site.program("tar")
-                    .arg("-xf")
-                    .arg(site.path("~/project.tar"))
-                    .arg("-C")
-                    .arg(folder),
-            );
-        })
+        .against("`tar -x`", Times(1.5), untar)
+        .run();
+    let unseen = std::cell::RefCell::new(Vec::from_iter(
+        (0..2 * ROUNDS).map(|round| with_new_content(&archive, round)),
+    ));
+    let seed_unseen =
+        || drop(server.separate(json!({})).ok("PUT", "/files", unseen.borrow_mut().pop().unwrap()));
+    race("With files that no earlier sandbox had", ROUNDS, seed_unseen)
+        .against("`tar -x`", Times(1.5), untar)
         .run();
     let snapshot = template.snapshot();
     for (work, from) in [("Fork it", &template.id), ("Start from a snapshot", &snapshot)] {
@@ -53,17 +58,28 @@ pub(crate) fn all() {
     episodes(&server, &snapshot);
 }
 
+/// Changes the first bytes of every file, each of which starts a block of the archive.
+fn with_new_content(archive: &[u8], round: usize) -> Vec<u8> {
+    let mut archive = archive.to_vec();
+    archive
+        .chunks_mut(512)
+        .filter(|block| block.starts_with(b"    let "))
+        .for_each(|block| block[0] = b'a' + round as u8);
+    archive
+}
+
 /// Also times the deleting.
 fn memory_of<'a>(server: &'a Server, seeded: impl Fn() -> Separate<'a>) {
     const COUNT: usize = 20;
     let held = || {
-        // The allocator gives memory back after a pause.
+        // An idle sandbox, and the gateway's allocator, give memory back after a pause.
         std::thread::sleep(Duration::from_secs(12));
         memory::proportional_mb(server.pid())
     };
     let before = held();
     let sandboxes = Vec::from_iter((0..COUNT).map(|_| seeded()));
     sandboxes.iter().for_each(|sandbox| drop(sandbox.sh("true")));
+    let in_use = (memory::proportional_mb(server.pid()) - before) / COUNT as f64;
     let each = (held() - before) / COUNT as f64;
 
     let delete = |sandbox: &Separate| {
@@ -76,14 +92,16 @@ fn memory_of<'a>(server: &'a Server, seeded: impl Fn() -> Separate<'a>) {
     let kept = (held() - before) / COUNT as f64;
     let (each_text, kept) = (format!("{each:.2} MB"), format!("{kept:.2} MB"));
     let target = verdict("≤ 3 MB", each <= 3.0);
+    let in_use = [format!("{in_use:.2} MB"), verdict("≤ 3 MB", in_use <= 3.0)];
     row([
-        "Memory for each of 20 seeded sandboxes",
-        &each_text,
-        "once they are deleted",
-        &kept,
+        "Memory for each of 20 seeded sandboxes, just after a command",
+        &in_use[0],
         "",
-        &target,
+        "",
+        "",
+        &in_use[1],
     ]);
+    row(["After ten idle seconds", &each_text, "once they are deleted", &kept, "", &target]);
     row([
         "`DELETE`, the slowest of those 20",
         &ms(slowest),

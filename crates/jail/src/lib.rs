@@ -51,7 +51,7 @@ pub use masks::{is_applied, is_hidden, is_mount_point, is_placeholder};
 pub use monitor::Monitor;
 use seccomp::Namespaces;
 pub use sys::has_writers;
-pub use sys::trim_heap;
+pub use sys::{shrink_heaps_eagerly, trim_heap};
 pub use terminal::Pty;
 
 /// The confinement that the calling process is now under.

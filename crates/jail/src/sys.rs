@@ -111,3 +111,12 @@ pub fn trim_heap() {
         libc::malloc_trim(0);
     }
 }
+
+/// Makes each later `free` give back the top of its thread's heap, which [`trim_heap`] cannot reach.
+pub fn shrink_heaps_eagerly() {
+    // SAFETY: the function takes no pointer, and locks the heap itself.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 128 << 10);
+    }
+}

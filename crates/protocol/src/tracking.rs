@@ -183,6 +183,8 @@ pub enum Question {
     IsInPredecessor(Relative),
     /// The answer is a `bool`: whether the baseline has this folder.
     IsInBaseline(Relative),
+    /// The answer is a `Vec<Hash>`: those of these pieces that the gateway lacks. It keeps the others as if they had been sent.
+    Missing(Vec<Hash>),
     /// The folder of this file of rules is gone. The answer is `true`, once the gateway has taken note.
     RulesGone(Relative),
 }

@@ -5,11 +5,12 @@
 //! close. When the program is started under the name of a plugin's tool, it acts as that tool's
 //! launcher instead.
 
-// Helpers for cancellation, inotify, globs, bounded walks, text encodings, users and the use of the disk.
+// Helpers for cancellation, inotify, globs, threads, bounded walks, text encodings, users and the use of the disk.
 mod cancel;
 mod disk;
 mod entry_watch;
 mod globs;
+mod parallel;
 mod survey;
 mod text;
 mod users;

@@ -3,6 +3,7 @@
 
 mod chatting;
 mod clock;
+mod evaluating;
 mod files;
 mod history;
 mod launching;
@@ -75,6 +76,7 @@ fn the_manuals_page_of_limits_is_current() {
     for (heading, table) in [
         ("Tools", files::TABLE),
         ("The server, runtimes and the network", serving::TABLE),
+        ("Separate sandboxes", evaluating::TABLE),
         ("Memory, and slow clients", memory::TABLE),
         ("Config, plugins and MCP servers", starting::TABLE),
         ("The log and undo", history::TABLE),

@@ -103,3 +103,39 @@ fn an_upload_that_is_broken_off_replaces_nothing() {
     });
     eventually("the part goes", || sandbox.sh("ls; cat old") == "old\nwhole\n");
 }
+
+#[test]
+fn a_large_seed_arrives_as_tar_unpacks_it_and_a_second_sandbox_can_diff_against_it() {
+    let site = Site::new();
+    site.sh("mkdir ~/up ~/ours; cd ~/up
+        for d in $(seq 40); do mkdir d$d; for f in $(seq 30); do echo $d $f > d$d/f$f; done; done
+        chmod 751 d1/f2; touch -d 2001-02-03 d1/f3; ln d2/f9 linked; ln -s d3 alias; tar -cf ../up.tar .
+        echo later > d3/f1; tar -rf ../up.tar d3/f1; echo last > d3/f1; tar -rf ../up.tar alias/f1");
+    let list = "find . -type f -printf '%p %m %n %Ts\\n' | sort; find . -type f | sort | xargs cat";
+    let expected = site.sh(&format!("cd ~/ours; tar -xf ../up.tar; {list}"));
+    let (server, archive) = (site.serve(&[]), std::fs::read(site.path("~/up.tar")).unwrap());
+    for round in 0..2 {
+        let sandbox = server.separate(json!({}));
+        sandbox.ok("PUT", "/files", &archive);
+        if round == 0 {
+            assert_eq!(sandbox.sh(list), expected);
+        }
+        sandbox.sh("echo more >> linked; rm d7/f7");
+        assert_eq!(sandbox.changed(""), "d2/f9 d7/f7 linked");
+        assert_contains!(sandbox.ok("GET", "/diff", "").body, "-7 7\n");
+    }
+}
+
+#[test]
+fn a_sandbox_that_has_been_idle_still_sees_every_change() {
+    let site = Site::new();
+    let server = site.serve(&[]);
+    let sandbox = server.separate(json!({}));
+    sandbox.upload("", "for f in $(seq 600); do echo $f > f$f; done");
+    sandbox.sh("echo early > f1");
+    // It is suspended after ten seconds.
+    std::thread::sleep(std::time::Duration::from_secs(11));
+    sandbox.sh("echo late > f2; rm f3");
+    assert_eq!(sandbox.changed(""), "f1 f2 f3");
+    assert_contains!(sandbox.ok("GET", "/diff", "").body, "-3\n");
+}

@@ -315,6 +315,10 @@ impl TrackingStream {
                     store.with(move |it| it.copies.is_in_baseline(tracker.tree.id, &folder));
                 out.send(&Ok::<_, String>(is_there.await?)).await
             }
+            Question::Missing(hashes) => {
+                let missing = store.with(move |it| it.copies.missing(hashes));
+                out.send(&Ok::<_, String>(missing.await?)).await
+            }
             Question::RulesGone(path) => {
                 let forgetting = store
                     .with(move |it| it.copies.forget_rules(&RulePath::new(&tracker.tree, &path)?));

@@ -11,13 +11,17 @@ use std::io::{self, Read};
 use rustix::io::Errno;
 use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{
-    Content, Entry, Hash, Node, Omission, PIECE_SIZE, Piece, Report, Stamp,
+    Content, Entry, Hash, Node, Omission, PIECE_SIZE, Piece, Question, Report, Stamp,
 };
 
 use super::tree::{Tree, size_of};
 use super::{Reporter, beneath};
+use crate::parallel::in_parallel;
 
 const SMALL: u64 = 64 << 10;
+/// A separate sandbox's scan asks before it sends this many files.
+const ASKS_FROM: usize = 256;
+const HASHES_IN_QUESTION: usize = 8192;
 
 /// A regular file that a scan must read.
 pub(super) struct Unread {
@@ -81,8 +85,37 @@ pub(super) fn allot(tree: &Tree, files: &mut [Unread]) {
     }
 }
 
-/// Returns the file's new entry, or `None` if the file has gone. An error means that sending failed.
-pub(super) fn copy(tree: &Tree, file: &Unread, reporter: &Reporter) -> io::Result<Option<Entry>> {
+/// Returns each file with its new entry, or with `None` if the file has gone. An error means that sending failed.
+pub(super) fn copy_all<'a>(
+    tree: &Tree,
+    files: &'a [Unread],
+    reporter: &Reporter,
+) -> io::Result<Vec<(&'a Unread, Option<Entry>)>> {
+    if !tree.has_baseline || files.len() < ASKS_FROM {
+        return in_parallel(files, |file| copy(tree, file, Some(reporter)));
+    }
+    // Sandboxes are mostly seeded with files that an earlier one had, and hashing costs less than sending.
+    let mut hashed = in_parallel(files, |file| copy(tree, file, None))?;
+    let hashes = Vec::from_iter(hashed.iter().flat_map(|(_, entry)| pieces_of(entry)).copied());
+    let mut missing = HashSet::new();
+    for hashes in hashes.chunks(HASHES_IN_QUESTION) {
+        missing.extend(reporter.ask::<Vec<Hash>>(Question::Missing(hashes.into()))?);
+    }
+    let is_missing = |(_, entry): &mut (_, Option<Entry>)| {
+        pieces_of(entry).iter().any(|hash| missing.contains(hash))
+    };
+    let unsent = Vec::from_iter(hashed.extract_if(.., is_missing).map(|(file, _)| file));
+    let sent = in_parallel(&unsent, |file| copy(tree, file, Some(reporter)))?;
+    hashed.extend(sent.into_iter().map(|(&file, entry)| (file, entry)));
+    Ok(hashed)
+}
+
+fn pieces_of(entry: &Option<Entry>) -> &[Hash] {
+    entry.as_ref().and_then(|entry| entry.node.content()).map_or(&[], |content| &content.pieces)
+}
+
+/// With no `reporter`, the file is only hashed.
+fn copy(tree: &Tree, file: &Unread, reporter: Option<&Reporter>) -> io::Result<Option<Entry>> {
     let Unread { ref path, size, mode, stamp, has_room, .. } = *file;
     let without_copy = |why| Node::LeftOut { why, version: stamp.content };
     if !has_room {
@@ -112,7 +145,7 @@ fn send(
     size: u64,
     known: &[Hash],
     damaged: &HashSet<Hash>,
-    reporter: &Reporter,
+    reporter: Option<&Reporter>,
 ) -> io::Result<Option<Content>> {
     let pieces = Vec::with_capacity(size.div_ceil(PIECE_SIZE as u64) as usize);
     let mut content = Content { size: 0, pieces };
@@ -125,7 +158,9 @@ fn send(
             break;
         }
         let hash = blake3::hash(&bytes).into();
-        if !known.contains(&hash) || damaged.contains(&hash) {
+        if let Some(reporter) =
+            reporter.filter(|_| !known.contains(&hash) || damaged.contains(&hash))
+        {
             let replaces = known.get(content.pieces.len()).copied();
             reporter.send(&Report::Piece(Piece { bytes: bytes.into(), replaces }))?;
         }

@@ -150,7 +150,7 @@ impl<'a, 'b> Examiner<'a, 'b> {
             }
             if self.tree.watch.is_some() {
                 let (inode, is_shared) = (stat.st_ino, stat.st_nlink > 1);
-                found.links.push(Link { inode, name: (shared.clone(), name), is_shared });
+                found.links.push(Link { inode, folder: shared.clone(), name, is_shared });
             }
         }
 

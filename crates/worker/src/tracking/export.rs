@@ -22,9 +22,9 @@ use toolgate_protocol::tracking::{Entry, Listing, Node, Omission, Stamp};
 
 use super::beneath;
 use super::examine::{list, stamp};
-use super::scan::in_parallel;
 use super::tree::Tree;
 use crate::cancel::Cancel;
+use crate::parallel::in_parallel;
 use crate::{paths, repository};
 
 /// A folder with fewer entries is copied, since a copy has none of an overlay's quirks.

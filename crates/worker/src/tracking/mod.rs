@@ -32,7 +32,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use toolgate_jail::process_tree::has_descendants;
 use toolgate_protocol::call::{Event, Failure};
 use toolgate_protocol::draft::{Export, Exported};
@@ -55,6 +55,9 @@ const EXIT_DELAY: Duration = Duration::from_millis(20);
 /// The time between scans while a background process runs.
 const BACKGROUND_SCAN_INTERVAL: Duration = Duration::from_secs(1);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+/// A machine may hold thousands of separate sandboxes, most of them waiting for a model. One that has been idle this
+/// long suspends its tree, which costs its next call a scan of everything.
+const SUSPEND_AFTER: Duration = Duration::from_secs(10);
 /// A scan that adds more entries than this leaves enough free memory behind to be worth giving back.
 const LARGE_SCAN: usize = 1000;
 
@@ -72,6 +75,8 @@ struct State {
     /// Whether a process may have been running outside any call since the previous scan.
     has_background_processes: bool,
     has_periodic_scan: bool,
+    /// Present while a task waits to suspend the tree.
+    suspend_at: Option<Instant>,
 }
 
 /// The time during which changes are attributed to one call. If the span is dropped without
@@ -94,7 +99,7 @@ struct ScanOptions {
 
 impl Tracking {
     pub(crate) fn new(root: PathBuf, mask_rules: Vec<MaskRule>) -> Self {
-        let (session, worktree, open, has_background_processes, has_periodic_scan) =
+        let (session, worktree, open, has_background_processes, has_periodic_scan, suspend_at) =
             Default::default();
         Self(Arc::new(
             State {
@@ -105,6 +110,7 @@ impl Tracking {
                 open,
                 has_background_processes,
                 has_periodic_scan,
+                suspend_at,
             }
             .into(),
         ))
@@ -120,6 +126,7 @@ impl Tracking {
         state.session = Some((tree, stream));
         let first =
             ScanOptions { is_first: true, is_recovering: track.is_recovering, abandoned: None };
+        self.mark_in_use(&mut state);
         scan(state, first, |_| {}).await.map(drop).map_err(io::Error::other)
     }
 
@@ -284,7 +291,37 @@ impl Tracking {
     }
 
     async fn lock(&self) -> OwnedMutexGuard<State> {
-        self.0.clone().lock_owned().await
+        let mut state = self.0.clone().lock_owned().await;
+        self.mark_in_use(&mut state);
+        state
+    }
+
+    fn mark_in_use(&self, state: &mut State) {
+        let Some((tree, _)) = state.session.as_mut().filter(|(tree, _)| tree.has_baseline) else {
+            return;
+        };
+        tree.resume();
+        if state.suspend_at.replace(Instant::now() + SUSPEND_AFTER).is_none() {
+            tokio::spawn(self.clone().suspend_when_idle());
+        }
+    }
+
+    async fn suspend_when_idle(self) {
+        let mut state = self.0.lock().await;
+        while let Some(deadline) = state.suspend_at.take().filter(|&at| at > Instant::now()) {
+            state.suspend_at = Some(deadline);
+            drop(state);
+            tokio::time::sleep_until(deadline).await;
+            state = self.0.lock().await;
+        }
+        // A call or a process that is still running leads to another scan, and so to another wait.
+        let is_idle = state.open.is_empty() && !state.has_background_processes;
+        if let Some((tree, _)) = state.session.as_mut().filter(|_| is_idle) {
+            toolgate_jail::shrink_heaps_eagerly();
+            // A tree that cannot be encoded just stays as it is.
+            let _ = tree.suspend();
+            toolgate_jail::trim_heap();
+        }
     }
 }
 

@@ -8,7 +8,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_bytes::{ByteBuf, Bytes};
 use toolgate_protocol::relative::Relative;
@@ -20,10 +19,8 @@ use super::links::Links;
 use super::tree::{Demanded, Tree};
 use super::watch::Watch;
 use super::{Reporter, ignores};
+use crate::parallel::in_parallel;
 
-/// Threads are worth starting for this many folders or files.
-const PARALLEL_FROM: usize = 16;
-const MAX_THREADS: usize = 8;
 /// Up to this many folders at one depth stay open for the visits to their subfolders. Otherwise a deep
 /// tree would take quadratic time.
 const MAX_OPEN_PARENTS: usize = 16;
@@ -118,7 +115,7 @@ impl Scan<'_, '_> {
     fn other_links(&mut self) -> Vec<Relative> {
         let (inodes, done): (HashSet<_>, HashSet<_>) = self.linked.drain(..).unzip();
         let names = inodes.into_iter().flat_map(|inode| self.tree.links.names(inode));
-        names.map(|(folder, name)| folder.join(name)).filter(|path| !done.contains(path)).collect()
+        names.filter(|path| !done.contains(path)).collect()
     }
 
     /// The ignored folders in which git has begun to track files. Adding those folders to the
@@ -185,7 +182,7 @@ impl Scan<'_, '_> {
     fn copy(&mut self, mut unread: Vec<Unread>) -> io::Result<()> {
         let (tree, reporter) = (&*self.tree, self.context.reporter);
         copy::allot(tree, &mut unread);
-        for (file, entry) in in_parallel(&unread, |file| copy::copy(tree, file, reporter))? {
+        for (file, entry) in copy::copy_all(tree, &unread, reporter)? {
             let old = self.tree.entry(&file.path);
             if old == entry.as_ref() {
                 continue;
@@ -237,7 +234,9 @@ impl Scan<'_, '_> {
                 changes.extend(self.tree.remove_listing(path).into_iter().map(|(name, old)| {
                     Change { path: path.join(&name), before: Some(old.node), after: None }
                 }));
-                self.tree.folders.extend(is_folder(after).then(|| (path.clone(), Listing::new())));
+                if is_folder(after) {
+                    self.tree.folders.insert(path.clone(), Listing::new());
+                }
                 self.touched.insert(path.clone(), None);
             }
             if !is_quiet && before != after {
@@ -306,32 +305,4 @@ impl Queue {
         let names = &mut level.entry(folder).or_insert_with(partial).names;
         !names.contains(Bytes::new(name)) && names.insert(name.to_vec().into())
     }
-}
-
-/// Returns each item with its result, in no particular order. If a process limit prevents new
-/// threads, this thread does all the work.
-pub(super) fn in_parallel<T: Sync, U: Send>(
-    items: &[T],
-    work: impl Fn(&T) -> io::Result<U> + Sync,
-) -> io::Result<Vec<(&T, U)>> {
-    let next = AtomicUsize::new(0);
-    let share = || -> io::Result<Vec<(&T, U)>> {
-        std::iter::from_fn(|| items.get(next.fetch_add(1, Ordering::Relaxed)))
-            .map(|item| Ok((item, work(item)?)))
-            .collect()
-    };
-    if items.len() < PARALLEL_FROM {
-        return share();
-    }
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-    std::thread::scope(|scope| {
-        let helpers: Vec<_> = (1..threads)
-            .flat_map(|_| std::thread::Builder::new().spawn_scoped(scope, share))
-            .collect();
-        let mut all = share()?;
-        for helper in helpers {
-            all.extend(helper.join().map_err(|_| io::Error::other("a scan crashed"))??);
-        }
-        Ok(all)
-    })
 }

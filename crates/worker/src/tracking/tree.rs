@@ -39,6 +39,8 @@ pub(super) struct Tree {
     pub(super) demanded: Option<Demanded>,
 
     pub(super) folders: HashMap<Relative, Listing>,
+    /// `folders`, encoded, while the tree is suspended.
+    suspended: Vec<u8>,
     /// The number of entries in `folders`, and the size of their contents.
     pub(super) count: usize,
     pub(super) size: u64,
@@ -77,6 +79,7 @@ impl Tree {
             damaged: track.damaged.iter().copied().collect(),
             demanded: track.is_on_demand.then(Demanded::default),
             folders: HashMap::new(),
+            suspended: Vec::new(),
             count: 0,
             size: 0,
             ignored: BTreeSet::new(),
@@ -100,6 +103,23 @@ impl Tree {
             }
         }
         Ok(())
+    }
+
+    /// Frees most of the tree's memory, and its inotify instances. Call [`Self::resume`] before any other use. The next
+    /// scan then covers everything.
+    pub(super) fn suspend(&mut self) -> io::Result<()> {
+        let mut encoded = Vec::new();
+        self.folders.iter().try_for_each(|folder| message::write(&mut encoded, &folder))?;
+        (self.suspended, self.folders, self.links) = (encoded, HashMap::new(), Links::default());
+        (self.watch, self.fallback) = (None, None);
+        Ok(())
+    }
+
+    pub(super) fn resume(&mut self) {
+        let encoded = std::mem::take(&mut self.suspended);
+        let mut rest = &encoded[..];
+        self.folders
+            .extend(std::iter::from_fn(|| message::read::<(Relative, Listing)>(&mut rest).ok()));
     }
 
     /// Makes the next scan cover `paths`.

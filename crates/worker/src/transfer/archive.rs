@@ -1,13 +1,14 @@
 //! Packs files into a tar archive on a call's stream, and unpacks one from it, in constant memory.
 
 use std::fs;
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::path::Path;
 
 use rustix::fs::Access;
 use toolgate_protocol::call::{ErrorKind, Failure, Pack, Unpack, Unpacked};
 use toolgate_protocol::pipe::Sender;
 
+use super::extractor::Extractor;
 use super::{CHUNK_SIZE, StreamReader, StreamWriter};
 use crate::files;
 use crate::paths::{self, Folder};
@@ -80,13 +81,7 @@ pub(crate) fn unpack(
         remove_within(&root, path)
             .map_err(|cause| target.refusal("unpack into", format!("{path}: {cause}")))?;
     }
-    let mut extractor = Extractor {
-        root,
-        workspace: folder.path(),
-        room,
-        keeps_owners: request.keeps_owners,
-        is_in_workspace: false,
-    };
+    let mut extractor = Extractor::new(root, folder.path(), room, request.keeps_owners);
     let mut input = BufReader::with_capacity(CHUNK_SIZE, input);
     let start = input.fill_buf().map(|start| (start.is_empty(), start.starts_with(&GZIP_MAGIC)));
     let unpacked = start.and_then(|start| match start {
@@ -118,47 +113,5 @@ fn remove_within(root: &Path, path: &str) -> io::Result<()> {
         Ok(found) if found.is_dir() => fs::remove_dir_all(path),
         Ok(_) => fs::remove_file(path),
         Err(_) => Ok(()),
-    }
-}
-
-struct Extractor<'a> {
-    /// With no link in it.
-    root: PathBuf,
-    workspace: &'a Path,
-    room: Option<u64>,
-    keeps_owners: bool,
-    is_in_workspace: bool,
-}
-
-impl Extractor<'_> {
-    fn extract(&mut self, input: impl Read) -> io::Result<()> {
-        let mut archive = tar::Archive::new(input);
-        archive.set_preserve_ownerships(self.keeps_owners);
-        archive.set_preserve_permissions(self.keeps_owners);
-        let mut folders = Vec::new();
-        for entry in archive.entries()? {
-            match entry? {
-                entry if entry.header().entry_type().is_dir() => folders.push(entry),
-                entry => self.place(entry)?,
-            }
-        }
-        // Folders are unpacked last, deepest first, because a folder's mode may forbid writing into it.
-        folders.into_iter().rev().try_for_each(|entry| self.place(entry))?;
-        // What remains is the second half of the end marker, any padding, and gzip's checksum.
-        match io::copy(&mut archive.into_inner(), &mut io::sink())? {
-            0 => Err(io::Error::other("it is cut short: its end marker is missing")),
-            _ => Ok(()),
-        }
-    }
-
-    fn place(&mut self, mut entry: tar::Entry<impl Read>) -> io::Result<()> {
-        super::spend(&mut self.room, entry.size())?;
-        let name = entry.path()?.into_owned();
-        self.is_in_workspace |=
-            self.root.join(name.strip_prefix("/").unwrap_or(&name)).starts_with(self.workspace);
-        match entry.unpack_in(&self.root)? {
-            true => Ok(()),
-            false => Err(io::Error::other(format!("{} leads out of it", paths::spell(&name)))),
-        }
     }
 }

@@ -3,6 +3,7 @@
 //! [`StreamWriter`] and [`StreamReader`] adapt the stream to blocking I/O, so each transfer runs on a thread of its own.
 
 mod archive;
+mod extractor;
 mod file;
 
 use std::io::{self, BufRead, Cursor, Read, Write};

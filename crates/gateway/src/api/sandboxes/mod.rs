@@ -302,7 +302,8 @@ impl Sandboxes {
         };
         let removal = Removal::begin(self);
         sandbox.runtime.interrupt(reason).await;
-        removal.finish(sandbox.clone());
+        let sandbox = sandbox.clone();
+        removal.finish(async move { sandbox.remove().await });
     }
 
     /// Removes what has expired while no toolgate had it open.
@@ -350,9 +351,9 @@ impl Removal {
         Self(sandboxes.clone())
     }
 
-    fn finish(self, sandbox: Arc<Sandbox>) {
+    fn finish(self, removing: impl Future<Output = ()> + Send + 'static) {
         tokio::spawn(async move {
-            sandbox.remove().await;
+            removing.await;
             drop(self);
         });
     }
@@ -368,7 +369,7 @@ impl Drop for Starting<'_> {
     fn drop(&mut self) {
         self.sandboxes.table.lock().starting -= 1;
         if let Some(sandbox) = self.sandbox.take() {
-            Removal::begin(self.sandboxes).finish(sandbox);
+            Removal::begin(self.sandboxes).finish(async move { sandbox.remove().await });
         }
     }
 }

@@ -22,7 +22,10 @@ impl Sandboxes {
         labels: Labels,
         time_to_live: Duration,
     ) -> Result<SnapshotInfo, Refusal> {
-        if Kind::Snapshot.count(&self.state) >= MAX_SNAPSHOTS {
+        // Counting folders is quicker than reading records, but includes the snapshots that are being removed.
+        if Kind::Snapshot.count(&self.state) >= MAX_SNAPSHOTS
+            && Kind::Snapshot.list(&self.state).len() >= MAX_SNAPSHOTS
+        {
             return Err(Refusal::TooMany(format!(
                 "there are {MAX_SNAPSHOTS} snapshots already; delete one"
             )));
@@ -63,11 +66,7 @@ impl Sandboxes {
         let (mut record, storage) = self.open_snapshot(owner, id)?;
         record.delete();
         storage.save(&record).map_err(ToolError::from)?;
-        let removal = Removal::begin(self);
-        tokio::spawn(async move {
-            storage.remove().await;
-            drop(removal);
-        });
+        Removal::begin(self).finish(storage.remove());
         Ok(())
     }
 

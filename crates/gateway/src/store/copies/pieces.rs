@@ -46,6 +46,20 @@ impl Copies {
         Ok(hashes)
     }
 
+    /// Returns the pieces that are not stored, or are known to be damaged. The others count as stored just now.
+    pub(crate) fn missing(&mut self, hashes: Vec<Hash>) -> Result<Vec<Hash>, StoreError> {
+        let (batch, now) = (self.begin()?, Timestamp::now().as_microsecond());
+        let sql = "UPDATE pieces SET seen_us = ? WHERE hash = ? AND hash NOT IN damaged";
+        let mut missing = Vec::new();
+        for hash in hashes {
+            if batch.prepare_cached(sql)?.execute((now, hash))? == 0 {
+                missing.push(hash);
+            }
+        }
+        batch.commit()?;
+        Ok(missing)
+    }
+
     pub(crate) fn put_whole(&mut self, bytes: &[u8]) -> Result<Content, StoreError> {
         let pieces: Vec<_> = bytes.chunks(PIECE_SIZE).map(|piece| piece.to_vec().into()).collect();
         Ok(Content { size: bytes.len() as u64, pieces: self.put(&pieces)? })
