@@ -2,6 +2,7 @@
 //!
 //! Name tables to measure only those: `cargo bench -- scale journal`.
 
+mod activity;
 mod budget;
 mod chart;
 mod client;
@@ -13,6 +14,7 @@ mod harness;
 mod journal;
 mod launch;
 mod memory;
+mod model;
 mod peers;
 mod plugins;
 mod proxy;
@@ -24,10 +26,12 @@ mod scale;
 mod tree;
 mod undo;
 
-const TABLES: [(&str, fn()); 12] = [
+const TABLES: [(&str, fn()); 14] = [
     ("peers", peers::all),
     ("scale", scale::all),
     ("journal", journal::all),
+    ("activity", activity::all),
+    ("model", model::all),
     ("undo", undo::all),
     ("drafts", drafts::all),
     ("sandboxes", sandboxes::all),

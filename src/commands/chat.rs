@@ -1,6 +1,7 @@
 //! `toolgate chat`: starts a gateway and a conversation, then runs one prompt or the interactive REPL.
 
 use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -31,6 +32,10 @@ pub(crate) struct Args {
         conflicts_with = "serve"
     )]
     prompt: Option<String>,
+
+    /// Attach an image to the first message
+    #[arg(long, value_name = "FILE")]
+    image: Vec<PathBuf>,
 
     /// Allow all that stays inside the runtime
     #[arg(short, long, env = "TOOLGATE_YES", value_parser = BoolishValueParser::new())]
@@ -85,7 +90,8 @@ pub(crate) async fn main(args: Args) -> Outcome {
             loaded = progress::await_model(&chat.models) => loaded?,
             () = stop_signal()? => return Ok(INTERRUPTED.into()),
         }
-        let repl = Repl::new(chat.clone(), conversation, args.yes, prompt.is_some());
+        let mut repl = Repl::new(chat.clone(), conversation, args.yes, prompt.is_some());
+        args.image.iter().try_for_each(|file| repl.attach(file))?;
         match &prompt {
             Some(prompt) => repl.once(prompt).await,
             None => repl.interact().await,

@@ -78,10 +78,11 @@ fn describe(explanation: &Explanation, reach: Reach) {
 
     if explanation.runtime.starts_with("mcp:") {
         report::row("runtime", &explanation.runtime);
-        return explanation.not_enforced.iter().for_each(|gap| report::row("lacks", gap));
+        return explanation.can.iter().for_each(|ability| report::row("can", ability));
     }
     let reach = explanation.narrow(reach);
     report::reach(&reach);
+    reach.warnings.iter().for_each(|warning| report::row("warning", warning));
     if !explanation.read.is_empty() {
         report::env_files(&explanation.env_files);
     }

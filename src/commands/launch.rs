@@ -17,7 +17,7 @@ use crate::process::{Outcome, command_line};
 use crate::relaying::{self, Job, NOT_FOUND, Signals};
 
 /// The banner's rows. `toolgate explain` has the others.
-const ROWS: [&str; 6] = ["writes", "hidden", "lacks", "network", "publishes", "pushes"];
+const ROWS: [&str; 6] = ["writes", "hidden", "can", "network", "publishes", "pushes"];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

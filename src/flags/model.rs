@@ -41,6 +41,10 @@ pub(crate) struct ModelArgs {
     #[arg(value_parser = PossibleValuesParser::new(Api::NAMES).try_map(|name| name.parse::<Api>()))]
     model_api: Option<Api>,
 
+    /// The size of the model's context [default: what its server says]
+    #[arg(long, env = "TOOLGATE_CONTEXT_TOKENS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    context_tokens: Option<u32>,
+
     /// How often the model is asked for one message [default: 50]
     #[arg(long, env = "TOOLGATE_MAX_TURNS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_turns: Option<u32>,
@@ -68,6 +72,7 @@ impl ModelArgs {
             key: self.model_key,
             name: self.model,
             api: self.model_api,
+            context_tokens: self.context_tokens,
         };
         Ok((flags, self.max_turns))
     }

@@ -62,7 +62,7 @@ async fn of_agent(agent: &Agent) {
         let state = server.state().map_or("not up".into(), |count| format!("{count} tools"));
         report::row("mcp", format_args!("{} ({state}), outside the sandbox", server.name()));
     }
-    report::reach(&agent.reach());
+    report::reach(&agent.whole_reach());
     report::env_files(&agent.readable_env_files().await);
     report::undo(&agent.coverage(), false);
     report::warnings(&agent.warnings());

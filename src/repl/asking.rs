@@ -42,13 +42,16 @@ impl Repl {
 
         let view = self.conversation.view().clone();
         self.screen.show(&view).await;
-        self.describe(&question, chat.gateway.preview(&question).await);
+        let preview = chat.gateway.preview(&question).await;
+        let state = preview.state.clone();
+        self.describe(&question, preview);
         let offers_inside = question.stays_inside && !self.conversation.is_on_host();
         let inside = if offers_inside { " · [s] all inside the sandbox" } else { "" };
+        let family = printable::text(question.family.trim_start_matches("connect "));
         terminal::discard_input();
         let answer = loop {
             self.screen.question(&format!(
-                "Allow? [y] once · [a] always this tool{inside} · [n NOTE] no: "
+                "Allow? [y] once · [a] always {family}{inside} · [n NOTE] no: "
             ));
             let is_open = || approvals.waiting().iter().any(|other| other.id == question.id);
             let Some(line) = terminal::read_line(is_open).await else {
@@ -75,7 +78,12 @@ impl Repl {
                 _ => {}
             }
         };
-        approvals.answer(question.id, &answer, "terminal");
+        let answer = Answer { state, ..answer };
+        if chat.gateway.is_outdated(question.id, &answer).await {
+            self.screen.line("The file has changed since that diff, so nothing was written. This is the diff now:");
+        } else {
+            approvals.answer(question.id, &answer, "terminal");
+        }
         true
     }
 

@@ -8,7 +8,9 @@ mod screen;
 mod slash;
 
 use std::error::Error;
-use std::io::{self, IsTerminal, Write};
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,8 +19,8 @@ use rustyline::error::ReadlineError;
 use rustyline::{Config, DefaultEditor};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
-use toolgate_chat::{Chat, ChatError, Conversation};
-use toolgate_gateway::printable;
+use toolgate_chat::{Chat, ChatError, Conversation, Image};
+use toolgate_gateway::{image, printable};
 
 use crate::output::report;
 use crate::process::Outcome;
@@ -36,6 +38,8 @@ pub(crate) struct Repl {
     /// Whether `--yes` was given.
     yes: bool,
     screen: Screen,
+    /// For the next message.
+    images: Vec<Image>,
 }
 
 impl Repl {
@@ -45,11 +49,25 @@ impl Repl {
         yes: bool,
         is_scripted: bool,
     ) -> Self {
-        Self { chat, conversation, yes, screen: Screen::new(is_scripted) }
+        Self { chat, conversation, yes, screen: Screen::new(is_scripted), images: Vec::new() }
+    }
+
+    pub(crate) fn attach(&mut self, file: &Path) -> Result<(), String> {
+        let mut bytes = Vec::new();
+        let read = File::open(file)
+            .and_then(|file| file.take(image::MAX_SIZE as u64 + 1).read_to_end(&mut bytes));
+        let image = read.map_err(|cause| cause.to_string()).and_then(|_| Image::new(&bytes));
+        self.images.push(image.map_err(|why| format!("{}: {why}", file.display()))?);
+        Ok(())
+    }
+
+    async fn send(&mut self, text: &str) -> Result<bool, Box<dyn Error>> {
+        let images = std::mem::take(&mut self.images);
+        self.run(|conversation| conversation.send(text, images)).await
     }
 
     pub(crate) async fn once(mut self, prompt: &str) -> Outcome {
-        let was_stopped = self.run(|conversation| conversation.send(prompt)).await?;
+        let was_stopped = self.send(prompt).await?;
         let Some(text) = self.conversation.view().conclusion().map(|answer| answer.text()) else {
             return Ok(if was_stopped { INTERRUPTED.into() } else { ExitCode::FAILURE });
         };
@@ -88,7 +106,7 @@ impl Repl {
             let done = match slash::parse(&line) {
                 Some(("quit" | "exit", _)) => break,
                 Some((command, rest)) => self.run_slash_command(command, rest).await,
-                None => self.run(|conversation| conversation.send(&line)).await.map(drop),
+                None => self.send(&line).await.map(drop),
             };
             done.unwrap_or_else(|error| report::error(&error));
         }
@@ -115,6 +133,9 @@ impl Repl {
             conversation.stop().await;
             self.screen.interrupted();
             self.follow().await;
+        }
+        if let Some(tokens) = conversation.view().tokens() {
+            self.screen.dim_line(&tokens.to_string());
         }
         Ok(was_stopped)
     }

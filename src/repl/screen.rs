@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
 
 use toolgate_chat::{Answer, Block, Entry, Outcome, ToolCall, View};
 use toolgate_gateway::journal::{Log, summary};
@@ -20,12 +21,17 @@ pub(super) struct Screen {
     /// If true, stdout gets only the final answer, and all else goes to stderr.
     is_scripted: bool,
     pub(super) color: Color,
+    is_terminal: bool,
     /// How many entries have been printed.
     entries: usize,
+    /// The first entry that a retry will replace, and its index.
+    replacing: Option<(usize, Arc<Entry>)>,
     /// For each block of the next entry, how many bytes have been printed.
     blocks: Vec<usize>,
     restarts: u32,
     status: String,
+    /// Present while the cursor is at the end of a countdown.
+    countdown: Option<u64>,
     /// For each call that has been announced, how many bytes of its output have been printed.
     calls: HashMap<CallId, usize>,
     is_mid_line: bool,
@@ -39,6 +45,9 @@ impl Screen {
         Self {
             is_scripted,
             color: Color::for_stream(is_terminal),
+            is_terminal,
+            countdown: None,
+            replacing: None,
             entries,
             blocks,
             restarts,
@@ -58,6 +67,8 @@ impl Screen {
 
     pub(super) fn start_after(&mut self, view: &View) {
         (self.entries, self.blocks, self.restarts) = (view.entries.len(), Vec::new(), 0);
+        let replacing = view.live.as_ref().and_then(|live| live.replacing.clone()?.next());
+        self.replacing = replacing.map(|at| (at, view.entries[at].clone()));
     }
 
     /// Records that the terminal has echoed `^C`, which leaves the cursor in mid-line.
@@ -69,6 +80,14 @@ impl Screen {
         if let Some(live) = view.live.as_ref().filter(|live| live.restarts != self.restarts) {
             (self.restarts, self.blocks) = (live.restarts, Vec::new());
             self.end_line();
+        }
+        let is_replaced = |(at, earlier): &mut (usize, Arc<Entry>)| {
+            view.entries
+                .get(*at)
+                .is_some_and(|now| !Arc::ptr_eq(now, earlier) && matches!(**now, Entry::Answer(_)))
+        };
+        if let Some((at, _)) = self.replacing.take_if(is_replaced) {
+            self.entries = at;
         }
         for entry in view.entries.iter().skip(self.entries) {
             match &**entry {
@@ -86,21 +105,41 @@ impl Screen {
                     self.line(&self.color.paint(RED, &format!("error: {}", printable::lines(text))))
                 }
                 Entry::Notice { text, .. } => self.dim_line(text),
-                Entry::User { .. } | Entry::Undone { .. } => {}
+                Entry::Summary { .. } => self.dim_line("The earlier turns were summarised for the model. The conversation keeps them all."),
+_ => {}
             }
         }
         self.entries = view.entries.len();
 
-        let Some(live) = &view.live else { return };
+        let Some(live) = &view.live else { return self.countdown = None };
         if live.status != self.status {
             self.status.clone_from(&live.status);
             (!live.status.is_empty()).then(|| self.dim_line(&live.status));
         }
+        self.count_down(live.countdown());
         if !self.is_scripted {
             self.answer_text(&live.draft);
         }
         for call in view.answers().next_back().into_iter().flat_map(Answer::calls) {
             live.outputs.get(&call.call).into_iter().for_each(|output| self.output(call, output));
+        }
+    }
+
+    /// A terminal gets one line that changes, and a file gets only the first number.
+    fn count_down(&mut self, seconds: Option<u64>) {
+        match (std::mem::replace(&mut self.countdown, seconds), seconds) {
+            (Some(_), None) if self.is_terminal => {
+                self.write("\r\x1b[K");
+                self.is_mid_line = false;
+            }
+            (shown, Some(left)) if self.is_terminal && shown != seconds => {
+                self.write(&format!(
+                    "\r\x1b[K{}",
+                    self.color.paint(DIM, &format!("in {left} s; Ctrl-C stops"))
+                ));
+            }
+            (None, Some(left)) => self.dim_line(&format!("in {left} s")),
+            _ => {}
         }
     }
 

@@ -15,7 +15,10 @@ const CWD: &str = "/cwd [FOLDER]        show the working directory and its folde
 const HELP: &str = "\
 /tools [NAME…]       list the tools, or switch these on or off
 /undo [ID]           take back this conversation's last change, or that call
-/retry               have the model try again, or go on
+/retry               have the model give its last answer again
+/continue            go on from where the model was stopped
+/compact             summarise the conversation for the model, to free its context
+/image FILE          attach an image to your next message
 /model [NAME]        list the models, or choose one
 /ask                 ask before every call again
 /new                 begin another conversation
@@ -24,14 +27,16 @@ const HELP: &str = "\
 type Done = Result<(), Box<dyn Error>>;
 
 /// Splits a command from its argument. `None` for a message, which may start with a path such as
-/// `/tmp`.
+/// `/tmp`, or with a command's name and more words than that command takes.
 pub(super) fn parse(line: &str) -> Option<(&str, &str)> {
     let line = line.trim().strip_prefix('/')?;
     let (command, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-    let is_known =
-        [CWD, HELP].concat().lines().any(|line| line.starts_with(&format!("/{command} ")));
-    (is_known || rest.is_empty() && command.chars().all(|c| c.is_ascii_lowercase()))
-        .then_some((command, rest.trim()))
+    let fits = match command {
+        "cwd" | "image" | "tools" => true,
+        "model" | "undo" => rest.split_whitespace().count() <= 1,
+        _ => rest.is_empty() && command.chars().all(|c| c.is_ascii_lowercase()),
+    };
+    fits.then_some((command, rest.trim()))
 }
 
 impl Repl {
@@ -44,6 +49,13 @@ impl Repl {
             "tools" => self.tools(rest).await?,
             "undo" => self.undo(rest).await?,
             "retry" => self.run(Conversation::retry).await.map(drop)?,
+            "continue" => self.run(Conversation::resume).await.map(drop)?,
+            "compact" => self.run(Conversation::compact).await.map(drop)?,
+            "image" if rest.is_empty() => return Err("name an image: /image FILE".into()),
+            "image" => {
+                self.attach(rest.trim_matches(['\'', '"']).as_ref())?;
+                self.screen.dim_line("It goes with your next message.");
+            }
             "model" => self.model(rest).await?,
             "ask" => {
                 self.yes = false;

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use crate::chat::Conversation;
 use crate::harness::{Server, Site};
 
 on_every_runtime!(what_is_claimed_is_what_a_command_finds);
@@ -53,6 +54,29 @@ fn what_is_claimed_is_what_a_command_finds(server: &Server) {
     });
     let connect = format!("cat </dev/tcp/127.0.0.1/{port} || nc -w 5 127.0.0.1 {port}");
     assert_eq!(server.exec(&connect).contains("reached"), is_this_machine);
+    let can = |words: &str| list(&claims, "can").iter().any(|ability| ability.starts_with(words));
+    assert_eq!(
+        (can("reach all your files"), can("reach any host")),
+        (is_open("no other files"), is_open("no network"))
+    );
+
+    // The web UI says the same.
+    let panel = server
+        .operate(
+            "GET",
+            &(Conversation::begin(server, json!({})).route.replace("conversations", "ui")
+                + "/runtime"),
+            Value::Null,
+        )
+        .body;
+    assert_eq!(panel.contains("<dd>reach any host"), is_open("no network"), "{panel}");
+    assert!(
+        !is_this_machine
+            || (panel.contains("<dd>reach all your files")
+                && panel.contains("network</dt><dd>any host")),
+        "{panel}"
+    );
+    assert!(is_open("no network") || panel.contains("network</dt><dd>none"), "{panel}");
     match list(&claims, "network")[..] {
         [] => assert!(!is_this_machine),
         _ => assert!(is_open("no network") && claims["network"] == json!(["all"])),

@@ -16,7 +16,7 @@ fn only_the_default_runtime_falls_back_and_it_says_what_it_lacks() {
     assert_contains!(fallback.banner, "runtime   landlock");
     assert_eq!(fallback.sh("echo a > f; cat f /etc/passwd | head -1"), "a\n");
     let (_, warning) = fallback.stop(Signal::TERM);
-    for part in ["weaker landlock runtime", ".env hidden", "toolgate doctor"] {
+    for part in ["weaker landlock runtime", "read .env files", "toolgate doctor"] {
         assert_contains!(warning, part);
     }
     assert_contains!(start("--tools-runtime=sandbox").err().unwrap(), "cannot create namespaces");

@@ -43,7 +43,7 @@ impl Chat {
         Ok(Arc::new(Self { gateway, models, context, open: Mutex::default() }))
     }
 
-    /// The new conversation is not stored until its first message is sent.
+    /// The new conversation is not stored until it gets a message, or other options.
     pub fn create(&self) -> Arc<Conversation> {
         self.cache(Conversation::fresh(self.context.clone()))
     }

@@ -1,9 +1,9 @@
-//! What a user can do to one conversation: change its options, send a message, retry and stop.
+//! What a user can do to one conversation: change its options, send a message, retry, go on, compact and stop.
 //!
 //! A [`Conversation`] owns a [`ConversationState`], and dereferences to it for reading. It starts at
 //! most one [`Run`] at a time, and holds the signal that stops the run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -14,20 +14,23 @@ use tokio::sync::watch;
 use toolgate_gateway::approvals::Answer;
 use toolgate_gateway::{CallId, Caller, Gateway};
 
+use crate::compact;
 use crate::context::ChatContext;
 use crate::error::ChatError;
-use crate::run::Run;
+use crate::run::{Run, Task};
 use crate::state::ConversationState;
-use crate::transcript::{Entry, Options};
+use crate::transcript::{Entry, Image, Options};
 use crate::view::{Live, View};
 
 const MAX_MESSAGE_SIZE: usize = 1 << 20;
+const MAX_IMAGES: usize = 4;
 const MAX_TITLE: usize = 80;
 const RUNNING: ChatError = ChatError::Busy("the agent is at work; stop it first");
 
 pub struct Conversation {
     state: ConversationState,
     stop_requested: watch::Sender<bool>,
+    amending: tokio::sync::Mutex<()>,
 }
 
 impl Deref for Conversation {
@@ -48,7 +51,9 @@ pub struct Amendment {
     /// May be relative to the current working directory.
     pub cwd: Option<String>,
     pub tools_off: Option<BTreeSet<String>>,
-    /// Whether every call that stays inside the runtime is allowed. `false` also forgets each `always` answer.
+    /// Switches each of these tools on or off, and leaves the others as they are.
+    pub tools: BTreeMap<String, bool>,
+    /// Whether every call that stays inside the runtime is allowed. `false` also forgets every agent's `always` answers.
     pub allow_inside: Option<bool>,
 }
 
@@ -62,19 +67,24 @@ impl Conversation {
 
     pub(crate) fn new(context: Arc<ChatContext>, id: String, view: View) -> Self {
         let state = ConversationState::new(context, id, view);
-        Self { state, stop_requested: watch::Sender::new(false) }
+        Self { state, stop_requested: watch::Sender::new(false), amending: Default::default() }
     }
 
     pub async fn amend(&self, amendment: Amendment) -> Result<(), ChatError> {
-        let Amendment { title, agent, model, cwd, tools_off, allow_inside } = amendment;
+        let Amendment { title, agent, model, cwd, tools_off, tools, allow_inside } = amendment;
+        let _one_at_a_time = self.amending.lock().await;
         let named = |name: String| Some(name.trim().to_owned()).filter(|name| !name.is_empty());
-        let (mut options, mut allows_inside) = (self.view().options.clone(), allow_inside);
+        let (before, mut allows_inside) = (self.view().options.clone(), allow_inside);
+        let (mut options, mut other_agents) =
+            (before.clone(), self.view().extras.other_agents.clone());
         if let Some(agent) = agent.map(named).filter(|agent| *agent != options.agent) {
             if self.view().live.is_some() {
                 return Err(RUNNING);
             }
-            // Another agent has another runtime, where the earlier choices do not apply.
-            options = Options { agent, ..Options::default() };
+            // Another agent has another runtime, and so has choices of its own.
+            let earlier = other_agents.extract_if(.., |other| other.agent == agent).next();
+            other_agents.push(before.clone());
+            options = earlier.unwrap_or(Options { agent, ..Options::default() });
             allows_inside.get_or_insert(false);
         }
         let agent =
@@ -83,16 +93,18 @@ impl Conversation {
             let resolved = model.map(|name| self.context.models.resolve(&name)).transpose();
             options.model = resolved.map_err(|why| ChatError::Invalid(why.to_string()))?;
         }
+        let mut off = tools_off.unwrap_or(options.tools_off.clone());
+        off.extend(tools.keys().cloned());
+        off.retain(|name| tools.get(name) != Some(&true));
         let offers = match agent {
-            Some(agent) if tools_off.is_some() || cwd.is_some() => agent.offers().await,
+            Some(agent) if off != options.tools_off || cwd.is_some() => agent.offers().await,
             _ => Vec::new(),
         };
-        let mut newly_off =
-            tools_off.iter().flatten().filter(|name| !options.tools_off.contains(*name));
-        if let Some(name) = newly_off.find(|name| offers.iter().all(|offer| offer.name != **name)) {
+        let is_unknown = |name: &&String| offers.iter().all(|offer| offer.name != **name);
+        if let Some(name) = off.difference(&options.tools_off).find(is_unknown) {
             return Err(ChatError::Invalid(format!("there is no tool {name:.100}")));
         }
-        options.tools_off = tools_off.unwrap_or(options.tools_off);
+        options.tools_off = off;
         if let Some(cwd) = cwd {
             let matters = offers
                 .iter()
@@ -108,26 +120,25 @@ impl Conversation {
         }
 
         let title = title.and_then(|text| title_of(&self.context.gateway, &text));
+        let must_save = options != before || !self.view().entries.is_empty();
         self.update(|view| {
-            view.options = options;
+            view.context_tokens
+                .take_if(|_| (&options.agent, &options.model) != (&before.agent, &before.model));
+            (view.options, view.extras.other_agents) = (options, other_agents);
             view.allows_inside = allows_inside.unwrap_or(view.allows_inside);
             view.title = title.unwrap_or(view.title.clone());
         });
         match allow_inside {
             Some(true) => self.approve_waiting_calls(),
-            Some(false) => self
-                .context
-                .gateway
-                .approvals()
-                .forget(agent.and_then(|agent| agent.name.as_deref())),
+            Some(false) => self.context.gateway.approvals().forget(),
             None => {}
         }
-        if self.view().entries.is_empty() { Ok(()) } else { self.save_metadata() }
+        if must_save { self.save_metadata() } else { Ok(()) }
     }
 
     /// Starts a run, and returns at once.
-    pub fn send(self: &Arc<Self>, text: &str) -> Result<(), ChatError> {
-        if text.trim().is_empty() {
+    pub fn send(self: &Arc<Self>, text: &str, images: Vec<Image>) -> Result<(), ChatError> {
+        if text.trim().is_empty() && images.is_empty() {
             return Err(ChatError::Invalid("the message is empty".into()));
         }
         if text.len() > MAX_MESSAGE_SIZE {
@@ -136,32 +147,75 @@ impl Conversation {
                 MAX_MESSAGE_SIZE >> 20
             )));
         }
+        if images.len() > MAX_IMAGES {
+            return Err(ChatError::Invalid(format!(
+                "a message may have {MAX_IMAGES} images at most"
+            )));
+        }
         let lock = self.prepare_run()?;
         if self.view().title.is_empty() {
-            let title = title_of(&self.context.gateway, text).unwrap_or_default();
+            let title = title_of(&self.context.gateway, text).unwrap_or("An image".into());
             self.update(|view| view.title = title);
         }
         self.save_metadata()?;
-        self.add(Entry::User { text: text.into() })?;
-        self.start_run(lock);
+        self.add(Entry::User { text: text.into(), images })?;
+        self.start_run(lock, Task::Answer, Live::default());
         Ok(())
     }
 
-    /// Asks the model again for its last answer, or continues from where a run ended. An answer that
-    /// made a call is never discarded.
+    /// Asks the model again for its last answer, which stays until there is a new one. An answer that made a call
+    /// is never replaced, so the run then goes on from that call.
     pub fn retry(self: &Arc<Self>) -> Result<(), ChatError> {
         let lock = self.prepare_run()?;
         let has_effect = |entry: &Arc<Entry>| match &**entry {
             Entry::Answer(answer) => answer.calls().next().is_some(),
-            Entry::Notice { .. } => false,
+            Entry::Notice { .. } | Entry::Resumed => false,
             _ => true,
         };
-        let last = self.view().entries.iter().rposition(has_effect);
-        let count = last.ok_or_else(|| ChatError::Invalid("there is nothing to retry".into()))? + 1;
-        self.context.store.truncate(&self.id, count)?;
-        self.update(|view| view.entries.truncate(count));
-        self.start_run(lock);
+        let (last, end) =
+            (self.view().entries.iter().rposition(has_effect), self.view().entries.len());
+        let start = last.ok_or_else(|| ChatError::Invalid("there is nothing to retry".into()))? + 1;
+        self.start_run(lock, Task::Answer, Live { replacing: Some(start..end), ..Live::default() });
         Ok(())
+    }
+
+    /// Goes on from where a run was paused or stopped, and keeps all that the model has said.
+    pub fn resume(self: &Arc<Self>) -> Result<(), ChatError> {
+        let lock = self.prepare_run()?;
+        let is_sent =
+            |entry: &&Arc<Entry>| !matches!(***entry, Entry::Notice { .. } | Entry::Summary { .. });
+        let last = self.view().entries.iter().rfind(is_sent).cloned();
+        match last.as_deref().filter(|_| self.view().conclusion().is_none()) {
+            None => return Err(ChatError::Invalid("there is nothing to go on with".into())),
+            Some(Entry::Answer(_)) => self.add(Entry::Resumed)?,
+            Some(_) => {}
+        }
+        self.start_run(lock, Task::Answer, Live::default());
+        Ok(())
+    }
+
+    /// Starts a run that only summarises the conversation so far.
+    pub fn compact(self: &Arc<Self>) -> Result<(), ChatError> {
+        let lock = self.prepare_run()?;
+        let entries = self.view().entries.clone();
+        if !entries[compact::latest(&entries).1..]
+            .iter()
+            .any(|entry| matches!(**entry, Entry::Answer(_)))
+        {
+            return Err(ChatError::Invalid("there is nothing new to summarise".into()));
+        }
+        self.start_run(lock, Task::Summarise, Live::default());
+        Ok(())
+    }
+
+    /// Fails if a run has begun since the user saw the one named `run`.
+    pub fn expect_run(&self, run: Option<&str>) -> Result<(), ChatError> {
+        match run.is_none_or(|run| run == self.view().run) {
+            true => Ok(()),
+            false => Err(ChatError::Busy(
+                "the conversation has moved on since you saw it, so nothing was done",
+            )),
+        }
     }
 
     /// Returns once the run has ended, and its commands have been told to die.
@@ -183,19 +237,23 @@ impl Conversation {
         let lock = self.context.store.lock(&self.id)?;
         // Another toolgate process may have added to the conversation, or deleted it.
         match self.context.store.load(&self.id)? {
-            Some(stored) => self.update(|view| view.entries = stored.entries),
+            Some(stored) => self.update(|view| {
+                (view.entries, view.extras.prompt) = (stored.entries, stored.extras.prompt)
+            }),
             None if self.view().entries.is_empty() => {}
             None => return Err(ChatError::Unknown(self.id.clone())),
         }
         Ok(lock)
     }
 
-    fn start_run(self: &Arc<Self>, lock: File) {
+    fn start_run(self: &Arc<Self>, lock: File, task: Task, live: Live) {
         self.stop_requested.send_replace(false);
-        self.update(|view| view.live = Some(Live::default()));
+        self.update(|view| (view.live, view.run) = (Some(live), CallId::fresh().to_string()));
         // The task's reference also keeps the conversation in the cache while it runs.
         let (conversation, stop_requested) = (self.clone(), self.stop_requested.subscribe());
-        tokio::spawn(async move { Run::new(&conversation).complete(lock, stop_requested).await });
+        tokio::spawn(
+            async move { Run::new(&conversation).complete(task, lock, stop_requested).await },
+        );
     }
 
     fn approve_waiting_calls(&self) {
@@ -205,12 +263,6 @@ impl Conversation {
                 approvals.answer(question.id, &Answer::allow(false), "all inside");
             }
         }
-    }
-
-    fn save_metadata(&self) -> Result<(), ChatError> {
-        let own = self.agent()?.map(|agent| agent.workspace().to_owned());
-        let workspace = own.or_else(|| self.context.gateway.workspaces().pop()).unwrap_or_default();
-        self.context.store.save_metadata(&self.id, &workspace, &self.view())
     }
 }
 

@@ -10,6 +10,7 @@ mod error;
 mod transcript;
 
 // What is derived from a transcript.
+mod compact;
 mod shorten;
 mod view;
 
@@ -41,5 +42,5 @@ pub use error::ChatError;
 pub use models::{Backend, Load, ModelFlags, Models};
 pub use state::ConversationState;
 pub use store::Summary;
-pub use transcript::{Answer, Block, Entry, Options, Outcome, ToolCall};
-pub use view::{Live, View};
+pub use transcript::{Answer, Block, Entry, Image, Options, Outcome, ToolCall};
+pub use view::{Live, Tokens, View};

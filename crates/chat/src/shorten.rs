@@ -16,33 +16,29 @@ const MIN_SAVING: usize = 100;
 /// Returns the outcomes to replace, each with its index. Empty when nothing more can be shortened.
 ///
 /// Outputs that the model has already read are shortened first, starting with the older half. Once
-/// none of those is left, the outputs that the model has not yet read are halved.
-pub(crate) fn plan(entries: &[Arc<Entry>]) -> Vec<(usize, Outcome)> {
+/// none of those is left, the outputs that the model has not yet read are halved. The entries before `start` are not sent.
+pub(crate) fn plan(entries: &[Arc<Entry>], start: usize) -> Vec<(usize, Outcome)> {
     let last_answer = entries.iter().rposition(|entry| matches!(**entry, Entry::Answer(_)));
-    let long = entries.iter().enumerate().filter_map(|(index, entry)| match &**entry {
-        Entry::Outcome(outcome) if size(outcome) > MIN_KEPT + MIN_SAVING => Some((index, outcome)),
+    let long = entries.iter().enumerate().skip(start).filter_map(|(index, entry)| match &**entry {
+        Entry::Outcome(outcome) if outcome.size() > MIN_KEPT + MIN_SAVING => Some((index, outcome)),
         _ => None,
     });
     let (read, unread): (Vec<_>, Vec<_>) = long.partition(|&(index, _)| Some(index) < last_answer);
     let with_room = |outcome: &Outcome, room| Outcome { room: Some(room), ..outcome.clone() };
     if read.is_empty() {
         let halve =
-            |(index, outcome)| (index, with_room(outcome, (size(outcome) / 2).max(MIN_KEPT)));
+            |(index, outcome)| (index, with_room(outcome, (outcome.size() / 2).max(MIN_KEPT)));
         return unread.into_iter().map(halve).collect();
     }
-    let mut to_free = read.iter().map(|(_, outcome)| size(outcome)).sum::<usize>() / 2;
+    let mut to_free = read.iter().map(|(_, outcome)| outcome.size()).sum::<usize>() / 2;
     let mut plan = Vec::new();
     for (index, outcome) in read {
         if to_free > 0 {
-            to_free = to_free.saturating_sub(size(outcome));
+            to_free = to_free.saturating_sub(outcome.size());
             plan.push((index, with_room(outcome, MIN_KEPT)));
         }
     }
     plan
-}
-
-fn size(outcome: &Outcome) -> usize {
-    outcome.room.unwrap_or(outcome.text.len())
 }
 
 /// Keeps the start and the end of `text`, since a command usually reports its result at the end.
@@ -82,11 +78,11 @@ mod tests {
             let mut entries: Vec<_> = sizes.iter().flat_map(turn).collect();
             let sent = |entries: &[Arc<Entry>]| -> usize {
                 entries.iter().map(|entry| match &**entry {
-                    Entry::Outcome(outcome) => clip(&outcome.text, size(outcome)).len(),
+                    Entry::Outcome(outcome) => clip(&outcome.text, outcome.size()).len(),
                     _ => 0,
                 }).sum()
             };
-            while let steps @ [_, ..] = &plan(&entries)[..] {
+            while let steps @ [_, ..] = &plan(&entries, 0)[..] {
                 let before = sent(&entries);
                 for (index, outcome) in steps {
                     entries[*index] = Arc::new(Entry::Outcome(outcome.clone()));

@@ -83,13 +83,24 @@ impl ConversationState {
     /// Appends an entry, and stores it before any watcher sees it.
     pub(crate) fn add(&self, entry: Entry) -> Result<(), ChatError> {
         let index = self.view().entries.len();
-        self.context.store.save_entry(&self.id, index, &entry)?;
-        self.update(|view| view.entries.push(Arc::new(entry)));
+        self.end_with(index, entry)
+    }
+
+    /// Replaces the entries from `index` on.
+    pub(crate) fn end_with(&self, index: usize, entry: Entry) -> Result<(), ChatError> {
+        self.context.store.save_entry(&self.id, index, &entry, true)?;
+        self.update(|view| drop(view.entries.splice(index.., [Arc::new(entry)])));
         Ok(())
     }
 
+    pub(crate) fn save_metadata(&self) -> Result<(), ChatError> {
+        let own = self.agent().ok().flatten().map(|agent| agent.workspace().to_owned());
+        let workspace = own.or_else(|| self.context.gateway.workspaces().pop()).unwrap_or_default();
+        self.context.store.save_metadata(&self.id, &workspace, &self.view())
+    }
+
     pub(crate) fn replace(&self, index: usize, entry: Entry) -> Result<(), ChatError> {
-        self.context.store.save_entry(&self.id, index, &entry)?;
+        self.context.store.save_entry(&self.id, index, &entry, false)?;
         self.update(|view| view.entries[index] = Arc::new(entry));
         Ok(())
     }

@@ -6,10 +6,16 @@
 
 use std::collections::BTreeSet;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use toolgate_gateway::CallId;
+use toolgate_gateway::{CallId, image};
+
+/// An image takes about as many tokens as a text of this many bytes.
+pub(crate) const IMAGE_WEIGHT: usize = 5000;
+const STOPPED: &str = "[stopped before it ended]";
+const NOT_MADE: &str = "[stopped: this call was not made]";
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -28,6 +34,8 @@ pub struct Options {
 pub enum Entry {
     User {
         text: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        images: Vec<Image>,
     },
     Answer(Answer),
     Outcome(Outcome),
@@ -35,6 +43,25 @@ pub enum Entry {
     Undone {
         call: CallId,
         text: String,
+    },
+    /// Tells the model that the user has taken that undo back.
+    Redone {
+        call: CallId,
+        text: String,
+    },
+    /// Tells the model that a part of the system prompt is now different. The prompt itself stays as it was, so that caches hit.
+    Instructions {
+        topic: Topic,
+        text: String,
+    },
+    /// Asks the model to finish an answer that was cut off.
+    Resumed,
+    /// The model gets this text in place of the entries before `kept_from`.
+    Summary {
+        text: String,
+        kept_from: usize,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        usage: Option<Usage>,
     },
     /// Why a run ended early. The model never sees it.
     Notice {
@@ -49,6 +76,39 @@ pub struct Answer {
     /// As `PROVIDER/MODEL`.
     pub model: String,
     pub blocks: Vec<Block>,
+    /// Absent if the provider did not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+    /// A hash of all that the model had been sent. Some APIs take reasoning back only after the very same text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prefix: Option<String>,
+}
+
+/// The tokens of one request and its answer.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Usage {
+    /// Including those in `cached`.
+    pub input: u64,
+    pub cached: u64,
+    pub output: u64,
+    /// How many bytes made up `input`.
+    pub request_size: u64,
+}
+
+/// The parts of the system prompt, in order.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Topic {
+    Runtime,
+    Project,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Image {
+    pub media_type: String,
+    pub base64: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -91,6 +151,48 @@ pub struct Outcome {
     pub exit_code: Option<i32>,
     /// How many bytes of `text` the model is still sent. Set once the model's context has filled.
     pub room: Option<usize>,
+    /// The model is sent these until `room` is set.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
+}
+
+impl Image {
+    pub fn new(bytes: &[u8]) -> Result<Self, String> {
+        let media_type =
+            image::media_type(bytes).ok_or("an image must be a PNG, JPEG, GIF or WebP file")?;
+        if bytes.len() > image::MAX_SIZE {
+            return Err(format!(
+                "an image may have {} MiB at most; scale it down",
+                image::MAX_SIZE >> 20
+            ));
+        }
+        Ok(Self { media_type: media_type.into(), base64: BASE64_STANDARD.encode(bytes) })
+    }
+
+    pub fn from_base64(text: &str) -> Result<Self, String> {
+        Self::new(&BASE64_STANDARD.decode(text).map_err(|_| "an image is not valid base64")?)
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        BASE64_STANDARD.decode(&self.base64).unwrap_or_default()
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("data:{};base64,{}", self.media_type, self.base64)
+    }
+}
+
+impl Entry {
+    pub fn images(&self) -> &[Image] {
+        match self {
+            Self::User { images, .. } | Self::Outcome(Outcome { images, .. }) => images,
+            _ => &[],
+        }
+    }
+
+    pub(crate) fn notice(text: impl Into<String>) -> Self {
+        Self::Notice { text: text.into(), is_error: false }
+    }
 }
 
 impl Answer {
@@ -119,6 +221,35 @@ impl ToolCall {
 
 impl Outcome {
     pub(crate) fn failure(call: CallId, why: impl ToString) -> Self {
-        Self { call, text: why.to_string(), is_error: true, exit_code: None, room: None }
+        Self {
+            call,
+            text: why.to_string(),
+            is_error: true,
+            exit_code: None,
+            room: None,
+            images: Vec::new(),
+        }
+    }
+
+    /// `output` is `None` for a call that had not begun.
+    pub(crate) fn stopped(call: CallId, output: Option<&str>) -> Self {
+        Self::failure(
+            call,
+            output.map_or(NOT_MADE.into(), |output| format!("{output}\n{STOPPED}")).trim_start(),
+        )
+    }
+
+    /// Whether the call had begun when it was stopped, and so may have had effects.
+    pub fn was_interrupted(&self) -> bool {
+        self.is_error && self.text.ends_with(STOPPED)
+    }
+
+    pub fn was_not_made(&self) -> bool {
+        self.is_error && self.text == NOT_MADE
+    }
+
+    /// How much of it the model is sent, in bytes.
+    pub(crate) fn size(&self) -> usize {
+        self.room.unwrap_or(self.text.len() + self.images.len() * IMAGE_WEIGHT)
     }
 }

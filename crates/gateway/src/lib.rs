@@ -67,7 +67,7 @@ pub use model::settings::{EnvSpec, MountSpec, Settings, WorkspaceSpec};
 pub use model::tools::{Access, Hints, Offer, Tool, catalog};
 pub use model::tree::{Coverage, Tracking};
 pub use model::trust::Claim;
-pub use model::{caches, frozen, limits, llm, network, protections, sandbox, second_look};
+pub use model::{caches, frozen, image, limits, llm, network, protections, sandbox, second_look};
 
 pub use plan::reach::{Isolation, Reach};
 pub use runtime::WORKER;

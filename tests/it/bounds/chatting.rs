@@ -1,8 +1,8 @@
 use serde_json::{Value, json};
 
 use super::{bounds, capped, serve};
-use crate::chat::Conversation;
 use crate::chat::scripted::{Model, Part, call};
+use crate::chat::{Conversation, PNG};
 use crate::harness::{Site, stderr, stdout};
 
 /// A model that answers with `parts`, and then with "fine".
@@ -51,10 +51,22 @@ bounds! {
         assert_contains!(sent, "bytes left out");
         assert!((1_048_000..=1 << 20).contains(&(sent.matches("wide ").count() * 5)));
     };
-    attempts: "Attempts at one answer", "6", "the run ends", |site| {
-        let model = Model::with(vec![vec![Part::Refuse("503 Busy\r\nRetry-After: 0", "overloaded")]; 7]);
+    images: "Images in a message", "4, of 5 MiB each", "400", |site| {
+        let model = Model::with(Vec::new());
+        let server = serve(site, &[&model.flag()]);
+        let send = |count: usize, size: usize| {
+            let image = site.sh(&format!("echo {PNG} | base64 -d > dot; truncate -s {size} dot; base64 -w0 dot"));
+            server.operate("POST", &(Conversation::begin(&server, json!({})).route + "/messages"), json!({"text": "", "images": vec![image; count]}))
+        };
+        assert_eq!([send(4, 100).status, send(1, 5 << 20).status], [200; 2]);
+        assert_contains!(send(5, 100).error(400), "4 images at most");
+        assert_contains!(send(1, (5 << 20) + 1).error(400), "5 MiB at most");
+    };
+    attempts: "Attempts at one answer", "16, with 15 minutes of pauses in all", "the run ends", |site| {
+        let model = Model::with(vec![vec![Part::Refuse("503 Busy\r\nRetry-After: 0", "overloaded")]; 17]);
         assert_contains!(task(site, &model), "answered 503: overloaded");
-        assert_eq!(model.count(), 6);
+        assert_eq!(model.count(), 16);
+        assert_contains!(task(site, &once(vec![Part::Refuse("429 Busy\r\nRetry-After: 901", "later")])), "It asks to wait 901 s");
     };
     turns: "A model's turns for one message", "50, or `--max-turns`", "the run pauses", |site| {
         let model = Model::with(vec![vec![call("get_datetime", json!({}))]; 51]);
@@ -68,7 +80,7 @@ bounds! {
         chat.send("latest");
         chat.entries();
         let store = rusqlite::Connection::open(site.sh("printf %s ~/.local/state/toolgate/chat/*.db")).unwrap();
-        let older = "INSERT INTO conversations SELECT value, workspace, value, options, value FROM conversations, json_each(?)";
+        let older = "INSERT INTO conversations SELECT value, workspace, value, options, value, extras FROM conversations, json_each(?)";
         store.execute(older, [(1..=500).collect::<Value>().to_string()]).unwrap();
         let listed = server.operate("GET", "/api/conversations", Value::Null).json();
         assert_eq!([&listed[0]["title"], &listed[499]["title"], &listed[500]], [&json!("latest"), &json!("2"), &Value::Null]);

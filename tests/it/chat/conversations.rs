@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::scripted::Part::{Hold, Say, Think};
+use super::scripted::Part::{Cut, Hold, Refuse, Say, Think};
 use super::scripted::{Model, call, exec};
 use super::{Conversation, task};
 use crate::harness::{Site, descendants, eventually, stderr, stdout};
@@ -107,15 +107,88 @@ fn retry_replaces_the_last_answer_and_another_model_gets_no_foreign_reasoning() 
 }
 
 #[test]
-fn the_model_is_told_of_an_undo_once() {
+fn the_model_is_told_once_of_each_undo_and_redo() {
     let write = call("write", json!({"path": "a", "content": ""}));
     let (site, model) =
-        (Site::new(), Model::with([vec![vec![write]], vec![vec![Say("Over.")]; 3]].concat()));
+        (Site::new(), Model::with([vec![vec![write]], vec![vec![Say("Over.")]; 5]].concat()));
     task(&site, &model, &["--yes"]);
     site.says(&["undo"]);
     task(&site, &model, &["--resume"]);
     task(&site, &model, &["--resume"]);
     assert_eq!(model.sent(3).matches("has undone the changes of this call: write a").count(), 1);
+
+    for (request, told) in [(4, [1, 1]), (5, [2, 1])] {
+        site.says(&["undo", site.last_call()["id"].as_str().unwrap()]);
+        task(&site, &model, &["--resume"]);
+        assert_eq!(
+            ["has undone", "has brought back"]
+                .map(|words| model.sent(request).matches(words).count()),
+            told
+        );
+    }
+}
+
+#[test]
+fn going_on_keeps_half_an_answer_and_a_failed_retry_keeps_a_whole_one() {
+    let script = vec![
+        vec![Say("One, two"), Cut],
+        vec![Say("three.")],
+        vec![Refuse("400 No", "no")],
+        vec![Say("Never"), Hold],
+    ];
+    let model = Model::with(script);
+    let server = Site::new().serve(&[&model.flag()]);
+    let chat = Conversation::begin(&server, json!({}));
+    chat.send("Count");
+    chat.entries();
+    let seen = json!({"run": chat.get()["run"]});
+    chat.post("/continue", seen.clone());
+    chat.entries();
+    assert!(
+        model.sent(1).contains("One, two") && model.sent(1).contains("Go on from where it ended")
+    );
+    for (action, body) in [
+        ("continue", &seen),
+        ("retry", &seen),
+        ("stop", &seen),
+        ("messages", &json!({"text": "Count", "run": seen["run"]})),
+    ] {
+        assert_contains!(
+            server.operate("POST", &format!("{}/{action}", chat.route), body.clone()).error(409),
+            "has moved on"
+        );
+    }
+
+    chat.post("/retry", json!({}));
+    chat.entries();
+    chat.post("/retry", json!({}));
+    eventually("words come", || chat.get()["draft"]["blocks"][0]["text"] == "Never");
+    let stored = chat.post("/stop", json!({}))["entries"].to_string();
+    assert!(
+        stored.contains("One, two") && stored.contains("three.") && !stored.contains("Never"),
+        "{stored}"
+    );
+}
+
+#[test]
+fn choices_outlast_another_agent_and_a_restart_before_the_first_message() {
+    let site = Site::new();
+    site.put("sub/file", "");
+    site.configure("{agents: {other: {}}}");
+    let flags = ["--model-url=http://127.0.0.1:1"];
+    let server = site.serve(&flags);
+    let chat = Conversation::begin(
+        &server,
+        json!({"cwd": "sub", "model": "m", "tools": {"exec": false, "read": false}}),
+    );
+    chat.post("", json!({"tools": {"read": true}}));
+    assert_has!(chat.post("", json!({"agent": "other"})), {"cwd": null, "tools_off": []});
+
+    let (route, again) = (chat.route, site.serve(&flags));
+    let chat = Conversation { server: &again, route };
+    assert_has!(chat.get(), {"agent": "other"});
+    assert_has!(chat.post("", json!({"agent": ""})), {"cwd": site.path("sub"), "model": "url/m", "tools_off": ["exec"]});
+    assert_eq!(again.operate("GET", "/api/conversations", Value::Null).json(), json!([]));
 }
 
 #[test]
@@ -149,6 +222,9 @@ fn bad_requests_name_their_cause_and_no_secret_is_stored() {
     for (action, body, error) in [
         ("/messages", json!({"text": " \n"}), "empty"),
         ("/messages", json!({"text": "a".repeat(2 << 20)}), "larger than 1 MiB"),
+        ("/messages", json!({"text": "a", "images": ["bm8="]}), "must be a PNG"),
+        ("/messages", json!({"text": "a", "images": ["?"]}), "not valid base64"),
+        ("/continue", json!({}), "nothing to go on with"),
         ("/retry", json!({}), "nothing to retry"),
         ("", json!({"agent": "nobody"}), "unknown agent"),
         ("", json!({"cwd": "missing"}), "missing"),

@@ -1,9 +1,11 @@
 //! The agent loop, its models, and its two faces.
 
 pub(crate) mod browser;
+mod context;
 mod conversations;
 mod models;
 mod permissions;
+mod providers;
 pub(crate) mod scripted;
 mod terminal;
 mod turns;
@@ -16,6 +18,10 @@ use crate::harness::{Server, Site, eventually};
 use scripted::Model;
 
 const APIS: [&str; 3] = ["openai-completions", "openai-responses", "anthropic-messages"];
+
+/// One red pixel.
+pub(crate) const PNG: &str =
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC";
 
 /// `toolgate chat -p`, with the core tools and no terminal.
 fn task(site: &Site, model: &Model, flags: &[&str]) -> Output {

@@ -47,7 +47,7 @@ fn an_agent_has_its_configured_model_and_mistakes_name_their_line() {
     };
     site.configure(config("local"));
     assert_eq!(site.says(&["chat", "--as=a", "--yes", "-p", "go"]), "Hi.\n");
-    assert_has!(model.request(0), {"model": "x/y", "max_completion_tokens": 9, "temperature": 0});
+    assert_has!(model.request(0), {"model": "x/y", "max_tokens": 9, "temperature": 0});
     assert!(model.sent(1).len() <= 6000 && model.sent(1).contains("left out to save context"));
     assert_contains!(site.complains(&["chat", "-p", "go"]), "no model is chosen");
 
@@ -151,9 +151,10 @@ fn a_model_that_cannot_start_says_why() {
 }
 
 /// Threads would spin while they wait for each other on a busy machine.
-const SMALL: [&str; 11] = ["--", "-c", "4096", "-np", "1", "--temp", "0", "-n", "200", "-t", "1"];
+pub(super) const SMALL: [&str; 11] =
+    ["--", "-c", "4096", "-np", "1", "--temp", "0", "-n", "200", "-t", "1"];
 
-fn test_model() -> String {
+pub(super) fn test_model() -> String {
     std::env::var("TEST_MODEL").expect("TEST_MODEL names a GGUF file")
 }
 
@@ -166,8 +167,7 @@ fn a_real_model_solves_a_task_on_every_api() {
     let mut command = site.toolgate(&["serve", "--port=0", "-m", &test_model()]);
     command.args(SMALL);
     let model = Server::start(&site, command);
-    // The prompt names the folder, and so small a model cannot be trusted to copy a random name.
-    let enter = "mount --bind . /mnt && cd /mnt";
+
     for api in APIS {
         let task = "read notes.txt and tell me the code word";
         let args = [
@@ -181,7 +181,7 @@ fn a_real_model_solves_a_task_on_every_api() {
             "--model-url",
             &model.url,
         ];
-        let output = site.unshared("-rm", enter, &args).output().unwrap();
+        let output = site.toolgate(&args).output().unwrap();
         assert!(
             stdout(&output).contains("PELICAN"),
             "{api}: {}{}",

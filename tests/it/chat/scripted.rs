@@ -1,6 +1,6 @@
 //! A model that says what the test has written for it, in whichever API it is asked in.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::io::{self, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -25,6 +25,8 @@ pub(crate) enum Part {
     HangUp,
     /// Reports an overload in mid-stream.
     Fail,
+    /// These events, as they are. Like [`Part::Cut`], it ends the answer if it comes last.
+    Events(Vec<Value>),
     /// In place of a stream: a status line with any headers, and a body.
     Refuse(&'static str, &'static str),
 }
@@ -49,6 +51,8 @@ struct Shared {
     requests: Mutex<Vec<(String, Value)>>,
     is_released: (Mutex<bool>, Condvar),
     ignores_side_requests: AtomicBool,
+    /// By path. Any other `GET` gets a list of two models.
+    pages: Mutex<HashMap<String, Value>>,
 }
 
 impl Model {
@@ -73,6 +77,10 @@ impl Model {
         let model = Self::with(script);
         model.shared.ignores_side_requests.store(true, Ordering::Relaxed);
         model
+    }
+
+    pub(crate) fn set_page(&self, path: &str, page: Value) {
+        self.shared.pages.lock().unwrap().insert(path.into(), page);
     }
 
     pub(crate) fn flag(&self) -> String {
@@ -110,12 +118,9 @@ impl Shared {
         if !head.starts_with("POST") {
             *self.is_released.0.lock().unwrap() |= path == "/release";
             self.is_released.1.notify_all();
-            return write!(
-                socket,
-                "{}{}",
-                reply("200 OK", "application/json"),
-                json!({"data": [{"id": "first"}, {"id": "second"}]})
-            );
+            let page = self.pages.lock().unwrap().get(&path).cloned();
+            let page = page.unwrap_or(json!({"data": [{"id": "first"}, {"id": "second"}]}));
+            return write!(socket, "{}{page}", reply("200 OK", "application/json"));
         }
 
         let request: Value = serde_json::from_slice(&body).unwrap();
@@ -148,7 +153,7 @@ impl Shared {
                 json!({"type": "message_start", "message": message})
             )?;
         }
-        let is_cut = matches!(parts.last(), Some(Part::Cut));
+        let is_cut = matches!(parts.last(), Some(Part::Cut | Part::Events(_)));
         for (index, part) in parts.iter().map(Some).chain((!is_cut).then_some(None)).enumerate() {
             match part {
                 Some(Part::Hold) => drop(
@@ -156,6 +161,9 @@ impl Shared {
                 ),
                 Some(Part::Padding) => write!(socket, ": {}\n\n", "x".repeat(64 << 10))?,
                 Some(Part::HangUp) => break,
+                Some(Part::Events(all)) => {
+                    all.iter().try_for_each(|event| write!(socket, "data: {event}\n\n"))?
+                }
                 _ => events(part, index, &format!("id_{turn}_{index}")).iter().try_for_each(
                     |event| {
                         if event.get("candidates").is_some() {

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::scripted::Part::{self, Cut, Fail, HangUp, Refuse, Say, Think};
 use super::scripted::{Model, call, exec};
-use super::{APIS, task};
+use super::{APIS, PNG, task};
 use crate::harness::{Site, stderr, stdout};
 
 macro_rules! on_every_api {
@@ -30,7 +30,9 @@ on_every_api! {
     broken_and_cut_calls_are_errors_for_the_model_and_nothing_runs,
     passing_faults_are_retried_and_a_cut_stream_runs_nothing,
     lasting_faults_end_the_run_with_their_cause,
-    a_full_context_shortens_old_output_first,
+    a_full_context_is_summarised_and_then_shortened,
+    images_reach_the_model_from_the_user_and_from_tools,
+    the_start_of_a_request_never_changes,
     the_turn_limit_ends_a_run,
 }
 
@@ -154,17 +156,42 @@ fn lasting_faults_end_the_run_with_their_cause(trial: &Trial) {
             "429: pay",
         ),
         (Refuse("429 No\r\nRetry-After: 3600", "later"), 1, "It asks to wait 3600 s"),
-        (Refuse("500 No\r\nRetry-After: 0", "broken"), 6, "500: broken"),
+        (Refuse("500 No\r\nRetry-After: 0", "broken"), 16, "500: broken"),
+        (Refuse("503 No\r\nX-Should-Retry: false", "final"), 1, "503: final"),
+        (Refuse("409 No\r\nX-Should-Retry: true\r\nRetry-After-Ms: 1", "again"), 16, "409: again"),
+        (
+            Refuse(
+                "429 No",
+                r#"[{"error": {"message": "quota", "details": [{}, {"retryDelay": "7200s"}]}}]"#,
+            ),
+            1,
+            "It asks to wait 7200 s",
+        ),
+        (
+            Refuse(
+                "500 No",
+                r#"{"error": {"message": "blocked", "code": "misalignment_policy_violation"}}"#,
+            ),
+            1,
+            "500: blocked",
+        ),
+        (
+            Part::Events(vec![
+                json!({"error": {"message": "blocked", "code": "misalignment_policy_violation"}}),
+            ]),
+            1,
+            "failed: blocked",
+        ),
         (Refuse("200 OK", "{}"), 1, "and no stream"),
         (Cut, 1, "cut off at the model's limit"),
     ] {
-        let (model, answer) = trial.run(vec![vec![part]; 9], &["--model-key=sesame-12345"]);
+        let (model, answer) = trial.run(vec![vec![part]; 20], &["--model-key=sesame-12345"]);
         assert_contains!(answer.unwrap_err(), error);
         assert_eq!(model.count(), attempts);
     }
 }
 
-fn a_full_context_shortens_old_output_first(trial: &Trial) {
+fn a_full_context_is_summarised_and_then_shortened(trial: &Trial) {
     let full = Refuse(
         "400 Bad",
         match trial.api {
@@ -184,22 +211,96 @@ fn a_full_context_shortens_old_output_first(trial: &Trial) {
         vec![exec("seq 3000 4000")],
         vec![full.clone()],
         vec![full.clone()],
+        vec![Say("It counted once.")],
+        vec![full.clone()],
         vec![Say("Fits.")],
     ];
     let (model, answer) = trial.run(script, &[]);
     assert_eq!(answer.unwrap(), "Fits.\n");
     let has = |request: usize| {
-        ["n1001", "n1500", "n1999", "n3500"].map(|line| model.sent(request).contains(line))
+        ["n1001", "n1500", "n3001", "n3500", "counted once"]
+            .map(|text| model.sent(request).contains(text))
     };
+    // The second request for a summary is smaller than the first.
     assert_eq!(
-        [has(2), has(3), has(4)],
-        [[true; 4], [true, false, true, true], [true, false, true, false]]
+        [has(3), has(4)],
+        [[true, true, false, false, false], [true, false, false, false, false]]
     );
-    assert_contains!(model.sent(3), "left out to save context");
+    assert!(model.request(4)["tools"].is_null() && model.sent(4).contains("User: go"));
+    assert_eq!(
+        [has(5), has(6)],
+        [[false, false, true, true, true], [false, false, true, false, true]]
+    );
+    assert_contains!(model.sent(6), r"It counted once.]\n\ngo");
 
     let (model, answer) = trial.run(vec![vec![full]; 2], &[]);
-    assert_contains!(answer.unwrap_err(), "no tool output is left to shorten");
+    assert_contains!(answer.unwrap_err(), "nothing is left to summarise or shorten");
     assert_eq!(model.count(), 1);
+}
+
+fn images_reach_the_model_from_the_user_and_from_tools(trial: &Trial) {
+    trial.site.sh(&format!("echo {PNG} | base64 -d > dot.png; echo text > fake.png"));
+    let look = vec![call("read", json!({"path": "dot.png"}))];
+    let (model, answer) = trial.run(vec![look.clone(), vec![Say("Red.")]], &["--image=dot.png"]);
+    assert_eq!(answer.unwrap(), "Red.\n");
+    let shape = match trial.api {
+        "openai-completions" => {
+            format!(r#"{{"type":"image_url","image_url":{{"url":"data:image/png;base64,{PNG}"}}"#)
+        }
+        "openai-responses" => {
+            format!(r#"{{"type":"input_image","image_url":"data:image/png;base64,{PNG}""#)
+        }
+        _ => format!(
+            r#"{{"type":"image","source":{{"type":"base64","media_type":"image/png","data":"{PNG}"}}"#
+        ),
+    };
+    assert_eq!([0, 1].map(|request| model.sent(request).matches(&shape).count()), [1, 2]);
+
+    let blind = Refuse("500 No", r#"{"error": {"message": "image input is not supported"}}"#);
+    let (model, answer) = trial.run(vec![look, vec![blind], vec![Say("Blind.")]], &[]);
+    assert_eq!(answer.unwrap(), "Blind.\n");
+    assert!(!model.sent(2).contains(PNG) && model.sent(2).contains("you cannot see images"));
+    assert_contains!(
+        trial.run(Vec::new(), &["--image=fake.png"]).1.unwrap_err(),
+        "fake.png: an image must be a PNG"
+    );
+}
+
+fn the_start_of_a_request_never_changes(trial: &Trial) {
+    trial.site.put("AGENTS.md", "Use tabs.");
+    let (first, _) = trial.run(
+        vec![
+            vec![Think("Hm."), exec("echo Use spaces. > AGENTS.md")],
+            vec![Think("So."), Say("Done.")],
+        ],
+        &[],
+    );
+    let (second, _) = trial.run(vec![vec![Say("Yes.")]], &["--resume", "--allow-net=example.com"]);
+    let turns = |request: serde_json::Value| {
+        let text = json!([
+            request["system"],
+            request["instructions"],
+            request["tools"],
+            request.get("messages").or(request.get("input"))
+        ]);
+        text.to_string()
+            .replace(r#","cache_control":{"type":"ephemeral"}"#, "")
+            .trim_end_matches(']')
+            .to_owned()
+    };
+    let (before, after) = (turns(first.request(1)), turns(second.request(0)));
+    let added = after.strip_prefix(&before).unwrap_or_else(|| panic!("{before}\n{after}"));
+    assert!(
+        before.contains("Use tabs.")
+            && added.contains("AGENTS.md:\\nUse spaces.")
+            && added.contains("example.com"),
+        "{added}"
+    );
+    assert_contains!(added, "So.");
+
+    // Other tools are another start, after which Anthropic takes no earlier reasoning.
+    let (third, _) = trial.run(vec![vec![Say("Yes.")]], &["--resume", "--tools=read"]);
+    assert_eq!(third.sent(0).contains("Hm."), trial.api != "anthropic-messages");
 }
 
 fn the_turn_limit_ends_a_run(trial: &Trial) {
@@ -209,7 +310,7 @@ fn the_turn_limit_ends_a_run(trial: &Trial) {
 }
 
 #[test]
-fn the_system_prompt_has_the_folder_the_reach_the_plugins_and_the_guide() {
+fn the_system_prompt_has_the_reach_the_plugins_and_the_guide() {
     let (site, model) = (Site::new(), Model::with(vec![vec![Say("Hi.")]; 3]));
     let utf16 = "\u{feff}Use tabs.\r\n".encode_utf16().flat_map(u16::to_le_bytes);
     site.put("AGENTS.md", utf16.collect::<Vec<_>>());
@@ -218,15 +319,10 @@ fn the_system_prompt_has_the_folder_the_reach_the_plugins_and_the_guide() {
         model.request(model.count() - 1)["messages"][0]["content"].as_str().unwrap().to_owned()
     };
     let prompt = system(&["--tools=all,git", "--allow-net=example.com"]);
-    for part in [
-        &format!("Folder: {}", site.workspace.display()),
-        "Network: example.com",
-        "PATH: git",
-        "Use tabs.",
-    ] {
+    for part in ["Network: example.com", "PATH: git", "Use tabs."] {
         assert_contains!(prompt, part);
     }
-    assert!(prompt.len() < 700, "{prompt}");
+    assert!(prompt.len() < 700 && !prompt.contains(site.workspace.to_str().unwrap()), "{prompt}");
     assert_lacks!(system(&["--tools=get_datetime"]), "Use tabs");
 
     site.put("~/private", "Not for the model");

@@ -6,11 +6,13 @@
 
 mod backend;
 mod failure;
+mod limits;
 mod local;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -21,7 +23,9 @@ use toolgate_gateway::{Gateway, GatewayConfig, Secret, StartError, web};
 
 use crate::transcript::Options;
 pub use backend::Backend;
+use backend::Known;
 pub(crate) use failure::Failure;
+pub(crate) use limits::Limits;
 pub use local::Load;
 use local::{Local, OnStatus};
 
@@ -39,6 +43,7 @@ pub struct ModelFlags {
     pub key: Option<String>,
     pub name: Option<String>,
     pub api: Option<Api>,
+    pub context_tokens: Option<u32>,
 }
 
 pub struct Models {
@@ -50,6 +55,8 @@ pub struct Models {
     local: Option<Local>,
     /// One client for each provider, cached because making a client reads the machine's certificates.
     clients: Mutex<BTreeMap<String, Client>>,
+    /// By `PROVIDER/MODEL`.
+    known: Mutex<BTreeMap<String, Arc<Mutex<Known>>>>,
 }
 
 impl Models {
@@ -65,6 +72,7 @@ impl Models {
             main_agent: config.main.name.clone(),
             local: None,
             clients: Mutex::default(),
+            known: Mutex::default(),
         };
         let (name, api) =
             (flags.name.filter(|name| !name.is_empty()), flags.api.unwrap_or_default());
@@ -96,6 +104,9 @@ impl Models {
             }
             models.from_flags = Some(choice);
         }
+        for provider in models.llm.providers.values_mut() {
+            provider.context_tokens = flags.context_tokens.or(provider.context_tokens);
+        }
         Ok(models)
     }
 
@@ -111,7 +122,10 @@ impl Models {
     /// Whether requests to `/v1` would be sent on with one of the user's provider keys.
     pub fn uses_provider_key(&self) -> bool {
         let has_key = |choice: &String| {
-            self.llm.providers.get(split(choice).0).is_some_and(|it| it.key.is_some())
+            self.llm
+                .providers
+                .get(split(choice).0)
+                .is_some_and(|it| it.credentials().next().is_some())
         };
         self.local.is_none() && self.from_flags.iter().chain(self.of_agents.values()).any(has_key)
     }
@@ -194,6 +208,7 @@ impl Models {
                 .unwrap_or_else(|| "default".into()),
             model => model.into(),
         };
+        backend.known = self.known.lock().entry(backend.full_name()).or_default().clone();
         Ok(backend)
     }
 
@@ -231,6 +246,7 @@ impl Models {
             model: String::new(),
             client: clients[name].clone(),
             provider,
+            known: Arc::default(),
         })
     }
 

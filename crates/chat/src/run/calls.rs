@@ -9,10 +9,11 @@ use toolgate_gateway::{Access, Call, Reply};
 
 use super::Run;
 use crate::error::ChatError;
-use crate::transcript::{Entry, Outcome, ToolCall};
+use crate::transcript::{Entry, Image, Outcome, ToolCall};
 
 const CHUNKS_BUFFERED: usize = 16;
 const MAX_AT_ONCE: usize = 16;
+const MAX_IMAGES: usize = 4;
 /// An MCP server's answer has no limit of its own.
 const MAX_OUTCOME_SIZE: usize = 1 << 20;
 
@@ -39,10 +40,22 @@ impl Run<'_> {
                 exit_code: Some(exit_code),
                 ..Outcome::failure(id, streamed + &plain_text_response)
             },
-            Ok(reply) => Outcome { is_error: false, ..Outcome::failure(id, reply.into_text()) },
+            Ok(Reply::Image { mime_type, base64 }) => Outcome {
+                is_error: false,
+                images: vec![Image { media_type: mime_type.into(), base64 }],
+                ..Outcome::failure(id, format!("It is an image ({mime_type})."))
+            },
+            Ok(reply) => Outcome {
+                is_error: false,
+                images: images_in(&reply),
+                ..Outcome::failure(id, reply.into_text())
+            },
             Err(why) => Outcome::failure(id, why),
         };
         outcome.text = crate::shorten::clip(&outcome.text, MAX_OUTCOME_SIZE).into_owned();
+        for note in self.context.gateway.approvals().take_notes(id) {
+            outcome.text += &format!("\n[The user allowed this, and said: {note}]");
+        }
         self.conversation.add(Entry::Outcome(outcome))?;
         self.conversation.update_live(|live| drop(live.outputs.remove(&id)));
         Ok(())
@@ -61,6 +74,7 @@ impl Run<'_> {
         let ((to_chunks, mut chunks), (to_questions, mut questions)) =
             (mpsc::channel(CHUNKS_BUFFERED), mpsc::unbounded_channel());
         (call.cwd, call.questions) = (options.cwd, Some(to_questions));
+        call.wants_images = true;
         call.live_output = call.can_stream().then_some(to_chunks);
 
         let mut running = gateway.call(call).await.map_err(|refusal| refusal.to_string())?;
@@ -76,4 +90,14 @@ impl Run<'_> {
             }
         }
     }
+}
+
+fn images_in(reply: &Reply) -> Vec<Image> {
+    let Reply::Mcp { result, .. } = reply else { return Vec::new() };
+    let parts =
+        result["content"].as_array().into_iter().flatten().filter(|part| part["type"] == "image");
+    parts
+        .filter_map(|part| Image::from_base64(part["data"].as_str()?).ok())
+        .take(MAX_IMAGES)
+        .collect()
 }

@@ -22,10 +22,12 @@ use crate::view::View;
 
 const SCHEMA: Schema = Schema {
     name: "conversations",
-    migrations: &[include_str!("format-1.sql")],
+    migrations: &[include_str!("format-1.sql"), include_str!("format-2.sql")],
     if_damaged: "move the file away to start with none",
 };
 const MAX_LISTED: u32 = 500;
+/// How long the options of a conversation are kept if it never gets a message.
+const UNUSED_RETENTION_US: i64 = 30 * 24 * 3600 * 1_000_000;
 const IN_OUR_WORKSPACES: &str = "workspace IN (SELECT value FROM json_each(?1))";
 
 pub(crate) struct Store {
@@ -53,7 +55,7 @@ impl Store {
     pub(crate) fn list(&self) -> Result<Vec<Summary>, ChatError> {
         self.with(|connection| {
             let sql = format!(
-                "SELECT id, title, updated_us FROM conversations WHERE {IN_OUR_WORKSPACES}
+                "SELECT id, title, updated_us FROM conversations WHERE {IN_OUR_WORKSPACES} AND title != ''
                 ORDER BY updated_us DESC LIMIT ?2"
             );
             let mut select = connection.prepare_cached(&sql)?;
@@ -70,14 +72,14 @@ impl Store {
     pub(crate) fn load(&self, id: &str) -> Result<Option<View>, ChatError> {
         self.with(|connection| {
             let sql = format!(
-                "SELECT title, options FROM conversations WHERE {IN_OUR_WORKSPACES} AND id = ?2"
+                "SELECT title, options, extras FROM conversations WHERE {IN_OUR_WORKSPACES} AND id = ?2"
             );
             let head = connection.query_row(&sql, (self.workspaces(), id), |row| row.try_into());
-            let Some((title, options)): Option<(String, String)> = head.optional()? else {
+            let Some((title, options, extras)): Option<(String, String, String)> = head.optional()? else {
                 return Ok(None);
             };
-            let mut view =
-                View { title, options: serde_json::from_str(&options)?, ..View::default() };
+            let (options, extras) = (serde_json::from_str(&options)?, serde_json::from_str(&extras)?);
+let mut view = View { title, options, extras, ..View::default() };
             let mut select = connection.prepare_cached(
                 "SELECT entry FROM entries WHERE conversation = ? ORDER BY place",
             )?;
@@ -95,19 +97,33 @@ impl Store {
         workspace: &str,
         view: &View,
     ) -> Result<(), ChatError> {
-        let mut title = json!(view.title);
-        self.gateway.redact(&mut title);
-        let sql = "INSERT INTO conversations VALUES (?, ?, ?, ?, ?)
-            ON CONFLICT DO UPDATE SET title = excluded.title, options = excluded.options";
-        let row = (id, workspace, title.as_str(), json!(view.options).to_string(), now());
-        self.with(|connection| Ok(connection.execute(sql, row).map(drop)?))
+        let mut texts = json!([view.title, view.extras]);
+        self.gateway.redact(&mut texts);
+        let save = "INSERT INTO conversations VALUES (?, ?, ?, ?, ?, ?)
+            ON CONFLICT DO UPDATE SET title = excluded.title, options = excluded.options, extras = excluded.extras";
+        let row = (
+            id,
+            workspace,
+            texts[0].as_str(),
+            json!(view.options).to_string(),
+            now(),
+            texts[1].to_string(),
+        );
+        let prune = "DELETE FROM conversations WHERE title = '' AND updated_us < ?
+            AND NOT EXISTS (SELECT 1 FROM entries WHERE conversation = id)";
+        self.with(|connection| {
+            connection.execute(prune, [now() - UNUSED_RETENTION_US])?;
+            Ok(connection.execute(save, row).map(drop)?)
+        })
     }
 
+    /// With `is_last`, any later entries are deleted.
     pub(crate) fn save_entry(
         &self,
         id: &str,
         index: usize,
         entry: &Entry,
+        is_last: bool,
     ) -> Result<(), ChatError> {
         let whole = json!(entry);
         let mut entry = whole.clone();
@@ -125,15 +141,15 @@ impl Store {
                 "REPLACE INTO entries VALUES (?, ?, ?)",
                 (id, index as i64, entry.to_string()),
             )?;
+            if is_last {
+                batch.execute(
+                    "DELETE FROM entries WHERE conversation = ? AND place > ?",
+                    (id, index as i64),
+                )?;
+            }
             batch.execute("UPDATE conversations SET updated_us = ? WHERE id = ?", (now(), id))?;
             Ok(batch.commit()?)
         })
-    }
-
-    /// Keeps the first `count` entries.
-    pub(crate) fn truncate(&self, id: &str, count: usize) -> Result<(), ChatError> {
-        let sql = "DELETE FROM entries WHERE conversation = ? AND place >= ?";
-        self.with(|connection| Ok(connection.execute(sql, (id, count as i64)).map(drop)?))
     }
 
     pub(crate) fn delete(&self, id: &str) -> Result<(), ChatError> {

@@ -18,18 +18,25 @@ pub(crate) struct Draft {
     indexes: HashMap<String, usize>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Ending {
     Complete,
     /// Cut short by a limit on tokens.
     Truncated,
-    /// Ended by a content filter, or for an unknown reason.
-    Abnormal,
+    ContextIsFull,
+    /// Broken off by the server for this reason, which may pass.
+    Interrupted(String),
+    /// Ended for this reason, such as a content filter or one that toolgate does not know.
+    Abnormal(String),
 }
 
 impl Draft {
     pub(crate) fn new(model: String) -> Self {
-        Self { answer: Answer { model, blocks: Vec::new() }, ending: None, indexes: HashMap::new() }
+        Self {
+            answer: Answer { model, ..Answer::default() },
+            ending: None,
+            indexes: HashMap::new(),
+        }
     }
 
     /// `None` if the stream was cut off.
@@ -37,13 +44,23 @@ impl Draft {
         let ending = self.ending?;
         // Blank arguments would be read as "no arguments", and the truncated call would run.
         // Invalid JSON makes the call fail instead.
-        if let (Ending::Truncated, Some(Block::Call(call))) =
-            (ending, self.answer.blocks.last_mut())
+        if let (Ending::Truncated | Ending::ContextIsFull, Some(Block::Call(call))) =
+            (&ending, self.answer.blocks.last_mut())
             && call.arguments.trim().is_empty()
         {
             call.arguments = "{".into();
         }
         Some((self.answer, ending))
+    }
+
+    /// Notes the counts that are there. Some APIs send them in several events.
+    pub(super) fn count(&mut self, input: Option<u64>, cached: &Value, output: &Value) {
+        if input.or(output.as_u64()).is_some() {
+            let usage = self.answer.usage.get_or_insert_default();
+            usage.input = input.unwrap_or(0).max(usage.input);
+            usage.cached = cached.as_u64().unwrap_or(usage.cached);
+            usage.output = output.as_u64().unwrap_or(usage.output);
+        }
     }
 
     pub(super) fn append_text(&mut self, piece: &str) {

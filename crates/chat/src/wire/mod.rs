@@ -1,28 +1,30 @@
 //! Translates between a transcript and the three model APIs.
 //!
-//! [`body`] normalises the transcript into [`Turn`]s, which each API's module writes as a request.
+//! [`body`] normalises the transcript into [`Turns`], which each API's module writes as a request.
 //! [`read`] passes each streamed event to that module, which adds the event to a [`Draft`].
 //!
 //! Events are read leniently, as untyped JSON, because servers that imitate an API leave fields out
-//! and add their own.
+//! and add their own. But content or a finish reason of an unknown kind is an error.
 
 mod completions;
+mod dialect;
 mod draft;
+mod examples;
 mod messages;
 mod responses;
+pub mod tools;
+mod turns;
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 use toolgate_gateway::Offer;
 use toolgate_gateway::llm::Api;
 
-use crate::shorten;
-use crate::transcript::{Answer, Block, Entry, Outcome, ToolCall};
+use crate::transcript::{Entry, IMAGE_WEIGHT};
+pub(crate) use dialect::Dialect;
 pub(crate) use draft::{Draft, Ending};
-
-const UNFINISHED: &str = "toolgate stopped before this call ended. It may have had effects";
+use turns::{Turn, Turns};
 
 pub(crate) struct Request<'a> {
     pub(crate) system: &'a str,
@@ -30,11 +32,32 @@ pub(crate) struct Request<'a> {
     pub(crate) tools: &'a [Offer],
 }
 
-/// A transcript as every API wants it: each call has exactly one result, right after its answer.
-enum Turn {
-    User(String),
-    Model(Vec<Block>),
-    Results(Vec<(String, Result<String, String>)>),
+/// Whom a request is for.
+pub(crate) struct Recipient<'a> {
+    pub(crate) api: Api,
+    /// As `PROVIDER/MODEL`, the form that `Answer::model` has.
+    pub(crate) model: &'a str,
+    pub(crate) max_tokens: Option<u32>,
+    pub(crate) dialect: Dialect,
+    /// Whether the model is so small that it needs [`examples`].
+    pub(crate) is_tiny: bool,
+}
+
+pub(crate) struct Body {
+    pub(crate) json: Value,
+    /// For the answer's `prefix`.
+    pub(crate) prefix: String,
+    /// In bytes, with each image counted as a text of as many tokens.
+    pub(crate) size: usize,
+    pub(crate) has_images: bool,
+}
+
+/// Why an event ends a stream.
+pub(crate) enum Fault {
+    /// The server's own error.
+    Reported(Value),
+    /// Content of a kind that toolgate does not know. Skipping it could change what the answer means.
+    Unknown(String),
 }
 
 pub(crate) fn route(api: Api) -> &'static str {
@@ -47,6 +70,7 @@ pub(crate) fn route(api: Api) -> &'static str {
 
 /// An item of a request's `tools`.
 pub fn definition(api: Api, Offer { name, description, parameters, .. }: &Offer) -> Value {
+    let parameters = tools::schema(parameters);
     match api {
         Api::OpenaiCompletions => json!({
             "type": "function",
@@ -79,96 +103,61 @@ pub fn result(api: Api, id: &str, outcome: Result<String, String>) -> Value {
     }
 }
 
-/// Builds a request's body. `model` is `PROVIDER/MODEL`, the form that `Answer::model` has.
-pub(crate) fn body(api: Api, model: &str, max_tokens: Option<u32>, request: &Request) -> Value {
-    let (system, turns) = (request.system, turns(request.entries, model));
-    let mut body = match api {
-        Api::OpenaiCompletions => completions::body(system, turns, max_tokens),
-        Api::OpenaiResponses => responses::body(system, turns, max_tokens),
-        Api::AnthropicMessages => messages::body(system, turns, max_tokens),
+pub(crate) fn body(to: &Recipient, &Request { system, entries, tools }: &Request) -> Body {
+    let define = |tool: &Offer| {
+        let mut tool = Offer { name: tools::name(&tool.name), ..tool.clone() };
+        if to.is_tiny {
+            examples::simplify(&mut tool);
+        }
+        definition(to.api, &tool)
     };
-    body["stream"] = true.into();
-    if !request.tools.is_empty() {
-        body["tools"] = request.tools.iter().map(|tool| definition(api, tool)).collect();
+    let examples = if to.is_tiny { examples::turns(tools) } else { Vec::new() };
+    let tools = Value::from_iter(tools.iter().map(define));
+    let mut turns = Turns::new(entries, to.model, to.dialect, &json!([system, tools]));
+    let images = turns.all.iter().flat_map(|turn| match turn {
+        Turn::User(_, images) => &images[..],
+        _ => &[],
+    });
+    let (count, encoded) =
+        (images.clone().count(), images.map(|it| it.base64.len()).sum::<usize>());
+    let prefix = turns.prefix();
+    turns.all.splice(..0, examples);
+    let mut json = match to.api {
+        Api::OpenaiCompletions => completions::body(system, turns.all, to),
+        Api::OpenaiResponses => responses::body(system, turns.all, to.max_tokens),
+        Api::AnthropicMessages => messages::body(system, turns.all, to.max_tokens),
+    };
+    json["stream"] = true.into();
+    if items(&tools).next().is_some() {
+        json["tools"] = tools;
     }
-    body
+    let size = json.to_string().len() - encoded + count * IMAGE_WEIGHT;
+    Body { json, prefix, size, has_images: count > 0 }
 }
 
-/// Adds one event to `draft`. Fails with the error, if the event reports one.
-pub(crate) fn read(api: Api, event: &Value, draft: &mut Draft) -> Result<(), Value> {
+/// Adds one event to `draft`.
+pub(crate) fn read(api: Api, event: &Value, draft: &mut Draft) -> Result<(), Fault> {
     match (&event["error"], &event["response"]["error"]) {
-        (Value::Null, Value::Null) if event["type"] == "error" => return Err(event.clone()),
+        (Value::Null, Value::Null) if event["type"] == "error" => {
+            return Err(Fault::Reported(event.clone()));
+        }
         (Value::Null, Value::Null) => {}
-        (Value::Null, error) | (error, _) => return Err(error.clone()),
+        (Value::Null, error) | (error, _) => return Err(Fault::Reported(error.clone())),
     }
     match api {
         Api::OpenaiCompletions => completions::read(event, draft),
         Api::OpenaiResponses => responses::read(event, draft),
         Api::AnthropicMessages => messages::read(event, draft),
     }
-    Ok(())
 }
 
-fn turns(entries: &[Arc<Entry>], model: &str) -> Vec<Turn> {
-    let outcomes: HashMap<_, _> = entries
-        .iter()
-        .filter_map(|entry| match &**entry {
-            Entry::Outcome(outcome) => Some((outcome.call, outcome)),
-            _ => None,
-        })
-        .collect();
-    let (mut turns, mut ids) = (Vec::new(), HashSet::new());
-    for entry in entries {
-        match (&**entry, turns.last_mut()) {
-            // Some chat templates insist that the roles alternate.
-            (Entry::User { text }, Some(Turn::User(earlier))) => *earlier += &format!("\n\n{text}"),
-            (Entry::Undone { text, .. }, Some(Turn::User(earlier))) => {
-                earlier.insert_str(0, &format!("[{text}]\n\n"))
-            }
-            (Entry::User { text }, _) => turns.push(Turn::User(text.clone())),
-            (Entry::Undone { text, .. }, _) => turns.push(Turn::User(format!("[{text}]"))),
-            (Entry::Answer(answer), _) => {
-                let answer = sanitize(answer, model, &mut ids);
-                let results: Vec<_> = answer
-                    .calls()
-                    .map(|call| (call.id.clone(), result_text(outcomes.get(&call.call).copied())))
-                    .collect();
-                if answer.blocks.iter().any(|block| !matches!(block, Block::Reasoning { .. })) {
-                    turns.push(Turn::Model(answer.blocks));
-                }
-                turns.extend((!results.is_empty()).then_some(Turn::Results(results)));
-            }
-            (Entry::Outcome(_) | Entry::Notice { .. }, _) => {}
-        }
-    }
-    turns
+/// A field that must be text, if it is there at all.
+fn strict_text(value: &Value) -> Result<&str, Fault> {
+    value.as_str().or(value.is_null().then_some("")).ok_or_else(|| unknown(value))
 }
 
-/// Removes or replaces what a server would refuse: another model's reasoning, blank text, arguments
-/// that are not JSON, and a call id that is already in use.
-fn sanitize(answer: &Answer, model: &str, ids: &mut HashSet<String>) -> Answer {
-    let is_own = answer.model == model;
-    let block = |block: &Block| match block {
-        Block::Text { text, .. } => (!text.trim().is_empty()).then(|| block.clone()),
-        Block::Reasoning { native, .. } => (is_own && !native.is_null()).then(|| block.clone()),
-        Block::Call(call) => {
-            let keeps_id = is_own && !call.id.is_empty() && ids.insert(call.id.clone());
-            Some(Block::Call(ToolCall {
-                call: call.call,
-                id: if keeps_id { call.id.clone() } else { format!("call_{}", call.call) },
-                tool: if call.tool.is_empty() { "unnamed".into() } else { call.tool.clone() },
-                arguments: call.params().map_or_else(|| "{}".into(), |_| call.arguments.clone()),
-                native: if is_own { call.native.clone() } else { Value::Null },
-            }))
-        }
-    };
-    Answer { model: model.into(), blocks: answer.blocks.iter().filter_map(block).collect() }
-}
-
-fn result_text(outcome: Option<&Outcome>) -> Result<String, String> {
-    let Outcome { text, is_error, room, .. } = outcome.ok_or(UNFINISHED)?;
-    let text = shorten::clip(text, room.unwrap_or(usize::MAX)).into_owned();
-    if *is_error { Err(text) } else { Ok(text) }
+fn unknown(content: &Value) -> Fault {
+    Fault::Unknown(format!("{:.200}", content.to_string()))
 }
 
 fn text(value: &Value) -> &str {
@@ -190,7 +179,8 @@ mod tests {
     fn events() -> impl Strategy<Value = Vec<Value>> {
         let words = "type choices delta content tool_calls index id function name arguments item item_id \
             content_block content_block_start content_block_delta tool_use thinking signature partial_json \
-            response.output_item.added response.output_item.done function_call reasoning finish_reason length";
+            response.output_item.added response.output_item.done function_call reasoning finish_reason length \
+            text reasoning_details usage";
         let word = || prop::sample::select(words.split_whitespace().collect::<Vec<_>>());
         let leaf = prop_oneof![
             word().prop_map(Value::from),
@@ -215,8 +205,9 @@ mod tests {
                 events.iter().for_each(|event| drop(read(api, event, &mut draft)));
                 let count = draft.answer.calls().count();
                 let entries = [Arc::new(Entry::Answer(draft.answer))];
-                let sent = body(api, "m", None, &Request { system: "", entries: &entries, tools: &[] });
-                prop_assert_eq!(sent.to_string().matches(UNFINISHED).count(), count);
+                let to = Recipient { api, model: "m", max_tokens: None, dialect: Dialect::default(), is_tiny: false };
+                let sent = body(&to, &Request { system: "", entries: &entries, tools: &[] }).json;
+                prop_assert_eq!(sent.to_string().matches(turns::UNFINISHED).count(), count);
             }
         }
     }

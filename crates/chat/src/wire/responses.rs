@@ -5,14 +5,36 @@
 use serde_json::{Value, json};
 use toolgate_gateway::llm::Api;
 
-use super::{Draft, Ending, Turn, items, result, text};
+use super::{Draft, Ending, Fault, Turn, items, result, strict_text, text, unknown};
 use crate::transcript::{Block, ToolCall};
+
+/// The items that toolgate reads, and those of the tools that the provider runs itself if `extraBody` asks for them.
+const KNOWN_ITEMS: [&str; 8] = [
+    "message",
+    "reasoning",
+    "function_call",
+    "web_search_call",
+    "file_search_call",
+    "code_interpreter_call",
+    "mcp_call",
+    "mcp_list_tools",
+];
 
 pub(super) fn body(system: &str, turns: Vec<Turn>, max_tokens: Option<u32>) -> Value {
     let mut input = Vec::new();
     for turn in turns {
         match turn {
-            Turn::User(text) => input.push(json!({"role": "user", "content": text})),
+            Turn::User(text, images) if images.is_empty() => {
+                input.push(json!({"role": "user", "content": text}))
+            }
+            Turn::User(text, images) => {
+                let images = images.iter().map(
+                    |it| json!({"type": "input_image", "image_url": it.url(), "detail": "auto"}),
+                );
+                let content =
+                    [json!({"type": "input_text", "text": text})].into_iter().chain(images);
+                input.push(json!({"role": "user", "content": Value::from_iter(content)}));
+            }
             Turn::Model(blocks) => input.extend(blocks.into_iter().filter_map(item)),
             Turn::Results(all) => {
                 input.extend(
@@ -44,12 +66,29 @@ fn item(block: Block) -> Option<Value> {
     })
 }
 
-pub(super) fn read(event: &Value, draft: &mut Draft) {
-    let (item, piece) = (&event["item"], text(&event["delta"]));
+pub(super) fn read(event: &Value, draft: &mut Draft) -> Result<(), Fault> {
+    let (item, piece, usage) = (&event["item"], text(&event["delta"]), &event["response"]["usage"]);
+    draft.count(
+        usage["input_tokens"].as_u64(),
+        &usage["input_tokens_details"]["cached_tokens"],
+        &usage["output_tokens"],
+    );
     match text(&event["type"]).trim_start_matches("response.") {
-        "output_text.delta" | "refusal.delta" => *draft.message(&event["item_id"]).0 += piece,
+        "output_item.added" | "output_item.done" if !KNOWN_ITEMS.contains(&text(&item["type"])) => {
+            return Err(unknown(item));
+        }
+        "output_text.delta" | "refusal.delta" => {
+            *draft.message(&event["item_id"]).0 += strict_text(&event["delta"])?
+        }
         "output_item.done" if item["type"] == "message" => {
-            *draft.message(&item["id"]).1 = item["phase"].as_str().map(Into::into);
+            let whole = items(&item["content"]).map(part_text).collect::<Result<String, _>>()?;
+            let has_text = !draft.answer.text().is_empty();
+            let (said, phase) = draft.message(&item["id"]);
+            *phase = item["phase"].as_str().map(Into::into);
+            // Some servers send no deltas.
+            if !has_text {
+                *said = whole;
+            }
         }
         "reasoning_text.delta" | "reasoning_summary_text.delta" => {
             *draft.reasoning(&event["item_id"]).0 += piece
@@ -62,7 +101,7 @@ pub(super) fn read(event: &Value, draft: &mut Draft) {
         "output_item.added" | "output_item.done" if item["type"] == "function_call" => {
             let call = draft.call(&item["call_id"]);
             (call.id, call.tool) = (text(&item["call_id"]).into(), text(&item["name"]).into());
-            call.arguments = text(&item["arguments"]).into();
+            call.arguments = strict_text(&item["arguments"])?.into();
         }
         "output_item.done" if item["type"] == "reasoning" => {
             // An item with no content of either kind cannot be sent back: the server would look it up
@@ -77,9 +116,21 @@ pub(super) fn read(event: &Value, draft: &mut Draft) {
         }
         "completed" => draft.ending = Some(Ending::Complete),
         "incomplete" => {
-            let is_refused = event["response"]["incomplete_details"]["reason"] == "content_filter";
-            draft.ending = Some(if is_refused { Ending::Abnormal } else { Ending::Truncated });
+            draft.ending = Some(match text(&event["response"]["incomplete_details"]["reason"]) {
+                "max_output_tokens" | "max_tokens" => Ending::Truncated,
+                "" => Ending::Abnormal("incomplete".into()),
+                reason => Ending::Abnormal(reason.into()),
+            });
         }
         _ => {}
+    }
+    Ok(())
+}
+
+fn part_text(part: &Value) -> Result<&str, Fault> {
+    match text(&part["type"]) {
+        "output_text" => strict_text(&part["text"]),
+        "refusal" => strict_text(&part["refusal"]),
+        _ => Err(unknown(part)),
     }
 }

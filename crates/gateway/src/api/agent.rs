@@ -1,7 +1,7 @@
 //! An agent: a set of tools, the rules for them, and the runtimes that they may run in.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::other_runtimes::OtherRuntimes;
+use crate::admission::Admission;
 use crate::base::error::{StartError, ToolError};
 use crate::base::state::State;
 use crate::model::call::Refusal;
@@ -58,6 +59,8 @@ pub struct Agent {
     port_warnings: Vec<String>,
     pub(crate) factory: RuntimeFactory,
     attached: Mutex<HashMap<RuntimeSpec, Arc<Runtime>>>,
+    /// Present once the agent serves calls. The operator's answers widen its reach.
+    pub(super) admission: OnceLock<Arc<Admission>>,
 }
 
 /// How far to go with an agent's runtime.
@@ -145,6 +148,7 @@ impl Agent {
             runtime,
             factory,
             attached: Mutex::default(),
+            admission: OnceLock::new(),
         })
     }
 
@@ -191,8 +195,25 @@ impl Agent {
         Reach {
             protected_branches: protected,
             published: self.granted.lock().network.publish.iter().map(line).collect(),
-            ..self.runtime().reach()
+            ..self.reach_in(&self.runtime())
         }
+    }
+
+    /// The runtime's reach, with the hosts that the operator has allowed "always".
+    pub(super) fn reach_in(&self, runtime: &Runtime) -> Reach {
+        let (mut reach, name) = (runtime.reach(), runtime.name());
+        let standing = self
+            .admission
+            .get()
+            .map(|admission| admission.approvals.standing())
+            .unwrap_or_default();
+        let own = standing
+            .iter()
+            .filter(|it| it.agent == self.name && it.runtime.as_ref() == Some(&name));
+        let hosts = own.filter_map(|it| Some(it.family.strip_prefix("connect ")?.to_owned()));
+        let fresh = Vec::from_iter(hosts.filter(|host| !reach.hosts.contains(host)));
+        reach.hosts.extend(fresh);
+        reach
     }
 
     /// How far the copying of its workspace has got. `None` if none is kept.

@@ -17,7 +17,7 @@ use crate::model::call::Refusal;
 use crate::model::mcp::Spec;
 use crate::model::plugin::ConfiguredTool;
 use crate::model::policy::{Decision, Verdict};
-use crate::model::protections;
+use crate::model::protections::{self, Gap};
 use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::Settings;
 use crate::model::tools::{self, Access, Tool};
@@ -57,6 +57,8 @@ pub struct Explanation {
     pub undo: Coverage,
     /// What one might expect to hold, and does not in full.
     pub not_enforced: Vec<String>,
+    /// What follows from `not_enforced`, each in words that go after "can".
+    pub can: Vec<String>,
     #[serde(skip)]
     pub runs_commands: bool,
     /// Only [`Self::of_settings`] looks for these.
@@ -152,8 +154,9 @@ impl Explanation {
         }
         if !self.runs_commands {
             (reach.hosts, reach.network, reach.secrets) = (Vec::new(), "none".into(), Vec::new());
+            reach.direct = None;
         }
-        Reach { gaps: self.not_enforced.clone(), ..reach }
+        Reach { abilities: self.can.clone(), ..reach }
     }
 
     /// Nothing of the runtime holds for it.
@@ -172,6 +175,7 @@ impl Explanation {
             network: vec!["all".into()],
             limits: LimitsInForce { memory: None, cpus: None, pids: None },
             not_enforced: vec![format!("every protection ({})", server.reach())],
+            can: vec![format!("do all that its server can: {}", server.reach())],
             plugins,
             hidden,
             frozen,
@@ -226,7 +230,7 @@ impl Explanation {
                 };
             Ruling { tool: tool.name, decision, reason }
         };
-        let (spec, plan, reach) = (runtime.spec(), runtime.plan(), runtime.reach());
+        let (spec, plan, reach) = (runtime.spec(), runtime.plan(), agent.reach_in(runtime));
         // With no tool on, there is still `toolgate run`.
         let widest = agent.tools.iter().map(|tool| tool.access).max().unwrap_or(Access::Execute);
         let access = tool.map_or(widest, |tool| tool.access);
@@ -237,23 +241,13 @@ impl Explanation {
         let plan::Limits { memory, cpus, pids } = plan.limits;
         let (decision, reason) = tool.map(ruling).map(|own| (own.decision, own.reason)).unzip();
 
-        let mut not_enforced = protections::not_enforced(spec);
-        if plan.default_user.is_some() {
-            not_enforced.extend(protections::lost_to_root());
-        }
-        not_enforced.extend(agent.policy().bypassable_rules(&agent.tools));
-        if *spec == RuntimeSpec::Host {
-            not_enforced.push("approvals and the log (a command can answer or change them)".into());
-        }
-        let plugin = agent.plugins.iter().filter(|_| runs_commands);
-        not_enforced.extend(
-            plugin
-                .map(|plugin| format!("the runtime, for {} (it {})", plugin.name, plugin.reach())),
-        );
-        let servers = agent.mcp.iter().filter(|_| runs_commands || tool.is_none());
-        not_enforced.extend(servers.map(|server| {
-            format!("the runtime, for {} ({})", server.name(), server.spec().reach())
-        }));
+        let gaps = protections::gaps(spec, plan.default_user.is_some()).into_iter();
+        let of_runtime = gaps.clone().count();
+        let gaps = gaps.chain(other_gaps(agent, spec, runs_commands, tool.is_none()));
+        let (mut not_enforced, mut can): (Vec<_>, Vec<_>) =
+            gaps.map(|gap| (gap.protection, gap.ability)).unzip();
+        // What a file tool can reach is all in `read` and `write`.
+        can.drain(..if runs_commands { 0 } else { of_runtime });
         not_enforced.extend(runtime.warnings().filter(|_| plan.view().is_some()));
         Self {
             agent: agent.name.clone(),
@@ -279,6 +273,7 @@ impl Explanation {
             limits: LimitsInForce { memory, cpus, pids },
             undo: runtime.coverage(),
             not_enforced,
+            can,
             runs_commands,
             env_files: ReadableEnvFiles::default(),
         }
@@ -291,6 +286,24 @@ impl Agent {
         Explanation::new(self, &self.runtime(), None, None, |_, verdict| verdict)
             .narrow(self.reach())
     }
+}
+
+/// The ways past the rules and past the runtime.
+fn other_gaps(agent: &Agent, spec: &RuntimeSpec, runs_commands: bool, is_whole: bool) -> Vec<Gap> {
+    let mut gaps = agent.policy().bypassable_rules(&agent.tools);
+    gaps.extend((*spec == RuntimeSpec::Host).then(|| Gap {
+        protection: "approvals and the log (a command can answer or change them)".into(),
+        ability: "answer approvals and change the log, by a command".into(),
+    }));
+    let leaving = |name: &str, how: String| Gap {
+        protection: format!("the runtime, for {name} ({how})"),
+        ability: format!("use {name}: {how}"),
+    };
+    let plugins = agent.plugins.iter().filter(|_| runs_commands);
+    gaps.extend(plugins.map(|plugin| leaving(&plugin.name, format!("it {}", plugin.reach()))));
+    let servers = agent.mcp.iter().filter(|_| runs_commands || is_whole);
+    gaps.extend(servers.map(|server| leaving(server.name(), server.spec().reach())));
+    gaps
 }
 
 /// Where there is at least this access.

@@ -72,6 +72,7 @@ impl Gateway {
             config_file: config.file.clone(),
         };
         operator.restore_answers();
+        agents.iter().for_each(|agent| drop(agent.admission.set(admission.clone())));
         tasks.spawn(socket::listen(operator.clone())?);
         let shared = admission.clone();
         tasks.spawn(async move { shared.journal.maintain().await });

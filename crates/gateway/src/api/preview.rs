@@ -1,13 +1,15 @@
 //! Reads from a runtime on the operator's behalf: the [`ApprovalPreview`] of a waiting call, a [`Folder`] to
 //! choose from, or a file for the chat's prompt. These reads change nothing, so they are not recorded as calls.
 
+use serde_json::json;
 use toolgate_protocol::call::{DryRunResult, Glob, Listing, ReadLines, Scope};
 
 use super::agent::Agent;
 use super::explanation::Explanation;
 use super::gateway::Gateway;
+use crate::base::call_id::CallId;
 use crate::base::error::ToolError;
-use crate::model::approval::Question;
+use crate::model::approval::{Answer, Choice, Question};
 use crate::model::call::{Caller, Principal};
 use crate::model::policy::Decision;
 use crate::model::tools::{self, Access};
@@ -19,6 +21,8 @@ const MAX_FOLDERS: usize = 500;
 pub struct ApprovalPreview {
     /// For a write or an edit: its diff as the file is now, or why there is none.
     pub diff: Option<Result<Diff, ToolError>>,
+    /// With a diff, or its error: changes whenever the file does.
+    pub state: Option<String>,
     /// A label and its value, a row each.
     pub reach: Vec<(&'static str, String)>,
     /// More such rows, which seldom decide anything.
@@ -39,7 +43,7 @@ impl Gateway {
         // This toolgate's plans say nothing of another's.
         if !self.approvals().waiting().iter().any(|own| own.id == *id) {
             let reach = vec![("waits in", "another toolgate in this project".into())];
-            return ApprovalPreview { diff: None, reach, fine_print: Vec::new() };
+            return ApprovalPreview { diff: None, state: None, reach, fine_print: Vec::new() };
         }
         let caller = Caller { agent: question.agent.clone(), ..Caller::new("", Principal::User) };
         let agent = self.agent(&caller).ok();
@@ -53,7 +57,7 @@ impl Gateway {
                 let call = (&**tool, serde_json::Value::Null);
                 let explained =
                     Explanation::of_call(agent, runtime, None, call, find, |_, verdict| verdict);
-                explained.map(|it| it.narrow(runtime.reach()).rows()).unwrap_or_default()
+                explained.map(|it| it.narrow(agent.reach_in(runtime)).rows()).unwrap_or_default()
             }
             // Its sandbox has been deleted meanwhile.
             _ if question.stays_inside => Vec::new(),
@@ -67,23 +71,37 @@ impl Gateway {
 
         let only_reads = tools::find(tool).is_some_and(|tool| tool.access == Access::Read);
         let is_minor = |label| {
-            ["hidden", "frozen", "limits", "lacks"].contains(&label)
+            ["hidden", "frozen", "limits", "connects"].contains(&label)
                 || label == "reads" && !only_reads
         };
         let (fine_print, reach) = reach.into_iter().partition(|(label, _)| is_minor(*label));
 
         let dry_run = tools::find(tool).and_then(|tool| tool.dry_run(params));
         let Some((dry_run, runtime)) = dry_run.zip(runtime) else {
-            return ApprovalPreview { diff: None, reach, fine_print };
+            return ApprovalPreview { diff: None, state: None, reach, fine_print };
         };
-        let diff = runtime.query(cwd.clone(), dry_run).await.map(|result| {
+        let result = runtime.query(cwd.clone(), dry_run).await;
+        let seen =
+            result.as_ref().map(|it| (&it.before, &it.behind_link)).map_err(ToString::to_string);
+        let state =
+            Some(format!("{:.32}", blake3::hash(json!(seen).to_string().as_bytes()).to_hex()));
+        let diff = result.map(|result| {
             let DryRunResult { before, after, behind_link } = result;
             let named = params["path"].as_str().unwrap_or_default();
             let path = behind_link.map_or(named.into(), |end| format!("{named} -> {end}"));
             let diff = Diff::of_texts(path, before.as_deref().unwrap_or_default(), &after);
             Diff { note: before.is_none().then(|| "new file".into()), ..diff }
         });
-        ApprovalPreview { diff: Some(diff), reach, fine_print }
+        ApprovalPreview { diff: Some(diff), state, reach, fine_print }
+    }
+
+    /// Whether `answer` would allow a write of a file that has changed since the operator saw it.
+    pub async fn is_outdated(&self, id: CallId, answer: &Answer) -> bool {
+        let is_bound = answer.decision == Choice::Allow && answer.state.is_some();
+        match self.approvals().waiting().iter().find(|question| is_bound && question.id == id) {
+            Some(question) => self.preview(question).await.state != answer.state,
+            None => false,
+        }
     }
 }
 

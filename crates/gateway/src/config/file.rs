@@ -278,11 +278,13 @@ pub(super) struct Provider {
     /// openai-completions by default.
     pub(super) api: Option<Api>,
     pub(super) api_key: Option<String>,
+    /// Sent with every request.
+    pub(super) headers: BTreeMap<String, String>,
     /// For the picker, in place of what the provider lists.
     pub(super) models: Vec<String>,
     /// The most that one answer may have.
     pub(super) max_tokens: Option<NonZeroU32>,
-    /// For a server that cuts a long request without saying so.
+    /// The size of the model's context, where toolgate cannot find it out.
     pub(super) context_tokens: Option<NonZeroU32>,
     /// Fields for every request, such as temperature or thinking. null removes one.
     pub(super) extra_body: Map<String, Value>,

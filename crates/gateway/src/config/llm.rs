@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use hyper::header::{HeaderName, HeaderValue};
+
 use super::file;
 use super::resolve::Section;
 use crate::base::error::StartError;
@@ -37,7 +39,15 @@ impl Section<'_> {
             (None, None) => return Err(self.error("it has no baseUrl")),
         };
         let key = written.api_key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
+        let is_invalid = |(name, value): &(&String, &String)| {
+            HeaderName::try_from(*name).is_err() || HeaderValue::try_from(*value).is_err()
+        };
+        if let Some((name, _)) = written.headers.iter().find(is_invalid) {
+            return Err(self.field("headers").field(name).error("HTTP allows no such header"));
+        }
         Ok(Provider {
+            is_bearer: located.is_bearer && key.is_none(),
+            headers: written.headers,
             key: key.or(located.key.clone()),
             models: written.models,
             max_tokens: written.max_tokens.map(Into::into),

@@ -42,8 +42,11 @@ pub struct Answer {
     /// With `always`: also in later runs in this workspace. It is added to `projects` in the config.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub save: bool,
-    /// With `deny`: words for the model.
+    /// Words for the model. With `allow`, only toolgate's own chat gets them.
     pub note: Option<String>,
+    /// For a write or an edit: the state of the file as the web UI showed it. An `allow` is refused if the file has changed since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -63,10 +66,10 @@ pub struct SavedAnswer {
 
 impl Answer {
     pub fn allow(always: bool) -> Self {
-        Self { decision: Choice::Allow, always, save: false, note: None }
+        Self { decision: Choice::Allow, always, save: false, note: None, state: None }
     }
 
     pub fn deny(note: Option<String>) -> Self {
-        Self { decision: Choice::Deny, always: false, save: false, note }
+        Self { decision: Choice::Deny, always: false, save: false, note, state: None }
     }
 }

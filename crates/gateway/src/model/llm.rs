@@ -52,6 +52,9 @@ pub struct Provider {
     pub base_url: String,
     pub api: Api,
     pub key: Option<String>,
+    /// Whether the key goes in `Authorization` even for Anthropic's API.
+    pub is_bearer: bool,
+    pub headers: BTreeMap<String, String>,
     pub models: Vec<String>,
     pub max_tokens: Option<u32>,
     pub context_tokens: Option<u32>,
@@ -78,7 +81,7 @@ impl Llm {
     }
 
     pub(crate) fn secrets(&self) -> impl Iterator<Item = Secret> {
-        let keys = self.providers.values().filter_map(|provider| provider.key.as_ref());
+        let keys = self.providers.values().flat_map(Provider::credentials);
         keys.map(|key| Secret::new("model key", key)).filter(Secret::is_distinctive)
     }
 
@@ -105,9 +108,24 @@ impl Llm {
 }
 
 impl Provider {
+    /// Its key, and the values of the headers whose names suggest one.
+    pub fn credentials(&self) -> impl Iterator<Item = &str> {
+        let is_key = |name: &str| {
+            ["auth", "key", "secret", "token"].iter().any(|word| name.to_lowercase().contains(word))
+        };
+        let in_headers = self.headers.iter().filter(move |(name, _)| is_key(name));
+        self.key
+            .as_deref()
+            .into_iter()
+            .chain(in_headers.map(|(_, value)| value.trim_start_matches("Bearer ")))
+    }
+
     pub fn at(url: &str, api: Api) -> Result<Self, String> {
         let url =
             parse_url(url.trim()).ok_or("expected a URL such as http://127.0.0.1:11434/v1")?;
+        if url.query_pairs().any(|(name, _)| name == "api-version") {
+            return Err("use Azure's v1 API, which needs no api-version: https://NAME.openai.azure.com/openai/v1".into());
+        }
         if url.query().is_some() || url.fragment().is_some() || url.password().is_some() {
             return Err("it may hold no query, fragment or password".into());
         }
@@ -129,7 +147,13 @@ impl Provider {
             Some(value.trim().to_owned()).filter(|value| !value.is_empty())
         };
         let provider = Self::at(read("BASE_URL").as_deref().unwrap_or(url), api);
-        Some(provider.map(|provider| Self { key: read("API_KEY"), ..provider }))
+        let token = read("AUTH_TOKEN")
+            .filter(|_| api == Api::AnthropicMessages && read("API_KEY").is_none());
+        Some(provider.map(|provider| Self {
+            is_bearer: token.is_some(),
+            key: token.or(read("API_KEY")),
+            ..provider
+        }))
     }
 
     pub fn is_well_known(name: &str) -> bool {

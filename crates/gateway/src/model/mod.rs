@@ -11,6 +11,7 @@ pub(crate) mod call;
 pub(crate) mod draft;
 pub mod frozen;
 pub(crate) mod gateway_config;
+pub mod image;
 pub mod limits;
 pub mod llm;
 pub(crate) mod mcp;

@@ -10,6 +10,7 @@ use toolgate_protocol::plan::Restriction;
 
 use super::mcp::{EnabledServer, RemoteTool};
 use super::plugin::words::Match;
+use super::protections::Gap;
 use super::tools::{Access, Tool};
 
 const DEFAULT: &str = "default";
@@ -202,7 +203,7 @@ impl Policy {
     }
 
     /// Describes each rule that a shell command could bypass, since no rule inspects a command's text.
-    pub(crate) fn bypassable_rules(&self, tools: &[&Tool]) -> Vec<String> {
+    pub(crate) fn bypassable_rules(&self, tools: &[&Tool]) -> Vec<Gap> {
         let commands = tools.iter().filter(|tool| tool.access == Access::Execute);
         let least_strict =
             commands.map(|tool| self.decide(tool.family, tool.access).decision).min();
@@ -212,13 +213,17 @@ impl Policy {
                 Subject::Tool(family) => super::tools::find(family)?.access,
                 Subject::Plugin { .. } | Subject::Mcp(_) => return None,
             };
+            let past = |how: String| Gap {
+                protection: format!("the rule {} ({how})", rule.origin),
+                ability: format!("get past the rule {}, since {how}", rule.origin),
+            };
             if access == Access::Execute {
-                let gap = format!("the rule {} (exec can run the same commands)", rule.origin);
-                return (rule.decision > least_strict?).then_some(gap);
+                return (rule.decision > least_strict?)
+                    .then(|| past("exec can run the same commands".into()));
             }
             let is_closed = access == Access::Write && self.rules.iter().any(Rule::forbids_writes);
             (rule.decision > least_strict? && !is_closed)
-                .then(|| format!("the rule {} (commands can still {access})", rule.origin))
+                .then(|| past(format!("commands can still {access}")))
         };
         self.rules.iter().filter_map(gap).collect()
     }

@@ -27,9 +27,25 @@ pub struct Protection {
     pub levels: [Level; 6],
     /// Present if the level is another for a separate sandbox with `root`.
     pub with_root: Option<Level>,
+    /// For a protection that needs no flag: what a command can do without it.
+    ability: &'static str,
     /// Tells whether the settings ask for this protection. `None` for one that needs no flag.
     is_asked: Option<fn(&Settings) -> bool>,
 }
+
+const MODES: &str = "their modes and times can be changed";
+const PROCESSES: &str = "they can be listed and reniced, and before Linux 6.12 signalled";
+const ESCAPE: &str =
+    "unless the engine is rootless, an escape from the container is root on its machine";
+/// Each gap in a default protection, and what a command can do through it.
+const THROUGH_GAPS: [(&str, &str); 3] = [
+    (MODES, "change the modes and times of all your files"),
+    (PROCESSES, "list and renice your other processes, and before Linux 6.12 signal them"),
+    (
+        ESCAPE,
+        "become root on the engine's machine if it escapes the container, unless the engine is rootless",
+    ),
+];
 
 const PLUGIN: Level = Level::DependsOn("the network plugin");
 const KNOWN_PORTS: Level =
@@ -40,27 +56,37 @@ const TARGET: Level = Level::DependsOn("the target");
 pub static PROTECTIONS: [Protection; 23] = [
     by_default(
         "no other files of yours",
-        [YES, Level::Except("their modes and times can be changed"), YES, YES, TARGET, NO],
+        "reach all your files",
+        [YES, Level::Except(MODES), YES, YES, TARGET, NO],
     )
-    .with_root(Level::Except(
-        "unless the engine is rootless, an escape from the container is root on its machine",
-    )),
-    by_default("no network", [YES, YES, YES, PLUGIN, TARGET, NO]),
-    by_default("none of your variables", [YES, YES, YES, YES, TARGET, NO]),
+    .with_root(Level::Except(ESCAPE)),
+    by_default("no network", "reach any host", [YES, YES, YES, PLUGIN, TARGET, NO]),
+    by_default(
+        "none of your variables",
+        "read your environment variables",
+        [YES, YES, YES, YES, TARGET, NO],
+    ),
     by_default(
         "no other processes",
-        [
-            YES,
-            Level::Except("they can be listed and reniced, and before Linux 6.12 signalled"),
-            YES,
-            YES,
-            TARGET,
-            NO,
-        ],
+        "see and signal your other processes",
+        [YES, Level::Except(PROCESSES), YES, YES, TARGET, NO],
     ),
-    by_default("no capabilities", [YES, YES, YES, YES, TARGET, NO]).with_root(NO),
-    by_default("`.env` hidden, git hooks and config read-only", [YES, NO, YES, NO, NO, NO]),
-    by_default("the settings of editors and agents read-only", [YES, NO, YES, NO, NO, NO]),
+    by_default(
+        "no capabilities",
+        "use any privileges that its user has",
+        [YES, YES, YES, YES, TARGET, NO],
+    )
+    .with_root(NO),
+    by_default(
+        "`.env` hidden, git hooks and config read-only",
+        "read .env files, and change git's hooks and config",
+        [YES, NO, YES, NO, NO, NO],
+    ),
+    by_default(
+        "the settings of editors and agents read-only",
+        "change the settings of editors and agents",
+        [YES, NO, YES, NO, NO, NO],
+    ),
     flag("--read-only", |s| s.restriction == Restriction::ReadOnly, [YES; 6]).with_root(NO),
     flag("--confine-reads", |s| s.restriction == Restriction::ConfinedReads, [YES; 6])
         .with_root(NO),
@@ -125,8 +151,8 @@ pub static PROTECTIONS: [Protection; 23] = [
     ),
 ];
 
-const fn by_default(name: &'static str, levels: [Level; 6]) -> Protection {
-    Protection { name, levels, with_root: None, is_asked: None }
+const fn by_default(name: &'static str, ability: &'static str, levels: [Level; 6]) -> Protection {
+    Protection { name, ability, levels, with_root: None, is_asked: None }
 }
 
 const fn flag(
@@ -134,7 +160,7 @@ const fn flag(
     is_asked: fn(&Settings) -> bool,
     levels: [Level; 6],
 ) -> Protection {
-    Protection { name, levels, with_root: None, is_asked: Some(is_asked) }
+    Protection { name, ability: "", levels, with_root: None, is_asked: Some(is_asked) }
 }
 
 impl Protection {
@@ -177,29 +203,39 @@ pub(crate) fn check(runtime: &RuntimeSpec, settings: &Settings) -> Result<(), St
     })
 }
 
-/// The default protections that `runtime` lacks, or enforces only in part.
-pub(crate) fn not_enforced(runtime: &RuntimeSpec) -> Vec<String> {
-    gaps(|protection| protection.level(runtime))
+/// Something that a user would expect to hold, and that does not in full.
+#[derive(Clone)]
+pub(crate) struct Gap {
+    /// What does not hold, such as "no network".
+    pub(crate) protection: String,
+    /// What follows for a tool, in words that go after "can", such as "reach any host".
+    pub(crate) ability: String,
 }
 
-/// The default protections that `root` takes away.
-pub(crate) fn lost_to_root() -> Vec<String> {
-    gaps(|protection| protection.with_root.unwrap_or(YES))
+/// The default protections that `runtime` lacks, or enforces only in part. Some may be lost to a separate sandbox's `root`.
+pub(crate) fn gaps(runtime: &RuntimeSpec, has_root: bool) -> Vec<Gap> {
+    let defaults = || PROTECTIONS.iter().filter(|protection| protection.is_asked.is_none());
+    let lost_to_root = defaults().filter(|_| has_root).filter_map(|it| it.gap(it.with_root?));
+    defaults().filter_map(|it| it.gap(it.level(runtime))).chain(lost_to_root).collect()
 }
 
-fn gaps(level: impl Fn(&Protection) -> Level) -> Vec<String> {
-    let describe_gap = |protection: &Protection| {
-        let name = protection.name.replace('`', "");
-        match level(protection) {
-            YES => None,
-            Level::Except(gap) => Some(format!("{name} (but {gap})")),
-            Level::DependsOn(what) => Some(format!("{name} (up to {what})")),
-            NO => Some(name),
-        }
-    };
-    PROTECTIONS
-        .iter()
-        .filter(|protection| protection.is_asked.is_none())
-        .filter_map(describe_gap)
-        .collect()
+impl Protection {
+    fn gap(&self, level: Level) -> Option<Gap> {
+        let (name, ability) = (self.name.replace('`', ""), self.ability);
+        let (protection, ability) = match level {
+            YES => return None,
+            Level::Except(gap) => {
+                let narrower = THROUGH_GAPS.iter().find(|(known, _)| *known == gap);
+                (
+                    format!("{name} (but {gap})"),
+                    narrower.map_or(ability, |(_, ability)| ability).into(),
+                )
+            }
+            Level::DependsOn(what) => {
+                (format!("{name} (up to {what})"), format!("{ability}, unless {what} prevents it"))
+            }
+            NO => (name, ability.into()),
+        };
+        Some(Gap { protection, ability })
+    }
 }

@@ -12,9 +12,6 @@ use super::network::NetworkPlan;
 use crate::model::protections;
 use crate::model::runtime::RuntimeSpec;
 
-/// A longer list is cut, and ends in "and N more".
-const MAX_LISTED: usize = 20;
-
 pub struct Reach {
     pub runtime: String,
     pub isolation: Isolation,
@@ -26,8 +23,8 @@ pub struct Reach {
     pub hidden: Vec<String>,
     pub frozen: Vec<String>,
     pub limits: Vec<String>,
-    /// The protections that a user would assume, but that this runtime does not fully enforce.
-    pub gaps: Vec<String>,
+    /// What tools can do that a user would not assume, each in words that go after "can".
+    pub abilities: Vec<String>,
     /// The hosts that the proxy lets through.
     pub hosts: Vec<String>,
     /// The network access that there is besides `hosts`.
@@ -66,7 +63,7 @@ impl Reach {
             ("limits", &self.limits),
         ];
         rows.extend(exceptions.into_iter().filter_map(listed));
-        rows.extend(self.gaps.iter().map(|gap| ("lacks", gap.clone())));
+        rows.extend(self.abilities.iter().map(|ability| ("can", ability.clone())));
         rows.push((
             "network",
             match (list(&self.hosts), &*self.network) {
@@ -100,7 +97,7 @@ impl Reach {
         let (how, own, network) = match runtime {
             RuntimeSpec::Sandbox => ("namespaces, Landlock, seccomp", None, "none"),
             RuntimeSpec::Landlock => ("Landlock, seccomp", None, "none"),
-            RuntimeSpec::Host => ("no isolation", Some("all that you can"), "open"),
+            RuntimeSpec::Host => ("no isolation", Some("all that you can"), "any host"),
             RuntimeSpec::Container { .. } => {
                 ("a container", Some("the container's own files"), "none")
             }
@@ -109,7 +106,11 @@ impl Reach {
                 Some("the pod's own files"),
                 "denied by a NetworkPolicy, if the cluster enforces those",
             ),
-            _ => ("as found", Some("all that its user can there"), "its own"),
+            _ => (
+                "as found",
+                Some("all that its user can there"),
+                "any host that the target can reach",
+            ),
         };
         let empty = View::default();
         let view = plan.view().unwrap_or(&empty);
@@ -157,11 +158,9 @@ impl Reach {
                 .map(|path| short(path) + &exceptions(view, path))
                 .collect(),
             limits: limits.into_iter().flatten().collect(),
-            gaps: match runtime {
-                RuntimeSpec::Landlock => protections::not_enforced(runtime),
-                _ if plan.default_user.is_some() => protections::lost_to_root(),
-                _ => Vec::new(),
-            },
+            abilities: (protections::gaps(runtime, plan.default_user.is_some()).into_iter())
+                .map(|gap| gap.ability)
+                .collect(),
             hosts: proxy.map(NetworkPlan::hosts).unwrap_or_default(),
             network: network.into(),
             direct: None,
@@ -238,10 +237,5 @@ fn pushes(protected: &[String]) -> String {
 }
 
 fn list(items: &[String]) -> Option<String> {
-    let shown = items[..items.len().min(MAX_LISTED)].join(", ");
-    match items.len() {
-        0 => None,
-        1..=MAX_LISTED => Some(shown),
-        count => Some(format!("{shown} and {} more", count - MAX_LISTED)),
-    }
+    (!items.is_empty()).then(|| items.join(", "))
 }

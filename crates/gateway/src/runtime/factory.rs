@@ -20,7 +20,7 @@ use crate::base::error::StartError;
 use crate::base::identity::Identity;
 use crate::base::lease::Lease;
 use crate::base::state::{self, State};
-use crate::model::protections;
+
 use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::Settings;
 
@@ -62,9 +62,9 @@ impl RuntimeFactory {
         };
         let why = format!("this machine forbids the sandbox ({})", cause.message);
         let fallback = self.create(RuntimeSpec::Landlock, &settings).map(|mut runtime| {
-            let lacks = protections::not_enforced(&runtime.spec).join("; ");
+            let can = runtime.reach().abilities.join("; ");
             runtime.planned.warnings.push(Warning::urgent(format!(
-                "{why}, so the weaker landlock runtime is used. Not enforced in full: {lacks}. \
+                "{why}, so the weaker landlock runtime is used. Commands can {can}. \
                  `toolgate doctor` has the fix"
             )));
             runtime.is_fallback = true;

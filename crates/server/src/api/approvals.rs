@@ -50,6 +50,11 @@ async fn answer(mut request: ApiRequest) -> Result<Json<Value>, ApiError> {
     let id = request.id().await?;
     let answer: Answer = body::parse(&request.bytes().await?)?;
     let (id, operator) = (id.parse().map_err(|_| not_waiting())?, request.chat.gateway.operator());
+    if request.chat.gateway.is_outdated(id, &answer).await {
+        let why =
+            "the file has changed since that diff, so nothing was written. Look at the new diff";
+        return Err(ApiError::new(StatusCode::CONFLICT, why));
+    }
     let was_waiting = match operator.answer(id, &answer, "api") {
         Ok(false) => operator.answer_elsewhere(id, answer.clone()).await,
         own => own,

@@ -1,7 +1,7 @@
 //! `/api/calls` and `/api/undo`: the operator reads the journal, and undoes calls.
 //!
 //! A [`Selection`] from the request is resolved into the journal's [`Filter`], and can reach only the
-//! workspaces that this toolgate serves. The web UI reads the journal through [`latest`] and [`CallDetails`].
+//! workspaces that this toolgate serves. The web UI reads the journal through [`CallDetails`].
 
 use std::path::Path;
 
@@ -20,7 +20,9 @@ use crate::http::{ApiError, body};
 use crate::routing::{ApiRequest, Routes};
 
 const DEFAULT_COUNT: u32 = 100;
-const MAX_COUNT: u32 = 10_000;
+
+/// Undos take turns, so that each is judged by what the one before it did.
+static UNDOING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 /// Selects calls. The fields match the flags of `toolgate log` and `toolgate undo`.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -38,10 +40,14 @@ struct Selection {
     path: Option<String>,
     tool: Option<String>,
     workspace: Option<String>,
+    /// For a listing: any part of a call's tool, arguments, output or error.
+    text: Option<String>,
     /// For a listing: how many of the latest, 100 by default.
     last: Option<u32>,
     /// For an undo.
     dry_run: bool,
+    /// For an undo by `id`: the answer is 409 if that call is undone already.
+    unless_undone: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -87,7 +93,10 @@ async fn list(request: ApiRequest) -> Result<Json<Vec<CallSummary>>, ApiError> {
     let selection: Selection =
         request.query().map_err(|cause| ApiError::bad_request(cause.body_text()))?;
     let count = selection.last.unwrap_or(DEFAULT_COUNT);
-    let calls = latest(selection.resolve(&request.chat.gateway).await?, count).await?;
+    let filter = selection.resolve(&request.chat.gateway).await?;
+    let calls = Log::read_off_thread(move |log| Ok(log.latest(&filter, count)?))
+        .await
+        .map_err(unreadable)?;
     let listed =
         |call: Record| CallSummary { summary: format!("{:.200}", summary(&call.params)), call };
     Ok(Json(calls.into_iter().map(listed).collect()))
@@ -113,27 +122,18 @@ impl CallDetails {
     }
 }
 
-/// Returns the last `count` calls that match, oldest first.
-pub(crate) async fn latest(filter: Filter, count: u32) -> Result<Vec<Record>, ApiError> {
-    let count = count.min(MAX_COUNT);
-    let read = Log::read_off_thread(move |log| {
-        let (mut cursor, mut calls) = (log.start(&filter, Some(count))?, Vec::new());
-        while calls.len() < count as usize
-            && let page = log.read(&filter, &mut cursor)?
-            && !page.is_empty()
-        {
-            calls.extend(page);
-        }
-        Ok(calls)
-    });
-    read.await.map_err(unreadable)
-}
-
 async fn undo(mut request: ApiRequest) -> Result<Json<Undone>, ApiError> {
     let selection: Selection = body::parse_or_default(&request.bytes().await?)?;
     let gateway = request.chat.gateway.clone();
-    if selection.last.is_some() {
-        return Err(ApiError::bad_request("an undo takes no `last`"));
+    if selection.last.is_some() || selection.text.is_some() {
+        return Err(ApiError::bad_request("an undo takes no `last` and no `text`"));
+    }
+    let conflict = |message: String| ApiError::new(StatusCode::CONFLICT, message);
+    let turn = UNDOING.lock().await;
+    if let Some(id) = selection.id.clone().filter(|_| selection.unless_undone)
+        && find(&gateway, id).await?.undone_by.is_some()
+    {
+        return Err(conflict("that has been done already, so nothing was changed".into()));
     }
     let (is_dry_run, filter) = (selection.dry_run, selection.resolve(&gateway).await?);
     let (caller, workspace) =
@@ -141,9 +141,9 @@ async fn undo(mut request: ApiRequest) -> Result<Json<Undone>, ApiError> {
     let decision = if is_dry_run { Decision::Stop } else { Decision::Apply };
     // The undo runs in its own task, so that a client which disconnects cannot leave it half done.
     let undoing = tokio::spawn(async move {
+        let _turn = turn;
         gateway.undo(&caller, &workspace, filter.into(), decision.unasked()).await
     });
-    let conflict = |message: String| ApiError::new(StatusCode::CONFLICT, message);
     let undone = undoing
         .await
         .map_err(|cause| conflict(cause.to_string()))?
@@ -202,6 +202,7 @@ impl Selection {
             agent: self.r#as,
             conversation: self.conversation,
             tool: self.tool,
+            text: self.text,
             ..Filter::default()
         })
     }

@@ -1,42 +1,186 @@
-//! The Activity view: a row for each call in the journal.
+//! The Activity view: a row for each call in the journal that matches the filters.
 //!
-//! A call's details and its changes are fragments, which the page loads when they scroll into view.
+//! A [`List`] holds still while it is read. Its rows show their calls' progress, but later calls are only counted.
 
+use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
-use serde_json::json;
-use toolgate_chat::{Chat, Conversation};
-use toolgate_gateway::journal::{Attribution, Filter, Record, Status, summary};
-use toolgate_gateway::time_arg;
+use serde::Deserialize;
+use toolgate_gateway::journal::{Attribution, Filter, Log, Record, Status, summary};
+use toolgate_gateway::{StartError, ToolError, time_arg};
 
+use super::call::undone_badge;
 use super::events::Piece;
 use super::parts::{self, Icon, badge, counted, plain};
-use super::{Fragment, fragment};
-use crate::api::journal::{CallDetails, latest};
-use crate::routing::ApiRequest;
 
-const MAX_FILES: usize = 50;
+const NAMED_FILES: usize = 3;
+/// How long after its arrival a call may still be missing from the journal.
+const WRITE_DELAY: SignedDuration = SignedDuration::from_secs(5);
+const TICK: SignedDuration = SignedDuration::from_micros(1);
 
-pub(super) async fn list(
-    chat: &Chat,
-    conversation: &Conversation,
-    count: u32,
-) -> Vec<Piece<'static>> {
-    let own = conversation.agent().ok().flatten().map(|agent| agent.workspace().to_owned());
-    let workspace = own.or_else(|| chat.gateway.workspaces().pop());
-    let calls = match latest(Filter { workspace, ..Filter::default() }, count).await {
-        Ok(calls) if calls.is_empty() => {
-            return vec![Piece::of("none", html! { p.empty { "No call has run here yet." } })];
-        }
-        Ok(calls) => calls,
-        Err(why) => return vec![Piece::of("error", html! { p.error { (why.message()) } })],
+/// The fields of [`filters`], and how much the page shows.
+#[derive(Clone, Deserialize)]
+pub(super) struct Query {
+    /// How many calls. Absent if the page shows another view.
+    activity: Option<u32>,
+    /// The time of the latest call that the page has shown.
+    pin: Option<String>,
+    file: Option<String>,
+    text: Option<String>,
+    session: Option<String>,
+    agent: Option<String>,
+    decision: Option<String>,
+    since: Option<String>,
+    until: Option<String>,
+}
+
+#[derive(Clone)]
+pub(super) struct List {
+    /// For the calls that came after those in `calls`.
+    later: Filter,
+    later_count: u64,
+    /// Oldest first.
+    calls: Vec<Record>,
+    is_cut: bool,
+    is_filtered: bool,
+    undo_version: i64,
+}
+
+pub(super) fn filters() -> Markup {
+    let field = |name: &str, label: &str, example: &str| {
+        html! { label.field.short { (label) input type="search" name=(name) placeholder=(example) autocomplete="off"; } }
     };
-    let more = (calls.len() >= count as usize)
-        .then(|| Piece::of("more", html! { p { button data-do="more" { "Show earlier calls" } } }));
-    calls.iter().rev().map(|call| Piece::of(call.id, row(call))).chain(more).collect()
+    html! {
+        form #filters role="search" aria-label="Calls" {
+            (field("text", "Text", "a command, an error, an id")) (field("file", "File", "any part of a path"))
+            (field("session", "Session", "an id, or last")) (field("agent", "Agent", ""))
+            label.field.short {
+                "Decision"
+                select name="decision" {
+                    @for (value, label) in [("", "any"), ("allow", "allowed"), ("deny", "denied"), ("ask", "waiting")] {
+                        option value=(value) { (label) }
+                    }
+                }
+            }
+            (field("since", "Since", "2h, or a date")) (field("until", "Until", "30m, or a date"))
+            button { "Find" }
+        }
+    }
+}
+
+impl Query {
+    pub(super) fn is_shown(&self) -> bool {
+        self.activity.is_some()
+    }
+
+    fn filter(&self, log: &Log, workspace: Option<String>) -> Result<Filter, ToolError> {
+        let time = |name: &str, text: &Option<String>| {
+            text.as_deref()
+                .map(time_arg::parse)
+                .transpose()
+                .map_err(|why| StartError::new(format!("{name}: {why}")))
+        };
+        let all = Filter { workspace, ..Filter::default() };
+        let named = self
+            .text
+            .as_deref()
+            .filter(|text| text.len() >= 8)
+            .and_then(|digits| log.get(digits).ok());
+        Ok(Filter {
+            text: self.text.clone().filter(|_| named.is_none()),
+            ids: named.iter().map(|call| call.id).collect(),
+            path_part: self.file.as_ref().map(|part| part.trim_start_matches("./").into()),
+            session: self
+                .session
+                .as_ref()
+                .map(|typed| log.session_named(typed, &all))
+                .transpose()?,
+            agent: self.agent.clone(),
+            decision: self.decision.clone(),
+            since: time("Since", &self.since)?,
+            until: time("Until", &self.until)?,
+            ..all
+        })
+    }
+}
+
+impl List {
+    /// Reads the list for the first time, or brings `known` up to date.
+    pub(super) async fn read(
+        known: Option<Self>,
+        query: Query,
+        workspace: Option<String>,
+    ) -> Result<Self, ToolError> {
+        Log::read_off_thread(move |log| match known.map(|list| list.updated(log)).transpose()? {
+            Some(list) if !list.calls.is_empty() || list.later_count == 0 => Ok(list),
+            _ => Self::new(log, &query, workspace)?.updated(log),
+        })
+        .await
+    }
+
+    fn new(log: &Log, query: &Query, workspace: Option<String>) -> Result<Self, ToolError> {
+        let is_filtered = |filter: &Filter| {
+            *filter != Filter { workspace: workspace.clone(), ..Filter::default() }
+        };
+        let (filter, count) =
+            (query.filter(log, workspace.clone())?, query.activity.unwrap_or_default());
+        let (undo_version, began) = (log.undo_version()?, Timestamp::now() - WRITE_DELAY);
+        let pin = query.pin.as_ref().and_then(|pin| pin.parse().ok());
+        let calls = log.latest(
+            &Filter { until: pin.into_iter().chain(filter.until).min(), ..filter.clone() },
+            count,
+        )?;
+        let since = newest(&calls).map_or(began, |time| time + TICK);
+        Ok(Self {
+            is_cut: calls.len() >= count as usize,
+            is_filtered: is_filtered(&filter),
+            later: Filter { since: filter.since.max(Some(since)), ..filter },
+            later_count: 0,
+            calls,
+            undo_version,
+        })
+    }
+
+    fn updated(mut self, log: &Log) -> Result<Self, ToolError> {
+        let undo_version = log.undo_version()?;
+        for call in &mut self.calls {
+            let is_open = matches!(call.status, Status::Running | Status::Waiting)
+                || call.attribution == Some(Attribution::Pending);
+            if (is_open || undo_version != self.undo_version)
+                && let Some(now) = log.find(call.id)?.pop()
+            {
+                *call = now;
+            }
+        }
+        Ok(Self { later_count: log.count(&self.later)?, undo_version, ..self })
+    }
+
+    pub(super) fn pieces(&self) -> Vec<Piece<'static>> {
+        let head = html! {
+            p #activity-head role="status" data-pin=[newest(&self.calls)] {
+                @match (self.calls.len(), self.later_count) {
+                    (0, _) if self.is_filtered => "No call matches.",
+                    (0, _) => "No call has run here yet.",
+                    (count, 0) => { @if self.is_cut { "The latest " } (counted(count, "call")) },
+                    (_, later) => button.quiet data-do="latest" { (Icon::Retry) "Show " (counted(later as usize, "new call")) },
+                }
+            }
+        };
+        let more = self.is_cut.then(|| {
+            Piece::of("more", html! { p { button data-do="more" { "Show earlier calls" } } })
+        });
+        let rows = self.calls.iter().rev().map(|call| Piece::of(call.id, row(call)));
+        [Piece::of("head", head)].into_iter().chain(rows).chain(more).collect()
+    }
+}
+
+fn newest(calls: &[Record]) -> Option<Timestamp> {
+    calls.iter().filter_map(|call| call.time.parse().ok()).max()
 }
 
 fn row(call: &Record) -> Markup {
-    let (time, files) = (time_arg::local(&call.time), call.changes.as_ref().map_or(0, Vec::len));
+    let files = Vec::from_iter(
+        call.changes.iter().flatten().filter(|it| !it.is_routine()).map(|it| &*it.path),
+    );
     let tone = match call.status {
         Status::Done => "good",
         Status::Running => "busy",
@@ -47,108 +191,25 @@ fn row(call: &Record) -> Markup {
         details.call data-call=(call.id) {
             summary {
                 (Icon::Chevron)
-                time datetime=(call.time) title=(time) {
-                    (time.split(' ').next_back().unwrap_or_default())
-                }
                 b { (plain(&format!("{:.40}", call.tool))) }
                 code { (plain(&format!("{:.200}", summary(&call.params)))) }
-                @if call.undone_by.is_some() {
-                    (undone_badge(call))
-                } @else if files > 0 {
-                    (badge("info", counted(files, "file")))
-                }
+                @if call.undone_by.is_some() { (undone_badge(call)) }
                 @if let (Status::Done, Some(code)) = (call.status, call.exit_code) {
                     (parts::exit_badge(code))
                 } @else {
                     (badge(tone, call.status.to_string()))
                 }
+                small {
+                    time datetime=(call.time) { (time_arg::local(&call.time)) } " · " (plain(&call.client))
+                    @if let Some(agent) = &call.agent { " as " (plain(agent)) }
+                    @if !files.is_empty() {
+                        " · changed " span.files { (plain(&files[..files.len().min(NAMED_FILES)].join(", "))) }
+                        @if files.len() > NAMED_FILES { " and " (files.len() - NAMED_FILES) " more" }
+                    }
+                }
             }
             // The server ignores the query. It changes with the status, which makes the page reload this.
-            div data-load={"ui/calls/" (call.id) "/details?" (call.status) (call.undone_by.is_some())} {}
+            div data-load={"ui/calls/" (call.id) "/details?" (call.status)} {}
         }
-    }
-}
-
-fn undone_badge(call: &Record) -> Markup {
-    if call.not_undone.is_empty() { badge("", "undone") } else { badge("warn", "partly undone") }
-}
-
-pub(super) async fn details(mut request: ApiRequest) -> Fragment {
-    let (id, chat) = (request.id().await?, &request.chat);
-    let shown @ CallDetails { call, output, .. } = &CallDetails::find(&chat.gateway, id).await?;
-    let facts = [
-        ("call", Some(call.id.to_string())),
-        ("time", Some(time_arg::local(&call.time))),
-        ("caller", Some(call.caller.clone())),
-        ("agent", call.agent.clone()),
-        ("decision", Some(format!("{}, by {}", call.decision, call.decided_by))),
-        ("runtime", call.runtime.clone()),
-        ("folder", call.cwd.clone()),
-        ("took", call.duration_ms.map(|time| format!("{time:.1} ms"))),
-    ];
-    fragment(html! {
-        (parts::rows(facts.into_iter().filter_map(|(label, value)| Some((label, value?)))))
-        (parts::arguments(&call.params))
-        @for text in call.error.iter().chain(output) { (parts::output(text)) }
-        (changed(shown))
-    })
-}
-
-pub(super) async fn changes(mut request: ApiRequest) -> Fragment {
-    let (id, chat) = (request.id().await?, &request.chat);
-    // A call that was never made, or that has expired from the journal, has no changes to show.
-    fragment(
-        CallDetails::find(&chat.gateway, id).await.map(|shown| changed(&shown)).unwrap_or_default(),
-    )
-}
-
-fn changed(CallDetails { call, diffs, .. }: &CallDetails) -> Markup {
-    let changes = call.changes.as_deref().unwrap_or_default();
-    let (routine, notable): (Vec<_>, Vec<_>) =
-        changes.iter().partition(|change| change.is_routine());
-    let diff_of =
-        |path: &str| diffs.iter().find(|diff| diff.path == path && !diff.hunks.is_empty());
-    let uncertainty = call.attribution.filter(|&attribution| attribution != Attribution::Exact);
-    html! {
-        @if !changes.is_empty() {
-            .changes.undone[call.undone_by.is_some()] {
-                @for change in notable.iter().take(MAX_FILES) {
-                    @if let Some(diff) = diff_of(&change.path) {
-                        (parts::diff(diff))
-                    } @else {
-                        p.file {
-                            span.muted { (change.kind) }
-                            code {
-                                @if let Some(from) = &change.from { (plain(from)) " → " }
-                                (plain(&change.path))
-                            }
-                            @if let Some(why) = &change.left_out {
-                                span.muted { "no copy: " (why) }
-                            }
-                        }
-                    }
-                }
-                footer {
-                    span.muted {
-                        (counted(notable.len(), "file")) " changed while it ran"
-                        @if notable.len() > MAX_FILES { ", of which " (MAX_FILES) " are shown" }
-                        @if !routine.is_empty() { ", and " (routine.len()) " of git's own" }
-                        @if let Some(uncertainty) = uncertainty { "; " (uncertainty.meaning()) }
-                        @if !call.not_undone.is_empty() { "; not undone: " (plain(&call.not_undone.join(", "))) }
-                    }
-                    @if let Some(undo) = call.undone_by {
-                        (undone_badge(call))
-                        button.quiet data-post="undo" data-body=(json!({"id": undo})) {
-                            (Icon::Retry) "Redo"
-                        }
-                    } @else {
-                        button.quiet data-post="undo" data-body=(json!({"id": call.id})) {
-                            (Icon::Undo) "Undo"
-                        }
-                    }
-                }
-            }
-        }
-        @if uncertainty == Some(Attribution::Pending) { span data-pending {} }
     }
 }

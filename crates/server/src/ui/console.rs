@@ -7,10 +7,11 @@ use std::time::Instant;
 use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::Value;
-use toolgate_gateway::{ApprovalMode, Call, CallId, Caller, Reply};
+use toolgate_chat::wire;
+use toolgate_gateway::{Call, CallId, Reply};
 
 use super::parts::{self, badge, plain};
-use super::{Fragment, fragment};
+use super::{Fragment, fragment, status};
 use crate::http::body;
 use crate::routing::ApiRequest;
 
@@ -40,7 +41,8 @@ pub(super) async fn form(mut request: ApiRequest) -> Fragment {
             html! { p.empty { "No tool is on. Start toolgate with " code { "--tools all" } "." } },
         );
     };
-    let (schema, required) = (&chosen.parameters, chosen.parameters["required"].as_array());
+    let schema = wire::tools::schema(&chosen.parameters);
+    let required = schema["required"].as_array();
     fragment(html! {
         form #trial {
             label.field {
@@ -55,33 +57,45 @@ pub(super) async fn form(mut request: ApiRequest) -> Fragment {
                 small { (chosen.description) }
             }
             @for (name, field) in schema["properties"].as_object().into_iter().flatten() {
-                (input(name, field, required.is_some_and(|all| all.contains(&name.as_str().into()))))
+                (input(&chosen.name, name, field, required.is_some_and(|all| all.contains(&name.as_str().into()))))
             }
-            button.primary { "Run" }
+            .buttons {
+                button #run .primary { "Run" }
+                button #cancel type="button" data-do="cancel" hidden { "Stop" }
+            }
         }
     })
 }
 
-fn input(name: &str, schema: &Value, is_required: bool) -> Markup {
-    let kind = schema["type"].as_str().unwrap_or("object");
+/// A field has no `name`, because a form's fields hide its own properties of the same names, such as `id`.
+fn input(tool: &str, name: &str, schema: &Value, is_required: bool) -> Markup {
+    let kinds =
+        schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+    let kind = kinds.iter().filter_map(Value::as_str).find(|&kind| kind != "null").unwrap_or("any");
     let choices = match (kind, schema["enum"].as_array()) {
-        ("boolean", _) => vec!["true", "false"],
-        (_, listed) => listed.into_iter().flatten().filter_map(Value::as_str).collect(),
+        ("boolean", _) => vec![true.into(), false.into()],
+        (_, listed) => listed.cloned().unwrap_or_default(),
     };
-    let is_long = LONG.contains(&name) || ["array", "object"].contains(&kind);
+    let is_long = LONG.contains(&name) || ["array", "object", "any"].contains(&kind);
+    let keep = format!("console {tool} {name}");
     html! {
         label.field.short[!is_long && (kind != "string" || !choices.is_empty())] {
             span { code { (plain(name)) } @if is_required { " " span.muted { "required" } } }
             @if !choices.is_empty() {
-                select name=(name) data-type=(kind) required[is_required] {
-                    option {} @for choice in choices { option { (choice) } }
+                select data-name=(name) data-type="any" data-keep=(keep) required[is_required] {
+                    option value="" {}
+                    @for choice in choices { option value=(choice) { (choice.as_str().map_or(choice.to_string(), Into::into)) } }
                 }
             } @else if is_long {
-                textarea name=(name) data-type=(kind) data-required[is_required] rows="3" spellcheck="false" placeholder=[(kind != "string").then_some("JSON")] {}
+                textarea data-name=(name) data-type=(kind) data-keep=(keep) required[is_required] rows="3" spellcheck="false" placeholder=[(kind != "string").then_some("JSON")] {}
             } @else {
-                input name=(name) data-type=(kind) required[is_required] autocomplete="off" spellcheck="false";
+                input data-name=(name) data-type=(kind) data-keep=(keep) required[is_required] autocomplete="off" spellcheck="false";
             }
             small { (schema["description"].as_str().unwrap_or_default()) }
+        }
+        // An empty field is usually a forgotten one, and could empty a file.
+        @if is_required && kind == "string" && is_long && name != "command" {
+            label.empty-on-purpose { input type="checkbox" data-empties=(name); " Send " code { (plain(name)) } " even if it is empty" }
         }
     }
 }
@@ -89,13 +103,7 @@ fn input(name: &str, schema: &Value, is_required: bool) -> Markup {
 pub(super) async fn run(mut request: ApiRequest) -> Fragment {
     let conversation = request.conversation().await?;
     let ConsoleCall { tool, params } = body::parse(&request.bytes().await?)?;
-    // The operator typed this call, so it needs approval only if a rule says `ask`.
-    let caller = Caller {
-        frontend: "console",
-        conversation: None,
-        approval_mode: ApprovalMode::Rules,
-        ..conversation.caller()
-    };
+    let caller = status::console_caller(&conversation);
     let mut call = Call::new(CallId::fresh(), caller, tool.unwrap_or_default(), params);
     call.memory = request.memory();
     call.cwd = conversation.view().options.cwd.clone();

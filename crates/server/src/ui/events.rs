@@ -12,12 +12,13 @@ use std::time::{Duration, Instant};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
-use maud::Markup;
-use serde::Deserialize;
+use maud::{Markup, html};
+
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use toolgate_chat::{Chat, Conversation, View};
+use toolgate_gateway::ToolError;
 use toolgate_gateway::approvals::Question;
 use toolgate_gateway::operator::Operator;
 
@@ -29,12 +30,6 @@ use crate::routing::ApiRequest;
 const FRAME: Duration = Duration::from_millis(30);
 /// How often to check what sends no notification: other clients' approvals, other processes' calls.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
-
-#[derive(Deserialize)]
-struct StreamQuery {
-    /// How many of the latest calls to show.
-    activity: Option<u32>,
-}
 
 /// One piece of a region. A piece that has a version is rendered again only when the version changes.
 pub(super) struct Piece<'a> {
@@ -60,7 +55,8 @@ struct Page {
     chat: Arc<Chat>,
     conversation: Arc<Conversation>,
     changes: watch::Receiver<View>,
-    query: StreamQuery,
+    query: activity::Query,
+    activity: Option<activity::List>,
     /// The view that was last rendered. Versions contain the addresses of its entries, so the entries
     /// are kept alive until the next refresh, or an address could be reused.
     shown: View,
@@ -83,10 +79,21 @@ pub(super) async fn stream(
 ) -> axum::response::Result<Response> {
     let conversation = request.conversation().await?;
     let (query, chat) = (request.query()?, request.chat);
-    let (changes, (shown, prompts, polled, regions)) = (conversation.watch(), Default::default());
+    let (changes, (activity, shown, prompts, polled, regions)) =
+        (conversation.watch(), Default::default());
     let elsewhere = follow_other_toolgates(chat.gateway.operator().clone());
-    let page =
-        Page { chat, conversation, changes, query, shown, prompts, elsewhere, polled, regions };
+    let page = Page {
+        chat,
+        conversation,
+        changes,
+        query,
+        activity,
+        shown,
+        prompts,
+        elsewhere,
+        polled,
+        regions,
+    };
     let batches = stream::unfold(page, |mut page| async {
         if page.polled.is_some() {
             sleep(FRAME).await;
@@ -122,6 +129,7 @@ impl Page {
                 view.options.clone(),
                 view.allows_inside,
                 view.live.is_some(),
+                view.run.clone(),
                 view.entries.len(),
             )
         };
@@ -136,8 +144,17 @@ impl Page {
                 "controls",
                 vec![Piece::of("all", status::controls(chat, conversation, &tools))],
             );
-            if let Some(count) = self.query.activity {
-                regions.fill("activity", activity::list(chat, conversation, count).await);
+            regions.fill("versions", status::versions(chat, conversation).await);
+            if self.query.is_shown() {
+                let workspace = status::workspace(chat, conversation);
+                let list =
+                    activity::List::read(self.activity.take(), self.query.clone(), workspace).await;
+                let failure = |why: &ToolError| {
+                    vec![Piece::of("error", html! { p.error role="alert" { (why) } })]
+                };
+                regions
+                    .fill("activity", list.as_ref().map_or_else(failure, activity::List::pieces));
+                self.activity = list.ok();
             }
         }
         regions.fill("transcript", transcript::pieces(chat, conversation, &view, &questions));

@@ -3,9 +3,10 @@
 //!
 //! The page is an empty [`shell`] with named regions, which one stream of [`events`] keeps up to date.
 //! Panels and diffs are fetched on demand, as [`Fragment`]s. A button's `data-post` attribute names the
-//! route under `/api` that the button calls.
+//! route under `/api` that the button calls, and its `data-body` names the state that the page showed.
 
 mod activity;
+mod call;
 mod console;
 mod events;
 mod markdown;
@@ -34,7 +35,7 @@ use crate::routing::{Handler, Routes};
 const SECURITY_HEADERS: [(HeaderName, &str); 4] = [
     (
         header::CONTENT_SECURITY_POLICY,
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; connect-src 'self'; \
          form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     ),
     (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -49,9 +50,10 @@ macro_rules! assets {
     ($($name:literal $kind:expr),*) => { [$(($name, $kind, include_str!(concat!("assets/", $name)))),*] };
 }
 
-const ASSETS: [(&str, &str, &str); 9] = assets! {
-    "main.js" SCRIPT, "actions.js" SCRIPT, "api.js" SCRIPT, "dom.js" SCRIPT, "composer.js" SCRIPT,
-    "review.js" SCRIPT,
+const ASSETS: [(&str, &str, &str); 15] = assets! {
+    "main.js" SCRIPT, "actions.js" SCRIPT, "activity.js" SCRIPT, "api.js" SCRIPT, "composer.js" SCRIPT,
+    "console.js" SCRIPT, "dom.js" SCRIPT, "drafts.js" SCRIPT, "guard.js" SCRIPT, "images.js" SCRIPT,
+    "prompts.js" SCRIPT, "review.js" SCRIPT,
     "layout.css" STYLE, "content.css" STYLE, "icon.svg" "image/svg+xml"
 };
 
@@ -82,11 +84,12 @@ pub(crate) fn add_routes(routes: &mut Routes, shutdown: Shutdown) {
         ("GET /api/ui/{id}/tools", Handler::new(panels::tools)),
         ("GET /api/ui/{id}/models", Handler::new(panels::models)),
         ("GET /api/ui/{id}/manage", Handler::new(panels::manage)),
+        ("GET /api/ui/{id}/images/{entry}/{index}", Handler::new(transcript::image)),
         ("GET /api/ui/{id}/review", Handler::new(review::page)),
         ("GET /api/ui/{id}/console", Handler::new(console::form)),
         ("POST /api/ui/{id}/console", Handler::new(console::run)),
-        ("GET /api/ui/calls/{id}/changes", Handler::new(activity::changes)),
-        ("GET /api/ui/calls/{id}/details", Handler::new(activity::details)),
+        ("GET /api/ui/calls/{id}/changes", Handler::new(call::changes)),
+        ("GET /api/ui/calls/{id}/details", Handler::new(call::details)),
     ] {
         let with_headers = move |request| handler.call(request).then(add_security_headers);
         routes.web_ui(route, Handler::new(with_headers));

@@ -37,8 +37,8 @@ pub(super) async fn folder(mut request: ApiRequest) -> Fragment {
         "Working directory",
         html! {
             p.lead { "What relative paths mean. It does not limit what a tool can reach." }
-            form.inline data-panel="folder" {
-                input name="path" aria-label="Path" value=(path) autocomplete="off"; button { "Go" }
+            form #folder-form .inline data-panel="folder" {
+                input name="path" aria-label="Path" value=(path) data-base=(inside("")) autocomplete="off"; button { "Go" }
             }
             ul.options aria-label="Folders" {
                 @if path != "/" {
@@ -61,7 +61,7 @@ pub(super) async fn folder(mut request: ApiRequest) -> Fragment {
                 button data-post=(route) data-body=(json!({"cwd": ""})) data-closes {
                     "Back to the start"
                 }
-                button.primary data-post=(route) data-body=(json!({"cwd": path})) data-closes autofocus {
+                button.primary type="button" form="folder-form" data-do="useFolder" autofocus {
                     "Use this folder"
                 }
             }
@@ -71,42 +71,59 @@ pub(super) async fn folder(mut request: ApiRequest) -> Fragment {
 
 pub(super) async fn permissions(mut request: ApiRequest) -> Fragment {
     let (conversation, chat) = (request.conversation().await?, &request.chat);
-    let (agent, route) = (agent(chat, &conversation)?, route(&conversation));
-    let decisions = status::decisions(chat, &conversation, &conversation.tools().await);
-    let (allows_inside, standing) = (
-        conversation.view().allows_inside,
-        chat.gateway.approvals().always_allowed(agent.name.as_deref()),
-    );
+    let (agent, route, tools) =
+        (agent(chat, &conversation)?, route(&conversation), conversation.tools().await);
+    let (allows_inside, standing) =
+        (conversation.view().allows_inside, chat.gateway.approvals().standing());
+    let cell = |decision: Option<(Decision, String)>| {
+        let (decision, reason) =
+            decision.unwrap_or((Decision::Deny, "it is switched off here".into()));
+        let tone = match decision {
+            Decision::Allow => "good",
+            Decision::Ask => "warn",
+            Decision::Deny => "bad",
+        };
+        html! { td { (badge(tone, decision.to_string())) " " small.muted { (reason) } } }
+    };
     panel(
         "Permissions",
         html! {
-            p.lead { "Whether a call may run. They do not limit what a running command touches." }
+            p.lead { "Whether a call of " (whom(agent.name.as_deref())) " may run. They do not limit what a running command touches." }
             table {
-                @for (tool, decision, reason) in decisions {
-                    @let tone = match decision { Decision::Allow => "good", Decision::Ask => "warn", Decision::Deny => "bad" };
+                tr { @for heading in ["Tool", "In this chat", "The Console and other clients"] { th scope="col" { (heading) } } }
+                @for (tool, is_on) in &tools {
                     tr {
-                        th scope="row" { code { (plain(&tool)) } }
-                        td { (badge(tone, decision.to_string())) } td.muted { (reason) }
+                        th scope="row" { code { (plain(&tool.name)) } }
+                        (cell(status::decision(chat, conversation.caller(), tool).filter(|_| *is_on)))
+                        (cell(status::decision(chat, status::console_caller(&conversation), tool)))
                     }
                 }
             }
             @if !standing.is_empty() {
-                p { "Always allowed: " (plain(&Vec::from_iter(standing.clone()).join(", "))) }
+                h3 { "Always allowed" }
+                ul {
+                    @for scope in &standing {
+                        li {
+                            code { (plain(&scope.family)) } " for " (whom(scope.agent.as_deref()))
+                            @if scope.lifts_rules { ", from any client" } @else { ", in any chat" }
+                        }
+                    }
+                }
             }
             footer {
                 @if allows_inside || !standing.is_empty() {
-                    button data-post=(route) data-body=(json!({"allow_inside": false})) {
-                        "Ask every time again"
-                    }
+                    button data-post=(route) data-body=(json!({"allow_inside": false})) { "Take these answers back" }
                 }
                 @if !allows_inside && !conversation.is_on_host() {
-                    button data-post=(route) data-body=(json!({"allow_inside": true})) {
-                        "Allow all inside the sandbox"
-                    }
+                    button data-post=(route) data-body=(json!({"allow_inside": true})) { "Allow all inside the sandbox" }
                 }
             }
         },
     )
+}
+
+fn whom(agent: Option<&str>) -> String {
+    agent.map_or("the default agent".into(), |name| format!("the agent {}", plain(name)))
 }
 
 /// The fields of a grant, each with its label and an example.
@@ -123,7 +140,8 @@ pub(super) async fn runtime(mut request: ApiRequest) -> Fragment {
         agent.whole_reach(),
         if agent.coverage().enabled { "on, for the workspace" } else { "off" },
     );
-    let undo = vec![("undo", undo.to_owned())];
+    let warnings = reach.warnings.iter().map(|warning| ("warning", warning.clone()));
+    let undo = Vec::from_iter([("undo", undo.to_owned())].into_iter().chain(warnings));
     panel(
         "Runtime",
         html! {
@@ -134,11 +152,12 @@ pub(super) async fn runtime(mut request: ApiRequest) -> Fragment {
             } @else {
                 p.lead { "Where the effects land. It is chosen when toolgate starts." }
             }
+            h3 { "The reach of " (whom(agent.name.as_deref())) ", from any client" }
             (parts::rows([vec![("runtime", reach.runtime.clone())], reach.rows(), undo].concat()))
             @if reach.isolation == Isolation::Ours {
                 form #grant data-post="grants" data-body=(json!({"agent": agent.name})) {
                     @for (name, label, example) in GRANTS {
-                        label.field { (label) input name=(name) placeholder=(example) autocomplete="off" data-optional data-list; }
+                        label.field { (label) input name=(name) placeholder=(example) autocomplete="off" data-optional data-list data-keep={"grant " (name)}; }
                     }
                     footer {
                         label { input type="checkbox" name="save"; " Save for this project" }
@@ -160,7 +179,7 @@ pub(super) async fn tools(mut request: ApiRequest) -> Fragment {
             ul #toggles .options {
                 @for (offer, is_on) in tools {
                     li { label {
-                        input type="checkbox" name=(offer.name) checked[is_on];
+                        input type="checkbox" data-tool=(offer.name) checked[is_on];
                         span {
                             code { (plain(&offer.name)) }
                             small {

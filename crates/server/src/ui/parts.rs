@@ -19,6 +19,7 @@ pub(super) enum Icon {
     Copy,
     Dots,
     Folder,
+    Image,
     Menu,
     Plus,
     Retry,
@@ -43,6 +44,7 @@ impl Render for Icon {
             Self::Copy => "M5.5 5.5h8v8h-8zM10.5 3V2.5h-8v8H3",
             Self::Dots => "M3.5 8h.5M7.75 8h.5M12 8h.5",
             Self::Folder => "M2 3.5h4l1.5 2H14v7H2z",
+            Self::Image => "M2 3h12v10H2zM2 11l3.5-3.5 3 3 2-2L14 12M10.5 6h.1",
             Self::Menu => "M2.5 4h11M2.5 8h11M2.5 12h11",
             Self::Plus => "M8 3v10M3 8h10",
             Self::Retry => "M13 8a5 5 0 1 1-1.7-3.75L13 5.8M13 2.5v3.3H9.7",
@@ -83,18 +85,24 @@ pub(super) fn rows<'a>(rows: impl IntoIterator<Item = (&'a str, String)>) -> Mar
     html! {
         dl.rows {
             @for (label, value) in rows {
-                dt.lacks[label == "lacks"] { (label) } dd { (plain(&value)) }
+                dt.ability[label == "can"] { (label) } dd { (plain(&value)) }
             }
         }
     }
 }
 
-pub(super) fn diff(Diff { path, note, hunks }: &Diff) -> Markup {
+pub(super) fn diff(diff: &Diff) -> Markup {
+    diff_of_kind(diff, None)
+}
+
+/// `kind` says what happened to the file, since the lines alone cannot tell a deleted file from an emptied one.
+pub(super) fn diff_of_kind(Diff { path, note, hunks }: &Diff, kind: Option<&str>) -> Markup {
     let lines: Vec<_> = hunks.split_terminator('\n').collect();
     let count = |sign| lines.iter().filter(|line| line.starts_with(sign)).count();
     html! {
         figure.diff {
             figcaption {
+                @if let Some(kind) = kind { (badge(if kind == "deleted" { "bad" } else { "" }, kind)) }
                 code { (plain(path)) }
                 @if let Some(note) = note { span.muted { (plain(note)) } }
                 @if !lines.is_empty() {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use toolgate_gateway::changes::Changed;
 
 use super::parts::{self, Icon, badge, counted, plain};
-use super::{Fragment, fragment};
+use super::{Fragment, fragment, status};
 use crate::api::drafts::{DraftReview, drafts_of};
 use crate::http::ApiError;
 use crate::routing::ApiRequest;
@@ -25,9 +25,8 @@ struct ReviewQuery {
 pub(super) async fn page(mut request: ApiRequest) -> Fragment {
     let conversation = request.conversation().await?;
     let (ReviewQuery { draft: wanted }, gateway) = (request.query()?, &request.chat.gateway);
-    let own = conversation.agent().ok().flatten().map(|agent| agent.workspace().to_owned());
     let (workspace, drafts) =
-        (own.or_else(|| gateway.workspaces().pop()).unwrap_or_default(), drafts_of(gateway));
+        (status::workspace(&request.chat, &conversation).unwrap_or_default(), drafts_of(gateway));
     let names = drafts.names(&workspace).map_err(|why| ApiError::bad_request(why.to_string()))?;
     let open = gateway
         .open_drafts()

@@ -10,6 +10,7 @@ use axum::response::{Html, IntoResponse, Redirect, Response};
 use maud::{DOCTYPE, Markup, html};
 use serde::Deserialize;
 
+use super::activity;
 use super::parts::Icon;
 use crate::access::Keys;
 
@@ -47,25 +48,28 @@ fn shell(prefix: &str, had_wrong_token: bool) -> Markup {
                 script type="module" src=(asset("main.js")) {}
             }
             body {
-                form #sign-in hidden action={(prefix) "/"} {
-                    h1.brand { (brand) }
-                    p {
-                        "Open the link that toolgate printed when it started, or paste its operator token."
-                    }
-                    label for="token" { "Operator token" }
-                    input #token name="token" type="password" required autocomplete="off";
-                    @if had_wrong_token {
-                        p.error role="alert" {
-                            "That is not this toolgate's token. Each start makes a new one."
+                main #sign-in hidden {
+                    form action={(prefix) "/"} {
+                        h1.brand { (brand) }
+                        p {
+                            "Open the link that toolgate printed when it started, or paste its operator token."
                         }
+                        label for="token" { "Operator token" }
+                        input #token name="token" type="password" required autocomplete="off";
+                        @if had_wrong_token {
+                            p.error role="alert" {
+                                "That is not this toolgate's token. Each start makes a new one."
+                            }
+                        }
+                        button.primary { "Sign in" }
                     }
-                    button.primary { "Sign in" }
                 }
                 #app hidden { (sidebar(&brand)) (main_area()) }
                 dialog #panel aria-labelledby="panel-title" {
                     #panel-content {} p #panel-error .error role="alert" {}
                 }
                 #toast role="status" {}
+                #versions hidden {}
             }
         }
     }
@@ -73,8 +77,8 @@ fn shell(prefix: &str, had_wrong_token: bool) -> Markup {
 
 fn sidebar(brand: &Markup) -> Markup {
     html! {
-        button #skip data-do="compose" { "Skip to the message box" }
         nav #sidebar aria-label="Main" {
+            button #skip data-do="compose" { "Skip to the message box" }
             .brand {
                 (brand) button.icon data-do="theme" aria-label="Switch between light and dark" {
                     (Icon::Contrast)
@@ -101,13 +105,15 @@ fn main_area() -> Markup {
                 #indicators {}
             }
             p #offline role="alert" hidden { "toolgate does not answer. Trying again…" }
-            #scroller {
+            #scroller tabindex="0" role="group" aria-label="The view" {
                 section #view-chat .column aria-label="Chat" {
+                    h1.hidden-label { "Chat" }
                     #transcript role="log" aria-live="polite" {}
                 }
                 section #view-activity .column.wide hidden {
                     h1 { "Activity" }
                     p.lead { "Every call in this workspace, by any client, the latest first." }
+                    (activity::filters())
                     #activity {}
                 }
                 section #view-review .column.wide hidden {
@@ -125,10 +131,17 @@ fn main_area() -> Markup {
                 }
             }
             #dock .column {
+                h1.hidden-label { "A call waits for you" }
+                #pager hidden {
+                    span #pager-count role="status" {}
+                    button.quiet data-do="nextPrompt" { "Show the next" (Icon::Chevron) }
+                }
                 #prompts aria-live="assertive" {}
                 form #composer {
+                    ul #attachments aria-label="Images to send" {}
                     textarea #message rows="1" aria-label="Message" placeholder="Ask for something, or type / for commands" {}
                     #controls {}
+                    input #image-files type="file" accept="image/png,image/jpeg,image/gif,image/webp" multiple hidden;
                 }
             }
         }

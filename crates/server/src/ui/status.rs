@@ -2,11 +2,39 @@
 //! under the message box.
 
 use maud::{Markup, html};
+use serde_json::json;
 use toolgate_chat::{Chat, Conversation, Load};
-use toolgate_gateway::{Agent, Call, CallId, Decision, Isolation, Offer};
+use toolgate_gateway::journal::Log;
+use toolgate_gateway::{Agent, ApprovalMode, Call, CallId, Caller, Decision, Isolation, Offer};
 
 use super::events::Piece;
 use super::parts::{Icon, counted, plain};
+
+pub(super) fn workspace(chat: &Chat, conversation: &Conversation) -> Option<String> {
+    let own = conversation.agent().ok().flatten().map(|agent| agent.workspace().to_owned());
+    own.or_else(|| chat.gateway.workspaces().pop())
+}
+
+/// What the fragments on the page were made from. The page loads those again when this changes.
+pub(super) async fn versions(chat: &Chat, conversation: &Conversation) -> Vec<Piece<'static>> {
+    let undos = Log::read_off_thread(|log| Ok(log.undo_version()?)).await.unwrap_or_default();
+    let reach = conversation.agent().ok().flatten().map(|agent| agent.reach().rows());
+    let standing = Vec::from_iter(
+        chat.gateway
+            .approvals()
+            .standing()
+            .into_iter()
+            .map(|it| (it.agent, it.family, it.lifts_rules)),
+    );
+    let view = conversation.view();
+    let panels = blake3::hash(
+        json!([reach, standing, view.options, view.allows_inside]).to_string().as_bytes(),
+    );
+    vec![
+        Piece::of("changes", html! { span { (undos) } }),
+        Piece::of("panels", html! { span { (panels.to_hex()) } }),
+    ]
+}
 
 pub(super) fn conversations(chat: &Chat, current: &Conversation) -> Vec<Piece<'static>> {
     let all = match chat.list() {
@@ -58,17 +86,23 @@ pub(super) fn indicators(
             (_, name) => ("", Icon::Box, name.into()),
         }
     });
+    let draft = chat
+        .gateway
+        .open_drafts()
+        .into_iter()
+        .find(|it| Some(&*it.workspace) == agent.map(Agent::workspace));
+    let draft = draft.map(|draft| format!(", draft {}", draft.name)).unwrap_or_default();
     let (tone, icon) = runtime.as_ref().map_or(("", Icon::Box), |(tone, icon, _)| (*tone, *icon));
     vec![
         indicator("folder", "Working directory", Icon::Folder, "", folder),
         indicator(
             "permissions",
-            "Permissions",
+            "Permissions in this chat",
             Icon::Shield,
             "",
             agent.map(|_| permission_summary(chat, conversation, tools)),
         ),
-        indicator("runtime", "Runtime", icon, tone, runtime.map(|(.., name)| name)),
+        indicator("runtime", "Runtime", icon, tone, runtime.map(|(.., name)| name + &draft)),
     ]
 }
 
@@ -96,32 +130,30 @@ fn indicator(
     )
 }
 
-/// For each tool that is on: whether a call would be allowed, denied or asked about, and why.
-pub(super) fn decisions(
-    chat: &Chat,
-    conversation: &Conversation,
-    tools: &[(Offer, bool)],
-) -> Vec<(String, Decision, String)> {
-    let decision_for = |(offer, _): &(Offer, bool)| {
-        let call = Call::new(
-            CallId::fresh(),
-            conversation.caller(),
-            offer.name.clone(),
-            serde_json::Value::Null,
-        );
-        let (decision, reason) =
-            chat.gateway.explain(call).map(|it| (it.decision, it.reason)).ok()?;
-        Some((offer.name.clone(), decision?, reason?))
-    };
-    tools.iter().filter(|(_, is_on)| *is_on).filter_map(decision_for).collect()
+/// Whether a call of `tool` would be allowed, denied or asked about, and why.
+pub(super) fn decision(chat: &Chat, caller: Caller, tool: &Offer) -> Option<(Decision, String)> {
+    let call = Call::new(CallId::fresh(), caller, tool.name.clone(), serde_json::Value::Null);
+    chat.gateway.explain(call).ok().and_then(|explained| explained.decision.zip(explained.reason))
+}
+
+/// The Console, like every client but chat, needs approval only if a rule says `ask`.
+pub(super) fn console_caller(conversation: &Conversation) -> Caller {
+    Caller {
+        frontend: "console",
+        conversation: None,
+        approval_mode: ApprovalMode::Rules,
+        ..conversation.caller()
+    }
 }
 
 fn permission_summary(chat: &Chat, conversation: &Conversation, tools: &[(Offer, bool)]) -> String {
-    let decisions = decisions(chat, conversation, tools);
-    let count = |wanted| decisions.iter().filter(|(_, decision, _)| *decision == wanted).count();
+    let on = tools.iter().filter(|(_, is_on)| *is_on);
+    let decisions =
+        Vec::from_iter(on.filter_map(|(tool, _)| decision(chat, conversation.caller(), tool)));
+    let count = |wanted| decisions.iter().filter(|(decision, _)| *decision == wanted).count();
     match (count(Decision::Allow), count(Decision::Ask)) {
-        _ if conversation.view().allows_inside => "allows all inside".into(),
         (0, 0) => "nothing may run".into(),
+        _ if conversation.view().allows_inside => "allows all inside".into(),
         (0, _) => "asks every time".into(),
         (allowed, _) => format!("allows {}", counted(allowed, "tool")),
     }
@@ -134,6 +166,7 @@ pub(super) fn controls(
 ) -> Markup {
     let (options, is_running) =
         (conversation.view().options.clone(), conversation.view().live.is_some());
+    let (seen, tokens) = (json!({"run": conversation.view().run}), conversation.view().tokens());
     let choice = chat.models.choice(&options).ok();
     let load = chat
         .models
@@ -141,9 +174,12 @@ pub(super) fn controls(
         .filter(|_| choice.as_ref().is_some_and(|choice| choice.starts_with("file/")));
     let agents = chat.gateway.agents();
     html! {
-        .row {
-            @if agents.iter().any(|agent| agent.name.is_some()) {
+        .row data-seen=(seen) {
+            @if options.agent.is_some() || agents.iter().any(|agent| agent.name.is_some()) {
                 select name="agent" aria-label="Agent" disabled[is_running] {
+                    @if agents.iter().all(|agent| agent.name != options.agent) {
+                        option selected disabled { (options.agent.as_deref().unwrap_or("default agent")) " (not running)" }
+                    }
                     @for Agent { name, .. } in agents {
                         option value=(name.as_deref().unwrap_or_default()) selected[*name == options.agent] {
                             (name.as_deref().unwrap_or("default agent"))
@@ -167,8 +203,12 @@ pub(super) fn controls(
                     (Icon::Sliders) (counted(tools.iter().filter(|(_, is_on)| *is_on).count(), "tool"))
                 }
             }
+            button #attach .icon type="button" data-do="attach" aria-label="Attach an image" title="Attach an image" { (Icon::Image) }
+            span #tokens title=[tokens.map(|it| format!("{} of them came from the provider's cache", it.cached))] {
+                @if let Some(tokens) = tokens { (tokens) }
+            }
             @if is_running {
-                button #stop .round type="button" data-post={"conversations/" (conversation.id) "/stop"} aria-label="Stop" title="Stop (Esc)" {
+                button #stop .round type="button" data-post={"conversations/" (conversation.id) "/stop"} data-body=(seen) aria-label="Stop" title="Stop (Esc)" {
                     (Icon::Stop)
                 }
             } @else {

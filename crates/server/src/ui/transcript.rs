@@ -6,7 +6,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
+use serde_json::json;
 use toolgate_chat::{Answer, Block, Chat, Conversation, Entry, Outcome, ToolCall, View};
 use toolgate_gateway::CallId;
 use toolgate_gateway::approvals::Question;
@@ -15,6 +18,8 @@ use toolgate_gateway::journal::summary;
 use super::events::Piece;
 use super::markdown;
 use super::parts::{self, Icon, badge, plain};
+use crate::http::ApiError;
+use crate::routing::ApiRequest;
 
 #[derive(Clone, Copy)]
 enum Progress<'a> {
@@ -47,8 +52,11 @@ pub(super) fn pieces<'a>(
 
     let mut pieces = Vec::new();
     for (index, entry) in view.entries.iter().enumerate() {
+        let route = format!("api/ui/{}/images/{index}", conversation.id);
         let calls: Vec<_> = match &**entry {
-            Entry::Outcome(_) => continue,
+            Entry::Outcome(Outcome { images, .. }) if images.is_empty() => continue,
+            Entry::Notice { text, .. } if text.is_empty() => continue,
+            Entry::Resumed => continue,
             Entry::Answer(answer) => {
                 answer.calls().map(|call| progress(call.call, index)).collect()
             }
@@ -59,17 +67,26 @@ pub(super) fn pieces<'a>(
         pieces.push(Piece {
             key: index.to_string(),
             version: Some(version),
-            render: Box::new(move || stored_entry(entry, &calls)),
+            render: Box::new(move || stored_entry(entry, &calls, &route)),
         });
     }
     match &view.live {
         Some(live) => {
             if !live.draft.blocks.is_empty() {
+                // The stored answer will get the same key, so that what the user has opened or selected in it stays.
                 pieces.push(Piece::of(view.entries.len(), answer(&live.draft, &[], true)));
             }
             if live.outputs.is_empty() {
-                let status =
-                    html! { p.working role="status" { span.pulse {} (plain(&live.status)) } };
+                let status = html! {
+                    p.working role="status" {
+                        span.pulse {}
+                        span {
+                            (plain(&live.status))
+                            // A screen reader would read out every second.
+                            @if let Some(seconds) = live.countdown() { span aria-hidden="true" { ", in " (seconds) " s" } }
+                        }
+                    }
+                };
                 pieces.push(Piece::of("working", status));
             }
         }
@@ -81,18 +98,45 @@ pub(super) fn pieces<'a>(
     pieces
 }
 
-fn stored_entry(entry: &Entry, calls: &[Progress]) -> Markup {
+/// An image that the user sent, or that a tool read.
+pub(super) async fn image(mut request: ApiRequest) -> Result<Response, ApiError> {
+    let (id, entry, index): (String, usize, usize) = request.ids().await?;
+    let conversation = request.chat.get(&id)?;
+    let view = conversation.view();
+    let image = view.entries.get(entry).and_then(|entry| entry.images().get(index));
+    let image =
+        image.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "there is no such image"))?;
+    Ok(([(header::CONTENT_TYPE, image.media_type.clone())], image.bytes()).into_response())
+}
+
+/// `route` leads to the entry's images.
+fn stored_entry(entry: &Entry, calls: &[Progress], route: &str) -> Markup {
+    let images = |alt: &str| html! { @for index in 0..entry.images().len() { img.shown src={(route) "/" (index)} alt=(alt); } };
+    let notice = |icon: Icon, text: &str| html! { p.notice { (icon) (plain(text)) } };
     match entry {
-        Entry::User { text } => html! { article.user aria-label="You" { p { (text) } } },
+        Entry::User { text, .. } => {
+            html! { article.user aria-label="You" { (images("Your image")) p { (text) } } }
+        }
         Entry::Answer(whole) => answer(whole, calls, false),
-        Entry::Undone { .. } => {
-            html! { p.notice { (Icon::Undo) "The model was told of an undo." } }
+        Entry::Undone { .. } => notice(Icon::Undo, "The model was told of an undo."),
+        Entry::Redone { .. } => notice(Icon::Retry, "The model was told of a redo."),
+        Entry::Instructions { text, .. } => {
+            aside("The model was told that its instructions have changed", text)
+        }
+        Entry::Summary { text, .. } => {
+            aside("The earlier turns were summarised for the model. You still see them all", text)
         }
         Entry::Notice { text, is_error } => {
             html! { p.notice.error[*is_error] { @if *is_error { (Icon::Warning) } (text) } }
         }
-        Entry::Outcome(_) => html! {},
+        Entry::Outcome(_) | Entry::Resumed => {
+            html! { p { (images("An image that a tool returned")) } }
+        }
     }
+}
+
+fn aside(summary: &str, text: &str) -> Markup {
+    html! { details.reasoning { summary { (Icon::Chevron) (summary) } .prose { (markdown::render(text)) } } }
 }
 
 fn answer(answer: &Answer, calls: &[Progress], is_draft: bool) -> Markup {
@@ -135,6 +179,10 @@ fn card(call: &ToolCall, progress: Progress) -> Markup {
             parts::exit_badge(*code),
             text.strip_suffix(&format!("\n[exit code: {code}]")).unwrap_or(text),
         ),
+        Progress::Ended(outcome) if outcome.was_interrupted() => {
+            (badge("warn", "stopped part-way"), &*outcome.text)
+        }
+        Progress::Ended(outcome) if outcome.was_not_made() => (badge("", "never ran"), ""),
         Progress::Ended(Outcome { is_error: true, text, .. }) => {
             (badge("bad", "not done"), &**text)
         }
@@ -169,14 +217,17 @@ fn card(call: &ToolCall, progress: Progress) -> Markup {
 }
 
 fn retry_buttons(id: &str, view: &View) -> Markup {
-    let is_paused = matches!(
-        view.entries.last().map(|entry| &**entry),
-        Some(Entry::Outcome(_) | Entry::Notice { is_error: false, .. })
-    );
+    let button = |action: &str, icon: Icon, label: &str| {
+        html! { button.quiet data-post={"conversations/" (id) "/" (action)} data-body=(json!({"run": view.run})) { (icon) (label) } }
+    };
+    let has_summary_last =
+        view.entries.last().is_some_and(|last| matches!(**last, Entry::Summary { .. }));
     html! {
         .again data-copies {
-            button.quiet data-post={"conversations/" (id) "/retry"} {
-                (Icon::Retry) @if is_paused { "Go on" } @else { "Retry" }
+            @if view.is_paused() {
+                (button("continue", Icon::Chevron, "Go on"))
+            } @else if !has_summary_last {
+                (button("retry", Icon::Retry, "Retry"))
             }
             @if let Some(answer) = view.conclusion() {
                 button.quiet data-do="copy" { (Icon::Copy) "Copy" }
@@ -191,14 +242,14 @@ fn welcome(chat: &Chat, conversation: &Conversation, view: &View) -> Markup {
     html! {
         .welcome {
             @if chat.models.choice(&view.options).is_ok() {
-                h1 { "What shall we work on?" }
+                h2 { "What shall we work on?" }
                 @if has_tools {
                     p.lead {
                         "The agent asks before it acts, and you see what each step can reach."
                     }
                 }
             } @else {
-                h1 { "Connect a model" }
+                h2 { "Connect a model" }
                 @if chat.models.has_providers() {
                     p { button.primary data-panel="models" { "Choose one from your providers" } }
                 }

@@ -7,7 +7,7 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -26,14 +26,14 @@ const MAX_WAITING: usize = 256;
 const PRESENCE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The calls that an "always" answer covers.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct GrantScope {
-    agent: Option<String>,
-    family: String,
-    runtime: Option<String>,
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct GrantScope {
+    pub agent: Option<String>,
+    pub family: String,
+    pub(crate) runtime: Option<String>,
     /// False if the question came from chat's approval mode and not from a rule. Such an answer must
     /// not override a rule.
-    lifts_rules: bool,
+    pub lifts_rules: bool,
 }
 
 impl GrantScope {
@@ -62,7 +62,9 @@ pub struct Approvals {
 #[derive(Default)]
 struct ApprovalState {
     waiting: Vec<Waiting>,
-    standing: HashSet<GrantScope>,
+    standing: BTreeSet<GrantScope>,
+    /// What the operator wrote when allowing one of chat's calls, or a child of that call.
+    notes: VecDeque<(CallId, String)>,
     last_listing: Option<Instant>,
     is_closed: bool,
 }
@@ -105,11 +107,18 @@ impl Approvals {
         self.lock().waiting.iter().map(|call| call.question.clone()).collect()
     }
 
-    /// Names the tool families that the operator has allowed "always" for `agent`.
-    pub fn always_allowed(&self, agent: Option<&str>) -> BTreeSet<String> {
-        let state = self.lock();
-        let own = state.standing.iter().filter(|scope| scope.agent.as_deref() == agent);
-        own.map(|scope| scope.family.clone()).collect()
+    /// All that the operator has allowed "always".
+    pub fn standing(&self) -> BTreeSet<GrantScope> {
+        self.lock().standing.clone()
+    }
+
+    /// Returns each note once.
+    pub fn take_notes(&self, call: CallId) -> Vec<String> {
+        let notes = &mut self.lock().notes;
+        let own =
+            notes.iter().filter(|(id, _)| *id == call).map(|(_, note)| note.clone()).collect();
+        notes.retain(|(id, _)| *id != call);
+        own
     }
 
     /// Acts as if the operator had answered "always". `runtime` is `None` for calls that run outside any.
@@ -134,9 +143,9 @@ impl Approvals {
         ))
     }
 
-    /// Revokes the "always" answers for `agent`, so that its calls are asked about again.
-    pub fn forget(&self, agent: Option<&str>) {
-        self.lock().standing.retain(|scope| scope.agent.as_deref() != agent);
+    /// Revokes the "always" answers of every agent, so that calls are asked about again.
+    pub fn forget(&self) {
+        self.lock().standing.clear();
     }
 
     pub(crate) fn has_operator(&self) -> bool {
@@ -150,7 +159,13 @@ impl Approvals {
         let Some(index) = state.waiting.iter().position(|call| call.question.id == id) else {
             return false;
         };
-        let Waiting { scope, caller, .. } = state.waiting.remove(index);
+        let Waiting { question, scope, caller } = state.waiting.remove(index);
+        if let (Choice::Allow, Some(note), CHAT) =
+            (answer.decision, &answer.note, &*question.caller)
+        {
+            state.notes.truncate(MAX_WAITING);
+            state.notes.push_front((question.parent.unwrap_or(id), format!("{note:.2000}")));
+        }
         let denial = (answer.decision == Choice::Deny).then(|| match &answer.note {
             Some(note) => format!("the operator said no: {note:.2000}"),
             None => "the operator said no".into(),

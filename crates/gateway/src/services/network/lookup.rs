@@ -45,10 +45,10 @@ impl Client {
     /// The ports of `host` that the operator has allowed "always".
     fn approved_ports(&self, host: &Host) -> impl Iterator<Item = u16> {
         let call = &self.command.call;
-        let families = call.admission().approvals.always_allowed(call.record().agent.as_deref());
-        let targets = families
-            .into_iter()
-            .filter_map(|family| Target::parse(family.strip_prefix(TOOL)?.trim(), None));
+        let standing = call.admission().approvals.standing().into_iter();
+        let own = standing.filter(|scope| scope.agent == call.record().agent);
+        let targets =
+            own.filter_map(|scope| Target::parse(scope.family.strip_prefix(TOOL)?.trim(), None));
         targets.filter(move |target| target.host == *host).map(|target| target.port)
     }
 }

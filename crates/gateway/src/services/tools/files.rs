@@ -6,9 +6,8 @@ use toolgate_protocol::call::{Edit, ReadLines, Write, Written};
 use super::Context;
 use crate::base::error::ToolError;
 use crate::model::call::Reply;
+use crate::model::image::{self, MAX_SIZE as MAX_IMAGE_SIZE};
 use crate::model::tools::files::{EditFile, WriteFile};
-
-const MAX_IMAGE_SIZE: usize = 5 << 20;
 
 const MAX_EDITS: usize = 1000;
 
@@ -29,7 +28,7 @@ pub(super) async fn read(lines: ReadLines, context: Context) -> Result<Reply, To
     if text.is_err()
         && context.wants_images
         && let Ok(bytes) = read_bytes().await
-        && let Some(mime_type) = image_type(&bytes)
+        && let Some(mime_type) = image::media_type(&bytes)
     {
         return match bytes.len() {
             ..=MAX_IMAGE_SIZE => {
@@ -41,17 +40,6 @@ pub(super) async fn read(lines: ReadLines, context: Context) -> Result<Reply, To
         };
     }
     text.map(Reply::text)
-}
-
-/// Detects the image formats that models accept.
-fn image_type(bytes: &[u8]) -> Option<&'static str> {
-    match bytes {
-        [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
-        [0xFF, 0xD8, 0xFF, ..] => Some("image/jpeg"),
-        [b'G', b'I', b'F', b'8', ..] => Some("image/gif"),
-        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
-        _ => None,
-    }
 }
 
 pub(super) async fn write(arguments: WriteFile, context: Context) -> Result<Reply, ToolError> {

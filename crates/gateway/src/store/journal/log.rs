@@ -23,6 +23,7 @@ use crate::store::changes::Changed;
 
 /// The most rows in one read. No read stays open between pages, so a waiting pager holds up no writer.
 const PAGE: usize = 500;
+const MAX_LATEST: u32 = 10_000;
 
 const COLUMNS: &str = "seq, id, time_us, agent, tool, params, runtime, cwd, parent, decision,
     decided_by, exit_code, duration_us, status, writer, caller, conversation, error,
@@ -34,6 +35,15 @@ const TOUCHES: &str =
     OR EXISTS (SELECT 1 FROM workspaces, blame JOIN changes USING (snapshot)
         WHERE workspaces.id = calls.workspace AND call = calls.seq
         AND instr(rtrim(workspaces.path, '/') || '/' || changes.path || '/', folder) = 1))";
+
+const TOUCHES_PART: &str = "EXISTS (SELECT 1 FROM (SELECT ? AS part) WHERE instr(calls.path, part)
+    OR EXISTS (SELECT 1 FROM blame JOIN changes USING (snapshot)
+        WHERE call = calls.seq AND instr(CAST(changes.path AS TEXT), part)))";
+
+/// The arguments are stored as JSON, so they are searched for the text as JSON spells it.
+const MENTIONS: &str = "EXISTS (SELECT 1 FROM (SELECT lower(?) AS word)
+    WHERE instr(lower(params), substr(json_quote(word), 2, length(json_quote(word)) - 2))
+    OR instr(lower(concat_ws(' ', tool, output, error)), word))";
 
 pub struct Log {
     pub(super) state: State,
@@ -59,6 +69,12 @@ pub struct Filter {
     pub is_denied: bool,
     /// A file or folder that the call names or has changed, as an absolute path.
     pub path: Option<String>,
+    /// Any part of such a path.
+    pub path_part: Option<String>,
+    /// Any part of the call's tool, arguments, output or error. The case of ASCII letters is ignored.
+    pub text: Option<String>,
+    /// `allow`, `deny` or `ask`.
+    pub decision: Option<String>,
 }
 
 /// The position in the journal at which the next read starts.
@@ -185,6 +201,21 @@ impl Log {
         Ok(records)
     }
 
+    /// The last `count` matches, oldest first.
+    pub fn latest(&self, filter: &Filter, count: u32) -> Result<Vec<Record>, StartError> {
+        let (Cursor(first), (conditions, values)) =
+            (self.start(filter, None)?, filter.conditions());
+        let count = count.min(MAX_LATEST);
+        let mut calls = self.select(
+            &format!(
+                "NOT INDEXED WHERE seq > {first} AND {conditions} ORDER BY seq DESC LIMIT {count}"
+            ),
+            values,
+        )?;
+        calls.reverse();
+        Ok(calls)
+    }
+
     /// The calls whose ids begin with `prefix`. It returns at most two, which is enough to show an
     /// ambiguity.
     pub fn find(&self, prefix: impl Into<IdPrefix>) -> Result<Vec<Record>, StartError> {
@@ -196,6 +227,17 @@ impl Log {
                 AND time_us {in_index} = {time} AND id & ? = ? LIMIT 2"
         );
         self.select(&rest, [mask, bits].map(|number| number.cast_signed().into()).into())
+    }
+
+    pub fn count(&self, filter: &Filter) -> Result<u64, StartError> {
+        let (conditions, values) = filter.conditions();
+        let sql = format!("SELECT count(*) FROM calls INDEXED BY calls_by_time WHERE {conditions}");
+        Ok(self.number(&sql, values)?.unwrap_or(0).cast_unsigned())
+    }
+
+    /// Changes with every undo and redo.
+    pub fn undo_version(&self) -> Result<i64, StartError> {
+        Ok(self.number("SELECT max(undo) FROM undos", Vec::new())?.unwrap_or(0))
     }
 
     /// The part of the call's reply that the journal stored.
@@ -272,7 +314,8 @@ impl Filter {
         let (mut sql, mut values) = self.span();
         let text = |value: &Option<String>| value.clone().map(Sql::from);
         let folder = self.path.as_ref().map(|path| format!("{}/", path.trim_end_matches('/')));
-        let tests: [(&str, _); 6] = [
+        let tests: [(&str, _); 9] = [
+            ("decision = ?", text(&self.decision)),
             ("agent = ?", text(&self.agent)),
             ("conversation = ?", text(&self.conversation)),
             (
@@ -282,6 +325,8 @@ impl Filter {
             ("parent = ?", self.parent.map(Sql::from)),
             (&format!("{SESSION} = ?"), text(&self.session)),
             (TOUCHES, text(&folder)),
+            (TOUCHES_PART, text(&self.path_part)),
+            (MENTIONS, text(&self.text)),
         ];
         for (test, value) in tests.into_iter().filter_map(|(test, value)| Some((test, value?))) {
             sql += &format!(" AND {test}");

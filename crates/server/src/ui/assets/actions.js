@@ -2,6 +2,7 @@
 
 import { amend, createConversation, current, fragment, request } from "./api.js";
 import { byId, reloadSlots, setContent, toast } from "./dom.js";
+import { clearForm } from "./drafts.js";
 
 const dialog = /** @type {HTMLDialogElement} */ (byId("panel"));
 let openRoute = "";
@@ -29,6 +30,13 @@ export async function openPanel(name, path) {
   else if (!dialog.contains(document.activeElement)) dialog.querySelector("button")?.focus();
 }
 
+/** Loads the open panel again, since what it shows may have changed. */
+export async function refreshPanel() {
+  const route = openRoute;
+  const html = dialog.open && (await fragment(route));
+  if (html && route === openRoute) setContent(byId("panel-content"), html);
+}
+
 /** @type {Record<string, (source: HTMLElement) => unknown>} */
 export const commands = {
   close: () => dialog.close(),
@@ -44,6 +52,10 @@ export const commands = {
     dialog.close();
     await commands.new(source);
   },
+  async useFolder(source) {
+    await amend({ cwd: fieldsOf(/** @type {HTMLButtonElement} */ (source).form).path });
+    dialog.close();
+  },
   theme() {
     const root = document.documentElement;
     const isDark = (root.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "")) === "dark";
@@ -51,19 +63,55 @@ export const commands = {
   },
 };
 
-/** @param {HTMLElement} source @param {Record<string, string | string[] | boolean>} fields */
-async function act(source, fields) {
-  const { post, body, panel, path, do: command } = source.dataset;
+/** The buttons and forms whose requests are under way. @type {WeakSet<Element>} */
+const busy = new WeakSet();
+
+/** @param {HTMLButtonElement | HTMLFormElement} source */
+async function act(source) {
+  const { post, panel, path, do: command } = source.dataset;
+  const form = source instanceof HTMLFormElement ? source : source.form;
   if (command) return commands[command](source);
-  if (panel) return openPanel(panel, fields.path?.toString() ?? path);
-  if (!post) return;
-  const isAnswer = source.closest(".prompt");
-  const reply = await request("POST", post, { ...JSON.parse(body ?? "{}"), ...fields });
-  if (post === "undo") reportUndo(await reply.json());
-  if (post === "grants" && source instanceof HTMLFormElement) source.reset();
-  if (isAnswer && matchMedia("(pointer: fine)").matches) byId("message").focus();
-  if ("closes" in source.dataset) dialog.close();
-  else if (dialog.open) setContent(byId("panel-content"), await fragment(openRoute));
+  if (panel) return openPanel(panel, path ?? fieldsOf(form).path?.toString());
+  if (!post || busy.has(form ?? source)) return;
+  busy.add(form ?? source);
+  try {
+    await send(post, source, form?.dataset.post ? form : null);
+  } finally {
+    busy.delete(form ?? source);
+  }
+}
+
+/** @param {string} route @param {HTMLElement} source @param {HTMLFormElement | null} form */
+async function send(route, source, form) {
+  const body = { ...JSON.parse(source.dataset.body ?? "{}"), ...fieldsOf(form) };
+  if (body.note && body.decision === "allow" && form?.querySelector("[data-denies-only]")) {
+    throw new Error("This caller can be given a reason only with Deny. Clear the reason to allow the call.");
+  }
+  if ("allowsInside" in source.dataset) {
+    // This answer comes first, since it is the one that names the file's state and carries the note.
+    await request("POST", route, body);
+    await amend({ allow_inside: true });
+  } else if (route === "undo") {
+    reportUndo(await request("POST", route, body).then((reply) => reply.json()).finally(reloadSlots));
+  } else {
+    await request("POST", route, body);
+  }
+  if (form) clearForm(form);
+  await ("closes" in source.dataset ? dialog.close() : refreshPanel());
+}
+
+/** @param {HTMLFormElement | null} form @returns {Record<string, string | string[] | boolean>} */
+function fieldsOf(form) {
+  const inputs = /** @type {HTMLInputElement[]} */ ([...(form?.querySelectorAll("input[name]") ?? [])]);
+  return Object.fromEntries(inputs.filter((input) => input.value || !("optional" in input.dataset)).map((input) => [input.name, valueOf(input)]));
+}
+
+/** @param {HTMLInputElement} input @returns {string | string[] | boolean} */
+function valueOf({ type, checked, value, dataset }) {
+  if (type === "checkbox") return checked;
+  // A relative path starts at the folder that is shown.
+  if (dataset.base && !/^[/~]/.test(value)) return dataset.base + value;
+  return "list" in dataset ? [value.trim()] : value;
 }
 
 /** @param {{changes: unknown[], left: {path: string, reason: string}[], notes: string[]}} undone */
@@ -71,75 +119,38 @@ function reportUndo({ changes, left, notes }) {
   const few = ["Nothing to put back: the files are already as they were.", "Put back 1 file."];
   const done = few[changes.length] ?? `Put back ${changes.length} files.`;
   toast([done, ...left.map(({ path, reason }) => `Left ${path}: ${reason}`), ...notes].join("\n"));
-  reloadSlots();
-}
-
-/** @param {HTMLFormElement} form */
-async function runConsoleCall(form) {
-  /** @type {Record<string, unknown>} */
-  const params = {};
-  for (const field of /** @type {NodeListOf<HTMLInputElement>} */ (form.querySelectorAll("[data-type]"))) {
-    if (field.value === "" && !("required" in field.dataset)) continue;
-    try {
-      params[field.name] = field.dataset.type === "string" ? field.value : JSON.parse(field.value);
-    } catch {
-      // Send invalid JSON as text, so that the tool reports what is wrong with the value.
-      params[field.name] = field.value;
-    }
-  }
-  const tool = /** @type {HTMLSelectElement} */ (byId("trial-tool")).value;
-  const result = byId("console-result");
-  setContent(result, '<p class="working"><span class="pulse"></span>Running…</p>');
-  const html = await request("POST", `ui/${current.id}/console`, { tool, params }).then((reply) => reply.text()).finally(() => result.replaceChildren());
-  setContent(result, html);
-  result.scrollIntoView({ block: "nearest" });
-}
-
-/** @param {string} [tool] */
-export async function showConsole(tool = "") {
-  const html = await fragment(`ui/${current.id}/console?${new URLSearchParams({ tool })}`);
-  for (const id of ["console", "console-result"]) byId(id).replaceChildren();
-  setContent(byId("console"), html);
-  if (tool) byId("trial-tool").focus();
 }
 
 document.addEventListener("click", (event) => {
   const target = /** @type {Element} */ (event.target);
-  if (target === dialog) dialog.close();
+  // The second click of a double click on a panel's opener lands beside the panel.
+  if (target === dialog && event.detail < 2) dialog.close();
   const button = target.closest("button");
-  // The second click of a double click could land on the next call's prompt.
-  if (!button || (event.detail > 1 && button.closest(".prompt"))) return;
-  void showingErrors(() => act(button, {}));
+  if (button?.matches("[data-do], [data-panel], [data-post]")) void showingErrors(() => act(button));
 });
-
-/** @param {HTMLInputElement} input @returns {string | string[] | boolean} */
-function valueOf(input) {
-  if (input.type === "checkbox") return input.checked;
-  return "list" in input.dataset ? [input.value.trim()] : input.value;
-}
 
 document.addEventListener("submit", (event) => {
   const form = /** @type {HTMLFormElement} */ (event.target);
-  if (form.id === "sign-in") return;
-  event.preventDefault();
-  if (form.id === "composer") return;
-  const filled = [...form.querySelectorAll("input")].filter((input) => input.value || !("optional" in input.dataset));
-  const fields = Object.fromEntries(filled.map((input) => [input.name, valueOf(input)]));
-  void showingErrors(() => (form.id === "trial" ? runConsoleCall(form) : act(form, fields)));
+  if (!form.closest("#sign-in")) event.preventDefault();
+  if (form.matches("[data-panel], [data-post]")) void showingErrors(() => act(form));
 });
 
-/** Quick toggles must reach the server in order. @type {Promise<unknown>} */
-let toggling = Promise.resolve();
+/** Quick choices must reach the server in order. @type {Promise<unknown>} */
+let choosing = Promise.resolve();
 
 document.addEventListener("change", (event) => {
   const field = /** @type {HTMLInputElement} */ (event.target);
-  if (field.id === "trial-tool") void showingErrors(() => showConsole(field.value));
-  else if (field.closest("#controls")) void showingErrors(() => amend({ agent: field.value }));
-  else if (field.closest("#toggles")) {
-    const off = [...byId("toggles").querySelectorAll("input")].filter((box) => !box.checked).map((box) => box.name);
-    toggling = toggling.then(() => showingErrors(() => amend({ tools_off: off })));
-  }
+  const { tool } = field.dataset;
+  const amendment = tool ? { tools: { [tool]: field.checked } } : field.closest("#controls") && { agent: field.value };
+  if (amendment) choosing = choosing.then(() => showingErrors(() => amend(amendment).catch((error) => takeBack(field, error))));
 });
+
+/** Shows what the server has again, after it has refused a choice. @param {HTMLInputElement} field @param {unknown} error */
+function takeBack(field, error) {
+  field.checked = field.defaultChecked;
+  for (const option of field.querySelectorAll("option")) option.selected = option.defaultSelected;
+  throw error;
+}
 
 dialog.addEventListener("input", (event) => {
   const field = /** @type {HTMLInputElement} */ (event.target);

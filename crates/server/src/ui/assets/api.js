@@ -17,9 +17,11 @@ export function address(route) {
   return new URL(route, ROOT);
 }
 
-/** @param {string} method @param {string} route @param {object} [body] @returns {Promise<Response>} */
-export async function request(method, route, body) {
-  const response = await fetch(address(route), { method, body: body && JSON.stringify(body) });
+/** @param {string} method @param {string} route @param {object} [body] @param {AbortSignal} [signal] @returns {Promise<Response>} */
+export async function request(method, route, body, signal) {
+  const response = await fetch(address(route), { method, body: body && JSON.stringify(body), signal }).catch(() => {
+    throw new Error(`toolgate does not answer.${body ? " It may not have got this; look before you try again." : ""}`);
+  });
   if (response.ok) return response;
   const reply = await response.json().catch(() => null);
   throw new ApiError(reply?.error?.message ?? response.statusText, response.status);

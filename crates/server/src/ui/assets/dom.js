@@ -4,6 +4,7 @@ import { fragment } from "./api.js";
 
 const TOAST_TIME = 7000;
 const PENDING_TIME = 700;
+const SET_BY_SCRIPTS = ["aria-disabled"];
 
 /** @typedef {{region: string, order: string[], changed: Record<string, string>}} Patch */
 
@@ -12,8 +13,37 @@ export function byId(id) {
   return /** @type {HTMLElement} */ (document.getElementById(id));
 }
 
+/** @type {(() => void)[]} */
+const renderListeners = [];
+
+/** Has `listener` run after each change to the page, before the browser draws it. @param {() => void} listener */
+export function onRender(listener, { isFirst = false } = {}) {
+  renderListeners.splice(isFirst ? 0 : renderListeners.length, 0, listener);
+}
+
+export function rendered() {
+  for (const listener of renderListeners) listener();
+}
+
+/** If `change` removes the element that has the focus, the focus stays nearby. @param {() => void} change */
+function render(change) {
+  const focused = document.activeElement;
+  const around = focused?.closest("dialog, details");
+  change();
+  rendered();
+  if (focused?.isConnected !== false || document.activeElement !== document.body) return;
+  const canType = !byId("composer").hidden && !matchMedia("(pointer: coarse)").matches;
+  const nearby = /** @type {HTMLElement | null | undefined} */ (around?.isConnected ? around.querySelector("summary, button") : null);
+  (nearby ?? byId(canType ? "message" : "scroller")).focus({ preventScroll: true });
+}
+
 /** @param {Patch} patch */
-export function fill({ region, order, changed }) {
+export function fill(patch) {
+  render(() => fillRegion(patch));
+}
+
+/** @param {Patch} patch */
+function fillRegion({ region, order, changed }) {
   const parent = byId(region);
   const wanted = new Set(order);
   /** @type {Map<string, Element>} */
@@ -37,7 +67,7 @@ export function fill({ region, order, changed }) {
 
 /** @param {Element} parent @param {string} html */
 export function setContent(parent, html) {
-  morphChildren(parent, parse(html));
+  render(() => morphChildren(parent, parse(html)));
   watchSlots(parent);
 }
 
@@ -70,6 +100,9 @@ const serverOpen = new WeakMap();
 
 /** @param {ChildNode} old @param {ChildNode} fresh @returns {ChildNode} the one that is in the page now */
 function morph(old, fresh) {
+  if (old instanceof HTMLInputElement && fresh instanceof HTMLInputElement && old.defaultChecked !== fresh.defaultChecked) {
+    old.checked = old.defaultChecked = fresh.defaultChecked;
+  }
   const isControl = old instanceof HTMLSelectElement || old instanceof HTMLInputElement;
   if (old.nodeName !== fresh.nodeName || (isControl && !old.isEqualNode(fresh))) {
     const hadFocus = old === document.activeElement;
@@ -78,17 +111,21 @@ function morph(old, fresh) {
     return fresh;
   }
   if (!(old instanceof Element && fresh instanceof Element)) {
-    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    const text = fresh.nodeValue ?? "";
+    // Appending keeps a selection, which replacing the text would lose.
+    if (old instanceof CharacterData) text.startsWith(old.data) ? old.appendData(text.slice(old.length)) : (old.data = text);
     return old;
   }
   if (old instanceof HTMLDetailsElement && fresh instanceof HTMLDetailsElement) {
     const isOpen = fresh.open;
-    if (isOpen === (serverOpen.get(old) ?? false)) fresh.open = old.open;
+    const isBeingRead = old.matches(":hover, :focus-within") || old.contains(getSelection()?.anchorNode ?? null);
+    if (isOpen === (serverOpen.get(old) ?? false) || isBeingRead) fresh.open = old.open;
     serverOpen.set(old, isOpen);
   }
-  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  const wasSlot = old.getAttribute("data-load")?.split("?")[0] === fresh.getAttribute("data-load")?.split("?")[0];
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name) && !SET_BY_SCRIPTS.includes(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  if (!fresh.hasAttribute("data-load") || !loaded.has(old)) morphChildren(old, fresh);
+  if (!fresh.hasAttribute("data-load") || !wasSlot) morphChildren(old, fresh);
   return old;
 }
 
@@ -118,6 +155,7 @@ async function load(slot) {
   const route = slot.getAttribute("data-load") ?? "";
   visibleSlots.unobserve(slot);
   loaded.set(slot, route);
-  setContent(slot, await fragment(route).catch(() => ""));
-  if (slot.querySelector("[data-pending]")) setTimeout(() => visibleSlots.observe(slot), PENDING_TIME);
+  const html = await fragment(route).catch(() => null);
+  if (html !== null) setContent(slot, html);
+  if (html === null || slot.querySelector("[data-pending]")) setTimeout(() => visibleSlots.observe(slot), PENDING_TIME);
 }

@@ -42,7 +42,5 @@ async function act({ review: route = "", body, confirm: question }) {
 byId("review").addEventListener("click", (event) => {
   const button = /** @type {Element} */ (event.target).closest("button");
   if (!button?.dataset.review) return;
-  event.stopPropagation();
-  // The second click of a double click could land on the next file's button.
-  if (event.detail <= 1) void showingErrors(() => act(button.dataset));
+  void showingErrors(() => act(button.dataset));
 });

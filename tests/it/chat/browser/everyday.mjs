@@ -1,47 +1,9 @@
-// Plays one scene in Chromium: browser.mjs SCENE LINK MODEL_URL.
+// The main jobs: chat, approvals, undo, review and grants.
 import assert from "node:assert/strict";
-import { existsSync, readFileSync } from "node:fs";
-import { chromium } from "playwright-core";
+import { existsSync } from "node:fs";
+import { armed, asked, button, field, file, focused, inspect, inspectPanel, link, model, page, press, say, see } from "./page.mjs";
 
-const [scene, link, model] = process.argv.slice(2);
-const executablePath = process.env.PATH.split(":").map((folder) => `${folder}/chromium`).find(existsSync);
-const browser = await chromium.launch({ executablePath });
-const page = await browser.newPage({ viewport: { width: 1280, height: 860 }, deviceScaleFactor: 1.5 });
-page.setDefaultTimeout(60_000);
-const complaints = [];
-page.on("pageerror", (error) => complaints.push(error.message));
-page.on("dialog", (dialog) => complaints.push(`a script ran: ${dialog.message()}`));
-page.on("console", (line) => line.text().includes("Content Security Policy") && complaints.push(line.text()));
-
-const button = (name) => page.getByRole("button", { name }).first();
-const see = (text, within = "body") => page.locator(within).getByText(text).filter({ visible: true }).first().waitFor();
-const asked = (tool) => page.getByRole("region", { name: `Permission for ${tool}` }).waitFor();
-const file = (name) => readFileSync(name, "utf8");
-
-async function say(text) {
-  await page.locator("#send").waitFor();
-  await page.getByLabel("Message", { exact: true }).fill(text);
-  await page.keyboard.press("Enter");
-}
-
-/** Every control has a name, and nothing sticks out sideways. */
-async function inspect(name) {
-  const tree = await page.locator("body").ariaSnapshot();
-  assert.doesNotMatch(tree, /- (button|textbox|combobox|checkbox|link)( \[.*\])?(:|$)/m);
-  assert(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), name);
-  if (!process.env.SCREENSHOTS) return;
-  await page.waitForTimeout(400);
-  await page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}.png` });
-}
-
-async function inspectPanel(opener, text) {
-  await button(opener).click();
-  await see(text, "dialog");
-  await inspect(`panel-${text.split(" ")[0]}`);
-  await page.keyboard.press("Escape");
-}
-
-const scenes = {
+export default {
   async approve() {
     await see("What shall we work on?");
     await inspect("empty");
@@ -50,11 +12,13 @@ const scenes = {
     await see("sh test.sh", ".prompt");
     await see("none", ".prompt");
     await inspect("ask-command");
-    await button("Always allow this tool").click();
+    await press("Always allow exec");
 
     // By keyboard alone.
     await asked("read");
-    while ((await page.evaluate(() => document.activeElement.textContent)) !== "Allow once") await page.keyboard.press("Shift+Tab");
+    await armed("Allow once");
+    await page.keyboard.press("Shift+Tab");
+    assert.equal(await focused(), "Allow once");
     await page.keyboard.press("Enter");
 
     await asked("write");
@@ -69,20 +33,20 @@ const scenes = {
     await page.setViewportSize({ width: 390, height: 800 });
     await inspect("phone");
     await page.setViewportSize({ width: 1280, height: 860 });
-    await button("Allow once").click();
+    await press("Allow once");
     await see("the test passes");
     await see("1 test passed");
     assert.match(file("test.sh"), /FAIL/);
-    await page.emulateMedia({ colorScheme: "dark" });
+    await press("Switch between light and dark");
     await inspect("done-dark");
-    await inspectPanel("Permissions", "Always allowed: exec");
-    await page.emulateMedia({ colorScheme: "light" });
+    await inspectPanel("Permissions", "exec for the default agent");
+    await press("Switch between light and dark");
 
     await page.locator(".card", { hasText: "patch" }).scrollIntoViewIfNeeded();
-    await button("Undo").click();
+    await press("Undo");
     await see("undone", ".card");
     assert.doesNotMatch(file("price.sh"), /100 - /);
-    await button("Redo").click();
+    await press("Redo");
     await button("Undo").waitFor();
     assert.match(file("price.sh"), /100 - /);
 
@@ -97,7 +61,7 @@ const scenes = {
 
   async review() {
     await say("Work");
-    await button("Allow once").click();
+    await press("Allow once");
     await see("Done.");
     await page.getByRole("link", { name: "Review" }).click();
     await see("a build script", ".flags");
@@ -112,40 +76,46 @@ const scenes = {
     const gone = (path) => page.locator(`[data-file="${path}"]`).waitFor({ state: "detached" });
     await button("Discard scratch").dblclick();
     await gone("scratch");
-    await button("Apply tracked.txt").click();
+    await press("Apply tracked.txt");
     await gone("tracked.txt");
     assert.equal(file("tracked.txt"), "two\n");
     assert(!existsSync("Makefile"));
-    await button("Apply 2 files").click();
+    await press("Apply 2 files");
     await gone("Makefile");
     await see("applied only by its own button", '[data-file=".mcp.json"]');
 
     await page.getByRole("button", { name: "old", exact: true }).click();
     await see("forgotten", "#review");
     page.removeAllListeners("dialog").on("dialog", (dialog) => dialog.accept());
-    await button("Discard the draft").click();
+    await press("Discard the draft");
     await gone("forgotten");
   },
 
   async grant() {
     await say("Work");
-    await button("Always allow in this project").click();
+    await press("Always in this project");
     await asked("connect");
-    await button("Deny").click();
+    await press("Deny");
     await see("Blocked.");
-    await button("Runtime").click();
+    await press("Runtime");
     await page.getByLabel("Allow a host").fill("@nothing");
-    await button("Grant").click();
+    await press("Grant");
     await see("unknown preset", "dialog");
     await page.getByLabel("Allow a host").fill(" api.localhost ");
     await page.getByLabel("Save for this project").check();
     await inspect("panel-grant");
-    await button("Grant").click();
+    await press("Grant");
     await see("api.localhost", "dialog");
     assert.equal(await page.getByLabel("Allow a host").inputValue(), "");
     await page.keyboard.press("Escape");
     await say("Again");
     await see("Reached.");
+
+    await say("Another");
+    await press(/^Always allow other.localhost:\d+$/);
+    await see("Both.");
+    await press("Runtime");
+    await see(/^api.localhost, other.localhost:\d+$/, "dialog");
   },
 
   async reload() {
@@ -156,25 +126,29 @@ const scenes = {
     await button("Stop").waitFor();
     await fetch(`${model}/release`);
     await see("Before the reload, and after.");
-    await button("Retry").click();
+    await press("Retry");
     await see("Once more.");
+    await button("Retry").waitFor();
     assert.equal(await page.locator(".answer").count(), 1);
+    assert.equal(await focused(), "Message");
 
     await say("Run");
     await asked("exec");
     await page.reload();
-    await button("Allow all inside the sandbox").click();
+    await press("Allow all inside the sandbox");
     await see("live", ".output");
     await see("allows all inside", "#indicators");
-    await button("Stop").click();
+    await page.getByText("Speak", { exact: true }).last().click();
+    await page.keyboard.press("Escape");
     await see("Stopped.");
+    await see("stopped part-way", ".card");
 
-    await button("New chat").click();
+    await press("New chat");
     await see("asks every time", "#indicators");
     await page.getByRole("link", { name: "Speak" }).click();
     await see("Once more.");
-    await button("Rename or delete").click();
-    await button("Delete this conversation").click();
+    await press("Rename or delete");
+    await press("Delete this conversation");
     await see("None yet");
   },
 
@@ -186,12 +160,12 @@ const scenes = {
       await page.keyboard.press("Escape");
     };
     await picker.waitFor();
-    await page.getByLabel("Agent", { exact: true }).selectOption("clock");
+    await page.getByRole("combobox", { name: "Agent" }).selectOption("clock");
     await picker.waitFor({ state: "detached" });
     await say("/cwd");
     await page.waitForTimeout(200);
     await see("The commands are /tools");
-    await page.getByLabel("Agent", { exact: true }).selectOption("");
+    await page.getByRole("combobox", { name: "Agent" }).selectOption("");
     await picker.waitFor();
 
     await toggle(/^read/);
@@ -201,20 +175,22 @@ const scenes = {
     await picker.waitFor({ state: "detached" });
     await toggle(/^get_info/);
     await picker.click();
-    await button("docs").click();
+    await button("docs").dblclick();
     await button("inner").waitFor();
     await inspect("panel-folder");
-    await button("Use this folder").click();
+    await press("Use this folder");
     await see("project/docs", "#indicators");
     await say("/cwd nowhere");
     await see("nowhere", "#toast");
-    await say("/cwd inner");
+    await picker.click();
+    await page.getByLabel("Path").fill("inner");
+    await press("Use this folder");
     await see("docs/inner", "#indicators");
     await say("Where?");
-    await button("Allow once").click();
+    await press("Allow once");
     await see("Over.");
 
-    await button("New chat").click();
+    await press("New chat");
     await see(/project$/, "#indicators");
     await page.getByRole("link", { name: "Where?" }).click();
     await see("docs/inner", "#indicators");
@@ -227,11 +203,11 @@ const scenes = {
     assert.doesNotMatch(policy, /unsafe|\*|data:|http/);
     await say(tag);
     await see("# \\u202e", ".prompt");
-    await button("Allow once").click();
+    await press("Allow once");
     await see("The end.");
     for (const place of [".user", ".prose", ".output", ".diff figcaption", "#conversations"]) await see(tag, place);
     await see("<script>alert(1)</script>", ".prose");
-    await button("Working directory").click();
+    await press("Working directory");
     await see(tag, "dialog");
     await page.keyboard.press("Escape");
     await page.getByRole("link", { name: "Activity" }).click();
@@ -243,12 +219,12 @@ const scenes = {
   async launch() {
     await asked("git");
     await see("another toolgate in this project", ".prompt");
-    await button("Allow once").click();
+    await press("Allow once");
     await page.locator(".prompt").waitFor({ state: "detached" });
 
     await page.getByRole("link", { name: "Activity" }).click();
     await page.locator(".call", { hasText: "make one" }).locator("summary").first().click();
-    await button("Undo").click();
+    await press("Undo");
     await see("undone", ".call summary");
   },
 
@@ -262,9 +238,9 @@ const scenes = {
 
     await page.getByRole("link", { name: "Console" }).click();
     await page.locator("#trial-tool").selectOption("exec_shell_command");
-    await page.locator("[name=command]").fill("echo $((6 * 7)) | tee answer");
-    await page.locator("[name=timeout]").fill("30");
-    await button(/^Run$/).click();
+    await field("command").fill("echo $((6 * 7)) | tee answer");
+    await field("timeout").fill("30");
+    await press(/^Run$/);
     await see("1 file changed", "#console-result");
     await inspect("console");
 
@@ -272,13 +248,13 @@ const scenes = {
     const call = fetch(new URL("tools", link), { method: "POST", body });
     await see("from http", ".prompt");
     assert.equal(await button("Allow all inside").count(), 0);
-    await button("Allow once").click();
+    await press("Allow once");
     await call;
 
     await page.getByRole("link", { name: "Activity" }).click();
     await page.locator(".call", { hasText: "exec_shell_command" }).locator("summary").click();
     assert(existsSync("answer"));
-    await button("Undo").click();
+    await press("Undo");
     await see("undone", ".call summary");
     assert(!existsSync("answer"));
 
@@ -290,14 +266,3 @@ const scenes = {
     await inspect("sign-in");
   },
 };
-
-try {
-  await page.goto(link);
-  await scenes[scene]();
-  assert.deepEqual(complaints, []);
-} catch (error) {
-  console.log(complaints, await page.locator("body").ariaSnapshot());
-  throw error;
-} finally {
-  await browser.close();
-}
