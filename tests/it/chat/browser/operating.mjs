@@ -106,6 +106,7 @@ export default {
     await button("Allow once").tap();
     await Promise.race(calls);
     await see("of 11");
+    assert(await isInView(page.getByText("+line 5").first()) && !(await isInView(button("Allow once"))));
     await page.setViewportSize({ width: 375, height: 667 });
     await inspect("phone-tall");
     await button("Menu").tap();
