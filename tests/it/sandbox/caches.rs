@@ -213,3 +213,35 @@ fn a_project_that_is_opened_through_a_link_answers_to_both_paths() {
     site.serve(&["--workspace", &link]).write(&format!("{link}/by-flag"), "two\n");
     assert_eq!(site.sh("cat by-folder by-flag"), "one\ntwo\n");
 }
+
+#[test]
+fn a_wheels_data_and_a_venv_in_cargos_folder_are_copied_too() {
+    let (site, packages) = (Site::new(), "target/prefix/lib/python3/site-packages");
+    site.put("target/.rustc_info.json", "");
+    site.put(&format!("{packages}/a-1.dist-info/RECORD"), "../../../man/a.1,sha256=a,6\n");
+    site.sh("echo users > ~/stored; mkdir target/prefix/man; ln ~/stored target/prefix/man/a.1");
+    site.says(&["run", "--", "sh", "-c", "echo agents >> target/prefix/man/a.1"]);
+    assert_eq!(
+        (&*site.get("~/stored"), &*site.get("target/prefix/man/a.1")),
+        ("users\n", "users\nagents\n")
+    );
+}
+
+#[test]
+fn a_busy_command_neither_puts_the_copies_off_nor_loses_its_own_writes() {
+    let site = Site::new();
+    site.put("~/stored", "users\n");
+    let server = site.serve(&[]);
+    let busy = "mkdir node_modules; exec 4>node_modules/log; ln node_modules/log own; touch started
+        until test -e go; do touch node_modules/a; rm node_modules/a; sleep 0.2; done; echo kept >&4";
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            eventually("the command runs", || site.path("started").exists());
+            site.sh("ln ~/stored node_modules/file");
+            eventually("it is copied", || site.sh("stat -c %h ~/stored") == "1\n");
+            site.put("go", "");
+        });
+        server.sh(busy);
+    });
+    assert_eq!(site.get("node_modules/log"), "kept\n");
+}

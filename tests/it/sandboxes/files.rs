@@ -139,3 +139,24 @@ fn a_sandbox_that_has_been_idle_still_sees_every_change() {
     assert_eq!(sandbox.changed(""), "f1 f2 f3");
     assert_contains!(sandbox.ok("GET", "/diff", "").body, "-3\n");
 }
+
+#[test]
+fn an_archives_entries_replace_what_is_there_in_their_order() {
+    let site = Site::new();
+    let server = site.serve(&[]);
+    let sandbox = server.separate(json!({}));
+    let unpack = |script: &str| {
+        site.sh(&format!("rm -rf ~/a ~/a.tar; mkdir ~/a; cd ~/a; {script}"));
+        sandbox.send("PUT", "/files", std::fs::read(site.path("~/a.tar")).unwrap())
+    };
+    for text in ["1", "2"] {
+        let script =
+            format!("mkdir d; echo {text} > d/a; ln d/a b; ln -s d l; tar cf ../a.tar d d/a b l");
+        assert!(unpack(&script).status < 300);
+        assert_eq!(sandbox.sh("cat b; stat -c %h d/a"), format!("{text}\n2\n"));
+    }
+    let through_a_file =
+        "touch l; tar cf ../a.tar l; rm l; mkdir -p l/sub; touch l/sub/x; tar rf ../a.tar l/sub/x";
+    assert_contains!(unpack(through_a_file).error(400), "l/sub");
+    assert_eq!(sandbox.sh("ls d"), "a\n");
+}

@@ -79,27 +79,39 @@ impl Install<'_> {
     /// The files and folders that the installer has made.
     pub(super) fn contents(&self) -> Vec<PathBuf> {
         match self.layout {
-            Layout::NodeModules | Layout::Packages | Layout::Conda => vec![self.folder.into()],
+            Layout::NodeModules | Layout::Conda => vec![self.folder.into()],
+            // A wheel can also put files anywhere under the prefix around `site-packages`.
+            Layout::Packages => {
+                let packages = fs::read_dir(self.folder)
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .map(|entry| entry.path());
+                let records = packages
+                    .filter(|path| path.extension().is_some_and(|ending| ending == "dist-info"));
+                let outside = records
+                    .flat_map(|record| recorded_files(&record, |path| path.starts_with("..")));
+                outside.chain([self.folder.into()]).collect()
+            }
             Layout::Venv => {
                 ["bin", "etc", "include", "share"].map(|name| self.folder.join(name)).into()
             }
-            Layout::Package => {
-                let record = Some(self.folder.join("RECORD")).filter(|record| record.is_file());
-                let text = record.and_then(|record| {
-                    io::read_to_string(fs::File::open(record).ok()?.take(MAX_RECORD_SIZE)).ok()
-                });
-                // Each line has a path, a hash and a size.
-                let paths = text
-                    .iter()
-                    .flat_map(|text| text.lines())
-                    .filter_map(|line| line.rsplitn(3, ',').nth(2));
-                paths
-                    .map(|path| self.folder.with_file_name(path.trim_matches('"')))
-                    .filter(|path| path.is_file())
-                    .collect()
-            }
+            Layout::Package => recorded_files(self.folder, |_| true),
         }
     }
+}
+
+/// The files that a Python package's `.dist-info` lists, if their relative paths are `wanted`.
+fn recorded_files(folder: &Path, wanted: fn(&str) -> bool) -> Vec<PathBuf> {
+    let record = Some(folder.join("RECORD")).filter(|record| record.is_file());
+    let text = record.and_then(|record| {
+        io::read_to_string(fs::File::open(record).ok()?.take(MAX_RECORD_SIZE)).ok()
+    });
+    // Each line has a path, a hash and a size.
+    let paths =
+        text.iter().flat_map(|text| text.lines()).filter_map(|line| line.rsplitn(3, ',').nth(2));
+    let paths = paths.map(|path| path.trim_matches('"')).filter(|path| wanted(path));
+    paths.map(|path| folder.with_file_name(path)).filter(|path| path.is_file()).collect()
 }
 
 pub(super) struct Finder {
@@ -186,7 +198,8 @@ impl Finder {
         let is_listed = is_folder
             && !NEVER_LISTED.iter().any(|never| name == *never)
             && (!parent.ends_with("node_modules") || self.roots.iter().any(|root| root == parent))
-            && !(name == "target" && path.join(".rustc_info.json").exists());
+            // Cargo's own output is large, and changes all the time.
+            && !(parent.ancestors().take(2).any(|around| around.ends_with("target")) && path.join(".fingerprint").exists());
         is_listed.then_some(path)
     }
 }

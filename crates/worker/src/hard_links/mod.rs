@@ -11,6 +11,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File, FileTimes};
 use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Once};
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
+use toolgate_jail::has_writers;
 use toolgate_jail::process_tree::has_descendants;
 
 use installs::{Finder, Install};
@@ -31,6 +33,7 @@ const MAX_RECORD_SIZE: u64 = 1 << 20;
 const MAX_WALKS: usize = 3;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_WAITS: u32 = 4;
 
 pub(crate) struct HardLinks {
     record: Option<PathBuf>,
@@ -66,7 +69,7 @@ impl HardLinks {
     }
 
     async fn check_periodically(self: Arc<Self>) {
-        let mut earlier = BTreeSet::new();
+        let (mut earlier, mut waits) = (BTreeSet::new(), 0);
         loop {
             tokio::time::sleep(CHECK_INTERVAL).await;
             if !has_descendants() || !self.may_exist() {
@@ -75,13 +78,15 @@ impl HardLinks {
             let links = self.clone();
             let checking = spawn_blocking(move || {
                 let versions = links.versions();
-                // An installer that is still at work is left alone. A failure is reported by the next call.
-                if versions == earlier {
+                // An installer that is still at work is left alone, but a command must not be able to put the copies off.
+                // A failure is reported by the next call.
+                let is_due = versions == earlier || waits == MAX_WAITS;
+                if is_due {
                     let _ = links.replace_with_copies();
                 }
-                versions
+                (versions, if is_due { 0 } else { waits + 1 })
             });
-            earlier = checking.await.unwrap_or_default();
+            (earlier, waits) = checking.await.unwrap_or_default();
         }
     }
 
@@ -107,14 +112,16 @@ impl HardLinks {
         let State { finder, checked } = &mut *state;
         finder.update();
         let checked = checked.get_or_insert_with(|| self.read_record().unwrap_or_default());
-        let mut walked = checked.clone();
+        let (mut walked, mut is_whole) = (checked.clone(), true);
         for walks in 0..MAX_WALKS {
             let installs = Vec::from_iter(finder.installs());
             let changed = installs.iter().filter(|install| !walked.contains(&install.version));
             let is_done = changed.clone().next().is_none();
-            changed.flat_map(Install::contents).try_for_each(|path| copy_all_linked(&path))?;
+            for path in changed.flat_map(Install::contents) {
+                is_whole &= copy_all_linked(&path)?;
+            }
             walked = installs.into_iter().map(|install| install.version).collect();
-            if is_done {
+            if is_done && is_whole {
                 if walks > 0 {
                     self.write_record(&walked);
                 }
@@ -122,7 +129,7 @@ impl HardLinks {
                 break;
             }
         }
-        // If an installer is still at work, nothing is recorded, and the next call walks again.
+        // If an installer is still at work, or a linked file is open, nothing is recorded, and the next call walks again.
         Ok(())
     }
 
@@ -141,23 +148,29 @@ impl HardLinks {
     }
 }
 
-fn copy_all_linked(top: &Path) -> io::Result<()> {
+/// Returns whether no link is left.
+fn copy_all_linked(top: &Path) -> io::Result<bool> {
     let mut walk = ignore::WalkBuilder::new(top);
     // A local clone's objects are hard links too, and git never changes one.
     walk.standard_filters(false).filter_entry(|entry| entry.file_name() != ".git");
-    let entries = walk.build().flatten();
-    entries.filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file())).try_for_each(
-        |file| {
-            copy_if_linked(file.path())
-                .map_err(|cause| io::Error::other(format!("{}: {cause}", file.path().display())))
-        },
-    )
+    let mut files =
+        walk.build().flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
+    files.try_fold(true, |is_whole, file| {
+        let path = file.path();
+        let Some(found) = path.symlink_metadata().ok().filter(|found| found.nlink() > 1) else {
+            return Ok(is_whole);
+        };
+        // A copy would not stop a process that has the file open, and would lose what that process writes.
+        if File::open(path).is_ok_and(|file| has_writers(file.as_fd()) == Some(true)) {
+            return Ok(false);
+        }
+        replace_with_copy(path, &found)
+            .map_err(|cause| io::Error::other(format!("{}: {cause}", path.display())))?;
+        Ok(is_whole)
+    })
 }
 
-fn copy_if_linked(path: &Path) -> io::Result<()> {
-    let Some(found) = path.symlink_metadata().ok().filter(|found| found.nlink() > 1) else {
-        return Ok(());
-    };
+fn replace_with_copy(path: &Path, found: &fs::Metadata) -> io::Result<()> {
     let temporary = path.with_file_name(".toolgate-copy");
     let _ = fs::remove_file(&temporary);
     let copy = || {

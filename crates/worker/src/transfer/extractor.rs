@@ -82,8 +82,7 @@ impl<'a> Extractor<'a> {
         if name.components().any(|part| part == Component::ParentDir) {
             return Err(leads_out());
         }
-        let mut path = self.root.clone();
-        path.extend(name.components().filter(|part| matches!(part, Component::Normal(_))));
+        let path = self.path_of(&name);
         self.is_in_workspace |= path.starts_with(self.workspace);
 
         let is_small_file = entry.header().entry_type().is_file()
@@ -97,11 +96,44 @@ impl<'a> Extractor<'a> {
             {
                 return self.collect(folder, &path, entry);
             }
-            // The batch has no file in a folder that is missing.
-            Some(folder) if !folder.exists() => {}
+            Some(folder) if self.is_plainly_missing(folder) => {}
             _ => self.write_batch()?,
         }
+        if let Some(source) =
+            entry.link_name()?.filter(|_| entry.header().entry_type().is_hard_link())
+        {
+            // tar stores a file that it was given twice as a link to itself.
+            if self.path_of(&source) == path {
+                return Ok(());
+            }
+            if path
+                .parent()
+                .and_then(|folder| folder.canonicalize().ok())
+                .is_some_and(|real| real.starts_with(&self.root))
+            {
+                let _ = fs::remove_file(&path);
+            }
+        }
         if entry.unpack_in(&self.root)? { Ok(()) } else { Err(leads_out()) }
+    }
+
+    fn path_of(&self, name: &Path) -> PathBuf {
+        self.root
+            .components()
+            .chain(name.components().filter(|part| matches!(part, Component::Normal(_))))
+            .collect()
+    }
+
+    /// Whether `folder` is missing, and neither a link nor a file in the batch is on the way to it.
+    fn is_plainly_missing(&self, folder: &Path) -> bool {
+        let missing =
+            folder.ancestors().take_while(|around| around.symlink_metadata().is_err()).last();
+        missing.and_then(|first| first.parent().zip(Some(first))).is_some_and(
+            |(existing, first)| {
+                existing.canonicalize().is_ok_and(|real| real == existing)
+                    && self.batch.get(existing).is_none_or(|files| !files.contains_key(first))
+            },
+        )
     }
 
     fn collect(
