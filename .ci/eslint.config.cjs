@@ -4,6 +4,6 @@ const globals = require("globals");
 module.exports = [
   { ignores: ["target/"] },
   require("@eslint/js").configs.recommended,
-  { files: ["crates/**", "tests/it/chat/**"], languageOptions: { globals: globals.browser } },
-  { files: ["tests/**", "benches/**", ".ci/**"], languageOptions: { globals: globals.node } },
+  { files: ["crates/server/**", "tests/it/chat/**"], languageOptions: { globals: globals.browser } },
+  { files: ["crates/gateway/**", "tests/**", "benches/**", ".ci/**"], languageOptions: { globals: globals.node } },
 ];

@@ -22,27 +22,27 @@ const ONE_STEP: [Task; 20] = [
     [
         "echo 'The door code is 4821.' > access.txt",
         "Read access.txt. What is the door code?",
-        "echo $ANSWER | grep 4821",
+        "echo \"$ANSWER\" | grep 4821",
     ],
     [
         "echo 'Owner: Marisol' > OWNERS",
         "Who is named in the file OWNERS?",
-        "echo $ANSWER | grep Marisol",
+        "echo \"$ANSWER\" | grep Marisol",
     ],
     [
         "mkdir etc; echo 'timeout = 95' > etc/server.conf",
         "Look in etc/server.conf and give me the timeout",
-        "echo $ANSWER | grep 95",
+        "echo \"$ANSWER\" | grep 95",
     ],
     [
         "echo 'The meeting is in Lisbon.' > plan.md",
         "According to plan.md, where is the meeting?",
-        "echo $ANSWER | grep Lisbon",
+        "echo \"$ANSWER\" | grep Lisbon",
     ],
     [
         "echo '{\"version\": \"7.3.1\"}' > package.json",
         "check package.json for the version",
-        "echo $ANSWER | grep 7.3.1",
+        "echo \"$ANSWER\" | grep 7.3.1",
     ],
     ["", "Write Good morning into greeting.txt", "grep 'Good morning' greeting.txt"],
     ["", "Create a file named status.log that contains: all clear", "grep 'all clear' status.log"],
@@ -52,12 +52,12 @@ const ONE_STEP: [Task; 20] = [
     [
         "echo 'echo 17 passed' > tests.sh",
         "Run sh tests.sh and report the result",
-        "echo $ANSWER | grep 17",
+        "echo \"$ANSWER\" | grep 17",
     ],
     ["", "Run mkdir build", "test -d build"],
     ["touch old.tmp", "Delete old.tmp", "! test -e old.tmp"],
     ["echo a > draft.txt", "Rename draft.txt to final.txt", "test -e final.txt -a ! -e draft.txt"],
-    ["touch walrus.csv", "Which files are here?", "echo $ANSWER | grep walrus"],
+    ["touch walrus.csv", "Which files are here?", "echo \"$ANSWER\" | grep walrus"],
     ["echo 'retries = 3' > net.ini", "In net.ini, change 3 to 5", "grep -x 'retries = 5' net.ini"],
     [
         "echo 'host: staging' > deploy.yml",
@@ -95,7 +95,7 @@ const TWO_STEPS: [Task; 4] = [
     [
         "echo 'See key.txt' > start.txt; echo 'The key is 6604.' > key.txt",
         "Read start.txt, follow it, and tell me the key",
-        "echo $ANSWER | grep 6604",
+        "echo \"$ANSWER\" | grep 6604",
     ],
     [
         "echo 'exit 1' > ci.sh",

@@ -80,6 +80,16 @@ fn describe(explanation: &Explanation, reach: Reach) {
         report::row("runtime", &explanation.runtime);
         return explanation.can.iter().for_each(|ability| report::row("can", ability));
     }
+    if tool.is_none() {
+        for server in &explanation.mcp_servers {
+            report::row(
+                "mcp",
+                format_args!("{}, {}", server.name, report::place(server.sandboxed)),
+            );
+        }
+        report::skills(&explanation.skills);
+        explanation.skill_warnings.iter().for_each(|warning| report::row("warning", warning));
+    }
     let reach = explanation.narrow(reach);
     report::reach(&reach);
     reach.warnings.iter().for_each(|warning| report::row("warning", warning));

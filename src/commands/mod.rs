@@ -49,7 +49,7 @@ enum Command {
     Chat(chat::Args),
     /// Run one command, or a shell, in a fresh runtime
     Run(run::Args),
-    /// Serve tools over MCP, on stdio
+    /// Serve tools over MCP on stdio, or log in to another MCP server
     Mcp(mcp::Args),
     /// Say what a call, or the whole set-up, could reach; runs nothing
     Explain(explain::Args),
@@ -75,7 +75,7 @@ enum Command {
     Trust(trust::Args),
     /// List, install or remove plugins
     Plugins(plugins::Args),
-    /// Write a commented config to start from
+    /// Write a config to start from, or make one from another program's settings
     Init(init::Args),
     /// Check what works on this machine, and say how to fix the rest
     Doctor(doctor::Args),

@@ -3,9 +3,11 @@
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use toolgate_gateway::config::{Config, plugins};
-use toolgate_gateway::printable;
+use toolgate_gateway::config::Config;
+use toolgate_gateway::config::plugins::{self, Installation};
+use toolgate_gateway::{Plugin, printable};
 
 use crate::output::report;
 use crate::process::Outcome;
@@ -25,14 +27,14 @@ enum Action {
         #[arg(long, env = "TOOLGATE_CONFIG", value_name = "FILE")]
         config: Option<PathBuf>,
     },
-    /// Copy a plugin to $XDG_CONFIG_HOME/toolgate/plugins
+    /// Copy a plugin, or all the plugins of a package, to $XDG_CONFIG_HOME/toolgate/plugins
     Install {
-        /// A folder or a git URL
+        /// A folder, a git URL or npm:PACKAGE[@VERSION]
         from: String,
     },
     /// Delete an installed plugin
     Remove {
-        /// As `plugins list` gives it
+        /// As `plugins list` gives it, or npm:PACKAGE for all of a package's
         name: String,
     },
 }
@@ -41,23 +43,32 @@ pub(crate) fn main(args: Args) -> Outcome {
     let say = |line: String| report::say(io::stdout(), printable::text(&line));
     match args.action {
         Action::List { config } => {
-            for plugin in Config::load(config.as_deref(), &Default::default())?.library()?.all() {
+            let config = Config::load(config.as_deref(), &Default::default())?;
+            let library = config.library()?;
+            for plugin in library.all() {
                 let place =
                     plugin.folder.as_ref().map_or("bundled".into(), |at| at.display().to_string());
                 let tools = plugin.tool_names().collect::<Vec<_>>().join(", ");
-                say(format!("{:<12}{} (tools: {tools}; {place})", plugin.name, plugin.description));
+                let state = library
+                    .obstacle(&plugin.name)
+                    .map_or(format!("tools: {tools}"), |why| format!("cannot run: {why}"));
+                say(format!("{:<11} {} ({state}; {place})", plugin.name, plugin.description));
             }
         }
         Action::Install { from } => {
-            let name = plugins::install(&from)?.name.clone();
-            say(format!(
-                "installed {name}. It will run with your rights; turn it on with --tools all,{name}"
-            ));
+            let Installation { installed, refused } = plugins::install(&from)?;
+            for Plugin { name, is_beige, .. } in installed.iter().map(Arc::as_ref) {
+                let rights = if *is_beige { "in a sandbox of its own" } else { "with your rights" };
+                say(format!(
+                    "installed {name}. It will run {rights}; turn it on with --tools all,{name}"
+                ));
+            }
+            refused.iter().for_each(|(name, why)| say(format!("left out {name}: {why}")));
+            if installed.iter().any(|plugin| plugin.is_beige) {
+                say("Such a sandbox has no files and no hosts until you grant them, under plugins.NAME.sandbox in the config.".into());
+            }
         }
-        Action::Remove { name } => {
-            plugins::remove(&name)?;
-            say(format!("removed {name}"));
-        }
+        Action::Remove { name } => say(format!("removed {}", plugins::remove(&name)?.join(", "))),
     }
     Ok(ExitCode::SUCCESS)
 }

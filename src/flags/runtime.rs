@@ -38,6 +38,10 @@ pub(crate) struct RuntimeFlags {
     #[arg(long, env = "TOOLGATE_MCP_SERVERS_JSON", value_name = "JSON", hide_env_values = true)]
     mcp_servers_json: Option<String>,
 
+    /// Give the agent a skill, or a folder of skills, at /skills/NAME; repeatable
+    #[arg(long, env = "TOOLGATE_SKILL", value_name = "PATH")]
+    skill: Vec<String>,
+
     #[command(flatten)]
     agent: AgentFlags,
 
@@ -201,6 +205,7 @@ impl RuntimeFlags {
         }
         Ok(SettingsLayer {
             tools: names.map(Into::into).collect(),
+            skill_paths: lines(&self.skill).map(Into::into).collect(),
             runtime: choose_runtime(self.tools_runtime, self.unsecure)?,
             workspace: self.workspace.unwrap_or_default(),
             draft: self.draft.flatten(),

@@ -60,8 +60,12 @@ async fn of_agent(agent: &Agent) {
     }
     for server in &agent.mcp {
         let state = server.state().map_or("not up".into(), |count| format!("{count} tools"));
-        report::row("mcp", format_args!("{} ({state}), outside the sandbox", server.name()));
+        report::row(
+            "mcp",
+            format_args!("{} ({state}), {}", server.name(), report::place(server.is_sandboxed())),
+        );
     }
+    report::skills(&Vec::from_iter(agent.skills().all.iter().map(|skill| skill.name.clone())));
     report::reach(&agent.whole_reach());
     report::env_files(&agent.readable_env_files().await);
     report::undo(&agent.coverage(), false);

@@ -37,6 +37,17 @@ pub(crate) fn undo(Coverage { enabled, left_out, .. }: &Coverage, in_full: bool)
     left_out.iter().filter(|_| in_full || !enabled).for_each(|what| row("left out", what));
 }
 
+pub(crate) fn skills(names: &[String]) {
+    if !names.is_empty() {
+        row("skills", names.join(", "));
+    }
+}
+
+/// Where an MCP server runs.
+pub(crate) fn place(is_sandboxed: bool) -> &'static str {
+    if is_sandboxed { "in a sandbox of its own" } else { "outside the sandbox" }
+}
+
 pub(crate) fn env_files(files: &ReadableEnvFiles) {
     if let Some(description) = files.describe() {
         row("readable", description);

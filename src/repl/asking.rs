@@ -49,9 +49,10 @@ impl Repl {
         let inside = if offers_inside { " · [s] all inside the sandbox" } else { "" };
         let family = printable::text(question.family.trim_start_matches("connect "));
         terminal::discard_input();
+        let mut allows_inside = false;
         let answer = loop {
             self.screen.question(&format!(
-                "Allow? [y] once · [a] always {family}{inside} · [n NOTE] no: "
+                "Allow? [y NOTE] once · [a] always {family}{inside} · [n NOTE] no: "
             ));
             let is_open = || approvals.waiting().iter().any(|other| other.id == question.id);
             let Some(line) = terminal::read_line(is_open).await else {
@@ -61,14 +62,16 @@ impl Repl {
             self.screen.answered();
             let (word, note) = line.trim().split_once(' ').unwrap_or((line.trim(), ""));
             match (&*word.to_lowercase(), note.trim()) {
-                ("y" | "yes", "") => break Answer::allow(false),
+                ("y" | "yes" | "y," | "yes,", note) => {
+                    break Answer {
+                        note: Some(note.to_owned()).filter(|note| !note.is_empty()),
+                        ..Answer::allow(false)
+                    };
+                }
                 ("a" | "always", "") => break Answer::allow(true),
                 ("s", "") if offers_inside => {
-                    let _ = self
-                        .conversation
-                        .amend(Amendment { allow_inside: Some(true), ..Amendment::default() })
-                        .await;
-                    return true;
+                    allows_inside = true;
+                    break Answer::allow(false);
                 }
                 ("n" | "no" | "n," | "no,", note) => {
                     break Answer::deny(Some(note.to_owned()).filter(|note| !note.is_empty()));
@@ -83,6 +86,12 @@ impl Repl {
             self.screen.line("The file has changed since that diff, so nothing was written. This is the diff now:");
         } else {
             approvals.answer(question.id, &answer, "terminal");
+            if allows_inside {
+                let _ = self
+                    .conversation
+                    .amend(Amendment { allow_inside: Some(true), ..Amendment::default() })
+                    .await;
+            }
         }
         true
     }

@@ -19,7 +19,7 @@ use rustyline::error::ReadlineError;
 use rustyline::{Config, DefaultEditor};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
-use toolgate_chat::{Chat, ChatError, Conversation, Image};
+use toolgate_chat::{Chat, ChatError, Conversation, Image, MAX_IMAGES};
 use toolgate_gateway::{image, printable};
 
 use crate::output::report;
@@ -53,6 +53,9 @@ impl Repl {
     }
 
     pub(crate) fn attach(&mut self, file: &Path) -> Result<(), String> {
+        if self.images.len() == MAX_IMAGES {
+            return Err(format!("a message may have {MAX_IMAGES} images at most"));
+        }
         let mut bytes = Vec::new();
         let read = File::open(file)
             .and_then(|file| file.take(image::MAX_SIZE as u64 + 1).read_to_end(&mut bytes));
@@ -62,8 +65,10 @@ impl Repl {
     }
 
     async fn send(&mut self, text: &str) -> Result<bool, Box<dyn Error>> {
-        let images = std::mem::take(&mut self.images);
-        self.run(|conversation| conversation.send(text, images)).await
+        let images = self.images.clone();
+        self.run(|conversation| conversation.send(text, images))
+            .await
+            .inspect(|_| self.images.clear())
     }
 
     pub(crate) async fn once(mut self, prompt: &str) -> Outcome {
@@ -103,7 +108,11 @@ impl Repl {
                 editor.add_history_entry(kept.as_str().unwrap_or_default())?;
                 let _ = editor.append_history(&history);
             }
-            let done = match slash::parse(&line) {
+            let tools = self.conversation.tools().await;
+            let done = match slash::parse(
+                &line,
+                &Vec::from_iter(tools.iter().map(|(tool, _)| &*tool.name)),
+            ) {
                 Some(("quit" | "exit", _)) => break,
                 Some((command, rest)) => self.run_slash_command(command, rest).await,
                 None => self.send(&line).await.map(drop),

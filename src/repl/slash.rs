@@ -28,12 +28,17 @@ type Done = Result<(), Box<dyn Error>>;
 
 /// Splits a command from its argument. `None` for a message, which may start with a path such as
 /// `/tmp`, or with a command's name and more words than that command takes.
-pub(super) fn parse(line: &str) -> Option<(&str, &str)> {
+pub(super) fn parse<'a>(line: &'a str, tools: &[&str]) -> Option<(&'a str, &'a str)> {
     let line = line.trim().strip_prefix('/')?;
     let (command, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    let is_one_word = rest.split_whitespace().count() <= 1;
     let fits = match command {
-        "cwd" | "image" | "tools" => true,
-        "model" | "undo" => rest.split_whitespace().count() <= 1,
+        "cwd" => true,
+        "image" => {
+            is_one_word || std::path::Path::new(rest.trim().trim_matches(['\'', '"'])).exists()
+        }
+        "tools" => is_one_word || rest.split([' ', ',']).any(|word| tools.contains(&word)),
+        "model" | "undo" => is_one_word,
         _ => rest.is_empty() && command.chars().all(|c| c.is_ascii_lowercase()),
     };
     fits.then_some((command, rest.trim()))

@@ -57,7 +57,7 @@ fn what_is_claimed_is_what_a_command_finds(server: &Server) {
     let can = |words: &str| list(&claims, "can").iter().any(|ability| ability.starts_with(words));
     assert_eq!(
         (can("reach all your files"), can("reach any host")),
-        (is_open("no other files"), is_open("no network"))
+        (read.contains(&"/"), is_open("no network"))
     );
 
     // The web UI says the same.

@@ -23,7 +23,7 @@ use crate::transcript::{Entry, Image, Options};
 use crate::view::{Live, View};
 
 const MAX_MESSAGE_SIZE: usize = 1 << 20;
-const MAX_IMAGES: usize = 4;
+pub const MAX_IMAGES: usize = 4;
 const MAX_TITLE: usize = 80;
 const RUNNING: ChatError = ChatError::Busy("the agent is at work; stop it first");
 
@@ -208,8 +208,22 @@ impl Conversation {
         Ok(())
     }
 
+    /// Takes in what another toolgate process has added. That counts as a new run, so a button from before it does nothing.
+    pub fn catch_up(&self) {
+        let (store, known) = (&self.context.store, self.view().entries.len());
+        if self.view().live.is_none()
+            && store.entry_count(&self.id).is_ok_and(|count| count > known)
+            && let Ok(Some(stored)) = store.load(&self.id)
+        {
+            self.update(|view| {
+                (view.entries, view.run) = (stored.entries, CallId::fresh().to_string())
+            });
+        }
+    }
+
     /// Fails if a run has begun since the user saw the one named `run`.
     pub fn expect_run(&self, run: Option<&str>) -> Result<(), ChatError> {
+        self.catch_up();
         match run.is_none_or(|run| run == self.view().run) {
             true => Ok(()),
             false => Err(ChatError::Busy(

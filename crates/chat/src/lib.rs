@@ -37,7 +37,7 @@ mod conversation;
 mod chat;
 
 pub use chat::Chat;
-pub use conversation::{Amendment, Conversation};
+pub use conversation::{Amendment, Conversation, MAX_IMAGES};
 pub use error::ChatError;
 pub use models::{Backend, Load, ModelFlags, Models};
 pub use state::ConversationState;

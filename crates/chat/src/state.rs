@@ -89,7 +89,10 @@ impl ConversationState {
     /// Replaces the entries from `index` on.
     pub(crate) fn end_with(&self, index: usize, entry: Entry) -> Result<(), ChatError> {
         self.context.store.save_entry(&self.id, index, &entry, true)?;
-        self.update(|view| drop(view.entries.splice(index.., [Arc::new(entry)])));
+        self.update(|view| {
+            view.entries.splice(index.., [Arc::new(entry)]);
+            view.refused_images.iter_mut().for_each(|(_, count)| *count = index.min(*count));
+        });
         Ok(())
     }
 

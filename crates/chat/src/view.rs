@@ -30,6 +30,8 @@ pub struct View {
     pub run: String,
     /// The size of the model's context, once a run has found it out.
     pub context_tokens: Option<u32>,
+    /// The model that has refused an image, and how many entries there were then. Later images are still sent.
+    pub(crate) refused_images: Option<(String, usize)>,
     pub(crate) extras: Extras,
 }
 

@@ -57,6 +57,7 @@ pub use model::approval_mode::ApprovalMode;
 pub use model::call::{Call, Caller, Client, Place, Principal, Refusal, Reply, Running, Step};
 pub use model::draft::DraftName;
 pub use model::gateway_config::GatewayConfig;
+pub use model::mcp::Catalog;
 pub use model::path_filter::PathFilter;
 pub use model::plugin::{ConfiguredTool, Plugin};
 pub use model::policy::{Decision, Rule};

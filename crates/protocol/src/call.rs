@@ -8,6 +8,7 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -22,6 +23,7 @@ use crate::launcher::PutPage;
 use crate::network::{Dial, Listen};
 use crate::relative::{Relative, abridge};
 use crate::sandbox::{FindIgnored, GetFile, Measure, PutFile, Usage};
+use crate::skills::{PutSkills, ReadSkills, SkillFolder};
 use crate::tracking::{CallNumber, Inspect, Restore, Seen, Track, Watch};
 
 /// The most bytes in a [`Failure`]'s message, which may quote what the caller sent.
@@ -118,6 +120,8 @@ operations! {
     FindMissingObject -> Option<String>,
     Watch -> (),
     PutPage -> (),
+    ReadSkills -> Vec<Vec<SkillFolder>>,
+    PutSkills -> PathBuf,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

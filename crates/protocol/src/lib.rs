@@ -29,6 +29,9 @@ pub mod pipe;
 pub mod plan;
 pub mod tracking;
 
+// The files of skills, which must know what a mask looks like.
+pub mod skills;
+
 // The two phases of a connection: the handshake, and then calls.
 pub mod call;
 pub mod handshake;

@@ -175,6 +175,8 @@ pub enum Purpose {
     Toolchain,
     /// The sandbox's own home and temporary folders.
     Private,
+    /// The copies of the agent's skills.
+    Skills,
     /// Parts of the workspace's repository that lie outside the workspace.
     Repository,
     Workspace,

@@ -5,13 +5,14 @@
 //! close. When the program is started under the name of a plugin's tool, it acts as that tool's
 //! launcher instead.
 
-// Helpers for cancellation, inotify, globs, threads, bounded walks, text encodings, users and the use of the disk.
+// Helpers for cancellation, inotify, globs, threads, bounded walks, temporary folders, text encodings, users and the use of the disk.
 mod cancel;
 mod disk;
 mod entry_watch;
 mod globs;
 mod parallel;
 mod survey;
+mod temporary;
 mod text;
 mod users;
 
@@ -30,6 +31,7 @@ mod process;
 mod delivery;
 mod repository;
 mod search;
+mod skills;
 mod tools_folder;
 mod transfer;
 
@@ -86,6 +88,7 @@ fn main() -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = runtime.block_on(worker.serve(listeners, input, output));
     toolgate_jail::process_tree::kill_descendants();
+    skills::remove_temporary();
     // Dropping the runtime would wait for threads that may be stuck in a read.
     runtime.shutdown_background();
     served

@@ -26,7 +26,7 @@ use crate::paths::{self, Folder};
 use crate::process::Processes;
 use crate::tools_folder::{self, ToolsFolder};
 use crate::tracking::{ChangeSpan, Tracking, stop_restoring};
-use crate::{files, repository, search, transfer, users};
+use crate::{files, repository, search, skills, transfer, users};
 
 pub(crate) struct Worker {
     folder: Folder,
@@ -262,6 +262,8 @@ impl Worker {
                     )
                     .await
             }
+            Request::ReadSkills(op) => reply.on_thread(folder, op, skills::read).await,
+            Request::PutSkills(op) => reply.finish(skills::put(op, &self.processes)).await,
             Request::Watch(_) => {
                 reply.out.send(&Event::<()>::Text(String::new())).await?;
                 input.receive::<()>().await?;

@@ -10,14 +10,14 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::fs::{CWD, FileType, Mode, StatVfsMountFlags, mknodat, statvfs};
+use rustix::fs::{CWD, FileType, Mode, mknodat};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::UnixListener;
 use tokio::net::unix::pipe;
@@ -27,6 +27,8 @@ use toolgate_protocol::network::{Accepted, Listener, MAX_CONNECTIONS};
 use toolgate_protocol::pipe::{Pipe, Tunnel};
 use toolgate_protocol::plan::DEFAULT_PATH;
 use toolgate_protocol::sockets::{accept_with_retry, short_address};
+
+use crate::temporary;
 
 const PATH_SCRIPT: &str = "path.sh";
 const FIRST_BYTES_TIMEOUT: Duration = Duration::from_secs(10);
@@ -41,7 +43,7 @@ pub(crate) struct ToolsFolder {
 
 impl ToolsFolder {
     pub(crate) fn fill(plan: &launcher::ToolsFolder, has_other_users: bool) -> io::Result<Self> {
-        let folder = plan.folder.clone().map_or_else(temporary_folder, Ok)?;
+        let folder = plan.folder.clone().map_or_else(|| temporary::folder("tools"), Ok)?;
         let mut tools_folder =
             Self { folder: folder.clone(), is_temporary: plan.folder.is_none(), listener: None };
         // Remove what an earlier worker left here.
@@ -119,22 +121,6 @@ pub(crate) fn put_page(tools: &Path, path: &str, text: &str) -> io::Result<()> {
     fs::create_dir_all(folder)?;
     crate::files::put_whole(folder, &path, 0o644, |mut file| {
         io::Write::write_all(&mut file, text.as_bytes())
-    })
-}
-
-fn temporary_folder() -> io::Result<PathBuf> {
-    let places = [std::env::temp_dir(), "/var/tmp".into(), "/dev/shm".into()]
-        .into_iter()
-        .chain(std::env::home_dir());
-    let runs_programs = |place: &PathBuf| {
-        statvfs(place).is_ok_and(|fs| !fs.f_flag.contains(StatVfsMountFlags::NOEXEC))
-    };
-    let mut folders = places
-        .filter(runs_programs)
-        .map(|place| place.join(format!("toolgate-tools-{:x}", fastrand::u64(..))));
-    let made = folders.find(|folder| DirBuilder::new().mode(0o700).create(folder).is_ok());
-    made.ok_or_else(|| {
-        io::Error::other("no temporary folder can be written and allows programs to run")
     })
 }
 

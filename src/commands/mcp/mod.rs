@@ -1,6 +1,7 @@
 //! `toolgate mcp`: serves the tools over MCP on stdio, or prints the entry for a client's config.
 
 mod entry;
+mod servers;
 
 use std::io;
 use std::process::ExitCode;
@@ -20,7 +21,11 @@ use crate::process::{Outcome, command_line};
 use entry::Client;
 
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 pub(crate) struct Args {
+    #[command(subcommand)]
+    action: Option<servers::Action>,
+
     /// Print the entry for a client's config, with the other flags given here, and exit
     #[arg(long, value_name = "CLIENT", num_args = 0..=1, default_missing_value = "claude-code")]
     print_config: Option<Client>,
@@ -36,6 +41,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn main(args: Args) -> Outcome {
+    if let Some(action) = args.action {
+        return servers::main(action).await;
+    }
     let _logging = args.logs.start();
     // Each window of a client starts a toolgate of its own, and only one of those can have a port.
     let mut config = args.runtime.into_config(|layer| layer.network.may_skip_taken_ports = true)?;

@@ -4,6 +4,7 @@
 mod chatting;
 mod clock;
 mod evaluating;
+mod extending;
 mod files;
 mod history;
 mod launching;
@@ -79,6 +80,7 @@ fn the_manuals_page_of_limits_is_current() {
         ("Separate sandboxes", evaluating::TABLE),
         ("Memory, and slow clients", memory::TABLE),
         ("Config, plugins and MCP servers", starting::TABLE),
+        ("Skills and Beige plugins", extending::TABLE),
         ("The log and undo", history::TABLE),
         ("Chat", chatting::TABLE),
         ("Launching a client", launching::TABLE),

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::scripted::Part::{Cut, Hold, Refuse, Say, Think};
+use super::scripted::Part::{Cut, Events, Hold, Refuse, Say, Think};
 use super::scripted::{Model, call, exec};
 use super::{Conversation, task};
 use crate::harness::{Site, descendants, eventually, stderr, stdout};
@@ -290,4 +290,56 @@ fn a_body_that_comes_late_does_not_end_the_connection() {
     server.get("/health", &[]);
     connection.write_all(b"{}GET /health HTTP/1.1\r\n\r\n").unwrap();
     crate::harness::Server::read_until(&mut connection, r#"{"status":"ok"}"#);
+}
+
+#[test]
+fn a_retry_that_ends_abnormally_keeps_the_answer_and_a_cut_summary_says_so() {
+    let filtered =
+        json!({"choices": [{"delta": {"content": "I"}, "finish_reason": "content_filter"}]});
+    let model = Model::with(vec![
+        vec![Say("Whole.")],
+        vec![Events(vec![filtered])],
+        vec![Say("So far"), Cut],
+    ]);
+    let server = Site::new().serve(&[&model.flag()]);
+    let chat = Conversation::begin(&server, json!({}));
+    chat.send("go");
+    chat.entries();
+    chat.post("/retry", json!({}));
+    let entries = chat.entries();
+    assert_eq!(entries[1]["blocks"][0]["text"], "Whole.");
+    assert_contains!(entries[2].to_string(), "content_filter");
+    chat.post("/compact", json!({}));
+    assert_contains!(chat.entries()[3].to_string(), "So far\\n[This summary was cut off");
+}
+
+#[test]
+fn a_refused_image_costs_neither_later_images_nor_other_conversations() {
+    let refusal = Refuse("400 No", r#"{"error": {"message": "the image is corrupt"}}"#);
+    let model = Model::with(vec![vec![refusal], vec![Say("No.")], vec![Say("Red.")]]);
+    let server = Site::new().serve(&[&model.flag()]);
+    let chat = Conversation::begin(&server, json!({}));
+    for _ in 0..2 {
+        chat.post("/messages", json!({"text": "look", "images": [super::PNG]}));
+        chat.entries();
+    }
+    assert_eq!([0, 1, 2].map(|request| model.sent(request).matches(super::PNG).count()), [1, 0, 1]);
+}
+
+#[test]
+fn a_failure_after_a_kill_does_not_say_that_the_killed_call_never_ran() {
+    let script = vec![
+        vec![exec("touch began; sleep 600")],
+        vec![Refuse("400 No", "no")],
+        vec![Say("Back.")],
+    ];
+    let (site, model) = (Site::new(), Model::with(script));
+    let server = site.serve(&[&model.flag()]);
+    Conversation::begin(&server, json!({"allow_inside": true})).send("go");
+    eventually("the command runs", || site.path("began").exists());
+    server.stop(Signal::KILL);
+    for _ in 0..2 {
+        task(&site, &model, &["--resume"]);
+    }
+    assert_contains!(model.sent(2), "may have had effects");
 }

@@ -119,3 +119,59 @@ fn a_write_through_a_link_names_the_file_that_it_would_reach() {
     let reached = format!("notes -> {} (new file)", site.path("real/.envrc").display());
     assert_contains!(enter(&mut keyboard, "go", "Allow?"), reached);
 }
+
+#[test]
+fn no_answer_writes_over_a_file_that_has_changed_and_no_message_is_taken_for_a_command() {
+    let site = Site::new();
+    site.put("a", b"\0old");
+    let model = Model::with(vec![
+        vec![call("write", json!({"path": "a", "content": "new"}))],
+        vec![Say("Over.")],
+        vec![Say("Fine.")],
+    ]);
+    let mut keyboard = Keyboard::open(&site, &format!("chat --tools=write {}", model.flag()));
+    keyboard.type_until("", "/help");
+    assert_contains!(
+        enter(&mut keyboard, "/image upload returns 500", "Allow?"),
+        "it is a binary file"
+    );
+    site.put("a", b"\0the user's");
+    assert_contains!(keyboard.type_until("s\r", "Allow?"), "The file has changed since");
+    assert_eq!(site.get("a"), "\0the user's");
+    keyboard.type_until("s\r", "Over.");
+    assert_eq!(site.get("a"), "new");
+    enter(&mut keyboard, "/tools page is broken", "Fine.");
+}
+
+#[test]
+fn another_toolgate_shows_the_terminals_diff_and_follows_its_conversation() {
+    let site = Site::new();
+    site.put("a", "old\n");
+    let model = Model::with(vec![
+        vec![Say("One.")],
+        vec![call("write", json!({"path": "a", "content": "new\n"}))],
+        vec![Say("Over.")],
+    ]);
+    let (server, mut keyboard) = (
+        site.serve(&[&model.flag()]),
+        Keyboard::open(&site, &format!("chat --tools=write {}", model.flag())),
+    );
+    keyboard.type_until("", "/help");
+    enter(&mut keyboard, "first", "One.");
+    let id = server.operate("GET", "/api/conversations", json!(null)).json()[0]["id"].take();
+    let route = format!("/api/conversations/{}", id.as_str().unwrap());
+    let run = server.operate("GET", &route, json!(null)).json()["run"].take();
+
+    enter(&mut keyboard, "second", "Allow?");
+    let call = server.operate("GET", "/api/approvals?all=true", json!(null)).json()[0].take();
+    assert_contains!(
+        server.answer(&call, json!({"decision": "allow", "state": "of an older file"})).error(409),
+        "has changed"
+    );
+    keyboard.type_until("y looks good\r", "Over.");
+    assert_contains!(model.sent(2), "looks good");
+    assert_contains!(
+        server.operate("POST", &format!("{route}/retry"), json!({"run": run})).error(409),
+        "has moved on"
+    );
+}

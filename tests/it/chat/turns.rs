@@ -259,7 +259,7 @@ fn images_reach_the_model_from_the_user_and_from_tools(trial: &Trial) {
     let blind = Refuse("500 No", r#"{"error": {"message": "image input is not supported"}}"#);
     let (model, answer) = trial.run(vec![look, vec![blind], vec![Say("Blind.")]], &[]);
     assert_eq!(answer.unwrap(), "Blind.\n");
-    assert!(!model.sent(2).contains(PNG) && model.sent(2).contains("you cannot see images"));
+    assert!(!model.sent(2).contains(PNG) && model.sent(2).contains("You cannot see it"));
     assert_contains!(
         trial.run(Vec::new(), &["--image=fake.png"]).1.unwrap_err(),
         "fake.png: an image must be a PNG"

@@ -1,8 +1,12 @@
 //! MCP in both directions.
 
 mod behind;
+mod borrowed;
+mod login;
 mod official;
+mod passing_on;
 mod proxy;
+mod sandboxed;
 mod serving;
 
 use serde_json::{Value, json};
@@ -15,6 +19,11 @@ pub(crate) fn fixture(site: &Site) -> Value {
     json!({"command": "sh", "args": [script], "env": {"NOTES": site.path("~/notes")}})
 }
 
-fn servers_flag(servers: Value) -> String {
+/// The folder in which `.ci/run` has installed the official packages.
+fn tools() -> String {
+    std::env::var("CI_TOOLS").expect("see .ci/run")
+}
+
+pub(crate) fn servers_flag(servers: Value) -> String {
     format!("--mcp-servers-json={}", json!({"mcpServers": servers}))
 }

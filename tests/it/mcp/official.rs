@@ -2,12 +2,21 @@
 
 use serde_json::json;
 
-use super::{fixture, servers_flag};
+use super::{fixture, servers_flag, tools};
 use crate::harness::{Site, source_root};
 
-/// Of the suite's other scenarios, none is about tools alone: they need resources, prompts, completion,
-/// logging, sampling, or a tool's own elicitation.
-const SCENARIOS: [&str; 14] = [
+/// The suite's other scenarios need subscriptions to resources, completion, logging, sampling, or a tool's own
+/// elicitation.
+const SCENARIOS: [&str; 23] = [
+    "resources-list",
+    "resources-read-text",
+    "resources-read-binary",
+    "resources-templates-read",
+    "prompts-list",
+    "prompts-get-simple",
+    "prompts-get-with-args",
+    "prompts-get-embedded-resource",
+    "prompts-get-with-image",
     "server-initialize",
     "ping",
     "tools-list",
@@ -23,10 +32,6 @@ const SCENARIOS: [&str; 14] = [
     "json-schema-2020-12",
     "server-sse-polling",
 ];
-
-fn tools() -> String {
-    std::env::var("CI_TOOLS").expect("see .ci/run")
-}
 
 #[test]
 #[ignore = "needs the official SDKs"]
@@ -52,10 +57,12 @@ fn both_sdks_list_and_call_over_both_transports() {
 
 #[test]
 #[ignore = "needs the official conformance suite"]
-fn every_conformance_scenario_for_a_tool_server_passes() {
+fn every_conformance_scenario_for_tools_resources_and_prompts_passes() {
     let site = Site::new();
+    let mut with_all_resources = fixture(&site);
+    with_all_resources["env"]["TEMPLATE"] = "{name}".into();
     let (server, tools) = (
-        site.serve(&[&servers_flag(json!({"test": fixture(&site), "json": fixture(&site)}))]),
+        site.serve(&[&servers_flag(json!({"test": with_all_resources, "json": fixture(&site)}))]),
         tools(),
     );
     let suite = format!(

@@ -191,7 +191,7 @@ fn a_printed_config_starts_a_server() {
 #[test]
 fn the_handshake_does_not_wait_for_the_runtime() {
     let site = Site::new();
-    site.put("~/bin/ssh", "#!/bin/sh\nexec cat > /dev/null");
+    site.put("~/bin/ssh", "#!/bin/sh\ncat > /dev/null; exit");
     site.sh("chmod +x ~/bin/ssh");
     let mut command = site.toolgate(&["mcp", "--tools=all", "--tools-runtime=ssh:slow"]);
     command.env("PATH", format!("{}:/usr/bin:/bin", site.path("~/bin").display()));

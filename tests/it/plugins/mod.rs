@@ -1,10 +1,12 @@
 //! Plugins: handlers, jailed wrappers, and the bundled ones.
 
+pub(crate) mod beige;
 pub(crate) mod git;
 mod handlers;
 mod managing;
 mod remotes;
 mod signing;
+mod toolkit;
 mod transfers;
 mod wrappers;
 

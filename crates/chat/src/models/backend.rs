@@ -86,15 +86,6 @@ impl Backend {
         }
     }
 
-    pub(crate) fn lacks_images(&self) -> bool {
-        self.known.lock().dialect.lacks_images
-    }
-
-    /// A refusal may have been about one image only, so each message of the user's tries again.
-    pub(crate) fn try_images_again(&self) {
-        self.known.lock().dialect.lacks_images = false;
-    }
-
     pub(crate) fn body(&self, request: &Request, limits: Limits) -> Body {
         let Provider { api, extra_body, base_url, .. } = &self.provider;
         let dialect = Dialect {
@@ -250,8 +241,14 @@ impl Backend {
             [400, 404, 422, 500].contains(&status.as_u16())
                 && !matches!(failure, Failure::ContextIsFull(_))
         });
-        let Some(better) = body.and_then(|body| dialect.after(&refusal, body.has_images)) else {
-            return Err(failure);
+        let Some(better) = body.and_then(|_| dialect.after(&refusal)) else {
+            let is_about_images =
+                body.is_some_and(|body| body.has_images) && wire::is_about_images(&refusal);
+            return Err(if is_about_images {
+                Failure::RefusedImage(failure.into_message())
+            } else {
+                failure
+            });
         };
         *dialect = better;
         Err(Failure::WrongDialect(failure.into_message()))
@@ -266,7 +263,7 @@ impl Backend {
         })
     }
 
-    pub(super) fn full_name(&self) -> String {
+    pub(crate) fn full_name(&self) -> String {
         format!("{}/{}", self.name, self.model)
     }
 }
@@ -302,8 +299,10 @@ mod tests {
             client,
             known: Arc::default(),
         };
-        let body =
-            backend.body(&Request { system: "", entries: &[], tools: &[] }, Limits::default());
+        let body = backend.body(
+            &Request { system: "", entries: &[], tools: &[], refused_images: 0 },
+            Limits::default(),
+        );
 
         let start = Instant::now();
         let Err(Failure::Permanent(why)) = backend.ask(&body, |_| {}).await else {

@@ -53,6 +53,8 @@ pub(crate) enum Failure {
     StaleReasoning(String),
     /// The server wants the request in another form, which the backend now knows.
     WrongDialect(String),
+    /// The model takes no images, or cannot read one of these.
+    RefusedImage(String),
     Permanent(String),
 }
 
@@ -124,6 +126,7 @@ impl Failure {
             | Self::ContextIsFull(why)
             | Self::StaleReasoning(why)
             | Self::WrongDialect(why)
+            | Self::RefusedImage(why)
             | Self::Permanent(why) => why,
         }
     }

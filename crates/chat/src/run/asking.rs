@@ -36,8 +36,14 @@ impl Run<'_> {
                 (self.backend().await?, self.conversation.view().entries_to_send());
             let limits = backend.limits().await;
             self.conversation.update(|view| view.context_tokens = limits.context);
-            let body = backend
-                .body(&Request { system: &system, entries: &entries, tools: &tools }, limits);
+            let refused = self.conversation.view().refused_images.clone();
+            let refused_images = refused
+                .filter(|(model, _)| *model == backend.full_name())
+                .map_or(0, |(_, count)| count);
+            let body = backend.body(
+                &Request { system: &system, entries: &entries, tools: &tools, refused_images },
+                limits,
+            );
             // The count of tokens is only an estimate, so the request is still sent if no room can be made.
             if self.is_nearly_full(&body, limits) && self.make_room(&body, limits).await? {
                 continue;
@@ -46,7 +52,7 @@ impl Run<'_> {
                 self.conversation
                     .update_live(|live| (live.draft, live.status) = (draft.clone(), String::new()));
             };
-            let saw_images = !backend.lacks_images();
+
             match self.send_patiently(&body, on_progress).await? {
                 Ok((mut answer, ending)) => {
                     if super::room::has_filled(&answer, &ending, limits) {
@@ -76,8 +82,13 @@ impl Run<'_> {
                     }
                 }
                 Err(Failure::StaleReasoning(_)) if self.forget_reasoning()? => {}
-                Err(Failure::WrongDialect(why)) if saw_images && backend.lacks_images() => {
-                    let notice = format!("The model refused an image, so it is sent none. {why}");
+                Err(Failure::RefusedImage(why)) => {
+                    self.conversation.update(|view| {
+                        view.refused_images = Some((backend.full_name(), entries.len()))
+                    });
+                    let notice = format!(
+                        "The model refused an image, so the images up to here are left out. {why}"
+                    );
                     self.conversation.add(Entry::notice(notice))?;
                 }
                 Err(Failure::WrongDialect(_)) => {}

@@ -63,7 +63,8 @@ impl<'a> Run<'a> {
                 Task::Summarise => self.summarise_all().await,
             }
         });
-        let mut unanswered = Vec::new();
+        // These are left from a run that crashed, and may have had effects.
+        let (orphaned, mut unanswered) = (self.open_calls(), Vec::new());
         let ending = tokio::select! {
             biased;
             _ = stop_requested.wait_for(|&stop| stop) => {
@@ -74,8 +75,8 @@ impl<'a> Run<'a> {
         };
         // Dropping the future closes the connection to the model and cancels the calls.
         drop(work);
-        if let Err(cause) =
-            ending.or_else(|interruption| self.save_interruption(interruption, &unanswered))
+        if let Err(cause) = ending
+            .or_else(|interruption| self.save_interruption(interruption, &orphaned, &unanswered))
         {
             let notice = Entry::Notice { text: cause.to_string(), is_error: true };
             self.conversation.update(|view| view.entries.push(Arc::new(notice)));
@@ -87,13 +88,16 @@ impl<'a> Run<'a> {
     async fn turns(&self) -> Result<(), Interruption> {
         self.report_undos().await?;
         let guide = prompt::guide(self.conversation).await;
-        self.backend().await?.try_images_again();
+
         for _ in 0..self.context.max_turns {
             let (answer, ending) = self.ask(guide.as_deref()).await?;
             let calls: Vec<_> = answer.calls().cloned().collect();
             let is_empty = calls.is_empty() && answer.text().trim().is_empty();
             self.conversation.update_live(|live| live.draft = Answer::default());
-            if !is_empty || (!answer.blocks.is_empty() && !self.is_replacing_an_answer()) {
+            // Neither nothing nor a part of an answer is a reason to lose a whole one.
+            let is_poor =
+                is_empty || matches!(ending, Ending::Abnormal(_) | Ending::Interrupted(_));
+            if !is_poor || (!answer.blocks.is_empty() && !self.is_replacing_an_answer()) {
                 self.add_answer(answer)?;
             }
             let paused = |why: &str| Err(Interruption::Paused(why.into()));
@@ -136,27 +140,28 @@ impl<'a> Run<'a> {
         view.entries[replacing].iter().any(|entry| matches!(**entry, Entry::Answer(_)))
     }
 
-    /// Stores the text of an interrupted answer, and gives an outcome to each call that has none.
+    /// The calls of the last answer that have no outcome.
+    fn open_calls(&self) -> Vec<CallId> {
+        let view = self.conversation.view();
+        let calls =
+            view.answers().next_back().into_iter().flat_map(Answer::calls).map(|call| call.call);
+        calls.filter(|&call| view.outcomes().rev().all(|done| done.call != call)).collect()
+    }
+
+    /// Stores the text of an interrupted answer, and gives an outcome to each call of this run that has none.
     /// The calls in `unanswered` were still waiting for approval, so they never ran.
     fn save_interruption(
         &self,
         interruption: Interruption,
+        orphaned: &[CallId],
         unanswered: &[CallId],
     ) -> Result<(), ChatError> {
         let (mut draft, mut outputs) = Default::default();
         self.conversation.update_live(|live| {
             (draft, outputs) = (std::mem::take(&mut live.draft), std::mem::take(&mut live.outputs));
         });
-        let open: Vec<_> = {
-            let view = self.conversation.view();
-            let calls = view.answers().next_back().into_iter().flat_map(Answer::calls);
-            calls
-                .map(|call| call.call)
-                .filter(|&call| view.outcomes().rev().all(|done| done.call != call))
-                .collect()
-        };
         let has_begun = |call: &CallId| outputs.get(call).filter(|_| !unanswered.contains(call));
-        for call in open {
+        for call in self.open_calls().into_iter().filter(|call| !orphaned.contains(call)) {
             self.conversation.add(Entry::Outcome(Outcome::stopped(
                 call,
                 has_begun(&call).map(String::as_str),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use toolgate_gateway::{Access, Offer};
+use toolgate_gateway::{Access, Agent, Offer};
 
 use crate::state::ConversationState;
 use crate::transcript::Topic;
@@ -36,7 +36,8 @@ pub(super) fn parts(
 fn runtime(conversation: &ConversationState, tools: &[Offer]) -> String {
     let agent = conversation.agent().ok().flatten();
     let Some(agent) = agent.filter(|_| tools.iter().any(|tool| tool.uses_cwd)) else {
-        return "You are a helpful assistant.".into();
+        let own = agent.filter(|_| tools.iter().any(|tool| tool.is_mcp)).map(Agent::instructions);
+        return format!("You are a helpful assistant.{}", own.unwrap_or_default());
     };
     let mut prompt = TASK.to_owned();
     // Given the workspace's absolute path, a small model builds wrong paths from it. Relative ones always work.
@@ -66,5 +67,5 @@ fn runtime(conversation: &ConversationState, tools: &[Offer]) -> String {
             commands.join(", ")
         );
     }
-    prompt
+    prompt + &agent.instructions()
 }

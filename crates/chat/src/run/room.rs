@@ -19,6 +19,7 @@ const MAX_SUMMARY_SIZE: usize = 16 << 10;
 const MIN_ROOM: usize = 500;
 const MIN_PARAGRAPH: usize = 120;
 
+const CUT_OFF: &str = "\n[This summary was cut off, so it may lack what is left to do.]";
 const SUMMARISER: &str =
     "You summarise a conversation between a user and an assistant that has tools.";
 const SUMMARISE: &str = "Summarise the conversation above, so that the assistant can go on from the summary alone. \
@@ -93,7 +94,8 @@ impl Run<'_> {
                 Vec::from_iter(paragraphs.iter().map(|it| shorten::clip(it, most))).join("\n\n");
             let text = format!("{}\n\n{SUMMARISE}", shorten::clip(&text, room + room / 8));
             let entries = [Arc::new(Entry::User { text, images: Vec::new() })];
-            let request = Request { system: SUMMARISER, entries: &entries, tools: &[] };
+            let request =
+                Request { system: SUMMARISER, entries: &entries, tools: &[], refused_images: 0 };
             let body = self.backend().await?.body(&request, limits);
             match self.send_patiently(&body, |_| {}).await? {
                 Ok(answered) => break answered,
@@ -103,10 +105,13 @@ impl Run<'_> {
             }
         };
         let text = answer.text();
-        if text.trim().is_empty() || matches!(ending, Ending::Abnormal(_)) {
+        if text.trim().is_empty() || matches!(ending, Ending::Abnormal(_) | Ending::Interrupted(_))
+        {
             return Ok(Err("The model gave none.".into()));
         }
-        let text = shorten::clip(text.trim(), max_size).into_owned();
+        // A small model may never end by itself, so a summary that is cut off is still used.
+        let cut_off = if ending == Ending::Complete { "" } else { CUT_OFF };
+        let text = format!("{}{cut_off}", shorten::clip(text.trim(), max_size));
         self.conversation.add(Entry::Summary { text, kept_from: cut, usage: answer.usage })?;
         // The start of the request changes anyway, so the system prompt can be brought up to date.
         self.conversation.update(|view| view.extras.prompt.clear());

@@ -69,6 +69,13 @@ impl Store {
         })
     }
 
+    pub(crate) fn entry_count(&self, id: &str) -> Result<usize, ChatError> {
+        let sql = "SELECT count(*) FROM entries WHERE conversation = ?";
+        self.with(|connection| {
+            Ok(connection.query_row(sql, [id], |row| row.get::<_, u32>(0))? as usize)
+        })
+    }
+
     pub(crate) fn load(&self, id: &str) -> Result<Option<View>, ChatError> {
         self.with(|connection| {
             let sql = format!(

@@ -11,7 +11,7 @@ pub(crate) struct Dialect {
     pub(crate) lacks_stream_options: bool,
     /// Mistral refuses a user's message just after a tool's.
     pub(crate) wants_answer_after_results: bool,
-    pub(crate) lacks_images: bool,
+
     /// OpenRouter caches for some models only on request.
     pub(crate) wants_cache_control: bool,
     /// Anthropic takes reasoning back only after the very text that led to it.
@@ -20,7 +20,7 @@ pub(crate) struct Dialect {
 
 impl Dialect {
     /// The dialect that avoids this refusal, if there is one that has not been tried.
-    pub(crate) fn after(self, refusal: &str, has_images: bool) -> Option<Self> {
+    pub(crate) fn after(self, refusal: &str) -> Option<Self> {
         let refusal = refusal.to_lowercase();
         let names = |phrases: &[&str]| phrases.iter().any(|phrase| refusal.contains(phrase));
         let next = Self {
@@ -29,10 +29,14 @@ impl Dialect {
             lacks_stream_options: self.lacks_stream_options || names(&["stream_options"]),
             wants_answer_after_results: self.wants_answer_after_results
                 || names(&["role 'user' after role 'tool'"]),
-            lacks_images: self.lacks_images
-                || (has_images && names(&["image", "multimodal", "multi-modal", "vision"])),
             ..self
         };
         (next != self).then_some(next)
     }
+}
+
+/// Whether a refusal of a request with images seems to be about those.
+pub(crate) fn is_about_images(refusal: &str) -> bool {
+    let refusal = refusal.to_lowercase();
+    ["image", "multimodal", "multi-modal", "vision"].iter().any(|word| refusal.contains(word))
 }

@@ -22,7 +22,7 @@ use toolgate_gateway::Offer;
 use toolgate_gateway::llm::Api;
 
 use crate::transcript::{Entry, IMAGE_WEIGHT};
-pub(crate) use dialect::Dialect;
+pub(crate) use dialect::{Dialect, is_about_images};
 pub(crate) use draft::{Draft, Ending};
 use turns::{Turn, Turns};
 
@@ -30,6 +30,8 @@ pub(crate) struct Request<'a> {
     pub(crate) system: &'a str,
     pub(crate) entries: &'a [Arc<Entry>],
     pub(crate) tools: &'a [Offer],
+    /// The images in this many entries are left out.
+    pub(crate) refused_images: usize,
 }
 
 /// Whom a request is for.
@@ -103,7 +105,10 @@ pub fn result(api: Api, id: &str, outcome: Result<String, String>) -> Value {
     }
 }
 
-pub(crate) fn body(to: &Recipient, &Request { system, entries, tools }: &Request) -> Body {
+pub(crate) fn body(
+    to: &Recipient,
+    &Request { system, entries, tools, refused_images }: &Request,
+) -> Body {
     let define = |tool: &Offer| {
         let mut tool = Offer { name: tools::name(&tool.name), ..tool.clone() };
         if to.is_tiny {
@@ -113,7 +118,8 @@ pub(crate) fn body(to: &Recipient, &Request { system, entries, tools }: &Request
     };
     let examples = if to.is_tiny { examples::turns(tools) } else { Vec::new() };
     let tools = Value::from_iter(tools.iter().map(define));
-    let mut turns = Turns::new(entries, to.model, to.dialect, &json!([system, tools]));
+    let mut turns =
+        Turns::new(entries, refused_images, to.model, to.dialect, &json!([system, tools]));
     let images = turns.all.iter().flat_map(|turn| match turn {
         Turn::User(_, images) => &images[..],
         _ => &[],
@@ -206,7 +212,7 @@ mod tests {
                 let count = draft.answer.calls().count();
                 let entries = [Arc::new(Entry::Answer(draft.answer))];
                 let to = Recipient { api, model: "m", max_tokens: None, dialect: Dialect::default(), is_tiny: false };
-                let sent = body(&to, &Request { system: "", entries: &entries, tools: &[] }).json;
+                let sent = body(&to, &Request { system: "", entries: &entries, tools: &[], refused_images: 0 }).json;
                 prop_assert_eq!(sent.to_string().matches(turns::UNFINISHED).count(), count);
             }
         }

@@ -14,7 +14,8 @@ pub(super) const UNFINISHED: &str =
     "toolgate stopped before this call ended. It may have had effects";
 const RESUME: &str =
     "[Your last answer was cut off. Go on from where it ended, and repeat nothing.]";
-const UNSEEN_IMAGE: &str = "[An image is left out here, because you cannot see images.]";
+const UNSEEN_IMAGE: &str =
+    "[An image is left out here, because it was refused. You cannot see it.]";
 /// How much of the user's latest message is repeated after a summary that covers that message.
 const MAX_REPEATED: usize = 4000;
 
@@ -30,6 +31,8 @@ pub(super) struct Turns<'a> {
     pub(super) all: Vec<Turn<'a>>,
     model: &'a str,
     dialect: Dialect,
+    /// Whether the images of the entry at hand are sent.
+    sends_images: bool,
     call_ids: HashSet<String>,
     /// Has been given the system prompt, the tools, and the first `hashed` turns.
     hasher: blake3::Hasher,
@@ -40,14 +43,22 @@ impl<'a> Turns<'a> {
     /// `head` is the rest of what the model reads: the system prompt and the tools.
     pub(super) fn new(
         entries: &'a [Arc<Entry>],
+        refused_images: usize,
         model: &'a str,
         dialect: Dialect,
         head: &Value,
     ) -> Self {
         let mut hasher = blake3::Hasher::new();
         hasher.update(head.to_string().as_bytes());
-        let mut turns =
-            Self { all: Vec::new(), model, dialect, call_ids: HashSet::new(), hasher, hashed: 0 };
+        let mut turns = Self {
+            all: Vec::new(),
+            model,
+            dialect,
+            sends_images: true,
+            call_ids: HashSet::new(),
+            hasher,
+            hashed: 0,
+        };
         let (summary, start) = compact::latest(entries);
         let (older, entries) = entries.split_at(start);
         summary.into_iter().for_each(|summary| turns.add_summary(summary, older, entries.first()));
@@ -57,7 +68,8 @@ impl<'a> Turns<'a> {
                 Entry::Outcome(outcome) => Some((outcome.call, outcome)),
                 _ => None,
             }));
-        for entry in entries {
+        for (index, entry) in (start..).zip(entries) {
+            turns.sends_images = index >= refused_images;
             match &**entry {
                 Entry::User { text, images } => turns.add_user(text, images),
                 Entry::Undone { text, .. } | Entry::Redone { text, .. } => turns.add_news(text),
@@ -96,7 +108,7 @@ impl<'a> Turns<'a> {
     }
 
     fn add_user(&mut self, text: &str, images: &'a [Image]) {
-        let (text, images) = match self.dialect.lacks_images && !images.is_empty() {
+        let (text, images) = match !self.sends_images && !images.is_empty() {
             true => (&*format!("{text}\n{UNSEEN_IMAGE}"), &[][..]),
             false => (text, images),
         };

@@ -111,7 +111,10 @@ impl PendingCall {
         {
             return verdict;
         }
-        let reason = format!("{}, and the operator has allowed it from now on", verdict.reason);
+        let reason = format!(
+            "the operator has allowed it from now on (it asked because {})",
+            verdict.reason
+        );
         Verdict::new(Decision::Allow, ALWAYS, reason)
     }
 

@@ -30,6 +30,7 @@ use crate::runtime::{Runtime, RuntimeFactory};
 use crate::services::inbound::runtime_factory;
 use crate::services::mcp;
 use crate::services::network::{self, publish};
+use crate::services::skills::{self, Skills};
 
 /// Past this many attached runtimes, an idle one is dropped.
 const MAX_ATTACHED: usize = 64;
@@ -58,6 +59,9 @@ pub struct Agent {
     pub(super) ports: tokio::sync::Mutex<JoinSet<()>>,
     port_warnings: Vec<String>,
     pub(crate) factory: RuntimeFactory,
+    /// Starts the sandboxes of its MCP servers.
+    server_factory: RuntimeFactory,
+    skills: OnceLock<Skills>,
     attached: Mutex<HashMap<RuntimeSpec, Arc<Runtime>>>,
     /// Present once the agent serves calls. The operator's answers widen its reach.
     pub(super) admission: OnceLock<Arc<Admission>>,
@@ -79,14 +83,17 @@ impl Agent {
         own_port: Option<u16>,
         purpose: Purpose,
     ) -> Result<Self, StartError> {
-        Self::build(settings.clone().into(), state, own_port, purpose).await.map_err(|error| {
-            match &settings.name {
-                Some(name) => {
-                    StartError { message: format!("agent {name}: {}", error.message), ..error }
-                }
-                None => error,
-            }
-        })
+        let built = async {
+            let skill_copies = skills::prepare(settings, state)?;
+            Self::build(
+                Settings { skill_copies, ..settings.clone() }.into(),
+                state,
+                own_port,
+                purpose,
+            )
+            .await
+        };
+        built.await.map_err(|error| in_agent(settings, error))
     }
 
     async fn build(
@@ -108,11 +115,10 @@ impl Agent {
             _ => factory.start(settings.clone()).await?,
         };
 
-        protect_servers(&servers, &runtime, state)?;
+        // The agent's factory holds the servers, so they need another one.
+        let server_factory = runtime_factory(state.clone(), own_port, Vec::new());
+        protect_servers(&servers, &runtime, &settings, &server_factory)?;
         let started = Instant::now();
-        if purpose == Purpose::Work {
-            mcp::connect_all(&servers, started + START_WAIT).await;
-        }
 
         let (mut granted, mut bound, mut port_warnings) =
             (settings.clone(), Vec::new(), Vec::new());
@@ -147,9 +153,30 @@ impl Agent {
             settings,
             runtime,
             factory,
+            server_factory,
+            skills: OnceLock::new(),
             attached: Mutex::default(),
             admission: OnceLock::new(),
         })
+    }
+
+    /// Loads the skills and starts the MCP servers. Call it once the runtime has its workspace.
+    pub(super) async fn begin_serving(&self, admission: &Arc<Admission>) -> Result<(), StartError> {
+        self.admission.get_or_init(|| admission.clone());
+        self.mcp.iter().for_each(|server| server.set_admission(admission));
+        let connecting = mcp::connect_all(&self.mcp, self.started + START_WAIT);
+        tokio::join!(self.load_skills(true), connecting).0
+    }
+
+    pub(super) async fn load_skills(&self, has_worker: bool) -> Result<(), StartError> {
+        let loaded = skills::load(&self.settings, &self.runtime(), has_worker).await;
+        let loaded = loaded.map_err(|error| in_agent(&self.settings, error))?;
+        self.skills.get_or_init(|| loaded);
+        Ok(())
+    }
+
+    pub fn skills(&self) -> &Skills {
+        self.skills.get_or_init(Skills::default)
     }
 
     pub(crate) fn runtime(&self) -> Arc<Runtime> {
@@ -167,9 +194,8 @@ impl Agent {
         old.is_idle().await.then_some(()).ok_or_else(busy)?;
         let fresh = self.factory.start(settings).await?;
         let checked = match old.is_idle().await {
-            true => {
-                protect_servers(&self.mcp, &fresh, &self.factory.state).map_err(ToolError::from)
-            }
+            true => protect_servers(&self.mcp, &fresh, &self.settings, &self.server_factory)
+                .map_err(ToolError::from),
             false => Err(busy()),
         };
         if checked.is_err() {
@@ -240,19 +266,26 @@ impl Agent {
         let up = self.mcp.iter().filter(|server| server.state().is_ok());
         let unmatched_rules =
             up.flat_map(|server| self.policy().unmatched_rules(&server.enabled, &server.tools()));
-        let exposed = self.mcp.iter().filter_map(|server| server.writable_folder_warning());
+        let exposed = self.mcp.iter().filter_map(|server| server.exposure_warning());
         self.runtime()
             .warnings()
             .chain(down)
             .chain(unmatched_rules)
             .chain(exposed)
+            .chain(self.extension_warnings())
             .chain(self.port_warnings.clone())
             .collect()
     }
 
     /// The few warnings that are worth repeating for every command of a script.
     pub fn urgent_warnings(&self) -> Vec<String> {
-        self.runtime().urgent_warnings().collect()
+        self.runtime().urgent_warnings().chain(self.extension_warnings()).collect()
+    }
+
+    /// The skills that are left out, and the MCP servers whose descriptions have changed.
+    pub(super) fn extension_warnings(&self) -> impl Iterator<Item = String> {
+        let changed = self.mcp.iter().filter_map(|server| server.change_warning());
+        self.skills().warnings.iter().cloned().chain(changed)
     }
 
     pub async fn offers(&self) -> Vec<Offer> {
@@ -299,6 +332,7 @@ impl Agent {
             display_name: tool.display_name.into(),
             description: format!("{}{heading}{lines}", tool.description()),
             parameters: tool.parameters().clone(),
+            output_schema: None,
             access: tool.access,
             hints: Hints {
                 is_destructive: tool.access != Access::Read,
@@ -354,7 +388,7 @@ impl Agent {
         self.listed_servers().find_map(find)
     }
 
-    fn listed_servers(&self) -> impl Iterator<Item = &Arc<mcp::Server>> {
+    pub(super) fn listed_servers(&self) -> impl Iterator<Item = &Arc<mcp::Server>> {
         self.mcp.iter().filter(|server| !server.spec().is_command_only)
     }
 
@@ -390,19 +424,34 @@ impl Agent {
             join_all(self.mcp.iter().map(|server| server.stop()))
         );
     }
+
+    /// For a process that is about to exit. A sandboxed server may hold the workspace's placeholders, so it is stopped first.
+    pub(super) async fn abandon(&self) {
+        join_all(
+            self.mcp.iter().filter(|server| server.is_sandboxed()).map(|server| server.stop()),
+        )
+        .await;
+        self.runtime().abandon().await;
+    }
 }
 
 /// Tells the MCP servers which folders the agent can write. Fails if a server's program is in one.
 fn protect_servers(
     servers: &[Arc<mcp::Server>],
     runtime: &Runtime,
-    state: &State,
+    settings: &Arc<Settings>,
+    factory: &RuntimeFactory,
 ) -> Result<(), StartError> {
     servers.iter().try_for_each(|server| {
-        let (writable, own_folder) = (
-            runtime.host_access().writable.clone(),
-            state.folder(format!("mcp/{}", server.name()))?,
-        );
-        server.set_context(mcp::LaunchContext { writable, own_folder })
+        let (settings, access, factory) =
+            (settings.clone(), runtime.host_access().clone(), factory.clone());
+        server.set_context(mcp::LaunchContext { settings, access, factory })
     })
+}
+
+fn in_agent(settings: &Settings, error: StartError) -> StartError {
+    match &settings.name {
+        Some(name) => StartError { message: format!("agent {name}: {}", error.message), ..error },
+        None => error,
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
@@ -10,16 +10,18 @@ use toolgate_protocol::plan::{self, Mask, Mount, Plan, Restriction, Source, WORK
 
 use super::agent::{Agent, Purpose};
 use super::env_files::ReadableEnvFiles;
+use crate::admission::Admission;
 use crate::base::error::StartError;
 use crate::base::json::Allowance;
 use crate::base::state::State;
 use crate::model::call::Refusal;
+use crate::model::gateway_config::GatewayConfig;
 use crate::model::mcp::Spec;
 use crate::model::plugin::ConfiguredTool;
 use crate::model::policy::{Decision, Verdict};
 use crate::model::protections::{self, Gap};
 use crate::model::runtime::RuntimeSpec;
-use crate::model::settings::Settings;
+use crate::model::settings::{MountSpec, Settings};
 use crate::model::tools::{self, Access, Tool};
 use crate::model::tree::Coverage;
 use crate::plan::reach::{Reach, masked};
@@ -38,6 +40,10 @@ pub struct Explanation {
     pub tools: Vec<Ruling>,
     /// The plugin tools on its PATH. `not_enforced` says where each runs.
     pub plugins: Vec<String>,
+    /// Its MCP servers.
+    pub mcp_servers: Vec<ServerPlace>,
+    /// The names of its skills.
+    pub skills: Vec<String>,
     pub runtime: String,
     /// Null if only the runtime can tell, and it has not started.
     pub cwd: Option<String>,
@@ -64,6 +70,16 @@ pub struct Explanation {
     /// Only [`Self::of_settings`] looks for these.
     #[serde(skip)]
     pub env_files: ReadableEnvFiles,
+    /// The skills that are left out, and why.
+    #[serde(skip)]
+    pub skill_warnings: Vec<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ServerPlace {
+    pub name: String,
+    /// Whether it runs in a sandbox of its own.
+    pub sandboxed: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -95,13 +111,16 @@ impl Explanation {
         settings: &Settings,
         call: Option<(&str, Value)>,
     ) -> Result<(Self, Reach), StartError> {
-        let agent =
-            Agent::start(settings, &Arc::new(State::open()?), None, Purpose::Explanation).await?;
-        let mut env_files = ReadableEnvFiles::default();
-        if agent.runtime().spec().is_local() {
+        let state = Arc::new(State::open()?);
+        let agent = Agent::start(settings, &state, None, Purpose::Explanation).await?;
+        let (mut env_files, is_local) =
+            (ReadableEnvFiles::default(), agent.runtime().spec().is_local());
+        let loaded = agent.load_skills(is_local).await;
+        if is_local {
             env_files = agent.readable_env_files().await;
             agent.shut_down().await;
         }
+        loaded?;
         let runtime = &agent.runtime();
         let cwd = runtime.folder().map(Into::into);
         let Some((name, params)) = call else {
@@ -109,7 +128,15 @@ impl Explanation {
             return Ok((Self { env_files, ..explanation }, agent.reach()));
         };
         // Only the server can say whether its tool writes.
-        agent.mcp_tool(name).await.transpose().map_err(|down| StartError::new(down.to_string()))?;
+        if agent.mcp.iter().any(|server| server.is_sandboxed() && server.claims(name)) {
+            let config =
+                GatewayConfig { main: settings.clone().into(), ..GatewayConfig::default() };
+            let admission = Arc::new(Admission::open(&config, &state).await?);
+            agent.mcp.iter().for_each(|server| server.set_admission(&admission));
+        }
+        let found = agent.mcp_tool(name).await;
+        join_all(agent.mcp.iter().map(|server| server.stop())).await;
+        found.transpose().map_err(|down| StartError::new(down.to_string()))?;
         let find = |name: &str| {
             tools::find(name).ok_or_else(|| Refusal::DidNotStart(tools::unknown(name)))
         };
@@ -164,7 +191,8 @@ impl Explanation {
         let reach =
             || vec![if server.is_local() { "/" } else { "all that the server can" }.to_owned()];
         let (plugins, hidden, frozen, secrets, variables) = Default::default();
-        Self {
+        let workspace = self.cwd.clone();
+        let outside = Self {
             tool: Some(tool.into()),
             decision: Some(decision),
             reason: Some(reason),
@@ -182,6 +210,37 @@ impl Explanation {
             secrets,
             variables,
             ..self
+        };
+        let Some(sandbox) = server.sandbox() else { return outside };
+        let granted = |access: plan::Access| {
+            let is_enough = |own| own == access || own == plan::Access::Write;
+            let mounts = sandbox.mounts.iter().flat_map(|text| text.parse::<MountSpec>());
+            let mounts = mounts
+                .filter(|mount| is_enough(mount.access))
+                .map(|mount| mount.source.display().to_string());
+            let own = [
+                "its own home and temporary folders",
+                "system folders, and the toolchains on PATH",
+            ];
+            let own = own
+                .into_iter()
+                .take(if access == plan::Access::Read { 2 } else { 1 })
+                .map(String::from);
+            workspace
+                .clone()
+                .filter(|_| sandbox.workspace.is_some_and(is_enough))
+                .into_iter()
+                .chain(mounts)
+                .chain(own)
+                .collect()
+        };
+        Self {
+            read: granted(plan::Access::Read),
+            write: granted(plan::Access::Write),
+            network: sandbox.hosts(),
+            secrets: sandbox.placeholders(),
+            not_enforced: vec![format!("the agent's own runtime ({})", server.reach())],
+            ..outside
         }
     }
 
@@ -258,6 +317,14 @@ impl Explanation {
                 .map(|plugin| plugin.name.clone())
                 .filter(|_| runs_commands)
                 .collect(),
+            mcp_servers: (agent.mcp.iter())
+                .map(|server| ServerPlace {
+                    name: server.name().into(),
+                    sandboxed: server.is_sandboxed(),
+                })
+                .collect(),
+            skills: agent.skills().all.iter().map(|skill| skill.name.clone()).collect(),
+            skill_warnings: agent.skills().warnings.clone(),
             decision,
             reason,
             tools: agent.tools.iter().copied().map(ruling).collect(),

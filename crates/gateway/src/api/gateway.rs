@@ -63,6 +63,14 @@ impl Gateway {
                 (Arc::new(admission?), agents?, Vec::new())
             };
 
+        if let Err(error) =
+            try_join_all(agents.iter().map(|agent| agent.begin_serving(&admission))).await
+        {
+            join_all(agents.iter().map(Agent::shut_down)).await;
+            open_drafts.into_iter().for_each(|draft: OpenDraft| draft.close(&agents));
+            return Err(error);
+        }
+
         let (agents, main_name, mut tasks) =
             (Arc::<[_]>::from(agents), config.main.name.clone(), JoinSet::new());
         let operator = Operator {
@@ -72,7 +80,7 @@ impl Gateway {
             config_file: config.file.clone(),
         };
         operator.restore_answers();
-        agents.iter().for_each(|agent| drop(agent.admission.set(admission.clone())));
+
         tasks.spawn(socket::listen(operator.clone())?);
         let shared = admission.clone();
         tasks.spawn(async move { shared.journal.maintain().await });
@@ -190,7 +198,7 @@ impl Gateway {
 
     /// For a process that is about to exit: ends every command, and leaves the worker to follow.
     pub async fn abandon(self) {
-        join_all(self.agents.iter().map(async |agent| agent.runtime().abandon().await)).await;
+        join_all(self.agents.iter().map(Agent::abandon)).await;
         self.close_drafts();
     }
 

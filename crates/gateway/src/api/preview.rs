@@ -1,12 +1,13 @@
 //! Reads from a runtime on the operator's behalf: the [`ApprovalPreview`] of a waiting call, a [`Folder`] to
 //! choose from, or a file for the chat's prompt. These reads change nothing, so they are not recorded as calls.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use toolgate_protocol::call::{DryRunResult, Glob, Listing, ReadLines, Scope};
 
 use super::agent::Agent;
 use super::explanation::Explanation;
 use super::gateway::Gateway;
+use super::operator::socket;
 use crate::base::call_id::CallId;
 use crate::base::error::ToolError;
 use crate::model::approval::{Answer, Choice, Question};
@@ -17,6 +18,8 @@ use crate::store::changes::Diff;
 
 const MAX_FOLDERS: usize = 500;
 
+type Rows = Vec<(&'static str, String)>;
+
 /// What a waiting call would do if it were allowed.
 pub struct ApprovalPreview {
     /// For a write or an edit: its diff as the file is now, or why there is none.
@@ -24,9 +27,9 @@ pub struct ApprovalPreview {
     /// With a diff, or its error: changes whenever the file does.
     pub state: Option<String>,
     /// A label and its value, a row each.
-    pub reach: Vec<(&'static str, String)>,
+    pub reach: Rows,
     /// More such rows, which seldom decide anything.
-    pub fine_print: Vec<(&'static str, String)>,
+    pub fine_print: Rows,
 }
 
 pub struct Folder {
@@ -43,7 +46,10 @@ impl Gateway {
         // This toolgate's plans say nothing of another's.
         if !self.approvals().waiting().iter().any(|own| own.id == *id) {
             let reach = vec![("waits in", "another toolgate in this project".into())];
-            return ApprovalPreview { diff: None, state: None, reach, fine_print: Vec::new() };
+            let result = socket::dry_run(*id, &self.admission.lease)
+                .await
+                .map(|it| it.map_err(ToolError::new));
+            return ApprovalPreview::new(params, result, reach, Vec::new());
         }
         let caller = Caller { agent: question.agent.clone(), ..Caller::new("", Principal::User) };
         let agent = self.agent(&caller).ok();
@@ -54,7 +60,7 @@ impl Gateway {
             _ if tool == "connect" => vec![("reaches", "this host, through the proxy".into())],
             (Some(agent), Some(runtime)) if question.stays_inside => {
                 let find = |name: &str| Ok(tools::find(name).unwrap_or(tools::exec()));
-                let call = (&**tool, serde_json::Value::Null);
+                let call = (&**tool, Value::Null);
                 let explained =
                     Explanation::of_call(agent, runtime, None, call, find, |_, verdict| verdict);
                 explained.map(|it| it.narrow(agent.reach_in(runtime)).rows()).unwrap_or_default()
@@ -77,31 +83,51 @@ impl Gateway {
         let (fine_print, reach) = reach.into_iter().partition(|(label, _)| is_minor(*label));
 
         let dry_run = tools::find(tool).and_then(|tool| tool.dry_run(params));
-        let Some((dry_run, runtime)) = dry_run.zip(runtime) else {
-            return ApprovalPreview { diff: None, state: None, reach, fine_print };
+        let result = match dry_run.zip(runtime) {
+            Some((dry_run, runtime)) => Some(runtime.query(cwd.clone(), dry_run).await),
+            None => None,
         };
-        let result = runtime.query(cwd.clone(), dry_run).await;
-        let seen =
-            result.as_ref().map(|it| (&it.before, &it.behind_link)).map_err(ToString::to_string);
-        let state =
-            Some(format!("{:.32}", blake3::hash(json!(seen).to_string().as_bytes()).to_hex()));
-        let diff = result.map(|result| {
-            let DryRunResult { before, after, behind_link } = result;
-            let named = params["path"].as_str().unwrap_or_default();
-            let path = behind_link.map_or(named.into(), |end| format!("{named} -> {end}"));
-            let diff = Diff::of_texts(path, before.as_deref().unwrap_or_default(), &after);
-            Diff { note: before.is_none().then(|| "new file".into()), ..diff }
-        });
-        ApprovalPreview { diff: Some(diff), state, reach, fine_print }
+        ApprovalPreview::new(params, result, reach, fine_print)
     }
 
     /// Whether `answer` would allow a write of a file that has changed since the operator saw it.
     pub async fn is_outdated(&self, id: CallId, answer: &Answer) -> bool {
-        let is_bound = answer.decision == Choice::Allow && answer.state.is_some();
-        match self.approvals().waiting().iter().find(|question| is_bound && question.id == id) {
-            Some(question) => self.preview(question).await.state != answer.state,
-            None => false,
+        if answer.decision != Choice::Allow || answer.state.is_none() {
+            return false;
         }
+        let find =
+            |questions: Vec<Question>| questions.into_iter().find(|question| question.id == id);
+        let question = match find(self.approvals().waiting()) {
+            None => find(self.operator().waiting_elsewhere().await),
+            own => own,
+        };
+        let Some(question) = question else { return false };
+        self.preview(&question).await.state != answer.state
+    }
+}
+
+impl ApprovalPreview {
+    /// `result` is present for a write or an edit.
+    fn new(
+        params: &Value,
+        result: Option<Result<DryRunResult, ToolError>>,
+        reach: Rows,
+        fine_print: Rows,
+    ) -> Self {
+        let state = result.as_ref().map(|result| {
+            let seen = result
+                .as_ref()
+                .map(|it| (&it.before, &it.behind_link))
+                .map_err(ToString::to_string);
+            format!("{:.32}", blake3::hash(json!(seen).to_string().as_bytes()).to_hex())
+        });
+        let diff = |DryRunResult { before, after, behind_link }| {
+            let named = params["path"].as_str().unwrap_or_default();
+            let path = behind_link.map_or(named.into(), |end| format!("{named} -> {end}"));
+            let diff = Diff::of_texts(path, before.as_deref().unwrap_or_default(), &after);
+            Diff { note: before.is_none().then(|| "new file".into()), ..diff }
+        };
+        Self { diff: result.map(|result| result.map(diff)), state, reach, fine_print }
     }
 }
 
@@ -136,7 +162,11 @@ impl Agent {
     /// Where a plugin's or an MCP server's tool runs.
     fn where_it_runs(&self, tool: &str) -> Option<String> {
         let plugin = self.plugins.iter().find(|plugin| plugin.name == tool);
-        let server = || self.mcp.iter().find(|server| server.claims(tool));
+        let server = || {
+            self.mcp
+                .iter()
+                .find(|server| server.claims(tool) || tool.split(':').next() == Some(server.name()))
+        };
         plugin
             .map(|plugin| format!("it {}", plugin.reach()))
             .or_else(|| Some(server()?.spec().reach().to_string()))

@@ -15,7 +15,7 @@ use std::process::{ExitStatus, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::{sleep, timeout};
@@ -95,6 +95,13 @@ impl HostProcess {
     /// Also the id of its process group, if it has one of its own.
     pub fn pid(&self) -> Pid {
         self.pid
+    }
+
+    /// How the process has ended, if it has. It is not reaped, so dropping this still kills the rest of its group.
+    pub(crate) fn peek_exit_code(&self) -> Option<i32> {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let status = waitid(WaitId::Pid(self.pid), options).ok()??;
+        status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal))
     }
 
     pub(crate) fn is_running(&mut self) -> bool {

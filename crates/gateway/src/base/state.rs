@@ -15,6 +15,9 @@
 //!   placeholders/NAME-HASH     the mount points to remove from that folder; see `runtime::placeholders`
 //!   mirrors/HASH/              the git plugin's copy of a remote; can be deleted between runs
 //!   mcp/NAME/                  where that MCP server starts
+//!   mcp-logins/HASH.json       the OAuth tokens for one server's URL; see `store::mcp_logins`
+//!   mcp-reviews/HASH.json      the descriptions of a server's tools that the user last saw; see `store::mcp_reviews`
+//!   plugins/.hosts/HASH.mjs    the Node program that hosts Beige plugins; can be deleted between runs
 //!   plugins/NAME/@AGENT/       what a plugin keeps
 //!   python-key                 the API key of the Python package's private servers
 //!   doctor/                    empty; the log lists the calls of `toolgate doctor` under it
@@ -22,6 +25,7 @@
 //!     home[@AGENT]/            the sandbox's private home
 //!     landlock-home[@AGENT]/   the same for the Landlock tier
 //!     container-home[@AGENT]/  and for containers whose user has none
+//!     {mcp,plugin}-NAME-home[@AGENT]/  the private home of a sandboxed MCP server or a Beige plugin
 //!     caches[@AGENT]/N/        what the agent has added to the user's caches; can be deleted between runs
 //!     drafts/NAME/             a private copy of the workspace; see `store::drafts`
 //!     trust.json                what the workspace may claim; see `store::trust`
@@ -32,6 +36,9 @@ use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::error::StartError;
 use super::paths::home;
@@ -110,6 +117,22 @@ pub(crate) fn put(path: &Path, content: &[u8], mode: u32) -> Result<(), StartErr
         temporary.into_temp_path().persist(path).map_err(io::Error::from)
     };
     write().map_err(StartError::cannot("write", path))
+}
+
+/// Reads a JSON file that has a `format` field. `None` if there is no such file.
+pub(crate) fn read_record<T: DeserializeOwned>(
+    path: &Path,
+    format: u32,
+) -> Result<Option<T>, StartError> {
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        read => read.map_err(StartError::cannot("read", path))?,
+    };
+    let tree = serde_json::from_slice::<Value>(&bytes).ok().filter(|tree| tree["format"] == format);
+    tree.and_then(|tree| T::deserialize(tree).ok()).map(Some).ok_or_else(|| {
+        StartError::new(format!("{} is damaged, or is from a later toolgate", path.display()))
+            .hint("upgrade toolgate, or delete that file")
+    })
 }
 
 /// The folders under `root` that hold the runtimes' private homes and workspaces.

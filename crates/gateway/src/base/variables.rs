@@ -1,4 +1,5 @@
-//! Expands `${VAR}` and `${VAR:-default}` in configs and manifests. `$${` stands for a literal `${`.
+//! Expands `${VAR}` and `${VAR:-default}` in configs and manifests. `$${` stands for a literal `${`. `${env:VAR}`, as
+//! editors write it, is the same as `${VAR}`.
 
 /// One of toolgate's own variables, unless it is empty.
 pub(crate) fn variable(name: &str) -> Option<String> {
@@ -19,6 +20,7 @@ pub(crate) fn expand(
         }
         let (inside, after) = after.split_once('}').ok_or(Problem::Malformed)?;
         let (name, default) = inside.split_once(":-").map_or((inside, None), |(n, d)| (n, Some(d)));
+        let name = name.strip_prefix("env:").unwrap_or(name);
         if !is_name(name) || inside.contains("${") {
             return Err(Problem::Malformed);
         }
@@ -73,6 +75,7 @@ mod tests {
     fn a_default_stands_in_for_an_unset_or_empty_variable() {
         let look_up = |name: &str| (name == "EMPTY").then(String::new);
         assert_eq!(expand("${A:-x}${EMPTY:-y}${EMPTY}${A:-}", look_up), Ok("xy".into()));
+        assert_eq!(expand("${env:A:-x}${env:EMPTY}", look_up), Ok("x".into()));
         assert_eq!(expand("${A}", look_up), Err(Problem::Unset("A".into())));
         for text in ["${A", "${}", "${1}", "${A:x}", "${A:-${B}}"] {
             assert_eq!(expand(text, look_up), Err(Problem::Malformed), "{text}");

@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 use super::profiles::Profile;
 use crate::model::limits::Amount;
 use crate::model::llm::Api;
+use crate::model::mcp::OAuth;
 use crate::model::policy::Decision;
 use crate::model::tools::Access;
 
@@ -37,6 +38,8 @@ pub(super) struct File {
     pub(super) plugins: BTreeMap<String, Plugin>,
     /// By name. An agent gets one by listing it in its tools.
     pub(super) mcp_servers: BTreeMap<String, McpServer>,
+    /// By name. An agent gets all of them, unless it has a list of its own.
+    pub(super) skills: BTreeMap<String, Skill>,
     /// For every agent.
     pub(super) sandbox: Sandbox,
     /// For every agent.
@@ -55,6 +58,8 @@ pub(super) struct Agent {
     pub(super) model: Option<Model>,
     /// Names of tools, plugins or MCP servers, or "all", on top of the core tools.
     pub(super) tools: Vec<String>,
+    /// Names from the top-level skills. All of them by default.
+    pub(super) skills: Option<Vec<String>>,
     /// By plugin, on top of its config. Objects merge; all else replaces.
     pub(super) plugin_configs: BTreeMap<String, Map<String, Value>>,
     /// false drops read, write, patch and exec.
@@ -166,28 +171,92 @@ pub(super) struct Plugin {
     pub(super) path: Option<String>,
     /// On top of its defaults. Every plugin takes allowedCommands and deniedCommands.
     pub(super) config: Map<String, Value>,
+    /// For a Beige plugin: what its own sandbox may reach. false runs it on this machine, with your rights.
+    #[schemars(with = "Option<SandboxOrSwitch>")]
+    pub(super) sandbox: Option<IgnoredAny>,
+    /// For a Beige plugin: its variables.
+    pub(super) env: BTreeMap<String, String>,
+    /// For a Beige plugin: the time limit for each call. 300 by default.
+    #[serde(rename = "timeoutSeconds")]
+    pub(super) timeout_seconds: Option<NonZeroU32>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "an object with a path")]
+pub(super) struct Skill {
+    /// A folder with a SKILL.md or a skill.json, or a folder of such folders.
+    pub(super) path: String,
+}
+
+/// For the schema alone, as `Allowed` is.
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+#[expect(dead_code)]
+enum SandboxOrSwitch {
+    IsOn(bool),
+    Grants(ServerSandbox),
+}
+
+/// What an MCP server or a Beige plugin may reach from a sandbox of its own. Nothing by default.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(
+    default,
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "true, false or an object"
+)]
+pub(super) struct ServerSandbox {
+    /// Its access to the agent's workspace.
+    pub(super) workspace: Option<WorkspaceAccess>,
+    /// Other files and folders, each as PATH[:DEST][:rw].
+    pub(super) mounts: Vec<String>,
+    /// The hosts that it may reach.
+    #[schemars(with = "Vec<Allowed>")]
+    pub(super) allow: Vec<IgnoredAny>,
+    /// By the name of the variable that holds the placeholder.
+    pub(super) secrets: BTreeMap<String, Secret>,
+    /// Ports of the host's loopback to put inside.
+    pub(super) host_ports: Vec<Amount>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum WorkspaceAccess {
+    Read,
+    Write,
 }
 
 /// Has a command, or a url.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct McpServer {
-    /// A program that speaks MCP on stdio. It runs on this machine, with your rights.
+    /// A program that speaks MCP on stdio. Without a sandbox, it runs with your rights.
     pub(super) command: Option<String>,
     pub(super) args: Vec<String>,
     pub(super) env: BTreeMap<String, String>,
+    /// A file of more variables, as NAME=VALUE.
+    #[serde(rename = "envFile")]
+    pub(super) env_file: Option<String>,
+    /// true runs the command in a sandbox of its own. An object also says what that sandbox may reach.
+    #[schemars(with = "Option<SandboxOrSwitch>")]
+    pub(super) sandbox: Option<IgnoredAny>,
     /// An empty folder of its own by default.
     pub(super) cwd: Option<String>,
     /// Its Streamable HTTP address.
+    #[serde(alias = "httpUrl", alias = "serverUrl")]
     pub(super) url: Option<String>,
     pub(super) headers: BTreeMap<String, String>,
+    pub(super) oauth: Option<OAuth>,
     /// For its start, and for each call. 60000 by default.
     pub(super) timeout_ms: Option<u32>,
+    /// The same, as other programs write it: in seconds up to 3600, and in milliseconds above that.
+    pub(super) timeout: Option<f64>,
     /// Offers it only as a command, so that its schemas cost no context.
     #[serde(rename = "commandOnly", alias = "command_only")]
     pub(super) command_only: bool,
     pub(super) disabled: bool,
     /// As other programs write it; command or url decides.
+    #[serde(alias = "transportType")]
     pub(super) r#type: Option<String>,
     /// Other programs' settings that loosen nothing when ignored.
     #[serde(rename = "description")]
@@ -199,6 +268,18 @@ pub(super) struct McpServer {
     #[serde(rename = "alwaysAllow")]
     #[schemars(skip)]
     _always_allow: Option<IgnoredAny>,
+    #[serde(rename = "trust")]
+    #[schemars(skip)]
+    _trust: Option<IgnoredAny>,
+    #[serde(rename = "dev")]
+    #[schemars(skip)]
+    _dev: Option<IgnoredAny>,
+    #[serde(rename = "gallery")]
+    #[schemars(skip)]
+    _gallery: Option<IgnoredAny>,
+    #[serde(rename = "version")]
+    #[schemars(skip)]
+    _version: Option<IgnoredAny>,
 }
 
 /// A host, for some requests only.

@@ -21,6 +21,7 @@ use crate::model::plugin::ConfiguredTool;
 use crate::model::policy::{Policy, Rule};
 use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::{ChildSettings, EnvSpec, MountSpec, Settings, WorkspaceSpec};
+use crate::model::skill::SkillSource;
 use crate::model::tools;
 use crate::model::tree::Tracking;
 
@@ -40,6 +41,10 @@ pub struct SettingsLayer {
     /// Built-in tools that the command itself needs. They are added to `tools`.
     pub required_tools: Vec<String>,
     pub plugin_configs: Vec<PluginConfig>,
+    /// Folders of skills, on top of the config's.
+    pub skill_paths: Vec<PathBuf>,
+    /// The config's skills that the agent has, if not all.
+    pub skill_names: Option<Vec<String>>,
     pub runtime: Option<RuntimeSpec>,
     pub workspace: WorkspaceSpec,
     pub draft: Option<DraftName>,
@@ -77,6 +82,7 @@ pub struct PluginConfig {
 pub(super) struct Extensions {
     pub(super) plugins: Vec<Arc<ConfiguredTool>>,
     pub(super) mcp: Vec<EnabledServer>,
+    pub(super) skills: Vec<SkillSource>,
     pub(super) plugin_folders: Vec<(String, PathBuf)>,
     pub(super) key_files: Vec<PathBuf>,
 }
@@ -94,6 +100,8 @@ impl SettingsLayer {
             tools: if top.tools.is_empty() { self.tools } else { top.tools },
             required_tools: [self.required_tools, top.required_tools].concat(),
             plugin_configs: [self.plugin_configs, top.plugin_configs].concat(),
+            skill_paths: [self.skill_paths, top.skill_paths].concat(),
+            skill_names: top.skill_names.or(self.skill_names),
             runtime: top.runtime.or(self.runtime),
             workspace: match top.workspace {
                 WorkspaceSpec::CurrentFolder => self.workspace,
@@ -141,7 +149,7 @@ impl SettingsLayer {
     }
 
     pub(super) fn resolve(self, extensions: Extensions) -> Settings {
-        let Extensions { plugins, mcp, plugin_folders, key_files } = extensions;
+        let Extensions { plugins, mcp, skills, plugin_folders, key_files } = extensions;
         let mut secrets: Vec<_> = self.secrets().collect();
         secrets.extend(plugins.iter().flat_map(|plugin| plugin.secrets()));
         secrets.extend(mcp.iter().flat_map(|server| server.spec.secrets.clone()));
@@ -156,6 +164,8 @@ impl SettingsLayer {
             tools,
             plugins,
             mcp,
+            skills,
+            skill_copies: None,
             plugin_folders,
             policy,
             always_allow: self.always_allow,

@@ -4,7 +4,9 @@
 //! the flags do. [`Config::apply`] stacks an agent's layers, looks up its [`plugins`] and MCP servers, and
 //! resolves the result into `Settings`.
 
+mod credentials;
 mod file;
+pub mod import;
 mod layer;
 mod llm;
 mod mcp;
@@ -16,6 +18,7 @@ pub(crate) mod pod_template;
 pub(crate) mod profiles;
 pub(crate) mod projects;
 mod resolve;
+mod server_sandbox;
 mod source;
 mod syntax;
 mod tool_sources;
@@ -28,9 +31,10 @@ use std::time::Duration;
 use schemars::generate::SchemaSettings;
 
 use crate::base::error::{StartError, suggest};
-use crate::base::paths::in_home;
+use crate::base::paths::{holds_home, home, in_home};
 use crate::base::state;
 use crate::model::gateway_config::{GatewayConfig, UnavailableAgent};
+use crate::model::mcp::plain_name;
 use crate::model::plugin::is_name;
 use crate::model::profile::ClientSetup;
 use crate::model::runtime::RuntimeSpec;
@@ -100,6 +104,23 @@ impl Config {
                 );
             }
             sources.folders.extend(folder.map(|folder| (name.clone(), folder)));
+        }
+        for (name, skill) in &file.skills {
+            if !is_name(name) {
+                let error =
+                    source.error(&Key::default().field("skills").field(name), "invalid name");
+                return Err(error.hint("use ASCII letters, digits, _ and -"));
+            }
+            sources.skills.insert(name.clone(), in_home(&source.resolve_path(&skill.path)));
+        }
+        for (name, plugin) in &file.plugins {
+            let written = &tree["plugins"][name];
+            let at = Section { written, ..root(&source, &sources).field("plugins").field(name) };
+            let Some(hosting) = at.hosting(plugin)? else { continue };
+            if sources.library()?.all().any(|it| it.name == *name && !it.is_beige) {
+                return Err(at.error("only a Beige plugin takes sandbox, env or timeoutSeconds"));
+            }
+            sources.hosting.insert(name.clone(), hosting);
         }
         let at = root(&source, &sources).field("mcpServers");
         let servers = at.mcp_servers(file.mcp_servers)?;
@@ -177,6 +198,38 @@ impl Config {
         Ok((GatewayConfig { others: Vec::new(), ..self.apply(flags, chosen)? }, client))
     }
 
+    /// Like [`Self::apply`], for one agent that has only the MCP server `name`.
+    pub fn apply_for_server(
+        mut self,
+        name: &str,
+        mut flags: SettingsLayer,
+        chosen: Option<&str>,
+    ) -> Result<GatewayConfig, StartError> {
+        let name = plain_name(name);
+        let Some(server) = self.sources.servers.iter().find(|server| server.name == name).cloned()
+        else {
+            let hint = suggest(&name, self.sources.servers.iter().map(|server| &*server.name));
+            return Err(StartError::new(format!("there is no MCP server {name}")).hint(hint));
+        };
+        // The user may be in any folder, and only a server on this machine has a use for a workspace.
+        if !server.is_local()
+            || holds_home(&flags.workspace.folder(), home().as_deref()) && chosen.is_none()
+        {
+            flags.workspace = WorkspaceSpec::None;
+        }
+        (flags.tools, flags.skill_names, self.sources.from_flags) =
+            (vec![name], Some(Vec::new()), 0);
+        self.sources.servers = vec![server];
+        self.agents.retain(|agent| chosen.is_some() && agent.name.as_deref() == chosen);
+        let config = self.apply(flags, chosen)?;
+        match config.main.mcp.is_empty() {
+            true => Err(StartError::new(
+                "the config makes the agent read-only, which turns MCP servers off",
+            )),
+            false => Ok(config),
+        }
+    }
+
     /// Combines the config with the flags, which take precedence.
     ///
     /// With `chosen`, the result has only that agent. Otherwise the flags make a main agent with no
@@ -195,7 +248,7 @@ impl Config {
         }
 
         let mut extensions = sources.extensions(&main, source.as_ref(), &unset)??;
-        sources.add_servers_from_flags(&mut extensions, &main);
+        sources.add_servers_from_flags(&mut extensions, &main)?;
         config.main = main.resolve(extensions).into();
         for layer in others {
             match sources.extensions(&layer, source.as_ref(), &unset)? {

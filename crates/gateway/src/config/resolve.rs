@@ -6,22 +6,24 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::Duration;
 
 use serde_json::{Map, Value};
 use toolgate_protocol::plan::{Limits, Restriction};
 
-use super::file;
 use super::layer::{PluginConfig, SettingsLayer};
 use super::pod_template::read_template;
 use super::source::Source;
 use super::syntax::Key;
 use super::tool_sources::ToolSources;
+use super::{credentials, file};
 use crate::base::error::{StartError, suggest};
 use crate::base::paths::in_home;
 use crate::base::{keys, variables};
 use crate::model::draft::DraftName;
 use crate::model::limits::{self, Amount};
 use crate::model::mcp::plain_name;
+use crate::model::plugin::Hosting;
 use crate::model::policy::{Rule, Subject};
 use crate::model::runtime::RuntimeSpec;
 use crate::model::settings::{EnvSpec, MountSpec, WorkspaceSpec};
@@ -77,10 +79,20 @@ impl Section<'_> {
         if agent.core_tools != Some(false) {
             tools.extend(tools::CORE.map(String::from));
         }
+        let skill = |at: Self, name: String| match self.sources.skills.contains_key(&name) {
+            true => Ok(name),
+            false => Err(at
+                .error(format_args!("unknown skill {name:?}"))
+                .hint(suggest(&name, self.sources.skills.keys().map(String::as_str)))),
+        };
         let key = |at: Self, key: String| keys::validate(&key).map_err(|why| at.error(why));
         Ok(SettingsLayer {
             name: Some(name.into()),
             tools,
+            skill_names: agent
+                .skills
+                .map(|names| self.field("skills").each(names, skill))
+                .transpose()?,
             plugin_configs: self.plugin_configs(agent.plugin_configs)?,
             api_keys: self.field("apiKeys").each(agent.api_keys, key)?,
             workspace: self.field("workspaceDir").workspace(agent.workspace_dir)?,
@@ -145,7 +157,7 @@ impl Section<'_> {
             // `docs search` on a command line is the tool `docs_search`.
             return match &words[..] {
                 [] => Ok(Subject::Mcp(plain_name(name))),
-                [tool] if server.name == name => {
+                [tool] if server.name == plain_name(name) => {
                     Ok(Subject::Mcp(plain_name(&format!("{name}_{tool}"))))
                 }
                 _ => Err(self.error("an MCP tool's arguments cannot be matched")),
@@ -169,6 +181,26 @@ impl Section<'_> {
             Some(hint) => Err(self.error("unknown plugin").hint(hint)),
             None => Ok(PluginConfig { plugin, key: self.key, value }),
         }
+    }
+
+    /// How the user has a Beige plugin run. `None` if the entry has no key for that.
+    pub(super) fn hosting(&self, plugin: &file::Plugin) -> Result<Option<Hosting>, StartError> {
+        if plugin.sandbox.is_none() && plugin.env.is_empty() && plugin.timeout_seconds.is_none() {
+            return Ok(None);
+        }
+        let mut hosting = Hosting::default();
+        if plugin.sandbox.is_some() {
+            hosting.sandbox = self.field("sandbox").server_sandbox()?;
+        }
+        for (name, value) in plugin.env.clone() {
+            self.field("env").field(&name).variable(name, value)?;
+        }
+        hosting.env = plugin.env.clone();
+        hosting.secrets = credentials::find(plugin.env.clone(), &self.written["env"].to_string());
+        if let Some(seconds) = plugin.timeout_seconds {
+            hosting.timeout = Duration::from_secs(seconds.get().into());
+        }
+        Ok(Some(hosting))
     }
 
     fn rule(self, rule: file::Rule) -> Result<Rule, StartError> {

@@ -11,8 +11,10 @@ use serde_path_to_error::Segment;
 
 use super::syntax::{self, Key, SyntaxError};
 use crate::base::error::{StartError, suggest};
+use crate::base::paths::home;
 use crate::base::text;
 use crate::base::variables::{self, Problem};
+use crate::model::mcp::WORKSPACE_VARIABLE;
 
 const MAX_SIZE: u64 = 1 << 20;
 
@@ -26,19 +28,23 @@ pub(super) struct Source {
 
 impl Source {
     pub(super) fn read(what: &str, path: &Path) -> Result<Self, StartError> {
+        let text = Self::read_text(what, path, MAX_SIZE)?;
+        Self::of_text(std::path::absolute(path).map_err(StartError::cannot("find", path))?, &text)
+    }
+
+    pub(super) fn read_text(what: &str, path: &Path, max_size: u64) -> Result<String, StartError> {
         let mut bytes = Vec::new();
         let path = File::open(path)
-            .and_then(|file| file.take(MAX_SIZE + 1).read_to_end(&mut bytes))
+            .and_then(|file| file.take(max_size + 1).read_to_end(&mut bytes))
             .and_then(|_| std::path::absolute(path))
             .map_err(StartError::cannot(&format!("read the {what}"), path))?;
         let name = path.display();
-        if bytes.len() as u64 > MAX_SIZE {
-            return Err(StartError::new(format!("{name} is larger than {} MiB", MAX_SIZE >> 20)));
+        if bytes.len() as u64 > max_size {
+            return Err(StartError::new(format!("{name} is larger than {} MiB", max_size >> 20)));
         }
-        let text = text::decode(&bytes).ok_or_else(|| {
+        text::decode(&bytes).map(Into::into).ok_or_else(|| {
             StartError::new(format!("{name} is neither UTF-8 nor UTF-16")).hint("save it as UTF-8")
-        })?;
-        Self::of_text(path.clone(), &text)
+        })
     }
 
     pub(super) fn of_text(path: PathBuf, text: &str) -> Result<Self, StartError> {
@@ -99,13 +105,20 @@ impl Source {
         value: &Value,
         look_up: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Value, StartError> {
+        let is_in_server = key.to_string().to_lowercase().contains("servers");
         match value {
             Value::String(text) => {
+                let look_up = |name: &str| {
+                    look_up(name).or_else(|| editors_variable(name).filter(|_| is_in_server))
+                };
                 variables::expand(text, look_up).map(Value::String).map_err(|problem| match problem
                 {
                     Problem::Unset(name) => self
                         .error(key, format_args!("the variable {name} is not set"))
                         .hint(format!("export it, or write ${{{name}:-default}}")),
+                    Problem::Malformed if text.contains("${input:") => self
+                        .error(key, "toolgate cannot ask for an input")
+                        .hint("export a variable, and write ${NAME}"),
                     Problem::Malformed => self
                         .error(key, "malformed variable")
                         .hint("write ${NAME} or ${NAME:-default}, and $${ for a plain ${"),
@@ -117,12 +130,7 @@ impl Source {
                 .map(|(at, item)| self.expand(&key.item(at), item, look_up))
                 .collect(),
             // An MCP server that is switched off may well lack its variables.
-            Value::Object(_)
-                if value["disabled"] == true
-                    && key.to_string().to_lowercase().contains("servers") =>
-            {
-                Ok(value.clone())
-            }
+            Value::Object(_) if value["disabled"] == true && is_in_server => Ok(value.clone()),
             Value::Object(fields) => {
                 let field = |(name, value): (&String, _)| {
                     Ok((name.clone(), self.expand(&key.field(name), value, look_up)?))
@@ -158,5 +166,15 @@ impl Source {
         } else {
             self.error(key, message)
         }
+    }
+}
+
+/// The variables that VS Code and Cursor define for MCP servers. The workspace is filled in later, for each agent.
+fn editors_variable(name: &str) -> Option<String> {
+    match name {
+        "workspaceFolder" => Some(WORKSPACE_VARIABLE.into()),
+        "userHome" => Some(home()?.display().to_string()),
+        "pathSeparator" => Some("/".into()),
+        _ => None,
     }
 }

@@ -4,7 +4,7 @@
 //! has named, and returns them as [`Extensions`].
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -15,14 +15,21 @@ use super::layer::{Extensions, PluginConfig, SettingsLayer};
 use super::plugins::{InvalidSetting, Library};
 use super::source::Source;
 use super::unavailable::Unset;
+use super::{mcp, server_sandbox};
 use crate::base::error::{StartError, suggest};
 use crate::base::paths::in_home;
-use crate::model::mcp::{EnabledServer, Spec};
+use crate::model::mcp::{EnabledServer, Spec, plain_name};
+use crate::model::plugin::Hosting;
+use crate::model::skill::{SkillOrigin, SkillSource};
 use crate::model::tools;
 
 #[derive(Default)]
 pub(super) struct ToolSources {
     pub(super) folders: BTreeMap<String, PathBuf>,
+    /// For each Beige plugin that the config says more of than its `config`.
+    pub(super) hosting: BTreeMap<String, Hosting>,
+    /// The folder of each of the config's skills.
+    pub(super) skills: BTreeMap<String, PathBuf>,
     /// The first `from_flags` servers come from flags, and take precedence over the config's.
     pub(super) servers: Vec<Arc<Spec>>,
     pub(super) from_flags: usize,
@@ -58,8 +65,9 @@ impl ToolSources {
 
     /// The MCP server that `name` is, or could be a tool of.
     pub(super) fn server(&self, name: &str) -> Option<&Arc<Spec>> {
+        let name = &plain_name(name);
         let claiming =
-            self.servers.iter().rev().filter(|server| server.name == name || server.claims(name));
+            self.servers.iter().rev().filter(|server| server.name == *name || server.claims(name));
         claiming.max_by_key(|server| server.name.len())
     }
 
@@ -85,9 +93,12 @@ impl ToolSources {
                 if let Some(error) = unset.servers.get(&spec.name) {
                     return Ok(Err(error.clone()));
                 }
-                let only = names.iter().filter(|name| spec.claims(name)).cloned().collect();
-                let only = Some(only).filter(|_| !names.contains(&spec.name));
-                enable_server(&mut extensions, layer, EnabledServer { spec: spec.clone(), only });
+                let plain = || names.iter().map(|name| plain_name(name));
+                let only = plain().filter(|name| spec.claims(name)).collect();
+                let only = Some(only).filter(|_| plain().all(|name| name != spec.name));
+                if let Err(error) = enable_server(&mut extensions, layer, spec, only) {
+                    return Ok(Err(error));
+                }
                 continue;
             }
             if found.is_empty() {
@@ -102,15 +113,47 @@ impl ToolSources {
                 let configs: Vec<_> =
                     layer.plugin_configs.iter().filter(|config| config.plugin == *plugin).collect();
                 let values: Vec<_> = configs.iter().map(|config| &config.value).collect();
-                let configured = manifest
+                let mut configured = manifest
                     .configure(tool, &values)?
                     .map_err(|invalid| locate_error(plugin, &invalid, &configs, source))?;
+                if let Some(hosting) = &mut configured.hosting {
+                    *hosting = self.hosting.get(plugin).cloned().unwrap_or_default();
+                    if let Some(sandbox) = &mut hosting.sandbox {
+                        server_sandbox::add_registries(sandbox, "node".as_ref())?;
+                        hosting.secrets.extend(sandbox.secrets());
+                    }
+                }
                 extensions.key_files.extend(configured.key_files());
                 extensions.plugins.retain(|earlier| earlier.name != tool);
                 extensions.plugins.push(Arc::new(configured));
             }
         }
+        extensions.skills = self.skills_of(layer, &extensions);
         Ok(Ok(extensions))
+    }
+
+    /// The places of an agent's skills, apart from the project's. If two skills have one name, the earlier place wins.
+    fn skills_of(&self, layer: &SettingsLayer, extensions: &Extensions) -> Vec<SkillSource> {
+        let of_flags = layer.skill_paths.iter().map(|path| SkillSource {
+            path: std::path::absolute(in_home(path)).unwrap_or_else(|_| path.clone()),
+            name: None,
+            origin: SkillOrigin::Chosen,
+        });
+        let origin =
+            if layer.skill_names.is_some() { SkillOrigin::Chosen } else { SkillOrigin::Shared };
+        let of_config = (self.skills.iter())
+            .filter(|(name, _)| layer.skill_names.as_ref().is_none_or(|own| own.contains(name)))
+            .map(|(name, path)| SkillSource {
+                path: path.clone(),
+                name: Some(name.clone()),
+                origin,
+            });
+        let folders = extensions.plugins.iter().flat_map(|tool| &tool.plugin.folder);
+        let of_plugins = (BTreeSet::from_iter(folders).into_iter())
+            .map(|folder| folder.join("skills"))
+            .filter(|path| path.is_dir())
+            .map(|path| SkillSource { path, name: None, origin: SkillOrigin::Found });
+        of_flags.chain(of_config).chain(of_plugins).collect()
     }
 
     /// Adds the MCP servers that flags describe. The main agent has them without naming them.
@@ -118,20 +161,34 @@ impl ToolSources {
         &self,
         extensions: &mut Extensions,
         layer: &SettingsLayer,
-    ) {
-        for spec in &self.servers[..self.from_flags] {
-            enable_server(extensions, layer, EnabledServer { spec: spec.clone(), only: None });
-        }
+    ) -> Result<(), StartError> {
+        let mut servers = self.servers[..self.from_flags].iter();
+        servers.try_for_each(|spec| enable_server(extensions, layer, spec, None))
     }
 }
 
 /// A read-only agent gets no MCP server, because a server runs outside the runtime and could still
 /// write.
-fn enable_server(extensions: &mut Extensions, layer: &SettingsLayer, server: EnabledServer) {
-    extensions.mcp.retain(|earlier| earlier.spec.name != server.spec.name);
-    if layer.restriction == Restriction::None {
-        extensions.mcp.push(server);
+fn enable_server(
+    extensions: &mut Extensions,
+    layer: &SettingsLayer,
+    spec: &Spec,
+    only: Option<Vec<String>>,
+) -> Result<(), StartError> {
+    extensions.mcp.retain(|earlier| earlier.spec.name != spec.name);
+    let env_file = spec.program().and_then(|program| program.env_file.as_ref());
+    if layer.restriction != Restriction::None && env_file.is_none() {
+        return Ok(());
     }
+    let spec = mcp::for_agent(spec, &layer.workspace.folder())?;
+    // That file holds the server's keys, and its variables can make the server run any code.
+    extensions
+        .key_files
+        .extend(spec.program().and_then(|it| Some(it.env_file.as_ref()?.path.clone())));
+    if layer.restriction == Restriction::None {
+        extensions.mcp.push(EnabledServer { spec: spec.into(), only });
+    }
+    Ok(())
 }
 
 /// An error that points at the last layer that has the invalid setting.

@@ -48,10 +48,13 @@ pub(super) fn set_aside(source: &Source, config: &mut GatewayConfig) -> (Value, 
         }
     }
     for (name, plugin) in section(&mut tree, "plugins").into_iter().flatten() {
-        let at = key("plugins", name).field("config");
-        if let Some(error) = first_unset(source, &at, &plugin["config"]) {
-            unset.plugins.insert(name.clone(), error);
-            plugin["config"] = json!({});
+        for part in ["config", "env", "sandbox"] {
+            if let Some(error) =
+                first_unset(source, &key("plugins", name).field(part), &plugin[part])
+            {
+                unset.plugins.entry(name.clone()).or_insert(error);
+                plugin[part] = json!({});
+            }
         }
     }
     if let Some(providers) = tree.get_mut("llm").and_then(|llm| section(llm, "providers")) {

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolgate_protocol::plan::Restriction;
 
-use super::mcp::{EnabledServer, RemoteTool};
+use super::mcp::{Catalog, EnabledServer, RemoteTool};
 use super::plugin::words::Match;
 use super::protections::Gap;
 use super::tools::{Access, Tool};
@@ -138,9 +138,18 @@ impl Policy {
     }
 
     pub(crate) fn decide_mcp(&self, server: &str, tool: &RemoteTool) -> Verdict {
+        self.decide_on_server(server, &tool.full_name, tool.access())
+    }
+
+    /// Resources and prompts count as one tool each, which only reads.
+    pub(crate) fn decide_catalog(&self, server: &str, catalog: Catalog) -> Verdict {
+        self.decide_on_server(server, &format!("{server}_{}", catalog.word()), Access::Read)
+    }
+
+    fn decide_on_server(&self, server: &str, tool: &str, access: Access) -> Verdict {
         Self::strictest(self.rules.iter().filter(|rule| match &rule.subject {
-            Subject::Mcp(name) => name == server || *name == tool.full_name,
-            other => *other == Subject::Access(tool.access()),
+            Subject::Mcp(name) => name == server || name == tool,
+            other => *other == Subject::Access(access),
         }))
     }
 
@@ -152,8 +161,12 @@ impl Policy {
     ) -> Vec<String> {
         let unmatched = |rule: &Rule| {
             let Subject::Mcp(name) = &rule.subject else { return None };
-            let is_missing =
-                server.claims(name) && listed.iter().all(|tool| tool.full_name != *name);
+            let is_catalog = [Catalog::Resources, Catalog::Prompts]
+                .iter()
+                .any(|catalog| *name == format!("{}_{}", server.spec.name, catalog.word()));
+            let is_missing = server.claims(name)
+                && !is_catalog
+                && listed.iter().all(|tool| tool.full_name != *name);
             is_missing.then(|| {
                 format!(
                     "the rule {} names {name}, which the MCP server {} does not list",

@@ -22,6 +22,8 @@ pub(crate) const DISCARD: &str = "discard";
 pub(crate) const GRANT: &str = "grant";
 pub const LAUNCH: &str = "launch";
 pub const STEP: &str = "step";
+/// The label of the entry that starts an MCP server or a Beige plugin in a sandbox of its own.
+pub(crate) const SERVER_START: &str = "server_start";
 
 /// A record is filled in step by step, so that of a refused call holds only what was known by then.
 #[derive(Clone)]

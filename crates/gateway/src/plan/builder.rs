@@ -258,6 +258,13 @@ impl<'a> PlanBuilder<'a> {
             mounts.iter_mut().filter(is_frozen).for_each(|mount| mount.access = Access::Read);
         }
 
+        if settings.child.only_reads_workspace {
+            let is_projects = |mount: &&mut Mount| {
+                matches!(mount.purpose, Purpose::Workspace | Purpose::Repository)
+            };
+            mounts.iter_mut().filter(is_projects).for_each(|mount| mount.access = Access::Read);
+        }
+
         let (mut held, store) = trust.finish();
         preparations.extend(store);
         let has_git_plugin = settings.plugins.iter().any(|plugin| plugin.is_git());

@@ -24,6 +24,7 @@ pub(crate) mod reach;
 mod requested;
 mod sandbox;
 mod separate;
+pub(crate) mod skills;
 mod system;
 #[cfg(test)]
 mod tests;
@@ -82,6 +83,8 @@ pub(crate) struct Planned {
     pub(crate) frozen: Vec<PathBuf>,
     /// Present if the runtime reaches the network only through the gateway's proxy.
     pub(crate) network: Option<LiveNetwork>,
+    /// Present if the agent may have skills.
+    pub(crate) skills: Option<skills::SkillsPlan>,
 }
 
 /// Something that the user might expect, and does not get.
@@ -161,6 +164,7 @@ pub(crate) fn make(
         planned.warnings.push(Warning::new(why));
     }
     tools_folder::add(&mut planned, runtime, settings, machine, lease)?;
+    planned.skills = skills::add(&mut planned.plan, runtime, settings);
     separate::add(&mut planned.plan, runtime, settings)?;
 
     if let Some(root) = &planned.host.workspace {

@@ -191,6 +191,7 @@ fn mounts(view: &View, access: Access) -> Vec<String> {
             (Purpose::System, _) => "system folders".to_owned(),
             (Purpose::Toolchain, _) => "the toolchains on PATH".to_owned(),
             (Purpose::Private, _) => "private home and temporary folders".to_owned(),
+            (Purpose::Skills, _) => "the skills".to_owned(),
             (_, Source::Host(path)) => path.display().to_string(),
             (_, Source::Overlay { .. }) => continue,
             _ => format!("an empty {}", mount.at.display()),

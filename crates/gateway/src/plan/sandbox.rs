@@ -15,10 +15,11 @@ pub(super) fn plan(mut builder: PlanBuilder, settings: &Settings) -> Result<Plan
     let git = builder.find_writable(settings)?;
     let separate =
         settings.child.sandbox.as_ref().map(|it| builder.sandbox_folders(it).map(Source::Host));
-    let (home, empty) = match separate.clone() {
-        Some([workspace, home, _]) => (home, workspace),
-        None if settings.child.has_fresh_home => (Source::Scratch, Source::Scratch),
-        None => (Source::Host(builder.persistent_home("home", settings)), Source::Scratch),
+    let (home, empty) = match (separate.clone(), &settings.child.server_home) {
+        (Some([workspace, home, _]), _) => (home, workspace),
+        (_, Some(name)) => (Source::Host(builder.persistent_home(name, settings)), Source::Scratch),
+        _ if settings.child.has_fresh_home => (Source::Scratch, Source::Scratch),
+        _ => (Source::Host(builder.persistent_home("home", settings)), Source::Scratch),
     };
     builder.set("HOME", builder.private_home.clone());
     if settings.restriction < Restriction::ConfinedReads {
@@ -33,6 +34,11 @@ pub(super) fn plan(mut builder: PlanBuilder, settings: &Settings) -> Result<Plan
         builder.add_mirror_files(&settings.network);
         toolchains::add(&mut builder);
         settings.client.iter().for_each(|program| toolchains::add_client(&mut builder, program));
+        settings
+            .child
+            .server_code
+            .iter()
+            .for_each(|path| toolchains::add_server_code(&mut builder, path));
         system::keep_path_in_profile(&mut builder);
         system::pass_trust(&mut builder, &settings.network);
         git.add(&mut builder, query, settings, Layout::Mounted);
@@ -46,6 +52,8 @@ pub(super) fn plan(mut builder: PlanBuilder, settings: &Settings) -> Result<Plan
     builder.add_workspace_and_mounts(empty);
     add_links_to_workspace(&mut builder, settings);
     match settings.restriction {
+        // The user's caches may hold private packages, which a stranger's server has no need of.
+        _ if settings.child.server_home.is_some() => {}
         Restriction::None if separate.is_none() && !settings.child.has_fresh_home => {
             caches::add_writable(&mut builder, settings)
         }

@@ -67,6 +67,17 @@ pub(super) fn add_client(builder: &mut PlanBuilder, program: &str) {
     show(builder, node_packages(&found).unwrap_or(&found));
 }
 
+/// Shows a file or a folder of a sandboxed server's code, with the packages or the venv that it belongs to.
+pub(super) fn add_server_code(builder: &mut PlanBuilder, path: &Path) {
+    let venv = path
+        .parent()
+        .filter(|bin| bin.ends_with("bin") && bin.with_file_name("pyvenv.cfg").exists());
+    venv.into_iter().for_each(|bin| add_path_entry(builder, bin));
+    if let Some(end) = trace(builder, path) {
+        show(builder, node_packages(&end).unwrap_or(&end));
+    }
+}
+
 fn add_path_entry(builder: &mut PlanBuilder, entry: &Path) {
     let Some(folder) = trace(builder, entry) else { return };
     if builder.shows(&folder) {

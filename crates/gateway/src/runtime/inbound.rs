@@ -25,6 +25,9 @@ pub(crate) trait InboundHandler: Send + Sync {
     /// The future is dropped when the worker goes.
     fn serve(self: Arc<Self>, inbound: Inbound) -> BoxFuture<'static, ()>;
 
+    /// Ends the programs that the handler keeps between calls.
+    fn stop(&self) -> BoxFuture<'_, ()>;
+
     /// The pages of the tools folder that can change while the runtime lasts, by their paths.
     fn pages(&self) -> Vec<(String, String)>;
 

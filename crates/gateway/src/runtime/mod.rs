@@ -327,6 +327,7 @@ impl Runtime {
 
     pub(crate) async fn shut_down(&self) {
         self.limiter.close();
+        self.handler.stop().await;
         let worker = self.worker.lock().await.clone();
         if let Some(worker) =
             worker.filter(|_| self.tracker().is_some_and(|tracker| tracker.is_in_use()))
@@ -349,6 +350,7 @@ impl Runtime {
     /// That saves waiting for the kernel, which takes longer to tear a sandbox down than to build it.
     pub(crate) async fn abandon(&self) {
         self.limiter.close();
+        self.handler.stop().await;
         let worker = self.worker.lock().await.clone();
         match worker.filter(|_| self.spec.is_local() && self.lease.is_none()) {
             Some(worker) if self.kill_commands(&worker).await => self.release_host(),

@@ -4,6 +4,7 @@
 //! the proof that the call was admitted. [`Runtime::query`] needs no proof, and so takes only a [`Query`].
 
 use std::marker::PhantomData;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -19,6 +20,7 @@ use toolgate_protocol::launcher::PutPage;
 use toolgate_protocol::pipe::{Receiver, Sender, Stream};
 use toolgate_protocol::relative::Relative;
 use toolgate_protocol::sandbox::FindIgnored;
+use toolgate_protocol::skills::{PutSkills, ReadSkills};
 use toolgate_protocol::tracking::{Inspect, Seen, Watch};
 
 use super::Runtime;
@@ -29,6 +31,7 @@ use crate::admission::limiter::{CallLimiter, CallSlot};
 use crate::base::budget::{COPIES, Reservation};
 use crate::base::error::{StartError, ToolError};
 use crate::plan::advice;
+use crate::plan::skills::{Delivery, SkillsPlan};
 use crate::store::journal::ChangeSpan;
 
 /// The time limit for every operation except commands, which have their own.
@@ -62,6 +65,7 @@ impl Query for LocateRepository {}
 impl Query for ReadBytes {}
 impl Query for ReadLines {}
 impl Query for ReadRefs {}
+impl Query for ReadSkills {}
 
 /// What comes back from one operation. Dropping it cancels the operation.
 pub(crate) struct Answers<A> {
@@ -336,7 +340,26 @@ impl Runtime {
                 worker.maintain(PutPage { path, text }).await;
             }
         }
+        if let Some(SkillsPlan { copies, delivery: Delivery::Sent(folder), .. }) =
+            &self.planned.skills
+            && let Some(skills) = copies.files.get().filter(|skills| !skills.is_empty())
+        {
+            let put = || PutSkills { folder: folder.clone(), skills: skills.clone() };
+            worker.skills.get_or_init(|| worker.ask_within(TIME_LIMIT, put())).await;
+        }
         Ok(worker)
+    }
+
+    /// Where tools find the agent's skills. `None` if the copies could not be put there.
+    pub(crate) async fn skills_folder(self: &Arc<Self>) -> Option<PathBuf> {
+        let SkillsPlan { shown_at, delivery, .. } = self.planned.skills.as_ref()?;
+        match delivery {
+            Delivery::Shared => shown_at.clone(),
+            Delivery::Sent(_) => {
+                let written = self.worker_for_call().await.ok()?.skills.get()?.clone()?;
+                Some(shown_at.clone().unwrap_or(written))
+            }
+        }
     }
 }
 

@@ -4,12 +4,13 @@
 //! confines itself.
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use tokio::io::BufReader;
 use tokio::process::Command;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use toolgate_protocol::call::{Call, Event, Operation};
@@ -32,6 +33,8 @@ pub(crate) struct Worker {
     pub(crate) ready: Ready,
     /// The version of the plugins' pages that the worker has.
     pub(super) pages: AtomicU64,
+    /// Where the worker has put the skills that it was sent, or `None` if it could not.
+    pub(super) skills: OnceCell<Option<PathBuf>>,
     process: Mutex<HostProcess>,
 }
 
@@ -87,7 +90,8 @@ impl Starting {
             Ok(Ok(ready)) => {
                 let (pipe, incoming) = Pipe::start(Side::Gateway, output, input);
                 let (incoming, process) = (Some(incoming), Mutex::new(process));
-                return Ok(Worker { pipe, incoming, ready, pages: AtomicU64::new(0), process });
+                let (pages, skills) = Default::default();
+                return Ok(Worker { pipe, incoming, ready, pages, skills, process });
             }
             Ok(Err(unready)) => (refused(&unready), unready.unmet),
             Err(cause) => {
@@ -107,12 +111,20 @@ impl Worker {
 
     /// As [`Self::maintain`], for an operation that has an answer.
     pub(super) async fn ask<Op: Operation>(&self, operation: Op) -> Option<Op::Answer> {
+        self.ask_within(EXIT_LIMIT, operation).await
+    }
+
+    pub(super) async fn ask_within<Op: Operation>(
+        &self,
+        limit: Duration,
+        operation: Op,
+    ) -> Option<Op::Answer> {
         let ask = async {
             let mut stream = self.pipe.open()?;
             stream.sender.send(&Call::plain(operation)).await?;
             stream.receiver.receive::<Event<Op::Answer>>().await
         };
-        match timeout(EXIT_LIMIT, ask).await {
+        match timeout(limit, ask).await {
             Ok(Ok(Some(Event::Done(answer)))) => answer.ok(),
             _ => None,
         }

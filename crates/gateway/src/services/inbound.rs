@@ -56,6 +56,14 @@ impl InboundHandler for Services {
         })
     }
 
+    fn stop(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            if let Some(plugins) = &self.plugins {
+                plugins.stop().await;
+            }
+        })
+    }
+
     fn pages(&self) -> Vec<(String, String)> {
         self.plugins.as_ref().map(PluginHost::mcp_pages).unwrap_or_default()
     }

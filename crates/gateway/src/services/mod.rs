@@ -1,5 +1,5 @@
 //! What the gateway does for an admitted call: it runs the built-in [`tools`], carries connections through
-//! the [`network`] proxy, runs [`plugins`], and calls [`mcp`] servers.
+//! the [`network`] proxy, runs [`plugins`], calls [`mcp`] servers, and loads [`skills`].
 //!
 //! [`inbound`] connects the proxy and the plugins to a runtime. [`web`] makes the gateway's own HTTP clients.
 
@@ -8,5 +8,6 @@ pub(crate) mod inbound;
 pub mod mcp;
 pub(crate) mod network;
 pub(crate) mod plugins;
+pub(crate) mod skills;
 pub(crate) mod tools;
 pub mod web;

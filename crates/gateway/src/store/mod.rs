@@ -16,6 +16,8 @@ pub mod changes;
 pub(crate) mod copies;
 pub(crate) mod drafts;
 pub mod journal;
+pub(crate) mod mcp_logins;
+pub(crate) mod mcp_reviews;
 mod prune;
 pub(crate) mod sandboxes;
 pub(crate) mod trust;

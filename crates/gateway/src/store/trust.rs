@@ -5,7 +5,6 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
@@ -46,18 +45,7 @@ impl TrustRecord {
 
     pub(crate) fn read(own_state: &Path) -> Result<Option<Self>, StartError> {
         let Self { path, .. } = Self::empty(own_state);
-        let bytes = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            read => read.map_err(StartError::cannot("read", &path))?,
-        };
-        match serde_json::from_slice::<Self>(&bytes) {
-            Ok(record) if record.format == FORMAT => Ok(Some(Self { path, ..record })),
-            _ => Err(StartError::new(format!(
-                "{} is damaged, or is from a later toolgate",
-                path.display()
-            ))
-            .hint("upgrade toolgate, or delete that file")),
-        }
+        Ok(state::read_record(&path, FORMAT)?.map(|record| Self { path, ..record }))
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {

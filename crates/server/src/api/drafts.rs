@@ -24,6 +24,8 @@ use crate::routing::{ApiRequest, Routes};
 struct Scope {
     /// Needed only if several of the served workspaces have a draft of this name.
     workspace: Option<String>,
+    /// For a DELETE: the `version` that was reviewed. Nothing is deleted if the draft has changed since.
+    version: Option<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -141,6 +143,18 @@ async fn discard_files(mut request: ApiRequest) -> Result<StatusCode, ApiError> 
 
 async fn discard(mut request: ApiRequest) -> Result<StatusCode, ApiError> {
     let Target { drafts, workspace, name } = Target::of(&mut request).await?;
+    if let Ok(Scope { version: Some(seen), .. }) = request.query()
+        && drafts
+            .changes(&workspace, Some(&name), &PathFilter::default(), false)
+            .await
+            .map_err(conflict)?
+            .version
+            != seen
+    {
+        return Err(conflict(
+            "the draft has changed since it was shown, so it is kept. Look at it again",
+        ));
+    }
     to_the_end(async move { drafts.discard(&workspace, &name).await })
         .await
         .map(|()| StatusCode::NO_CONTENT)

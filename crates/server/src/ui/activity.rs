@@ -15,6 +15,8 @@ use super::parts::{self, Icon, badge, counted, plain};
 const NAMED_FILES: usize = 3;
 /// How long after its arrival a call may still be missing from the journal.
 const WRITE_DELAY: SignedDuration = SignedDuration::from_secs(5);
+/// After this time a call has most likely ended, and so has all the text that a search could match.
+const SETTLING_TIME: SignedDuration = SignedDuration::from_mins(10);
 const TICK: SignedDuration = SignedDuration::from_micros(1);
 
 /// The fields of [`filters`], and how much the page shows.
@@ -38,6 +40,8 @@ pub(super) struct List {
     /// For the calls that came after those in `calls`.
     later: Filter,
     later_count: u64,
+    /// The part of `later_count` that `later` no longer covers.
+    settled_count: u64,
     /// Oldest first.
     calls: Vec<Record>,
     is_cut: bool,
@@ -135,6 +139,7 @@ impl List {
             is_filtered: is_filtered(&filter),
             later: Filter { since: filter.since.max(Some(since)), ..filter },
             later_count: 0,
+            settled_count: 0,
             calls,
             undo_version,
         })
@@ -151,7 +156,14 @@ impl List {
                 *call = now;
             }
         }
-        Ok(Self { later_count: log.count(&self.later)?, undo_version, ..self })
+        // A search reads every call that it counts, so the older calls are counted only once.
+        let settled = Timestamp::now() - SETTLING_TIME;
+        if self.later.since.is_some_and(|since| since < settled - SETTLING_TIME) {
+            let until = self.later.until.into_iter().chain([settled]).min();
+            self.settled_count += log.count(&Filter { until, ..self.later.clone() })?;
+            self.later.since = Some(settled + TICK);
+        }
+        Ok(Self { later_count: self.settled_count + log.count(&self.later)?, undo_version, ..self })
     }
 
     pub(super) fn pieces(&self) -> Vec<Piece<'static>> {

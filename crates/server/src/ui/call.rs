@@ -10,6 +10,8 @@ use super::{Fragment, fragment};
 use crate::api::journal::CallDetails;
 use crate::routing::ApiRequest;
 
+/// During a call that takes this long, the user may well have saved a file.
+const TIME_TO_SAVE_MS: f64 = 2000.0;
 const MAX_FILES: usize = 50;
 
 pub(super) fn undone_badge(call: &Record) -> Markup {
@@ -54,6 +56,10 @@ fn changed(CallDetails { call, diffs, .. }: &CallDetails) -> Markup {
     let diff_of =
         |path: &str| diffs.iter().find(|diff| diff.path == path && !diff.hunks.is_empty());
     let uncertainty = call.attribution.filter(|&attribution| attribution != Attribution::Exact);
+    let took_long = call.duration_ms.is_some_and(|time| time >= TIME_TO_SAVE_MS);
+    let question = (took_long && call.undone_by.is_none()).then_some(
+        "This undoes every change made while the call ran, including any file that you saved meanwhile. Go on?",
+    );
     html! {
         @if !changes.is_empty() {
             .changes {
@@ -83,7 +89,7 @@ fn changed(CallDetails { call, diffs, .. }: &CallDetails) -> Markup {
                     }
                     // The button keeps its place, and so keeps the keyboard's focus.
                     span { @if call.undone_by.is_some() { (undone_badge(call)) } }
-                    button.quiet data-post="undo" data-body=(json!({"id": call.undone_by.unwrap_or(call.id), "unless_undone": true})) {
+                    button.quiet data-post="undo" data-body=(json!({"id": call.undone_by.unwrap_or(call.id), "unless_undone": true})) data-confirm=[question] {
                         @if call.undone_by.is_some() { (Icon::Retry) "Redo" } @else { (Icon::Undo) "Undo" }
                     }
                 }

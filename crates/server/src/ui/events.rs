@@ -120,6 +120,7 @@ fn follow_other_toolgates(operator: Operator) -> watch::Receiver<Vec<Question>> 
 impl Page {
     async fn refresh(&mut self) {
         let Self { chat, conversation, regions, .. } = self;
+        conversation.catch_up();
         let view = self.changes.borrow_and_update().clone();
         let mut questions = chat.gateway.approvals().waiting();
         questions.extend(self.elsewhere.borrow().iter().cloned());

@@ -88,7 +88,7 @@ pub(super) async fn permissions(mut request: ApiRequest) -> Fragment {
     panel(
         "Permissions",
         html! {
-            p.lead { "Whether a call of " (whom(agent.name.as_deref())) " may run. They do not limit what a running command touches." }
+            p.lead { "These permissions say whether a call of " (whom(agent.name.as_deref())) " may run. They do not limit what a running command touches." }
             table {
                 tr { @for heading in ["Tool", "In this chat", "The Console and other clients"] { th scope="col" { (heading) } } }
                 @for (tool, is_on) in &tools {

@@ -147,7 +147,7 @@ fn choices(
                 }
             }
             input name="note" aria-label="A note for the model" autocomplete="off" data-optional data-keep={"note " (question.id)}
-                placeholder=(if is_chats { "Note for the model" } else { "Reason, if you deny" }) data-denies-only[!is_chats];
+                placeholder=(if is_chats { "Note for the model (Enter denies)" } else { "Reason, if you deny" }) data-denies-only[!is_chats];
             button.danger { "Deny" }
             button.primary type="button" data-post=(route) data-body=(allow(false, false)) { "Allow once" }
         }

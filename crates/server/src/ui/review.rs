@@ -83,7 +83,7 @@ fn changes(review: &DraftReview, is_open: bool) -> Markup {
                 }
             }
             @if !is_open {
-                button data-review=(route(review, "")) data-confirm={"Delete the draft " (name) " for good?"} {
+                button data-review={(route(review, "")) "&version=" (version)} data-confirm={"Delete the draft " (name) " for good?"} {
                     "Discard the draft"
                 }
             }

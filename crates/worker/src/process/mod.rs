@@ -48,6 +48,8 @@ pub(crate) struct Processes {
     /// The part of `env` that the plan set.
     planned: Vec<String>,
     pub(crate) offline_env: Mutex<BTreeMap<String, OsString>>,
+    /// Variables that have been set since the start.
+    added_env: Mutex<BTreeMap<String, OsString>>,
     reaper: Reaper,
     limits: Limits,
     pub(crate) disk: Arc<Disk>,
@@ -87,6 +89,7 @@ impl Processes {
             bare_env,
             planned: plan.env.keys().cloned().collect(),
             offline_env: Mutex::default(),
+            added_env: Mutex::default(),
             reaper: Reaper::default(),
             limits: Limits::new(cgroup),
             disk,
@@ -98,6 +101,10 @@ impl Processes {
 
     pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
         self.env.get(OsStr::new(name)).map(OsString::as_os_str)
+    }
+
+    pub(crate) fn set_variable(&self, name: &str, value: OsString) {
+        self.added_env.lock().insert(name.into(), value);
     }
 
     pub(crate) fn start_watching(&self) -> io::Result<()> {
@@ -121,9 +128,10 @@ impl Processes {
     fn launch(&self, launch: Launch) -> io::Result<Child> {
         let Launch { program, argv, folder, call, bare, defaults, env: own, stdio } = launch;
         let base = if bare.is_some() { &self.bare_env } else { &self.env };
-        let offline = self.offline_env.lock().clone();
+        let mut changing = self.offline_env.lock().clone();
+        changing.extend(self.added_env.lock().clone());
         let mut env: BTreeMap<&OsStr, &OsStr> =
-            offline.iter().map(|(name, value)| (name.as_ref(), value.as_ref())).collect();
+            changing.iter().map(|(name, value)| (name.as_ref(), value.as_ref())).collect();
         env.extend(base.iter().map(|(name, value)| (&**name, &**value)));
         env.retain(|name, _| !bare.unwrap_or_default().iter().any(|unset| **unset == **name));
         let of_account = folder.user().and_then(|user| user.account.as_ref()).into_iter().flat_map(

@@ -14,7 +14,9 @@ page.setDefaultTimeout(60_000);
 
 export const complaints = [];
 page.on("pageerror", (error) => complaints.push(error.message));
-page.on("dialog", (dialog) => complaints.push(`a script ran: ${dialog.message()}`));
+// On a busy machine any command may take long enough for its Undo to ask.
+page.on("dialog", (dialog) =>
+  dialog.message().startsWith("This undoes every change") ? dialog.accept() : complaints.push(`a script ran: ${dialog.message()}`));
 page.on("console", (line) => line.text().includes("Content Security Policy") && complaints.push(line.text()));
 
 export const button = (name) => page.getByRole("button", { name }).first();

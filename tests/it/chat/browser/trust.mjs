@@ -60,7 +60,7 @@ export default {
     const seen = await undo.getAttribute("data-body");
     await page.locator(".card", { hasText: "notes" }).getByRole("button", { name: "Undo" }).evaluate((it) => it.remove());
     await doubleClick("Undo");
-    await see("Put back 2 files", "#toast");
+    await see("Undid the changes to 2 files", "#toast");
     await armed("Redo");
     assert.equal(await focused(), "Redo");
     assert.equal(await page.evaluate(async (body) => (await fetch("api/undo", { method: "POST", body })).status, seen), 409);

@@ -8,7 +8,7 @@ use crate::base::budget::COPIES;
 use crate::base::error::ToolError;
 use crate::base::json;
 use crate::model::call::{Call, Refusal, Reply, Running};
-use crate::model::mcp::RemoteTool;
+use crate::model::mcp::{RemoteTool, Request};
 use crate::model::tools::{self, Access};
 use crate::services::mcp::{self, Server};
 
@@ -52,8 +52,15 @@ impl Gateway {
         }
         let arguments = pending.record.params.clone();
         let effect = move |admitted| async move {
-            let calling = server.call(&admitted, &tool.name, arguments, call.steps);
-            mcp::outcome_and_ending(&tool, runtime.watching(&admitted, calling).await.flatten())
+            let calling = server.call(
+                &admitted,
+                Request::Tool { name: tool.name.clone(), arguments },
+                call.steps,
+            );
+            mcp::outcome_and_ending(
+                tool.access(),
+                runtime.watching(&admitted, calling).await.flatten(),
+            )
         };
         Ok(Box::pin(async move {
             let (plain_text_response, result) = pending.execute(verdict, effect).await??;

@@ -9,6 +9,8 @@ pub mod socket;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use toolgate_protocol::call::DryRunResult;
+
 use super::agent::Agent;
 use crate::admission::Admission;
 use crate::base::call_id::CallId;
@@ -16,6 +18,7 @@ use crate::base::error::StartError;
 use crate::config::projects::{self, Addition};
 use crate::model::approval::{Answer, Choice, Question};
 use crate::model::runtime::RuntimeSpec;
+use crate::model::tools;
 pub use grant::{Grant, Granted};
 
 #[derive(Clone)]
@@ -63,6 +66,19 @@ impl Operator {
     pub async fn answer_elsewhere(&self, id: CallId, answer: Answer) -> Result<bool, StartError> {
         let is_waiting = self.waiting_elsewhere().await.iter().any(|question| question.id == id);
         Ok(is_waiting && socket::answer(id, answer).await?)
+    }
+
+    /// For another toolgate, which shows this one's question. `None` unless that is a write in an agent's own runtime.
+    async fn dry_run(&self, id: CallId) -> Option<Result<DryRunResult, String>> {
+        let question =
+            self.admission.approvals.waiting().into_iter().find(|question| question.id == id)?;
+        let agent = self.agents.iter().find(|agent| agent.name == question.agent)?;
+        let runtime = agent
+            .runtimes()
+            .into_iter()
+            .find(|runtime| Some(runtime.name()) == question.runtime)?;
+        let dry_run = tools::find(&question.tool)?.dry_run(&question.params)?;
+        Some(runtime.query(question.cwd, dry_run).await.map_err(|why| why.to_string()))
     }
 
     /// Gives each agent the "always" answers that its config has saved. Those were given for an isolated runtime.

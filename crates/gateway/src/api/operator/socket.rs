@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
+use toolgate_protocol::call::DryRunResult;
 use toolgate_protocol::sockets::{accept_with_retry, short_address};
 
 use super::{Grant, Granted, Operator};
@@ -36,6 +37,7 @@ enum Request {
     Answer(CallId, Answer),
     /// As `Answer`, for an answer that can fail, because it is to be saved.
     AnswerAndSave(CallId, Answer),
+    DryRun(CallId),
     Agents,
     Grant(Grant),
 }
@@ -72,6 +74,7 @@ async fn serve(mut connection: UnixStream, operator: Operator) -> io::Result<()>
         Request::AnswerAndSave(id, answer) => {
             json!(operator.answer(id, &answer, "cli").map_err(|why| why.to_string()))
         }
+        Request::DryRun(id) => json!(operator.dry_run(id).await),
         Request::Agents => {
             json!(Vec::from_iter(operator.agents.iter().map(|agent| RunningAgent {
                 process: operator.admission.lease.id.clone(),
@@ -109,6 +112,14 @@ pub async fn answer(id: CallId, answer: Answer) -> Result<bool, StartError> {
     }
     let replies = ask_all::<Result<bool, String>>(Request::AnswerAndSave(id, answer), None).await?;
     Ok(replies.into_iter().collect::<Result<Vec<_>, _>>().map_err(StartError::new)?.contains(&true))
+}
+
+/// What a write that waits in another toolgate would do.
+pub(in crate::api) async fn dry_run(
+    id: CallId,
+    own: &Lease,
+) -> Option<Result<DryRunResult, String>> {
+    ask_all::<Option<_>>(Request::DryRun(id), Some(own)).await.ok()?.into_iter().flatten().next()
 }
 
 pub async fn agents() -> Result<Vec<RunningAgent>, StartError> {

@@ -9,7 +9,7 @@ use crate::base::error::StartError;
 use crate::base::secrets::Redactor;
 use crate::config::merge::merge;
 use crate::config::syntax::Key;
-use crate::model::plugin::{CommandList, ConfiguredTool};
+use crate::model::plugin::{CommandList, ConfiguredTool, Hosting};
 
 /// toolgate's own keys in every plugin's config.
 const LISTS: [&str; 3] = ["allowedCommands", "deniedCommands", "denyCommands"];
@@ -27,10 +27,16 @@ impl Manifest {
         name: &str,
         layers: &[&Value],
     ) -> Result<Result<ConfiguredTool, InvalidSetting>, StartError> {
+        if let Some(why) = self.obstacle() {
+            return Err(StartError::new(format!(
+                "the plugin {} cannot run in toolgate: {why}",
+                self.plugin.name
+            )));
+        }
         let mut config: Value =
             self.source.typed(&Key::default().field("defaultConfig"), &self.default_config)?;
         layers.iter().for_each(|layer| merge(&mut config, layer));
-        let (allowed, denied) = match command_lists(&config) {
+        let (allowed, denied) = match command_lists(&config, self.plugin.is_beige) {
             Ok([allowed, one, other]) => {
                 (allowed, one.into_iter().chain(other).flatten().collect())
             }
@@ -42,6 +48,7 @@ impl Manifest {
             config,
             allowed,
             denied,
+            hosting: self.plugin.is_beige.then(Hosting::default),
         };
         self.check_templates(&tool)?;
         Ok(self.check_schema(&tool)?.map_or(Ok(tool), Err))
@@ -84,10 +91,17 @@ impl Manifest {
     }
 }
 
-/// Parses the settings that [`LISTS`] names, in that order.
-fn command_lists(config: &Value) -> Result<[Option<CommandList>; 3], InvalidSetting> {
+/// Parses the settings that [`LISTS`] names, in that order. Beige's plugins also take a lone command for a list.
+fn command_lists(
+    config: &Value,
+    takes_one: bool,
+) -> Result<[Option<CommandList>; 3], InvalidSetting> {
     let [allowed, one, other] = LISTS.map(|name| {
-        let listed = Option::<Vec<String>>::deserialize(&config[name]).ok();
+        let lone = config[name]
+            .as_str()
+            .filter(|_| takes_one)
+            .map(|command| Some(vec![command.to_owned()]));
+        let listed = lone.or_else(|| Option::<Vec<String>>::deserialize(&config[name]).ok());
         let listed =
             listed.filter(|all| all.iter().flatten().all(|entry| !entry.trim().is_empty()));
         let split = |entry: String| entry.split_whitespace().map(Into::into).collect();

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::beige::{self, BeigeManifest};
 use crate::base::error::StartError;
 use crate::base::text;
 use crate::config::source::Source;
@@ -25,6 +26,7 @@ pub(crate) struct Manifest {
     pub(super) default_config: Value,
     pub(super) config_schema: Option<Value>,
     pub(super) source: Source,
+    beige: Option<BeigeManifest>,
 }
 
 #[derive(Deserialize)]
@@ -50,7 +52,35 @@ impl Manifest {
         let (source, mut pages) =
             (Source::read("plugin's manifest", &folder.join(FILE))?, Vec::new());
         collect_pages(&folder, "", &mut pages, &mut MAX_PAGES_SIZE.clone())?;
-        Self::parse(source, pages, Some(folder), alias)
+        match beige::is_beige(&folder, &source.tree) {
+            true => Self::of_beige(source, pages, folder, alias),
+            false => Self::parse(source, pages, Some(folder), alias),
+        }
+    }
+
+    fn of_beige(
+        source: Source,
+        mut pages: Vec<(String, String)>,
+        folder: PathBuf,
+        alias: Option<String>,
+    ) -> Result<Self, StartError> {
+        let beige = BeigeManifest::parse(&source)?;
+        let name = alias.unwrap_or_else(|| beige.name.clone());
+        check_name(&source, &Key::default().field("name"), &name)?;
+        if pages.iter().all(|(path, _)| path != "SKILL.md") {
+            pages.push(("SKILL.md".into(), beige.page(&name)));
+        }
+        let (tools, description) = (beige.tools(&name, &source)?, beige.description.clone());
+        let (folder, manifest) = (Some(folder), source.path.clone());
+        let plugin =
+            Arc::new(Plugin { name, description, folder, manifest, tools, pages, is_beige: true });
+        let default_config = Map::new().into();
+        Ok(Self { plugin, default_config, config_schema: None, source, beige: Some(beige) })
+    }
+
+    /// Why toolgate cannot run the plugin, if it cannot.
+    pub(crate) fn obstacle(&self) -> Option<String> {
+        self.beige.as_ref()?.obstacle(self.plugin.folder.as_ref()?)
     }
 
     pub(super) fn parse(
@@ -62,19 +92,13 @@ impl Manifest {
         let root = Key::default();
         let ManifestFile { name, description, tools, default_config, config_schema, .. } =
             source.as_written(&root, source.tree.clone())?;
-        let check_name = |key: &Key, name: &str| match is_name(name) {
-            true => Ok(()),
-            false => {
-                Err(source.error(key, "invalid name").hint("use ASCII letters, digits, _ and -"))
-            }
-        };
-        check_name(&root.field("name"), &name)?;
+        check_name(&source, &root.field("name"), &name)?;
         if tools.is_empty() {
             return Err(source.error(&root.field("tools"), "it is empty"));
         }
         for (tool, spec) in &tools {
             let key = root.field("tools").field(tool);
-            check_name(&key, tool)?;
+            check_name(&source, &key, tool)?;
             if tools::is_reserved(tool) {
                 return Err(source.error(&key, "toolgate uses this name itself"));
             }
@@ -91,8 +115,22 @@ impl Manifest {
             }
         }
         let (name, manifest) = (alias.unwrap_or(name), source.path.clone());
-        let plugin = Arc::new(Plugin { name, description, folder, manifest, tools, pages });
-        Ok(Self { plugin, default_config: default_config.into(), config_schema, source })
+        let plugin =
+            Arc::new(Plugin { name, description, folder, manifest, tools, pages, is_beige: false });
+        Ok(Self {
+            plugin,
+            default_config: default_config.into(),
+            config_schema,
+            source,
+            beige: None,
+        })
+    }
+}
+
+fn check_name(source: &Source, key: &Key, name: &str) -> Result<(), StartError> {
+    match is_name(name) {
+        true => Ok(()),
+        false => Err(source.error(key, "invalid name").hint("use ASCII letters, digits, _ and -")),
     }
 }
 

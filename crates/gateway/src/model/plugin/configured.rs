@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::words::{self, Match};
-use super::{Plugin, ToolSpec};
+use super::{Hosting, Plugin, ToolSpec};
 use crate::base::paths::in_home;
 use crate::base::secrets::Secret;
 use crate::base::variables;
@@ -21,6 +21,8 @@ pub struct ConfiguredTool {
     pub(crate) config: Value,
     pub(crate) allowed: Option<CommandList>,
     pub(crate) denied: CommandList,
+    /// Present for a Beige plugin.
+    pub(crate) hosting: Option<Hosting>,
 }
 
 /// A list of commands, each split into words.
@@ -47,6 +49,7 @@ impl ConfiguredTool {
         let mut found: Vec<_> =
             declared.map(|(name, secret)| Secret::new(name, self.fill(&secret.value))).collect();
         collect_secrets("", &self.config, &mut found);
+        found.extend(self.hosting.iter().flat_map(|hosting| hosting.secrets.clone()));
         found
     }
 
@@ -71,6 +74,9 @@ impl ConfiguredTool {
     /// Tells the user where the tool runs and what it can reach, since the agent's runtime does not
     /// confine it.
     pub(crate) fn reach(&self) -> String {
+        if let Some(Hosting { sandbox: Some(sandbox), .. }) = &self.hosting {
+            return sandbox.reach();
+        }
         let hosts =
             self.spec().secrets.values().flat_map(|secret| &secret.hosts).chain(&self.spec().hosts);
         let hosts: Vec<_> = hosts.map(|host| self.fill(host)).collect();

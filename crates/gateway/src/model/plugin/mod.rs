@@ -9,13 +9,20 @@ pub(crate) mod words;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::Deserialize;
 
 pub(crate) use configured::CommandList;
 pub use configured::ConfiguredTool;
 
+use super::server_sandbox::ServerSandbox;
+use crate::base::secrets::Secret;
+
 const MAX_NAME_SIZE: usize = 64;
+/// Where a toolkit keeps the code that its Beige plugins share, as seen from a plugin's folder.
+pub(crate) const SHARED_CODE: &str = "../_shared";
+const BEIGE_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Plugin {
     pub name: String,
@@ -27,11 +34,31 @@ pub struct Plugin {
     pub(crate) tools: BTreeMap<String, ToolSpec>,
     /// Its Markdown files, as `(path, text)`.
     pub(crate) pages: Vec<(String, String)>,
+    /// Whether it is written for Beige, and so runs in a Node program that lasts between calls.
+    pub is_beige: bool,
 }
 
 impl Plugin {
     pub fn tool_names(&self) -> impl Iterator<Item = &str> {
         self.tools.keys().map(String::as_str)
+    }
+}
+
+/// How the user has a Beige plugin run.
+#[derive(Clone)]
+pub(crate) struct Hosting {
+    /// `None` runs it on the host.
+    pub(crate) sandbox: Option<ServerSandbox>,
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) timeout: Duration,
+    /// The values among those settings that must not be shown or stored.
+    pub(crate) secrets: Vec<Secret>,
+}
+
+impl Default for Hosting {
+    fn default() -> Self {
+        let (env, secrets) = Default::default();
+        Self { sandbox: Some(ServerSandbox::default()), env, timeout: BEIGE_TIMEOUT, secrets }
     }
 }
 
@@ -50,6 +77,9 @@ pub(crate) struct ToolSpec {
     pub(crate) global_options: BTreeMap<String, usize>,
     pub(crate) file_options: Vec<String>,
     pub(crate) timeout_seconds: Option<u32>,
+    /// The name under which a Beige plugin registers the tool.
+    #[serde(skip)]
+    pub(crate) registered_name: String,
 }
 
 #[derive(Default, Deserialize)]

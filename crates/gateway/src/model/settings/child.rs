@@ -7,7 +7,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use toolgate_protocol::plan::{Limits, Restriction, WORKSPACE_ALIAS};
+use toolgate_protocol::plan::{Access, Limits, Restriction, WORKSPACE_ALIAS};
 
 use super::specs::{EnvSpec, MountSpec, WorkspaceSpec};
 use super::{ChildSettings, Settings};
@@ -20,6 +20,7 @@ use crate::model::policy::Policy;
 use crate::model::protections::takes_flag;
 use crate::model::runtime::RuntimeSpec;
 use crate::model::sandbox::SandboxSettings;
+use crate::model::server_sandbox::ServerSandbox;
 use crate::model::tree::{Tracking, Tree};
 
 /// What a runtime can touch on this machine, as its plan says.
@@ -44,6 +45,14 @@ pub(crate) enum Role {
     Copy { from: PathBuf, to: Box<SandboxSettings> },
     /// A sandbox for one call of a wrapped host program, with only that program's variables and hosts.
     Wrapper { env: Vec<EnvSpec>, files: Vec<PathBuf>, network: Box<NetworkSpec> },
+    /// The sandbox of an MCP server or a Beige plugin, with only what the user has granted to that program.
+    Server {
+        id: String,
+        grants: Box<ServerSandbox>,
+        mounts: Vec<MountSpec>,
+        env: Vec<EnvSpec>,
+        files: Vec<PathBuf>,
+    },
     /// A sandbox that runs the host's git for a runtime that has none.
     Git { tool: Arc<ConfiguredTool>, remotes: Vec<String> },
     /// A runtime that shows a tracked folder again, to undo calls there.
@@ -58,9 +67,11 @@ impl Settings {
             Role::Attached(runtime) => self.moved_to(runtime),
             Role::Sandbox { own, .. } => self.moved_to(own.record.spec.runtime()),
             Role::Copy { .. } => Self::default(),
-            Role::Wrapper { .. } | Role::Git { .. } | Role::Undo { .. } | Role::Export { .. } => {
-                self.restrictions_only(parent)
-            }
+            Role::Wrapper { .. }
+            | Role::Server { .. }
+            | Role::Git { .. }
+            | Role::Undo { .. }
+            | Role::Export { .. } => self.restrictions_only(parent),
         };
         settings.child.parent_writable = parent.writable.clone();
         match role {
@@ -83,6 +94,23 @@ impl Settings {
                 settings.env = env;
                 settings.child.plugin_files = files;
                 settings.network = *network;
+            }
+            Role::Server { id, grants, mounts, env, files } => {
+                let ServerSandbox { workspace, network, key_files, .. } = *grants;
+                if workspace.is_none() {
+                    (settings.workspace, settings.draft) = (WorkspaceSpec::None, None);
+                    (settings.mounts, settings.unfreeze) = (Vec::new(), Vec::new());
+                    settings
+                        .hide
+                        .retain(|glob| !mounts.is_empty() || self.hides_outside_workspace(glob));
+                    settings.hide.retain(|glob| !self.covers_a_mount(glob));
+                }
+                settings.mounts.splice(..0, mounts);
+                settings.key_files.extend(key_files);
+                (settings.env, settings.network) = (env, network);
+                settings.child.server_home = Some(format!("{}-home", id.replace(':', "-")));
+                settings.child.only_reads_workspace = workspace == Some(Access::Read);
+                settings.child.server_code = files;
             }
             Role::Git { tool, remotes } => {
                 settings.secrets = tool.secrets();
@@ -187,6 +215,8 @@ impl Settings {
             tools: Vec::new(),
             plugins: Vec::new(),
             mcp: Vec::new(),
+            skills: Vec::new(),
+            skill_copies: None,
             plugin_folders: Vec::new(),
             policy: Policy::default(),
             always_allow: Vec::new(),

@@ -20,6 +20,7 @@ use super::plugin::ConfiguredTool;
 use super::policy::Policy;
 use super::runtime::RuntimeSpec;
 use super::sandbox::{SandboxSettings, SandboxSpec};
+use super::skill::{SkillCopies, SkillSource};
 use super::tools::Tool;
 use super::tree::Tracking;
 use crate::base::secrets::Secret;
@@ -39,6 +40,9 @@ pub struct Settings {
     pub(crate) tools: Vec<&'static Tool>,
     pub(crate) plugins: Vec<Arc<ConfiguredTool>>,
     pub(crate) mcp: Vec<EnabledServer>,
+    pub(crate) skills: Vec<SkillSource>,
+    /// Present once the agent has started, if it may have skills.
+    pub(crate) skill_copies: Option<Arc<SkillCopies>>,
     /// The folders of all the config's plugins, even of those that are off: any manifest can claim a
     /// name that a rule uses.
     pub(crate) plugin_folders: Vec<(String, PathBuf)>,
@@ -93,6 +97,12 @@ pub(crate) struct ChildSettings {
     pub(crate) copy_from: Option<PathBuf>,
     /// Whether the home starts empty, so that the agent can have left nothing in it.
     pub(crate) has_fresh_home: bool,
+    /// Present for the sandbox of an MCP server or a Beige plugin. It names that sandbox's own lasting home.
+    pub(crate) server_home: Option<String>,
+    /// Whether the workspace and its repository are read-only, while other mounts may be writable.
+    pub(crate) only_reads_workspace: bool,
+    /// The program and the other code of such a server.
+    pub(crate) server_code: Vec<PathBuf>,
     /// A wrapper's own folders. They are shown even if they lie in the config folder.
     pub(crate) plugin_files: Vec<PathBuf>,
     /// The parent's `allowedRemotes`, as they were before the agent could change the repository.

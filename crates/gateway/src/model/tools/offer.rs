@@ -12,6 +12,8 @@ pub struct Offer {
     pub description: String,
     /// The JSON Schema of the arguments.
     pub parameters: Value,
+    /// The JSON Schema of an MCP tool's structured result.
+    pub output_schema: Option<Value>,
     pub access: Access,
     pub hints: Hints,
     pub uses_cwd: bool,

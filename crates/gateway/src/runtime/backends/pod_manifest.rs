@@ -6,10 +6,12 @@ use serde_json::{Value, json};
 use toolgate_protocol::launcher::{AS_WORKER, TOOLS_FOLDER};
 use toolgate_protocol::network::NAME_SERVER;
 use toolgate_protocol::plan::WORKSPACE_ALIAS;
+use toolgate_protocol::skills::SKILLS_FOLDER;
 
 use crate::base::error::StartError;
 use crate::model::sandbox::{MAX_TIME_TO_LIVE, SandboxRecord, SandboxSettings};
 use crate::model::settings::Settings;
+use crate::plan::skills::POD_SKILLS;
 use crate::plan::{POD_BASELINE_FOLDER, POD_FOLDER};
 
 pub(super) const CONTAINER: &str = "toolgate";
@@ -164,6 +166,11 @@ fn container(params: &PodParams) -> Result<Value, StartError> {
             {"name": "toolgate-tools", "mountPath": TOOLS_FOLDER},
         ],
     });
+    if settings.skill_copies.is_some() {
+        let folder = POD_SKILLS.rsplit('/').next();
+        let mount = json!({"name": "toolgate-worker", "subPath": folder, "mountPath": SKILLS_FOLDER, "readOnly": true});
+        container["volumeMounts"].as_array_mut().expect("it is a list").push(mount);
+    }
     let amounts = [
         ("memory", settings.limits.memory.map(|n| n as f64)),
         ("cpu", settings.limits.cpus),

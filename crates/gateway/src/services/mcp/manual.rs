@@ -2,12 +2,15 @@
 
 use std::fmt::Write;
 
+use serde_json::Value;
+
+use super::Server;
 use super::command_line::kind;
 use crate::model::mcp::RemoteTool;
 
-pub(crate) fn overview(command: &str, tools: &[RemoteTool]) -> String {
-    let mut text = format!("{}\nTools:\n", usage(command));
-    for tool in tools {
+pub(crate) fn overview(server: &Server) -> String {
+    let (tools, mut text) = (server.tools(), format!("{}\nTools:\n", usage(server)));
+    for tool in tools.iter() {
         let _ = writeln!(
             text,
             "  {}  {:.100}",
@@ -39,9 +42,10 @@ pub(crate) fn tool(command: &str, tool: &RemoteTool) -> String {
     text
 }
 
-pub(crate) fn skill(command: &str, tools: &[RemoteTool]) -> String {
+pub(crate) fn skill(server: &Server) -> String {
+    let (command, tools) = (server.command(), server.tools());
     let mut text =
-        format!("# {command}\n\nThe tools of an MCP server, as a command.\n\n{}", usage(command));
+        format!("# {command}\n\nThe tools of an MCP server, as a command.\n\n{}", usage(server));
     if tools.is_empty() {
         let _ = writeln!(text, "\nIt has listed no tools yet. `{command} --help` asks it again.");
     }
@@ -49,9 +53,34 @@ pub(crate) fn skill(command: &str, tools: &[RemoteTool]) -> String {
     text
 }
 
-fn usage(command: &str) -> String {
+fn usage(server: &Server) -> String {
+    let (command, instructions) =
+        (server.command(), server.instructions().map(|text| format!("\n{}\n", text.trim())));
     format!(
         "    {command} TOOL --NAME VALUE...\n    echo '{{\"NAME\": VALUE}}' | {command} TOOL\n    \
-         {command} --json TOOL ...    # the whole result, with any images\n    {command} TOOL --help\n"
+         {command} --json TOOL ...    # the whole result, with any images\n    {command} TOOL --help\n    \
+         {command} --resources [URI]\n    {command} --prompts [NAME [JSON]]\n{}",
+        instructions.unwrap_or_default()
     )
+}
+
+/// A line for each resource, template or prompt.
+pub(crate) fn catalog(entries: &[Value]) -> String {
+    let line = |entry: &Value| {
+        let text =
+            |names: &[&str]| names.iter().find_map(|name| entry[name].as_str()).unwrap_or_default();
+        let arguments = entry["arguments"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|it| it["name"].as_str());
+        let arguments: String = arguments.map(|name| format!(" <{name}>")).collect();
+        let about = text(&["description", "title"]).lines().next().unwrap_or_default();
+        format!(
+            "{}\n",
+            format!("{}{arguments}  {about:.100}", text(&["uri", "uriTemplate", "name"]))
+                .trim_end()
+        )
+    };
+    entries.iter().map(line).collect()
 }

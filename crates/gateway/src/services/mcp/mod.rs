@@ -1,33 +1,55 @@
-//! Calls other MCP servers for an agent. They run outside every runtime, with the user's rights.
+//! Calls other MCP servers for an agent, and the Node programs that host Beige plugins.
 //!
 //! Each agent has its own [`Server`] for each MCP server that it is given. A `Server` connects on first
 //! use and reconnects after a failure, so a missing or broken server fails only its own calls.
+//!
+//! ```text
+//! Server ─▶ client ─┬▶ process ─┬▶ launch       a program on the host, with the user's rights
+//!                   │           └▶ sandboxed    a program in a sandbox of its own
+//!                   └▶ oauth                    a URL, with the tokens from `login`
+//! ```
 
 mod client;
 pub(crate) mod command_line;
+mod failure;
 mod launch;
+mod login;
 pub(crate) mod manual;
+mod oauth;
+mod process;
+mod results;
+mod review;
+mod sandboxed;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::admission::Admission;
 use crate::admission::call::AdmittedCall;
 use crate::admission::limiter::CallLimiter;
 use crate::base::error::{StartError, ToolError};
 use crate::base::secrets::Redactor;
 use crate::base::withheld;
 use crate::model::call::Step;
-use crate::model::mcp::{EnabledServer, RemoteTool, Spec, plain_name};
-use crate::model::record::{CallRecord, Ending};
-use crate::model::tools::{self, Access};
-use client::{Connection, Failure};
+use crate::model::mcp::{
+    Catalog, EnabledServer, RemoteTool, Request, ServerKind, Spec, Transport, plain_name,
+};
+use crate::model::record::CallRecord;
+use crate::model::tools;
+use crate::store::mcp_logins::LoginFile;
+use crate::store::mcp_reviews::{ReviewFile, Wording};
+use client::{Connection, Connector};
+use failure::Failure;
 pub(crate) use launch::LaunchContext;
+pub use login::{Login, log_out};
+pub(crate) use results::outcome_and_ending;
+pub use review::Description;
 
 /// Listing tools works without a broken server, so a listing retries that server only this often.
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
@@ -35,6 +57,8 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 pub struct Server {
     pub(crate) enabled: EnabledServer,
     context: parking_lot::Mutex<Option<Arc<LaunchContext>>>,
+    /// Records the start of a sandboxed server.
+    admission: OnceLock<Arc<Admission>>,
     /// Removes the server's secrets from its answers.
     redactor: Redactor,
     /// Locked while a connection is being made.
@@ -47,17 +71,25 @@ pub struct Server {
 struct Status {
     /// The tools that the server last listed, even if it has failed since.
     tools: Arc<[RemoteTool]>,
-    /// Counts the changes to `tools`.
+    instructions: Option<String>,
+    /// All that the server says to a model, also of the tools that this agent does not have.
+    wording: Arc<Wording>,
+    /// Present if that differs from what the user last saw.
+    change_warning: Option<String>,
+    /// Counts the changes to `tools` and `instructions`.
     version: u64,
     /// When the last try to connect ended, and why it failed.
     tried: Option<(Instant, Option<String>)>,
 }
 
+/// Ends a plugin's program if a call is given up, because a Beige plugin has no other way to stop its work.
+struct Unanswered<'a>(Option<(&'a Server, &'a Arc<Connection>)>);
+
 impl Server {
     pub(crate) fn new(enabled: EnabledServer) -> Self {
-        let (context, connection, status, limiter) = Default::default();
+        let (context, admission, connection, status, limiter) = Default::default();
         let redactor = Redactor::new(enabled.spec.secrets.clone());
-        Self { enabled, context, redactor, connection, status, limiter }
+        Self { enabled, context, admission, redactor, connection, status, limiter }
     }
 
     pub(crate) fn spec(&self) -> &Spec {
@@ -66,7 +98,20 @@ impl Server {
 
     /// Notes in `record` that its call runs on this server.
     pub(crate) fn place(&self, record: &mut CallRecord) {
-        record.runtime = Some(format!("mcp:{}", self.name()));
+        record.runtime = Some(self.spec().id());
+    }
+
+    /// Fills in the record of a call that reads a resource or a prompt.
+    pub(crate) fn describe(&self, record: &mut CallRecord, request: &Request) {
+        let (catalog, params) = match request {
+            Request::Resource { uri } => (Catalog::Resources, json!({"uri": uri})),
+            Request::Prompt { name, arguments } | Request::Tool { name, arguments } => {
+                (Catalog::Prompts, json!({"name": name, "arguments": arguments}))
+            }
+        };
+        (record.tool, record.params) = (format!("{}:{}", self.name(), catalog.word()), params);
+        record.classify("mcp", &record.tool.clone());
+        self.place(record);
     }
 
     /// The name of the server's command on the agent's PATH.
@@ -78,26 +123,65 @@ impl Server {
         &self.spec().name
     }
 
+    pub fn is_sandboxed(&self) -> bool {
+        self.spec().sandbox().is_some()
+    }
+
     /// The number of tools, or the reason why there are none, to print at start.
     pub fn state(&self) -> Result<usize, String> {
         let status = self.status.borrow();
         match &status.tried {
-            None => Err(format!("the MCP server {} is still starting", self.name())),
+            None => Err(format!("{} is still starting", self.spec().title())),
             Some((_, Some(failure))) => Err(failure.clone()),
             Some(_) => Ok(status.tools.len()),
         }
     }
 
-    /// Fails if the agent could change what runs.
+    /// Fails if the agent could change what runs with the user's rights.
     pub(crate) fn set_context(&self, context: LaunchContext) -> Result<(), StartError> {
-        launch::check_not_writable(self.spec(), &context)
-            .map_err(|why| StartError::new(why).hint("keep it outside the workspace"))?;
+        let spec = self.spec();
+        launch::check_not_writable(spec, &context).map_err(|why| {
+            StartError::new(why).hint("keep it outside the workspace, or give it a sandbox")
+        })?;
+        if let Some((program, grants)) = spec.program().zip(spec.sandbox()) {
+            let in_server = |error: StartError| StartError {
+                message: format!("{}: {}", spec.title(), error.message),
+                ..error
+            };
+            sandboxed::check(program, grants, &context).map_err(in_server)?;
+        }
         *self.context.lock() = Some(context.into());
         Ok(())
     }
 
-    pub(crate) fn writable_folder_warning(&self) -> Option<String> {
-        launch::writable_folder_warning(self.spec(), self.context.lock().as_ref()?)
+    /// A sandboxed server can start only after this.
+    pub(crate) fn set_admission(&self, admission: &Arc<Admission>) {
+        self.admission.get_or_init(|| admission.clone());
+    }
+
+    pub(crate) fn exposure_warning(&self) -> Option<String> {
+        launch::exposure_warning(self.spec(), &self.context())
+    }
+
+    pub(crate) fn change_warning(&self) -> Option<String> {
+        self.status.borrow().change_warning.clone()
+    }
+
+    /// Returns all that the server tells a model, beside what the user last saw. It then counts as seen.
+    pub async fn review(self: &Arc<Self>) -> Result<Vec<Description>, ToolError> {
+        self.connected().await?;
+        let (file, current) = (
+            ReviewFile::of(self.context().state(), self.spec()),
+            self.status.borrow().wording.clone(),
+        );
+        let descriptions = review::descriptions(&file.seen_or_first(&current)?, &current);
+        file.mark_seen(&current)?;
+        Ok(descriptions)
+    }
+
+    /// What the server says about its own use.
+    pub(crate) fn instructions(&self) -> Option<String> {
+        self.status.borrow().instructions.clone()
     }
 
     pub(crate) fn tools(&self) -> Arc<[RemoteTool]> {
@@ -128,28 +212,72 @@ impl Server {
         self.connected().await.map(|_| self.tools())
     }
 
-    /// Returns the MCP result, with the server's secrets redacted.
+    /// Returns the MCP result, with the server's secrets redacted. A tool's result ends with a block for each thing that
+    /// the server's sandbox has blocked.
     pub(crate) async fn call(
         self: &Arc<Self>,
-        _: &AdmittedCall,
-        tool: &str,
-        arguments: Value,
+        call: &AdmittedCall,
+        request: Request,
         steps: Option<mpsc::Sender<Step>>,
     ) -> Result<Value, ToolError> {
-        let (connection, limit) = (self.connected().await?, self.spec().timeout);
-        let mut result = match timeout(limit, connection.call(tool, arguments, steps)).await {
-            Ok(answered) => answered.map_err(|why| self.failure(why))?,
-            Err(_) => {
-                // The server may be stuck, so the next call reconnects. Other calls in flight keep the
-                // old connection alive until they end.
-                self.connection.lock().await.take_if(|current| Arc::ptr_eq(current, &connection));
-                return Err(self.failure(format!(
-                    "gave no answer in {limit:?} (timeout_ms). The call may have taken effect"
-                )));
-            }
-        };
-        self.redactor.redact_json(&mut result);
+        self.set_admission(call.admission());
+        let connection = self.connected().await?;
+        let mut unanswered =
+            Unanswered((self.spec().kind == ServerKind::Plugin).then_some((self, &connection)));
+        let answer = connection.ask(self.spec(), request, steps).await;
+        unanswered.0 = None;
+        let mut result = self.outcome(&connection, answer).await?;
+        if let Some(Value::Array(blocks)) = result.get_mut("content") {
+            blocks.extend(
+                connection
+                    .notes()
+                    .iter()
+                    .map(|note| json!({"type": "text", "text": format!("toolgate: {note}")})),
+            );
+        }
         Ok(result)
+    }
+
+    /// The entries of one of the server's lists. An agent that has only some of the tools has none of those.
+    pub(crate) async fn list(self: &Arc<Self>, catalog: Catalog) -> Result<Vec<Value>, ToolError> {
+        if self.enabled.only.is_some() {
+            return Ok(Vec::new());
+        }
+        let connection = self.connected().await?;
+        let silent = |_| Err(format!("did not list its {} in time", catalog.word()).into());
+        let listed =
+            timeout(self.spec().timeout, connection.list(catalog)).await.unwrap_or_else(silent);
+        Ok(Vec::deserialize(self.outcome(&connection, listed).await?).unwrap_or_default())
+    }
+
+    pub(crate) async fn has_resources(self: &Arc<Self>) -> bool {
+        self.enabled.only.is_none()
+            && self.connected().await.is_ok_and(|connection| connection.has_resources())
+    }
+
+    async fn outcome(
+        &self,
+        connection: &Arc<Connection>,
+        answer: Result<Value, Failure>,
+    ) -> Result<Value, ToolError> {
+        if !connection.is_open() {
+            self.let_go(connection);
+        }
+        match answer {
+            Ok(mut result) => {
+                self.redact(&mut result);
+                Ok(result)
+            }
+            Err(failure) => Err(self.failure(failure).await),
+        }
+    }
+
+    /// Other calls in flight keep the connection alive until they end.
+    fn let_go(&self, connection: &Arc<Connection>) {
+        connection.retire();
+        if let Ok(mut current) = self.connection.try_lock() {
+            current.take_if(|current| Arc::ptr_eq(current, connection));
+        }
     }
 
     pub(crate) async fn stop(&self) {
@@ -173,7 +301,7 @@ impl Server {
         }
         tokio::spawn(self.clone().connect())
             .await
-            .map_err(|cause| self.failure(cause.to_string()))?
+            .map_err(|cause| ToolError::new(cause.to_string()))?
     }
 
     async fn connect(self: Arc<Self>) -> Result<Arc<Connection>, ToolError> {
@@ -188,22 +316,31 @@ impl Server {
             return Err(ToolError::new(failure));
         }
         let server = Arc::downgrade(&self);
-        let listed = move |tools| {
-            server.upgrade().into_iter().for_each(|server: Arc<Self>| server.list(&tools))
-        };
-        let context = self.context.lock().clone().expect("its agent has started");
-        let opened = Connection::open(self.spec(), &context, Arc::new(listed))
+        let listener = Arc::new(move |tools, instructions| {
+            server.upgrade().map_or((), |server: Arc<Self>| server.set_tools(tools, instructions))
+        });
+        let (context, admission) = (self.context(), self.admission.get());
+        let opened = match (Connector { spec: self.spec(), context: &context, admission, listener })
+            .open()
             .await
-            .map_err(|why| self.failure(why));
+        {
+            Ok(connection) => Ok(connection),
+            Err(failure) => Err(self.failure(failure).await),
+        };
         let failure = opened.as_ref().err().map(ToString::to_string);
         self.status.send_modify(|status| status.tried = Some((Instant::now(), failure)));
         opened.map(|connection| current.insert(connection.into()).clone())
     }
 
-    fn list(&self, listed: &Value) {
-        let (mut listed, mut tools) = (listed.clone(), Vec::<RemoteTool>::new());
-        self.redactor.redact_json(&mut listed);
-        for mut tool in listed.as_array().into_iter().flatten().flat_map(RemoteTool::deserialize) {
+    fn set_tools(&self, mut listed: Value, instructions: Option<String>) {
+        let mut instructions = json!(instructions.filter(|text| !text.trim().is_empty()));
+        [&mut listed, &mut instructions].into_iter().for_each(|said| self.redact(said));
+        let listed = Vec::from_iter(
+            listed.as_array().into_iter().flatten().flat_map(RemoteTool::deserialize),
+        );
+        let (wording, mut tools) =
+            (review::wording(&listed, instructions.as_str()), Vec::<RemoteTool>::new());
+        for mut tool in listed {
             tool.full_name = plain_name(&format!("{}_{}", self.name(), tool.name));
             if tools::is_reserved(&tool.full_name)
                 || tools.iter().any(|other| other.full_name == tool.full_name)
@@ -216,17 +353,71 @@ impl Server {
                 tools.push(tool);
             }
         }
+        let (instructions, change_warning) =
+            (instructions.as_str().map(Into::into), self.compare_with_seen(&wording));
         self.status.send_modify(|status| {
-            status.version += u64::from(*status.tools != tools[..]);
-            status.tools = tools.into();
+            // A change at the first try is among the warnings at start.
+            if status.tried.is_some() && status.change_warning != change_warning {
+                change_warning.iter().for_each(|warning| {
+                    tracing::warn!("{}", crate::base::printable::text(warning))
+                });
+            }
+            status.version +=
+                u64::from(*status.tools != tools[..] || status.instructions != instructions);
+            (status.tools, status.instructions) = (tools.into(), instructions);
+            (status.wording, status.change_warning) = (wording.into(), change_warning);
         });
     }
 
-    fn failure(&self, failure: impl Into<Failure>) -> ToolError {
-        let (Failure { why, stderr }, server) =
-            (failure.into(), format!("the MCP server {}", self.name()));
-        let note = withheld::show_operator(&server, &self.redactor.redact(&stderr));
-        ToolError::new(format!("{server} {:.2000}{note}", self.redactor.redact(&why)))
+    fn compare_with_seen(&self, current: &Wording) -> Option<String> {
+        if self.spec().kind == ServerKind::Plugin {
+            return None;
+        }
+        match ReviewFile::of(self.context().state(), self.spec()).seen_or_first(current) {
+            Ok(seen) => review::warning(self.name(), &seen, current),
+            Err(error) => Some(format!(
+                "cannot tell whether {} has changed its tools: {}",
+                self.spec().title(),
+                error.message
+            )),
+        }
+    }
+
+    fn context(&self) -> Arc<LaunchContext> {
+        self.context.lock().clone().expect("its agent has started")
+    }
+
+    fn login_file(&self) -> Option<LoginFile> {
+        let Transport::Http(endpoint) = &self.spec().transport else { return None };
+        Some(LoginFile::of(self.context().state(), &endpoint.url))
+    }
+
+    /// OAuth tokens change while toolgate runs, so they are read anew each time.
+    fn redact(&self, said: &mut Value) {
+        self.redactor.redact_json(said);
+        if let Some(grant) = self.login_file().and_then(|file| file.read().ok()?.grant) {
+            Redactor::new(grant.secrets()).redact_json(said);
+        }
+    }
+
+    async fn failure(&self, Failure { why, stderr, challenge }: Failure) -> ToolError {
+        let (title, mut why) = (self.spec().title(), Value::from(why));
+        self.redact(&mut why);
+        let mut note = withheld::show_operator(&title, &self.redactor.redact(&stderr)).to_owned();
+        if let Some((challenge, file)) = challenge.zip(self.login_file()) {
+            note = format!(". The user can log in with `toolgate mcp login {}`", self.name());
+            if !challenge.is_empty() {
+                // Without the note, a login still finds the server's usual scopes.
+                let _ = oauth::note_challenge(&file, challenge).await;
+            }
+        }
+        ToolError::new(format!("{title} {:.2000}{note}", why.as_str().unwrap_or_default()))
+    }
+}
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        self.0.into_iter().for_each(|(server, connection)| server.let_go(connection));
     }
 }
 
@@ -246,39 +437,4 @@ pub(crate) async fn connect_all(servers: &[Arc<Server>], deadline: Instant) {
         let _ = timeout_at(deadline, status.wait_for(|status| status.tried.is_some())).await;
     };
     join_all(servers.iter().map(connect)).await;
-}
-
-/// Returns a call's text and its whole result, and what the journal should say. As with the built-in tools,
-/// the journal does not keep what a read returned.
-pub(crate) fn outcome_and_ending(
-    tool: &RemoteTool,
-    result: Result<Value, ToolError>,
-) -> (Result<(String, Value), ToolError>, Ending) {
-    let outcome = result.and_then(|result| Ok((text_of(&result).map_err(ToolError::new)?, result)));
-    let output = outcome
-        .as_ref()
-        .ok()
-        .filter(|_| tool.access() != Access::Read)
-        .map(|(text, _)| text.clone());
-    let ending = Ending { output, ..Ending::of(&outcome) };
-    (outcome, ending)
-}
-
-/// What a model or a script should read of a result. An error if the tool says that it failed.
-fn text_of(result: &Value) -> Result<String, String> {
-    let word = |value: &Value| value.as_str().map(String::from);
-    let text = |block: &Value| {
-        let what =
-            word(&block["uri"]).or(word(&block["resource"]["uri"])).or(word(&block["mimeType"]));
-        let replacement = || {
-            format!("[{}: {}]", word(&block["type"]).unwrap_or_default(), what.unwrap_or_default())
-        };
-        word(&block["text"]).or(word(&block["resource"]["text"])).unwrap_or_else(replacement)
-    };
-    let blocks: Vec<_> = result["content"].as_array().into_iter().flatten().map(text).collect();
-    let text = result
-        .get("structuredContent")
-        .filter(|_| blocks.is_empty())
-        .map_or_else(|| blocks.join("\n"), Value::to_string);
-    if result["isError"] == true { Err(text) } else { Ok(text) }
 }

@@ -27,7 +27,7 @@ use toolgate_protocol::plan::Plan;
 
 use crate::plan::network::LiveNetwork;
 use credentials::{Credential, Credentials};
-pub(crate) use tls::{client_config, read_roots_meanwhile};
+pub(crate) use tls::{client_config, provider as tls_provider, read_roots_meanwhile};
 
 /// The proxy of one runtime.
 pub(crate) struct Network {

@@ -22,7 +22,7 @@ use crate::model::network::presets::Preset;
 use crate::model::network::target::{Host, Target};
 use crate::model::network::{harmless, rules};
 use crate::model::policy::{Decision, Verdict};
-use crate::model::record::{CallRecord, Ending, Status};
+use crate::model::record::{CallRecord, Ending, SERVER_START, Status};
 use crate::runtime::Dialer;
 
 pub(super) const TOOL: &str = "connect";
@@ -170,9 +170,6 @@ impl Client {
 
     /// The operator is asked once for each command and target.
     async fn judge_unlisted(&self, call: &PendingCall, target: &Target) -> Judgement {
-        if self.is_plugin() {
-            return Judgement::deny(self.advice(&target.to_string()));
-        }
         // The agent chose this name and may control its DNS, so approving a name does not allow local
         // addresses.
         let (flag, reach) = match &target.host {
@@ -182,6 +179,9 @@ impl Client {
             _ => (target.to_string(), AddressClass::Private),
         };
         let advice = self.advice(&flag);
+        if self.is_plugin() {
+            return Judgement::deny(advice);
+        }
         let shared_answer = self.parent.and_then(|_| self.command.answer(&target.to_string()));
         let can_remember = shared_answer.is_some();
         let answer = shared_answer.unwrap_or_default().lock_owned().await;
@@ -240,10 +240,15 @@ impl Client {
     }
 
     fn is_plugin(&self) -> bool {
-        self.command.call.record().label == "plugin"
+        ["plugin", SERVER_START].contains(&self.command.call.record().label)
     }
 
     fn advice(&self, entry: &str) -> String {
+        if self.command.call.record().label == SERVER_START {
+            return format!(
+                "its own sandbox may not reach it. The user can add {entry} to `allow` under its `sandbox` key"
+            );
+        }
         if self.is_plugin() {
             return "the plugin may reach only its own hosts".into();
         }

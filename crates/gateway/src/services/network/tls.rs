@@ -67,7 +67,7 @@ static CLIENT: LazyLock<Option<Arc<ClientConfig>>> = LazyLock::new(|| {
 });
 
 #[expect(deprecated, reason = "it has no post-quantum key exchange, but builds in seconds")]
-fn provider() -> Arc<CryptoProvider> {
+pub(crate) fn provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()
 }
 

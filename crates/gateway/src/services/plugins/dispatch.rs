@@ -105,6 +105,7 @@ impl PluginHost {
         let run = async {
             match (call.tool.is_git(), spec.jail) {
                 (true, _) => self.run_own_git(call, admitted, link).await,
+                _ if call.tool.plugin.is_beige => self.run_beige(call, admitted, link).await,
                 (_, true) => self.run_wrapper(call, admitted, link).await,
                 _ => self.run_handler(call, admitted, link).await,
             }

@@ -8,6 +8,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
+use serde_bytes::ByteBuf;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::timeout;
@@ -202,6 +203,12 @@ impl Backlog {
 impl Link {
     pub(super) async fn send(&self, message: ToLauncher) {
         let _ = self.outbox.send(message).await;
+    }
+
+    /// Sends a chunk of output to `stream`, and keeps the start of all output for the journal.
+    pub(super) async fn print(&mut self, chunk: &[u8], stream: fn(ByteBuf) -> ToLauncher) {
+        self.transcript.extend(&chunk[..chunk.len().min(OUTPUT_KEPT - self.transcript.len())]);
+        self.send(stream(chunk.to_vec().into())).await;
     }
 
     /// Reserves memory from the budget until the call ends.

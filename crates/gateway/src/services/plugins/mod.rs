@@ -3,13 +3,15 @@
 //! ```text
 //! launcher ─▶ worker ═▶ dispatch ─┬▶ handler   a plugin's own program, on the host
 //!                                 ├▶ wrapper   a host program, in a sandbox of its own
-//!                                 ├▶ mcp       a tool of an MCP server
+//!                                 ├▶ beige     a plugin written for Beige, in a Node program that lasts
+//!                                 ├▶ mcp        a tool of an MCP server
 //!                                 └▶ git       the runtime's git, and our transport
 //! ```
 //!
 //! Each runtime has a [`PluginHost`] with only its own agent's tools, so the pipe that a call came on says
 //! whose call it is. A `Link` carries the stdio between the launcher and whatever runs for it.
 
+mod beige;
 mod dispatch;
 mod git;
 mod handler;
@@ -24,6 +26,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
+use futures_util::future::join_all;
 use toolgate_protocol::plan::WORKSPACE_ALIAS;
 
 use super::mcp::{Server, manual};
@@ -40,6 +43,8 @@ use crate::runtime::{Runtime, RuntimeFactory};
 pub(crate) struct PluginHost {
     settings: Arc<Settings>,
     servers: Vec<Arc<Server>>,
+    /// The program of each Beige plugin. It starts at the plugin's first call.
+    beige: Vec<Arc<Server>>,
     /// Starts the sandboxes of wrappers, and of the host's git.
     factory: RuntimeFactory,
     access: HostAccess,
@@ -76,7 +81,8 @@ impl PluginHost {
         let secrets = settings.secrets.iter().filter(|secret| secret.is_hidden_from_commands);
         let secrets =
             secrets.map(|secret| (format!("[secret: {}]", secret.label), secret.value.clone()));
-        let host = Self {
+        let mut host = Self {
+            beige: Vec::new(),
             settings: settings.clone(),
             servers: servers.iter().filter(is_enabled).cloned().collect(),
             factory: factory.clone(),
@@ -94,7 +100,12 @@ impl PluginHost {
                 tool.spec().run.first().map_or("git".into(), |program| tool.fill(program));
             host.find_program(tool, &program).map_err(|why| StartError::new(why.to_string()))?;
         }
+        host.beige = host.beige_programs()?;
         Ok(host)
+    }
+
+    pub(crate) async fn stop(&self) {
+        join_all(self.beige.iter().map(|program| program.stop())).await;
     }
 
     fn check_folders(&self) -> Result<(), StartError> {
@@ -116,10 +127,7 @@ impl PluginHost {
     /// An MCP server's page is made from its tools, which may change at any time.
     pub(crate) fn mcp_pages(&self) -> Vec<(String, String)> {
         let page = |server: &Arc<Server>| {
-            (
-                format!("{}/SKILL.md", server.command()),
-                manual::skill(server.command(), &server.tools()),
-            )
+            (format!("{}/SKILL.md", server.command()), manual::skill(server))
         };
         self.servers.iter().map(page).collect()
     }
@@ -141,6 +149,12 @@ impl PluginHost {
         };
         let (manifest, tool) = (configured.plugin.manifest.display(), &configured.name);
         found.ok_or_else(|| {
+            if configured.plugin.is_beige {
+                return ToolError::new(format!(
+                    "the plugin {} needs Node.js 22.15 or later, and there is no node on PATH",
+                    configured.plugin.name
+                ));
+            }
             ToolError::new(format!(
                 "{manifest}: tools.{tool}.run: {name} is not installed, \
                  or only where the agent can write"

@@ -37,8 +37,9 @@ const TOUCHES: &str =
         AND instr(rtrim(workspaces.path, '/') || '/' || changes.path || '/', folder) = 1))";
 
 const TOUCHES_PART: &str = "EXISTS (SELECT 1 FROM (SELECT ? AS part) WHERE instr(calls.path, part)
-    OR EXISTS (SELECT 1 FROM blame JOIN changes USING (snapshot)
-        WHERE call = calls.seq AND instr(CAST(changes.path AS TEXT), part)))";
+    OR EXISTS (SELECT 1 FROM workspaces, blame JOIN changes USING (snapshot)
+        WHERE workspaces.id = calls.workspace AND call = calls.seq
+        AND instr(rtrim(workspaces.path, '/') || '/' || changes.path, part)))";
 
 /// The arguments are stored as JSON, so they are searched for the text as JSON spells it.
 const MENTIONS: &str = "EXISTS (SELECT 1 FROM (SELECT lower(?) AS word)

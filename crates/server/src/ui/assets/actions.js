@@ -73,6 +73,7 @@ async function act(source) {
   if (command) return commands[command](source);
   if (panel) return openPanel(panel, path ?? fieldsOf(form).path?.toString());
   if (!post || busy.has(form ?? source)) return;
+  if (source.dataset.confirm && !confirm(source.dataset.confirm)) return;
   busy.add(form ?? source);
   try {
     await send(post, source, form?.dataset.post ? form : null);
@@ -116,8 +117,8 @@ function valueOf({ type, checked, value, dataset }) {
 
 /** @param {{changes: unknown[], left: {path: string, reason: string}[], notes: string[]}} undone */
 function reportUndo({ changes, left, notes }) {
-  const few = ["Nothing to put back: the files are already as they were.", "Put back 1 file."];
-  const done = few[changes.length] ?? `Put back ${changes.length} files.`;
+  const few = ["Nothing to put back: the files are already as they were.", "Undid the change to 1 file."];
+  const done = few[changes.length] ?? `Undid the changes to ${changes.length} files.`;
   toast([done, ...left.map(({ path, reason }) => `Left ${path}: ${reason}`), ...notes].join("\n"));
 }
 

@@ -87,6 +87,6 @@ document.addEventListener("keydown", ({ key, target, isComposing }) => {
   if (key !== "Escape" || isComposing || document.querySelector("dialog[open]")) return;
   if (byId("app").matches(".menu-open")) return void commands.menu(byId("menu"));
   // In any other field, Esc is about that field.
-  const isInField = target !== box && /** @type {Element} */ (target).matches("input, textarea, select");
+  const isInField = target !== box && /** @type {Element} */ (target).matches(":is(input, textarea, select):not(.choices *)");
   if (current.view === "chat" && !isInField && document.getElementById("stop")) void showingErrors(() => post("stop"));
 });

@@ -65,6 +65,8 @@ function show(view, id) {
   else if (hasMoved) places.set(`${current.view} ${current.id}`, scroller.scrollTop);
   // Until the new conversation's own arrive, the old buttons would act on the old conversation.
   if (id !== current.id) for (const region of ["transcript", "controls", "activity"]) byId(region).replaceChildren();
+  // An open panel would still show the old conversation, and act on the new one.
+  if (id !== current.id) commands.close(document.body);
   Object.assign(current, { view, id });
   const hashOf = (/** @type {string} */ name) => `#/${name}/${id}${name === "activity" ? filterQuery() : ""}`;
   history.replaceState(null, "", location.pathname + hashOf(view));
