@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 PREFACE = """\
-toolgate's worker is linked statically with the GNU C Library, which is under
+toolgate is linked statically with the GNU C Library, which is under
 LGPL-2.1-or-later. To link it with another, build toolgate from its source.
 toolgate is also built from these crates.
 """

@@ -19,14 +19,19 @@ jobs:
   packages:
     strategy:
       matrix:
-        # The oldest there are, since a binary needs a glibc as new as its builder's.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm]
+        include:
+          - { runner: ubuntu-24.04, other: aarch64, gcc: gcc-aarch64-linux-gnu, libc: libc6-dev-arm64-cross }
+          - { runner: ubuntu-24.04-arm, other: x86_64, gcc: gcc-x86-64-linux-gnu, libc: libc6-dev-amd64-cross }
     runs-on: ${{ matrix.runner }}
     env:
       RUSTUP_TOOLCHAIN: "1.95"
     steps:
       - uses: actions/checkout@v4
-      - run: rustup toolchain install --profile minimal "$RUSTUP_TOOLCHAIN"
+        with:
+          # The .deb's changelog lists the commits since the last tag.
+          fetch-depth: 0
+      - run: rustup toolchain install --profile minimal --target ${{ matrix.other }}-unknown-linux-gnu "$RUSTUP_TOOLCHAIN"
+      - run: sudo apt-get update && sudo apt-get install -y ${{ matrix.gcc }} ${{ matrix.libc }} && pipx install uv
       - run: packaging/build dist
       - run: sudo dpkg --install dist/*.deb && packaging/try /usr/bin/toolgate
       - uses: actions/upload-artifact@v4
@@ -41,10 +46,13 @@ jobs:
     permissions:
       contents: write
     steps:
+      - uses: actions/checkout@v4
       - uses: actions/download-artifact@v4
         with:
           path: dist
           merge-multiple: true
+      # This npm package has both architectures, and replaces those that have one.
+      - run: packaging/npm dist
       - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --draft dist/*
         env:
           GH_TOKEN: ${{ github.token }}
