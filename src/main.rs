@@ -23,8 +23,7 @@ mod commands;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 fn main() -> ExitCode {
-    commands::Cli::parse().run()
+    toolgate_jail::use_built_in_name_services();
+    commands::Cli::read().run()
 }

@@ -56,7 +56,7 @@ fn calls(server: &Server, llama: &str) -> Vec<Standing> {
     vec![
         race("Read 4 KB over HTTP", 100, || ours.read_page())
             .in_runs_of(50)
-            .against(LLAMA, Times(1.0), || theirs.read_page())
+            .against(LLAMA, Times(1.2), || theirs.read_page())
             .in_runs_of(50)
             .run(),
         race("8,000 such reads, on 16 connections", 9, || read_at_once(&server.url, 16, 500))
@@ -112,7 +112,7 @@ fn searches() -> Vec<Standing> {
         let total = format!("Total matches: {}\\n", stdout(&rg.output().unwrap()).lines().count());
         let ask = |client: &Client| assert!(client.call(tool, &params).contains(&total));
         let race =
-            race(work, 60, || ask(&ours)).against("ripgrep", Times(1.0), || succeed(&mut rg));
+            race(work, 60, || ask(&ours)).against("ripgrep", Times(0.7), || succeed(&mut rg));
         // It would take minutes.
         if work.contains("regex") {
             race.run()
@@ -133,7 +133,7 @@ fn cold_start(site: &Site) -> Standing {
     let [mut bubblewrap, mut codex, mut srt] =
         [&bubblewrap, "codex sandbox -- true", "srt true"].map(|line| command(site, line));
     race("One command in a cold sandbox", 300, || succeed(&mut ours))
-        .against("bubblewrap", Times(2.0), || succeed(&mut bubblewrap))
+        .against("bubblewrap", Times(1.5), || succeed(&mut bubblewrap))
         .against("`codex sandbox`", Target::None, || succeed(&mut codex))
         .only(30)
         .against("sandbox-runtime", Target::None, || succeed(&mut srt))

@@ -1,4 +1,4 @@
-//! Ten times the job should cost at most ten times as much.
+//! Ten times the work should take about ten times as long, and work that does not grow should take no longer.
 
 use serde_json::json;
 
@@ -9,6 +9,8 @@ use crate::race::{race, succeed};
 use crate::tree;
 
 const TENTH: &str = "a tenth of that";
+/// Ten times as long, with the same fifth for noise that a row of constant work has.
+const IN_STEP: f64 = 12.0;
 
 pub(crate) fn all() {
     files();
@@ -18,7 +20,7 @@ pub(crate) fn all() {
     let server = Site::new().serve(&[]);
     server.write("page", &tree::page());
     race("160 clients, 100 reads each", 7, || read_at_once(&server.url, 160, 100))
-        .against(TENTH, Times(10.0), || read_at_once(&server.url, 16, 100))
+        .against(TENTH, Times(IN_STEP), || read_at_once(&server.url, 16, 100))
         .run();
 }
 
@@ -40,20 +42,20 @@ fn files() {
     compare("A command that makes a hard link there", 100, 1.2, &|server| {
         drop(server.sh(&format!("ln d1/f{} d0/{}", fastrand::u8(100..200), fastrand::u64(..))))
     });
-    compare("Glob them", 20, 10.0, &|server| {
+    compare("Glob them", 20, IN_STEP, &|server| {
         drop(server.call("file_glob_search", json!({"path": ".", "include": "f42"})))
     });
-    compare("Grep them", 20, 10.0, &|server| {
+    compare("Grep them", 20, IN_STEP, &|server| {
         drop(server.call("grep_search", json!({"path": ".", "pattern": "absent"})))
     });
-    compare("A cold start there", 20, 10.0, &|server| {
+    compare("A cold start there", 20, IN_STEP, &|server| {
         succeed(&mut server.site.toolgate(&["run", "true"]))
     });
     let write_and_undo = |server: &Server| {
         server.write("d2/new", "undone");
         succeed(&mut server.site.toolgate(&["undo"]))
     };
-    compare("A write there, and `toolgate undo`", 20, 10.0, &write_and_undo);
+    compare("A write there, and `toolgate undo`", 20, IN_STEP, &write_and_undo);
 
     let [many, few] = [&many, &few].map(|server| server.site.serve(&[]));
     race("The same without `--hide`", 40, || write_and_undo(&many))
@@ -80,7 +82,7 @@ fn deep_tree() {
         assert_eq!(server.operate("POST", "/api/undo", json!({})).status, 200);
     };
     race("`mkdir -p` 600 deep, and its undo", 10, || make_and_undo(&deep, 600))
-        .against(TENTH, Times(10.0), || make_and_undo(&shallow, 60))
+        .against(TENTH, Times(IN_STEP), || make_and_undo(&shallow, 60))
         .run();
 }
 
@@ -92,7 +94,7 @@ fn file_size() {
     let (large, small) = (text(200_000), text(20_000));
     let compare = |work: &str, job: &dyn Fn(&str, &str)| {
         race(work, 10, || job("large", &large))
-            .against(TENTH, Times(10.0), || job("small", &small))
+            .against(TENTH, Times(IN_STEP), || job("small", &small))
             .run();
     };
     compare("Write 20 MB", &|name, text| server.write(name, text));

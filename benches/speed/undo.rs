@@ -42,7 +42,7 @@ pub(crate) fn all() {
         .run();
         git(&repository, &["-c", "gc.auto=0", "commit", "-qm", "all"]);
         race("A restart there", 20, || run(&state))
-            .against("`git status`", Times(2.0), || git(&repository, &["status"]))
+            .against("`git status`", Times(1.2), || git(&repository, &["status"]))
             .run();
     }
     appending();

@@ -1,13 +1,19 @@
 //! Builds the worker as a static program, for `runtime::binary` to embed.
 //!
 //! Stable cargo cannot depend on a binary, or link just one package statically, so this runs a
-//! cargo of its own.
+//! cargo of its own. If `TOOLGATE_OTHER_WORKER` names a worker that was built for the other
+//! architecture, that one is embedded too.
 
 #![allow(clippy::disallowed_methods, reason = "the rule is for the gateway, not its build script")]
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
+
+/// Where an ELF header names the architecture, and the two values that matter.
+const ELF_MACHINE: usize = 18;
+const X86_64: u8 = 62;
+const AARCH64: u8 = 183;
 
 fn main() {
     let variable = |name| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
@@ -49,6 +55,24 @@ fn main() {
 
     let worker =
         fs::read(folder.join(target).join("worker/toolgate-worker")).expect("it was built");
-    println!("cargo::rustc-env=WORKER_HASH={}", &blake3::hash(&worker).to_hex()[..16]);
-    fs::write(out.join("worker"), worker).expect("OUT_DIR is writable");
+    embed("WORKER", &worker, &out);
+
+    println!("cargo::rerun-if-env-changed=TOOLGATE_OTHER_WORKER");
+    let other = env::var_os("TOOLGATE_OTHER_WORKER").map(|path| root.join(path)).map(|path| {
+        println!("cargo::rerun-if-changed={}", path.display());
+        let other = fs::read(&path).unwrap_or_else(|cause| panic!("{}: {cause}", path.display()));
+        let mut machines = [&worker, &other].map(|program| program.get(ELF_MACHINE));
+        machines.sort_unstable();
+        assert!(
+            machines == [Some(&X86_64), Some(&AARCH64)],
+            "one worker must be for x86-64, and one for arm64"
+        );
+        other
+    });
+    embed("OTHER_WORKER", &other.unwrap_or_default(), &out);
+}
+
+fn embed(name: &str, program: &[u8], out: &Path) {
+    println!("cargo::rustc-env={name}_HASH={}", &blake3::hash(program).to_hex()[..16]);
+    fs::write(out.join(name), program).expect("OUT_DIR is writable");
 }

@@ -53,13 +53,13 @@ pub(crate) struct Args {
     model: ModelArgs,
 
     #[command(flatten)]
+    runtime: RuntimeFlags,
+
+    #[command(flatten)]
     http: HttpFlags,
 
     #[command(flatten)]
     logs: LogFlags,
-
-    #[command(flatten)]
-    runtime: RuntimeFlags,
 }
 
 pub(crate) async fn main(args: Args) -> Outcome {

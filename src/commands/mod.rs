@@ -8,6 +8,7 @@ mod diff;
 mod discard;
 mod doctor;
 mod drafts;
+mod examples;
 mod explain;
 mod grant;
 mod init;
@@ -26,7 +27,7 @@ mod worker;
 use std::io;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::output::report;
 use crate::process::Outcome;
@@ -88,6 +89,12 @@ enum Command {
 }
 
 impl Cli {
+    /// Parses the process's arguments. Exits after an error, or after printing the help.
+    pub(crate) fn read() -> Self {
+        let mut matches = examples::add(Self::command()).get_matches();
+        Self::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit())
+    }
+
     /// Runs the command, and prints its error if it fails.
     pub(crate) fn run(self) -> ExitCode {
         let (outcome, failure) = match self.command {

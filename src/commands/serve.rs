@@ -16,6 +16,9 @@ use crate::serving::{self, Started};
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
+    runtime: RuntimeFlags,
+
+    #[command(flatten)]
     http: HttpFlags,
 
     #[command(flatten)]
@@ -23,9 +26,6 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     logs: LogFlags,
-
-    #[command(flatten)]
-    runtime: RuntimeFlags,
 
     /// Stop when stdin closes, so that the server never outlives the program that started it
     #[arg(long, help_heading = "Server")]

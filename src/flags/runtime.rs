@@ -17,82 +17,14 @@ use toolgate_protocol::plan::Restriction;
 
 use super::lines;
 
+const TOOLS: &str = "Tools";
+const FILES: &str = "Files and variables";
+const PORTS: &str = "Ports and limits";
+const RUNTIME: &str = "Runtime";
+
 #[derive(clap::Args)]
-#[command(next_help_heading = "Runtime")]
+#[command(next_help_heading = "Common")]
 pub(crate) struct RuntimeFlags {
-    /// The tools to turn on: `all`, or names of tools, plugins and MCP servers. None is on by default
-    #[arg(long, env = "TOOLGATE_TOOLS", value_name = "all|a,b", value_delimiter = ',')]
-    tools: Vec<String>,
-
-    /// Short for --tools all --ui-mcp-proxy
-    // A plugin's handler gets an agent's name in this variable and may run toolgate, so any value must
-    // parse.
-    #[arg(long = "agent", env = "TOOLGATE_AGENT", value_parser = is_plainly_true)]
-    pub(crate) is_agent: bool,
-
-    /// MCP servers to turn on, as {"mcpServers": {…}}
-    #[arg(long, env = "TOOLGATE_MCP_SERVERS_CONFIG", value_name = "PATH")]
-    mcp_servers_config: Option<PathBuf>,
-
-    /// The same, given here
-    #[arg(long, env = "TOOLGATE_MCP_SERVERS_JSON", value_name = "JSON", hide_env_values = true)]
-    mcp_servers_json: Option<String>,
-
-    /// Give the agent a skill, or a folder of skills, at /skills/NAME; repeatable
-    #[arg(long, env = "TOOLGATE_SKILL", value_name = "PATH")]
-    skill: Vec<String>,
-
-    #[command(flatten)]
-    agent: AgentFlags,
-
-    /// The folder to work in [default: the current one, but never / or your home]
-    #[arg(long, env = "TOOLGATE_WORKSPACE", value_name = "DIR|none")]
-    #[arg(value_parser = OsStringValueParser::new().map(WorkspaceSpec::from))]
-    workspace: Option<WorkspaceSpec>,
-
-    /// Work in a private copy of the workspace, for `toolgate apply`. A known NAME resumes that draft
-    #[arg(long, env = "TOOLGATE_DRAFT", value_name = "NAME", num_args = 0..=1, require_equals = true)]
-    #[arg(default_missing_value = "true", value_parser = parse_draft)]
-    draft: Option<Switch>,
-
-    /// Where tools run: sandbox, landlock, host, docker:IMAGE, podman:IMAGE, k8s:IMAGE,
-    /// docker-container:ID, podman-container:ID, k8s-pod:[NAMESPACE/]NAME or ssh:TARGET
-    /// [default: sandbox]
-    #[arg(long, env = "TOOLGATE_TOOLS_RUNTIME", value_name = "SPEC")]
-    tools_runtime: Option<RuntimeSpec>,
-
-    /// Run tools on the host, with no isolation
-    #[arg(long, env = "TOOLGATE_UNSECURE", value_parser = BoolishValueParser::new())]
-    unsecure: bool,
-
-    /// Allow no writes and no new processes
-    #[arg(long, env = "TOOLGATE_READ_ONLY", value_parser = BoolishValueParser::new())]
-    read_only: bool,
-
-    /// As --read-only, and reads reach only the workspace and mounts
-    #[arg(long, env = "TOOLGATE_CONFINE_READS", value_parser = BoolishValueParser::new())]
-    confine_reads: bool,
-
-    /// Show a host file or folder, read-only unless it ends in :rw; repeatable
-    #[arg(long, env = "TOOLGATE_MOUNT", value_name = "PATH[:DEST][:rw]")]
-    mount: Vec<String>,
-
-    /// Make matching files and folders unreadable; repeatable
-    #[arg(long, env = "TOOLGATE_HIDE", value_name = "GLOB")]
-    hide: Vec<String>,
-
-    /// Set a variable, or pass the host's value in; repeatable
-    #[arg(long, env = "TOOLGATE_ENV", value_name = "NAME[=VALUE]", hide_env_values = true)]
-    env: Vec<EnvSpec>,
-
-    /// Let the agent change .git/config, which can make git on the host run its code
-    #[arg(long, env = "TOOLGATE_ALLOW_GIT_CONFIG", value_parser = BoolishValueParser::new())]
-    allow_git_config: bool,
-
-    /// Let the agent write a file that programs on the host obey, such as .vscode/settings.json; repeatable
-    #[arg(long, env = "TOOLGATE_UNFREEZE", value_name = "PATH")]
-    unfreeze: Vec<String>,
-
     /// Let commands reach a host, *.DOMAIN, `all`, or a preset such as @pypi or @packages; repeatable
     #[arg(long, env = "TOOLGATE_ALLOW_NET", value_name = "HOST[:PORT]", value_delimiter = ',')]
     allow_net: Vec<String>,
@@ -101,46 +33,143 @@ pub(crate) struct RuntimeFlags {
     #[arg(long, env = "TOOLGATE_SECRET", value_name = "NAME@HOST", hide_env_values = true)]
     secret: Vec<String>,
 
+    /// Show a host file or folder, read-only unless it ends in :rw; repeatable
+    #[arg(long, env = "TOOLGATE_MOUNT", value_name = "PATH[:DEST][:rw]")]
+    mount: Vec<String>,
+
+    /// Work in a private copy of the workspace, for `toolgate apply`. A known NAME resumes that draft
+    #[arg(long, env = "TOOLGATE_DRAFT", value_name = "NAME", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", value_parser = parse_draft)]
+    draft: Option<Switch>,
+
+    /// The tools to turn on: `all`, or names of tools, plugins and MCP servers. None is on by default
+    #[arg(long, env = "TOOLGATE_TOOLS", value_name = "all|a,b", value_delimiter = ',')]
+    #[arg(help_heading = TOOLS)]
+    tools: Vec<String>,
+
+    /// Give the agent a skill, or a folder of skills, at /skills/NAME; repeatable
+    #[arg(long, env = "TOOLGATE_SKILL", value_name = "PATH")]
+    #[arg(help_heading = TOOLS)]
+    skill: Vec<String>,
+
+    /// MCP servers to turn on, as {"mcpServers": {…}}
+    #[arg(long, env = "TOOLGATE_MCP_SERVERS_CONFIG", value_name = "PATH")]
+    #[arg(help_heading = TOOLS)]
+    mcp_servers_config: Option<PathBuf>,
+
+    /// The same, given here
+    #[arg(long, env = "TOOLGATE_MCP_SERVERS_JSON", value_name = "JSON", hide_env_values = true)]
+    #[arg(help_heading = TOOLS)]
+    mcp_servers_json: Option<String>,
+
+    /// Short for --tools all --ui-mcp-proxy
+    // A plugin's handler gets an agent's name in this variable and may run toolgate, so any value must
+    // parse.
+    #[arg(long = "agent", env = "TOOLGATE_AGENT", value_parser = is_plainly_true)]
+    #[arg(help_heading = TOOLS)]
+    pub(crate) is_agent: bool,
+
+    /// The folder to work in [default: the current one, but never / or your home]
+    #[arg(long, env = "TOOLGATE_WORKSPACE", value_name = "DIR|none")]
+    #[arg(value_parser = OsStringValueParser::new().map(WorkspaceSpec::from))]
+    #[arg(help_heading = FILES)]
+    workspace: Option<WorkspaceSpec>,
+
+    /// Make matching files and folders unreadable; repeatable
+    #[arg(long, env = "TOOLGATE_HIDE", value_name = "GLOB")]
+    #[arg(help_heading = FILES)]
+    hide: Vec<String>,
+
+    /// Set a variable, or pass the host's value in; repeatable
+    #[arg(long, env = "TOOLGATE_ENV", value_name = "NAME[=VALUE]", hide_env_values = true)]
+    #[arg(help_heading = FILES)]
+    env: Vec<EnvSpec>,
+
+    /// Allow no writes and no new processes
+    #[arg(long, env = "TOOLGATE_READ_ONLY", value_parser = BoolishValueParser::new())]
+    #[arg(help_heading = FILES)]
+    read_only: bool,
+
+    /// As --read-only, and reads reach only the workspace and mounts
+    #[arg(long, env = "TOOLGATE_CONFINE_READS", value_parser = BoolishValueParser::new())]
+    #[arg(help_heading = FILES)]
+    confine_reads: bool,
+
+    /// Let the agent write a file that programs on the host obey, such as .vscode/settings.json; repeatable
+    #[arg(long, env = "TOOLGATE_UNFREEZE", value_name = "PATH")]
+    #[arg(help_heading = FILES)]
+    unfreeze: Vec<String>,
+
+    /// Let the agent change .git/config, which can make git on the host run its code
+    #[arg(long, env = "TOOLGATE_ALLOW_GIT_CONFIG", value_parser = BoolishValueParser::new())]
+    #[arg(help_heading = FILES)]
+    allow_git_config: bool,
+
+    /// Keep no copies of files, and so track no changes
+    #[arg(long, env = "TOOLGATE_NO_UNDO", value_parser = BoolishValueParser::new())]
+    #[arg(help_heading = FILES)]
+    no_undo: bool,
+
     /// Put a port of the runtime's on this machine's loopback; repeatable
     #[arg(long, env = "TOOLGATE_PUBLISH", value_name = "[HOST_PORT:]PORT", value_delimiter = ',')]
+    #[arg(help_heading = PORTS)]
     publish: Vec<String>,
 
     /// Put a port of this machine's loopback on the runtime's; repeatable
     #[arg(long, env = "TOOLGATE_HOST_PORT", value_name = "PORT", value_delimiter = ',')]
+    #[arg(help_heading = PORTS)]
     host_port: Vec<String>,
 
     /// The most memory, such as 512m or 2g
     #[arg(long, env = "TOOLGATE_MEMORY", value_name = "SIZE", value_parser = limits::parse_memory)]
+    #[arg(help_heading = PORTS)]
     memory: Option<u64>,
 
     /// The most CPU time, in cores
     #[arg(long, env = "TOOLGATE_CPUS", value_name = "N", value_parser = limits::parse_cpus)]
+    #[arg(help_heading = PORTS)]
     cpus: Option<f64>,
 
     /// The most processes and threads
     #[arg(long, env = "TOOLGATE_PIDS", value_name = "N", value_parser = limits::parse_pids)]
+    #[arg(help_heading = PORTS)]
     pids: Option<u64>,
 
-    /// Keep no copies of files, and so track no changes
-    #[arg(long, env = "TOOLGATE_NO_UNDO", value_parser = BoolishValueParser::new())]
-    no_undo: bool,
+    /// Where tools run: sandbox, namespaces, landlock, host, docker:IMAGE, podman:IMAGE,
+    /// k8s:IMAGE, docker-container:ID, podman-container:ID, k8s-pod:[NAMESPACE/]NAME or ssh:TARGET
+    /// [default: sandbox]
+    #[arg(long, env = "TOOLGATE_TOOLS_RUNTIME", value_name = "SPEC")]
+    #[arg(help_heading = RUNTIME)]
+    tools_runtime: Option<RuntimeSpec>,
+
+    /// Run tools on the host, with no isolation
+    #[arg(long, env = "TOOLGATE_UNSECURE", value_parser = BoolishValueParser::new())]
+    #[arg(help_heading = RUNTIME)]
+    unsecure: bool,
 
     /// A container's user [default: you]
     #[arg(long, env = "TOOLGATE_USER", value_name = "USER[:GROUP]")]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
+    #[arg(help_heading = RUNTIME)]
     user: Option<String>,
 
     /// A worker that a pod or attached runtime has already, to start in place of uploading one
     #[arg(long, env = "TOOLGATE_WORKER_PATH", value_name = "PATH")]
+    #[arg(help_heading = RUNTIME)]
     worker_path: Option<String>,
 
     /// The namespace for pods [default: kubectl's]
     #[arg(long, env = "TOOLGATE_K8S_NAMESPACE", value_name = "NAME")]
+    #[arg(help_heading = RUNTIME)]
     k8s_namespace: Option<String>,
 
     /// A Pod, in YAML or JSON, to base ours on
     #[arg(long, env = "TOOLGATE_K8S_POD_TEMPLATE", value_name = "FILE")]
+    #[arg(help_heading = RUNTIME)]
     k8s_pod_template: Option<PathBuf>,
+
+    #[command(flatten, next_help_heading = "Config")]
+    agent: AgentFlags,
 }
 
 #[derive(clap::Args)]

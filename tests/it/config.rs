@@ -166,6 +166,7 @@ fn init_writes_a_config_whose_examples_all_load() {
         written.lines().map(|line| line.replacen("// ", "", is_example(line).into()) + "\n");
     let edited: String = lines.filter(|line| !line.contains("memoryLimit")).collect();
     site.configure(&edited);
+    crate::skills::put_skill(&site, "~/.claude/skills/pdf", "Fills in forms");
     let mut command = site.toolgate(&["explain", "--as=reviewer", "write"]);
     let output = command
         .env("BUILDER_KEY", "key")

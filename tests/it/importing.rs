@@ -39,7 +39,7 @@ fn claude_codes_servers_and_skills_work_afterwards() {
         "  mcpServers fix, far, git-mcp\n  skills personal\n",
         "  FAR_TOKEN, from mcpServers.far.headers.Authorization\n",
         "  mcpServers.old: toolgate speaks only stdio and Streamable HTTP\n",
-        "  mcpServers.git.headersHelper: toolgate has no such setting\n",
+        "  mcpServers.git.headersHelper: toolgate does not translate this setting\n",
         "  projects./other.mcpServers: these are for another project",
     ] {
         assert_contains!(said, line);
@@ -98,7 +98,7 @@ fn codexs_limits_on_tools_are_never_loosened() {
     assert_has!(config["mcpServers"]["docs"], {"env": {"DB": "postgres://me:${DOCS_PASSWORD}@db/app", "HOME": "${HOME:-}"}, "timeout_ms": 120_000});
     assert_has!(config["mcpServers"]["far"], {"headers": {"Authorization": "Bearer ${FAR}"}, "disabled": true});
     assert_contains!(said, "mcp_servers.far.enabled_tools: the server is carried as disabled");
-    assert_contains!(said, "  model: toolgate has no such setting");
+    assert_contains!(said, "  model: toolgate does not translate this setting");
 }
 
 #[test]

@@ -33,6 +33,7 @@ fn the_command_reference_is_current() {
     let site = Site::new();
     let mut page = String::new();
     for command in [
+        "launch",
         "serve",
         "chat",
         "run",
@@ -59,7 +60,7 @@ fn the_command_reference_is_current() {
         let help: Vec<_> =
             help.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
         // The others have the same groups of flags as `serve`.
-        let is_shared = |line: &str| ["Model:", "Runtime:"].contains(&line);
+        let is_shared = |line: &str| ["Common:", "Model:"].contains(&line);
         let own = help.iter().take_while(|line| command == "serve" || !is_shared(line));
         let own: String = own.map(|line| format!("{line}\n")).collect();
         write!(page, "\n### toolgate {command}\n\n```text\n{own}```\n").unwrap();
@@ -180,4 +181,21 @@ fn the_table_of_frozen_files_is_current() {
         }
     }
     assert_current("frozen.md", &table);
+}
+
+#[test]
+fn each_example_in_the_help_is_a_command_that_parses() {
+    let site = Site::new();
+    for command in ["", "launch", "serve", "chat", "run", "mcp", "explain", "diff", "undo", "log"] {
+        let help = site.sh(&format!("$TOOLGATE {command} --help"));
+        let examples = Vec::from_iter(
+            help.lines().filter_map(|line| line.strip_prefix("  toolgate ")?.split(" # ").next()),
+        );
+        assert!(!examples.is_empty(), "{help}");
+        for example in examples {
+            // clap reads the words in order, so it reports a wrong one before it sees the request for help.
+            let own = example.split(" -- ").next().unwrap();
+            assert_contains!(site.sh(&format!("$TOOLGATE {own} --help")), "Usage: toolgate");
+        }
+    }
 }

@@ -222,3 +222,38 @@ fn a_skill_brings_in_no_file_that_the_agent_could_not_read() {
     site.configure("{permissions: [{access: 'read', action: 'ask'}]}");
     assert_eq!(names(&site, &[]), json!([]));
 }
+
+#[test]
+fn a_link_from_a_folder_of_skills_into_the_workspace_is_followed_only_inside() {
+    let site = Site::new();
+    put_skill(&site, "own", "Is in the project");
+    put_skill(&site, "~/private", "Is out of reach");
+    site.put("own/key.pem", "private");
+    site.sh("mkdir ~/skills; ln -s $PWD/own ~/skills/own; ln -s ~/private turned; ln -s $PWD/turned ~/skills/turned");
+    let serve = |more: &[&str]| site.serve(&[&["--skill=~/skills"], more].concat());
+    assert_eq!(
+        serve(&[]).sh("ls /skills /skills/own"),
+        "/skills:\nown\n\n/skills/own:\nSKILL.md\nkey.pem\n"
+    );
+    assert_eq!(serve(&["--hide=*.pem"]).sh("ls /skills/own"), "SKILL.md\n");
+}
+
+#[test]
+fn a_projects_skills_cannot_make_start_up_costly() {
+    let site = Site::new();
+    let levels: String = (0..9)
+        .map(|at| format!("l{}: &l{} [{}]\n", at + 1, at + 1, format!("*l{at},").repeat(10)))
+        .collect();
+    site.put(
+        ".agents/skills/aliases/SKILL.md",
+        format!("---\ndescription: Grows\nl0: &l0 text\n{levels}requires: *l9\n---\n"),
+    );
+    put_skill(&site, "faulty", "Leads out");
+    site.sh("ln -s /etc/passwd faulty/out; for n in $(seq 10 20); do ln -s ../../faulty .agents/skills/z$n; done");
+    let server = site.serve(&[]);
+    assert_eq!(server.sh("ls /skills"), "aliases\n");
+    assert_contains!(
+        server.stop(rustix::process::Signal::TERM).1,
+        "z20: 10 skills before it could not be read"
+    );
+}

@@ -71,7 +71,7 @@ pub use model::trust::Claim;
 pub use model::{caches, frozen, image, limits, llm, network, protections, sandbox, second_look};
 
 pub use plan::reach::{Isolation, Reach};
-pub use runtime::WORKER;
+pub use runtime::WorkerProgram;
 pub use runtime::program::{Controller, Input, Output, Outputs};
 pub use runtime::tracker::Progress;
 pub use services::{executions, mcp, web};

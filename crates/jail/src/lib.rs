@@ -51,7 +51,7 @@ pub use masks::{is_applied, is_hidden, is_mount_point, is_placeholder};
 pub use monitor::Monitor;
 use seccomp::Namespaces;
 pub use sys::has_writers;
-pub use sys::{shrink_heaps_eagerly, trim_heap};
+pub use sys::{shrink_heaps_eagerly, trim_heap, use_built_in_name_services};
 pub use terminal::Pty;
 
 /// The confinement that the calling process is now under.
@@ -113,7 +113,10 @@ fn enter_sandbox(plan: &Plan, view: &View) -> Result<Jail, Error> {
     let mask_rules = mounts::build(view, idmapped, plan.limits.memory)?;
     let name_server = plan.listeners.as_ref().and_then(|_| UdpSocket::bind(NAME_SERVER).ok());
     privileges::drop_all()?;
-    let landlock_abi = Some(landlock::restrict(&landlock::behind_mounts(view, plan.restriction))?);
+    // Only Landlock enforces a restriction, so a plan that has one cannot skip it.
+    let landlock_abi = (!plan.skips_landlock || plan.restriction != Restriction::None)
+        .then(|| landlock::restrict(&landlock::behind_mounts(view, plan.restriction)))
+        .transpose()?;
     seccomp::restrict(Namespaces::Own, plan.restriction)?;
     Ok(Jail {
         monitor: Some(Monitor::new(workers_end)),

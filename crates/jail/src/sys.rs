@@ -112,6 +112,30 @@ pub fn trim_heap() {
     }
 }
 
+/// In a static program, has the C library look names up only with the services that are built into it.
+///
+/// Otherwise it loads the modules that `/etc/nsswitch.conf` names, which crash unless they come from the very version that was linked.
+pub fn use_built_in_name_services() {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    {
+        unsafe extern "C" {
+            fn __nss_configure_lookup(
+                database: *const libc::c_char,
+                services: *const libc::c_char,
+            ) -> libc::c_int;
+        }
+        for (database, services) in [
+            (c"hosts", c"files dns"),
+            (c"services", c"files"),
+            (c"passwd", c"files"),
+            (c"group", c"files"),
+        ] {
+            // SAFETY: both strings end in NUL, and the function copies what it keeps.
+            unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+        }
+    }
+}
+
 /// Makes each later `free` give back the top of its thread's heap, which [`trim_heap`] cannot reach.
 pub fn shrink_heaps_eagerly() {
     // SAFETY: the function takes no pointer, and locks the heap itself.

@@ -37,6 +37,8 @@ pub struct Plan {
     pub restriction: Restriction,
     /// The working directory. By default, the folder where the worker was started.
     pub cwd: Option<PathBuf>,
+    /// Whether a sandbox does without Landlock, its second line of defence.
+    pub skips_landlock: bool,
     /// Whether to create the working directory if it is missing.
     pub makes_cwd: bool,
     /// Whether the working directory exists only for this worker, which may then be asked to delete it.

@@ -23,6 +23,7 @@ pub const MANIFESTS: [&str; 2] = ["SKILL.md", "skill.json"];
 const MAX_SIZE: u64 = 32 << 20;
 const MAX_ENTRIES: usize = 10_000;
 const MAX_DEPTH: usize = 16;
+const MAX_FAULTS: usize = 10;
 
 /// Reads the skills at each of `paths`. A path that is missing has none.
 #[derive(Debug, Serialize, Deserialize)]
@@ -88,28 +89,41 @@ impl Room {
     }
 }
 
-/// Reads the skill at `path`, or else each skill in that folder. A skill that cannot be read takes no room.
-pub fn read(path: &Path, room: &mut Room) -> io::Result<Vec<SkillFolder>> {
+/// The skill at `path`, or else each skill in that folder.
+pub fn find(path: &Path) -> io::Result<Vec<PathBuf>> {
     let is_skill = |folder: &Path| MANIFESTS.iter().any(|name| folder.join(name).is_file());
-    let folders = match path.parent() {
+    Ok(match path.parent() {
         Some(folder) if MANIFESTS.iter().any(|name| path.ends_with(name)) => vec![folder.into()],
         _ if is_skill(path) => vec![path.into()],
         _ => entries(path)?.into_iter().filter(|folder| is_skill(folder)).collect(),
-    };
+    })
+}
+
+/// Reads the `folders` that [`find`] has found at `path`. A skill that cannot be read takes no room, so the number of
+/// those has a limit of its own.
+pub fn read(path: &Path, folders: Vec<PathBuf>, room: &mut Room) -> Vec<SkillFolder> {
+    let mut faults = 0;
     let read_one = |folder: PathBuf| {
         let (mut files, mut left) = (Vec::new(), *room);
-        let root = folder.canonicalize();
-        let read =
-            root.and_then(|root| collect(&root, &Relative::default(), &mut files, &mut left));
-        *room = if read.is_ok() { left } else { *room };
-        let files = read.map(|()| files).map_err(|cause| cause.to_string());
+        let read = match faults {
+            MAX_FAULTS.. => {
+                Err(io::Error::other(format!("{MAX_FAULTS} skills before it could not be read")))
+            }
+            _ => folder
+                .canonicalize()
+                .and_then(|root| collect(&root, &Relative::default(), &mut files, &mut left)),
+        };
+        match read {
+            Ok(()) => *room = left,
+            Err(_) => faults += 1,
+        }
         SkillFolder {
             path: spell(&folder.components().collect::<PathBuf>()),
             is_alone: path.starts_with(&folder),
-            files,
+            files: read.map(|()| files).map_err(|cause| cause.to_string()),
         }
     };
-    Ok(folders.into_iter().map(read_one).collect())
+    folders.into_iter().map(read_one).collect()
 }
 
 fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {

@@ -69,6 +69,7 @@ fn main() -> io::Result<()> {
     if launcher::is_chosen() {
         std::process::exit(launcher::main());
     }
+    toolgate_jail::use_built_in_name_services();
     delivery::run_subcommand()?;
     let mut stdout = io::stdout();
     stdout.write_all(GREETING)?;

@@ -21,8 +21,11 @@ pub(crate) fn read(
     folder: &Folder,
     _: &Cancel,
 ) -> Result<Vec<Vec<SkillFolder>>, Failure> {
-    let read = |path: &String| skills::read(&folder.resolve(path).path, &mut room);
-    Ok(paths.iter().map(read).map(Result::unwrap_or_default).collect())
+    let read = |path: &String| {
+        let path = folder.resolve(path).path;
+        skills::read(&path, skills::find(&path).unwrap_or_default(), &mut room)
+    };
+    Ok(paths.iter().map(read).collect())
 }
 
 pub(crate) fn put(put: PutSkills, processes: &Processes) -> Result<PathBuf, Failure> {

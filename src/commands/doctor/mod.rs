@@ -54,17 +54,18 @@ pub(crate) async fn main(args: Args) -> Outcome {
         std::env::set_current_dir(folder)?;
     }
     let sandbox = try_runtime(RuntimeSpec::Sandbox).await;
-    let is_healthy = sandbox.is_some();
+    let is_healthy = sandbox.is_ok();
     let best = match sandbox {
-        None => try_runtime(RuntimeSpec::Landlock).await,
+        Err(Some(Facility::Landlock)) => try_runtime(RuntimeSpec::Namespaces).await,
+        Err(_) => try_runtime(RuntimeSpec::Landlock).await,
         works => works,
     };
-    if let Some(gateway) = best {
+    if let Ok((runtime, gateway)) = best {
         for program in TOOLCHAINS.into_iter().filter(|program| is_on_path(program)) {
             report::row(program, try_inside(&gateway, program).await?);
         }
         gateway.shut_down().await;
-        report::row("limits", try_limits(is_healthy).await);
+        report::row("limits", try_limits(runtime).await);
     }
     let found: Vec<_> = CLIENTS.into_iter().filter(|client| is_on_path(client)).collect();
     report::row("clients", if found.is_empty() { "none on PATH".into() } else { found.join(", ") });
@@ -77,24 +78,26 @@ fn bare(runtime: RuntimeSpec, limits: Limits) -> GatewayConfig {
         .into()
 }
 
-async fn try_runtime(runtime: RuntimeSpec) -> Option<Gateway> {
+/// Prints whether `runtime` starts. If it does not, returns what the machine lacks.
+async fn try_runtime(runtime: RuntimeSpec) -> Result<(RuntimeSpec, Gateway), Option<Facility>> {
     let name = runtime.to_string();
-    let started = Gateway::start(&bare(runtime, Limits::default())).await;
-    match &started {
-        Ok(gateway) => {
-            let landlock = gateway.agents()[0].reach().landlock_abi.unwrap_or_default();
-            report::row(&name, format_args!("works, with Landlock version {landlock}"));
-        }
-        Err(error) => {
+    let gateway =
+        Gateway::start(&bare(runtime.clone(), Limits::default())).await.map_err(|error| {
             report::row(&name, format_args!("FAILS: {}", error.message));
-            report::row("fix", fix(error));
-        }
+            report::row("fix", fix(&error));
+            error.lacks
+        })?;
+    match gateway.agents()[0].reach().landlock_abi {
+        Some(version) => report::row(&name, format_args!("works, with Landlock version {version}")),
+        None => report::row(
+            &name,
+            "works, and is the default here. It has no --read-only or --confine-reads",
+        ),
     }
-    started.ok()
+    Ok((runtime, gateway))
 }
 
-async fn try_limits(has_sandbox: bool) -> String {
-    let runtime = if has_sandbox { RuntimeSpec::Sandbox } else { RuntimeSpec::Landlock };
+async fn try_limits(runtime: RuntimeSpec) -> String {
     let limits = Limits { memory: Some(1 << 30), cpus: Some(1.0), pids: Some(256) };
     match Gateway::start(&bare(runtime, limits)).await {
         Ok(gateway) => {
@@ -145,7 +148,10 @@ fn fix(error: &StartError) -> &str {
             "something forbids user namespaces here, most likely a container or another sandbox \
              around toolgate: run it outside, or use --unsecure and rely on that one"
         }
-        Some(Facility::Landlock) => "use Linux 6.2 or later, with `landlock` in its lsm= list",
+        Some(Facility::Landlock) if error.message.contains("turned off") => {
+            "add `landlock` to the lsm= list on the kernel's command line, and reboot"
+        }
+        Some(Facility::Landlock) => "use Linux 6.2 or later, built with CONFIG_SECURITY_LANDLOCK",
         Some(Facility::Seccomp) => "use a kernel built with CONFIG_SECCOMP_FILTER",
         None => error.hint.as_deref().unwrap_or("none known"),
     }

@@ -34,10 +34,10 @@ pub(crate) struct Args {
     asking: AskingFlag,
 
     #[command(flatten)]
-    logs: LogFlags,
+    runtime: RuntimeFlags,
 
     #[command(flatten)]
-    runtime: RuntimeFlags,
+    logs: LogFlags,
 }
 
 pub(crate) async fn main(args: Args) -> Outcome {

@@ -1,5 +1,6 @@
 //! Runtimes elsewhere: how they start, what they keep out, and what they leave behind.
 
+mod arm64;
 mod containers;
 mod kubernetes;
 mod ssh;

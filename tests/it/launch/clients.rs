@@ -17,7 +17,7 @@ fn tools() -> String {
 }
 
 /// The variables that lead every client to `model`.
-fn variables(client: &str, model: &Model) -> Vec<(&'static str, String)> {
+pub(super) fn variables(client: &str, model: &Model) -> Vec<(&'static str, String)> {
     let (tools, url) = (tools(), &model.url);
     let (key, url_variable, url) = match client {
         "claude" => ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", url.clone()),

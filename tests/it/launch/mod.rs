@@ -2,6 +2,7 @@
 
 mod clients;
 mod profiles;
+mod recording;
 mod steps;
 mod terminal;
 

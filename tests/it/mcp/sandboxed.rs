@@ -138,6 +138,10 @@ fn a_grant_that_would_not_hold_stops_start_up() {
     for (grants, complaint) in [
         (json!({"mounts": ["${workspaceFolder}:rw"]}), "overlaps the workspace"),
         (json!({"mounts": ["~"]}), "overlaps the workspace"),
+        (
+            json!({"workspace": "read", "mounts": ["${workspaceFolder}:/data:rw"]}),
+            "overlaps the workspace",
+        ),
         (json!({"mounts": ["a:b"]}), "sandbox.mounts[0]: expected PATH[:DEST][:rw]"),
         (json!({"workspace": true}), "sandbox.workspace"),
         (json!({"alow": []}), "did you mean \"allow\""),
@@ -188,4 +192,41 @@ fn npx_downloads_a_server_into_its_sandbox_and_an_installed_one_runs_too() {
         server.failure("files_read_text_file", json!({"path": site.path("~/.npmrc")})),
         "ENOENT"
     );
+}
+
+#[test]
+fn what_a_sandboxed_server_can_write_is_not_run_on_the_host() {
+    let site = Site::new();
+    let script = site.put("~/tools/server.sh", "");
+    let servers = |mount: &str| {
+        let mut writer = fixture(&site);
+        writer["sandbox"] = json!({"mounts": [mount]});
+        servers_flag(json!({"fix": writer, "other": {"command": "sh", "args": [script]}}))
+    };
+    site.serve(&[&servers("~/tools")]);
+    assert_contains!(site.refusal(&[&servers("~/tools:rw")]), "server.sh");
+}
+
+#[test]
+fn its_home_is_one_projects_alone() {
+    let site = Site::new();
+    site.put("~/other/file", "");
+    let serve = |folder: &str| site.serve(&[&flag(&site, true.into()), "--workspace", folder]);
+    run(&serve("."), "echo left > ~/note");
+    assert_contains!(run(&serve("."), "cat ~/note"), "left");
+    assert_contains!(
+        run(&serve(site.path("~/other").to_str().unwrap()), "cat ~/note"),
+        "No such file"
+    );
+}
+
+#[test]
+fn an_env_file_is_hidden_even_while_its_server_is_off() {
+    let site = Site::new();
+    site.put("server.keys", "KEY=private\n");
+    assert_eq!(site.serve(&[]).read("server.keys"), "KEY=private\n");
+    site.configure(
+        "{mcpServers: {off: {command: 'true', envFile: '${workspaceFolder}/server.keys'}}}",
+    );
+    assert_contains!(site.serve(&[]).sh_fails("cat server.keys"), "Permission denied");
 }

@@ -254,3 +254,29 @@ fn an_installed_one_brings_its_shared_code_and_takes_it_away_again() {
         assert_contains!(site.complains(&["plugins", "install", name]), "is no package's name");
     }
 }
+
+#[test]
+#[ignore = "needs Node 22 and npm"]
+fn installing_runs_no_script_and_follows_no_link() {
+    let site = Site::new();
+    site.put(
+        "~/kit/p/plugin.json",
+        r#"{"name": "p", "description": "P", "provides": {"tools": ["p"]}}"#,
+    );
+    site.put("~/kit/p/index.ts", "");
+    site.put("~/kit/p/package.json", r#"{"dependencies": {"own": "file:./own"}}"#);
+    site.put(
+        "~/kit/p/own/package.json",
+        r#"{"name": "own", "version": "1.0.0", "scripts": {"prepare": "touch ~/ran"}}"#,
+    );
+    site.put("~/private/key", "");
+    site.sh("ln -s ../private ~/kit/_shared; cp -r ~/kit/p ~/plain");
+    let run = |script: &str| {
+        let path = format!("{}/node22/bin:$PATH", std::env::var("CI_TOOLS").unwrap());
+        site.sh(&format!("export PATH={path}; {script}"))
+    };
+    run("cd ~/plain; npm install --offline --silent; rm ~/ran");
+    assert_contains!(run("$TOOLGATE plugins install ~/kit/p"), "installed p");
+    assert!(!site.path("~/ran").exists());
+    assert_eq!(site.sh("find ~ -name key -not -path '*/private/*'"), "");
+}

@@ -75,6 +75,7 @@ fn five_of_its_plugins_do_their_work() {
             line if line.contains("/web/search?q=rust") => as_json(
                 json!({"web": {"results": [{"title": "Rust", "url": "https://rust.example"}]}}),
             ),
+            line if line.contains("&page=") => as_json(json!({"success": true, "result": []})),
             line if line.contains("/storage/kv") => as_json(
                 json!({"success": true, "errors": [], "result": [{"id": "1", "title": "sessions"}], "result_info": {"page": 1, "total_pages": 1}}),
             ),
@@ -94,7 +95,7 @@ fn five_of_its_plugins_do_their_work() {
         "brave-search": {"config": {"apiKey": "brave-key-123"}, "sandbox": {"secrets": secret("brave-key-123", hosts[0])}},
         "beige-wrangler": {
             "config": {"apiToken": "cloudflare-key-123", "accountId": "a1"},
-            "env": {"WRANGLER_SEND_METRICS": "false", "WRANGLER_HIDE_BANNER": "true"},
+            "env": {"WRANGLER_SEND_METRICS": "false"},
             "sandbox": {"workspace": "write", "secrets": secret("cloudflare-key-123", hosts[1])},
         },
         "beige-git": {"config": {"identity": {"name": "Agent", "email": "agent@example.com"}}, "sandbox": {"workspace": "write"}},

@@ -1,9 +1,10 @@
 //! 64 clients make mixed calls, while workers, containers, MCP servers and the gateway are killed.
 //!
-//! `SOAK_CALLS` and `SOAK_SEED` change its length and its choices. In the last third the gateway is spared,
+//! `SOAK_CALLS`, `SOAK_ROUNDS` and `SOAK_SEED` change its length and its choices. In the last third the gateway is spared,
 //! so that a leak has time to show.
 
 mod client;
+mod episodes;
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
@@ -52,8 +53,6 @@ struct Footprint {
 #[test]
 #[ignore = "needs .ci/backends"]
 fn nothing_acknowledged_is_lost_and_nothing_leaks() {
-    let setting =
-        |name, default| std::env::var(name).map_or(default, |text: String| text.parse().unwrap());
     let (calls, seed) = (setting("SOAK_CALLS", 6000), setting("SOAK_SEED", 1));
     let soak = Soak {
         site: prepare(),
@@ -99,6 +98,10 @@ fn nothing_acknowledged_is_lost_and_nothing_leaks() {
         !everyone.iter().any(|known| is_alive(known.0) && birth(known.0) == *known)
     });
     eventually("every container goes", || soak.containers().is_empty());
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
 }
 
 fn prepare() -> Site {

@@ -388,7 +388,7 @@ fn places(spec: &RuntimeSpec, plan: &Plan, access: plan::Access) -> Vec<String> 
         }
     }
     places.extend(match (spec, plan.restriction, access) {
-        (RuntimeSpec::Sandbox | RuntimeSpec::Landlock, ..) => None,
+        (RuntimeSpec::Sandbox | RuntimeSpec::Namespaces | RuntimeSpec::Landlock, ..) => None,
         (_, Restriction::ReadOnly | Restriction::ConfinedReads, plan::Access::Write) => None,
         (RuntimeSpec::Container { .. }, Restriction::ConfinedReads, _) => None,
         (_, Restriction::ConfinedReads, _) => Some(match &plan.cwd {

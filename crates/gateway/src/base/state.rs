@@ -25,7 +25,7 @@
 //!     home[@AGENT]/            the sandbox's private home
 //!     landlock-home[@AGENT]/   the same for the Landlock tier
 //!     container-home[@AGENT]/  and for containers whose user has none
-//!     {mcp,plugin}-NAME-home[@AGENT]/  the private home of a sandboxed MCP server or a Beige plugin
+//!     {mcp,plugin}-NAME-HASH-home[@AGENT]/  the private home of a sandboxed MCP server or a Beige plugin
 //!     caches[@AGENT]/N/        what the agent has added to the user's caches; can be deleted between runs
 //!     drafts/NAME/             a private copy of the workspace; see `store::drafts`
 //!     trust.json                what the workspace may claim; see `store::trust`

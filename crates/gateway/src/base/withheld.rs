@@ -23,5 +23,5 @@ pub(crate) fn show_operator(program: &str, printed: &str) -> &'static str {
     if tracing::dispatcher::get_default(|log| log.is::<NoSubscriber>()) && stderr().is_terminal() {
         let _ = write!(stderr(), "toolgate: {line}\r\n");
     }
-    ". Its stderr may hold a secret, so only the user is shown it, where toolgate runs"
+    ". Its stderr may hold a secret, so only the user is shown it, in toolgate's own log or terminal"
 }

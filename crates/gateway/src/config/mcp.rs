@@ -183,6 +183,13 @@ fn is_system(program: &Path) -> bool {
     ["/usr", "/bin", "/sbin"].iter().any(|folder| program.starts_with(folder))
 }
 
+/// The server's `envFile`, if it exists.
+pub(super) fn env_file(spec: &Spec, workspace: &Path) -> Option<PathBuf> {
+    let path = spec.program()?.env_file.as_ref()?.path.to_string_lossy();
+    Some(PathBuf::from(path.replace(WORKSPACE_VARIABLE, &workspace.to_string_lossy())))
+        .filter(|path| path.exists())
+}
+
 /// The server as an agent that works in `workspace` has it: with the workspace filled in, and its `envFile` read.
 pub(super) fn for_agent(spec: &Spec, workspace: &Path) -> Result<Spec, StartError> {
     let (mut spec, title) = (spec.clone(), spec.title());

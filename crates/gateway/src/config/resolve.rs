@@ -276,7 +276,15 @@ impl Section<'_> {
     }
 
     fn runtime(&self, spec: &str) -> Result<RuntimeSpec, StartError> {
-        let kinds = ["sandbox", "landlock", "host", "docker:IMAGE", "podman:IMAGE", "ssh:TARGET"];
+        let kinds = [
+            "sandbox",
+            "namespaces",
+            "landlock",
+            "host",
+            "docker:IMAGE",
+            "podman:IMAGE",
+            "ssh:TARGET",
+        ];
         spec.parse().map_err(|why| self.error(why).hint(suggest(spec, kinds)))
     }
 

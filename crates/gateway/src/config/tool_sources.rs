@@ -87,6 +87,11 @@ impl ToolSources {
             key_files: self.flag_file.as_deref().map(in_home).into_iter().collect(),
             ..Extensions::default()
         };
+        // Such a file holds a server's keys, and its variables can make the server run any code.
+        let workspace = layer.workspace.folder();
+        extensions
+            .key_files
+            .extend(self.servers.iter().filter_map(|spec| mcp::env_file(spec, &workspace)));
         for name in &names {
             let found = self.library()?.find(name)?;
             if let Some(spec) = self.server(name).filter(|_| found.is_empty()) {
@@ -176,16 +181,8 @@ fn enable_server(
     only: Option<Vec<String>>,
 ) -> Result<(), StartError> {
     extensions.mcp.retain(|earlier| earlier.spec.name != spec.name);
-    let env_file = spec.program().and_then(|program| program.env_file.as_ref());
-    if layer.restriction != Restriction::None && env_file.is_none() {
-        return Ok(());
-    }
-    let spec = mcp::for_agent(spec, &layer.workspace.folder())?;
-    // That file holds the server's keys, and its variables can make the server run any code.
-    extensions
-        .key_files
-        .extend(spec.program().and_then(|it| Some(it.env_file.as_ref()?.path.clone())));
     if layer.restriction == Restriction::None {
+        let spec = mcp::for_agent(spec, &layer.workspace.folder())?;
         extensions.mcp.push(EnabledServer { spec: spec.into(), only });
     }
     Ok(())

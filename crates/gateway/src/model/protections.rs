@@ -8,8 +8,15 @@ use crate::base::error::StartError;
 use Level::{Absent as NO, Enforced as YES};
 
 /// The runtimes, as far as their protections differ.
-pub const COLUMNS: [&str; 6] =
-    ["`sandbox`", "`landlock`", "`docker:`, `podman:`", "`k8s:`", "attached", "`host`"];
+pub const COLUMNS: [&str; 7] = [
+    "`sandbox`",
+    "`namespaces`",
+    "`landlock`",
+    "`docker:`, `podman:`",
+    "`k8s:`",
+    "attached",
+    "`host`",
+];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Level {
@@ -24,7 +31,7 @@ pub enum Level {
 pub struct Protection {
     pub name: &'static str,
     /// One level for each of the [`COLUMNS`].
-    pub levels: [Level; 6],
+    pub levels: [Level; 7],
     /// Present if the level is another for a separate sandbox with `root`.
     pub with_root: Option<Level>,
     /// For a protection that needs no flag: what a command can do without it.
@@ -51,73 +58,76 @@ const PLUGIN: Level = Level::DependsOn("the network plugin");
 const KNOWN_PORTS: Level =
     Level::Except("only by name, on a port that is listed, or else on 22, 80 and 443");
 const MEASURED: Level = Level::Except("by measuring, so a command can overshoot");
+const NFTABLES: Level = Level::Except("on a kernel without nftables, as in a container");
+const WITH_LANDLOCK: [Level; 7] = [YES, NO, YES, YES, YES, YES, YES];
 const TARGET: Level = Level::DependsOn("the target");
 
 pub static PROTECTIONS: [Protection; 23] = [
     by_default(
         "no other files of yours",
         "reach all your files",
-        [YES, Level::Except(MODES), YES, YES, TARGET, NO],
+        [YES, YES, Level::Except(MODES), YES, YES, TARGET, NO],
     )
     .with_root(Level::Except(ESCAPE)),
-    by_default("no network", "reach any host", [YES, YES, YES, PLUGIN, TARGET, NO]),
+    by_default("no network", "reach any host", [YES, YES, YES, YES, PLUGIN, TARGET, NO]),
     by_default(
         "none of your variables",
         "read your environment variables",
-        [YES, YES, YES, YES, TARGET, NO],
+        [YES, YES, YES, YES, YES, TARGET, NO],
     ),
     by_default(
         "no other processes",
         "see and signal your other processes",
-        [YES, Level::Except(PROCESSES), YES, YES, TARGET, NO],
+        [YES, YES, Level::Except(PROCESSES), YES, YES, TARGET, NO],
     ),
     by_default(
         "no capabilities",
         "use any privileges that its user has",
-        [YES, YES, YES, YES, TARGET, NO],
+        [YES, YES, YES, YES, YES, TARGET, NO],
     )
     .with_root(NO),
     by_default(
         "`.env` hidden, git hooks and config read-only",
         "read .env files, and change git's hooks and config",
-        [YES, NO, YES, NO, NO, NO],
+        [YES, YES, NO, YES, NO, NO, NO],
     ),
     by_default(
         "the settings of editors and agents read-only",
         "change the settings of editors and agents",
-        [YES, NO, YES, NO, NO, NO],
+        [YES, YES, NO, YES, NO, NO, NO],
     ),
-    flag("--read-only", |s| s.restriction == Restriction::ReadOnly, [YES; 6]).with_root(NO),
-    flag("--confine-reads", |s| s.restriction == Restriction::ConfinedReads, [YES; 6])
+    flag("--read-only", |s| s.restriction == Restriction::ReadOnly, WITH_LANDLOCK).with_root(NO),
+    flag("--confine-reads", |s| s.restriction == Restriction::ConfinedReads, WITH_LANDLOCK)
         .with_root(NO),
     flag(
         "a rule that denies write, for commands",
         |s| s.commands_cannot_write,
-        [YES, YES, YES, NO, NO, NO],
+        [YES, YES, YES, YES, NO, NO, NO],
     )
     .with_root(NO),
     flag(
         "--draft",
         |s| s.draft_name.is_some(),
-        [YES, YES, YES, YES, Level::Except("only over ssh"), NO],
+        [YES, YES, YES, YES, YES, Level::Except("only over ssh"), NO],
     ),
-    flag("--hide", |s| !s.hide.is_empty(), [YES, NO, YES, NO, NO, NO]),
+    flag("--hide", |s| !s.hide.is_empty(), [YES, YES, NO, YES, NO, NO, NO]),
     flag(
         "--mount",
         |s| !s.mounts.is_empty(),
-        [YES, Level::Except("with no DEST"), YES, NO, NO, NO],
+        [YES, YES, Level::Except("with no DEST"), YES, NO, NO, NO],
     )
     .with_root(NO),
     flag(
         "--allow-net",
         |s| !s.network.allow.is_empty() || !s.network.presets.is_empty(),
-        [YES, NO, YES, PLUGIN, NO, NO],
+        [YES, YES, NO, YES, PLUGIN, NO, NO],
     ),
     flag(
         "allowed hosts, for programs that use no proxy",
         |_| false,
         [
-            Level::Except("on a kernel without nftables, as in a container"),
+            NFTABLES,
+            NFTABLES,
             NO,
             KNOWN_PORTS,
             Level::Except("as in a container, and only without a template"),
@@ -125,22 +135,23 @@ pub static PROTECTIONS: [Protection; 23] = [
             NO,
         ],
     ),
-    flag("--secret", |s| !s.network.secrets.is_empty(), [YES, NO, YES, YES, NO, NO]),
-    flag("--host-port", |s| !s.network.host_ports.is_empty(), [YES, NO, YES, YES, NO, NO]),
-    flag("--publish", |s| !s.network.publish.is_empty(), [YES, NO, YES, YES, YES, NO]),
-    flag("--memory", |s| s.limits.memory.is_some(), [YES, YES, YES, YES, NO, NO]),
-    flag("--cpus", |s| s.limits.cpus.is_some(), [YES, YES, YES, YES, NO, NO]),
-    flag("--pids", |s| s.limits.pids.is_some(), [YES, YES, YES, NO, NO, NO]),
+    flag("--secret", |s| !s.network.secrets.is_empty(), [YES, YES, NO, YES, YES, NO, NO]),
+    flag("--host-port", |s| !s.network.host_ports.is_empty(), [YES, YES, NO, YES, YES, NO, NO]),
+    flag("--publish", |s| !s.network.publish.is_empty(), [YES, YES, NO, YES, YES, YES, NO]),
+    flag("--memory", |s| s.limits.memory.is_some(), [YES, YES, YES, YES, YES, NO, NO]),
+    flag("--cpus", |s| s.limits.cpus.is_some(), [YES, YES, YES, YES, YES, NO, NO]),
+    flag("--pids", |s| s.limits.pids.is_some(), [YES, YES, YES, YES, NO, NO, NO]),
     flag(
         "--user",
         |s| s.user.is_some(),
-        [NO, NO, YES, YES, Level::Except("only in containers"), NO],
+        [NO, NO, NO, YES, YES, Level::Except("only in containers"), NO],
     )
     .with_root(Level::Except("only as the default, since a call can name any user")),
     flag(
         "a separate sandbox's `disk`",
         |s| s.sandbox_spec().is_some_and(|spec| spec.disk.is_some()),
         [
+            MEASURED,
             MEASURED,
             MEASURED,
             Level::DependsOn("the engine's storage driver"),
@@ -151,14 +162,14 @@ pub static PROTECTIONS: [Protection; 23] = [
     ),
 ];
 
-const fn by_default(name: &'static str, ability: &'static str, levels: [Level; 6]) -> Protection {
+const fn by_default(name: &'static str, ability: &'static str, levels: [Level; 7]) -> Protection {
     Protection { name, ability, levels, with_root: None, is_asked: None }
 }
 
 const fn flag(
     name: &'static str,
     is_asked: fn(&Settings) -> bool,
-    levels: [Level; 6],
+    levels: [Level; 7],
 ) -> Protection {
     Protection { name, ability: "", levels, with_root: None, is_asked: Some(is_asked) }
 }
@@ -170,11 +181,12 @@ impl Protection {
     fn level(&self, runtime: &RuntimeSpec) -> Level {
         self.levels[match runtime {
             RuntimeSpec::Sandbox => 0,
-            RuntimeSpec::Landlock => 1,
-            RuntimeSpec::Container { .. } => 2,
-            RuntimeSpec::Pod { .. } => 3,
-            RuntimeSpec::Host => 5,
-            _ => 4,
+            RuntimeSpec::Namespaces => 1,
+            RuntimeSpec::Landlock => 2,
+            RuntimeSpec::Container { .. } => 3,
+            RuntimeSpec::Pod { .. } => 4,
+            RuntimeSpec::Host => 6,
+            _ => 5,
         }]
     }
 }

@@ -7,13 +7,28 @@ use std::str::FromStr;
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum RuntimeSpec {
     Sandbox,
+    /// The sandbox without Landlock, for a kernel that lacks it.
+    Namespaces,
     Landlock,
     Host,
-    Container { engine: Engine, image: String },
-    RunningContainer { engine: Engine, id: String },
-    Ssh { target: String },
-    Pod { image: String },
-    RunningPod { namespace: Option<String>, name: String },
+    Container {
+        engine: Engine,
+        image: String,
+    },
+    RunningContainer {
+        engine: Engine,
+        id: String,
+    },
+    Ssh {
+        target: String,
+    },
+    Pod {
+        image: String,
+    },
+    RunningPod {
+        namespace: Option<String>,
+        name: String,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -39,7 +54,12 @@ impl RuntimeSpec {
 
     /// Whether the worker is a child of the gateway.
     pub(crate) fn is_local(&self) -> bool {
-        matches!(self, Self::Sandbox | Self::Landlock | Self::Host)
+        self.has_own_namespaces() || matches!(self, Self::Landlock | Self::Host)
+    }
+
+    /// Whether the worker makes its own namespaces and mounts.
+    pub(crate) fn has_own_namespaces(&self) -> bool {
+        matches!(self, Self::Sandbox | Self::Namespaces)
     }
 }
 
@@ -54,6 +74,7 @@ impl FromStr for RuntimeSpec {
         };
         match text.split_once(':').map_or((text, None), |(kind, name)| (kind, Some(name))) {
             ("sandbox", None) => Ok(Self::Sandbox),
+            ("namespaces", None) => Ok(Self::Namespaces),
             ("landlock", None) => Ok(Self::Landlock),
             ("host", None) => Ok(Self::Host),
             ("docker", Some(name)) => container(Engine::Docker, name),
@@ -110,6 +131,7 @@ impl Display for RuntimeSpec {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Sandbox => write!(out, "sandbox"),
+            Self::Namespaces => write!(out, "namespaces"),
             Self::Landlock => write!(out, "landlock"),
             Self::Host => write!(out, "host"),
             Self::Container { engine, image } => write!(out, "{}:{image}", engine.program()),

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use toolgate_protocol::plan::Access;
 
 use super::network::NetworkSpec;
+
 use crate::base::secrets::Secret;
 
 /// The default grants nothing.

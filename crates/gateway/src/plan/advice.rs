@@ -88,7 +88,9 @@ impl Cause {
                 "the sandbox allows writes only to the workspace, /tmp and ~. The user can allow \
                  another folder with --mount PATH:rw"
             }
-            Self::Frozen => "a rule denies write, so commands can write only to ~ and $TMPDIR",
+            Self::Frozen => {
+                "the workspace is read-only, because a rule denies write or a mount makes it so. Commands can write to ~ and $TMPDIR"
+            }
             Self::GitConfig => {
                 "the sandbox keeps the repository's config read-only. Use `git -c` or `git config \
                  --global`; or the user can allow it with --allow-git-config"

@@ -110,7 +110,7 @@ impl<'a> PlanBuilder<'a> {
     /// Finds every folder that the agent can write. This must come before the planner follows a link or
     /// runs a program on the host, since either could be the agent's.
     pub(super) fn find_writable(&mut self, settings: &Settings) -> Result<Git, StartError> {
-        self.writable.extend_from_slice(&settings.child.parent_writable);
+        self.writable.extend(settings.writable_elsewhere());
         self.requested = requested::resolve(&settings.mounts, self)?;
         self.check_workspace_route(&settings.workspace)?;
         let git = Git::find(self);

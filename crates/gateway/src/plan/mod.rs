@@ -124,7 +124,7 @@ pub(crate) enum Preparation {
 /// Whether the runtime creates anything, on this machine or in a cluster, that must be removed with it.
 pub(crate) fn needs_lease(runtime: &RuntimeSpec, settings: &Settings) -> bool {
     match runtime {
-        RuntimeSpec::Sandbox => settings.limits != Limits::default(),
+        RuntimeSpec::Sandbox | RuntimeSpec::Namespaces => settings.limits != Limits::default(),
         RuntimeSpec::Host => false,
         other => !other.is_attached(),
     }
@@ -144,7 +144,7 @@ pub(crate) fn make(
     protections::check(runtime, settings)?;
     let builder = || PlanBuilder::new(workspace(&settings.workspace, machine)?, machine);
     let mut planned = match (runtime, lease) {
-        (RuntimeSpec::Sandbox, _) => sandbox::plan(builder()?, settings)?,
+        (RuntimeSpec::Sandbox | RuntimeSpec::Namespaces, _) => sandbox::plan(builder()?, settings)?,
         (RuntimeSpec::Landlock, Some(lease)) => landlock::plan(builder()?, settings, lease)?,
         (RuntimeSpec::Container { .. }, Some(lease)) => {
             container::plan(builder()?, settings, lease)?
@@ -179,6 +179,7 @@ pub(crate) fn make(
 
     let plan = &mut planned.plan;
     (plan.restriction, plan.limits) = (settings.restriction, settings.limits);
+    plan.skips_landlock = *runtime == RuntimeSpec::Namespaces;
     plan.makes_cwd |= runtime.is_attached() && settings.is_for_undo();
     // A local runtime's cgroups are known only once they have been created.
     if lease.is_some() && !runtime.is_local() {
@@ -201,7 +202,7 @@ fn as_found(
     machine: &Machine,
 ) -> Result<Planned, StartError> {
     let (mut planned, spec) = (Planned::default(), &settings.workspace);
-    planned.host.writable = settings.child.parent_writable.clone();
+    planned.host.writable = settings.writable_elsewhere();
     let refuse =
         |why| Err(StartError::new(format!("the runtime {runtime} {why}")).hint("drop --workspace"));
     planned.plan.cwd = match (runtime, spec) {

@@ -96,6 +96,7 @@ impl Reach {
     ) -> Self {
         let (how, own, network) = match runtime {
             RuntimeSpec::Sandbox => ("namespaces, Landlock, seccomp", None, "none"),
+            RuntimeSpec::Namespaces => ("namespaces, seccomp", None, "none"),
             RuntimeSpec::Landlock => ("Landlock, seccomp", None, "none"),
             RuntimeSpec::Host => ("no isolation", Some("all that you can"), "any host"),
             RuntimeSpec::Container { .. } => {

@@ -17,8 +17,8 @@ pub(super) fn plan(mut builder: PlanBuilder, settings: &Settings) -> Result<Plan
         settings.child.sandbox.as_ref().map(|it| builder.sandbox_folders(it).map(Source::Host));
     let (home, empty) = match (separate.clone(), &settings.child.server_home) {
         (Some([workspace, home, _]), _) => (home, workspace),
-        (_, Some(name)) => (Source::Host(builder.persistent_home(name, settings)), Source::Scratch),
         _ if settings.child.has_fresh_home => (Source::Scratch, Source::Scratch),
+        (_, Some(name)) => (Source::Host(builder.persistent_home(name, settings)), Source::Scratch),
         _ => (Source::Host(builder.persistent_home("home", settings)), Source::Scratch),
     };
     builder.set("HOME", builder.private_home.clone());

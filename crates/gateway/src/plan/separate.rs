@@ -93,7 +93,12 @@ pub(super) fn plan_copy(runtime: &RuntimeSpec, from: &Path, to: &Path) -> Planne
         _ => Isolation::Sandbox(view),
     };
     Planned {
-        plan: Plan { isolation, cwd: Some(from.join(FOLDERS[0])), ..Plan::default() },
+        plan: Plan {
+            isolation,
+            skips_landlock: *runtime == RuntimeSpec::Namespaces,
+            cwd: Some(from.join(FOLDERS[0])),
+            ..Plan::default()
+        },
         preparations: FOLDERS.map(|name| Preparation::OpenFolder(to.join(name))).into(),
         ..Planned::default()
     }

@@ -14,7 +14,7 @@ use super::backends::{Backend, Local};
 use super::host_warnings::HostWarnings;
 use super::inbound::InboundHandler;
 use super::tracker::Tracker;
-use super::{Runtime, binary, cgroup};
+use super::{Runtime, WORKER, cgroup};
 use crate::admission::limiter::CallLimiter;
 use crate::base::error::StartError;
 use crate::base::identity::Identity;
@@ -48,24 +48,31 @@ impl RuntimeFactory {
         Self { state, make_handler }
     }
 
-    /// Returns once the worker is up and confined as asked. Only the default runtime falls back to the
-    /// Landlock tier: a runtime that the user has named is never weakened.
+    /// Returns once the worker is up and confined as asked. Only the default runtime falls back to a
+    /// weaker tier: a runtime that the user has named is never weakened.
     pub(crate) async fn start(&self, settings: Arc<Settings>) -> Result<Arc<Runtime>, StartError> {
         let wanted = settings.runtime.clone().unwrap_or(RuntimeSpec::Sandbox);
+        let is_default = settings.runtime.is_none();
+        let is_implied = wanted == RuntimeSpec::Sandbox && settings.child.is_runtime_implied;
         let cause = match launch(self.create(wanted, &settings)).await {
-            Err(cause)
-                if settings.runtime.is_none() && cause.lacks == Some(Facility::Namespaces) =>
-            {
-                cause
-            }
-            started => return started,
+            Ok(started) => return Ok(started),
+            Err(cause) => cause,
+        };
+        let tier = match cause.lacks {
+            Some(Facility::Namespaces) if is_default => RuntimeSpec::Landlock,
+            Some(Facility::Landlock) if is_default || is_implied => RuntimeSpec::Namespaces,
+            _ => return Err(cause),
         };
         let why = format!("this machine forbids the sandbox ({})", cause.message);
-        let fallback = self.create(RuntimeSpec::Landlock, &settings).map(|mut runtime| {
-            let can = runtime.reach().abilities.join("; ");
+        let fallback = self.create(tier.clone(), &settings).map(|mut runtime| {
+            let loss = match tier {
+                RuntimeSpec::Namespaces => {
+                    "Only its mounts keep commands from your other files".into()
+                }
+                _ => format!("Commands can {}", runtime.reach().abilities.join("; ")),
+            };
             runtime.planned.warnings.push(Warning::urgent(format!(
-                "{why}, so the weaker landlock runtime is used. Commands can {can}. \
-                 `toolgate doctor` has the fix"
+                "{why}, so the weaker {tier} runtime is used. {loss}. `toolgate doctor` has the fix"
             )));
             runtime.is_fallback = true;
             runtime
@@ -77,7 +84,7 @@ impl RuntimeFactory {
     }
 
     pub(crate) fn machine(&self) -> Machine {
-        Machine::current(self.state.root.clone(), binary::path(&self.state))
+        Machine::current(self.state.root.clone(), WORKER.path(&self.state))
     }
 
     /// Plans the runtime and prepares this machine for it. The worker gets its plan at the first call.

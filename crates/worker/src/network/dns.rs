@@ -8,20 +8,18 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use simple_dns::rdata::RData;
-use simple_dns::{CLASS, Packet, PacketFlag, RCODE, ResourceRecord, TYPE};
+
 use tokio::net::UdpSocket;
 use tokio::sync::Semaphore;
 use toolgate_protocol::network::{Listener, NAME_SERVER, Resolution};
 
 use super::direct::{self, Router};
+use super::dns_query::Query;
 use super::forwarder::Forwarder;
 use super::owner::ClientSocket;
 
 const MAX_QUERY_SIZE: usize = 1232;
 const MAX_OPEN_QUERIES: usize = 32;
-/// In seconds. A name's address never changes, but its ports can.
-const TIME_TO_LIVE: u32 = 5;
 
 struct Server {
     socket: UdpSocket,
@@ -62,26 +60,12 @@ pub(super) fn serve(
 impl Server {
     /// `None` for a malformed query.
     async fn answer(&self, query: &[u8], client: SocketAddr) -> Option<Vec<u8>> {
-        let query =
-            Packet::parse(query).ok().filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
-        let (question, mut reply) = (query.questions.first()?, Packet::new_reply(query.id()));
-        reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
-        reply.questions.push(question.clone());
-        if question.qtype == TYPE::A.into() {
-            match self.resolve(question.qname.to_string().to_ascii_lowercase(), client).await {
-                Some(address) => {
-                    let name = question.qname.clone();
-                    reply.answers.push(ResourceRecord::new(
-                        name,
-                        CLASS::IN,
-                        TIME_TO_LIVE,
-                        RData::A(address.into()),
-                    ))
-                }
-                None => *reply.rcode_mut() = RCODE::NameError,
-            }
-        }
-        reply.build_bytes_vec().ok()
+        let query = Query::parse(query)?;
+        let address = match query.wanted_name() {
+            Some(name) => self.resolve(name, client).await,
+            None => None,
+        };
+        query.reply(address)
     }
 
     async fn resolve(&self, name: String, client: SocketAddr) -> Option<Ipv4Addr> {

@@ -6,6 +6,7 @@
 
 mod direct;
 mod dns;
+mod dns_query;
 mod forwarder;
 mod owner;
 

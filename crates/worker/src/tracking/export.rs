@@ -154,15 +154,12 @@ impl Exporter<'_> {
             let entry = self.copy_entry(&item, job, &mut jobs).map_err(|cause| {
                 io::Error::other(format!("{}: {}", item.path, paths::plainly(&cause)))
             })?;
-            match entry {
+            // A sandbox's snapshot is never scanned again, so it keeps the node that was last seen.
+            let last_seen = item.known.filter(|_| self.request.is_exact);
+            match entry
+                .or_else(|| Some(Entry { node: last_seen?.node.clone(), stamp: Stamp::default() }))
+            {
                 Some(entry) => drop(listing.insert(name, entry)),
-                // A sandbox's snapshot is never scanned again, so it keeps the node that was last seen.
-                None if let Some(known) = item.known.filter(|_| self.request.is_exact) => {
-                    listing.insert(
-                        name.clone(),
-                        Entry { node: known.node.clone(), stamp: Stamp::default() },
-                    );
-                }
                 None if known.is_some() => self.result.lock().needs_scan = true,
                 None => {}
             }

@@ -288,7 +288,12 @@ impl Drafts {
     async fn shows_overlays(&self, draft: &Draft) -> Result<bool, ToolError> {
         let reader = pending::reader_settings(draft, draft.record.id)?;
         let with_overlays = Settings { draft: Some(draft.view.clone()), ..reader };
-        let is_sandbox = draft.record.source.runtime == RuntimeSpec::Sandbox.to_string();
+        let is_sandbox = draft
+            .record
+            .source
+            .runtime
+            .parse()
+            .is_ok_and(|it: RuntimeSpec| it.has_own_namespaces());
         Ok(is_sandbox && self.within(with_overlays, async |_| Ok(())).await.is_ok())
     }
 }
@@ -323,7 +328,7 @@ impl OpenDraft {
 }
 
 fn can_overlay(settings: &Settings) -> bool {
-    settings.runtime.as_ref().is_none_or(|runtime| *runtime == RuntimeSpec::Sandbox)
+    settings.runtime.as_ref().is_none_or(RuntimeSpec::has_own_namespaces)
 }
 
 fn is_remote(settings: &Settings) -> bool {

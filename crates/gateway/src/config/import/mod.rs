@@ -58,16 +58,20 @@ pub const ORIGINS: &[&str] = <Origin as strum::VariantNames>::VARIANTS;
 
 /// With no `file`, reads the first of the program's usual files that exists.
 pub fn import(origin: Origin, file: Option<&Path>) -> Result<Import, StartError> {
-    let usual = origin.usual_files();
+    let (usual, is_usual) = (origin.usual_files(), file.is_none());
     let found = file.map(in_home).or_else(|| usual.iter().find(|path| path.exists()).cloned());
     let file = found.ok_or_else(|| {
         let names = Vec::from_iter(usual.iter().map(|path| path.display().to_string()));
         StartError::new(format!("there is no {}", names.join(" or ")))
             .hint("name the file after --from PROGRAM")
     })?;
+    let unread = usual.iter().filter(|path| is_usual && **path != file && path.exists());
+    let left_out = Vec::from_iter(unread.map(|path| {
+        format!("{}: only one file is read; name this one, and add --print", path.display())
+    }));
     let file = std::path::absolute(&file).map_err(StartError::cannot("find", &file))?;
     let (tree, folder) = (read(&file, origin)?, file.with_file_name(""));
-    let mut draft = Draft { folder, ..Draft::default() };
+    let mut draft = Draft { folder, left_out, ..Draft::default() };
     match origin {
         Origin::Beige => beige::translate(&tree, &mut draft),
         _ => servers::translate(origin, &tree, &mut draft),
@@ -155,8 +159,7 @@ impl Origin {
             Self::Codex => Some("~/.codex/skills"),
         }
         .filter(|folder| {
-            let found =
-                toolgate_protocol::skills::read(&in_home(folder.as_ref()), &mut Default::default());
+            let found = toolgate_protocol::skills::find(&in_home(folder.as_ref()));
             found.is_ok_and(|skills| !skills.is_empty())
         })
     }
@@ -180,7 +183,7 @@ impl Draft {
         for (name, _) in fields(object).filter(|(name, _)| !carried.contains(&name.as_str())) {
             self.leave_out(
                 format!("{key}.{name}").trim_start_matches('.'),
-                "toolgate has no such setting",
+                "toolgate does not translate this setting",
             );
         }
     }

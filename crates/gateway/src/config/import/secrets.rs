@@ -64,6 +64,13 @@ impl Draft {
     }
 
     pub(super) fn copy_text(&mut self, place: Place, name: &str, text: &str) -> String {
+        // A server's headers or settings are often a JSON object in one string.
+        if let Ok(object @ Value::Object(_)) = serde_json::from_str(text) {
+            let copy = self.copy(place, name, &object);
+            if !is_secret_name(name) || copy != object {
+                return if copy == object { text.into() } else { copy.to_string() };
+            }
+        }
         if let Some((before, (input, after))) = text
             .split_once("${input:")
             .and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
@@ -162,8 +169,8 @@ impl Draft {
 
     /// A reference to a new variable. One whose name is a variable's already, as `GITHUB_TOKEN` is, keeps that name.
     fn variable(&mut self, Place { owner, key }: Place, name: &str) -> String {
-        let name = name.trim_start_matches('-');
-        let is_variable = name.contains('_') && name == name.to_uppercase();
+        let name = &name.trim_start_matches('-').replace("apiKey", "api_key");
+        let is_variable = name.contains('_') && *name == name.to_uppercase();
         let words = if is_variable {
             name.into()
         } else {
@@ -239,6 +246,14 @@ mod tests {
             ),
             (&["Server=db;Password=hunter2"], "Server=db;Password=${DOCS_PASSWORD}"),
             (&["-c", "run --password hunter2 now"], "-c run --password ${DOCS_PASSWORD} now"),
+            (
+                &["--config", r#"{"apiKey": "hunter2", "n": 1}"#],
+                r#"--config {"apiKey":"${DOCS_API_KEY}","n":1}"#,
+            ),
+            (
+                &[r#"{"Authorization": "Bearer hunter2", "Version": "2"}"#],
+                r#"{"Authorization":"Bearer ${DOCS_TOKEN}","Version":"2"}"#,
+            ),
             (&["Bearer ${input:pat}"], "Bearer ${DOCS_PAT}"),
             (&["--token", "${A:-hunter2}"], "--token ${DOCS_TOKEN}"),
         ] {

@@ -144,11 +144,12 @@ fn server(draft: &mut Draft, place: Place, entry: &Value) -> Map<String, Value> 
             if command.contains('/') && !command.contains(' ') { path(&command) } else { command }
                 .into(),
         );
+        let args =
+            draft.copy_arguments(Place { key: &key("args"), ..place }, strings(&entry["args"]));
+        let is_relative = |arg: &str| arg == "." || arg.starts_with("./") || arg.starts_with("../");
         set(
             "args",
-            draft
-                .copy_arguments(Place { key: &key("args"), ..place }, strings(&entry["args"]))
-                .into(),
+            args.into_iter().map(|arg| if is_relative(&arg) { path(&arg) } else { arg }).collect(),
         );
         set("env", env.into());
         set("envFile", entry["envFile"].as_str().map(path).into());
@@ -166,7 +167,10 @@ fn server(draft: &mut Draft, place: Place, entry: &Value) -> Map<String, Value> 
                 draft.copy(Place { key: &key("oauth.clientSecret"), ..place }, name, value),
             )),
             _ => {
-                draft.leave_out(&key(&format!("oauth.{name}")), "toolgate has no such setting");
+                draft.leave_out(
+                    &key(&format!("oauth.{name}")),
+                    "toolgate does not translate this setting",
+                );
                 None
             }
         });

@@ -92,12 +92,20 @@ fn unpack_from_npm(package: &str, staging: &Path) -> Result<PathBuf, StartError>
     unpack().map_err(StartError::cannot("unpack", package.as_ref()))
 }
 
-/// npm builds a dependency that comes from git by running that dependency's scripts, so it gets no git.
+/// `--ignore-scripts` is not enough. npm still runs the `prepare` script of a dependency that comes from git, and before
+/// version 11 that of a folder too. So it gets no git, packs no folder, and has a shell that does nothing.
 fn npm(verb: &str, folder: &Path) -> Command {
     let mut npm = Command::new("npm");
-    npm.args([verb, "--ignore-scripts", "--git=false", "--loglevel=error"])
-        .current_dir(folder)
-        .stdout(Stdio::null());
+    npm.args([
+        verb,
+        "--ignore-scripts",
+        "--git=false",
+        "--install-links=false",
+        "--script-shell=true",
+        "--loglevel=error",
+    ])
+    .current_dir(folder)
+    .stdout(Stdio::null());
     npm
 }
 

@@ -103,7 +103,8 @@ fn stage(from: &str, staging: &Path) -> Result<PathBuf, StartError> {
         folder.join(manifest::FILE).exists() && Manifest::read(&folder, None)?.plugin.is_beige;
     let root = fetch::fetch(from, staging)?;
     let shared = folder.join(SHARED_CODE);
-    if !is_beige || !shared.is_dir() {
+    // A link could lead to any of the user's folders.
+    if !is_beige || !shared.symlink_metadata().is_ok_and(|found| found.is_dir()) {
         return Ok(root);
     }
     fetch::copy_tree(&shared, &root.with_file_name("_shared"))

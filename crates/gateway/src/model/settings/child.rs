@@ -62,6 +62,22 @@ pub(crate) enum Role {
 }
 
 impl Settings {
+    /// The host's folders that the agent can write by way of another runtime: the parent's, and its sandboxed servers'.
+    pub(crate) fn writable_elsewhere(&self) -> Vec<PathBuf> {
+        let of_servers = self.mcp.iter().filter_map(|server| server.spec.sandbox());
+        let of_plugins =
+            self.plugins.iter().filter_map(|tool| tool.hosting.as_ref()?.sandbox.as_ref());
+        let mounts = of_servers
+            .chain(of_plugins)
+            .flat_map(|it| &it.mounts)
+            .flat_map(|text| text.parse::<MountSpec>());
+        let sources = mounts
+            .filter(|mount| mount.access == Access::Write)
+            .map(|mount| crate::base::paths::in_home(&mount.source));
+        let granted = sources.map(|source| source.canonicalize().unwrap_or(source));
+        self.child.parent_writable.iter().cloned().chain(granted).collect()
+    }
+
     pub(crate) fn child(&self, parent: &HostAccess, role: Role) -> Self {
         let mut settings = match &role {
             Role::Attached(runtime) => self.moved_to(runtime),
@@ -108,7 +124,12 @@ impl Settings {
                 settings.mounts.splice(..0, mounts);
                 settings.key_files.extend(key_files);
                 (settings.env, settings.network) = (env, network);
-                settings.child.server_home = Some(format!("{}-home", id.replace(':', "-")));
+                // Neither another project nor another separate sandbox may find what this agent has left there.
+                let project = parent.workspace.clone().unwrap_or_else(|| self.workspace.folder());
+                let project = blake3::hash(project.as_os_str().as_encoded_bytes()).to_hex();
+                settings.child.server_home =
+                    Some(format!("{}-{project:.16}-home", id.replace(':', "-")));
+                settings.child.has_fresh_home = self.child.sandbox.is_some();
                 settings.child.only_reads_workspace = workspace == Some(Access::Read);
                 settings.child.server_code = files;
             }
@@ -198,7 +219,11 @@ impl Settings {
             workspace: parent.workspace.clone().map_or(WorkspaceSpec::None, WorkspaceSpec::Folder),
             draft_name: None,
             draft: self.draft.clone(),
-            child: ChildSettings { has_fresh_home: true, ..ChildSettings::default() },
+            child: ChildSettings {
+                has_fresh_home: true,
+                is_runtime_implied: true,
+                ..ChildSettings::default()
+            },
 
             mounts: parent.protecting_mounts.clone(),
             hide: self.hide.clone(),

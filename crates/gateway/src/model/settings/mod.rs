@@ -55,7 +55,7 @@ pub struct Settings {
     /// Whether a request may ask for a sandbox with `root`.
     pub(crate) allow_root: bool,
 
-    /// `None` is the sandbox, or the Landlock tier on a machine that forbids the sandbox.
+    /// `None` is the sandbox, or the best tier that a machine without it can give.
     pub(crate) runtime: Option<RuntimeSpec>,
     pub(crate) workspace: WorkspaceSpec,
     /// The draft that the user has asked for.
@@ -95,6 +95,8 @@ pub(crate) struct ChildSettings {
     pub(crate) sandbox: Option<SandboxSettings>,
     /// The folder that such a runtime copies.
     pub(crate) copy_from: Option<PathBuf>,
+    /// Whether toolgate has chosen the runtime and the user has not, so that it may do without Landlock.
+    pub(crate) is_runtime_implied: bool,
     /// Whether the home starts empty, so that the agent can have left nothing in it.
     pub(crate) has_fresh_home: bool,
     /// Present for the sandbox of an MCP server or a Beige plugin. It names that sandbox's own lasting home.

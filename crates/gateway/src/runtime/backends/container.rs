@@ -16,7 +16,6 @@ use crate::base::error::StartError;
 use crate::base::lease::{self, Lease};
 use crate::base::state::State;
 use crate::plan::CONTAINER_WORKER;
-use crate::runtime::binary;
 use crate::runtime::worker::{LaunchFailure, Starting, Worker};
 
 pub(in crate::runtime) struct Container {
@@ -37,7 +36,7 @@ impl Container {
         lease: &Lease,
     ) -> Result<Worker, StartError> {
         let view = plan.view().expect("a container's plan has a view");
-        self.engine.prepare_image(&self.image).await?;
+        let worker = self.worker_mount(state).await?;
         let user = self.engine.user_flags(self.user.as_deref()).await?;
         self.remove_abandoned_leases(state).await;
         let mut mask_mounts: Vec<_> = known_mask_mounts(view);
@@ -49,7 +48,7 @@ impl Container {
                 .with(NO_CAPABILITIES)
                 .with(user.iter().cloned().chain(limit_flags(plan)))
                 .with(mount_flags(view, &mask_mounts, lease)?)
-                .with([worker_mount(state)?])
+                .with([&worker])
                 .with([&format!("--entrypoint={CONTAINER_WORKER}"), "--", &self.image, AS_WORKER]);
             match Starting::spawn(run.command())?.handshake(plan).await {
                 Err(LaunchFailure { unmet, .. }) if !unmet.is_empty() && start < MAX_STARTS => {
@@ -59,6 +58,12 @@ impl Container {
             }
         }
         unreachable!("the last start returns")
+    }
+
+    /// Pulls the image if need be, and returns the flag that mounts the worker for its architecture.
+    async fn worker_mount(&self, state: &State) -> Result<String, StartError> {
+        let (worker, _) = self.engine.prepare_image(&self.image).await?;
+        mount_flag(&worker.install(state)?, CONTAINER_WORKER.as_ref(), Access::Read)
     }
 
     /// Removes the container if its worker did not exit, and the files that only the container's user
@@ -109,7 +114,7 @@ impl Container {
         let run = (self.engine.new_container("run").await.with(["--rm"]).with(NO_CAPABILITIES))
             .with(["--user=0:0", "--cap-add=DAC_OVERRIDE", "--cap-add=FOWNER"])
             .with([
-                worker_mount(state)?,
+                self.worker_mount(state).await?,
                 mount_flag(folder, LEFTOVERS_FOLDER.as_ref(), Access::Write)?,
             ])
             .with([
@@ -126,8 +131,4 @@ impl Container {
 
 fn label(lease: &Lease) -> String {
     format!("toolgate.lease={}", lease.id)
-}
-
-fn worker_mount(state: &State) -> Result<String, StartError> {
-    mount_flag(&binary::install(state)?, CONTAINER_WORKER.as_ref(), Access::Read)
 }

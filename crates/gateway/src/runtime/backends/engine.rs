@@ -1,6 +1,5 @@
 //! What every container of toolgate's needs from Docker or Podman: its image, its user, and the flags that confine it.
 
-use std::env::consts::ARCH;
 use std::path::PathBuf;
 use std::process::Stdio;
 
@@ -15,6 +14,7 @@ use crate::base::error::StartError;
 use crate::base::printable;
 use crate::base::process::{Cleanup, HostProcess};
 use crate::model::runtime::Engine;
+use crate::runtime::WorkerProgram;
 
 const CONFINEMENT: [&str; 7] = [
     "--interactive",
@@ -76,7 +76,10 @@ impl EngineClient {
     }
 
     /// Pulls the image if it is missing, checks its architecture, and returns its `Config`.
-    pub(super) async fn prepare_image(&self, image: &str) -> Result<Value, StartError> {
+    pub(super) async fn prepare_image(
+        &self,
+        image: &str,
+    ) -> Result<(&'static WorkerProgram, Value), StartError> {
         let format = "--format={{.Architecture}} {{json .Config}}";
         let inspect = self.cli.with(["image", "inspect", format, "--", image]);
         let found = match inspect.run("inspect the image", b"").await {
@@ -84,13 +87,7 @@ impl EngineClient {
             Err(_) => self.pull(image).await.and(inspect.run("inspect the image", b"").await)?,
         };
         let (found, config) = found.split_once(' ').unwrap_or((found.trim(), ""));
-        let own = ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
-        if found != own && !found.is_empty() {
-            let message =
-                format!("foreign architecture: {image} is for {found}, and toolgate is for {own}");
-            return Err(StartError::new(message).hint(format!("use an image for {own}")));
-        }
-        Ok(serde_json::from_str(config).unwrap_or_default())
+        Ok((WorkerProgram::of(image, found)?, serde_json::from_str(config).unwrap_or_default()))
     }
 
     /// Unless a user is `named`, new files must be the host user's. A rootless engine maps that user to root.

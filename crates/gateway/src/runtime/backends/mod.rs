@@ -71,7 +71,7 @@ impl Local {
 }
 
 fn spawn(inherits_variables: bool, state: &State) -> Result<Starting, StartError> {
-    let mut command = Command::new(binary::install(state)?);
+    let mut command = Command::new(binary::WORKER.install(state)?);
     // toolgate's own variables hold its keys.
     let is_ours = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b"TOOLGATE_");
     command

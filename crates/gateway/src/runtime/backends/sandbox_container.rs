@@ -26,7 +26,7 @@ use crate::model::sandbox::{SandboxSettings, SandboxSpec};
 use crate::model::settings::Settings;
 use crate::plan::CONTAINER_WORKER;
 use crate::plan::names::RESOLVER_FILE;
-use crate::runtime::binary::WORKER;
+use crate::runtime::WorkerProgram;
 use crate::runtime::worker::{LaunchFailure, Starting, Worker};
 use crate::store::sandboxes;
 
@@ -86,7 +86,7 @@ impl SandboxContainer {
             (&self.images.engine, plan.view().expect("a container's plan has a view"));
         let (config, ()) =
             tokio::join!(engine.prepare_image(&self.image), self.images.remove_abandoned(state));
-        let config = config?;
+        let (worker, config) = config?;
         let own_user =
             config["Labels"][USER_LABEL].as_str().or(config["User"].as_str()).unwrap_or_default();
         if engine.engine().await == Engine::Docker {
@@ -97,7 +97,7 @@ impl SandboxContainer {
         for start in 1.. {
             let create = create.with(mount_flags(view, &mask_mounts, lease)?);
             create.with(["--", &self.image, AS_WORKER]).run("create the container", b"").await?;
-            match self.start(plan, own_user).await {
+            match self.start(plan, worker, own_user).await {
                 Err(LaunchFailure { unmet, .. }) if !unmet.is_empty() && start < MAX_STARTS => {
                     mask_mounts.extend(unmet);
                     self.images.remove_container(&self.name).await;
@@ -156,18 +156,28 @@ impl SandboxContainer {
         }
         // The worker of a gateway that was killed may not have ended yet.
         cli.with(["stop", "-t", "0", &name]).run("stop the container", b"").await?;
-        let format = format!(r#"--format={{{{index .Config.Labels "{USER_LABEL}"}}}}"#);
-        let own_user = cli
+        let format =
+            format!(r#"--format={{{{.Image}}}} {{{{index .Config.Labels "{USER_LABEL}"}}}}"#);
+        let found = cli
             .with(["container", "inspect", &format, &name])
             .run("inspect the container", b"")
             .await?;
-        Ok(self.start(&Plan { empties_cwd: false, ..plan.clone() }, own_user.trim()).await?)
+        let (image, own_user) = found.split_once(' ').unwrap_or((&found, ""));
+        let (worker, _) = self.images.engine.prepare_image(image.trim()).await?;
+        Ok(self
+            .start(&Plan { empties_cwd: false, ..plan.clone() }, worker, own_user.trim())
+            .await?)
     }
 
     /// The files are copied in at each start, since toolgate may have been upgraded, and root can change them.
-    async fn start(&self, plan: &Plan, own_user: &str) -> Result<Worker, LaunchFailure> {
+    async fn start(
+        &self,
+        plan: &Plan,
+        worker: &WorkerProgram,
+        own_user: &str,
+    ) -> Result<Worker, LaunchFailure> {
         let (engine, name) = (&self.images.engine, format!("{PREFIX}{}", self.name));
-        let files = own_files(plan, engine.engine().await)
+        let files = own_files(plan, worker, engine.engine().await)
             .map_err(StartError::cannot("pack", CONTAINER_WORKER.as_ref()))?;
         engine
             .cli
@@ -202,7 +212,7 @@ fn in_volume(what: &str, volume: &str) -> StartError {
 }
 
 /// A tar archive of the worker, and of the plan's folders and generated files.
-fn own_files(plan: &Plan, engine: Engine) -> std::io::Result<Vec<u8>> {
+fn own_files(plan: &Plan, worker: &WorkerProgram, engine: Engine) -> std::io::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
     let mut add = |path: &Path, kind, mode, content: &[u8]| {
         let mut header = tar::Header::new_gnu();
@@ -211,7 +221,7 @@ fn own_files(plan: &Plan, engine: Engine) -> std::io::Result<Vec<u8>> {
         header.set_size(content.len() as u64);
         archive.append_data(&mut header, path.strip_prefix("/").unwrap_or(path), content)
     };
-    add(CONTAINER_WORKER.as_ref(), tar::EntryType::Regular, 0o755, WORKER)?;
+    add(CONTAINER_WORKER.as_ref(), tar::EntryType::Regular, 0o755, worker.bytes)?;
     for mount in plan.view().into_iter().flat_map(|view| &view.mounts) {
         match &mount.source {
             // Docker mounts a file of its own there.

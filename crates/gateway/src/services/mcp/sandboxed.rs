@@ -118,19 +118,21 @@ pub(super) fn check(
             .hint("leave it out there; the server gets a placeholder in that variable"));
     }
     // A plain mount has none of the masks that keep a workspace's keys hidden and its hooks read-only.
-    let workspace = context.access.workspace.as_deref().filter(|_| grants.workspace.is_none());
+    let workspace = context.access.workspace.as_deref();
     let overlaps = |mount: &MountSpec| {
         let source = in_home(&mount.source).canonicalize().unwrap_or_else(|_| mount.source.clone());
-        workspace.is_some_and(|workspace| {
-            source.starts_with(workspace) || workspace.starts_with(&source)
-        })
+        let has_masks = grants.workspace.is_some() && mount.destination.is_none();
+        !has_masks
+            && workspace.is_some_and(|workspace| {
+                source.starts_with(workspace) || workspace.starts_with(&source)
+            })
     };
     match mounts(grants)?.into_iter().find(overlaps) {
         Some(mount) => Err(StartError::new(format!(
             "its mount {} overlaps the workspace",
             mount.source.display()
         ))
-        .hint("also give its sandbox workspace: \"read\" or \"write\"")),
+        .hint("give its sandbox workspace: \"read\" or \"write\", and give this mount no DEST")),
         None => Ok(()),
     }
 }

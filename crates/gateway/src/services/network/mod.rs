@@ -16,6 +16,7 @@ mod permit;
 mod proxy;
 pub(crate) mod publish;
 mod relay;
+mod reporting;
 mod scrubbing;
 mod session;
 mod tls;

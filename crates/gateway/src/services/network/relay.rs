@@ -16,9 +16,9 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncWriteExt, BufReader};
 
 use super::permit::{Client, Problem};
+use super::reporting;
 use super::scrubbing::{self, ReplyBody};
 use super::session::{Destination, Pool, Session, WINDOW_SIZE, is_websocket};
-use super::turns;
 use super::upstream::{Route, Socket, Wire};
 use crate::admission::steps::Exchange;
 use crate::model::network::address::AddressClass;
@@ -168,7 +168,7 @@ impl Relay {
             let kind = reply.headers().get(header::CONTENT_TYPE);
             let is_stream =
                 kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-            reply = reply.map(|body| turns::report(body, is_stream, turn));
+            reply = reply.map(|body| reporting::report(body, is_stream, turn));
         }
         Ok((reply, to.target.clone()))
     }

@@ -3,11 +3,8 @@
 //! A [`TurnReader`] knows the APIs of Anthropic and Gemini, and both of OpenAI's, as a stream of events or as one
 //! JSON object. It changes nothing and refuses nothing: what it cannot read is only missing from the journal.
 
-use http_body_util::BodyExt;
 use serde_json::Value;
 
-use super::scrubbing::ReplyBody;
-use crate::admission::steps::Exchange;
 use crate::model::step::{MAX_REQUESTED, ToolRequest, Turn};
 
 /// A longer event or object is skipped.
@@ -16,45 +13,22 @@ const MAX_INPUT_SIZE: usize = 64 << 10;
 const MAX_SAID_SIZE: usize = 2 << 10;
 
 #[derive(Default)]
-struct TurnReader {
+pub(super) struct TurnReader {
     is_stream: bool,
     /// The line of a stream, or else the whole body, so far.
     unread: Vec<u8>,
     /// Each tool's name, and its input as text.
     calls: Vec<(String, String)>,
     said: String,
-    has_ended: bool,
-}
-
-/// Reports the turn at its last event, so before the client has seen that. Failing that, reports it when dropped.
-struct Reporter(TurnReader, Exchange);
-
-pub(super) fn report(body: ReplyBody, is_stream: bool, exchange: Exchange) -> ReplyBody {
-    let mut reporter = Reporter(TurnReader { is_stream, ..TurnReader::default() }, exchange);
-    body.map_frame(move |frame| {
-        frame.data_ref().into_iter().for_each(|bytes| reporter.read(bytes));
-        frame
-    })
-    .boxed_unsync()
-}
-
-impl Reporter {
-    fn read(&mut self, bytes: &[u8]) {
-        self.0.read(bytes);
-        if self.0.has_ended {
-            self.1.finish(self.0.take());
-        }
-    }
-}
-
-impl Drop for Reporter {
-    fn drop(&mut self) {
-        self.1.finish(self.0.take());
-    }
+    pub(super) has_ended: bool,
 }
 
 impl TurnReader {
-    fn read(&mut self, bytes: &[u8]) {
+    pub(super) fn new(is_stream: bool) -> Self {
+        Self { is_stream, ..Self::default() }
+    }
+
+    pub(super) fn read(&mut self, bytes: &[u8]) {
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             self.unread.extend(&piece[..piece.len().min(MAX_JSON_SIZE - self.unread.len())]);
             if self.is_stream && piece.ends_with(b"\n") {
@@ -63,7 +37,7 @@ impl TurnReader {
         }
     }
 
-    fn take(&mut self) -> Turn {
+    pub(super) fn take(&mut self) -> Turn {
         self.parse();
         let request = |(tool, input): (String, String)| ToolRequest {
             tool,

@@ -57,7 +57,12 @@ function compile(code, sourceUrl) {
   try {
     return module.stripTypeScriptTypes(code, { sourceUrl });
   } catch {
+    // The next attempt reports a real fault.
+  }
+  try {
     return module.stripTypeScriptTypes(code, { sourceUrl, mode: "transform" });
+  } catch (cause) {
+    throw new Error(`${sourceUrl}: ${messageOf(cause)}`, { cause });
   }
 }
 
@@ -134,7 +139,8 @@ async function callTool(name, { args, config: marked, session: given }) {
   } catch (error) {
     answer = { output: messageOf(error), exitCode: 1 };
   }
-  return { content: [], structuredContent: { output: bounded(String(answer?.output ?? "")), exitCode: answer?.exitCode } };
+    if (typeof answer !== "object") return failure("has a handler that did not return {output, exitCode}");
+return { content: [], structuredContent: { output: bounded(String(answer?.output ?? "")), exitCode: answer?.exitCode } };
 }
 
 /** @type {(line: string) => Promise<void>} */

@@ -170,7 +170,7 @@ impl PluginHost {
         });
         Ok(Endpoint {
             _listener: listener,
-            worker: runtime::install_worker(&self.factory.state)?,
+            worker: runtime::WORKER.install(&self.factory.state)?,
             lease,
         })
     }

@@ -4,16 +4,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use toolgate_protocol::skills::{MANIFESTS, SkillFile};
 
+use super::front_matter::{self, Fault, MAX_SIZE, without_position};
 use crate::base::text;
 use crate::model::plugin::is_name;
 use crate::model::skill::Skill;
-
-const MAX_MANIFEST_SIZE: usize = 64 << 10;
-/// How many lines of one front matter may be put in quotes.
-const MAX_REPAIRS: usize = 8;
-
-/// What is wrong, and on which line.
-type Fault = (usize, String);
 
 #[derive(Default, Deserialize)]
 #[serde(
@@ -27,7 +21,8 @@ struct Manifest {
     #[serde(rename = "disable-model-invocation")]
     disable_model_invocation: bool,
     context_file: Option<String>,
-    /// Only Beige's has a known form.
+    /// Only Beige's has a known form. In YAML, a few aliases could make a free-form value take gigabytes.
+    #[serde(skip)]
     requires: Value,
 }
 
@@ -45,7 +40,7 @@ pub(super) fn read(
     let read = || {
         let text =
             text::decode(&found.content).ok_or((1, "it is neither UTF-8 nor UTF-16".to_owned()))?;
-        let manifest = if is_beige { parse_json(&text)? } else { parse_front_matter(&text)? };
+        let manifest = if is_beige { parse_json(&text)? } else { front_matter::parse(&text)? };
         let line_of = |key: &str| {
             let has_key = |line: &str| line.trim_start().trim_start_matches('"').starts_with(key);
             text.lines().position(has_key).map_or(1, |index| index + 1)
@@ -73,8 +68,7 @@ pub(super) fn read(
             return Err((line_of("contextFile"), format!("the skill has no {page:.100}")));
         }
         let required = |kind: &str| {
-            let listed =
-                manifest.requires.get(kind).filter(|_| is_beige).map(Vec::deserialize).transpose();
+            let listed = manifest.requires.get(kind).map(Vec::deserialize).transpose();
             listed
                 .map(Option::unwrap_or_default)
                 .map_err(|_| (line_of(kind), format!("requires.{kind} must be a list of names")))
@@ -92,48 +86,13 @@ pub(super) fn read(
 }
 
 fn parse_json(text: &str) -> Result<Manifest, Fault> {
-    if text.len() > MAX_MANIFEST_SIZE {
-        return Err((1, format!("it is over {} KiB", MAX_MANIFEST_SIZE >> 10)));
+    if text.len() > MAX_SIZE {
+        return Err((1, format!("it is over {} KiB", MAX_SIZE >> 10)));
     }
-    serde_json::from_str(text).map_err(|cause| (cause.line().max(1), without_position(&cause)))
-}
-
-fn parse_front_matter(text: &str) -> Result<Manifest, Fault> {
-    let is_fence = |line: &&str| line.trim_end() == "---";
-    if !text.lines().next().is_some_and(|first| is_fence(&first)) {
-        return Err((1, "it must start with front matter, between two lines of ---".into()));
-    }
-    let count = text.lines().skip(1).position(|line| is_fence(&line));
-    let count = count.ok_or((1, "its front matter does not end with a line of ---".to_owned()))?;
-    // The first fence stays, so that the parser's line numbers are the file's.
-    let mut lines = Vec::from_iter(text.lines().take(count + 1).map(String::from));
-    if lines.iter().map(String::len).sum::<usize>() > MAX_MANIFEST_SIZE {
-        return Err((1, format!("its front matter is over {} KiB", MAX_MANIFEST_SIZE >> 10)));
-    }
-    let mut repairs = 0..MAX_REPAIRS;
-    loop {
-        let cause = match yaml_serde::from_str::<Option<Manifest>>(&lines.join("\n")) {
-            Ok(manifest) => return Ok(manifest.unwrap_or_default()),
-            Err(cause) => cause,
-        };
-        let line = cause.location().map_or(1, |at| at.line()).clamp(1, lines.len());
-        match repairs.next().and_then(|_| quoted(&lines[line - 1])) {
-            Some(repaired) => lines[line - 1] = repaired,
-            None => return Err((line, without_position(&cause))),
-        }
-    }
-}
-
-/// Many skills have a line such as `description: Use when: …`, which other agents take although it is not YAML.
-fn quoted(line: &str) -> Option<String> {
-    let (key, value) = line.split_once(": ").filter(|(key, _)| is_name(key))?;
-    let value = value.trim();
-    let is_text = key == "argument-hint" || !value.starts_with(['[', '{']);
-    (is_text && !value.starts_with(['"', '\''])).then(|| format!("{key}: {}", Value::from(value)))
-}
-
-fn without_position(cause: &impl ToString) -> String {
-    cause.to_string().split(" at line ").next().unwrap_or_default().into()
+    let fault = |cause: serde_json::Error| (cause.line().max(1), without_position(&cause));
+    let manifest: Manifest = serde_json::from_str(text).map_err(fault)?;
+    let whole: Value = serde_json::from_str(text).map_err(fault)?;
+    Ok(Manifest { requires: whole.get("requires").cloned().unwrap_or_default(), ..manifest })
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 //! The gateway reads a skill only from where no agent can write. The worker reads all others, such as the project's own,
 //! so a link or a hidden file there gives the agent nothing new. Each skill is copied once, at start.
 
+mod front_matter;
 mod manifest;
 
 use std::fs;
@@ -81,22 +82,34 @@ pub(crate) async fn load(
         has_worker && settings.policy.decide("read", Access::Read).decision == Decision::Allow;
 
     for source in &settings.skills {
-        let route =
-            Route::of(&source.path).map_err(StartError::cannot("read the skill", &source.path))?;
-        let folders = if Route::outside(&source.path, &access.writable).is_some() {
-            skills::read(&source.path, &mut loader.room)
-                .map_err(StartError::cannot("read the skill", &source.path))?
-        } else if has_worker {
-            let workspace = access.workspace.clone().unwrap_or_else(|| settings.workspace.folder());
-            let inside = [&route.end, &source.path]
-                .into_iter()
-                .find_map(|path| path.strip_prefix(&workspace).ok());
-            let path = inside.map_or(route.end.clone(), |rest| Path::new(".").join(rest));
-            loader.read_inside(runtime, vec![path.display().to_string()]).await?
-        } else {
-            continue;
+        let unreadable = || StartError::cannot("read the skill", &source.path);
+        // What lies around an agent's folder has files of the agent's too.
+        let is_beyond_agents = |path: &PathBuf| {
+            Route::outside(path, &access.writable)
+                .is_some_and(|route| !access.writable.iter().any(|it| it.starts_with(&route.end)))
         };
-        if folders.is_empty() && source.origin != SkillOrigin::Found {
+        let (on_host, for_worker) = match Route::outside(&source.path, &access.writable) {
+            Some(_) => skills::find(&source.path)
+                .map_err(unreadable())?
+                .into_iter()
+                .partition(is_beyond_agents),
+            None => (Vec::new(), vec![source.path.clone()]),
+        };
+        let is_complete = has_worker || for_worker.is_empty();
+        let mut folders = skills::read(&source.path, on_host, &mut loader.room);
+        for path in for_worker.iter().filter(|_| has_worker) {
+            let workspace = access.workspace.clone().unwrap_or_else(|| settings.workspace.folder());
+            let end = Route::of(path).map_err(unreadable())?.end;
+            let inside =
+                [&end, path].into_iter().find_map(|path| path.strip_prefix(&workspace).ok());
+            let inside = inside.map_or(end.clone(), |rest| Path::new(".").join(rest));
+            let read = loader.read_inside(runtime, vec![inside.display().to_string()]).await?;
+            let is_named = source.path.starts_with(path);
+            folders.extend(
+                read.into_iter().map(|it| SkillFolder { is_alone: it.is_alone && is_named, ..it }),
+            );
+        }
+        if folders.is_empty() && is_complete && source.origin != SkillOrigin::Found {
             let message = format!("there is no skill at {}", source.path.display());
             return Err(StartError::new(message)
                 .hint("name a folder with a SKILL.md or a skill.json, or a folder of those"));
@@ -104,8 +117,11 @@ pub(crate) async fn load(
         loader.add(folders, Some(source))?;
     }
     if may_read && settings.workspace != WorkspaceSpec::None {
-        let folders = loader.read_inside(runtime, PROJECT_FOLDERS.map(Into::into).into()).await?;
-        loader.add(folders, None)?;
+        // The agent writes these folders, and must not be able to keep later runs from starting.
+        match loader.read_inside(runtime, PROJECT_FOLDERS.map(Into::into).into()).await {
+            Ok(folders) => loader.add(folders, None)?,
+            Err(error) => loader.warn(error.message),
+        }
     }
     loader.drop_unmet(settings)?;
 

@@ -121,7 +121,8 @@ impl Shared {
                 urls.iter().for_each(|url| remotes.allow_exactly(url));
             }
         }
-        let is_frozen = matches!(runtime, RuntimeSpec::Sandbox | RuntimeSpec::Container { .. })
+        let is_frozen = (runtime.has_own_namespaces()
+            || matches!(runtime, RuntimeSpec::Container { .. }))
             && settings.allow_git_config != Some(true)
             && !settings.commands_cannot_write;
         let mut signing = planned.signing.clone();
@@ -234,7 +235,8 @@ impl PluginHost {
         command: &AdmittedCall,
         link: &mut Link,
     ) -> Result<i32, ToolError> {
-        let is_this_machine = matches!(self.settings.runtime, None | Some(RuntimeSpec::Sandbox));
+        let is_this_machine =
+            self.settings.runtime.as_ref().is_none_or(RuntimeSpec::has_own_namespaces);
         let cwd = self.path_on_host(&call.cwd).filter(|_| !is_this_machine).ok_or_else(|| {
             ToolError::new(
                 "this runtime has no git, and the host's works only in a workspace on the host",
