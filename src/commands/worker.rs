@@ -20,7 +20,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn main(Args { file, arch }: &Args) -> Outcome {
-    let worker = WorkerProgram::of("--arch", arch.as_deref().unwrap_or_default())?;
+    let worker =
+        WorkerProgram::of("the worker that you ask for", arch.as_deref().unwrap_or_default())?;
     fs::write(file, worker.bytes)
         .and_then(|()| fs::set_permissions(file, fs::Permissions::from_mode(0o755)))
         .map_err(|cause| format!("cannot write {}: {cause}", file.display()))?;

@@ -28,7 +28,7 @@ mod manual;
 mod mcp;
 mod monitoring;
 mod network;
-mod packages;
+
 mod plugins;
 mod projects;
 mod real_work;

@@ -14,7 +14,7 @@ use crate::network::Direct;
 use crate::plan::{MaskMount, Plan};
 
 /// The worker's first bytes. The number changes whenever a wire type does.
-pub const GREETING: &[u8] = b"\0toolgate-worker 11\n";
+pub const GREETING: &[u8] = b"\0toolgate-worker 12\n";
 
 /// How many bytes may come before the greeting. A login script can print there.
 const MAX_NOISE: usize = 64 << 10;

@@ -5,6 +5,8 @@ use serde_json::json;
 use crate::harness::Site;
 
 const IMAGE: &str = "localhost/busybox:arm64";
+/// The host's own worker would run in that image too, so `uname` shows nothing. This prints what runs the worker.
+const WORKER: &str = "cat /proc/$PPID/cmdline";
 
 #[test]
 #[ignore = "needs .ci/long"]
@@ -12,12 +14,12 @@ fn an_images_architecture_chooses_the_worker() {
     let site = Site::with_backends();
     let server = site.serve_on(&format!("docker:{IMAGE}"), &[]);
     server.write("file", "kept\n");
-    assert_eq!(server.sh("uname -m; rm file"), "aarch64\n");
+    assert_contains!(server.sh(&format!("{WORKER}; rm file")), "qemu-aarch64");
     site.says(&["undo"]);
     assert_eq!(server.read("file"), "kept\n");
 
     let sandbox = server.separate(json!({}));
-    assert_eq!(sandbox.sh("uname -m | tee made"), "aarch64\n");
+    assert_contains!(sandbox.sh(&format!("{WORKER} | tee made")), "qemu-aarch64");
     assert_eq!(sandbox.changed(""), "made");
 }
 
@@ -28,7 +30,7 @@ fn an_attached_targets_uname_chooses_the_worker() {
     let id = site.sh(&format!("docker run --detach --rm --network=none --stop-timeout=0 {IMAGE}"));
     let runtime = format!("--tools-runtime=docker-container:{}", id.trim());
     let output =
-        site.toolgate(&["run", &runtime, "--workspace=/tmp", "uname", "-m"]).output().unwrap();
+        site.toolgate(&["run", &runtime, "--workspace=/tmp", "sh", "-c", WORKER]).output().unwrap();
     site.sh(&format!("docker stop {id}"));
-    assert_eq!(crate::harness::stdout(&output), "aarch64\n", "{output:?}");
+    assert!(crate::harness::stdout(&output).contains("qemu-aarch64"), "{output:?}");
 }

@@ -229,4 +229,8 @@ fn an_env_file_is_hidden_even_while_its_server_is_off() {
         "{mcpServers: {off: {command: 'true', envFile: '${workspaceFolder}/server.keys'}}}",
     );
     assert_contains!(site.serve(&[]).sh_fails("cat server.keys"), "Permission denied");
+    // A server that is off stops no run, even one that cannot hide its file.
+    for flag in ["--mount=server.keys", "--tools-runtime=landlock"] {
+        assert_eq!(site.serve(&[flag]).read("server.keys"), "KEY=private\n");
+    }
 }

@@ -85,6 +85,7 @@ pub(super) struct Extensions {
     pub(super) skills: Vec<SkillSource>,
     pub(super) plugin_folders: Vec<(String, PathBuf)>,
     pub(super) key_files: Vec<PathBuf>,
+    pub(super) spare_key_files: Vec<PathBuf>,
 }
 
 impl SettingsLayer {
@@ -149,7 +150,8 @@ impl SettingsLayer {
     }
 
     pub(super) fn resolve(self, extensions: Extensions) -> Settings {
-        let Extensions { plugins, mcp, skills, plugin_folders, key_files } = extensions;
+        let Extensions { plugins, mcp, skills, plugin_folders, key_files, spare_key_files } =
+            extensions;
         let mut secrets: Vec<_> = self.secrets().collect();
         secrets.extend(plugins.iter().flat_map(|plugin| plugin.secrets()));
         secrets.extend(mcp.iter().flat_map(|server| server.spec.secrets.clone()));
@@ -183,6 +185,7 @@ impl SettingsLayer {
             allow_git_config: self.allow_git_config,
             unfreeze: self.unfreeze,
             key_files: [self.key_files, key_files].concat(),
+            spare_key_files,
             network: self.network,
             limits: self.limits,
             tracking: self.tracking.unwrap_or_default(),

@@ -87,10 +87,10 @@ impl ToolSources {
             key_files: self.flag_file.as_deref().map(in_home).into_iter().collect(),
             ..Extensions::default()
         };
-        // Such a file holds a server's keys, and its variables can make the server run any code.
+
         let workspace = layer.workspace.folder();
         extensions
-            .key_files
+            .spare_key_files
             .extend(self.servers.iter().filter_map(|spec| mcp::env_file(spec, &workspace)));
         for name in &names {
             let found = self.library()?.find(name)?;
@@ -181,6 +181,8 @@ fn enable_server(
     only: Option<Vec<String>>,
 ) -> Result<(), StartError> {
     extensions.mcp.retain(|earlier| earlier.spec.name != spec.name);
+    // That file holds the server's keys, and its variables can make the server run any code.
+    extensions.key_files.extend(mcp::env_file(spec, &layer.workspace.folder()));
     if layer.restriction == Restriction::None {
         let spec = mcp::for_agent(spec, &layer.workspace.folder())?;
         extensions.mcp.push(EnabledServer { spec: spec.into(), only });

@@ -58,7 +58,7 @@ const PLUGIN: Level = Level::DependsOn("the network plugin");
 const KNOWN_PORTS: Level =
     Level::Except("only by name, on a port that is listed, or else on 22, 80 and 443");
 const MEASURED: Level = Level::Except("by measuring, so a command can overshoot");
-const NFTABLES: Level = Level::Except("on a kernel without nftables, as in a container");
+const NFTABLES: Level = Level::Except("a kernel without nftables has a container's limits");
 const WITH_LANDLOCK: [Level; 7] = [YES, NO, YES, YES, YES, YES, YES];
 const TARGET: Level = Level::DependsOn("the target");
 

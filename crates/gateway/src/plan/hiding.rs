@@ -45,6 +45,16 @@ pub(super) fn add(
         }
         hide_wherever_shown(builder, &path);
     }
+    for path in settings
+        .spare_key_files
+        .iter()
+        .flat_map(|path| path.canonicalize())
+        .filter(|path| path.is_file())
+    {
+        if !builder.mounts.iter().any(|mount| mount.host_path() == Some(&path)) {
+            hide_wherever_shown(builder, &path);
+        }
+    }
     Ok(())
 }
 

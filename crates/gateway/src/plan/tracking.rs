@@ -4,6 +4,7 @@ use toolgate_protocol::plan::{Purpose, Restriction};
 
 use super::Planned;
 use super::machine::Machine;
+use crate::model::protections;
 use crate::model::runtime::RuntimeSpec;
 use crate::model::sandbox::tree_of;
 use crate::model::settings::Settings;
@@ -42,6 +43,14 @@ pub(crate) fn tracked_tree(
         mount.purpose == Purpose::Requested
             && planned.plan.cwd.as_ref().is_some_and(|cwd| mount.at.starts_with(cwd))
     });
+    // Undo must hide what this runtime hides, and would refuse to start with a file that it cannot.
+    let can_hide = protections::takes_flag(spec, "--hide");
+    let spare_key_files = settings
+        .spare_key_files
+        .iter()
+        .filter(|_| can_hide)
+        .flat_map(|path| path.canonicalize())
+        .filter(|path| path.is_file());
     let tree = Tree {
         id: 0,
         place: place.trim_end().into(),
@@ -52,7 +61,7 @@ pub(crate) fn tracked_tree(
         // Copying the store into itself would never end.
         skipped: inside.map(|mount| mount.at.clone()).chain([machine.state_root.clone()]).collect(),
         hide: settings.hide.clone(),
-        key_files: settings.key_files.clone(),
+        key_files: settings.key_files.iter().cloned().chain(spare_key_files).collect(),
         allow_git_config: settings.allow_git_config,
         user: settings.user.clone(),
         worker_path: settings.worker_path.clone(),

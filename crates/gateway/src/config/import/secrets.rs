@@ -65,11 +65,11 @@ impl Draft {
 
     pub(super) fn copy_text(&mut self, place: Place, name: &str, text: &str) -> String {
         // A server's headers or settings are often a JSON object in one string.
-        if let Ok(object @ Value::Object(_)) = serde_json::from_str(text) {
+        if let Ok(object @ Value::Object(_)) = serde_json::from_str(text)
+            && (!is_sensitive(name) || text.contains("${input:"))
+        {
             let copy = self.copy(place, name, &object);
-            if !is_secret_name(name) || copy != object {
-                return if copy == object { text.into() } else { copy.to_string() };
-            }
+            return if copy == object { text.into() } else { copy.to_string() };
         }
         if let Some((before, (input, after))) = text
             .split_once("${input:")
@@ -253,6 +253,10 @@ mod tests {
             (
                 &[r#"{"Authorization": "Bearer hunter2", "Version": "2"}"#],
                 r#"{"Authorization":"Bearer ${DOCS_TOKEN}","Version":"2"}"#,
+            ),
+            (
+                &["--credentials", r#"{"private_key": "a", "pin": 1}"#],
+                "--credentials ${DOCS_CREDENTIALS}",
             ),
             (&["Bearer ${input:pat}"], "Bearer ${DOCS_PAT}"),
             (&["--token", "${A:-hunter2}"], "--token ${DOCS_TOKEN}"),

@@ -228,6 +228,7 @@ impl Settings {
             mounts: parent.protecting_mounts.clone(),
             hide: self.hide.clone(),
             key_files: self.key_files.clone(),
+            spare_key_files: self.spare_key_files.clone(),
             allow_git_config: self.allow_git_config,
             unfreeze: self.unfreeze.clone(),
             commands_cannot_write: self.commands_cannot_write,

@@ -73,6 +73,8 @@ pub struct Settings {
     pub(crate) unfreeze: Vec<PathBuf>,
     /// Files that hold toolgate's own keys. An isolating runtime never shows them.
     pub(crate) key_files: Vec<PathBuf>,
+    /// The key files of servers that may be off. They are hidden where the runtime can, and never stop a start.
+    pub(crate) spare_key_files: Vec<PathBuf>,
     pub(crate) network: NetworkSpec,
     pub(crate) limits: Limits,
     pub(crate) tracking: Tracking,

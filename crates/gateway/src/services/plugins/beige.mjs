@@ -139,8 +139,8 @@ async function callTool(name, { args, config: marked, session: given }) {
   } catch (error) {
     answer = { output: messageOf(error), exitCode: 1 };
   }
-    if (typeof answer !== "object") return failure("has a handler that did not return {output, exitCode}");
-return { content: [], structuredContent: { output: bounded(String(answer?.output ?? "")), exitCode: answer?.exitCode } };
+  if (typeof answer !== "object") return failure("has a handler that did not return {output, exitCode}");
+  return { content: [], structuredContent: { output: bounded(String(answer?.output ?? "")), exitCode: answer?.exitCode } };
 }
 
 /** @type {(line: string) => Promise<void>} */

@@ -86,7 +86,8 @@ box.addEventListener("keydown", (event) => {
 document.addEventListener("keydown", ({ key, target, isComposing }) => {
   if (key !== "Escape" || isComposing || document.querySelector("dialog[open]")) return;
   if (byId("app").matches(".menu-open")) return void commands.menu(byId("menu"));
-  // In any other field, Esc is about that field.
-  const isInField = target !== box && /** @type {Element} */ (target).matches(":is(input, textarea, select):not(.choices *)");
+  // In any other field, Esc is about that field. A question's empty note box is not in use, though.
+  const field = /** @type {HTMLInputElement} */ (target);
+  const isInField = field !== box && field.matches("input, textarea, select") && !(field.matches(".choices *") && !field.value);
   if (current.view === "chat" && !isInField && document.getElementById("stop")) void showingErrors(() => post("stop"));
 });
