@@ -15,7 +15,7 @@ fn its_log_copies_conversations_and_home_open() {
     let flag = model.flag();
     site.put("precious", "only copy\n");
     site.sh(&format!("{released} run -- sh -c 'echo note > ~/note; rm precious'"));
-    site.sh(&format!("{released} chat --tools=all --yes {flag} -p 'Write it'"));
+    site.sh(&format!("{released} chat --tools=write --yes {flag} -p 'Write it'"));
     let ids = |log: &str| {
         Vec::from_iter(
             log.lines()
@@ -31,7 +31,7 @@ fn its_log_copies_conversations_and_home_open() {
     assert_eq!(site.get("precious"), "only copy\n");
     assert_eq!(site.says(&["run", "--", "sh", "-c", "cat ~/note"]), "note\n");
     assert_eq!(
-        site.says(&["chat", "--tools=all", &flag, "--resume", "-p", "Go on"]),
+        site.says(&["chat", "--tools=write", &flag, "--resume", "-p", "Go on"]),
         "Still here.\n"
     );
     for earlier in ["Write it", "by-model", "Written."] {
