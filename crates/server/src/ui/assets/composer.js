@@ -88,6 +88,6 @@ document.addEventListener("keydown", ({ key, target, isComposing }) => {
   if (byId("app").matches(".menu-open")) return void commands.menu(byId("menu"));
   // In any other field, Esc is about that field. A question's empty note box is not in use, though.
   const field = /** @type {HTMLInputElement} */ (target);
-  const isInField = field !== box && field.matches("input, textarea, select") && !(field.matches(".choices *") && !field.value);
+  const isInField = target !== box && field.matches("input, textarea, select") && !(field.matches(".choices *") && !field.value);
   if (current.view === "chat" && !isInField && document.getElementById("stop")) void showingErrors(() => post("stop"));
 });
