@@ -5,12 +5,13 @@
 //! close. When the program is started under the name of a plugin's tool, it acts as that tool's
 //! launcher instead.
 
-// Helpers for cancellation, inotify, globs, threads, bounded walks, temporary folders, text encodings, users and the use of the disk.
+// Helpers for cancellation, inotify, globs, threads, stamps, bounded walks, temporary folders, text encodings, users and the use of the disk.
 mod cancel;
 mod disk;
 mod entry_watch;
 mod globs;
 mod parallel;
+mod stamp;
 mod survey;
 mod temporary;
 mod text;
@@ -27,9 +28,11 @@ mod mask_rules;
 mod network;
 mod process;
 
+// The layout of a git repository, which searches and tracking both need.
+mod repository;
+
 // Features that are built on the file operations and the mask rules.
 mod delivery;
-mod repository;
 mod search;
 mod skills;
 mod tools_folder;

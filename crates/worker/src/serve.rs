@@ -104,6 +104,7 @@ impl Worker {
             mask_rules::keep_restoring(&own.mask_rules, || Arc::strong_count(&own.running) == 1)
                 .await
         });
+        tokio::spawn(search::forget_listings_when_idle());
         while let Some(stream) = calls.accept().await {
             tokio::spawn(worker.clone().handle_stream(stream));
         }

@@ -34,6 +34,8 @@ impl Encoding {
             [0xFE, 0xFF, ..] => Some(Self::Utf16Be),
             _ if memchr::memchr(0, &bytes[..bytes.len().min(SAMPLE_SIZE)]).is_some() => None,
             [0xEF, 0xBB, 0xBF, ..] => Some(Self::Utf8WithBom),
+            // This is much faster than validating UTF-8.
+            _ if bytes.is_ascii() => Some(Self::Utf8),
             _ => {
                 let is_broken = str::from_utf8(bytes)
                     .is_err_and(|error| is_whole || error.error_len().is_some());

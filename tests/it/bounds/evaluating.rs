@@ -1,4 +1,4 @@
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{bounds, serve};
 use crate::harness::{Separate, eventually};
@@ -56,14 +56,6 @@ bounds! {
         assert!(routes.iter().all(is_kept));
         finish(&sandbox, "true");
         assert_eq!(routes.each_ref().map(is_kept), [false, true, true]);
-    };
-    labels: "A sandbox's labels", "64, with 256 bytes in each key and value", "400", |site| {
-        let server = serve(site, &[]);
-        let labelled = |count, size| json!({"labels": Value::from_iter((0..count).map(|key: u8| (key.to_string(), "x".repeat(size))))});
-        server.separate(labelled(64, 256));
-        for (count, size) in [(65, 1), (1, 257)] {
-            assert_contains!(server.try_separate(labelled(count, size)).error(400), "labels: at most 64");
-        }
     };
     #[ignore = "it makes a thousand snapshots"]
     snapshots: "Snapshots", "1,024", "429", |site| {

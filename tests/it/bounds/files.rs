@@ -50,6 +50,12 @@ bounds! {
         let found = grep(&serve(site, &[]), json!({"path": "f", "pattern": "x", "context_lines": 4}));
         assert!((60 << 10..72 << 10).contains(&found.len()) && found.contains("Continue with offset="), "{}", found.len());
     };
+    ignore_file: "A file of ignore rules that a search reads", "1 MiB", "the rest has no effect", |site| {
+        site.sh("git init -q && touch early late");
+        site.put(".gitignore", format!("early\n#{}\nlate\n", "x".repeat(1 << 20)));
+        let found = serve(site, &["--no-undo"]).text("file_glob_search", json!({"path": "."}));
+        assert!(found.starts_with(".gitignore\nlate\n\n"), "{found}");
+    };
     shown_line: "A line shown by grep", "500 bytes", "a window around the match", |site| {
         site.put("f", format!("{0}x{0}", "y".repeat(9999)));
         let found = grep(&serve(site, &[]), json!({"path": "f", "pattern": "x"}));

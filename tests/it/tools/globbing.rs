@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::harness::Server;
+use crate::harness::{Server, Site};
 
 on_every_runtime!(
     a_listing_is_sorted_and_counts_all,
@@ -114,4 +114,56 @@ fn bad_arguments_are_named(tools: &Server) {
     assert!(error(json!({"path": ".", "type": "link"})).starts_with("invalid type: link"));
     assert_contains!(error(json!({"path": ".", "include": "[a"})), "invalid glob [a");
     assert_contains!(error(json!({"path": "gone"})), "cannot search gone: No such file");
+}
+
+/// The worker keeps its listings, so each step checks that no search is out of date.
+#[test]
+fn after_each_change_a_search_lists_what_git_lists() {
+    let site = Site::new();
+    site.sh("git init -q && mkdir -p .git/info");
+    let (tools, mut random) = (site.serve(&[]), fastrand::Rng::with_seed(3));
+    for _ in 0..60 {
+        let mut pick = |choices: &[&'static str]| *random.choice(choices).unwrap();
+        let (folder, name) = (pick(&[".", "a", "a/b", "c"]), pick(&["x.c", "y.o", "z"]));
+        let rule = pick(&["*.o", "!y.o", "/z", "b/", "a/*.c", "!*.c", "z"]);
+        let step = pick(&[
+            "touch $D/$N",
+            "touch $D/$N",
+            "rm -f $D/$N",
+            "echo \"$R\" >> $D/.gitignore",
+            "echo \"$R\" > $D/.gitignore",
+            "rm -f $D/.gitignore",
+            "echo \"$R\" > .git/info/exclude",
+            "mv a swap && mv c a && mv swap c",
+        ]);
+        // A folder that has only just changed is not kept.
+        site.sh(&format!("D={folder} N={name} R='{rule}'; mkdir -p a/b c; {step}; sleep 0.03"));
+        for base in [".", "a"] {
+            let by_git = site
+                .sh(&format!("cd {base} && git ls-files -o --exclude-standard | LC_ALL=C sort"));
+            let found = paths(&tools, json!({"path": base}));
+            let found = found.iter().filter(|path| site.path(base).join(path).is_file());
+            assert_eq!(Vec::from_iter(found), Vec::from_iter(by_git.lines()), "{step} in {folder}");
+        }
+    }
+}
+
+#[test]
+fn a_folder_that_was_listed_is_not_listed_once_it_is_hidden_or_locked() {
+    let site = Site::new();
+    site.sh("mkdir open keys && touch open/a keys/b && sleep 0.03");
+    let tools = site.serve(&["--hide=secret"]);
+    assert_eq!(paths(&tools, json!({})), ["keys/b", "open/a"]);
+    site.sh("mv keys secret && sleep 0.03");
+    assert_eq!(paths(&tools, json!({})), ["open/a"]);
+    site.sh("touch c && chmod 0 open && sleep 0.03");
+    assert_eq!(paths(&tools, json!({})), ["c"]);
+    site.sh("chmod 755 open");
+}
+
+#[test]
+fn a_fifo_in_the_place_of_ignore_rules_stalls_no_search() {
+    let site = Site::with_repository();
+    site.sh("mkdir d && touch d/a && mkfifo d/.gitignore");
+    assert_eq!(paths(&site.serve(&[]), json!({"include": "a"})), ["d/a"]);
 }

@@ -5,12 +5,11 @@ use std::collections::BinaryHeap;
 use std::ffi::OsString;
 use std::path::Path;
 
-use ignore::DirEntry;
 use parking_lot::Mutex;
 use toolgate_protocol::call::{Entry, Failure, Glob, Listing};
 
 use super::skipped::{self, Wanted};
-use super::walk::Walk;
+use super::walk::{self, Walk};
 use crate::cancel::Cancel;
 use crate::paths::{self, Folder};
 
@@ -22,17 +21,18 @@ struct Found {
 }
 
 pub(crate) fn glob(request: Glob, folder: &Folder, cancel: &Cancel) -> Result<Listing, Failure> {
-    let walk = Walk::new(&folder.resolve(&request.scope.path), &request.scope)?
+    let walk = Walk::new(folder, &request.scope)?
         .with_folders(request.folders)
         .with_max_depth(request.max_depth);
     let found = Mutex::new(Found::default());
     walk.run(cancel, || {
-        |entry: &DirEntry, relative: &Path| {
-            let is_folder = is_folder(entry);
+        |&walk::Entry { path, relative, kind, .. }: &walk::Entry| {
+            // A link counts as what it leads to.
+            let is_folder = kind.is_dir() || kind.is_symlink() && path.is_dir();
             // A placeholder is no part of the project. Its name almost always starts with a dot.
             let is_placeholder = || {
-                entry.file_name().as_encoded_bytes().starts_with(b".")
-                    && toolgate_jail::is_placeholder(entry.path())
+                path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+                    && toolgate_jail::is_placeholder(path)
             };
             let is_wanted =
                 if is_folder { request.folders && !is_placeholder() } else { request.files };
@@ -68,11 +68,4 @@ impl Found {
         }
         self.first.push((path.into(), is_folder));
     }
-}
-
-/// A link counts as what it leads to.
-fn is_folder(entry: &DirEntry) -> bool {
-    entry
-        .file_type()
-        .is_some_and(|kind| kind.is_dir() || kind.is_symlink() && entry.path().is_dir())
 }

@@ -11,14 +11,13 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkMatch};
-use ignore::DirEntry;
 use parking_lot::Mutex;
 use toolgate_protocol::call::{Failure, Grep, Matches};
 
 use super::page::{MAX_MATCHES, Page};
 use super::pattern::Pattern;
 use super::skipped::{self, Reason, Wanted};
-use super::walk::Walk;
+use super::walk::{Entry, Walk};
 use crate::cancel::Cancel;
 use crate::files;
 use crate::paths::{self, Folder};
@@ -54,7 +53,7 @@ pub(crate) fn grep(request: Grep, folder: &Folder, cancel: &Cancel) -> Result<Ma
         return Ok(page.finish());
     }
 
-    let walk = Walk::new(&target, &request.scope)?;
+    let walk = Walk::new(folder, &request.scope)?;
     let tally =
         count_matches(&walk, &pattern, request.offset.saturating_add(MAX_MATCHES + 1), cancel);
     for (relative, &count) in &tally.counts {
@@ -63,7 +62,9 @@ pub(crate) fn grep(request: Grep, folder: &Folder, cancel: &Cancel) -> Result<Ma
         }
         // A file that has gone since it was counted has no matches now.
         if !page.passes_over(count)
-            && let Ok(text) = open_text(&walk.base.join(relative), &mut buffer, cancel)
+            && let path = walk.base.join(relative)
+            && let Ok(text) =
+                as_text(files::open(&path).map(|(file, _)| file), &path, &mut buffer, cancel)
         {
             let name = paths::spell(relative.as_ref());
             let _ = search(&mut searcher, &pattern, text, page.file(&name, count));
@@ -155,12 +156,11 @@ fn count_matches(walk: &Walk, pattern: &Pattern, wanted: u64, cancel: &Cancel) -
         let mut buffer = vec![0; SMALL_FILE];
         // Threads that shared a pattern would queue for its scratch space.
         let pattern = pattern.clone();
-        move |entry: &DirEntry, relative: &Path| {
-            let is_file = entry.file_type().is_some_and(|kind| kind.is_file());
-            if !is_file || !shared.lock().visit(relative.as_os_str()) {
+        move |entry @ &Entry { path, relative, kind, .. }: &Entry| {
+            if !kind.is_file() || !shared.lock().visit(relative.as_os_str()) {
                 return;
             }
-            let text = match open_text(entry.path(), &mut buffer, cancel) {
+            let text = match as_text(entry.open(), path, &mut buffer, cancel) {
                 Ok(text) => text,
                 Err(reason) => return shared.lock().add_unread(relative, reason),
             };
@@ -193,12 +193,13 @@ impl Sink for Counter {
     }
 }
 
-fn open_text<'a>(
+fn as_text<'a>(
+    opened: io::Result<File>,
     path: &Path,
     buffer: &'a mut [u8],
     cancel: &'a Cancel,
 ) -> Result<Text<'a>, Reason> {
-    match File::open(path).and_then(|file| Text::new(cancel.wrap(file), buffer)) {
+    match opened.and_then(|file| Text::new(cancel.wrap(file), buffer)) {
         // A mask may be readable, as an empty file.
         Ok(Some(Text::Whole([]))) | Err(_) if toolgate_jail::is_hidden(path) => Err(Reason::Hidden),
         Ok(text) => text.ok_or(Reason::Binary),

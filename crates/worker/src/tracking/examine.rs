@@ -6,7 +6,6 @@
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
@@ -29,15 +28,12 @@ use super::links::Link;
 use super::scan::Context;
 use super::tree::Tree;
 use super::{beneath, writers};
+use crate::stamp::stamp;
 
 /// Deeper folders are left out, so that every full path stays within the kernel's limit.
 const MAX_PATH_SIZE: usize = 3000;
 /// The limit on entries in one folder, so that its listing fits in one message.
 const MAX_CHILDREN: usize = 100_000;
-/// The assumed resolution of file times: `TICK` if a time has a fraction of a second, and
-/// `COARSE_TICK` if it has none.
-const TICK: Duration = Duration::from_millis(20);
-const COARSE_TICK: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Visit {
@@ -380,19 +376,4 @@ pub(super) fn list(folder: &OwnedFd) -> Vec<ByteBuf> {
         names.extend((!matches!(name, b"." | b"..")).then(|| ByteBuf::from(name)));
     }
     names
-}
-
-pub(super) fn stamp(stat: &Stat, now: Duration) -> Stamp {
-    let changed = Duration::new(stat.st_ctime as u64, stat.st_ctime_nsec as u32);
-    let tick = if stat.st_ctime_nsec == 0 { COARSE_TICK } else { TICK };
-    Stamp {
-        content: hash((stat.st_ino, stat.st_size, stat.st_mtime, stat.st_mtime_nsec)),
-        status: (now.abs_diff(changed) > tick).then(|| hash((changed, stat.st_mode))),
-    }
-}
-
-fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }

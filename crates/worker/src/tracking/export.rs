@@ -21,10 +21,11 @@ use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{Entry, Listing, Node, Omission, Stamp};
 
 use super::beneath;
-use super::examine::{list, stamp};
+use super::examine::list;
 use super::tree::Tree;
 use crate::cancel::Cancel;
 use crate::parallel::in_parallel;
+use crate::stamp::stamp;
 use crate::{paths, repository};
 
 /// A folder with fewer entries is copied, since a copy has none of an overlay's quirks.

@@ -13,7 +13,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use toolgate_protocol::git_index;
 
-use super::examine::stamp;
+use crate::stamp::stamp;
 
 const MAX_INDEX_SIZE: u64 = 256 << 20;
 const MAX_GIT_FILE_SIZE: u64 = 8 << 10;

@@ -44,7 +44,7 @@ use toolgate_protocol::tracking::{
     CallNumber, Inspect, Question, Report, Restore, ScanSummary, Seen, Track,
 };
 
-use crate::{cancel, paths};
+use crate::{cancel, paths, search};
 use export::Exporter;
 pub(crate) use restore::stop_restoring;
 use tree::Tree;
@@ -320,6 +320,7 @@ impl Tracking {
             toolgate_jail::shrink_heaps_eagerly();
             // A tree that cannot be encoded just stays as it is.
             let _ = tree.suspend();
+            search::forget_listings();
             toolgate_jail::trim_heap();
         }
     }

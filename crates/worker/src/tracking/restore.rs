@@ -21,9 +21,10 @@ use toolgate_protocol::pipe::Receiver;
 use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::{Change, Content, Node, Restore};
 
+use super::beneath;
 use super::tree::Tree;
 use super::worktree::Worktree;
-use super::{beneath, examine};
+use crate::stamp::stamp;
 use crate::{files, paths};
 
 /// The permissions that a folder's owner needs to change its contents.
@@ -193,10 +194,8 @@ impl<'a> Restorer<'a> {
 
     /// Checks the file again just before it is changed, because the last scan may be minutes old.
     fn expect_unchanged(&self, parent: &OwnedFd, path: &Relative) -> io::Result<()> {
-        let now = examine::stamp(
-            &fs::statat(parent, path.split().1, AtFlags::SYMLINK_NOFOLLOW)?,
-            Duration::ZERO,
-        );
+        let now =
+            stamp(&fs::statat(parent, path.split().1, AtFlags::SYMLINK_NOFOLLOW)?, Duration::ZERO);
         match self
             .tree
             .entry(path)

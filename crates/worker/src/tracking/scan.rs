@@ -5,6 +5,7 @@
 //! and the files that differ are copied at the end. Further passes cover the changes for which inotify
 //! has no event.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
 use std::sync::Arc;
@@ -151,6 +152,8 @@ impl Scan<'_, '_> {
                     visits.push((folder, visit));
                 }
             }
+            // A large folder that came last would leave the other threads idle.
+            visits.sort_by_cached_key(|(folder, _)| Reverse(self.tree.folders[folder].len()));
             let examiner = Examiner::new(self.tree, self.context, pending);
             let found = in_parallel(&visits, |(folder, visit)| {
                 let mut findings = examiner.visit(folder, visit)?;

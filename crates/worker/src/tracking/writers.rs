@@ -14,7 +14,7 @@ use toolgate_protocol::relative::Relative;
 use toolgate_protocol::tracking::Entry;
 
 use super::beneath;
-use super::examine::stamp;
+use crate::stamp::stamp;
 
 /// A file that was modified this recently is a suspect, where inotify cannot say who has opened it.
 pub(super) const RECENT: Duration = Duration::from_secs(600);
