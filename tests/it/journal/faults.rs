@@ -89,6 +89,25 @@ fn a_call_that_cannot_be_recorded_does_not_run() {
 }
 
 #[test]
+fn a_read_that_cannot_be_recorded_gives_no_result() {
+    let server = Site::new().serve(&[]);
+    let (site, rival) = (&server.site, database(&server.site));
+    site.put("note", "text\n");
+    assert_eq!(server.read("note"), "text\n");
+    assert_has!(site.last_call(), {"tool": "read_file", "status": "done"});
+
+    rival.execute_batch("BEGIN IMMEDIATE").unwrap();
+    assert_contains!(
+        server.cannot_read("note"),
+        "the journal cannot be written: database is locked"
+    );
+    rival.execute_batch("ROLLBACK").unwrap();
+    eventually("the refusal is logged", || site.last_call()["status"] == "refused");
+    site.sh(&format!("rm {FILE}*"));
+    assert_contains!(server.cannot_read("note"), "moved or deleted");
+}
+
+#[test]
 fn a_caller_that_goes_while_another_process_writes_is_logged() {
     let server = Site::new().serve(&[]);
     let (site, rival) = (&server.site, database(&server.site));

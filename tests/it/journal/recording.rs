@@ -63,6 +63,19 @@ fn a_call_is_there_while_it_runs_and_says_if_its_caller_left() {
 }
 
 #[test]
+fn a_long_read_is_there_while_it_runs() {
+    let server = Site::new().serve(&["--no-undo"]);
+    server.site.put("long", format!("{}\n", "a".repeat(400)).repeat(50_000));
+    let params = json!({"path": "long", "pattern": r"(a+)\1b"});
+    let call = server.begin(json!({"tool": "grep_search", "params": params}));
+    let statuses =
+        || Vec::from_iter(server.site.log(&[]).iter().map(|call| call["status"].clone()));
+    eventually("it is running", || statuses() == ["running"]);
+    drop(call);
+    eventually("it is cancelled", || statuses() == ["cancelled"]);
+}
+
+#[test]
 fn calls_on_sandboxes_are_recorded() {
     let server = Site::new().serve(&[]);
     let id = server.new_sandbox(json!({"env": {"TOKEN": "unannounced"}}));

@@ -31,6 +31,8 @@ pub(crate) struct PendingCall {
     pub(crate) record: CallRecord,
     /// Present if the call's changes to files are tracked.
     pub(crate) span: Option<ChangeSpan>,
+    /// Whether the call changes nothing and leads to no other call, so that its result is its only effect.
+    pub(crate) is_read: bool,
     /// Takes the questions about this call and its children, if the frontend can ask its user.
     pub(crate) questions: Option<UnboundedSender<Question>>,
     admission: Arc<Admission>,
@@ -38,7 +40,8 @@ pub(crate) struct PendingCall {
     slot: Option<CallSlot>,
 }
 
-/// Proof that a call is in the journal and is allowed to run.
+/// Proof that a call is allowed to run, and is in the journal. A read is written there later, just before its
+/// result is returned.
 ///
 /// A clone may outlast the call, as a background process does, and is then still the parent of what that
 /// process asks for.
@@ -63,6 +66,7 @@ impl PendingCall {
         Self {
             record,
             span: None,
+            is_read: false,
             questions: None,
             admission: admission.clone(),
             limiter: None,
@@ -74,8 +78,9 @@ impl PendingCall {
     pub(crate) async fn refuse(&self, why: &str) {
         let verdict = Verdict::new(Decision::Deny, "toolgate", "");
         let ending = Ending::with_error(Status::Refused, &why);
-        let _ =
-            Entry::write(&self.admission, &self.record, self.span.clone(), &verdict, ending).await;
+        if let Ok(mut entry) = self.entry(&verdict, ending) {
+            let _ = entry.write_first().await;
+        }
     }
 
     /// Passes `checked` on, after recording it if it is a refusal.
@@ -128,7 +133,7 @@ impl PendingCall {
     }
 
     /// Admits the call, runs `effect`, and records the [`Ending`] that `effect` returns. An error means
-    /// that the call was not admitted, and `effect` did not run.
+    /// that the call has had no effect: `effect` did not run, or it was a read whose result is withheld.
     ///
     /// If `withdrawn` completes before the call is admitted, its value is the result. Dropping the future
     /// cancels the call at any stage, and the journal says so.
@@ -138,14 +143,17 @@ impl PendingCall {
         verdict: Verdict,
         effect: impl FnOnce(AdmittedCall) -> F,
     ) -> Result<T, ToolError> {
-        let (entry, _slot, call) = tokio::select! {
+        let (mut entry, _slot, call) = tokio::select! {
             biased;
             admitted = self.admit(verdict) => admitted?,
             outcome = withdrawn => return outcome,
         };
-        let (outcome, ending) = effect(call).await;
-        entry.finish(ending).await;
-        Ok(outcome)
+        let (outcome, ending) = tokio::select! {
+            biased;
+            ended = effect(call) => ended,
+            unrecorded = entry.write_when_due() => return Err(unrecorded),
+        };
+        entry.finish(ending).await.map(|()| outcome)
     }
 
     async fn admit(
@@ -158,9 +166,10 @@ impl PendingCall {
             Decision::Ask => Status::Waiting.into(),
             Decision::Deny => Ending::with_error(Status::Denied, &self.denial(&verdict.reason)),
         };
-        let mut entry =
-            Entry::write(&self.admission, &self.record, self.span.clone(), &verdict, ending)
-                .await?;
+        let mut entry = self.entry(&verdict, ending)?;
+        if !self.is_read || verdict.decision != Decision::Allow {
+            entry.write_first().await?;
+        }
 
         match verdict.decision {
             Decision::Allow => {}
@@ -169,7 +178,7 @@ impl PendingCall {
                 let Resolution { by, denial } = self.ask(verdict).await;
                 if let Some(denial) = denial.map(|why| self.denial(&why)) {
                     entry.decide(Decision::Deny, &by);
-                    entry.finish(Ending::with_error(Status::Denied, &denial)).await;
+                    entry.finish(Ending::with_error(Status::Denied, &denial)).await?;
                     return Err(denial);
                 }
                 entry.approve(&by).await?;
@@ -181,18 +190,22 @@ impl PendingCall {
             match limiter.reserve().await {
                 Ok(slot) => self.slot = Some(slot),
                 Err(refusal) => {
-                    entry.finish(Ending::with_error(Status::Refused, &refusal)).await;
+                    entry.finish(Ending::with_error(Status::Refused, &refusal)).await?;
                     return Err(ToolError::new(refusal.to_string()));
                 }
             }
         }
 
-        let Self { mut record, span, questions, admission, limiter, slot } = self;
+        let Self { mut record, span, questions, admission, limiter, slot, .. } = self;
         record.params = Value::Null;
         let (number, partial_output) = (entry.number(), entry.partial_output.clone());
         let admitted =
             Admitted { record, number, span, questions, admission, limiter, partial_output };
         Ok((entry, slot, AdmittedCall(Arc::new(admitted))))
+    }
+
+    fn entry(&self, verdict: &Verdict, ending: Ending) -> Result<Entry, ToolError> {
+        Entry::new(&self.admission, &self.record, self.span.clone(), verdict, ending)
     }
 
     async fn ask(&self, verdict: Verdict) -> Resolution {
@@ -245,7 +258,7 @@ impl AdmittedCall {
         self.0.record.id
     }
 
-    /// Its row in the journal.
+    /// Its row in the journal, or zero for a read that has none yet.
     pub(crate) fn number(&self) -> CallNumber {
         self.0.number
     }

@@ -1,5 +1,8 @@
 //! A call's row in the journal, from its first write to its last.
 //!
+//! A call's row is written before the call runs. A read is the exception: its only effect is its result, so its row can wait until
+//! the result is ready, and then needs one write and not two.
+//!
 //! An [`Entry`] is finished with the call's [`Ending`]. If it is dropped before that, the caller has gone,
 //! and the entry records a cancellation. Either way it then updates the metrics and logs one line.
 
@@ -19,6 +22,9 @@ use crate::store::journal::{ChangeSpan, Row};
 const RETRIES: u32 = 12;
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
+/// A read that takes longer than this is written after all, so that the log shows it running.
+const LONG_READ: Duration = Duration::from_millis(50);
+
 /// What the journal keeps of a call's output if the call is cancelled.
 pub(super) type PartialOutput = Arc<Mutex<Option<String>>>;
 
@@ -34,7 +40,8 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    pub(super) async fn write(
+    /// Writes nothing yet.
+    pub(super) fn new(
         admission: &Arc<Admission>,
         record: &CallRecord,
         span: Option<ChangeSpan>,
@@ -42,7 +49,7 @@ impl Entry {
         ending: Ending,
     ) -> Result<Self, ToolError> {
         let (decision, decided_by) = (verdict.decision, verdict.by.clone());
-        // The entry exists before the write, so that the row is closed if the caller goes during the write.
+
         let mut entry = Self {
             admission: admission.clone(),
             label: record.label,
@@ -60,13 +67,41 @@ impl Entry {
             started: None,
             is_stored: false,
         };
-        let written = admission.journal.enter(record, &entry.row).await;
-        if written.is_err() {
-            entry.decide(Decision::Deny, "toolgate");
-            entry.end(Status::Refused.into());
+        match admission.journal.prepare(record, &entry.row) {
+            Ok(()) => Ok(entry),
+            Err(cause) => {
+                entry.refuse();
+                Err(admission.unrecorded(&cause))
+            }
         }
-        entry.is_stored = !entry.row.ending.status.is_open();
-        written.map(|()| entry).map_err(|cause| admission.unrecorded(&cause))
+    }
+
+    /// The row's first write. If that fails, the call is refused.
+    pub(super) async fn write_first(&mut self) -> Result<(), ToolError> {
+        let written = write(&self.admission, &self.row).await;
+        match written {
+            Ok(()) => self.is_stored = !self.row.ending.status.is_open(),
+            Err(_) => self.refuse(),
+        }
+        written
+    }
+
+    /// Writes a read that is still running after [`LONG_READ`]. Returns only if that write fails.
+    pub(super) async fn write_when_due(&mut self) -> ToolError {
+        if !self.row.is_written() {
+            tokio::time::sleep(LONG_READ).await;
+            if let Err(error) = self.write_first().await {
+                return error;
+            }
+        }
+        std::future::pending().await
+    }
+
+    fn refuse(&mut self) {
+        self.decide(Decision::Deny, "toolgate");
+        self.end(Status::Refused.into());
+        // A read that has run is still worth its row, so dropping the entry tries again.
+        self.is_stored = self.started.is_none();
     }
 
     pub(super) fn number(&self) -> CallNumber {
@@ -81,7 +116,7 @@ impl Entry {
     pub(super) async fn approve(&mut self, by: &str) -> Result<(), ToolError> {
         self.decide(Decision::Allow, by);
         self.row.ending = Status::Running.into();
-        update(&self.admission, &self.row).await
+        write(&self.admission, &self.row).await
     }
 
     pub(super) fn start(&mut self) {
@@ -89,12 +124,17 @@ impl Entry {
         self.admission.metrics.running.inc();
     }
 
-    pub(super) async fn finish(mut self, ending: Ending) {
+    /// An error means that the journal has no row for the call, whose result must then be withheld.
+    pub(super) async fn finish(mut self, ending: Ending) -> Result<(), ToolError> {
         if let Some(rule) = ending.denied_by {
             self.decide(Decision::Deny, rule);
         }
         self.end(ending);
-        self.is_stored = update(&self.admission, &self.row).await.is_ok();
+        if !self.row.is_written() {
+            return self.write_first().await;
+        }
+        self.is_stored = write(&self.admission, &self.row).await.is_ok();
+        Ok(())
     }
 
     fn end(&mut self, ending: Ending) {
@@ -105,20 +145,22 @@ impl Entry {
 
 impl Drop for Entry {
     fn drop(&mut self) {
+        // A read that has ended gives no result until it is written.
+        let is_withheld = self.row.decision == Decision::Allow && !self.row.is_written();
         if self.row.decision == Decision::Ask {
             self.decide(Decision::Deny, "caller gone");
             self.end(Status::Denied.into());
-        } else if self.row.ending.status.is_open() {
+        } else if self.row.ending.status.is_open() || is_withheld {
             let output = self.partial_output.lock().take();
             self.end(Ending { output, ..Status::Cancelled.into() });
         }
 
         let Self { admission, label: tool, agent, row, .. } = self;
         if !self.is_stored
-            && admission.journal.try_update(row).is_err()
+            && admission.journal.try_write(row).is_err()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            runtime.spawn(retry_update(admission.clone(), row.clone()));
+            runtime.spawn(retry_write(admission.clone(), row.clone()));
         }
 
         let Ending { status, exit_code, .. } = row.ending;
@@ -130,13 +172,13 @@ impl Drop for Entry {
     }
 }
 
-async fn update(admission: &Admission, row: &Row) -> Result<(), ToolError> {
-    admission.journal.update(row).await.map_err(|cause| admission.unrecorded(&cause))
+async fn write(admission: &Admission, row: &Row) -> Result<(), ToolError> {
+    admission.journal.write(row).await.map_err(|cause| admission.unrecorded(&cause))
 }
 
-async fn retry_update(admission: Arc<Admission>, row: Row) {
+async fn retry_write(admission: Arc<Admission>, row: Row) {
     for _ in 0..RETRIES {
-        if update(&admission, &row).await.is_ok() {
+        if write(&admission, &row).await.is_ok() {
             break;
         }
         tokio::time::sleep(RETRY_PAUSE).await;

@@ -80,7 +80,7 @@ impl Gateway {
     fn resolve(
         &self,
         call: &Call,
-        PendingCall { record, span, .. }: &mut PendingCall,
+        PendingCall { record, span, is_read, .. }: &mut PendingCall,
     ) -> Result<Resolved, Refusal> {
         let agent = self.assign_agent(&call.caller, record)?;
         let tool = agent.tool(&call.tool)?;
@@ -90,7 +90,8 @@ impl Gateway {
         if call.live_output.is_some() && !call.can_stream() {
             return Err(Refusal::CannotStream(tool.name.into()));
         }
-        if tool.access != Access::Read {
+        *is_read = tool.access == Access::Read;
+        if !*is_read {
             *span = runtime.change_span();
         }
         let arguments = tool.parse(&mut record.params)?;

@@ -23,7 +23,7 @@ const BATCH: u32 = 2000;
 const PAUSE: Duration = Duration::from_millis(200);
 /// Under constant load, a checkpoint on another connection never catches up with the writer, so the
 /// write-ahead log never restarts. The writer must then run a checkpoint itself.
-const WRITERS_CHECKPOINT: &str = "PRAGMA wal_autocheckpoint = 8000";
+const WRITERS_CHECKPOINT: &str = "PRAGMA wal_autocheckpoint = 2000";
 
 impl Journal {
     pub(crate) async fn maintain(&self) {

@@ -1,4 +1,4 @@
-//! The journal: every call, written before it runs, in one SQLite file that all of a user's toolgate
+//! The journal: every call, in one SQLite file that all of a user's toolgate
 //! processes share.
 //!
 //! [`Journal`] writes the calls, [`ChangeLog`] writes what they changed, and [`Log`] reads both.

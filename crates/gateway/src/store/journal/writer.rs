@@ -1,7 +1,7 @@
 //! Writes calls to the journal.
 //!
-//! [`Journal::enter`] inserts a call before it runs, and [`Journal::update`] stores each later state of
-//! its [`Row`]. A write takes microseconds, so it runs on the caller's thread.
+//! [`Journal::prepare`] takes what is known about a call from its start. [`Journal::write`] then stores each state of the call's
+//! [`Row`], and inserts the row the first time. A write takes microseconds, so it runs on the caller's thread.
 
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
@@ -23,10 +23,10 @@ use crate::base::state::State;
 use crate::model::policy::Decision;
 use crate::model::record::{CallRecord, Ending};
 
-const ENTER: &str =
+const INSERT: &str =
     "INSERT INTO calls (id, time_us, workspace, writer, agent, caller, conversation,
-    parent, tool, runtime, cwd, path, decision, decided_by, status, duration_us, error, params,
-    tree, unsettled, session, client) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
+    parent, tool, runtime, cwd, path, decision, decided_by, status, exit_code, duration_us, error, output, params,
+    tree, unsettled, session, client) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)";
 const UPDATE: &str = "UPDATE calls SET decision = ?, decided_by = ?, status = ?, exit_code = ?,
     duration_us = ?, error = ?, output = ?, tree = ?, unsettled = iif(?, NULL, unsettled)
     WHERE seq = ? AND id = ?";
@@ -61,7 +61,19 @@ pub(crate) struct RowPosition {
     insert: Option<Insert>,
 }
 
-type Insert = Box<dyn Fn(&Connection) -> rusqlite::Result<i64> + Send>;
+type Insert = Box<dyn Fn(&Connection, &Stored) -> rusqlite::Result<i64> + Send>;
+
+/// One state of a [`Row`], as it waits in the write queue. Its texts are redacted and clipped.
+struct Stored {
+    id: CallId,
+    decision: Decision,
+    decided_by: String,
+    ending: Ending,
+    duration_us: Option<i64>,
+    tree: Option<i64>,
+    /// The tracker, until the call has ended and its changes are stored.
+    unsettled: Option<i64>,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum WriteError {
@@ -94,7 +106,7 @@ impl Journal {
         connection.busy_timeout(Duration::ZERO).map_err(failed)?;
         let inode = path.metadata().map_err(StartError::cannot("read", &path))?.ino();
         // The statements are prepared during start-up, so that the first call does not wait for that.
-        for statement in [ENTER, UPDATE] {
+        for statement in [INSERT, UPDATE] {
             connection.prepare_cached(statement).map_err(failed)?;
         }
         Ok(Self { path, batcher: Batcher::new(connection), inode, writer, redactor, workspaces })
@@ -104,8 +116,8 @@ impl Journal {
         self.workspaces.keys().map(String::as_str)
     }
 
-    /// Inserts a call, and stores its sequence number in `row`.
-    pub(crate) async fn enter(&self, record: &CallRecord, row: &Row) -> Result<(), WriteError> {
+    /// Readies `row` for its first write. It writes nothing.
+    pub(crate) fn prepare(&self, record: &CallRecord, row: &Row) -> Result<(), WriteError> {
         // SQLite would go on writing to a file that nobody can open any more.
         if !self.path.metadata().is_ok_and(|found| found.ino() == self.inode) {
             return Err(WriteError::Gone);
@@ -121,10 +133,8 @@ impl Journal {
             (name(Some(&record.tool)), clip::params(&record.params, &self.redactor));
         let (workspace, writer) =
             (self.workspaces.get(&record.workspace).copied(), self.writer.clone());
-        let (tree, tracker) = row.span.as_ref().and_then(ChangeSpan::ids).unzip();
-        let stored = self.clipped(row);
-        let insert = move |connection: &Connection| {
-            connection.prepare_cached(ENTER)?.insert(params![
+        let insert = move |connection: &Connection, stored: &Stored| {
+            connection.prepare_cached(INSERT)?.insert(params![
                 id,
                 id.microsecond(),
                 workspace,
@@ -140,26 +150,25 @@ impl Journal {
                 <&str>::from(stored.decision),
                 stored.decided_by,
                 <&str>::from(stored.ending.status),
-                stored.duration.map(micros),
+                stored.ending.exit_code,
+                stored.duration_us,
                 stored.ending.error,
+                stored.ending.output,
                 arguments,
-                tree,
-                tracker.filter(|_| stored.ending.status.is_open()),
+                stored.tree,
+                stored.unsettled,
                 session,
                 client,
             ])
         };
-        let place = row.place.clone();
-        place.lock().insert = Some(Box::new(insert));
-        self.batcher
-            .commit(Arc::new(move |connection| place.lock().ensure_inserted(connection).map(drop)))
-            .await?;
-
+        row.place.lock().insert = Some(Box::new(insert));
         Ok(())
     }
 
-    pub(crate) async fn update(&self, row: &Row) -> Result<(), WriteError> {
-        Ok(self.batcher.commit(self.update_change(row)).await?)
+    pub(crate) async fn write(&self, row: &Row) -> Result<(), WriteError> {
+        self.batcher.commit(self.change(row)).await?;
+        row.place.lock().insert = None;
+        Ok(())
     }
 
     pub(crate) async fn set_params(
@@ -177,30 +186,35 @@ impl Journal {
         Ok(self.batcher.commit(Arc::new(change)).await?)
     }
 
-    pub(crate) fn try_update(&self, row: &Row) -> Result<(), WriteError> {
-        Ok(self.batcher.commit_now(self.update_change(row))?)
+    /// As [`Self::write`], but fails at once if another process is writing.
+    pub(crate) fn try_write(&self, row: &Row) -> Result<(), WriteError> {
+        Ok(self.batcher.commit_now(self.change(row))?)
     }
 
-    fn update_change(&self, row: &Row) -> Change {
-        let tree = row.span.as_ref().and_then(ChangeSpan::ids).map(|(tree, _)| tree);
-        let is_settled =
-            !row.ending.status.is_open() && !row.span.as_ref().is_some_and(ChangeSpan::is_open);
-        let (stored, place) = (self.clipped(row), row.place.clone());
+    fn change(&self, row: &Row) -> Change {
+        let (stored, place) = (self.stored(row), row.place.clone());
         Arc::new(move |connection| {
-            let seq = place.lock().ensure_inserted(connection)?;
-            connection.prepare_cached(UPDATE)?.execute(params![
-                <&str>::from(stored.decision),
-                stored.decided_by,
-                <&str>::from(stored.ending.status),
-                stored.ending.exit_code,
-                stored.duration.map(micros),
-                stored.ending.error,
-                stored.ending.output,
-                tree,
-                is_settled,
-                seq,
-                stored.id,
-            ])?;
+            let mut place = place.lock();
+            let changed = match place.seq {
+                0 => 0,
+                seq => connection.prepare_cached(UPDATE)?.execute(params![
+                    <&str>::from(stored.decision),
+                    stored.decided_by,
+                    <&str>::from(stored.ending.status),
+                    stored.ending.exit_code,
+                    stored.duration_us,
+                    stored.ending.error,
+                    stored.ending.output,
+                    stored.tree,
+                    stored.unsettled.is_none(),
+                    seq,
+                    stored.id,
+                ])?,
+            };
+            // An earlier insert may have been rolled back with the rest of its batch.
+            if let Some(insert) = place.insert.as_ref().filter(|_| changed == 0) {
+                place.seq = insert(connection, &stored)?;
+            }
             Ok(())
         })
     }
@@ -210,8 +224,7 @@ impl Journal {
         let _ = self.batcher.connection.lock().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
     }
 
-    /// A copy of `row` for the write queue, with its texts redacted and clipped.
-    fn clipped(&self, row: &Row) -> Row {
+    fn stored(&self, row: &Row) -> Stored {
         let clip = |text: &Option<String>| {
             text.as_deref().map(|text| clip::text(text, MAX_TEXT, &self.redactor))
         };
@@ -220,28 +233,29 @@ impl Journal {
             output: clip(&row.ending.output),
             ..row.ending
         };
-        Row {
-            place: Arc::default(),
+        let (tree, tracker) = row.span.as_ref().and_then(ChangeSpan::ids).unzip();
+        let is_open =
+            row.ending.status.is_open() || row.span.as_ref().is_some_and(ChangeSpan::is_open);
+        Stored {
+            id: row.id,
+            decision: row.decision,
             decided_by: row.decided_by.clone(),
             ending,
-            span: None,
-            ..*row
+            duration_us: row.duration.map(micros),
+            tree,
+            unsettled: tracker.filter(|_| is_open),
         }
     }
 }
 
 impl Row {
+    pub(crate) fn is_written(&self) -> bool {
+        self.place.lock().insert.is_none()
+    }
+
+    /// Zero until the row has been written.
     pub(crate) fn number(&self) -> i64 {
         self.place.lock().seq
-    }
-}
-
-impl RowPosition {
-    fn ensure_inserted(&mut self, connection: &Connection) -> rusqlite::Result<i64> {
-        if let Some(insert) = &self.insert {
-            *self = Self { seq: insert(connection)?, insert: None };
-        }
-        Ok(self.seq)
     }
 }
 
