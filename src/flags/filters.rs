@@ -50,7 +50,7 @@ pub(crate) struct FilterFlags {
     pub(crate) workspace: WorkspaceFlags,
 }
 
-/// The flags that say which workspace a command is about, where the command starts no agent.
+// The flags that say which workspace a command is about, where the command starts no agent. A doc comment here would replace the command's own description.
 #[derive(clap::Args)]
 pub(crate) struct WorkspaceFlags {
     /// Another workspace [default: the one that you are in]

@@ -210,3 +210,13 @@ fn locking_a_folder_unfreezes_nothing() {
         assert_contains!(sandbox.cannot_write(config), "Read-only file system");
     }
 }
+
+#[test]
+fn the_hosts_git_never_starts_in_the_workspace() {
+    let site = Site::with_repository();
+    let real = site.sh("command -v git");
+    site.put("~/bin/git", format!("#!/bin/sh\npwd >> ~/folders\nexec {} \"$@\"\n", real.trim()));
+    site.sh("chmod +x ~/bin/git && PATH=~/bin:$PATH $TOOLGATE run true");
+    assert_eq!(site.sh("grep -c \"^$PWD\" ~/folders || true"), "0\n");
+    assert_contains!(site.get("~/folders"), "/\n");
+}

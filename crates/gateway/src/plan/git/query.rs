@@ -41,6 +41,7 @@ impl Query {
             git.env_clear()
                 .envs(&machine.variables)
                 .envs(git_dir.map(|folder| ("GIT_DIR", folder)));
+            // In the workspace, an empty entry in `LD_LIBRARY_PATH` would have git load the agent's libraries.
             git.current_dir("/").args([
                 "config",
                 "--null",
