@@ -2,6 +2,8 @@
 
 use std::process::{Child, Command, Stdio};
 
+use rustix::process::{Gid, Uid};
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use serde_json::json;
 
 use crate::client::{Client, read_at_once};
@@ -12,6 +14,7 @@ use crate::report::{self, row, verdict};
 use crate::{chart, memory, runtimes, tree};
 
 const LLAMA: &str = "llama-server";
+const NOBODY: u32 = 65534;
 
 /// With its own tools, and no model.
 struct Llama {
@@ -29,7 +32,7 @@ pub(crate) fn all() {
     let mut races = calls(&server, &llama.url);
     races.extend([over_mcp(&site), runtimes::docker_read()]);
     races.extend(searches());
-    races.push(cold_start(&site));
+    races.extend([cold_start(&site), cold_start_unprivileged()]);
     report::publish("performance.svg", &chart::draw(&races));
 
     let (idle, idle_llama) = (site.serve(&[]), Llama::start(&site));
@@ -85,9 +88,9 @@ fn over_mcp(site: &Site) -> Standing {
 
 /// Each finds few, so that none can stop early, and all must find the same number.
 fn searches() -> Vec<Standing> {
-    let site = Site::with_repository();
-    tree::source_code(&site.workspace);
-    let (server, llama) = (site.serve(&[]), Llama::start(&site));
+    // The peers get a copy of their own, since toolgate's inotify watches would slow them down.
+    let (site, unwatched) = (tree::real_repository(), tree::real_repository());
+    let (server, llama) = (site.serve(&[]), Llama::start(&unwatched));
     server.sh("true");
     let [ours, theirs] = [&server.url, &llama.url].map(|url| Client::new(url));
     let grep = |pattern: &str| {
@@ -99,39 +102,46 @@ fn searches() -> Vec<Standing> {
     };
     let glob = (
         "file_glob_search",
-        json!({"path": ".", "include": "**/*42.rs"}),
-        "rg --files -g *42.rs".into(),
+        json!({"path": ".", "include": "**/*refs*.c"}),
+        "rg --files -g *refs*.c".to_owned(),
     );
     let kinds = [
-        ("Grep 200 MB for a word", grep(tree::RARE_WORD)),
-        ("Grep 200 MB for a regex", grep(r"[a-z]+_\d{5}\(")),
-        ("Glob 4,600 files", glob),
+        ("Grep a repository for a word", grep("strbuf_humanise_rate")),
+        ("Grep it for a regex", grep(r"[a-z]+_sha\d+\(")),
+        ("Glob it", glob.clone()),
+        ("Add a file to it, and glob it", glob),
     ];
     let search = |(work, (tool, params, rg)): (&str, (&str, _, String))| {
-        let mut rg = command(&site, &rg);
+        let mut rg = command(&unwatched, &rg);
         let total = format!("Total matches: {}\\n", stdout(&rg.output().unwrap()).lines().count());
         let ask = |client: &Client| assert!(client.call(tool, &params).contains(&total));
-        let race =
-            race(work, 60, || ask(&ours)).against("ripgrep", Times(0.7), || succeed(&mut rg));
-        // It would take minutes.
-        if work.contains("regex") {
+        let change = |site: &Site| {
+            if work.starts_with("Add") {
+                site.put(&format!("new-{}", fastrand::u64(..)), "");
+            }
+        };
+        let race = race(work, 100, || {
+            change(&site);
+            ask(&ours)
+        })
+        .against("ripgrep", Times(0.7), || {
+            change(&unwatched);
+            succeed(&mut rg)
+        });
+        // It would take minutes over a regex.
+        if work.contains("regex") || work.starts_with("Add") {
             race.run()
         } else {
-            race.against(LLAMA, Target::None, || ask(&theirs)).only(3).run()
+            race.against(LLAMA, Target::None, || ask(&theirs)).only(4).run()
         }
     };
     kinds.into_iter().map(search).collect()
 }
 
 fn cold_start(site: &Site) -> Standing {
-    let folder = site.workspace.display();
-    let bubblewrap = format!(
-        "bwrap --unshare-all --die-with-parent --new-session --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp \
-         --bind {folder} {folder} true"
-    );
     let mut ours = site.toolgate(&["run", "--", "true"]);
     let [mut bubblewrap, mut codex, mut srt] =
-        [&bubblewrap, "codex sandbox -- true", "srt true"].map(|line| command(site, line));
+        [&bubblewrap(site), "codex sandbox -- true", "srt true"].map(|line| command(site, line));
     race("One command in a cold sandbox", 300, || succeed(&mut ours))
         .against("bubblewrap", Times(1.5), || succeed(&mut bubblewrap))
         .against("`codex sandbox`", Target::None, || succeed(&mut codex))
@@ -139,6 +149,34 @@ fn cold_start(site: &Site) -> Standing {
         .against("sandbox-runtime", Target::None, || succeed(&mut srt))
         .only(15)
         .run()
+}
+
+fn cold_start_unprivileged() -> Standing {
+    let site = Site::with_repository();
+    // The user may not be able to reach the build folder.
+    site.sh("cp $TOOLGATE ~/toolgate");
+    site.sh(&format!("chown -R {NOBODY}:{NOBODY} ~/.."));
+    let mut ours = command(&site, &format!("{} run -- true", site.path("~/toolgate").display()));
+    let mut bubblewrap = command(&site, &bubblewrap(&site));
+    // One thread takes the user's ids, because `Command::uid` would add a fork to each start.
+    let as_nobody = || {
+        let (user, group) = (Uid::from_raw(NOBODY), Gid::from_raw(NOBODY));
+        set_thread_groups(&[]).unwrap();
+        set_thread_res_gid(group, group, group).unwrap();
+        set_thread_res_uid(user, user, user).unwrap();
+        race("The same as an ordinary user", 300, || succeed(&mut ours))
+            .against("bubblewrap", Times(1.5), || succeed(&mut bubblewrap))
+            .run()
+    };
+    std::thread::scope(|threads| threads.spawn(as_nobody).join().unwrap())
+}
+
+fn bubblewrap(site: &Site) -> String {
+    let folder = site.workspace.display();
+    format!(
+        "bwrap --unshare-all --die-with-parent --new-session --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp \
+         --bind {folder} {folder} true"
+    )
 }
 
 /// No word of `line` has a space in it.

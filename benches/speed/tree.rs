@@ -1,4 +1,4 @@
-//! Seeded trees of files to search.
+//! Trees of files to work on: seeded ones, and a real repository.
 
 use std::fmt::Write;
 use std::fs;
@@ -6,12 +6,23 @@ use std::path::Path;
 
 use fastrand::Rng;
 
+use crate::harness::Site;
+
 /// In one file of every hundred.
 pub(crate) const RARE_WORD: &str = "needle_31415";
 
 /// 4 KB.
 pub(crate) fn page() -> String {
     format!("{}\n", "x".repeat(63)).repeat(64)
+}
+
+/// The source archive that `.ci/bench` has fetched, as a repository with one commit.
+pub(crate) fn real_repository() -> Site {
+    let archive = std::env::var("BENCH_SOURCE").expect("see .ci/bench");
+    let site = Site::new();
+    site.sh(&format!("tar -xf '{archive}' --strip-components=1 --no-same-owner"));
+    site.sh("git init -q && git add -A && git -c gc.auto=0 commit -qm all && git gc -q");
+    site
 }
 
 /// 4,600 files and 200 MB of lines that look like code.

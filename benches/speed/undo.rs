@@ -45,6 +45,12 @@ pub(crate) fn all() {
             .against("`git status`", Times(1.2), || git(&repository, &["status"]))
             .run();
     }
+    let site = tree::real_repository();
+    race("A restart in a real repository", 60, || {
+        succeed(site.toolgate(&["run", "true"]).stderr(Stdio::null()))
+    })
+    .against("`git status`", Times(1.2), || succeed(site.program("git").arg("status")))
+    .run();
     appending();
 }
 
