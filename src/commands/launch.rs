@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use toolgate_gateway::config::{Config, McpFlags};
+use toolgate_gateway::drafts::DraftInUse;
 use toolgate_gateway::journal::{Filter, Log};
 use toolgate_gateway::{
     Agent, BACKGROUND, CallId, ClientSetup, Gateway, STEP, StartError, printable,
@@ -12,7 +13,7 @@ use toolgate_gateway::{
 
 use crate::drafting;
 use crate::flags::runtime::RuntimeFlags;
-use crate::output::{progress, report};
+use crate::output::{confirm, progress, report};
 use crate::process::{Outcome, command_line};
 use crate::relaying::{self, Job, NOT_FOUND, Signals};
 
@@ -64,7 +65,7 @@ pub(crate) async fn main(args: Args) -> Outcome {
             format_args!("hint: the image needs the client: {}", client.install_hint),
         );
     }
-    if let Err(why) = summarize(id, &client, drafts.is_empty()) {
+    if let Err(why) = summarize(id, &client, drafts.first()) {
         report::warnings(&[why.to_string()]);
     }
     drafting::finish(drafts, true).await;
@@ -104,8 +105,11 @@ fn banner(agent: &Agent, client: &ClientSetup) {
     report::warnings(&agent.urgent_warnings());
 }
 
-/// A draft has its own way of review, so with one `offers_review` is false.
-fn summarize(launch: CallId, client: &ClientSetup, offers_review: bool) -> Result<(), StartError> {
+fn summarize(
+    launch: CallId,
+    client: &ClientSetup,
+    draft: Option<&DraftInUse>,
+) -> Result<(), StartError> {
     let log = Log::open()?;
     let Some(own) = log.sessions(&Filter { ids: vec![launch], ..Filter::default() })?.pop() else {
         return Ok(());
@@ -132,7 +136,17 @@ fn summarize(launch: CallId, client: &ClientSetup, offers_review: bool) -> Resul
         String::new()
     };
     report::say(io::stderr(), format_args!("toolgate: {steps}, {files} changed{denied}"));
-    if offers_review && session.files_changed > 0 {
+    // The end of any other draft offers its own review.
+    if let Some(DraftInUse { name, .. }) =
+        draft.filter(|draft| draft.is_named && !confirm::can_ask())
+    {
+        report::row_on(
+            io::stderr(),
+            "review",
+            format_args!("toolgate diff --draft {name}, then toolgate apply {name}"),
+        );
+    }
+    if draft.is_none() && session.files_changed > 0 {
         let id = &own.id[..own.id.len().min(8)];
         report::row_on(io::stderr(), "review", format_args!("toolgate diff --session {id}"));
         report::row_on(
@@ -141,7 +155,7 @@ fn summarize(launch: CallId, client: &ClientSetup, offers_review: bool) -> Resul
             format_args!("toolgate undo --session {id}, or one step from `toolgate log`"),
         );
     }
-    if offers_review && between > 0 {
+    if draft.is_none() && between > 0 {
         let files = count(between, "file");
         let why =
             "changed between steps, by you or a background process. Those commands leave that out";

@@ -45,6 +45,7 @@ pub(crate) fn main(args: Args) -> Outcome {
         Action::List { config } => {
             let config = Config::load(config.as_deref(), &Default::default())?;
             let library = config.library()?;
+            let width = library.all().map(|plugin| plugin.name.len()).fold(11, usize::max);
             for plugin in library.all() {
                 let place =
                     plugin.folder.as_ref().map_or("bundled".into(), |at| at.display().to_string());
@@ -52,7 +53,7 @@ pub(crate) fn main(args: Args) -> Outcome {
                 let state = library
                     .obstacle(&plugin.name)
                     .map_or(format!("tools: {tools}"), |why| format!("cannot run: {why}"));
-                say(format!("{:<11} {} ({state}; {place})", plugin.name, plugin.description));
+                say(format!("{:<width$} {} ({state}; {place})", plugin.name, plugin.description));
             }
         }
         Action::Install { from } => {

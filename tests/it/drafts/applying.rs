@@ -88,7 +88,7 @@ fn gits_settings_never_come_back_and_frozen_files_only_when_named() {
     let config = site.get(".git/config");
     work(&site, "one", "git config core.fsmonitor 'touch ~/ran'; echo 'touch ~/ran' > .git/hooks/pre-commit
         mkdir -p .vscode sub; echo '{}' | tee .vscode/tasks.json .mcp.json plain; ln -s sub .claude; git init -q sub");
-    assert_contains!(site.says(&["diff", "--draft"]), ".mcp.json: obeyed unasked by");
+    assert_contains!(site.says(&["diff", "--draft"]), ".mcp.json: obeyed without asking by");
     let told = site.says(&["apply", "--path=*", "--path=.git"]);
     assert_contains!(told, "left      .vscode/tasks.json");
     assert_eq!(

@@ -125,3 +125,21 @@ fn a_full_disk_is_named_and_leaves_no_half_draft() {
     assert_contains!(stderr(&output).to_lowercase(), "no space left");
     assert!(drafts(&site).is_empty());
 }
+
+#[test]
+fn a_draft_is_made_where_the_sandbox_shows_the_folder_around_toolgates_state() {
+    let site = Site::with_repository();
+    let script = "cat tracked.txt; ls /opt/state/toolgate || echo hidden";
+    let set_up = "mount -t tmpfs none /opt && export XDG_STATE_HOME=/opt/state";
+    let output =
+        site.unshared("-Urm", set_up, &["run", "--draft=a", "sh", "-c", script]).output().unwrap();
+    assert_eq!(crate::harness::stdout(&output), "one\nhidden\n", "{output:?}");
+}
+
+#[test]
+fn a_name_without_its_equals_sign_gets_a_hint() {
+    assert_contains!(
+        Site::new().complains(&["launch", "claude", "--draft", "fix"]),
+        "--draft=NAME"
+    );
+}

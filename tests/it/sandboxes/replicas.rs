@@ -112,3 +112,27 @@ fn a_pod_waits_for_a_node() {
         assert_eq!(creating.join().unwrap(), "ran\n");
     });
 }
+
+#[test]
+#[ignore = "needs kubectl"]
+fn listing_fails_only_if_kubectl_has_a_cluster_that_does_not_answer() {
+    let site = Site::with_backends();
+    let config = site.put("~/kubeconfig", "");
+    let mut command = site.serve_command(&["--allow-runtime=k8s:*"]);
+    // With no cluster, kubectl would otherwise try localhost:8080.
+    let nowhere = format!("http://127.0.0.1:{}", crate::harness::free_port());
+    command.env("KUBECONFIG", config).env("KUBERNETES_MASTER", &nowhere);
+    let server = Server::start(&site, command);
+    let id = server.new_sandbox(json!({}));
+    assert_contains!(server.get("/sandboxes", &[]).body, id);
+
+    let cluster = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "down",
+        "clusters": [{"name": "down", "cluster": {"server": nowhere}}],
+        "contexts": [{"name": "down", "context": {"cluster": "down"}}],
+    });
+    site.put("~/kubeconfig", cluster.to_string());
+    assert_contains!(server.get("/sandboxes", &[]).body, "cannot list pods");
+}

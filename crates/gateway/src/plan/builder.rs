@@ -222,7 +222,10 @@ impl<'a> PlanBuilder<'a> {
             self.git_folders.clear();
         }
         if let Some(folder) = &settings.child.export_to {
-            self.add_private(folder.clone(), Source::Host(folder.clone()));
+            // The folder is in toolgate's state, which a mask covers wherever the runtime shows it.
+            let at =
+                if self.shows(folder) { self.own_folder.join("export") } else { folder.clone() };
+            self.add_private(at, Source::Host(folder.clone()));
         }
         let install_roots = caches::install_roots(&self, settings);
         let Self {

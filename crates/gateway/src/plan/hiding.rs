@@ -45,12 +45,7 @@ pub(super) fn add(
         }
         hide_wherever_shown(builder, &path);
     }
-    for path in settings
-        .spare_key_files
-        .iter()
-        .flat_map(|path| path.canonicalize())
-        .filter(|path| path.is_file())
-    {
+    for path in existing_spare_key_files(settings) {
         if !builder.mounts.iter().any(|mount| mount.host_path() == Some(&path)) {
             hide_wherever_shown(builder, &path);
         }
@@ -178,4 +173,12 @@ fn hide_wherever_shown(builder: &mut PlanBuilder, path: &Path) {
 
 fn is_chosen(mount: &Mount) -> bool {
     matches!(mount.purpose, Purpose::Workspace | Purpose::Requested)
+}
+
+pub(super) fn existing_spare_key_files(settings: &Settings) -> impl Iterator<Item = PathBuf> {
+    settings
+        .spare_key_files
+        .iter()
+        .flat_map(|path| path.canonicalize())
+        .filter(|path| path.is_file())
 }

@@ -45,12 +45,7 @@ pub(crate) fn tracked_tree(
     });
     // Undo must hide what this runtime hides, and would refuse to start with a file that it cannot.
     let can_hide = protections::takes_flag(spec, "--hide");
-    let spare_key_files = settings
-        .spare_key_files
-        .iter()
-        .filter(|_| can_hide)
-        .flat_map(|path| path.canonicalize())
-        .filter(|path| path.is_file());
+    let spare_key_files = super::hiding::existing_spare_key_files(settings).filter(|_| can_hide);
     let tree = Tree {
         id: 0,
         place: place.trim_end().into(),

@@ -48,8 +48,8 @@ impl RuntimeFactory {
         Self { state, make_handler }
     }
 
-    /// Returns once the worker is up and confined as asked. Only the default runtime falls back to a
-    /// weaker tier: a runtime that the user has named is never weakened.
+    /// Returns once the worker is up and confined as asked. Only the default runtime, and a sandbox that toolgate starts
+    /// by itself, fall back to a weaker tier. A runtime that the user has named is never weakened.
     pub(crate) async fn start(&self, settings: Arc<Settings>) -> Result<Arc<Runtime>, StartError> {
         let wanted = settings.runtime.clone().unwrap_or(RuntimeSpec::Sandbox);
         let is_default = settings.runtime.is_none();

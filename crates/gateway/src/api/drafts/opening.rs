@@ -206,8 +206,13 @@ impl Drafts {
         let access =
             HostAccess { workspace: Some(source.workspace.into()), ..HostAccess::default() };
         let settings = source.settings.child(&access, Role::Export { to: view.files.clone() });
-        let request = Export { to: view.files.clone(), may_overlay, ..Export::default() };
+
         let exporting = self.within(settings, async |runtime| {
+            let mut mounts = runtime.plan().view().into_iter().flat_map(|inside| &inside.mounts);
+            let to = mounts
+                .find(|mount| mount.host_path() == Some(&view.files))
+                .map_or(&view.files, |mount| &mount.at);
+            let request = Export { to: to.clone(), may_overlay, ..Export::default() };
             self.export(source, runtime, call, request, id).await
         });
         let (mut record, exported) = exporting.await?;

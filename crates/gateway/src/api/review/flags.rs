@@ -59,7 +59,7 @@ pub(super) fn of(
     };
     let obeyed = node.and_then(|_| frozen::obeyed_by(path.as_path(), read));
     let mut reasons =
-        Vec::from_iter(obeyed.map(|programs| format!("obeyed unasked by {programs}")));
+        Vec::from_iter(obeyed.map(|programs| format!("obeyed without asking by {programs}")));
     if !path.is_in_git() && !is_of_folder(change) {
         reasons.extend(second_look::kind_of(path.as_path()).map(Into::into));
         reasons.extend(

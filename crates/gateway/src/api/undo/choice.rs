@@ -149,7 +149,7 @@ impl Choice {
         let Some(last) = calls.last() else {
             let why = match self.kind {
                 Kind::Named => unchanged.join("; "),
-                _ => format!("no such call in {workspace} has changes that are not undone"),
+                _ => format!("no matching call in {workspace} has changes left to take back"),
             };
             return Err(ToolError::new(
                 [vec![format!("nothing to undo: {why}")], notes].concat().join("\n"),

@@ -140,9 +140,19 @@ impl PodRecords {
         let value = owner.map(|owner| format!("={owner}")).unwrap_or_default();
         let selector = format!("--selector={SANDBOX_OWNER_LABEL}{value}");
         let output = format!("--output=jsonpath={{range .items[*]}}{}{{end}}", columns());
-        let lines =
-            self.kubectl.with(["get", "pods", &selector, &output]).run("list pods", b"").await?;
-        Ok(lines.lines().filter_map(Row::parse).collect())
+        match self.kubectl.with(["get", "pods", &selector, &output]).run("list pods", b"").await {
+            Ok(lines) => Ok(lines.lines().filter_map(Row::parse).collect()),
+            Err(error) if self.has_cluster().await => Err(error),
+            // Many machines have kubectl only because something else has installed it.
+            Err(_) => Ok(Vec::new()),
+        }
+    }
+
+    async fn has_cluster(&self) -> bool {
+        let contexts = self.kubectl.with(["config", "get-contexts", "--output=name"]);
+        let has_none =
+            contexts.run("list contexts", b"").await.is_ok_and(|names| names.trim().is_empty());
+        !has_none || std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
     }
 }
 

@@ -147,7 +147,7 @@ impl Loader {
         paths: Vec<String>,
     ) -> Result<Vec<SkillFolder>, StartError> {
         let read = async {
-            let mut folders = runtime
+            let folders = runtime
                 .query(None, ReadSkills { paths, room: self.room })
                 .await
                 .map_err(|why| why.to_string())?;
@@ -157,7 +157,7 @@ impl Loader {
             files
                 .try_for_each(|file| self.room.take(file.content.len() as u64))
                 .map_err(|why| why.to_string())?;
-            Ok(folders.drain(..).flatten().collect())
+            Ok(folders.into_iter().flatten().collect())
         };
         read.await.map_err(|why: String| {
             StartError::new(format!("cannot read the project's skills: {why}"))
