@@ -5,15 +5,20 @@
 //! on a line after a fixed amount of work.
 
 use fancy_regex::{BytesMode, RegexBuilder};
-use grep_matcher::{LineTerminator, Match, Matcher, NoCaptures};
+use grep_matcher::{LineMatchKind, LineTerminator, Match, Matcher, NoCaptures, NoError};
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
+use memchr::memmem::Finder;
+use regex_syntax::ParserBuilder;
+use regex_syntax::hir::HirKind;
 use toolgate_protocol::call::{Failure, Grep};
 
 const MAX_PATTERN_SIZE: usize = 16 << 10;
+/// Shorter text is on so many lines that looking for it first saves nothing.
+const MIN_REQUIRED_SIZE: usize = 3;
 
 #[derive(Clone)]
 pub(super) enum Pattern {
-    Linear(Box<RegexMatcher>),
+    Linear(Box<Linear>),
     Backtracking(Backtracking),
 }
 
@@ -41,9 +46,13 @@ impl Pattern {
             .crlf(true)
             .line_terminator(Some(b'\n'))
             .build(&pattern);
-        matcher.map(|matcher| Self::Linear(matcher.into())).map_err(|error| match error.kind() {
-            grep_regex::ErrorKind::NotAllowed(_) => invalid(&"a match cannot span lines"),
-            _ => invalid(&error),
+        let required =
+            (!request.literal).then(|| required_text(&pattern, request.ignore_case)).flatten();
+        matcher.map(|matcher| Self::Linear(Linear { matcher, required }.into())).map_err(|error| {
+            match error.kind() {
+                grep_regex::ErrorKind::NotAllowed(_) => invalid(&"a match cannot span lines"),
+                _ => invalid(&error),
+            }
         })
     }
 
@@ -55,6 +64,62 @@ impl Pattern {
         };
         found.flatten().map(|found| found.start())
     }
+}
+
+#[derive(Clone)]
+pub(super) struct Linear {
+    matcher: RegexMatcher,
+    /// Text that every match holds. The engine can look for such text itself, but after one near miss it goes over the rest
+    /// of the file byte by byte.
+    required: Option<Finder<'static>>,
+}
+
+impl Matcher for Linear {
+    type Captures = NoCaptures;
+    type Error = NoError;
+
+    fn find_at(&self, text: &[u8], at: usize) -> Result<Option<Match>, NoError> {
+        self.matcher.find_at(text, at)
+    }
+
+    fn shortest_match_at(&self, text: &[u8], at: usize) -> Result<Option<usize>, NoError> {
+        self.matcher.shortest_match_at(text, at)
+    }
+
+    fn find_candidate_line(&self, text: &[u8]) -> Result<Option<LineMatchKind>, NoError> {
+        match &self.required {
+            Some(required) => Ok(required.find(text).map(LineMatchKind::Candidate)),
+            None => self.matcher.find_candidate_line(text),
+        }
+    }
+
+    fn new_captures(&self) -> Result<NoCaptures, NoError> {
+        Ok(NoCaptures::new())
+    }
+
+    fn line_terminator(&self) -> Option<LineTerminator> {
+        self.matcher.line_terminator()
+    }
+
+    fn non_matching_bytes(&self) -> Option<&grep_matcher::ByteSet> {
+        self.matcher.non_matching_bytes()
+    }
+}
+
+/// The longest plain text among the parts that `pattern` joins.
+fn required_text(pattern: &str, ignore_case: bool) -> Option<Finder<'static>> {
+    let parsed = ParserBuilder::new()
+        .utf8(false)
+        .case_insensitive(ignore_case)
+        .build()
+        .parse(pattern)
+        .ok()?;
+    let HirKind::Concat(parts) = parsed.kind() else { return None };
+    let texts = parts.iter().filter_map(|part| match part.kind() {
+        HirKind::Literal(text) if text.0.len() >= MIN_REQUIRED_SIZE => Some(&text.0),
+        _ => None,
+    });
+    texts.max_by_key(|text| text.len()).map(|text| Finder::new(text).into_owned())
 }
 
 #[derive(Clone)]
@@ -149,6 +214,16 @@ mod tests {
     }
 
     #[test]
+    fn only_text_outside_every_choice_is_required() {
+        let required = |pattern| required_text(pattern, false).map(|it| it.needle().to_vec());
+        assert_eq!(required(r"[a-z]+_sha\d+\(").unwrap(), b"_sha");
+        assert_eq!(required(r"abc\d+defgh?").unwrap(), b"defg");
+        for pattern in [r"abc\d|def\d", r"(abc)?\d", r"(?i)abc\d", r"ab\d"] {
+            assert_eq!(required(pattern), None, "{pattern}");
+        }
+    }
+
+    #[test]
     fn only_look_around_and_back_references_backtrack() {
         for source in ["a(?=b)", "(?<!a)b", r"(a)\1", r"(?<x>a)\k<x>"] {
             assert!(translate(source).needs_backtracking, "{source}");
@@ -160,6 +235,20 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), ..Default::default() })]
+
+        #[test]
+        fn every_line_that_matches_holds_the_required_text(
+            pattern in r"(abb|bab|a|B|\.|\||\?|\*|\(a\|b\)|\(\?i\)|\(\?:aab\)|\[ab\]|\{0,1\}|\$){1,6}",
+            lines in prop::collection::vec("[abAB]{0,9}", 20),
+            ignore_case: bool,
+        ) {
+            let matcher = RegexMatcherBuilder::new().case_insensitive(ignore_case).build(&pattern);
+            if let Some((matcher, required)) = matcher.ok().zip(required_text(&pattern, ignore_case)) {
+                for line in lines.iter().map(String::as_bytes) {
+                    prop_assert!(matcher.is_match(line) != Ok(true) || required.find(line).is_some());
+                }
+            }
+        }
 
         #[test]
         fn translation_loses_no_letter(source in r"[ap€1,:^{}\[\]\\()?<=]{0,16}") {
