@@ -144,12 +144,3 @@ pub fn shrink_heaps_eagerly() {
         libc::mallopt(libc::M_TRIM_THRESHOLD, 128 << 10);
     }
 }
-
-/// The standard library forks for a command that has a working directory, unless this function is linked in. A static
-/// program has it only if something names it. A fork of toolgate takes longer than most of the programs that it starts.
-#[cfg(target_feature = "crt-static")]
-#[used]
-static SPAWN_WITHOUT_FORK: unsafe extern "C" fn(
-    *mut libc::posix_spawn_file_actions_t,
-    *const libc::c_char,
-) -> libc::c_int = libc::posix_spawn_file_actions_addchdir_np;
