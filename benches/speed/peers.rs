@@ -102,8 +102,8 @@ fn searches() -> Vec<Standing> {
     };
     let glob = (
         "file_glob_search",
-        json!({"path": ".", "include": "**/*refs*.c"}),
-        "rg --files -g *refs*.c".to_owned(),
+        json!({"path": ".", "include": "**/t79*.sh"}),
+        "rg --files -g t79*.sh".to_owned(),
     );
     let kinds = [
         ("Grep a repository for a word", grep("strbuf_humanise_rate")),
