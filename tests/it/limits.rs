@@ -47,12 +47,16 @@ fn a_wrappers_sandbox_has_the_same_limits() {
 #[test]
 #[ignore = "needs cgroups that this user may create"]
 fn a_local_command_that_passes_a_limit_is_killed_and_told_why() {
-    for runtime in ["sandbox", "landlock"] {
-        all_are_limited(&Site::new().serve_on(runtime, &LIMITS));
-    }
+    all_are_limited(&Site::new().serve_on("sandbox", &LIMITS));
     let sandbox = Site::new().serve(&LIMITS);
     assert_contains!(sandbox.sh_fails("head -c 200000000 /dev/zero > /tmp/big"), "No space left");
     sandbox.sh("rm /tmp/big");
+}
+
+#[test]
+#[ignore = "needs cgroups that this user may create"]
+fn so_is_one_on_landlock() {
+    all_are_limited(&Site::new().serve_on("landlock", &LIMITS));
 }
 
 #[test]

@@ -4,11 +4,19 @@ use crate::harness::{Site, descendants};
 
 #[test]
 fn read_only_reads_and_searches_but_does_not_write_or_run() {
+    only_reads_on(&["sandbox", "host"]);
+}
+
+#[test]
+fn the_same_holds_on_landlock() {
+    only_reads_on(&["landlock"]);
+}
+
+fn only_reads_on(runtimes: &[&str]) {
     let site = Site::new();
     site.serve(&[]).write("f", "a\n");
-    let runtimes = ["sandbox", "landlock", "host"];
     for (runtime, flag) in
-        runtimes.into_iter().flat_map(|at| [(at, "--read-only"), (at, "--confine-reads")])
+        runtimes.iter().flat_map(|at| [(at, "--read-only"), (at, "--confine-reads")])
     {
         let sandbox = site.serve_on(runtime, &[flag]);
         let outside = sandbox.post("read", json!({"path": "/etc/passwd"}), &[]).body;

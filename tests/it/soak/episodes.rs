@@ -29,11 +29,10 @@ fn finish(mut command: Command) -> Duration {
         let began = Instant::now();
         let output = command.output().unwrap();
         took = began.elapsed();
-        assert!(
-            output.status.success() || stderr(&output).contains("in use"),
-            "{}",
-            stderr(&output)
-        );
+        // A child that the killed toolgate was starting holds its locks for a moment longer.
+        let is_locked =
+            ["in use", "is being applied"].iter().any(|why| stderr(&output).contains(why));
+        assert!(output.status.success() || is_locked, "{}", stderr(&output));
         output.status.success()
     });
     took
