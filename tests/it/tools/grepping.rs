@@ -104,3 +104,12 @@ fn context_in_a_huge_log_takes_flat_memory(tools: &Server) {
     );
     assert!(tools.peak_memory() < 48);
 }
+
+#[test]
+fn the_cr_of_a_crlf_is_no_part_of_the_line() {
+    let tools = crate::harness::Site::new().serve(&[]);
+    tools.site.put("f", "return x;\r\nreturn y\r\nreturn z \r\n");
+    let grep = |pattern| tools.text("grep_search", json!({"path": "f", "pattern": pattern}));
+    assert!(grep(r"return.*[^; ]$").starts_with("f:return y\n\n"));
+    assert!(grep(r"return \w\s+$").starts_with("f:return z \n\n"));
+}

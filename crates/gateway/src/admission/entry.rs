@@ -99,7 +99,10 @@ impl Entry {
 
     fn refuse(&mut self) {
         self.decide(Decision::Deny, "toolgate");
-        self.end(Status::Refused.into());
+        self.end(Ending::with_error(
+            Status::Refused,
+            &"the journal could not be written, so the caller got no result",
+        ));
         // A read that has run is still worth its row, so dropping the entry tries again.
         self.is_stored = self.started.is_none();
     }

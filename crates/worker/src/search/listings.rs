@@ -84,7 +84,7 @@ impl Lister {
 
     /// `None` if the folder cannot be read.
     pub(super) fn list(&self, folder: &Path, inherited: &Rules) -> Option<Arc<Listing>> {
-        let version = self.version(folder);
+        let mut version = self.version(folder);
         let earlier = KEPT.lock().listings.get(folder.as_os_str()).cloned();
         let rules = |has_own_rules: bool| match has_own_rules && self.follows_gitignore {
             true => rules_in(folder, inherited),
@@ -97,8 +97,14 @@ impl Lister {
             return Some(current.clone());
         }
 
-        let typed = |entry: fs::DirEntry| Some((entry.file_name(), entry.file_type().ok()?));
-        let mut entries: Vec<_> = fs::read_dir(folder).ok()?.flatten().flat_map(typed).collect();
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(folder).ok()? {
+            match entry.and_then(|entry| Ok((entry.file_name(), entry.file_type()?))) {
+                Ok(entry) => entries.push(entry),
+                // A listing that lacks an entry must not be used again.
+                Err(_) => version = None,
+            }
+        }
         let has_own_rules =
             entries.iter().any(|(name, _)| gitignore::SOURCES.iter().any(|it| name == it));
         let rules = rules(has_own_rules);

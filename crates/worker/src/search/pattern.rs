@@ -8,6 +8,7 @@ use fancy_regex::{BytesMode, RegexBuilder};
 use grep_matcher::{LineMatchKind, LineTerminator, Match, Matcher, NoCaptures, NoError};
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use memchr::memmem::Finder;
+use memchr::{memchr, memrchr};
 use regex_syntax::ParserBuilder;
 use regex_syntax::hir::HirKind;
 use toolgate_protocol::call::{Failure, Grep};
@@ -87,10 +88,17 @@ impl Matcher for Linear {
     }
 
     fn find_candidate_line(&self, text: &[u8]) -> Result<Option<LineMatchKind>, NoError> {
-        match &self.required {
-            Some(required) => Ok(required.find(text).map(LineMatchKind::Candidate)),
-            None => self.matcher.find_candidate_line(text),
+        let Some(required) = &self.required else { return self.matcher.find_candidate_line(text) };
+        let mut end = 0;
+        while let Some(at) = required.find(&text[end..]).map(|at| end + at) {
+            let start = memrchr(b'\n', &text[..at]).map_or(0, |newline| newline + 1);
+            end = memchr(b'\n', &text[at..]).map_or(text.len(), |newline| at + newline + 1);
+            // The searcher would check the line without its LF, and `$` would then match after a CR.
+            if self.matcher.is_match(&text[start..end])? {
+                return Ok(Some(LineMatchKind::Confirmed(at)));
+            }
         }
+        Ok(None)
     }
 
     fn new_captures(&self) -> Result<NoCaptures, NoError> {
@@ -195,6 +203,7 @@ fn token_size(rest: &str, in_class: bool) -> usize {
 
 #[cfg(test)]
 mod tests {
+    use grep_searcher::{Searcher, sinks};
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -234,20 +243,27 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), ..Default::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), cases: 1000, ..Default::default() })]
 
         #[test]
-        fn every_line_that_matches_holds_the_required_text(
-            pattern in r"(abb|bab|a|B|\.|\||\?|\*|\(a\|b\)|\(\?i\)|\(\?:aab\)|\[ab\]|\{0,1\}|\$){1,6}",
-            lines in prop::collection::vec("[abAB]{0,9}", 20),
+        fn looking_for_the_required_text_first_changes_no_result(
+            pattern in r"(\^|\.\*|\(\?i\))?(aab|aaa|a|\|)(\.|\||\?|\*|\\s\+|\[\^b\]|\(a\|b\)|\$|\\b){0,3}\$?",
+            text in r"(aab|aaa|a|b|A| |\n|\r\n){0,30}",
             ignore_case: bool,
         ) {
-            let matcher = RegexMatcherBuilder::new().case_insensitive(ignore_case).build(&pattern);
-            if let Some((matcher, required)) = matcher.ok().zip(required_text(&pattern, ignore_case)) {
-                for line in lines.iter().map(String::as_bytes) {
-                    prop_assert!(matcher.is_match(line) != Ok(true) || required.find(line).is_some());
-                }
-            }
+            let mut builder = RegexMatcherBuilder::new();
+            builder.case_insensitive(ignore_case).multi_line(true).crlf(true).line_terminator(Some(b'\n'));
+            let Ok(matcher) = builder.build(&pattern) else { return Ok(()) };
+            let lines = |required| {
+                let (linear, mut lines) = (Linear { matcher: matcher.clone(), required }, Vec::new());
+                let sink = sinks::Bytes(|number, _| {
+                    lines.push(number);
+                    Ok(true)
+                });
+                Searcher::new().search_slice(linear, text.as_bytes(), sink).unwrap();
+                lines
+            };
+            prop_assert_eq!(lines(required_text(&pattern, ignore_case)), lines(None));
         }
 
         #[test]
