@@ -137,6 +137,19 @@ fn a_draft_is_made_where_the_sandbox_shows_the_folder_around_toolgates_state() {
 }
 
 #[test]
+fn a_draft_is_made_where_the_sandbox_shows_the_folder_around_the_home() {
+    let (site, set_up) = (
+        Site::with_repository(),
+        "mount -t tmpfs none /opt && mkdir /opt/me && export HOME=/opt/me",
+    );
+    let output = site
+        .unshared("-Urm", set_up, &["run", "--draft=a", "cat", "tracked.txt"])
+        .output()
+        .unwrap();
+    assert_eq!(crate::harness::stdout(&output), "one\n", "{output:?}");
+}
+
+#[test]
 fn a_name_without_its_equals_sign_gets_a_hint() {
     assert_contains!(
         Site::new().complains(&["launch", "claude", "--draft", "fix"]),

@@ -222,9 +222,10 @@ impl<'a> PlanBuilder<'a> {
             self.git_folders.clear();
         }
         if let Some(folder) = &settings.child.export_to {
-            // The folder is in toolgate's state, which a mask covers wherever the runtime shows it.
-            let at =
-                if self.shows(folder) { self.own_folder.join("export") } else { folder.clone() };
+            // At its own path, a mask over toolgate's state or the user's home could cover the folder. The `landlock`
+            // runtime has no masks, and cannot show the folder anywhere else.
+            let can_mount = self.own_folder == Path::new(OWN_FOLDER);
+            let at = if can_mount { self.own_folder.join("export") } else { folder.clone() };
             self.add_private(at, Source::Host(folder.clone()));
         }
         let install_roots = caches::install_roots(&self, settings);
